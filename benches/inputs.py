@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+import scipy.sparse
+import scipy.sparse.linalg
 from numpy.typing import NDArray
 
 Matrix = NDArray[np.floating]
@@ -38,6 +40,9 @@ TABLE = Shape(4_000_000, 64, "float64", 10)
 EMBED = Shape(500_000, 768, "float32", 128)
 NARROW = Shape(32_000_000, 8, "float64", 2)
 DAYS = Shape(90 * 150_000, 64, "float64", 10)
+WIDE = Shape(10_000, 50_000, "float32", 20)
+COUNTS = Shape(200_000, 20_000, "float32", 50)
+BROAD = Shape(20_000, 8192, "float32", 50)
 MANY = Shape(30_000, 5000, "float32", 10)
 
 
@@ -102,13 +107,45 @@ class Inputs:
             "table.csv", lambda path: pyarrow.csv.write_csv(as_table(self.matrix(TABLE)[:820_000]), path)
         )
 
+    def counts(self) -> Path:
+        """Words in documents, 3% not zero: 100 topics of falling weight over a Zipf vocabulary."""
+
+        def write(path: Path) -> None:
+            random, topics, parts = np.random.default_rng(3), 100, []
+            words = random.gamma(0.3, size=(topics, COUNTS.width)) / (np.arange(COUNTS.width) + 300)
+            words, prior = (words / words.sum(axis=1, keepdims=True)).astype("f4"), 0.6 / np.arange(2, topics + 2)
+            for _ in range(COUNTS.rows // 2000):
+                rates = random.dirichlet(prior, 2000).astype("f4") @ words * 730
+                parts.append(scipy.sparse.csr_matrix(random.poisson(rates).astype(COUNTS.dtype)))
+            scipy.sparse.save_npz(path, scipy.sparse.vstack(parts), compressed=False)
+
+        return self.made("counts.npz", write)
+
+    def count_variances(self) -> Matrix:
+        """The exact answer, from ARPACK in float64."""
+
+        def write(path: Path) -> None:
+            x = scipy.sparse.load_npz(self.counts()).astype(float)
+            mean, (rows, width) = np.asarray(x.mean(axis=0)).ravel(), x.shape
+            scatter = scipy.sparse.linalg.LinearOperator(
+                (width, width), lambda vector: x.T @ (x @ vector - mean @ vector), dtype=float
+            )
+            values = scipy.sparse.linalg.eigsh(scatter, COUNTS.kept, tol=1e-7, return_eigenvectors=False)
+            np.save(path, np.sort(values)[::-1] / (rows - 1))
+
+        return np.asarray(np.load(self.made("counts-variances.npy", write)))
+
     def variances(self, shape: Shape) -> Matrix:
         """The exact answer, from centred rows in float64."""
 
         def write(path: Path) -> None:
             x = self.matrix(shape)
             mean = x.mean(axis=0, dtype=float)
-            centred = (part - mean for part in np.array_split(x, 40))
+            if shape.rows < shape.width:
+                slabs = zip(np.array_split(x, 40, axis=1), np.array_split(mean, 40), strict=True)
+                centred = ((slab - centre).T for slab, centre in slabs)
+            else:
+                centred = (part - mean for part in np.array_split(x, 40))
             scatter = sum(part.T @ part for part in centred)
             np.save(path, np.linalg.eigvalsh(scatter)[::-1] / (shape.rows - 1))
 

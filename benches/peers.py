@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
+import scipy.sparse
 from inputs import Matrix
 from safetensors.numpy import load_file
 from sklearn.decomposition import PCA, IncrementalPCA
@@ -38,6 +39,10 @@ def stream(path: str) -> Iterator[Matrix]:
 
 def by_sklearn(path: str, kept: str) -> Matrix:
     return np.asarray(PCA(int(kept), random_state=1).fit(load(path)).explained_variance_)
+
+
+def by_sparse_sklearn(path: str, kept: str) -> Matrix:
+    return np.asarray(PCA(int(kept), random_state=1).fit(scipy.sparse.load_npz(path)).explained_variance_)
 
 
 def by_incremental(path: str, kept: str) -> Matrix:

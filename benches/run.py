@@ -11,8 +11,8 @@ from pathlib import Path
 import chart
 import numpy as np
 import pyarrow.parquet as pq
-from inputs import DAYS, EMBED, MANY, NARROW, TABLE, Inputs, Shape, as_table
-from measure import Command, evict, in_turns, main_thread_seconds, once, ours, peer, table, warm
+from inputs import BROAD, COUNTS, DAYS, EMBED, MANY, NARROW, TABLE, WIDE, Inputs, Matrix, Shape, as_table
+from measure import Command, Timing, evict, in_turns, main_thread_seconds, once, ours, peer, table, warm
 
 Rows = Iterator[list[object]]
 PEERS = {
@@ -32,6 +32,11 @@ def workloads(inputs: Inputs) -> dict[str, tuple[Path, Shape]]:
     }
 
 
+def against(timing: Timing, ours: Timing, exact: Matrix) -> list[object]:
+    error = np.abs(timing.printed["explained_variance"] / exact - 1).max()
+    return [f"{timing.seconds:.2f}", f"{timing.seconds / ours.seconds:.1f}x", f"{timing.megabytes:.0f}", f"{error:.0e}"]
+
+
 def race(inputs: Inputs) -> None:
     seconds: dict[str, dict[str, float]] = {}
 
@@ -46,19 +51,29 @@ def race(inputs: Inputs) -> None:
             timings = [*in_turns(fit, *others[:-1]), once(others[-1])]
             seconds[name] = {}
             for tool, timing in zip(["eigenstream", *PEERS], timings, strict=True):
-                error = np.abs(timing.printed["explained_variance"] / exact - 1).max()
-                seconds[name][tool], ratio = timing.seconds, timing.seconds / timings[0].seconds
-                yield [
-                    name,
-                    tool,
-                    f"{timing.seconds:.2f}",
-                    f"{ratio:.1f}x",
-                    f"{timing.megabytes:.0f}",
-                    f"{error:.0e}",
-                ]
+                seconds[name][tool] = timing.seconds
+                yield [name, tool, *against(timing, timings[0], exact)]
 
     table(["Workload", "Tool", "Seconds", "Against ours", "MB", "Error"], rows())
     chart.draw(seconds, inputs.folder / "race.svg")
+
+
+def wide(inputs: Inputs) -> None:
+    def rows() -> Rows:
+        cases = [
+            ("10,000 x 50,000 .npy", inputs.npy(WIDE), WIDE, inputs.variances(WIDE), "by_sklearn"),
+            ("200,000 x 20,000 .npz", inputs.counts(), COUNTS, inputs.count_variances(), "by_sparse_sklearn"),
+        ]
+        for name, path, shape, exact, function in cases:
+            fit = ours("fit", warm(path), "-k", shape.kept, "-o", inputs.folder / "model")
+            timings = in_turns(fit, peer(function, path, shape.kept), rounds=1)
+            for tool, timing in zip(["eigenstream", "scikit-learn"], timings, strict=True):
+                yield [name, tool, timing.printed.get("passes", ""), *against(timing, timings[0], exact)]
+
+    table(["Workload", "Tool", "Passes", "Seconds", "Against ours", "MB", "Error"], rows())
+    state = inputs.made("broad.state", lambda path: once(ours("accumulate", inputs.npy(BROAD), "-o", path)))
+    loading, solving = in_turns(ours("show", warm(state)), ours("fit", state, "-k", BROAD.kept))
+    table(["Reading a state of 8,192 features, s", "Reading and solving it, s"], [[f"{t.seconds:.1f}" for t in (loading, solving)]])
 
 
 def jobs(inputs: Inputs) -> None:
@@ -229,6 +244,7 @@ def beyond_memory(inputs: Inputs) -> None:
 
 BENCHMARKS: dict[str, Callable[[Inputs], None]] = {
     "race": race,
+    "wide": wide,
     "jobs": jobs,
     "threads": threads,
     "budget": budget,

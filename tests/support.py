@@ -9,6 +9,7 @@ import mpmath
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import scipy.sparse
 
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = os.environ.get("EIGENSTREAM", str(ROOT / "target/release/eigenstream"))
@@ -62,6 +63,11 @@ def exact(x, center=True, standardize=False):
     ratios = [[value.as_integer_ratio() for value in row] for row in np.asarray(x).tolist()]
     unit = max(below for row in ratios for _, below in row)
     whole = np.array([[above * (unit // below) for above, below in row] for row in ratios], dtype=object)
+    if len(whole) < whole.shape[1] and center and not standardize:
+        n, centred = len(whole), len(whole) * whole - whole.sum(axis=0)
+        with mpmath.workdps(100):
+            gram = mpmath.matrix(centred.dot(centred.T).tolist()) / (unit**2 * n**2 * (n - 1))
+            return np.array(sorted(map(float, mpmath.eigsy(gram, eigvals_only=True)), reverse=True))
     (n, d), sums = whole.shape, whole.sum(axis=0)
     about_zero = n * whole.T.dot(whole)
     about_mean = about_zero - np.outer(sums, sums)
@@ -97,6 +103,8 @@ def save(name, data, **options):
         path.write_bytes(data.encode() if isinstance(data, str) else data)
     elif path.suffix == ".npy":
         np.save(path, data)
+    elif path.suffix == ".npz":
+        scipy.sparse.save_npz(path, scipy.sparse.csr_array(data))
     else:
         table = pa.table(named(data) if isinstance(data, np.ndarray) else data)
         if path.suffix == ".parquet":

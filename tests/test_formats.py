@@ -193,7 +193,7 @@ def test_absurd_headers_allocate_nothing(plain):
     plain.fails("fit", save("x.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff"), saying="limit")
     plain.fails("fit", save("x.fbin", b"\xff" * 64), saying="limit")
     plain.fails(
-        "fit", save("wide.npy", np.eye(2, 300_000)), "--memory", "1G", saying=["needs", "300000 features"]
+        "fit", save("wide.npy", np.eye(2, 300_000)), "--memory", "64M", saying=["needs", "300000 features"]
     )
 
 

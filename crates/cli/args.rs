@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use eigenstream::{Condition, Decimal, Delimiter, GradientOptions, NumberType, Shard};
+use eigenstream::{Condition, Decimal, Delimiter, GradientOptions, Method, NumberType, Shard};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -140,6 +140,15 @@ pub struct Fit {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Solver")]
 pub struct Solving {
+    /// Take this route: covariance, gram or krylov [default: chosen from the shape, k and --memory]
+    #[arg(long, value_name = "ROUTE")]
+    pub method: Option<Method>,
+    /// The relative error that the krylov route reaches in each variance
+    #[arg(long, value_name = "X", default_value = "1e-6")]
+    pub tol: f64,
+    /// Read the rows at most this often; the summary then says how exact the result is
+    #[arg(long, value_name = "N")]
+    pub passes: Option<u32>,
     /// How the components are found
     #[arg(long, value_enum, default_value_t = SolverName::Auto)]
     pub solver: SolverName,
@@ -245,8 +254,8 @@ pub struct Input {
     /// Read headerless row-major binary: f16 bf16 f32 f64 i8 u8 i16 u16 i32 u32 i64 u64
     #[arg(long, value_name = "TYPE", requires = "width")]
     pub raw: Option<NumberType>,
-    /// The values in a row of --raw
-    #[arg(long, value_name = "N", requires = "raw")]
+    /// The values in a row of --raw, or the columns of libsvm text [default there: up to its last index]
+    #[arg(long, value_name = "N")]
     pub width: Option<usize>,
     #[command(flatten)]
     pub text: Text,
@@ -282,6 +291,9 @@ pub struct Text {
     /// The text's encoding, such as windows-1252 [default: UTF-8, or what a byte-order mark says]
     #[arg(long, value_name = "NAME")]
     pub encoding: Option<String>,
+    /// The index of the first column in libsvm text [default: 0 if it occurs, or the model's, else 1]
+    #[arg(long, value_name = "0|1", value_parser = clap::value_parser!(u8).range(0..=1))]
+    pub first_index: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -103,6 +103,8 @@ fn open(flags: &args::Input, runtime: &Runtime) -> Result<Dataset> {
             skip_footer: text.skip_footer,
             missing_values: text.na.clone(),
             encoding: text.encoding.clone(),
+            first_index: text.first_index,
+            width: flags.width.filter(|_| flags.raw.is_none()),
         },
     };
     Dataset::open_all(inputs, &options, runtime)
@@ -152,12 +154,15 @@ fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
         .with_standardize(flags.standardize)
         .with_whiten(flags.whiten)
         .with_confidence(flags.confidence)
+        .with_tolerance(solving.tol)
         .with_solver(match solving.solver {
             SolverName::Auto => Solver::Auto,
             SolverName::Eigen => Solver::Eigen,
             SolverName::Svd => Solver::Svd,
             SolverName::Gradient => Solver::Gradient(gradient),
         });
+    let pca = solving.method.into_iter().fold(pca, Pca::with_method);
+    let pca = solving.passes.into_iter().fold(pca, Pca::with_max_passes);
     let pca = match (flags.components, flags.variance) {
         (Some(Count::Exactly(count)), _) => pca.with_components(count),
         (Some(Count::Mle), _) => pca.with_mle(),

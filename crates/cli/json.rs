@@ -12,6 +12,7 @@ fn with_run(mut object: Value, run: Option<&Run<'_>>) -> Value {
         object["files_read"] = json!(report.files_read);
         object["files_reused"] = json!(report.files_reused);
         object["rows_reused"] = json!(report.rows_reused);
+        object["passes_reused"] = json!(report.passes_reused);
         object["states"] = json!(report.states);
         object["seconds"] = json!(seconds);
         object["output"] = json!(written.map(Path::to_string_lossy));
@@ -33,6 +34,7 @@ pub fn model(model: &Model, run: Option<&Run<'_>>) -> Value {
         "features": model.n_features(),
         "components": model.n_components(),
         "rank": model.rank(),
+        "rank_is_partial": model.rank_is_partial(),
         "explained_variance": model.explained_variance(),
         "explained_variance_ratio": model.explained_variance_ratio(),
         "relative_error": model.relative_error(),

@@ -67,11 +67,17 @@ impl Drop for Display {
 fn describe(progress: Progress, elapsed: Duration) -> (String, String) {
     let name = match progress.stage {
         Stage::Pass(number) => format!("pass {number}"),
+        Stage::Copy => "copying".into(),
         Stage::Write => "writing".into(),
-        Stage::Solve => return ("solving".into(), format!("{} rows", HumanCount(progress.rows))),
+        _ => return ("solving".into(), format!("{} rows", HumanCount(progress.rows))),
     };
     let rate = HumanCount((progress.rows as f64 / elapsed.as_secs_f64().max(1e-3)) as u64);
-    let rows = format!("{} rows, {rate} rows/s", HumanCount(progress.rows));
+    // The Gram route goes by columns, and counts no rows.
+    let rows = if progress.rows == 0 && progress.fraction > Some(0.0) {
+        "by columns".into()
+    } else {
+        format!("{} rows, {rate} rows/s", HumanCount(progress.rows))
+    };
     match progress.fraction.filter(|&fraction| fraction > 1e-6) {
         Some(done) => (
             name,

@@ -129,7 +129,12 @@ pub fn model(model: &Model, run: Option<&Run<'_>>) -> String {
     let steps: String = steps.iter().filter(|(is_on, _)| *is_on).map(|(_, step)| *step).collect();
     page.fact(
         "Model",
-        format!("{} of rank {}{steps}", plural(model.n_components() as u64, "component"), model.rank()),
+        format!(
+            "{} of rank {}{}{steps}",
+            plural(model.n_components() as u64, "component"),
+            model.rank(),
+            if model.rank_is_partial() { " or more" } else { "" }
+        ),
     );
     let error = model.relative_error().iter().take(model.rank()).copied().fold(0.0, f64::max);
     page.fact(
@@ -280,7 +285,15 @@ pub fn plan(plan: &Plan) -> String {
             plan.method, plan.arithmetic, plan.instruction_set, plan.block_rows
         ),
     );
-    page.fact("Passes", if plan.second_pass_possible { "1, or 2 if accuracy calls for it" } else { "1" });
+    page.fact(
+        "Passes",
+        match plan.method {
+            "gram" => "2",
+            "krylov" => "as many as --tol needs",
+            _ if plan.second_pass_possible => "1, or 2 if accuracy calls for it",
+            _ => "1",
+        },
+    );
     page.fact("Threads", format!("{}, with {} reading", plan.threads, plan.readers));
     page.fact(
         "Memory",

@@ -4,11 +4,13 @@
 //! nothing is converted or transposed on the way. A missing value is a NaN.
 
 mod number;
+mod sparse;
 
 use std::fmt;
 use std::ops::Range;
 
 pub use number::{Bf16, F16, Number, NumberType};
+pub use sparse::{Sparse, SparseRows};
 
 const _: () = assert!(cfg!(target_endian = "little"), "stored numbers are used without swapping their bytes");
 
@@ -73,6 +75,14 @@ impl<'a> Values<'a> {
         Self { bytes: &self.bytes[range.start * size..range.end * size], ..*self }
     }
 
+    /// Appends the numbers to `to`, each as the nearest float64.
+    #[inline(always)]
+    pub fn widen_into(&self, to: &mut Vec<f64>) {
+        with_number!(self.number_type, N => {
+            to.extend(self.bytes.as_chunks::<{ size_of::<N>() }>().0.iter().map(|bytes| N::read(bytes).to_f64()))
+        });
+    }
+
     /// The number at `index`, as the nearest float64.
     #[inline]
     pub fn get(&self, index: usize) -> f64 {
@@ -83,10 +93,12 @@ impl<'a> Values<'a> {
 /// How a block's values lie in memory.
 #[derive(Clone, Copy, Debug)]
 pub enum Layout<'a> {
-    /// One row after another.
+    /// One row after another, [`Block::stride`] values apart.
     Rows(Values<'a>),
     /// Each column apart, with a type of its own.
     Columns(&'a [Values<'a>]),
+    /// Only the cells that are not zero.
+    Sparse(Sparse<'a>),
 }
 
 /// Where a block's rows came from, for error messages.
@@ -146,6 +158,7 @@ impl fmt::Display for Place {
 pub struct Block<'a> {
     rows: usize,
     width: usize,
+    stride: usize,
     layout: Layout<'a>,
     weights: Option<Values<'a>>,
     origin: Origin<'a>,
@@ -165,8 +178,28 @@ impl<'a> Block<'a> {
         Self::new(rows, columns.len(), Layout::Columns(columns))
     }
 
+    /// Sparse rows of `width` columns.
+    pub fn from_sparse(sparse: Sparse<'a>, width: usize) -> Self {
+        Self::new(sparse.starts.len() - 1, width, Layout::Sparse(sparse))
+    }
+
+    /// Some columns of a dense block, without a copy. Panics for a sparse one.
+    pub fn columns(&self, range: Range<usize>) -> Self {
+        let layout = match self.layout {
+            Layout::Rows(values) => Layout::Rows(values.slice(range.start..values.len())),
+            Layout::Columns(columns) => Layout::Columns(&columns[range.clone()]),
+            Layout::Sparse(_) => panic!("sparse rows can't be cut without a copy"),
+        };
+        Self { width: range.len(), layout, ..*self }
+    }
+
+    /// The values from one row to the next in [`Layout::Rows`]: the width, unless columns were cut off.
+    pub fn stride(&self) -> usize {
+        self.stride
+    }
+
     fn new(rows: usize, width: usize, layout: Layout<'a>) -> Self {
-        Self { rows, width, layout, weights: None, origin: Origin::default() }
+        Self { rows, width, stride: width, layout, weights: None, origin: Origin::default() }
     }
 
     /// Gives each row a weight. Panics unless there is one for every row.
@@ -211,6 +244,7 @@ impl<'a> Block<'a> {
         match self.layout {
             Layout::Rows(values) => values.number_type(),
             Layout::Columns(columns) => columns[column].number_type(),
+            Layout::Sparse(sparse) => sparse.number_type,
         }
     }
 
@@ -219,17 +253,39 @@ impl<'a> Block<'a> {
         match self.layout {
             Layout::Rows(values) => test(values.number_type()),
             Layout::Columns(columns) => columns.iter().all(|column| test(column.number_type())),
+            Layout::Sparse(sparse) => test(sparse.number_type),
         }
     }
 
-    /// One cell, as stored.
+    /// One cell, as it is held.
     #[inline]
     pub fn cell(&self, row: usize, column: usize) -> Values<'a> {
         let (values, index) = match self.layout {
-            Layout::Rows(values) => (values, row * self.width + column),
+            Layout::Rows(values) => (values, row * self.stride + column),
             Layout::Columns(columns) => (columns[column], row),
+            Layout::Sparse(sparse) => {
+                let (indices, values) = sparse.row(row);
+                indices
+                    .binary_search(&(column as u32))
+                    .map_or((Values::of(&[0.0]), 0), |index| (Values::of(values), index))
+            }
         };
         values.slice(index..index + 1)
+    }
+
+    /// Appends one whole row to `to`, as float64.
+    pub fn copy_row(&self, row: usize, to: &mut Vec<f64>) {
+        match self.layout {
+            Layout::Rows(values) => {
+                values.slice(row * self.stride..row * self.stride + self.width).widen_into(to)
+            }
+            Layout::Columns(columns) => to.extend(columns.iter().map(|column| column.get(row))),
+            Layout::Sparse(sparse) => {
+                let start = to.len();
+                to.resize(start + self.width, 0.0);
+                sparse.cells(row).for_each(|(column, value)| to[start + column] = value);
+            }
+        }
     }
 
     /// One cell, as the nearest float64. For single cells; kernels read the [`Layout`].

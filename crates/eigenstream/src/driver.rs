@@ -30,6 +30,8 @@ pub(crate) struct Pass<'a> {
     rows: AtomicU64,
     /// The work that is done, in the stored bytes that it stands for.
     done: AtomicU64,
+    /// All the work, in the same unit.
+    total: Option<u64>,
 }
 
 /// What a worker has for one task.
@@ -57,6 +59,13 @@ impl<R> Hand<'_, R> {
         Ok(())
     }
 
+    /// Counts one of the parts of [`Pass::of_parts`] as done, and fails if the pass has to stop.
+    pub fn count_part(&self, rows: u64) -> Result<()> {
+        self.pass.rows.fetch_add(rows, Relaxed);
+        self.pass.done.fetch_add(1, Relaxed);
+        self.pass.check()
+    }
+
     /// Hands on a result, waiting while the task's queue is full.
     pub fn send(&self, result: R) -> Result<()> {
         send(self.results, result)
@@ -76,7 +85,23 @@ impl<'a> Pass<'a> {
         stage: Stage,
     ) -> Self {
         let (stopped, has_idle_threads, rows, done) = Default::default();
-        Self { runtime, pool, scan, staffing, stage, stopped, has_idle_threads, rows, done }
+        Self {
+            runtime,
+            pool,
+            scan,
+            staffing,
+            stage,
+            stopped,
+            has_idle_threads,
+            rows,
+            done,
+            total: scan.source().bytes(),
+        }
+    }
+
+    /// For tasks that read no partitions, but this many parts of their own.
+    pub fn of_parts(self, parts: u64) -> Self {
+        Self { total: Some(parts), ..self }
     }
 
     fn check(&self) -> Result<()> {
@@ -187,14 +212,15 @@ impl<'a> Pass<'a> {
         slots: Receiver<()>,
         mut consume: impl FnMut(R) -> Result<()>,
     ) -> Result<()> {
-        let total = self.scan.source().bytes();
         let report = |fraction: Option<f64>| {
             self.runtime.report(Progress { stage: self.stage, rows: self.rows.load(Relaxed), fraction })
         };
         let mut next_tick = Instant::now();
         let mut tick = || {
             if Instant::now() >= next_tick {
-                report(total.map(|total| (self.done.load(Relaxed) as f64 / total.max(1) as f64).min(1.0)));
+                report(
+                    self.total.map(|total| (self.done.load(Relaxed) as f64 / total.max(1) as f64).min(1.0)),
+                );
                 next_tick = Instant::now() + TICK;
             }
             self.runtime.check()

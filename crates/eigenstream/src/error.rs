@@ -59,6 +59,16 @@ pub enum Error {
         /// In bytes.
         budget: u64,
     },
+    /// The iteration can't reach its tolerance.
+    #[error(
+        "after {passes} passes a variance may still be off by {error:.0e} of itself; raise --tol or --memory, or accept that with --passes"
+    )]
+    NotConverged {
+        /// The passes that it made.
+        passes: u32,
+        /// The largest estimated relative error.
+        error: f64,
+    },
     /// The solve failed.
     #[error(transparent)]
     Solve(SolveError),

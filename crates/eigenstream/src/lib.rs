@@ -19,9 +19,10 @@
 //! Its [`State`] merges with others, and [`Pca::fit_state`] solves it.
 //!
 //! A fit costs `rows * features^2` multiplications and holds a few `features^2` matrices, however
-//! many rows there are. Nothing here prints. A [`Runtime`] sets the threads and the memory, and has
+//! many rows there are. Data too wide for that takes another [`Method`]. Nothing here prints. A [`Runtime`] sets the threads and the memory, and has
 //! the hooks for progress and cancellation.
 
+mod csr;
 mod dataset;
 mod driver;
 mod error;
@@ -36,6 +37,7 @@ mod state;
 mod tensors;
 
 pub use arrow_array;
+pub use csr::Csr;
 pub use dataset::Dataset;
 pub use eigenstream_block::{Bf16, F16, Number, NumberType, Place};
 pub use eigenstream_moments::{Fault, Missing, WeightKind};
@@ -45,7 +47,7 @@ pub use eigenstream_reader::{
 };
 pub use eigenstream_solver::{GradientOptions, SolveError, Solver};
 pub use error::{Error, ErrorKind, Result};
-pub use fit::{FitReport, Shard};
+pub use fit::{FitReport, Method, Shard};
 pub use model::{ComponentDrift, ControlLimits, Drift, Model};
 pub use output::{Output, OutputReport, ScoreType};
 pub use pca::Pca;

@@ -8,7 +8,7 @@ use eigenstream_solver::{Keep, Solver};
 
 use crate::dataset::Dataset;
 use crate::error::{Result, require};
-use crate::fit::{self, FitReport, Shard};
+use crate::fit::{self, FitReport, Method, Shard};
 use crate::model::Model;
 use crate::plan::Plan;
 use crate::runtime::Runtime;
@@ -23,6 +23,10 @@ pub struct Pca {
     pub(crate) standardize: bool,
     pub(crate) whiten: bool,
     pub(crate) solver: Solver,
+    /// Nothing to let the plan choose.
+    pub(crate) method: Option<Method>,
+    pub(crate) tolerance: f64,
+    pub(crate) max_passes: Option<u32>,
     pub(crate) columns: Vec<String>,
     pub(crate) exclude: Vec<String>,
     /// Nothing for the default, or for what the input states say.
@@ -41,6 +45,9 @@ impl Default for Pca {
             standardize: false,
             whiten: false,
             solver: Solver::Auto,
+            method: None,
+            tolerance: 1e-6,
+            max_passes: None,
             columns: Vec::new(),
             exclude: Vec::new(),
             missing: None,
@@ -101,6 +108,21 @@ impl Pca {
         Self { solver, ..self }
     }
 
+    /// Takes this route, in place of the one that the shape, k and the memory suggest.
+    pub fn with_method(self, method: Method) -> Self {
+        Self { method: Some(method), ..self }
+    }
+
+    /// Sets the relative error that [`Method::Krylov`] reaches in each variance. The default is 1e-6.
+    pub fn with_tolerance(self, tolerance: f64) -> Self {
+        Self { tolerance, ..self }
+    }
+
+    /// Reads the rows at most this often. [`Model::relative_error`] then says how far the fit came.
+    pub fn with_max_passes(self, passes: u32) -> Self {
+        Self { max_passes: Some(passes), ..self }
+    }
+
     /// Uses just these columns, by name or glob.
     pub fn with_columns(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { columns: strings(patterns), ..self }
@@ -137,7 +159,7 @@ impl Pca {
         Self { runtime, ..self }
     }
 
-    /// Fits in one pass, or two where one is not exact enough. `data` may hold states too.
+    /// Fits in one pass or two, unless both sides of the matrix are large. `data` may hold states too.
     pub fn fit(&self, data: &Dataset) -> Result<Model> {
         self.fit_with_report(data).map(|(model, _)| model)
     }
@@ -188,6 +210,8 @@ impl Pca {
                 "--gradient-tolerance must be between 0 and 1",
             )?;
         }
+        require((1e-13..1.0).contains(&self.tolerance), "--tol must be from 1e-13 to below 1, such as 1e-6")?;
+        require(self.max_passes != Some(0), "--passes must be at least 1")?;
         check_confidence(self.confidence)
     }
 }

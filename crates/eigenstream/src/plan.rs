@@ -17,7 +17,7 @@ const PARTITION_CELLS: usize = 4 << 20;
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Plan {
-    /// The route: `covariance` for a fit, and `projection` for a transform or an inverse.
+    /// The route: `covariance`, `gram` or `krylov` for a fit, and `projection` for a transform or an inverse.
     pub method: &'static str,
     /// The number of rows, where the files state it.
     pub rows: Option<u64>,

@@ -35,8 +35,11 @@ impl CancelToken {
 
 /// What a job is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Stage {
-    /// Reading the rows of a fit, for the first or the second time.
+    /// Copying the rows to a temporary file, for a route that reads them often.
+    Copy,
+    /// Reading the rows of a fit, counted from 1.
     Pass(u32),
     /// Finding the components.
     Solve,

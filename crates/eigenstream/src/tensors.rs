@@ -156,6 +156,11 @@ impl<'a> Container<'a> {
         envelope(self.bytes).map(|envelope| envelope.body).ok_or_else(|| self.damaged())
     }
 
+    /// One tensor without a copy.
+    pub fn tensor_bytes(&self, name: &str) -> Option<&'a [u8]> {
+        Some(SafeTensors::deserialize(self.bytes).ok()?.tensor(name).ok()?.data())
+    }
+
     /// A way to copy out each float64 tensor.
     pub fn tensors(&self) -> Result<impl Fn(&str) -> Option<Vec<f64>> + 'a> {
         let tensors = SafeTensors::deserialize(self.bytes).map_err(|_| self.damaged())?;

@@ -8,8 +8,9 @@ use crate::aligned::{LARGE_PANELS, resident};
 use crate::kernel::Panels;
 use crate::kernel::scatter::{RUN, WIDEST_IN_CACHE, add_products, pair_rows};
 use crate::pack::{Packer, Tally};
-use crate::screen::{BadCell, Hole, Missing, find_holes, read_weights, with_rows};
+use crate::screen::{BadCell, Hole, Missing, Omitted, find_holes, read_weights, screen, with_rows};
 use crate::simd::{InstructionSet, Real};
+use crate::sparse::SparseStep;
 use crate::state::{Counts, Moments};
 use crate::summary::WeightKind;
 
@@ -57,6 +58,7 @@ pub struct Accumulator {
     single: Packer<f32>,
     double: Packer<f64>,
     pairs: Panels<i32>,
+    sparse: SparseStep,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -99,6 +101,7 @@ impl Accumulator {
             single: Packer::default(),
             double: Packer::default(),
             pairs: Panels::default(),
+            sparse: SparseStep::default(),
         }
     }
 
@@ -143,9 +146,13 @@ impl Accumulator {
     /// Adds the rows of `block` to `moments`. After an error, some of them may have been added.
     pub fn push(&mut self, moments: &mut Moments, block: &Block<'_>) -> Result<(), BadCell> {
         assert_eq!(block.width(), moments.width(), "the block and the state differ in width");
-        let step = Self::rows_per_step(block.width());
-        for start in (0..block.rows()).step_by(step) {
-            self.push_rows(moments, block, start..block.rows().min(start + step))?;
+        if let Layout::Sparse(_) = block.layout() {
+            let Settings { missing, weights, .. } = self.settings;
+            let mut omitted = Omitted::default();
+            screen(block, missing, weights, &mut omitted, |kept| self.push_sparse(moments, kept))?;
+            omitted.count(&mut moments.counts, &mut moments.missing);
+        } else {
+            steps(block).try_for_each(|rows| self.push_rows(moments, block, rows))?;
         }
         if block.rows() > 0 {
             for (column, epsilon) in moments.epsilon.iter_mut().enumerate() {
@@ -153,6 +160,18 @@ impl Accumulator {
             }
         }
         Ok(())
+    }
+
+    /// Adds screened rows: pair by pair, or where that would be slower, one dense step at a time.
+    fn push_sparse(&mut self, moments: &mut Moments, block: &Block<'_>) {
+        for rows in steps(block) {
+            if !self.sparse.add(moments, block, rows.clone()) {
+                crate::sparse::with_dense(block, rows.clone(), |dense| {
+                    self.push_rows(moments, dense, 0..rows.len())
+                })
+                .expect("the rows were screened");
+            }
+        }
     }
 
     fn push_rows(
@@ -298,20 +317,14 @@ impl Settings {
     }
 }
 
+fn steps(block: &Block<'_>) -> impl Iterator<Item = Range<usize>> + use<> {
+    let (rows, step) = (block.rows(), Accumulator::rows_per_step(block.width()));
+    (0..rows).step_by(step).map(move |start| start..rows.min(start + step))
+}
+
 /// Adds everything but the products, which are already in.
 fn record<T: Real>(moments: &mut Moments, packer: &Packer<T>, prepared: &Prepared) {
-    let mut errors = vec![0.0; moments.width()];
-    moments.products.copy_diagonal(&mut errors);
-    for ((error, before), tallied) in errors.iter_mut().zip(&prepared.squares).zip(&packer.tally.squares) {
-        *error = *error - before - tallied;
-    }
-    for (all, more) in [
-        (&mut moments.drift, &errors),
-        (&mut moments.sums, &packer.tally.sums),
-        (&mut moments.observed, &prepared.observed),
-    ] {
-        all.iter_mut().zip(more).for_each(|(all, more)| *all += more);
-    }
+    moments.record(&packer.tally, &prepared.squares, &prepared.observed);
     if !prepared.holes.is_empty() {
         moments.gaps.record(&packer.panels, &prepared.holes, prepared.weights.as_deref());
     }
@@ -323,6 +336,6 @@ fn upcoming<'a>(block: &Block<'a>, rows: &Range<usize>) -> &'a [u8] {
     let end = block.rows().min(rows.end + rows.len());
     match block.layout() {
         Layout::Rows(values) => values.slice(rows.end * block.width()..end * block.width()).bytes(),
-        Layout::Columns(_) => &[],
+        _ => &[],
     }
 }

@@ -1,6 +1,7 @@
-//! Blocks in; a mergeable mean and scatter matrix out. Also the product that projects rows.
+//! Blocks in; a mergeable mean and scatter matrix out. Also the product that projects rows, and
+//! for wide data the product with a covariance that is never formed.
 //!
-//! Both products share one packing step, which converts, checks, centres and weights the rows in
+//! All of them share one packing step, which converts, checks, centres and weights the rows in
 //! the single copy that the kernels need. The instruction set is chosen at run time.
 
 mod accumulator;
@@ -9,17 +10,24 @@ mod arrays;
 mod gaps;
 mod kernel;
 mod pack;
+mod product;
+mod profile;
 mod projection;
 mod screen;
 mod simd;
+mod slab;
+mod sparse;
 mod state;
 mod summary;
 mod triangle;
 
 pub use accumulator::{Accumulator, Arithmetic};
 pub use kernel::peak::multiply_add_loop;
+pub use product::{Images, Multiplicand, Multiplier};
+pub use profile::{Centre, Measured};
 pub use projection::{Projected, Projection, Projector};
-pub use screen::{BadCell, Fault, Missing};
+pub use screen::{BadCell, Fault, Missing, Omitted, screen};
 pub use simd::InstructionSet;
+pub use slab::{Centring, Slab};
 pub use state::{Moments, WidthMismatch};
-pub use summary::{Summary, WeightKind};
+pub use summary::{Margins, Summary, WeightKind};

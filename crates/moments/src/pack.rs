@@ -34,7 +34,7 @@ pub(crate) struct Tally<T = f64> {
 
 impl<T: Real> Tally<T> {
     #[inline(always)]
-    fn reset(&mut self, width: usize) {
+    pub fn reset(&mut self, width: usize) {
         let starts = [f64::INFINITY, f64::NEG_INFINITY, 0.0, 0.0];
         let all = [&mut self.minima, &mut self.maxima, &mut self.sums, &mut self.squares];
         for (values, start) in all.into_iter().zip(starts) {
@@ -69,18 +69,32 @@ pub(crate) struct Packer<T> {
 impl<T: Real> Packer<T> {
     /// Packs `rows` of `block`. `T` must hold the block's values and the frame's shifts exactly.
     pub fn pack(&mut self, set: InstructionSet, block: &Block<'_>, rows: Range<usize>, frame: &Frame) {
+        self.pack_strip(set, block, rows, 0..block.width(), frame);
+    }
+
+    /// Packs just some `columns`.
+    pub fn pack_strip(
+        &mut self,
+        set: InstructionSet,
+        block: &Block<'_>,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        frame: &Frame,
+    ) {
+        let (block, frame) =
+            (&block.columns(columns.clone()), (&frame.shift[columns.clone()], &frame.scale[columns]));
         self.panels.reshape(set, rows.len(), block.width());
         set.run(Pack { packer: self, block, rows: rows.clone(), frame });
         if !block.all_types(|number_type| !matches!(number_type, NumberType::I64 | NumberType::U64)) {
-            self.restore_low_bits(block, rows, frame);
+            self.restore_low_bits(block, rows, frame.1);
         }
     }
 
     /// Gives back to 64-bit integers what rounding them to float64 took.
-    fn restore_low_bits(&mut self, block: &Block<'_>, rows: Range<usize>, frame: &Frame) {
+    fn restore_low_bits(&mut self, block: &Block<'_>, rows: Range<usize>, scale: &[f64]) {
         const EXACT: f64 = (1u64 << 53) as f64;
         let mut changed = false;
-        for column in 0..block.width() {
+        for (column, scale) in scale.iter().enumerate() {
             let whole = match block.column_type(column) {
                 _ if self.tally.maxima[column].max(-self.tally.minima[column]) < EXACT => continue,
                 NumberType::I64 => |bytes: &[u8]| i128::from(i64::read(bytes)),
@@ -91,7 +105,7 @@ impl<T: Real> Packer<T> {
                 let exact = whole(block.cell(row, column).bytes());
                 let lost = (exact - exact as f64 as i128) as f64;
                 let cell = self.panels.cell_mut(row - rows.start, column);
-                *cell = T::of(cell.to_f64() + lost * frame.scale[column]);
+                *cell = T::of(cell.to_f64() + lost * scale);
             }
             changed = true;
         }
@@ -134,22 +148,21 @@ struct Pack<'a, T> {
     packer: &'a mut Packer<T>,
     block: &'a Block<'a>,
     rows: Range<usize>,
-    frame: &'a Frame,
+    /// The shifts and the scales.
+    frame: (&'a [f64], &'a [f64]),
 }
 
 impl<T: Real> Job for Pack<'_, T> {
     #[inline(always)]
     fn run<I: Isa>(self) {
-        let Self { packer, block, rows, frame } = self;
+        let Self { packer, block, rows, frame: (shift, scale) } = self;
         let (width, padded) = (block.width(), packer.panels.count() * T::Vector::<I>::LANES);
         // Lanes past the width hold neighbouring values, which a scale of 0 turns into 0.
         packer.scale.clear();
-        packer.scale.extend(frame.scale.iter().map(|&scale| T::of(scale)));
+        packer.scale.extend(scale.iter().map(|&scale| T::of(scale)));
         packer.scale.resize(padded, T::default());
         packer.offset.clear();
-        packer
-            .offset
-            .extend(frame.shift.iter().zip(&frame.scale).map(|(shift, scale)| T::of(-shift * scale)));
+        packer.offset.extend(shift.iter().zip(scale).map(|(shift, scale)| T::of(-shift * scale)));
         packer.offset.resize(padded, T::default());
         packer.tally.reset(width);
 
@@ -159,10 +172,12 @@ impl<T: Real> Job for Pack<'_, T> {
             packer.run.reset(padded);
             match block.layout() {
                 Layout::Rows(values) => {
-                    let bytes = values.slice(stored.start * width..values.len()).bytes();
-                    with_number!(values.number_type(), N => packer.pack_rows::<T::Vector<I>, N>(bytes, run));
+                    let (stride, all) = (block.stride(), values.len());
+                    let bytes = values.slice(stored.start * stride..all).bytes();
+                    with_number!(values.number_type(), N => packer.pack_rows::<T::Vector<I>, N>(bytes, stride, run));
                 }
                 Layout::Columns(columns) => packer.pack_columns::<T::Vector<I>>(columns, stored, run),
+                Layout::Sparse(_) => unreachable!("sparse rows have kernels of their own"),
             }
             packer.tally.absorb(&packer.run);
         }
@@ -212,11 +227,16 @@ impl<T: Real> Packer<T> {
         lanes.square.add(V::read(&self.run.squares[left..])).write(&mut self.run.squares[left..]);
     }
 
-    /// Packs the first rows of `bytes` into `rows` of the panels.
+    /// Packs the first rows of `bytes`, which are `stride` numbers apart, into `rows` of the panels.
     #[inline(always)]
-    fn pack_rows<V: Vector<Cell = T>, N: Number>(&mut self, bytes: &[u8], rows: Range<usize>) {
-        let row_bytes = self.panels.width() * size_of::<N>();
-        let lead = (GROUP * row_bytes).max(LEAST_LEAD);
+    fn pack_rows<V: Vector<Cell = T>, N: Number>(&mut self, bytes: &[u8], stride: usize, rows: Range<usize>) {
+        let row_bytes = stride * size_of::<N>();
+        // A strip of longer rows was fetched during the product before it.
+        let (lead, pace) = if stride == self.panels.width() {
+            ((GROUP * row_bytes).max(LEAST_LEAD), V::LANES * size_of::<N>())
+        } else {
+            (0, 0)
+        };
         for top in (0..rows.len()).step_by(GROUP) {
             let count = GROUP.min(rows.len() - top);
             for index in 0..self.panels.count() {
@@ -229,8 +249,7 @@ impl<T: Real> Packer<T> {
                     for (row, to) in to.chunks_exact_mut(V::LANES).enumerate() {
                         // Going down a panel defeats the processor's own prefetcher, so the rows
                         // ahead are asked for in the order of their bytes.
-                        let ahead =
-                            top * row_bytes + lead + (index * GROUP + row) * V::LANES * size_of::<N>();
+                        let ahead = top * row_bytes + lead + (index * GROUP + row) * pace;
                         prefetch(bytes.as_ptr().wrapping_add(ahead));
                         // SAFETY: the test above found a whole vector in the last of these rows.
                         lanes

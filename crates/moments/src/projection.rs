@@ -1,12 +1,13 @@
 //! Affine maps of rows: scores, reconstructions and the rotation of the second pass.
 
-use eigenstream_block::{Block, NumberType, Values};
+use eigenstream_block::{Block, Layout, NumberType, Sparse, Values};
 
 use crate::aligned::{LARGE_PANELS, resident};
 use crate::kernel::Panels;
+use crate::kernel::gather::{Strides, gather};
 use crate::kernel::project::multiply;
 use crate::pack::{Frame, Packer};
-use crate::screen::{BadCell, Missing, find_holes};
+use crate::screen::{BadCell, Missing, find_holes, is_hole};
 use crate::simd::{InstructionSet, MAX_LANES, Real};
 
 /// The packed rows that stay in the second-level cache while the matrix passes by.
@@ -21,6 +22,8 @@ pub struct Projection {
     fill: Vec<f64>,
     double: Packed<f64>,
     single: Option<Packed<f32>>,
+    /// Where a row of zeros goes.
+    origin: std::sync::OnceLock<Vec<f64>>,
 }
 
 #[derive(Debug)]
@@ -58,7 +61,14 @@ impl Projection {
         entry: impl Fn(usize, usize) -> f64,
     ) -> Self {
         let double = Packed::new(set, centre, bias, entry);
-        Self { set, missing: Missing::Error, fill: centre.to_vec(), double, single: None }
+        Self {
+            set,
+            missing: Missing::Error,
+            fill: centre.to_vec(),
+            double,
+            single: None,
+            origin: std::sync::OnceLock::new(),
+        }
     }
 
     /// Sets the policy for missing values, and what fills them under [`Missing::Mean`].
@@ -81,6 +91,20 @@ impl Projection {
         self
     }
 
+    fn origin(&self) -> &[f64] {
+        let Packed { frame, matrix, bias } = &self.double;
+        self.origin.get_or_init(|| {
+            let lanes = matrix.lanes();
+            let centre = |output: usize| -> f64 {
+                let entries = matrix.panel(output / lanes).iter().skip(output % lanes).step_by(lanes);
+                entries.zip(&frame.shift).map(|(entry, shift)| entry * shift).sum()
+            };
+            (0..matrix.count() * lanes)
+                .map(|output| if output < self.outputs() { bias[output] - centre(output) } else { 0.0 })
+                .collect()
+        })
+    }
+
     /// The number of values in a row of the result.
     pub fn outputs(&self) -> usize {
         self.double.matrix.width()
@@ -88,7 +112,13 @@ impl Projection {
 
     /// The most bytes that a map takes.
     pub fn bytes_for(inputs: usize, outputs: usize) -> u64 {
-        [8, 4].map(|size| resident(size * (inputs + 32) * (outputs + 20), LARGE_PANELS) as u64).iter().sum()
+        [8, 4]
+            .map(|size| {
+                resident(size * (inputs + 32) * (outputs.next_multiple_of(64 / size) + 2), LARGE_PANELS)
+                    as u64
+            })
+            .iter()
+            .sum()
     }
 }
 
@@ -118,20 +148,58 @@ pub struct Projected<'a> {
 impl Projector {
     /// The most bytes that it takes for blocks of `rows` rows.
     pub fn bytes_for(rows: usize, inputs: usize, outputs: usize) -> u64 {
-        (8 * rows * outputs + 2 * resident(PACKED_BYTES + 8 * 80 * inputs, LARGE_PANELS)) as u64
+        (8 * rows * outputs + 2 * resident(PACKED_BYTES + 8 * 80 * strip_width(inputs), LARGE_PANELS)) as u64
     }
 
     /// Maps every row of `block`. A row's result does not depend on the rows around it.
     pub fn project(&mut self, projection: &Projection, block: &Block<'_>) -> Result<Projected<'_>, BadCell> {
         self.dropped.clear();
-        let values = match &projection.single {
-            Some(single) if block.all_types(NumberType::is_narrow_float) => {
+        let values = match (block.layout(), &projection.single) {
+            (Layout::Sparse(sparse), _) => {
+                project_sparse(projection, sparse, &mut self.double.out, &mut self.dropped)?
+            }
+            (_, Some(single)) if block.all_types(NumberType::is_narrow_float) => {
                 self.single.project(projection, single, block, &mut self.dropped)?
             }
             _ => self.double.project(projection, &projection.double, block, &mut self.dropped)?,
         };
         Ok(Projected { values, dropped: &self.dropped })
     }
+}
+
+/// The centre is subtracted after the product. That is linear in it, so it costs no more digits than
+/// storing the centre did.
+fn project_sparse<'a>(
+    projection: &Projection,
+    sparse: Sparse<'_>,
+    out: &'a mut Vec<f64>,
+    dropped: &mut Vec<usize>,
+) -> Result<Values<'a>, BadCell> {
+    let (matrix, origin) = (&projection.double.matrix, projection.origin());
+    let (mut sums, mut filled) = (origin.to_vec(), Vec::new());
+    out.clear();
+    for row in 0..sparse.starts.len() - 1 {
+        let (indices, mut values) = sparse.row(row);
+        sums.copy_from_slice(origin);
+        if !values.iter().all(|value| value.is_finite()) {
+            filled.clear();
+            for (column, value) in sparse.cells(row) {
+                filled.push(if is_hole(value, row, column, projection.missing)? {
+                    projection.fill[column]
+                } else {
+                    value
+                });
+            }
+            values = &filled;
+            if projection.missing == Missing::Drop {
+                sums.fill(f64::NAN);
+                dropped.push(row);
+            }
+        }
+        gather(projection.set, indices, values, Strides::of_panels(matrix), &mut sums);
+        out.extend_from_slice(&sums[..matrix.width()]);
+    }
+    Ok(Values::of(out))
 }
 
 impl<T: Real> Buffers<T> {
@@ -144,24 +212,38 @@ impl<T: Real> Buffers<T> {
     ) -> Result<Values<'_>, BadCell> {
         assert_eq!(block.width(), map.matrix.rows(), "the block and the map differ in width");
         let outputs = map.matrix.width();
-        let step = (PACKED_BYTES / (block.width() * size_of::<T>()) / 16 * 16).clamp(48, 256);
+        let (width, strip) = (block.width(), strip_width(block.width()));
+        let step = (PACKED_BYTES / (strip * size_of::<T>()) / 16 * 16).clamp(48, 256);
         self.out.resize(block.rows() * outputs, T::default());
         for (index, out) in self.out.chunks_mut(step * outputs).enumerate() {
-            let rows = index * step..index * step + out.len() / outputs;
-            self.packer.pack(projection.set, block, rows.clone(), &map.frame);
-            let holes = find_holes(block, rows.clone(), &self.packer.tally, projection.missing)?;
-            for hole in &holes {
-                let filled = projection.fill[hole.column] - map.frame.shift[hole.column];
-                *self.packer.panels.cell_mut(hole.row, hole.column) = T::of(filled);
-            }
-            multiply(projection.set, &self.packer.panels, &map.matrix, &map.bias, out);
-            if projection.missing == Missing::Drop {
-                for row in holes.chunk_by(|a, b| a.row == b.row).map(|holes| holes[0].row) {
-                    out[row * outputs..][..outputs].fill(T::of(f64::NAN));
-                    dropped.push(rows.start + row);
+            let (rows, mut gappy) = (index * step..index * step + out.len() / outputs, Vec::new());
+            for left in (0..width).step_by(strip) {
+                let columns = left..width.min(left + strip);
+                self.packer.pack_strip(projection.set, block, rows.clone(), columns.clone(), &map.frame);
+                let holes =
+                    find_holes(&block.columns(columns), rows.clone(), &self.packer.tally, projection.missing)
+                        .map_err(|bad| bad.beyond(left))?;
+                for hole in &holes {
+                    let filled = projection.fill[left + hole.column] - map.frame.shift[left + hole.column];
+                    *self.packer.panels.cell_mut(hole.row, hole.column) = T::of(filled);
                 }
+                gappy.extend(
+                    holes.iter().filter(|_| projection.missing == Missing::Drop).map(|hole| hole.row),
+                );
+                multiply(projection.set, (&self.packer.panels, left), &map.matrix, &map.bias, out);
+            }
+            gappy.sort_unstable();
+            gappy.dedup();
+            for row in gappy {
+                out[row * outputs..][..outputs].fill(T::of(f64::NAN));
+                dropped.push(rows.start + row);
             }
         }
         Ok(Values::of(&self.out))
     }
+}
+
+/// The columns that are packed at a time.
+fn strip_width(width: usize) -> usize {
+    if width <= 2048 { width } else { 512 }
 }

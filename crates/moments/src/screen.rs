@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use eigenstream_block::{Block, Layout, Values};
+use eigenstream_block::{Block, Layout, Number, SparseRows, Values, with_number};
 
 use crate::pack::Tally;
+use crate::state::Counts;
 use crate::summary::WeightKind;
 
 /// What to do with a null or a NaN. Infinity is always an error.
@@ -49,6 +50,13 @@ pub struct BadCell {
     pub fault: Fault,
 }
 
+impl BadCell {
+    /// The same cell, where its block was the columns from `left` on.
+    pub fn beyond(self, left: usize) -> Self {
+        Self { column: self.column.map(|column| left + column), ..self }
+    }
+}
+
 /// A missing cell. The row counts from the first packed one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Hole {
@@ -70,16 +78,100 @@ pub(crate) fn find_holes(
     let suspects: Vec<usize> = (0..block.width()).filter(|&column| !tally.sums[column].is_finite()).collect();
     for row in rows.clone() {
         for &column in &suspects {
-            let value = block.get(row, column);
-            if value.is_infinite() || (value.is_nan() && missing == Missing::Error) {
-                let fault = if value.is_nan() { Fault::Missing } else { Fault::Infinite };
-                return Err(BadCell { row, column: Some(column), fault });
-            } else if value.is_nan() {
+            if is_hole(block.get(row, column), row, column, missing)? {
                 holes.push(Hole { row: row - rows.start, column });
             }
         }
     }
     Ok(holes)
+}
+
+/// Whether a value is missing, unless that or infinity makes it an error.
+#[inline]
+pub(crate) fn is_hole(value: f64, row: usize, column: usize, missing: Missing) -> Result<bool, BadCell> {
+    if value.is_infinite() || (value.is_nan() && missing == Missing::Error) {
+        let fault = if value.is_nan() { Fault::Missing } else { Fault::Infinite };
+        return Err(BadCell { row, column: Some(column), fault });
+    }
+    Ok(value.is_nan())
+}
+
+/// The rows that [`screen`] left out.
+#[derive(Clone, Debug, Default)]
+pub struct Omitted {
+    dropped: u64,
+    weightless: u64,
+    /// The missing cells in them, by column.
+    missing: std::collections::BTreeMap<usize, u64>,
+}
+
+impl Omitted {
+    /// Adds those of `other`.
+    pub fn merge(&mut self, other: &Self) {
+        self.dropped += other.dropped;
+        self.weightless += other.weightless;
+        other.missing.iter().for_each(|(&column, count)| *self.missing.entry(column).or_default() += count);
+    }
+
+    pub(crate) fn count(&self, counts: &mut Counts, missing: &mut [u64]) {
+        counts.dropped += self.dropped;
+        counts.weightless += self.weightless;
+        self.missing.iter().for_each(|(&column, count)| missing[column] += count);
+    }
+}
+
+fn all_finite(values: Values<'_>) -> bool {
+    with_number!(values.number_type(), N => !N::TYPE.is_float() || values.bytes().as_chunks::<{ size_of::<N>() }>().0.iter().fold(true, |all, bytes| {
+        all & if size_of::<N>() == 8 { N::read(bytes).to_f64().is_finite() } else { N::read(bytes).to_f32().is_finite() }
+    }))
+}
+
+/// Checks every cell and weight of a whole block without packing it, and calls `visit` with the rows
+/// that count, if there are any. Only gaps under [`Missing::Mean`] remain in those.
+pub fn screen(
+    block: &Block<'_>,
+    missing: Missing,
+    kind: WeightKind,
+    omitted: &mut Omitted,
+    visit: impl FnOnce(&Block<'_>),
+) -> Result<(), BadCell> {
+    let (weights, width) = (read_weights(block, 0..block.rows(), kind)?, block.width());
+    let suspects: Vec<usize> = match block.layout() {
+        Layout::Columns(columns) => (0..width).filter(|&column| !all_finite(columns[column])).collect(),
+        _ => Vec::new(),
+    };
+    let mut kept = Vec::with_capacity(block.rows());
+    for row in 0..block.rows() {
+        let mut holes = Vec::new();
+        let mut check = |(column, value)| {
+            is_hole(value, row, column, missing).map(|found| holes.extend(found.then_some(column)))
+        };
+        let cell = |column| (column, block.get(row, column));
+        match block.layout() {
+            Layout::Rows(values) if !all_finite(values.slice(row * width..(row + 1) * width)) => {
+                (0..width).map(cell).try_for_each(&mut check)?
+            }
+            Layout::Sparse(sparse) if !all_finite(Values::of(sparse.row(row).1)) => {
+                sparse.cells(row).try_for_each(&mut check)?
+            }
+            _ => suspects.iter().copied().map(cell).try_for_each(&mut check)?,
+        }
+        if missing == Missing::Drop && !holes.is_empty() {
+            omitted.dropped += 1;
+        } else if weights.as_ref().is_some_and(|weights| weights[row] == 0.0) {
+            omitted.weightless += 1;
+        } else {
+            kept.push(row);
+            continue;
+        }
+        holes.into_iter().for_each(|column| *omitted.missing.entry(column).or_default() += 1);
+    }
+    match kept.len() {
+        0 => {}
+        count if count == block.rows() => visit(block),
+        _ => with_rows(block, &kept, visit),
+    }
+    Ok(())
 }
 
 /// The weights of `rows`, if the block has any.
@@ -108,7 +200,12 @@ pub(crate) fn with_rows<R>(block: &Block<'_>, kept: &[usize], visit: impl FnOnce
         }
         (bytes, values.number_type())
     };
+    let mut cells = SparseRows::default();
     let copies: Vec<_> = match block.layout() {
+        Layout::Sparse(_) => {
+            kept.iter().for_each(|&row| cells.push_row_of(block, row));
+            Vec::new()
+        }
         Layout::Rows(values) => vec![gather(values, block.width())],
         Layout::Columns(columns) => columns.iter().map(|&column| gather(column, 1)).collect(),
     };
@@ -117,6 +214,7 @@ pub(crate) fn with_rows<R>(block: &Block<'_>, kept: &[usize], visit: impl FnOnce
     let copy = match block.layout() {
         Layout::Rows(_) => Block::from_rows(views[0], block.width()),
         Layout::Columns(_) => Block::from_columns(&views),
+        Layout::Sparse(sparse) => cells.block(block.width(), sparse.number_type),
     };
     visit(&copy.with_weights(weights.as_ref().map(|(bytes, number_type)| Values::new(bytes, *number_type))))
 }

@@ -2,7 +2,7 @@
 
 use crate::aligned::{LARGE_STATE, resident};
 use crate::gaps::Gaps;
-use crate::pack::Frame;
+use crate::pack::{Frame, Tally};
 use crate::triangle::{Shape, Triangle};
 
 /// Counts, sums and products of some rows, taken about a shift that stays close to their mean.
@@ -53,6 +53,20 @@ impl Counts {
         let mut counts = Self::default();
         weights.iter().for_each(|&weight| counts.add(&Self { rows: 1, weight, ..Self::default() }));
         counts
+    }
+
+    /// The rows of a screened block.
+    pub fn of(block: &eigenstream_block::Block<'_>, rows: std::ops::Range<usize>) -> Self {
+        let precise = if block.all_types(eigenstream_block::NumberType::is_narrow_float) {
+            0
+        } else {
+            rows.len() as u64
+        };
+        let counts = match block.weights() {
+            Some(weights) => Self::weighted(&rows.map(|row| weights.get(row)).collect::<Vec<_>>()),
+            None => Self::unweighted(rows.len()),
+        };
+        Self { precise, ..counts }
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -149,6 +163,18 @@ impl Moments {
         Ok(())
     }
 
+    /// Adds the sums of rows whose products are already in, and were `squares` on the diagonal before.
+    pub(crate) fn record(&mut self, tally: &Tally, squares: &[f64], observed: &[f64]) {
+        let mut errors = vec![0.0; self.width()];
+        self.products.copy_diagonal(&mut errors);
+        for ((error, before), tallied) in errors.iter_mut().zip(squares).zip(&tally.squares) {
+            *error = *error - before - tallied;
+        }
+        add_to(&mut self.drift, &errors);
+        add_to(&mut self.sums, &tally.sums);
+        add_to(&mut self.observed, observed);
+    }
+
     /// The weighted sum of a column's squared packed values.
     #[inline]
     pub(crate) fn square(&self, column: usize) -> f64 {
@@ -223,9 +249,13 @@ impl Moments {
     }
 }
 
+pub(crate) fn add_to<T: Copy + std::ops::AddAssign>(all: &mut [T], more: &[T]) {
+    all.iter_mut().zip(more).for_each(|(all, more)| *all += *more);
+}
+
 /// The power of two that brings a range within 2^±40, where float32 holds sums of squares. It is 1
 /// for ordinary data.
-fn scale_for_range(range: f64) -> f64 {
+pub(crate) fn scale_for_range(range: f64) -> f64 {
     const STEP: i64 = 40;
     if range == 0.0 {
         return 1.0;

@@ -1,6 +1,7 @@
 //! A finished state: means, deviations and correlations, with how far each can be trusted.
 
-use crate::state::Moments;
+use crate::screen::Omitted;
+use crate::state::{Counts, Moments};
 
 /// What a row's weight means, which decides the divisor of a variance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -12,15 +13,19 @@ pub enum WeightKind {
     Importance,
 }
 
-/// A covariance matrix, split into deviations and correlations so that no scale can overflow it.
-#[derive(Clone, Debug)]
-pub struct Summary {
+/// What is known of the rows and of each column alone.
+#[derive(Clone, Debug, Default)]
+pub struct Margins {
     /// The rows that had any weight.
     pub rows: u64,
-    /// Their total weight.
+    /// The rows of weight 0.
+    pub weightless: u64,
+    /// The rows left out for a missing value.
+    pub dropped: u64,
+    /// The total weight.
     pub weight: f64,
-    /// The divisor of the variances: n - 1 for unweighted rows. Nothing else here means anything
-    /// unless it is positive.
+    /// The divisor of the variances: n - 1 for unweighted rows. The deviations mean nothing unless
+    /// it is positive.
     pub divisor: f64,
     /// Whether every feature was a float32 or a narrower float.
     pub narrow: bool,
@@ -28,12 +33,72 @@ pub struct Summary {
     pub mean: Vec<f64>,
     /// Each column's standard deviation; exactly 0 for a constant column.
     pub deviations: Vec<f64>,
+    /// The deviation that the rounding of each column's own type can account for.
+    pub resolution: Vec<f64>,
+    /// The missing cells of each column.
+    pub missing: Vec<u64>,
+}
+
+impl Margins {
+    /// The counts, without any column yet.
+    pub(crate) fn counted(counts: &Counts, weights: WeightKind) -> Self {
+        let Counts { rows, weightless, dropped, weight, .. } = *counts;
+        let divisor = match weights {
+            WeightKind::Counts => weight - 1.0,
+            WeightKind::Importance => counts.freedom,
+        };
+        Self { rows, weightless, dropped, weight, divisor, narrow: counts.precise == 0, ..Self::default() }
+    }
+
+    /// Adds a column whose values lie in `range`, and came in a type of this `epsilon`.
+    ///
+    /// Rounding once leaves a variance of a twelfth of a squared step; half a squared step also
+    /// covers a value that a few operations made. The second term of the resolution covers longer
+    /// computations, and lies below the smallest variance that is promised for the type.
+    pub(crate) fn push(
+        &mut self,
+        mean: f64,
+        deviation: f64,
+        (low, high): (f64, f64),
+        epsilon: f64,
+        missing: u64,
+    ) {
+        let binade = f64::from_bits(high.max(-low).to_bits() & (0x7ff << 52));
+        let step = epsilon * binade.min(mean.hypot(deviation));
+        let computed = if epsilon > f64::EPSILON { 1e-6 } else { 1e-13 };
+        let resolution = (step * std::f64::consts::FRAC_1_SQRT_2).hypot(computed * deviation);
+        self.resolution.push(if deviation > 0.0 { resolution } else { 0.0 });
+        self.mean.push(mean);
+        self.deviations.push(deviation);
+        self.missing.push(missing);
+    }
+
+    /// Adds the columns of `other`, which has the same rows.
+    pub fn append(&mut self, other: Self) {
+        self.mean.extend(other.mean);
+        self.deviations.extend(other.deviations);
+        self.resolution.extend(other.resolution);
+        self.missing.extend(other.missing);
+    }
+
+    /// Counts the rows that were left out before these were measured.
+    pub fn add_omitted(&mut self, omitted: &Omitted) {
+        let mut counts = Counts::default();
+        omitted.count(&mut counts, &mut self.missing);
+        self.dropped += counts.dropped;
+        self.weightless += counts.weightless;
+    }
+}
+
+/// A covariance matrix, split into deviations and correlations so that no scale can overflow it.
+#[derive(Clone, Debug)]
+pub struct Summary {
+    /// The counts, means and deviations.
+    pub margins: Margins,
     /// The lower triangle of the correlations, by columns. Those of a constant column are 0.
     pub correlations: Vec<f64>,
     /// The relative error that arithmetic left in each column's products.
     pub rounding: Vec<f64>,
-    /// The deviation that the rounding of each column's own type can account for.
-    pub resolution: Vec<f64>,
 }
 
 impl Moments {
@@ -46,10 +111,6 @@ impl Moments {
             .collect();
         self.translate(&remainders);
 
-        let divisor = match weights {
-            WeightKind::Counts => self.counts.weight - 1.0,
-            WeightKind::Importance => self.counts.freedom,
-        };
         let norms: Vec<f64> = (0..width).map(|column| self.square(column).max(0.0).sqrt()).collect();
         let inverses: Vec<f64> =
             norms.iter().map(|&norm| if norm > 0.0 { 1.0 / norm } else { 0.0 }).collect();
@@ -61,24 +122,15 @@ impl Moments {
             correlations.extend(below);
         }
 
-        let scale = &self.frame.scale;
-        let mean: Vec<f64> = (0..width)
-            .map(|j| {
-                if self.observed[j] > 0.0 { self.frame.shift[j] + remainders[j] / scale[j] } else { f64::NAN }
-            })
-            .collect();
-        let deviations: Vec<f64> = (0..width).map(|j| norms[j] / divisor.sqrt() / scale[j]).collect();
-        Summary {
-            rows: self.counts.rows,
-            weight: self.counts.weight,
-            divisor,
-            narrow: self.counts.precise == 0,
-            rounding: self.rounding(&about_shift, &inverses),
-            resolution: (0..width).map(|j| self.resolution(j, mean[j], deviations[j])).collect(),
-            mean,
-            deviations,
-            correlations,
+        let mut margins = Margins::counted(&self.counts, weights);
+        for (j, scale) in self.frame.scale.iter().enumerate() {
+            let mean =
+                if self.observed[j] > 0.0 { self.frame.shift[j] + remainders[j] / scale } else { f64::NAN };
+            let (deviation, range) =
+                (norms[j] / margins.divisor.sqrt() / scale, (self.minima[j], self.maxima[j]));
+            margins.push(mean, deviation, range, self.epsilon[j], self.missing[j]);
         }
+        Summary { margins, correlations, rounding: self.rounding(&about_shift, &inverses) }
     }
 
     /// A column's measured drift is one draw from its errors, and can be small by luck. So none is
@@ -92,21 +144,5 @@ impl Moments {
         let single = f64::from(f32::EPSILON) * (2.0 / runs.sqrt() + 1.0 / 16.0);
         let least = if self.counts.single > 0 { single } else { 2.0 * f64::EPSILON };
         (0..self.width()).map(|j| measured[j].max(typical).max(relative(least * about_shift[j], j))).collect()
-    }
-
-    /// Rounding once leaves a variance of a twelfth of a squared step; half a squared step also
-    /// covers a value that a few operations made. The second term covers longer computations, and
-    /// lies below the smallest variance that is promised for the type.
-    fn resolution(&self, column: usize, mean: f64, deviation: f64) -> f64 {
-        let epsilon = self.epsilon[column];
-        let largest = self.maxima[column].max(-self.minima[column]);
-        let binade = f64::from_bits(largest.to_bits() & (0x7ff << 52));
-        let step = epsilon * binade.min(mean.hypot(deviation));
-        let computed = if epsilon > f64::EPSILON { 1e-6 } else { 1e-13 };
-        if deviation > 0.0 {
-            (step * std::f64::consts::FRAC_1_SQRT_2).hypot(computed * deviation)
-        } else {
-            0.0
-        }
     }
 }

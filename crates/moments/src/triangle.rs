@@ -81,6 +81,19 @@ impl Triangle {
         self.entries[index] += amount;
     }
 
+    /// Adds `weight` times the product of a sparse row with itself.
+    pub fn add_outer(&mut self, indices: &[u32], values: &[f64], weight: f64) {
+        let entries = &mut self.entries[..];
+        for (at, (&column, value)) in indices.iter().zip(values).enumerate() {
+            let (column, factor) = (column as usize, value * weight);
+            let down = |row: usize| row / SIDE * SQUARE + row % SIDE;
+            let origin = self.shape.index(column, column).wrapping_sub(down(column));
+            for (&row, other) in indices[at..].iter().zip(&values[at..]) {
+                entries[origin.wrapping_add(down(row as usize))] += factor * other;
+            }
+        }
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.entries.iter_mut().zip(other.entries.iter()).for_each(|(entry, addend)| *entry += addend);
     }

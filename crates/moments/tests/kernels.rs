@@ -64,10 +64,10 @@ fn textbook_covariance(x: &[f64], width: usize, weights: &[f64]) -> Vec<f64> {
 
 #[track_caller]
 fn assert_covariance(found: &Summary, expected: &[f64], tolerance: f64, case: &str) {
-    let width = found.mean.len();
+    let width = found.margins.mean.len();
     let places = (0..width).flat_map(|j| (j..width).map(move |i| (i, j)));
     for (((i, j), correlation), expected) in places.zip(&found.correlations).zip(expected) {
-        let scale = found.deviations[i] * found.deviations[j];
+        let scale = found.margins.deviations[i] * found.margins.deviations[j];
         assert!((correlation * scale - expected).abs() <= tolerance * scale, "{case}: entry ({i}, {j})");
     }
 }

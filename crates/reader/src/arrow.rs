@@ -3,17 +3,18 @@
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float64Type, Int8Type, Int32Type};
-use arrow_array::{Array, ArrayRef, Float32Array, RecordBatch, StructArray, make_array};
+use arrow_array::{Array, ArrayRef, Float32Array, RecordBatch, make_array};
 use arrow_buffer::Buffer;
 use arrow_cast::cast;
-use arrow_schema::{DataType, Fields};
-use eigenstream_block::{Block, NumberType, Origin, Place, RowNumbers, Values};
+use arrow_schema::DataType;
+use eigenstream_block::{Block, NumberType, Origin, Place, RowNumbers, SparseRows, Values};
 
+use crate::binding::Binding;
 use crate::error::{Problem, ReadError};
-use crate::features::{Binding, Features, Selection, pick};
+use crate::features::{Features, Selection, pick};
 use crate::format::{Batch, Request, Sink};
 use crate::schema::{Kind, Schema, check_width};
+use crate::spark;
 
 /// The nearest Arrow type.
 pub(crate) fn data_type_of(number_type: NumberType) -> DataType {
@@ -58,20 +59,11 @@ fn number_type_of(data_type: &DataType) -> Option<NumberType> {
     }
 }
 
-fn is_spark_vector(fields: &Fields) -> bool {
-    let list_of = |item: DataType, index: usize| matches!(fields[index].data_type(), DataType::List(field) if *field.data_type() == item);
-    fields.iter().map(|field| field.name()).eq(["type", "size", "indices", "values"])
-        && *fields[0].data_type() == DataType::Int8
-        && *fields[1].data_type() == DataType::Int32
-        && list_of(DataType::Int32, 2)
-        && list_of(DataType::Float64, 3)
-}
-
 pub(crate) fn kind_of(data_type: &DataType) -> Kind {
     use DataType::{FixedSizeList, LargeList, LargeListView, List, ListView};
     match data_type {
         DataType::Null => Kind::Blank,
-        DataType::Struct(fields) if is_spark_vector(fields) => Kind::Vector(NumberType::F64),
+        DataType::Struct(fields) if spark::is_vector(fields) => Kind::Vector(NumberType::F64),
         List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) => {
             number_type_of(item.data_type()).map_or(Kind::Other, Kind::Vector)
         }
@@ -83,11 +75,21 @@ pub(crate) fn kind_of(data_type: &DataType) -> Kind {
 pub(crate) struct Numbers {
     bytes: Buffer,
     number_type: NumberType,
+    /// In place of the bytes, for vectors of which some are sparse.
+    sparse: Option<SparseRows>,
 }
 
 impl Numbers {
     pub fn values(&self) -> Values<'_> {
         Values::new(&self.bytes, self.number_type)
+    }
+
+    /// The vectors that [`of_vectors`](Self::of_vectors) found.
+    pub fn block(&self, width: usize) -> Block<'_> {
+        self.sparse.as_ref().map_or_else(
+            || Block::from_rows(self.values(), width),
+            |rows| rows.block(width, self.number_type),
+        )
     }
 
     pub fn of(array: &dyn Array) -> Result<Self, Problem> {
@@ -97,6 +99,7 @@ impl Numbers {
         let numbers = Self {
             bytes: data.buffers()[0].slice_with_length(data.offset() * size, data.len() * size),
             number_type,
+            sparse: None,
         };
         let Some(nulls) = data.nulls().filter(|nulls| nulls.null_count() > 0) else { return Ok(numbers) };
         Ok(numbers.spread(data.len(), nulls.valid_slices().map(|(start, end)| (start, start..end))))
@@ -119,13 +122,15 @@ impl Numbers {
                     .for_each(|(to, index)| to.copy_from_slice(&values.get(index).to_le_bytes()));
             }
         }
-        Self { bytes: Buffer::from_vec(bytes), number_type }
+        Self { bytes: Buffer::from_vec(bytes), number_type, sparse: None }
     }
 
     /// The vectors of `array`, one after another. Its first row is `first_row` of the file.
     pub fn of_vectors(array: &dyn Array, width: usize, name: &str, first_row: u64) -> Result<Self, Problem> {
         if let Some(vectors) = array.as_struct_opt() {
-            return spark_rows(vectors, width, name, first_row);
+            let (rows, is_sparse) = spark::rows(vectors, width, name, first_row)?;
+            let (dense, sparse) = if is_sparse { (Vec::new(), Some(rows)) } else { (rows.values, None) };
+            return Ok(Self { bytes: Buffer::from_vec(dense), number_type: NumberType::F64, sparse });
         }
         let Some((items, spans)) = list_spans(array) else {
             return Self::of(&arrow_array::NullArray::new(array.len() * width));
@@ -191,56 +196,11 @@ fn list_spans(array: &dyn Array) -> Option<(&ArrayRef, Vec<Range<usize>>)> {
     })
 }
 
-/// Spark's `VectorUDT`: type 0 is sparse, with a size, indices and values; type 1 is dense.
-struct SparkVector {
-    size: usize,
-    indices: Option<ArrayRef>,
-    values: ArrayRef,
-}
-
-impl SparkVector {
-    fn at(vectors: &StructArray, row: usize) -> Self {
-        let values = vectors.column(3).as_list::<i32>().value(row);
-        if vectors.column(0).as_primitive::<Int8Type>().value(row) == 1 {
-            return Self { size: values.len(), indices: None, values };
-        }
-        let size = vectors.column(1).as_primitive::<Int32Type>().value(row).max(0) as usize;
-        Self { size, indices: Some(vectors.column(2).as_list::<i32>().value(row)), values }
-    }
-}
-
-fn spark_rows(vectors: &StructArray, width: usize, name: &str, first_row: u64) -> Result<Numbers, Problem> {
-    let mut dense = vec![f64::NAN; vectors.len() * width];
-    for (row, to) in dense.chunks_exact_mut(width).enumerate().filter(|(row, _)| vectors.is_valid(*row)) {
-        let (vector, row) = (SparkVector::at(vectors, row), first_row + row as u64);
-        if vector.size != width {
-            return Err(wrong_length(name, row, Some(vector.size), width));
-        }
-        let values =
-            vector.values.as_primitive::<Float64Type>().iter().map(|value| value.unwrap_or(f64::NAN));
-        let Some(indices) = &vector.indices else {
-            to.iter_mut().zip(values).for_each(|(to, value)| *to = value);
-            continue;
-        };
-        let indices = indices.as_primitive::<Int32Type>().values();
-        let inside = indices.iter().all(|&index| (0..width as i32).contains(&index));
-        if indices.len() != vector.values.len() || !inside || !indices.is_sorted_by(|a, b| a < b) {
-            let complaint =
-                "the sparse vector needs one value for each index, and indices that rise below its size"
-                    .into();
-            return Err(Problem::Row { place: Place::Row(row), column: Some(name.into()), complaint });
-        }
-        to.fill(0.0);
-        indices.iter().zip(values).for_each(|(&index, value)| to[index as usize] = value);
-    }
-    Ok(Numbers { bytes: Buffer::from_vec(dense), number_type: NumberType::F64 })
-}
-
 /// The length of the first vector that is not null.
 pub(crate) fn first_vector_width(array: &dyn Array) -> Option<usize> {
     let row = (0..array.len()).find(|&row| array.is_valid(row))?;
     match array.as_struct_opt() {
-        Some(vectors) => Some(SparkVector::at(vectors, row).size),
+        Some(vectors) => Some(spark::size(vectors, row)),
         None => list_spans(&array.slice(row, 1)).map(|(_, spans)| spans[0].len()),
     }
 }
@@ -271,11 +231,8 @@ fn with_block<R>(
     let numbers = binding.features.iter().map(convert).collect::<Result<Vec<_>, _>>()?;
     let weights = binding.weights.map(|place| Numbers::of(&column(place))).transpose()?;
     let values: Vec<Values<'_>> = numbers.iter().map(Numbers::values).collect();
-    let block = if binding.is_vector {
-        Block::from_rows(values[0], binding.width)
-    } else {
-        Block::from_columns(&values)
-    };
+    let block =
+        if binding.is_vector { numbers[0].block(binding.width) } else { Block::from_columns(&values) };
     Ok(visit(
         block
             .with_weights(weights.as_ref().map(Numbers::values))

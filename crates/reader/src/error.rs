@@ -84,7 +84,11 @@ impl Problem {
 impl From<io::Error> for Problem {
     /// Decompressors report bad bytes as I/O errors, which have no code of the system's.
     fn from(error: io::Error) -> Self {
-        if error.raw_os_error().is_some() { Self::Io(error) } else { Self::damaged(error) }
+        match error.downcast::<Self>() {
+            Ok(problem) => problem,
+            Err(error) if error.raw_os_error().is_some() => Self::Io(error),
+            Err(error) => Self::damaged(error),
+        }
     }
 }
 

@@ -1,8 +1,7 @@
-//! Which columns are the features, and where each file keeps them.
+//! Which columns are the features.
 
 use std::collections::{HashMap, HashSet};
 
-use eigenstream_block::NumberType;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Problem;
@@ -32,6 +31,7 @@ pub struct Features {
 /// How features are found in an input.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", tag = "by")]
+#[non_exhaustive]
 pub enum Naming {
     /// Columns with these names.
     Name,
@@ -39,6 +39,13 @@ pub enum Naming {
     Position {
         /// The number of columns that such a matrix has.
         width: usize,
+    },
+    /// The same, where the fit read them from libsvm text.
+    Index {
+        /// The number of columns.
+        width: usize,
+        /// The index that column `0` has there.
+        first: u8,
     },
     /// The values of one list column.
     Vector {
@@ -74,9 +81,18 @@ impl Features {
 
     /// The place here of each of `other`'s features, if they are the same in any order.
     pub fn places_of(&self, other: &Self) -> Option<Vec<usize>> {
+        if self.names == other.names {
+            return Some((0..self.width()).collect());
+        }
         let places: HashMap<&String, usize> = self.names.iter().zip(0..).collect();
         (self.width() == other.width())
             .then(|| other.names.iter().map(|name| places.get(name).copied()).collect())?
+    }
+
+    /// Whether they are all the columns of a matrix without names, in its order.
+    pub(crate) fn is_whole_matrix(&self) -> bool {
+        matches!(self.naming, Naming::Position { width } | Naming::Index { width, .. } if width == self.width())
+            && self.names.iter().zip(0usize..).all(|(name, place)| name.parse() == Ok(place))
     }
 
     /// The list column that holds them, if one does.
@@ -214,104 +230,4 @@ fn list(names: &[&str]) -> String {
         .collect();
     let more = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
     shown.join(", ") + &more
-}
-
-/// Where one schema keeps what a scan needs, as places among its columns.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Binding {
-    pub features: Vec<usize>,
-    /// Whether the one feature column holds a vector in each row.
-    pub is_vector: bool,
-    pub width: usize,
-    pub weights: Option<usize>,
-    pub carried: Vec<usize>,
-}
-
-impl Binding {
-    /// A vector column and a whole matrix without names can stand in for each other.
-    pub fn new(schema: &Schema, features: &Features, weights: Option<&str>) -> Result<Self, Problem> {
-        let (places, width) = (schema.places(), features.width());
-        let find = |name: &str, vector: bool| {
-            let absent = || {
-                Problem::column(
-                    name,
-                    "is not in this input; each input needs every feature (see --columns and --exclude)",
-                )
-            };
-            let place = places
-                .get(name)
-                .ok_or_else(absent)?
-                .ok_or_else(|| Problem::column(name, "appears more than once"))?;
-            let column = &schema.columns[place];
-            match (column.kind, vector) {
-                (Kind::Blank, _) | (Kind::Number(_), false) | (Kind::Vector(_), true) => Ok(place),
-                _ => {
-                    let (wanted, found) =
-                        (if vector { "lists of numbers" } else { "numbers" }, column.carried_field());
-                    Err(Problem::column(
-                        name,
-                        format!(
-                            "must hold {wanted}, but holds {} here; convert it, or use --exclude",
-                            found.data_type()
-                        ),
-                    ))
-                }
-            }
-        };
-        let expect_width = |expected: usize| match schema.columns.len() {
-            found if found == expected => Ok(()),
-            found => Err(Problem::Unsupported(format!(
-                "it has {found} columns without names, where {expected} are expected"
-            ))),
-        };
-        let vectors: Vec<&str> = schema
-            .columns
-            .iter()
-            .filter(|column| matches!(column.kind, Kind::Vector(_)))
-            .map(|column| column.name.as_str())
-            .collect();
-        let by_name =
-            |names: &[String]| names.iter().map(|name| find(name, false)).collect::<Result<Vec<_>, _>>();
-
-        let (columns, is_vector) = match (&features.naming, &vectors[..]) {
-            (Naming::Vector { .. }, _) if !schema.named => {
-                expect_width(width)?;
-                (by_name(&Features::positional(width).names)?, false)
-            }
-            (Naming::Vector { column }, _) => (vec![find(column, true)?], true),
-            (Naming::Position { .. }, [only]) if *features == Features::positional(width) => {
-                (vec![find(only, true)?], true)
-            }
-            (Naming::Position { width }, _) if !schema.named => {
-                expect_width(*width)?;
-                (by_name(&features.names)?, false)
-            }
-            _ => (by_name(&features.names)?, false),
-        };
-        let absent = |name| Problem::column(name, "is not in this input, and each input needs the weights");
-        let weights =
-            weights.map(|name| if places.contains_key(name) { find(name, false) } else { Err(absent(name)) });
-        Ok(Self { features: columns, is_vector, width, weights: weights.transpose()?, carried: Vec::new() })
-    }
-
-    /// The type of each feature column. A blank one fits any, and is left out.
-    pub fn types<'a>(&'a self, schema: &'a Schema) -> impl Iterator<Item = NumberType> + 'a {
-        self.features.iter().filter_map(|&place| match schema.columns[place].kind {
-            Kind::Number(number_type) | Kind::Vector(number_type) => Some(number_type),
-            Kind::Blank | Kind::Other => None,
-        })
-    }
-
-    pub fn all_types(&self, schema: &Schema, test: impl Fn(NumberType) -> bool) -> bool {
-        self.types(schema).all(test)
-    }
-
-    /// Every column that is read, once each and in file order.
-    pub fn projection(&self) -> Vec<usize> {
-        let mut columns: Vec<usize> =
-            self.features.iter().chain(&self.weights).chain(&self.carried).copied().collect();
-        columns.sort_unstable();
-        columns.dedup();
-        columns
-    }
 }

@@ -5,6 +5,7 @@
 //! boundaries depend on the data and never on the threads or the memory.
 
 mod arrow;
+mod binding;
 mod discover;
 mod error;
 mod features;
@@ -13,6 +14,7 @@ mod format;
 mod scan;
 mod schema;
 mod source;
+mod spark;
 mod storage;
 
 pub use arrow::{BatchBinding, to_array};
@@ -20,8 +22,8 @@ pub use error::{Problem, ReadError};
 pub use features::{Chosen, Features, Naming, Selection};
 pub use filter::Condition;
 pub use format::text::{Decimal, Delimiter, TextOptions};
-pub use format::{Batch, Buffers, Footprint, RawLayout, Sizes};
-pub use scan::{Carry, Partition, Scan, ScanOptions};
+pub use format::{Batch, Buffers, Footprint, RawLayout, Sizes, sparse_rows};
+pub use scan::{Carry, Partition, PlainRows, Scan, ScanOptions};
 pub use schema::MAX_COLUMNS;
 pub use source::{OpenOptions, Source, TensorFile};
-pub use storage::Fingerprint;
+pub use storage::{Fingerprint, Scratch};

@@ -7,9 +7,11 @@ use arrow_array::{ArrayRef, StringArray, new_null_array};
 use arrow_schema::{DataType, Field, FieldRef};
 use eigenstream_block::NumberType;
 
+use crate::binding::Binding;
 use crate::error::{Problem, ReadError};
-use crate::features::{Binding, Features, matching};
+use crate::features::{Features, matching};
 use crate::format::{Batch, Buffers, Footprint, Piece, Request, Sizes};
+use crate::schema::{Kind, Schema};
 use crate::source::{File, Source};
 use crate::storage::Object;
 
@@ -76,6 +78,38 @@ impl Partition<'_> {
     pub fn prefetch(&self) {
         let ranges = self.piece.part.ranges();
         self.object.iter().filter(|_| !ranges.is_empty()).for_each(|object| object.prefetch(&ranges));
+    }
+}
+
+/// The rows of one file, as [`Scan::plain_rows`] finds them.
+pub struct PlainRows<'a> {
+    /// The file's name in messages.
+    pub name: &'a str,
+    object: &'a Object,
+    /// Where the first starts.
+    pub offset: u64,
+    /// How many there are.
+    pub rows: u64,
+    /// The type of every value.
+    pub number_type: NumberType,
+}
+
+impl PlainRows<'_> {
+    /// Fills `buffer` from each of the `offsets` in turn, and hands it to `visit`.
+    pub fn read(
+        &self,
+        offsets: impl Iterator<Item = u64>,
+        buffer: &mut [u8],
+        mut visit: impl FnMut(&[u8]),
+    ) -> Result<(), ReadError> {
+        let read = || {
+            let ranges = self.object.open()?;
+            offsets
+                .into_iter()
+                .try_for_each(|offset| ranges.read_into(offset, buffer).map(|()| visit(buffer)))
+        };
+        let outcome = read();
+        self.object.verify().and(outcome).map_err(|problem| problem.in_file(self.name))
     }
 }
 
@@ -191,7 +225,14 @@ impl<'a> Scan<'a> {
 
     fn request<'s>(&'s self, file: &'s File, sizes: Sizes) -> Request<'s> {
         let (schema, binding) = (&self.source.schemas[file.schema], self.binding(file));
-        Request { file: &file.name, schema, binding, sizes, keep_empty_rows: self.keep_empty_rows }
+        Request {
+            file: &file.name,
+            schema,
+            binding,
+            sizes,
+            keep_empty_rows: self.keep_empty_rows,
+            listed_per_row: file.table.listed_per_row(schema, binding),
+        }
     }
 
     /// The source.
@@ -219,10 +260,64 @@ impl<'a> Scan<'a> {
             .all(|(binding, schema)| binding.iter().all(|binding| binding.all_types(schema, &test)))
     }
 
+    /// The epsilon of the coarsest type that each feature comes in.
+    pub fn epsilons(&self) -> Vec<f64> {
+        let mut epsilons = Vec::new();
+        for (binding, schema) in self.bindings.iter().zip(&self.source.schemas) {
+            let Some(binding) = binding else { continue };
+            epsilons.resize(binding.width, 0.0);
+            for (feature, epsilon) in epsilons.iter_mut().enumerate() {
+                let kind = binding
+                    .features
+                    .get(feature)
+                    .or(binding.features.first())
+                    .map(|&place| schema.columns[place].kind);
+                *epsilon = f64::max(
+                    *epsilon,
+                    match kind {
+                        Some(Kind::Number(number_type) | Kind::Vector(number_type)) => number_type.epsilon(),
+                        Some(_) => 0.0,
+                        None => f64::EPSILON,
+                    },
+                );
+            }
+        }
+        epsilons
+    }
+
+    /// The mean number of cells that a row lists, if the rows are sparse enough to gain by staying so.
+    pub fn listed_per_row(&self) -> Option<f64> {
+        let (mut cells, mut rows, mut width) = (0.0, 0.0, 0.0);
+        for file in self.source.files.iter().filter(|file| !file.is_empty()) {
+            let (binding, count) = (self.binding(file), file.table.rows().unwrap_or(1) as f64);
+            width = binding.width as f64;
+            cells += count
+                * file.table.listed_per_row(&self.source.schemas[file.schema], binding).unwrap_or(width);
+            rows += count;
+        }
+        (cells < rows * width / 3.0).then_some(cells / rows)
+    }
+
+    /// Where each file keeps its rows, if they are nothing but the features, one row after another, so
+    /// that any part of any row can be read by itself.
+    pub fn plain_rows(&self) -> Option<Vec<PlainRows<'a>>> {
+        let plain = |file: &'a File| {
+            let (offset, number_type) = file.table.plain_rows(self.binding(file))?;
+            Some(PlainRows {
+                name: &file.name,
+                object: file.object.as_ref()?,
+                offset,
+                rows: file.table.rows()?,
+                number_type,
+            })
+        };
+        self.source.files.iter().filter(|file| !file.is_empty()).map(plain).collect()
+    }
+
     /// The memory that the open source takes.
     pub fn resident_bytes(&self) -> u64 {
-        let columns: usize = self.source.schemas.iter().map(|schema| schema.columns.len()).sum();
-        400 * columns as u64
+        let columns = |schema: &Schema| schema.columns.len() as u64 * if schema.named { 400 } else { 100 };
+        self.source.schemas.iter().map(columns).sum::<u64>()
             + self.source.files.iter().map(|file| 1024 + file.table.resident_bytes()).sum::<u64>()
     }
 

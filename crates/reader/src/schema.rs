@@ -73,6 +73,18 @@ pub(crate) struct Schema {
     pub columns: Vec<Column>,
     /// Whether the file names its columns. Otherwise they are `0`, `1`, ...
     pub named: bool,
+    /// For libsvm text, whose features are not among the columns.
+    pub indexing: Option<Indexing>,
+}
+
+/// What is known of the indices in libsvm text.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Indexing {
+    /// The index of the first column, and the number of columns, where they are stated.
+    pub first: Option<u8>,
+    pub width: Option<usize>,
+    pub has_zero: bool,
+    pub highest: usize,
 }
 
 impl Schema {
@@ -83,7 +95,7 @@ impl Schema {
             role: Role::Data,
             field: None,
         };
-        Self { columns: (0..width).map(column).collect(), named: false }
+        Self { columns: (0..width).map(column).collect(), named: false, indexing: None }
     }
 
     pub fn from_arrow(schema: &arrow_schema::Schema) -> Self {
@@ -101,7 +113,17 @@ impl Schema {
             ),
             field: Some(field.clone()),
         };
-        Self { columns: schema.fields().iter().map(column).collect(), named: true }
+        Self { columns: schema.fields().iter().map(column).collect(), named: true, indexing: None }
+    }
+
+    /// Whether it has no names, and nothing but features.
+    pub fn is_matrix(&self) -> bool {
+        !self.named
+            && !self.columns.is_empty()
+            && self
+                .columns
+                .iter()
+                .all(|column| matches!(column.kind, Kind::Number(_)) && column.role == Role::Data)
     }
 
     /// Each name's place; nothing for a name that stands twice.

@@ -1,6 +1,7 @@
 //! The matrix to be solved, with what is known of its errors.
 
 use faer::{Mat, MatRef};
+use rayon::prelude::*;
 
 use crate::dense::add_product;
 
@@ -8,6 +9,8 @@ use crate::dense::add_product;
 const NEGLIGIBLE: f64 = 1e-140;
 /// Columns this alike also round alike, so that their errors add up instead of averaging out.
 const TWINS: f64 = 0.999;
+/// The parts that a product with a few vectors is summed in.
+pub(crate) const PRODUCT_TASKS: usize = 8;
 
 /// A covariance matrix as deviations and correlations, which no scale can overflow.
 #[derive(Clone, Debug)]
@@ -59,6 +62,43 @@ impl Parts {
         }
         self.deviations = totals;
         self.rank_limit += 1;
+    }
+
+    /// Projects the unit vector `direction` out of both sides, which centres a Gram matrix.
+    pub fn project_out(&mut self, direction: &[f64]) {
+        let (order, unit) =
+            (direction.len(), self.deviations.iter().copied().fold(f64::MIN_POSITIVE, f64::max));
+        let old: Vec<f64> = self.deviations.iter().map(|deviation| deviation / unit).collect();
+        let places = || (0..order).flat_map(|column| (column..order).map(move |row| (row, column)));
+        let mut image = vec![0.0; order];
+        for ((row, column), entry) in places().zip(&mut self.correlations) {
+            *entry *= old[row] * old[column];
+            image[row] += *entry * direction[column];
+            image[column] += if row == column { 0.0 } else { *entry * direction[row] };
+        }
+        let half = crate::dense::dot(&image, direction) / 2.0;
+        crate::dense::add_scaled(&mut image, -half, direction);
+        let taken =
+            |row: usize, column: usize| image[row] * direction[column] + direction[row] * image[column];
+        // A row that is the mean keeps only rounding, which must not pass for exactly 0.
+        let before: Vec<f64> =
+            (0..order).map(|j| old[j] * old[j] + 2.0 * half * direction[j].powi(2)).collect();
+        let new: Vec<f64> = (0..order)
+            .map(|j| (old[j] * old[j] - taken(j, j)).max(f64::EPSILON * before[j]).sqrt())
+            .collect();
+        for ((row, column), entry) in places().zip(&mut self.correlations) {
+            *entry = if row == column {
+                1.0
+            } else {
+                ((*entry - taken(row, column)) / (new[row] * new[column]).max(f64::MIN_POSITIVE))
+                    .clamp(-1.0, 1.0)
+            };
+        }
+        for j in (0..order).filter(|&j| new[j] > 0.0) {
+            self.rounding[j] =
+                (self.rounding[j] + 2.0 * f64::EPSILON) * (before[j] / (new[j] * new[j])).max(1.0);
+        }
+        self.deviations = new.iter().map(|deviation| deviation * unit).collect();
     }
 }
 
@@ -173,37 +213,70 @@ impl Covariance {
     /// The lower triangle of the correlations times a factor for each row and each column.
     pub(crate) fn lower(&self, factors: &[f64]) -> Mat<f64> {
         let mut matrix = Mat::zeros(self.order(), self.order());
-        (0..self.order())
-            .for_each(|column| self.fill(&mut matrix.col_as_slice_mut(column)[column..], column, factors));
+        (0..self.order()).for_each(|column| {
+            self.fill(&mut matrix.col_as_slice_mut(column)[column..], (column, column), factors)
+        });
         matrix
     }
 
-    fn fill(&self, to: &mut [f64], column: usize, factors: &[f64]) {
-        for ((to, correlation), factor) in to.iter_mut().zip(self.below(column)).zip(&factors[column..]) {
+    fn fill(&self, to: &mut [f64], (top, column): (usize, usize), factors: &[f64]) {
+        for ((to, correlation), factor) in
+            to.iter_mut().zip(&self.below(column)[top - column..]).zip(&factors[top..])
+        {
             *to = correlation * (factor * factors[column]);
         }
     }
 
-    /// The matrix times `vectors`, a strip at a time, so that no second square is needed.
+    /// The matrix times `vectors`, a tile at a time, so that no second square is needed.
     pub(crate) fn times(&self, vectors: MatRef<'_, f64>) -> Mat<f64> {
-        const STRIP: usize = 128;
-        let order = self.order();
-        let mut out = Mat::zeros(order, vectors.ncols());
-        let mut strip = Mat::zeros(order, STRIP.min(order));
-        for left in (0..order).step_by(STRIP) {
-            let (columns, rows) = (STRIP.min(order - left), order - left);
-            for offset in 0..columns {
-                let (above, below) = strip.col_as_slice_mut(offset).split_at_mut(offset);
-                above.fill(0.0);
-                self.fill(below, left + offset, &self.deviations);
-                // The strip and its transpose each carry half of the diagonal.
-                below[0] /= 2.0;
+        const TILE: usize = 192;
+        let (order, count) = (self.order(), vectors.ncols());
+        // Each task has sums of its own. Many vectors are shared out by `add_product` instead.
+        let tasks = if count * PRODUCT_TASKS > order { 1 } else { PRODUCT_TASKS };
+        let part = |task: usize| {
+            let (mut out, mut tile) = (Mat::zeros(order, count), Mat::zeros(TILE, TILE));
+            // Strips are dealt out back and forth, since each is shorter than the last.
+            let is_mine = |left: &usize| [task, 2 * tasks - 1 - task].contains(&(left / TILE % (2 * tasks)));
+            for (left, top) in (0..order)
+                .step_by(TILE)
+                .filter(is_mine)
+                .flat_map(|left| (left..order).step_by(TILE).map(move |top| (left, top)))
+            {
+                let (columns, rows) = (TILE.min(order - left), TILE.min(order - top));
+                for column in left..left + columns {
+                    let (first, to) = (top.max(column), &mut tile.col_as_slice_mut(column - left)[..rows]);
+                    let (above, below) = to.split_at_mut(first - top);
+                    above.fill(0.0);
+                    self.fill(below, (first, column), &self.deviations);
+                    // A tile on the diagonal and its transpose each carry half of the diagonal.
+                    below[0] /= if first == column { 2.0 } else { 1.0 };
+                }
+                let tile = tile.submatrix(0, 0, rows, columns);
+                add_product(out.subrows_mut(top, rows), tile, vectors.subrows(left, columns), 1.0);
+                add_product(
+                    out.subrows_mut(left, columns),
+                    tile.transpose(),
+                    vectors.subrows(top, rows),
+                    1.0,
+                );
             }
-            let strip = strip.submatrix(0, 0, rows, columns);
-            add_product(out.subrows_mut(left, rows), strip, vectors.subrows(left, columns), 1.0);
-            add_product(out.subrows_mut(left, columns), strip.transpose(), vectors.subrows(left, rows), 1.0);
+            out
+        };
+        let mut parts: Vec<Mat<f64>> = (0..tasks).into_par_iter().map(part).collect();
+        let mut sum = parts.swap_remove(0);
+        parts.iter().for_each(|part| sum += part);
+        sum
+    }
+
+    /// All pairs' `vectors` with the columns that were left out, and then an axis for each of those.
+    pub(crate) fn widen(&self, vectors: MatRef<'_, f64>) -> Mat<f64> {
+        let mut basis = Mat::zeros(self.width, self.width);
+        for (place, &row) in self.varying.iter().enumerate() {
+            basis.row_mut(row).subcols_mut(0, self.order()).copy_from(vectors.row(place));
         }
-        out
+        let constant = (0..self.width).filter(|column| self.varying.binary_search(column).is_err());
+        (self.order()..).zip(constant).for_each(|(j, row)| basis[(row, j)] = 1.0);
+        basis
     }
 }
 

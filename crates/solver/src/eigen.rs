@@ -68,7 +68,7 @@ pub(crate) fn decompose(matrix: Mat<f64>) -> Result<(Vec<f64>, Mat<f64>), SolveE
 }
 
 /// For each column, the variance that rounding alone could explain.
-fn doubts(covariance: &Covariance) -> Vec<f64> {
+pub(crate) fn doubts(covariance: &Covariance) -> Vec<f64> {
     let crowding = covariance.crowding();
     covariance
         .noise

@@ -2,7 +2,7 @@
 //!
 //! [`solve`] says whether the kept variances meet the accuracy asked for. Where they don't, the
 //! caller rotates the rows by a [`Rotation`], accumulates again, and finishes with
-//! [`Rotation::solve`].
+//! [`Rotation::solve`]. [`Krylov`] finds the leading pairs of a matrix that is too large to form.
 
 mod angles;
 mod choose;
@@ -11,15 +11,20 @@ mod dense;
 mod eigen;
 mod factor;
 mod gradient;
+mod krylov;
+mod leading;
+mod loadings;
 mod rotation;
 mod spectrum;
 mod tail;
+mod tall;
 mod tridiagonal;
 
 pub use angles::compare_spans;
 pub use choose::Keep;
 pub use covariance::{Covariance, Parts};
 pub use gradient::GradientOptions;
+pub use krylov::{Estimate, Extent, Goal, Krylov, Standing};
 pub use rotation::Rotation;
 pub use spectrum::Spectrum;
 pub use tail::Tail;
@@ -51,14 +56,27 @@ impl Solver {
         }
     }
 
+    /// About the multiplications that it takes, or their worth in time.
+    pub fn work_for(self, width: usize, keep: Keep) -> f64 {
+        let (kept, square) = (keep.known_count().unwrap_or(width), (width as f64).powi(2));
+        match leading::extent(width, kept) {
+            Some(extent) => 20.0 * square * extent.block as f64,
+            None => square * width as f64 * if eigen::finds_only_leading(width, kept) { 8.0 } else { 20.0 },
+        }
+    }
+
     /// The most bytes that this solver takes beside the covariance, leaving out the turn from `Auto`
     /// to `Svd`.
     pub fn bytes_for(self, width: usize, keep: Keep, threads: usize) -> u64 {
         let kept = if let Keep::Count(count) = keep { count.min(width) } else { width };
+        let iteration = leading::extent(width, kept).filter(|_| matches!(self, Self::Auto | Self::Eigen));
         // In columns of `width` numbers. The components are copied a few times on their way to a file.
-        let solving = match self {
-            Self::Svd => 9 * width,
-            Self::Gradient(_) => width + kept,
+        let solving = match (self, iteration) {
+            (Self::Svd, _) => 9 * width,
+            (Self::Gradient(_), _) => width + kept,
+            (_, Some(extent)) => {
+                extent.bytes() as usize / 8 / width + (covariance::PRODUCT_TASKS + 2) * extent.block
+            }
             _ if eigen::finds_only_leading(width, kept) => width + kept,
             _ => 6 * width,
         };
@@ -136,7 +154,10 @@ pub fn solve(covariance: &Covariance, request: &Request<'_>) -> Result<Spectrum,
             _ if covariance.order() == 0 => spectrum::Pairs::none(),
             Solver::Svd => factor::solve(covariance, wanted)?,
             Solver::Gradient(options) => gradient::solve(covariance, options, request)?,
-            _ => eigen::solve(covariance, wanted)?,
+            _ => match wanted.filter(|&count| leading::extent(covariance.width, count).is_some()) {
+                Some(count) => leading::solve(covariance, count, request)?,
+                None => eigen::solve(covariance, wanted)?,
+            },
         };
         pairs.verify(covariance)?;
         Ok(Judged::new(covariance, pairs, solver, request))

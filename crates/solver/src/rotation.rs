@@ -40,18 +40,8 @@ impl Rotation {
                 |j: usize| along(vectors.col_as_slice(j), variances).sqrt() * covariance.unit * factor;
             (0..width).map(|j| if j < order { deviation(j) } else { 0.0 }).collect()
         };
-        let mut basis = Mat::zeros(width, width);
-        for j in 0..order {
-            covariance
-                .varying
-                .iter()
-                .zip(vectors.col_as_slice(j))
-                .for_each(|(&row, &entry)| basis[(row, j)] = entry);
-        }
-        let constant = (0..width).filter(|column| covariance.varying.binary_search(column).is_err());
-        (order..).zip(constant).for_each(|(j, row)| basis[(row, j)] = 1.0);
         Ok(Self {
-            basis,
+            basis: covariance.widen(vectors.as_ref()),
             resolution: deviations_along(&covariance.noise, 1.0),
             jitter: deviations_along(&variances, f64::EPSILON * (1.0 + covariance.crowding() / 4.0)),
         })

@@ -24,6 +24,8 @@ pub struct Spectrum {
     pub tail: Tail,
     /// The number of directions that are more than rounding.
     pub rank: usize,
+    /// Whether all of them were counted. An iteration counts just those that it met.
+    pub rank_is_whole: bool,
     /// The solver that ran.
     pub solver: Solver,
     /// Whether every kept variance is as accurate as was asked.
@@ -44,6 +46,7 @@ pub(crate) struct Pairs {
     pub residual: f64,
     /// Where the pairs alone can't tell.
     pub rank: Option<usize>,
+    pub rank_is_whole: bool,
     /// The values that were not asked for.
     pub tail: Tail,
 }
@@ -58,6 +61,7 @@ impl Pairs {
             hidden: 0.0,
             residual: 0.0,
             rank: None,
+            rank_is_whole: true,
             tail: Tail::default(),
         }
     }
@@ -208,6 +212,7 @@ impl<'a> Judged<'a> {
             components,
             total_variance: covariance.variance(covariance.trace),
             tail: Tail { sum: covariance.variance(tail.sum), ..tail },
+            rank_is_whole: self.pairs.rank_is_whole,
             solver: self.solver,
             accurate: self.misses().next().is_none(),
         };

@@ -110,8 +110,7 @@ impl Cache {
             partitions: 0,
             is_complete: false,
         };
-        // The underscore keeps a cache that lies inside its data set from being read as data.
-        Some((self.folder.join(format!("_{name}.{EXTENSION}")), label))
+        Some((self.place(&name), label))
     }
 
     /// The entry of this very version of a file. Any other, and a damaged one, counts as absent.
@@ -154,8 +153,30 @@ impl Cache {
             Label { partitions: entry.partitions, is_complete: entry.is_complete, ..label },
             &entry.moments,
         )?;
-        let mut file = OutputFile::beside(&place)?;
-        file.write_all(&bytes).map_err(Error::io(&place))?;
+        Self::write(&place, &bytes)
+    }
+
+    /// The place of an entry that depends on all files at once and on more `options`. A pipe has none.
+    pub fn whole_input_entry(&self, source: &Source, options: &str) -> Option<PathBuf> {
+        let version = |file| {
+            self.locate(source, file)
+                .map(|(place, label)| (place.file_name().map(ToOwned::to_owned), label.fingerprint))
+        };
+        let versions: Vec<_> = (0..source.file_count()).map(version).collect::<Option<_>>()?;
+        versions.iter().for_each(|(_, version)| wait_until_settled(*version));
+        let place = self.place(&digest(format!("{versions:?} {options}").as_bytes()));
+        self.used.lock().unwrap_or_else(PoisonError::into_inner).insert(place.clone());
+        Some(place)
+    }
+
+    /// The underscore keeps a cache that lies inside its data set from being read as data.
+    fn place(&self, name: &str) -> PathBuf {
+        self.folder.join(format!("_{name}.{EXTENSION}"))
+    }
+
+    pub fn write(place: &Path, bytes: &[u8]) -> Result<()> {
+        let mut file = OutputFile::beside(place)?;
+        file.write_all(bytes).map_err(Error::io(place))?;
         // No sync: an entry that a power cut damages fails its checksum, and is made again.
         file.rename()
     }

@@ -1,20 +1,18 @@
-//! A planned fit: its arithmetic, its staffing and its memory.
+//! A planned fit by the covariance: its arithmetic, its staffing and its memory.
 
-use eigenstream_moments::{
-    Accumulator as Engine, Arithmetic, InstructionSet, Missing, Moments, Projection, Projector,
-};
-use eigenstream_reader::{Footprint, Scan, ScanOptions, Sizes};
-use eigenstream_solver::{Covariance, Keep, Rotation, Solver};
+use eigenstream_moments::{Accumulator as Engine, Arithmetic, Missing, Moments, Projection, Projector};
+use eigenstream_reader::{Footprint, Scan, Sizes};
+use eigenstream_solver::{Covariance, Rotation, Solver};
 use rayon::ThreadPool;
 
-use super::{Inputs, Shard, solve};
-use crate::error::{Error, Result};
+use super::{Inputs, Method, Reading, Shard, solve};
+use crate::error::Result;
 use crate::pca::Pca;
 use crate::plan::{Budget, Demand, Plan, Staffing, fit_sizes};
 use crate::state::Recipe;
 
 /// Below this many multiplications, float32 saves only milliseconds, and may cost a second pass.
-const SINGLE_WORK: f64 = 2e9;
+pub(super) const SINGLE_WORK: f64 = 2e9;
 /// From this width on, a product is worth sharing between threads.
 pub(super) const SHARED_WIDTH: usize = 512;
 /// Above this width, states are large enough that threads had better share a few.
@@ -37,8 +35,8 @@ pub(super) struct Setup {
 
 pub(super) struct Job<'a> {
     pub pca: &'a Pca,
-    pub recipe: Recipe,
-    pub scan: Scan<'a>,
+    pub recipe: &'a Recipe,
+    pub scan: &'a Scan<'a>,
     pub shard: Option<Shard>,
     pub budget: Budget,
     pub first: Setup,
@@ -48,26 +46,16 @@ pub(super) struct Job<'a> {
     pub rotated: Setup,
     pub can_read_again: bool,
     pub plan: Plan,
-    pub pool: ThreadPool,
-}
-
-/// Refuses a count that the shape alone rules out, before any row is read.
-fn check_count(pca: &Pca, recipe: &Recipe, rows: Option<u64>) -> Result<()> {
-    // Too few rows have an error of their own, and counts can stand for more rows than there are.
-    let rows = rows.filter(|&rows| rows > 1 && recipe.weights.is_none()).unwrap_or(u64::MAX);
-    let largest = rows.min(recipe.features.width() as u64) as usize;
-    match pca.keep {
-        Some(Keep::Count(requested)) if requested > largest => {
-            Err(Error::TooManyComponents { requested, largest })
-        }
-        _ => Ok(()),
-    }
+    pub pool: &'a ThreadPool,
 }
 
 /// Sums that outlive the run are never made in float32, since no second pass may follow to mend them.
 fn choose_arithmetic(pca: &Pca, recipe: &Recipe, scan: &Scan<'_>, can_read_again: bool) -> Arithmetic {
-    let suits =
-        |arithmetic: Arithmetic| recipe.weights.is_none() && scan.all_types(|found| arithmetic.suits(found));
+    let suits = |arithmetic: Arithmetic| {
+        recipe.weights.is_none()
+            && scan.listed_per_row().is_none()
+            && scan.all_types(|found| arithmetic.suits(found))
+    };
     let work = scan
         .source()
         .rows()
@@ -82,6 +70,10 @@ fn choose_arithmetic(pca: &Pca, recipe: &Recipe, scan: &Scan<'_>, can_read_again
     }
 }
 
+pub(super) fn most_readers(width: usize, threads: usize) -> usize {
+    if width > PRIVATE_WIDTH { threads.div_ceil(4).max(threads.min(2)) } else { threads }
+}
+
 /// What any pass over these inputs holds, before its engines are counted.
 fn demand(pca: &Pca, inputs: &Inputs<'_>, reader: Footprint, threads: usize) -> Demand {
     let width = inputs.recipe.features.width();
@@ -89,34 +81,35 @@ fn demand(pca: &Pca, inputs: &Inputs<'_>, reader: Footprint, threads: usize) -> 
     // The total; a file's own, where there are several; and the copies of one that is loaded or stored.
     let stores = pca.cache.is_some() || !inputs.states.is_empty();
     let states = 1 + u64::from(inputs.data.files() > 1) + 4 * u64::from(stores);
-    let most_readers = if width > PRIVATE_WIDTH { threads.div_ceil(4).max(threads.min(2)) } else { threads };
-    Demand { shared: states * state, reader, worker: 0, result: state, results_per_task: 1, most_readers }
+
+    Demand {
+        shared: states * state,
+        reader,
+        worker: 0,
+        result: state,
+        results_per_task: 1,
+        most_readers: most_readers(width, threads),
+    }
 }
 
 impl<'a> Job<'a> {
-    pub fn new(pca: &'a Pca, inputs: &Inputs<'a>, purpose: Purpose) -> Result<Self> {
-        let (source, recipe, pool) = (&inputs.data.source, inputs.recipe.clone(), pca.runtime.pool()?);
-        let (width, threads) = (recipe.features.width(), pool.current_num_threads());
-        let options = ScanOptions {
-            weights: recipe.weight_column().map(Into::into),
-            keep_empty_rows: recipe.missing != Missing::Error,
-            exceeds_memory: inputs.data.exceeds_memory(),
-            ..ScanOptions::default()
-        };
-        let (scan, rows) =
-            (source.scan(&recipe.features, &options)?, source.rows().filter(|_| inputs.states.is_empty()));
-        let (is_fit, shard) = match purpose {
-            Purpose::Fit => check_count(pca, &recipe, rows).map(|()| (true, None))?,
-            Purpose::Accumulate(shard) => (false, shard),
-        };
-        let can_read_again = is_fit && source.is_repeatable() && inputs.states.is_empty();
-        let arithmetic = choose_arithmetic(pca, &recipe, &scan, can_read_again);
-
-        let (budget, sizes) = (
-            Budget::new(&pca.runtime, scan.resident_bytes() + 400 * width as u64),
-            fit_sizes(width, &pca.runtime),
-        );
-        let plain = demand(pca, inputs, scan.footprint(sizes)?, threads);
+    pub fn new(
+        pca: &'a Pca,
+        inputs: &'a Inputs<'a>,
+        reading: &'a Reading<'a>,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let (Reading { scan, pool, shape, .. }, recipe) = (reading, &inputs.recipe);
+        let (width, threads) = (shape.width, pca.runtime.threads());
+        let (is_fit, shard) =
+            if let Purpose::Accumulate(shard) = purpose { (false, shard) } else { (true, None) };
+        let can_read_again =
+            is_fit && scan.source().is_repeatable() && inputs.states.is_empty() && pca.max_passes != Some(1);
+        let arithmetic = choose_arithmetic(pca, recipe, scan, can_read_again);
+        let (budget, sizes) = (reading.budget(pca), fit_sizes(width, &pca.runtime));
+        // Sparse rows that are too full to stay so are written out a step at a time.
+        let spread = shape.listed.map_or(0, |_| 8 * (sizes.step_rows * width) as u64);
+        let plain = Demand { worker: spread, ..demand(pca, inputs, reading.footprint(sizes)?, threads) };
         let setup = |arithmetic, sizes, demand: Demand, afterwards: u64| {
             let demand = Demand {
                 worker: demand.worker + Engine::bytes_for(width, arithmetic, recipe.missing),
@@ -147,17 +140,11 @@ impl<'a> Job<'a> {
         ];
         let possible = optional.into_iter().filter(|&(applies, bytes)| applies && budget.holds(bytes));
         let plan = Plan {
-            method: "covariance",
-            rows,
-            features: width,
-            arithmetic: arithmetic.name(),
-            instruction_set: InstructionSet::best().name(),
             block_rows: sizes.step_rows,
-            threads,
             readers: first.staffing.readers,
             second_pass_possible: can_read_again && budget.holds(rotated.bytes),
             peak_bytes: budget.peak(possible.fold(first.bytes, |peak, (_, bytes)| peak.max(bytes))),
-            budget_bytes: budget.bytes,
+            ..reading.plan(Method::Covariance, arithmetic, *shape, &budget)
         };
         Ok(Self { pca, recipe, scan, shard, budget, first, repeated, rotated, can_read_again, plan, pool })
     }

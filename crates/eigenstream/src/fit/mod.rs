@@ -1,26 +1,34 @@
-//! A fit from start to end: the states among the inputs, the first pass, the solve, and the second
-//! pass where the first falls short.
+//! A fit from start to end: the inputs, the choice of route, and the run of that route.
 
 mod cache;
+mod census;
 mod job;
 mod pass;
+mod reading;
+mod route;
 mod solve;
+mod wide;
 
 use std::path::Path;
 use std::str::FromStr;
 
-use eigenstream_moments::Moments;
+use eigenstream_moments::{Arithmetic, Moments};
+use eigenstream_solver::Keep;
 
 use self::cache::Cache;
 use self::job::{Job, Purpose};
-use self::solve::Fitting;
+use self::reading::Reading;
+pub use self::route::Method;
+use self::route::{Choice, Route, Shape};
+use self::solve::{Fitting, Workshop};
+use self::wide::{Ending, Found};
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
 use crate::model::Model;
 use crate::pca::Pca;
 use crate::plan::{Budget, Plan};
 use crate::state::{Description, Recipe, State, different_features};
-use crate::tensors;
+use crate::tensors::{self, digest};
 
 /// What a run did.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -32,6 +40,8 @@ pub struct FitReport {
     pub files_reused: usize,
     /// The rows that came from the cache: those of reused files, and of a checkpoint.
     pub rows_reused: u64,
+    /// The passes of an iteration that came from the cache.
+    pub passes_reused: u32,
     /// The states among the inputs.
     pub states: usize,
     /// What was guessed or passed over, for a person to check.
@@ -122,6 +132,12 @@ impl<'a> Inputs<'a> {
         Ok(Self { data, states, recipe, ignored_columns, notes })
     }
 
+    /// Ends a report. The readers have their notes only now.
+    fn close(&self, report: FitReport, cache: Option<Cache>) -> FitReport {
+        cache.into_iter().for_each(Cache::close);
+        FitReport { notes: [self.data.source.notes(), self.notes.clone(), report.notes].concat(), ..report }
+    }
+
     /// The state of the rows, with each of the input states merged in.
     fn gather(&self, job: &Job<'_>, cache: Option<&Cache>, report: &mut FitReport) -> Result<State> {
         let (moments, covers) = job.first_pass(cache, report)?;
@@ -139,7 +155,7 @@ impl<'a> Inputs<'a> {
             })?;
         }
         report.states = self.states.len();
-        report.notes = [self.data.source.notes(), self.notes.clone()].concat();
+
         report.notes.extend(if self.states.is_empty() { Vec::new() } else { state.missing_shards() });
         Ok(state)
     }
@@ -163,8 +179,30 @@ fn check_flags(pca: &Pca, recipe: Recipe) -> Result<Recipe> {
     }
 }
 
+/// Refuses a count that the shape alone rules out, and chooses the route, before any row is read.
+fn choose(pca: &Pca, inputs: &Inputs<'_>, reading: &Reading<'_>) -> Result<Choice> {
+    let shape = reading.shape;
+    // Too few rows have an error of their own, and counts can stand for more rows than there are.
+    let rows = if shape.is_counted && shape.rows > 1 && inputs.recipe.weights.is_none() {
+        shape.rows
+    } else {
+        u64::MAX
+    };
+    let largest = rows.min(shape.width as u64) as usize;
+    match pca.keep {
+        Some(Keep::Count(requested)) if requested > largest => {
+            Err(Error::TooManyComponents { requested, largest })
+        }
+        Some(Keep::Mle) if largest < shape.width => Err(census::too_few_for_mle(shape.width)),
+        _ => route::choose(pca, inputs, reading, shape, true),
+    }
+}
+
 pub(crate) fn plan(pca: &Pca, data: &Dataset) -> Result<Plan> {
-    Ok(Job::new(pca, &Inputs::new(pca, data)?, Purpose::Fit)?.plan)
+    let inputs = Inputs::new(pca, data)?;
+    let reading = Reading::new(pca, &inputs)?;
+    let Choice { method, shape, .. } = choose(pca, &inputs, &reading)?;
+    Ok(Route::new(method, pca, &inputs, &reading, shape)?.into_plan())
 }
 
 pub(crate) fn accumulate(pca: &Pca, data: &Dataset, shard: Option<Shard>) -> Result<(State, FitReport)> {
@@ -173,27 +211,106 @@ pub(crate) fn accumulate(pca: &Pca, data: &Dataset, shard: Option<Shard>) -> Res
         shard.is_none() || (inputs.states.is_empty() && pca.cache.is_none()),
         "--shard can't be used with states or with --cache",
     )?;
-    let job = Job::new(pca, &inputs, Purpose::Accumulate(shard))?;
+    let reading = Reading::new(pca, &inputs)?;
+    let job = Job::new(pca, &inputs, &reading, Purpose::Accumulate(shard))?;
     let (cache, mut report) = (Cache::open(pca, &inputs)?, FitReport::default());
     let state = inputs.gather(&job, cache.as_ref(), &mut report)?;
-    cache.into_iter().for_each(Cache::close);
-    Ok((state, report))
+    Ok((state, inputs.close(report, cache)))
 }
 
 pub(crate) fn fit(pca: &Pca, data: &Dataset) -> Result<(Model, FitReport)> {
     let inputs = Inputs::new(pca, data)?;
-    let job = Job::new(pca, &inputs, Purpose::Fit)?;
-    let (cache, mut report) = (Cache::open(pca, &inputs)?, FitReport::default());
-    let state = inputs.gather(&job, cache.as_ref(), &mut report)?;
-    let mut fitting = Fitting::new(pca, state, data.name(), &job.pool, job.budget)?;
-    if !fitting.is_accurate() && job.can_read_again {
-        fitting.refine(&job, cache.as_ref())?;
-        report = FitReport { files_read: data.files(), files_reused: 0, rows_reused: 0, ..report };
-    } else if !fitting.is_accurate() {
-        report.notes.push("these rows can't be read a second time, so the smallest variances are only as exact as relative_error says".into());
+    let reading = Reading::new(pca, &inputs)?;
+    let mut choice = choose(pca, &inputs, &reading)?;
+    let (cache, mut report) =
+        (Cache::open(pca, &inputs)?, FitReport { files_read: data.files(), ..FitReport::default() });
+    let (mut copy, mut passes_given_up) = (None, 0);
+    let mut model = loop {
+        let route = Route::new(choice.method, pca, &inputs, &reading, choice.shape)?;
+        if let Some(plan) = route.copy_plan().filter(|_| copy.is_none()) {
+            // Only now is the shape known, and it may suit another route.
+            let made = copy.insert(plan.run(pca, &inputs, &reading)?);
+            let listed = made.is_sparse.then(|| made.cells() as f64 / made.rows().max(1) as f64);
+            let shape = Shape { rows: made.rows(), is_counted: true, listed, ..choice.shape };
+            choice = route::choose(pca, &inputs, &reading, shape, data.source.is_repeatable())?;
+            continue;
+        }
+        let Found { census, spectrum, passes } = match route {
+            Route::Covariance(job) => {
+                break by_covariance(&job, &inputs, &reading, cache.as_ref(), &mut report)?;
+            }
+            Route::Gram(plan) => plan.run(pca, &inputs, &reading, copy.as_ref())?,
+            Route::Krylov(plan) => {
+                let exact_work = choice.fallback.map(|(_, work)| work);
+                match plan.run(
+                    (pca, &inputs, &reading),
+                    copy.as_ref(),
+                    cache.as_ref(),
+                    exact_work,
+                    &mut report,
+                )? {
+                    Ending::Found(found) => *found,
+                    Ending::GaveUp(passes) => {
+                        (choice.method, passes_given_up) =
+                            (choice.fallback.take().expect("it had one to turn to").0, passes);
+                        report.notes.push(format!(
+                            "after {passes} passes of iterating, the exact route was the shorter way"
+                        ));
+                        continue;
+                    }
+                }
+            }
+        };
+        if choice.method == Method::Gram && !spectrum.accurate {
+            report.notes.push(ROUGH.into());
+        } else if report.passes_reused == passes && copy.is_none() {
+            (report.files_read, report.files_reused) = (0, data.files());
+        }
+        break census.into_model(
+            pca,
+            (inputs.recipe.clone(), inputs.ignored_columns.clone()),
+            spectrum,
+            (choice.method, passes),
+        );
+    };
+    model.facts.passes += passes_given_up;
+    Ok((model, inputs.close(report, cache)))
+}
+
+const ROUGH: &str = "these rows can't be read a second time, so the smallest variances are only as exact as relative_error says";
+
+/// The first pass, the solve, and the second pass where the first falls short.
+fn by_covariance(
+    job: &Job<'_>,
+    inputs: &Inputs<'_>,
+    reading: &Reading<'_>,
+    cache: Option<&Cache>,
+    report: &mut FitReport,
+) -> Result<Model> {
+    let (shop, name) = (reading.workshop(job.pca, job.budget), inputs.data.name());
+    let first = Fitting::new(shop, inputs.gather(job, cache, report)?, name.clone())?;
+    if first.is_accurate() || !job.can_read_again {
+        report.notes.extend((!first.is_accurate()).then(|| ROUGH.into()));
+        return Ok(first.into_model(job.pca, 1));
     }
-    cache.into_iter().for_each(Cache::close);
-    Ok((fitting.into_model(), report))
+    (report.files_read, report.files_reused, report.rows_reused) = (inputs.data.files(), 0, 0);
+    let repeats = job.first.arithmetic == Arithmetic::Single && first.is_resolved();
+    let bytes = if repeats { job.repeated.bytes } else { job.rotated.bytes };
+    job.budget.require("the second pass, which exact variances call for on this data,", bytes)?;
+    if repeats {
+        let description = first.into_description();
+        let state = State { description, moments: job.second_pass(None, None)? };
+        return Ok(Fitting::new(shop, state, name)?.into_model(job.pca, 2));
+    }
+    let (refining, width) = (first.into_refining(shop)?, reading.shape.width);
+    let column = |to: usize| {
+        digest(bytemuck::cast_slice(
+            &(0..width).map(|from| refining.entry(from, to)).chain([refining.mean()[to]]).collect::<Vec<_>>(),
+        ))
+    };
+    let cache = cache.map(|cache| cache.for_second_pass(&(0..width).map(column).collect::<String>()));
+    let rotated = job.second_pass(Some(&refining.projection()), cache.as_ref())?;
+    refining.finish(shop, rotated)
 }
 
 pub(crate) fn fit_state(pca: &Pca, state: State) -> Result<Model> {
@@ -201,5 +318,5 @@ pub(crate) fn fit_state(pca: &Pca, state: State) -> Result<Model> {
     let (width, budget) = (state.features().width(), Budget::new(&pca.runtime, 0));
     let bytes = solve::bytes_for(pca, width, pca.solver, Moments::bytes_for(width, false));
     budget.require(format!("solving for {width} features"), bytes)?;
-    Ok(Fitting::new(pca, state, None, &pca.runtime.pool()?, budget)?.into_model())
+    Ok(Fitting::new(Workshop { pca, pool: &pca.runtime.pool()?, budget }, state, None)?.into_model(pca, 1))
 }

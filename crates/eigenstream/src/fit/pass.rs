@@ -39,7 +39,7 @@ enum Outcome {
 
 type Tasks<'a> = Box<dyn Iterator<Item = Result<Task<'a>>> + Send + 'a>;
 
-fn merge(into: &mut Option<Moments>, moments: Moments) {
+pub(super) fn merge(into: &mut Option<Moments>, moments: Moments) {
     match into {
         Some(into) => into.merge(moments).expect("one pass has one width"),
         None => *into = Some(moments),
@@ -152,14 +152,14 @@ impl Job<'_> {
         cache: Option<&Cache>,
         report: &mut FitReport,
     ) -> Result<Moments> {
-        let (recipe, source, width) = (&self.recipe, self.scan.source(), self.recipe.features.width());
+        let (recipe, source, width) = (self.recipe, self.scan.source(), self.recipe.features.width());
         // A rotation fills the gaps itself, and marks the rows to drop with NaN.
         let missing = if rotation.is_some() && recipe.missing == Missing::Mean {
             Missing::Error
         } else {
             recipe.missing
         };
-        let pass = Pass::new(&self.pca.runtime, &self.pool, &self.scan, setup.staffing, stage);
+        let pass = Pass::new(&self.pca.runtime, self.pool, self.scan, setup.staffing, stage);
         let worker = || {
             (
                 Engine::new(setup.arithmetic, missing).with_weight_kind(recipe.weight_kind()),
@@ -185,7 +185,7 @@ impl Job<'_> {
                             )
                         }),
                     };
-                    pushed.map_err(|bad| Error::cell(bad, &block, &recipe.features, recipe.weight_column()))
+                    pushed.map_err(|bad| recipe.blame(bad, &block))
                 })?;
             }
             hand.send(Outcome::Sums { moments, partitions: count, file })

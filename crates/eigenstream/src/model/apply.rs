@@ -8,6 +8,7 @@ use eigenstream_moments::Projector;
 use eigenstream_reader::{BatchBinding, Features};
 
 use super::Model;
+use crate::csr::Csr;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::output::{self, Columns, Direction, Mapping, Output, OutputReport, ScoreType, Worker};
@@ -73,6 +74,18 @@ impl Model {
         self.map_rows(Direction::Forward, &self.features, Values::of(rows))
     }
 
+    /// The k scores of each sparse row, one row after another. It costs k multiplications for a cell.
+    pub fn transform_csr(&self, rows: &Csr<'_>) -> Result<Vec<f64>> {
+        if rows.width != self.n_features() {
+            return Err(Error::Incompatible(format!(
+                "the rows have {} columns, and the model {} features",
+                rows.width,
+                self.n_features()
+            )));
+        }
+        rows.with_block(|block| self.map_block(Direction::Forward, &self.features, &block))?
+    }
+
     /// The scores of one row. It costs `d * k` multiplications.
     pub fn transform_vector<N: Number>(&self, row: &[N]) -> Result<Vec<f64>> {
         if row.len() != self.n_features() {
@@ -105,10 +118,14 @@ impl Model {
                 inputs.width()
             )));
         }
-        let (block, mut projector) = (Block::from_rows(values, inputs.width()), Projector::default());
+        self.map_block(direction, inputs, &Block::from_rows(values, inputs.width()))
+    }
+
+    fn map_block(&self, direction: Direction, inputs: &Features, block: &Block<'_>) -> Result<Vec<f64>> {
+        let mut projector = Projector::default();
         let mapped = projector
-            .project(&self.mapping(direction).projection, &block)
-            .map_err(|bad| Error::cell(bad, &block, inputs, None))?;
+            .project(&self.mapping(direction).projection, block)
+            .map_err(|bad| Error::cell(bad, block, inputs, None))?;
         Ok((0..mapped.values.len()).map(|index| mapped.values.get(index)).collect())
     }
 

@@ -40,6 +40,9 @@ pub(crate) struct Facts {
     /// The number of unweighted rows that the data is as good as.
     pub samples: f64,
     pub rank: usize,
+    /// Whether the rank counts only the directions that an iteration met.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rank_is_partial: bool,
     pub total_variance: f64,
     /// The [`Tail`] of the variances that are not kept.
     pub remaining_variance: [f64; 3],
@@ -58,7 +61,7 @@ pub(crate) struct Facts {
 pub struct Model {
     features: Features,
     pub(crate) preprocessing: Preprocessing,
-    facts: Facts,
+    pub(crate) facts: Facts,
     limits: ControlLimits,
     components: Vec<f64>,
     mean: Vec<f64>,
@@ -225,6 +228,11 @@ impl Model {
         self.facts.rank
     }
 
+    /// Whether [`rank`](Self::rank) is only a lower bound, as it is where just the leading components were sought.
+    pub fn rank_is_partial(&self) -> bool {
+        self.facts.rank_is_partial
+    }
+
     /// The rows that it was fitted on.
     pub fn rows(&self) -> u64 {
         self.facts.rows
@@ -250,7 +258,7 @@ impl Model {
         &self.facts.constant_columns
     }
 
-    /// The route of the fit: `covariance`.
+    /// The route of the fit: `covariance`, `gram` or `krylov`.
     pub fn method(&self) -> &str {
         &self.facts.method
     }

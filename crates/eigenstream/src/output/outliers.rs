@@ -79,6 +79,7 @@ impl Outliers {
             .expect("the scores were checked to be finite");
         let (mut t2s, mut qs, mut flags, mut tops) =
             (Float64Builder::new(), Float64Builder::new(), BooleanBuilder::new(), StringBuilder::new());
+        let mut cells = Vec::new();
         let rows = bytemuck::cast_slice::<u8, f64>(back.values.bytes()).chunks_exact(2 * width);
         for (row, (back, scores_in_row)) in
             rows.zip(bytemuck::cast_slice::<u8, f64>(scores.values.bytes()).chunks_exact(count)).enumerate()
@@ -86,8 +87,9 @@ impl Outliers {
             let t2: f64 =
                 scores_in_row.iter().zip(&self.weights).map(|(score, weight)| (score * weight).powi(2)).sum();
             let (mut q, mut top_of_q, mut top_of_t2) = (0.0, (f64::MIN, 0), (f64::MIN, 0));
-            for column in 0..width {
-                let stored = block.get(row, column);
+            cells.clear();
+            block.copy_row(row, &mut cells);
+            for (column, &stored) in cells.iter().enumerate() {
                 let value = (if stored.is_nan() { self.fill[column] } else { stored } - self.mean[column])
                     / self.scale[column];
                 let (residual, leverage) = ((value - back[column]).powi(2), value * back[width + column]);

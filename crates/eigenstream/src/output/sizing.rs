@@ -16,6 +16,8 @@ use crate::runtime::Runtime;
 const BLOCK_BYTES: usize = 1 << 20;
 /// Whole register tiles, and enough of them to pay for a sweep over the model.
 const STEP_ROWS: usize = 48;
+/// Very long rows make do with fewer, so that a step stays within this.
+const STEP_BYTES: usize = 16 << 20;
 /// The results that are encoded together. In Parquet they are a row group, of which each column
 /// should be worth its entry in the footer.
 const USUAL_PIECE: u64 = 2 << 20;
@@ -92,17 +94,17 @@ impl Sizing {
     pub fn new(shape: Shape, model: &Model, scan: &Scan<'_>, runtime: &Runtime) -> Result<Self> {
         // A model is held up to three times over while it is read and cut to size.
         let loadings = size_of_val(model.components()) as u64;
-        let maps = Projection::bytes_for(shape.inputs, shape.products())
+        let maps = Projection::bytes_for(shape.inputs, shape.outputs)
             + Projection::bytes_for(shape.outputs, shape.products() - shape.outputs);
-        let names = 600 * (shape.inputs + shape.outputs) as u64;
+        let names = 250 * shape.inputs as u64 + 600 * shape.outputs as u64;
         let budget = Budget::new(runtime, scan.resident_bytes() + names + loadings + maps.max(2 * loadings));
 
-        let steps = BLOCK_BYTES / (8 * shape.inputs.max(shape.products())) / STEP_ROWS;
-        let usual = Sizes {
-            step_rows: STEP_ROWS,
-            max_block_rows: STEP_ROWS * steps.max(4),
-            partition_rows: u64::MAX,
-        };
+        let stored = scan.listed_per_row().map_or(shape.inputs, |listed| 2 * listed as usize + 1);
+        let row_bytes = 8 * stored.max(shape.products());
+        let step_rows = (STEP_BYTES / row_bytes / 8 * 8).clamp(8, STEP_ROWS);
+        let steps =
+            (BLOCK_BYTES / row_bytes / step_rows).max((STEP_BYTES / row_bytes / step_rows).clamp(1, 4));
+        let usual = Sizes { step_rows, max_block_rows: step_rows * steps, partition_rows: u64::MAX };
         let sizes = tiny_sizes(runtime).unwrap_or(usual);
         let (reader, rows) = (scan.footprint(sizes)?, scan.source().rows().unwrap_or(0));
         let row_group = (COLUMN_CHUNK * shape.columns as u64).clamp(*ROW_GROUP.start(), *ROW_GROUP.end());
@@ -121,7 +123,7 @@ impl Sizing {
             .expect("the wanted size is a candidate");
         budget.require("this job", bytes)?;
 
-        let piece_rows = (piece_bytes / shape.row_bytes(reader)).min(TASK_BYTES / (8 * shape.inputs as u64));
+        let piece_rows = (piece_bytes / shape.row_bytes(reader)).min(TASK_BYTES / (8 * stored as u64));
         let partition_rows = piece_rows.max(sizes.max_block_rows as u64).min(sizes.partition_rows);
         Ok(Self {
             sizes: Sizes { partition_rows, ..sizes },

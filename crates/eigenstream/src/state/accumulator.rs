@@ -6,6 +6,7 @@ use eigenstream_moments::{Accumulator as Engine, Arithmetic, Missing, Moments};
 use eigenstream_reader::{BatchBinding, Features, Selection};
 
 use super::{Covered, Description, Recipe, State, Weights};
+use crate::csr::Csr;
 use crate::error::{Error, Result, require};
 use crate::pca::Pca;
 use crate::plan::Budget;
@@ -91,14 +92,28 @@ impl Accumulator {
         self.push_slice(Values::of(values), width, Some(Values::of(weights)))
     }
 
-    fn push_slice(&mut self, values: Values<'_>, width: usize, weights: Option<Values<'_>>) -> Result<()> {
+    /// Adds sparse rows, with a weight each if [`Pca::with_weights`] was given.
+    pub fn push_csr(&mut self, rows: &Csr<'_>, weights: Option<&[f64]>) -> Result<()> {
         require(
-            self.selection.columns.is_empty() && self.selection.exclude.is_empty(),
-            "columns can be chosen only from record batches",
+            weights.map(<[f64]>::len) == self.weights.as_ref().map(|_| rows.rows()),
+            "each row needs one weight if Pca::with_weights was given, and else none",
         )?;
+        rows.with_block(|block| self.push_unnamed(&block.with_weights(weights.map(Values::of))))?
+    }
+
+    fn push_slice(&mut self, values: Values<'_>, width: usize, weights: Option<Values<'_>>) -> Result<()> {
         require(
             width > 0 && values.len().is_multiple_of(width),
             "the values are not a whole number of rows",
+        )?;
+        self.push_unnamed(&Block::from_rows(values, width).with_weights(weights))
+    }
+
+    fn push_unnamed(&mut self, block: &Block<'_>) -> Result<()> {
+        let width = block.width();
+        require(
+            self.selection.columns.is_empty() && self.selection.exclude.is_empty(),
+            "columns can be chosen only from record batches",
         )?;
         require(width <= eigenstream_reader::MAX_COLUMNS, "the rows are wider than MAX_COLUMNS")?;
         match self.state.as_ref().map(|state| state.features().width()) {
@@ -110,7 +125,7 @@ impl Accumulator {
                 )));
             }
         }
-        self.push(&Block::from_rows(values, width).with_weights(weights))
+        self.push(block)
     }
 
     fn begin(&mut self, features: Features, ignored_columns: Vec<String>) -> Result<()> {
@@ -129,7 +144,7 @@ impl Accumulator {
         self.runtime.check()?;
         let State { description: Description { recipe, .. }, moments } =
             self.state.as_mut().expect("it was begun");
-        let named = |bad| Error::cell(bad, block, &recipe.features, recipe.weight_column());
+        let named = |bad| recipe.blame(bad, block);
         // One step is checked before any of it is added; more go through a state of their own.
         if block.rows() <= Engine::rows_per_step(block.width()) {
             return self.engine.push(moments, block).map_err(named);

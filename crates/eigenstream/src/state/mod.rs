@@ -5,8 +5,9 @@ mod coverage;
 
 use std::path::Path;
 
-use eigenstream_moments::{Missing, Moments, WeightKind};
-use eigenstream_reader::Features;
+use eigenstream_block::Block;
+use eigenstream_moments::{BadCell, Missing, Moments, WeightKind};
+use eigenstream_reader::{Features, Naming};
 use serde::{Deserialize, Serialize};
 
 pub use accumulator::Accumulator;
@@ -39,6 +40,10 @@ impl Recipe {
 
     pub fn weight_kind(&self) -> WeightKind {
         self.weights.as_ref().map_or(WeightKind::Counts, |weights| weights.kind)
+    }
+
+    pub fn blame(&self, bad: BadCell, block: &Block<'_>) -> Error {
+        Error::cell(bad, block, &self.features, self.weight_column())
     }
 
     /// The flags that it stands for.
@@ -114,6 +119,10 @@ impl State {
                 ours.flags(),
                 theirs.flags()
             )));
+        }
+        if matches!((&ours.features.naming, &theirs.features.naming), (Naming::Index { first: a, .. }, Naming::Index { first: b, .. }) if a != b)
+        {
+            return Err(Error::Incompatible("one state counts libsvm's indices from 0 and the other from 1; make both with --first-index and --width".into()));
         }
         coverage::refuse_overlap(&self.description.covers, &other.description.covers)?;
         let moments = if order.is_sorted() { other.moments } else { other.moments.reordered(&order) };

@@ -1,5 +1,7 @@
 //! The register-blocked products, and the packed panels that they read.
 
+pub(crate) mod fused;
+pub(crate) mod gather;
 pub(crate) mod peak;
 pub(crate) mod project;
 pub(crate) mod scatter;

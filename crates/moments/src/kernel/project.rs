@@ -3,20 +3,22 @@
 use super::{Panels, next_tile_vectors};
 use crate::simd::{Cell, InstructionSet, Isa, Job, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Tile};
 
-/// Writes `rows * matrix + bias` to `out`, row after row. `bias` is padded to whole panels.
+/// Writes `rows * matrix + bias` to `out`, row after row. `bias` is padded to whole panels. If `rows`
+/// are the strip of longer ones from a later column, `first`, their product is added to `out`.
 pub(crate) fn multiply<C: Cell>(
     set: InstructionSet,
-    rows: &Panels<C>,
+    (rows, first): (&Panels<C>, usize),
     matrix: &Panels<C>,
     bias: &[C],
     out: &mut [C],
 ) {
-    assert!(rows.width() == matrix.rows() && out.len() == rows.rows() * matrix.width());
-    set.run(Product { rows, matrix, bias, out });
+    assert!(first + rows.width() <= matrix.rows() && out.len() == rows.rows() * matrix.width());
+    set.run(Product { rows, first, matrix, bias, out });
 }
 
 struct Product<'a, C> {
     rows: &'a Panels<C>,
+    first: usize,
     matrix: &'a Panels<C>,
     bias: &'a [C],
     out: &'a mut [C],
@@ -50,12 +52,27 @@ impl<C: Cell> Product<'_, C> {
     /// Multiplies a tile's rows from `row` by `VECTORS` panels of the matrix from `panel`.
     #[inline(always)]
     fn tile<V: Multiply<Cell = C>, const VECTORS: usize>(&mut self, panel: usize, row: usize) {
-        let (stride, depth, outputs) = (self.matrix.stride, self.matrix.rows, self.matrix.width);
-        let vectors = self.matrix.cells[panel * stride..][..VECTORS * stride].as_ptr();
+        let (stride, depth, outputs) = (self.matrix.stride, self.rows.width, self.matrix.width);
+        let vectors =
+            self.matrix.cells[panel * stride..][..VECTORS * stride][self.first * V::LANES..].as_ptr();
         let mut tile: Tile<V, VECTORS> = [[V::zero(); VECTORS]; MAX_TILE_COLUMNS];
         for sums in &mut tile {
             for (index, sum) in sums.iter_mut().enumerate() {
                 *sum = V::read(&self.bias[(panel + index) * V::LANES..]);
+            }
+        }
+        if self.first > 0 {
+            for (offset, sums) in tile[..V::TILE_COLUMNS].iter_mut().enumerate() {
+                let out =
+                    self.out.get((row + offset) * outputs..(row + offset + 1) * outputs).unwrap_or_default();
+                for (index, sum) in sums.iter_mut().enumerate() {
+                    let mut so_far = [C::default(); MAX_LANES];
+                    so_far
+                        .iter_mut()
+                        .zip(out.iter().skip((panel + index) * V::LANES))
+                        .for_each(|(to, from)| *to = *from);
+                    *sum = V::read(&so_far);
+                }
             }
         }
         for left in (0..depth).step_by(V::LANES) {

@@ -9,6 +9,7 @@ use super::{
     Batch, Buffers, Footprint, Opened, Part, Piece, Pieces, RawLayout, Request, Sink, Table, split_rows,
 };
 use crate::arrow::to_array;
+use crate::binding::Binding;
 use crate::error::Problem;
 use crate::schema::{Schema, check_width};
 use crate::storage::{Object, Stream, room};
@@ -110,10 +111,15 @@ impl Table for Matrix {
         self.stream.plain_file().and(self.shape.rows)
     }
 
+    fn plain_rows(&self, binding: &Binding) -> Option<(u64, NumberType)> {
+        (is_borrowed(&self.shape, binding) && !self.shape.by_columns)
+            .then_some((self.shape.offset, self.shape.number_type))
+    }
+
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {
         let rows = self.rows().unwrap_or(u64::MAX).min(self.window_rows(request) as u64);
         let window = rows * self.shape.row_bytes() as u64;
-        let copies = if is_borrowed(&self.shape, request) { 1 } else { 2 };
+        let copies = if is_borrowed(&self.shape, request.binding) { 1 } else { 2 };
         Ok(Footprint {
             queued: if self.rows().is_some() { 0 } else { window },
             carried_row: 8 * request.binding.carried.len() as u64,
@@ -246,8 +252,8 @@ impl Part for Received<'_> {
 }
 
 /// Whether the stored rows are a block as they are.
-fn is_borrowed(shape: &Shape, request: &Request<'_>) -> bool {
-    !shape.big_endian && !shape.width_prefix && request.binding.features.iter().copied().eq(0..shape.width)
+fn is_borrowed(shape: &Shape, binding: &Binding) -> bool {
+    !shape.big_endian && !shape.width_prefix && binding.features.iter().copied().eq(0..shape.width)
 }
 
 fn emit_rows(
@@ -275,7 +281,7 @@ fn emit_rows(
     let weights = binding.weights.as_ref().map(single);
     let carried =
         binding.carried.iter().map(|place| to_array(Values::new(&single(place), number_type))).collect();
-    let features = if is_borrowed(shape, request) {
+    let features = if is_borrowed(shape, binding) {
         stored
     } else {
         gather(shape, stored, &binding.features, copy);

@@ -1,9 +1,12 @@
 //! What every format provides, and the choice of format for a file.
 
+mod csr;
 mod ipc;
 mod matrix;
 mod npy;
+mod npz;
 mod parquet;
+mod sparse;
 pub(crate) mod text;
 mod vectors;
 
@@ -12,11 +15,13 @@ use std::path::Path;
 use arrow_array::ArrayRef;
 use eigenstream_block::{Block, NumberType, Origin, RowNumbers};
 
+use crate::binding::Binding;
 use crate::error::Problem;
-use crate::features::Binding;
 use crate::schema::Schema;
 use crate::source::OpenOptions;
 use crate::storage::{Codec, Stream};
+
+pub use csr::sparse_rows;
 
 /// No codec shrinks anything further than this; zstd's limit is 32,768 to 1.
 const MAX_COMPRESSION: usize = 40_000;
@@ -105,18 +110,30 @@ pub(crate) struct Request<'a> {
     pub binding: &'a Binding,
     pub sizes: Sizes,
     pub keep_empty_rows: bool,
+    /// As in [`Table::listed_per_row`].
+    pub listed_per_row: Option<f64>,
 }
 
 impl<'a> Request<'a> {
     /// The bytes of a row's features, at the size of the largest.
     pub fn row_bytes(&self) -> usize {
-        self.binding.width * self.binding.types(self.schema).map(NumberType::size).max().unwrap_or(8)
+        let dense =
+            self.binding.width * self.binding.types(self.schema).map(NumberType::size).max().unwrap_or(8);
+        // Rows differ in length, so there is room for twice the mean.
+        self.listed_per_row.map_or(dense, |listed| dense.min(24 * listed as usize + 24))
     }
 
     /// The rows of a block of about `bytes`.
     pub fn block_rows(&self, bytes: usize) -> usize {
         let Sizes { step_rows, max_block_rows, .. } = self.sizes;
         ((bytes / self.row_bytes() / step_rows).max(1) * step_rows).min(max_block_rows)
+    }
+
+    /// The bytes of a partition that holds them, where a row takes `stored_row`. Each gets a state of its
+    /// own, so wide rows take more to pay for it.
+    pub fn piece_bytes(&self, stored_row: usize) -> usize {
+        let wanted = (40 * self.binding.width.saturating_pow(2).min(1 << 20)).clamp(2 << 20, 32 << 20);
+        wanted.min((self.sizes.partition_rows as usize).saturating_mul(stored_row.max(1)))
     }
 
     pub fn origin(&self, first_row: u64) -> Origin<'a> {
@@ -162,6 +179,21 @@ pub(crate) trait Table: Send + Sync {
     fn pieces<'a>(&'a self, request: Request<'a>) -> Result<Pieces<'a>, Problem>;
 
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem>;
+
+    /// The mean number of cells that a row lists, where rows may be sparse.
+    fn listed_per_row(&self, _: &Schema, _: &Binding) -> Option<f64> {
+        None
+    }
+
+    /// Whether its rows have to be parsed or inflated by one thread, though it states their number.
+    fn is_slow(&self) -> bool {
+        false
+    }
+
+    /// The offset and the type of the rows, if they lie one after another and are all features.
+    fn plain_rows(&self, _: &Binding) -> Option<(u64, NumberType)> {
+        None
+    }
 
     /// Ranks the files whose `footprint` is costly to find; 0 where it is cheap.
     fn bulk(&self, _: &Binding) -> u64 {
@@ -238,13 +270,24 @@ pub(crate) fn open(stream: Stream, path: &Path, options: &OpenOptions) -> Result
         _ if head.starts_with(b"PARE") && head.iter().any(|byte| !byte.is_ascii_graphic()) => {
             unsupported("encrypted Parquet is not supported")
         }
-        _ if head.starts_with(b"PK\x03\x04") || head.starts_with(b"\xd0\xcf\x11\xe0") => {
-            unsupported("this is a workbook or an archive; save the table as CSV, or the array as .npy")
+        _ if head.starts_with(b"PK\x03\x04") && !["xlsx", "xlsm", "ods"].contains(&extension) => {
+            npz::open(&stream)
         }
-        _ if ["parquet", "pq", "npy", "arrow", "arrows", "feather", "ipc"].contains(&extension) => {
+        _ if head.starts_with(b"PK\x03\x04") || head.starts_with(b"\xd0\xcf\x11\xe0") => {
+            Err(npz::not_a_matrix())
+        }
+        _ if ["parquet", "pq", "npy", "npz", "arrow", "arrows", "feather", "ipc"].contains(&extension) => {
             Err(Problem::damaged(format!("it does not start as a .{extension} file does")))
         }
         _ if ["bin", "raw"].contains(&extension) => Err(text::not_text()),
+        _ if ["libsvm", "svm", "svmlight"].contains(&extension)
+            || (options.text.delimiter.is_none() && text::libsvm::is_libsvm(&stream, &options.text)?) =>
+        {
+            text::libsvm::open(stream, &options.text)
+        }
+        _ if options.text.width.is_some() => {
+            unsupported("--width needs --raw TYPE, unless the input is libsvm text")
+        }
         _ => text::open(stream, &options.text),
     }
 }

@@ -18,7 +18,7 @@ pub(super) fn open(stream: Stream) -> Result<Opened, Problem> {
     matrix::open(stream, shape)
 }
 
-fn read_header(reader: &mut dyn Read) -> Result<Shape, Problem> {
+pub(super) fn read_header(reader: &mut dyn Read) -> Result<Shape, Problem> {
     let (mut start, mut length) = ([0; 8], [0; 4]);
     reader.read_exact(&mut start)?;
     let length_bytes = match start[6] {

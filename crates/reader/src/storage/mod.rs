@@ -9,6 +9,8 @@ mod prefetch {
 
     pub fn forget(_: &std::fs::File, _: &[std::ops::Range<u64>]) {}
 }
+mod onward;
+mod scratch;
 mod stream;
 mod window;
 
@@ -17,6 +19,8 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 
+pub(crate) use onward::Onward;
+pub use scratch::Scratch;
 pub(crate) use stream::{Codec, Stream};
 pub(crate) use window::Window;
 
@@ -68,7 +72,7 @@ impl Object {
     pub fn open(&self) -> Result<Ranges, Problem> {
         let file = File::open(&self.path).map_err(gone_is_changed)?;
         self.compare(&file.metadata()?)?;
-        Ok(Ranges { file, len: self.len() })
+        Ok(Ranges::of_file(file, self.len()))
     }
 
     /// Brings some ranges from the disk into the system's cache, ahead of their reader. A failure is
@@ -104,6 +108,10 @@ pub(crate) struct Ranges {
 }
 
 impl Ranges {
+    pub fn of_file(file: File, len: u64) -> Self {
+        Self { file, len }
+    }
+
     pub fn len(&self) -> u64 {
         self.len
     }
@@ -124,6 +132,11 @@ impl Ranges {
         let mut bytes = vec![0; len];
         self.read_into(offset, &mut bytes)?;
         Ok(bytes)
+    }
+
+    /// Reads `range` in order.
+    pub fn onward(self, range: Range<u64>) -> Onward {
+        Onward::new(std::sync::Arc::new(self), range)
     }
 
     /// The bytes without a copy.

@@ -11,6 +11,7 @@ use arrow_schema::SchemaRef;
 
 use super::{Extent, SLICE_BYTES, parse_schema};
 use crate::arrow::{emit, first_vector_width};
+use crate::binding::Binding;
 use crate::error::{Problem, guarded};
 use crate::format::{Buffers, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table, split_rows};
 use crate::schema::Schema;
@@ -101,6 +102,12 @@ impl Table for File {
 
     fn rows(&self) -> Option<u64> {
         Some(self.batches.iter().map(|(_, extent)| extent.rows).sum())
+    }
+
+    fn listed_per_row(&self, schema: &Schema, binding: &Binding) -> Option<f64> {
+        let bytes =
+            self.batches.iter().map(|(block, extent)| extent.decompressed.unwrap_or(block_len(block) as u64));
+        binding.is_spark(schema).then_some(bytes.sum::<u64>() as f64 / 12.0 / self.rows()?.max(1) as f64)
     }
 
     fn resident_bytes(&self) -> u64 {

@@ -10,6 +10,7 @@ use arrow_schema::SchemaRef;
 
 use super::{Extent, SLICE_BYTES, parse_message, parse_schema};
 use crate::arrow::{emit, first_vector_width};
+use crate::binding::Binding;
 use crate::error::{Problem, guarded};
 use crate::format::{Buffers, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table};
 use crate::schema::Schema;
@@ -124,6 +125,10 @@ impl Table for Flow {
         })
     }
 
+    fn listed_per_row(&self, schema: &Schema, binding: &Binding) -> Option<f64> {
+        binding.is_spark(schema).then_some(self.first_bytes as f64 / 12.0 / self.first_rows.max(1) as f64)
+    }
+
     fn resident_bytes(&self) -> u64 {
         2 * self.first_bytes
     }
@@ -131,7 +136,8 @@ impl Table for Flow {
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {
         let carried_row =
             if request.binding.carried.is_empty() { 0 } else { self.first_bytes / self.first_rows.max(1) };
-        let block = 8 * (request.block_rows(1 << 20) * request.binding.width) as u64;
+        let block =
+            (request.block_rows(1 << 20) * (8 * request.binding.width).min(8 * request.row_bytes())) as u64;
         Ok(Footprint {
             queued: SLICE_BYTES as u64 + self.first_bytes,
             carried_row,

@@ -16,7 +16,7 @@ use parquet::schema::types::ColumnDescriptor;
 
 use crate::error::{Problem, behind_decoder, guarded};
 use crate::schema::{Column, Kind, Schema};
-use crate::storage::Ranges;
+use crate::storage::{Onward, Ranges};
 
 /// A column whose values a cursor can decode.
 #[derive(Clone, Copy, Debug)]
@@ -191,10 +191,10 @@ impl Length for Shared {
 }
 
 impl ChunkReader for Shared {
-    type T = io::BufReader<Onward>;
+    type T = io::BufReader<Noting>;
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        Ok(io::BufReader::with_capacity(1024, Onward { ranges: self.0.clone(), offset: start }))
+        Ok(io::BufReader::with_capacity(1024, Noting(Onward::new(self.0.clone(), start..u64::MAX))))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
@@ -202,16 +202,11 @@ impl ChunkReader for Shared {
     }
 }
 
-pub(super) struct Onward {
-    ranges: Arc<Ranges>,
-    offset: u64,
-}
+/// Keeps the cause of a failed read, which the decoder would turn into text.
+pub(super) struct Noting(Onward);
 
-impl Read for Onward {
+impl Read for Noting {
     fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
-        let len = self.ranges.len().saturating_sub(self.offset).min(to.len() as u64) as usize;
-        self.ranges.read_into(self.offset, &mut to[..len]).map_err(behind_decoder)?;
-        self.offset += len as u64;
-        Ok(len)
+        self.0.read(to).map_err(|error| behind_decoder(error.into()))
     }
 }

@@ -14,8 +14,8 @@ use super::cursor::{ColumnBuffers, Cursor};
 use super::footer::{Group, load_metadata};
 use super::header::{PageHeader, PageKind};
 use crate::arrow::Numbers;
+use crate::binding::Binding;
 use crate::error::{Problem, guarded};
-use crate::features::Binding;
 use crate::format::{Batch, Buffers, Part, Request, Sink};
 use crate::storage::Ranges;
 
@@ -179,7 +179,7 @@ impl GroupPart<'_> {
         let indirect =
             numeric().filter(|place| batch.is_some() && self.plan.direct.binary_search(place).is_err());
         let converted = indirect.map(convert).collect::<Result<Vec<_>, _>>()?;
-        let mut converted = converted.iter();
+        let (first_converted, mut converted) = (converted.first(), converted.iter());
         let values = |place: &usize| match self.plan.direct.binary_search(place) {
             Ok(direct) => {
                 let width = if is_vector(place) { binding.width } else { 1 };
@@ -189,10 +189,10 @@ impl GroupPart<'_> {
         };
         let mut values: Vec<Values<'_>> = numeric().map(values).collect();
         let weights = binding.weights.and_then(|_| values.pop());
-        let block = if binding.is_vector {
-            Block::from_rows(values[0], binding.width)
-        } else {
-            Block::from_columns(&values)
+        let block = match first_converted {
+            _ if !binding.is_vector => Block::from_columns(&values),
+            Some(vectors) if !self.plan.direct.contains(&binding.features[0]) => vectors.block(binding.width),
+            _ => Block::from_rows(values[0], binding.width),
         };
         let carried = binding.carried.iter().map(|place| array(place).clone()).collect();
         sink(Batch {

@@ -20,8 +20,9 @@ use self::group::{BLOCK_BYTES, DECODERS, GroupPart, GroupPlan};
 use self::header::{PLAIN_DICTIONARY, PageHeader, PageKind, RLE_DICTIONARY};
 use super::{Footprint, Opened, Piece, Pieces, Request, Table, split_rows};
 use crate::arrow::first_vector_width;
+use crate::binding::Binding;
 use crate::error::{Problem, guarded};
-use crate::features::Binding;
+use crate::schema::Schema;
 use crate::storage::{Object, Ranges, Stream};
 
 /// A row group this small is budgeted whole, without a look at its pages.
@@ -112,6 +113,13 @@ impl Table for Parquet {
     fn resident_bytes(&self) -> u64 {
         let chunks: usize = self.footer.groups.iter().map(|group| size_of_val(&group.chunks[..]) + 64).sum();
         (chunks + size_of_val(&self.footer.roots[..])) as u64
+    }
+
+    fn listed_per_row(&self, schema: &Schema, binding: &Binding) -> Option<f64> {
+        let values =
+            binding.is_spark(schema).then(|| self.footer.roots[binding.features[0]].chunks.end - 1)?;
+        let listed: u64 = self.footer.groups.iter().map(|group| group.chunks[values].levels).sum();
+        Some(listed as f64 / self.rows()?.max(1) as f64)
     }
 
     fn bulk(&self, binding: &Binding) -> u64 {

@@ -2,6 +2,7 @@
 
 mod chunks;
 mod header;
+pub(super) mod libsvm;
 mod number;
 mod parse;
 mod records;
@@ -93,6 +94,10 @@ pub struct TextOptions {
     pub missing_values: Vec<String>,
     /// A WHATWG label such as `latin1`. Without one, text is UTF-8, or what its byte-order mark says.
     pub encoding: Option<String>,
+    /// In libsvm text, the index of the first column: 0 or 1.
+    pub first_index: Option<u8>,
+    /// In libsvm text, the number of columns, where the last ones may not occur.
+    pub width: Option<usize>,
 }
 
 struct Text {
@@ -131,10 +136,8 @@ pub(super) fn open(stream: Stream, options: &TextOptions) -> Result<Opened, Prob
 }
 
 impl Text {
-    /// Each chunk gets a state of its own, so wide tables take larger chunks to pay for it.
     fn chunk_bytes(&self, request: &Request<'_>) -> usize {
-        let wanted = (40 * request.binding.width.saturating_pow(2).min(1 << 20)).clamp(2 << 20, 32 << 20);
-        wanted.min((request.sizes.partition_rows as usize).saturating_mul(self.layout.record_bytes))
+        request.piece_bytes(self.layout.record_bytes)
     }
 }
 

@@ -180,8 +180,11 @@ pub(super) fn sniff(reader: impl Read, options: &TextOptions) -> Result<(Schema,
             field,
         }
     };
-    let schema =
-        Schema { columns: heading.names.iter().enumerate().map(column).collect(), named: heading.has_names };
+    let schema = Schema {
+        columns: heading.names.iter().enumerate().map(column).collect(),
+        named: heading.has_names,
+        indexing: None,
+    };
 
     let guesses = [
         options.delimiter.is_none().then(|| format!("fields are separated by {delimiter}")),

@@ -1,0 +1,115 @@
+//! Rows that list only their non-zero cells.
+
+use std::ops::Range;
+
+use crate::{Block, Layout, NumberType};
+
+/// Compressed sparse rows. Each row's indices rise, and lie below the block's width.
+#[derive(Clone, Copy, Debug)]
+pub struct Sparse<'a> {
+    /// Where each row starts among the indices, and then where the last one ends.
+    pub starts: &'a [usize],
+    /// The column of each value.
+    pub indices: &'a [u32],
+    /// The values, widened.
+    pub values: &'a [f64],
+    /// The type that they were stored in.
+    pub number_type: NumberType,
+}
+
+impl<'a> Sparse<'a> {
+    /// The places of the cells of `rows` among the indices and values.
+    #[inline]
+    pub fn span(&self, rows: Range<usize>) -> Range<usize> {
+        self.starts[rows.start]..self.starts[rows.end]
+    }
+
+    /// One row's indices and values.
+    #[inline]
+    pub fn row(&self, row: usize) -> (&'a [u32], &'a [f64]) {
+        let span = self.span(row..row + 1);
+        (&self.indices[span.clone()], &self.values[span])
+    }
+
+    /// One row's columns with their values.
+    #[inline]
+    pub fn cells(&self, row: usize) -> impl Iterator<Item = (usize, f64)> + use<'a> {
+        let (indices, values) = self.row(row);
+        indices.iter().zip(values).map(|(&index, &value)| (index as usize, value))
+    }
+}
+
+/// Sparse rows that own their cells, and are built one row at a time.
+#[derive(Clone, Debug)]
+pub struct SparseRows {
+    /// As in [`Sparse`].
+    pub starts: Vec<usize>,
+    /// Those of the finished rows, and then of the row that is being built.
+    pub indices: Vec<u32>,
+    /// Likewise.
+    pub values: Vec<f64>,
+}
+
+impl Default for SparseRows {
+    fn default() -> Self {
+        Self { starts: vec![0], indices: Vec::new(), values: Vec::new() }
+    }
+}
+
+impl SparseRows {
+    /// The finished rows.
+    pub fn rows(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// Removes all rows, and keeps the memory.
+    pub fn clear(&mut self) {
+        self.starts.truncate(1);
+        self.indices.clear();
+        self.values.clear();
+    }
+
+    /// Adds a cell to the row that is being built.
+    #[inline]
+    pub fn push(&mut self, column: usize, value: f64) {
+        self.indices.push(column as u32);
+        self.values.push(value);
+    }
+
+    /// Finishes a row. Its cells may have come in any order, and those of one column add up.
+    pub fn end_row(&mut self) {
+        let start = self.starts[self.rows()];
+        let indices = &self.indices[start..];
+        if !indices.iter().zip(indices.iter().skip(1)).fold(true, |rising, (a, b)| rising & (a < b)) {
+            let mut cells: Vec<(u32, f64)> =
+                self.indices.drain(start..).zip(self.values.drain(start..)).collect();
+            cells.sort_by_key(|(index, _)| *index);
+            for same in cells.chunk_by(|a, b| a.0 == b.0) {
+                self.push(same[0].0 as usize, same.iter().map(|(_, value)| value).sum());
+            }
+        }
+        self.starts.push(self.indices.len());
+    }
+
+    /// Adds one row of a block of any layout.
+    pub fn push_row_of(&mut self, block: &Block<'_>, row: usize) {
+        match block.layout() {
+            Layout::Sparse(sparse) => {
+                let (indices, values) = sparse.row(row);
+                self.indices.extend_from_slice(indices);
+                self.values.extend_from_slice(values);
+            }
+            _ => (0..block.width())
+                .map(|column| (column, block.get(row, column)))
+                .filter(|(_, value)| *value != 0.0)
+                .for_each(|(column, value)| self.push(column, value)),
+        }
+        self.starts.push(self.indices.len());
+    }
+
+    /// The finished rows as a block, whose values were stored as `number_type`.
+    pub fn block(&self, width: usize, number_type: NumberType) -> Block<'_> {
+        let Self { starts, indices, values } = self;
+        Block::from_sparse(Sparse { starts, indices, values, number_type }, width)
+    }
+}

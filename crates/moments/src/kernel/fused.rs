@@ -1,0 +1,190 @@
+//! The two halves of `Y'(Y Q)`, on one strip of the columns of `Y`.
+
+use eigenstream_block::prefetch;
+
+use super::{Panels, next_tile_vectors};
+use crate::aligned::CACHE_LINE;
+use crate::simd::{Cell, InstructionSet, Isa, Job, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Tile};
+
+/// Walks over the strip that comes next, so that its trip from memory hides behind the arithmetic.
+#[derive(Clone, Copy)]
+pub(crate) struct NextStrip {
+    row: *const u8,
+    at: usize,
+    len: usize,
+    stride: usize,
+    end: *const u8,
+}
+
+impl NextStrip {
+    /// The first `len` of every `stride` bytes.
+    pub fn new(bytes: &[u8], len: usize, stride: usize) -> Self {
+        Self { row: bytes.as_ptr(), at: 0, len, stride, end: bytes.as_ptr_range().end }
+    }
+
+    #[inline(always)]
+    fn fetch(&self, line: usize) {
+        prefetch(self.row.wrapping_add(self.at + line * CACHE_LINE));
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, lines: usize) {
+        self.at += lines * CACHE_LINE;
+        if self.at >= self.len {
+            let next = self.row.wrapping_add(self.stride);
+            (self.row, self.at) = (if next < self.end { next } else { self.row }, 0);
+        }
+    }
+}
+
+/// Some columns of some rows. Every tile that starts inside them can be read whole.
+#[derive(Clone, Copy)]
+pub(crate) struct Strip<'a, C> {
+    cells: &'a [C],
+    rows: usize,
+    width: usize,
+    /// The cells from one row to the next, and from one vector's columns to the next's.
+    row_stride: usize,
+    panel_stride: usize,
+}
+
+impl<'a, C: Cell> Strip<'a, C> {
+    pub fn packed(panels: &'a Panels<C>) -> Self {
+        let Panels { rows, width, lanes, stride, .. } = *panels;
+        Self { cells: &panels.cells, rows, width, row_stride: lanes, panel_stride: stride }
+    }
+
+    /// Rows as they are stored, `stride` cells apart, if they are whole tiles.
+    pub fn stored(
+        set: InstructionSet,
+        cells: &'a [C],
+        (rows, width): (usize, usize),
+        stride: usize,
+    ) -> Option<Self> {
+        let is_whole = rows.is_multiple_of(MAX_TILE_COLUMNS) && width.is_multiple_of(MAX_LANES);
+        (is_whole && cells.len() + stride >= rows * stride + width).then_some(Self {
+            cells,
+            rows,
+            width,
+            row_stride: stride,
+            panel_stride: set.lanes::<C>(),
+        })
+    }
+}
+
+/// Adds `strip * factor`, or `strip' * factor`, to `sums`. Those two lie row after row, `depth` wide.
+pub(crate) struct Half<'a, C> {
+    pub strip: Strip<'a, C>,
+    pub is_transposed: bool,
+    pub factor: &'a [C],
+    pub depth: usize,
+    pub sums: &'a mut [f64],
+    pub next: NextStrip,
+}
+
+impl<C: Cell> Job for Half<'_, C> {
+    #[inline(always)]
+    fn run<I: Isa>(self) {
+        if self.is_transposed {
+            self.multiply::<C::Lanes<I>, true>()
+        } else {
+            self.multiply::<C::Lanes<I>, false>()
+        }
+    }
+}
+
+impl<C: Cell> Half<'_, C> {
+    /// The strip must have been made for this `set`.
+    pub fn add(self, set: InstructionSet) {
+        set.run(self);
+    }
+
+    #[inline(always)]
+    fn multiply<V: Multiply<Cell = C>, const TRANSPOSED: bool>(mut self) {
+        let Strip { rows, width, row_stride, panel_stride, .. } = self.strip;
+        let shape = if TRANSPOSED { (width, rows) } else { (rows, width) };
+        assert!(
+            row_stride.min(panel_stride) == V::LANES
+                && self.depth.is_multiple_of(V::LANES)
+                && self.factor.len() == shape.1 * self.depth
+        );
+        let (mut vector, count) = (0, self.depth / V::LANES);
+        while vector < count {
+            let vectors = next_tile_vectors::<V>(count - vector);
+            for top in (0..shape.0).step_by(V::TILE_COLUMNS) {
+                match vectors {
+                    3 => self.tile::<V, 3, TRANSPOSED>(vector, top, shape),
+                    2 => self.tile::<V, 2, TRANSPOSED>(vector, top, shape),
+                    _ => self.tile::<V, 1, TRANSPOSED>(vector, top, shape),
+                }
+            }
+            vector += vectors;
+        }
+    }
+
+    /// Adds to the rows of the sums from `top` on, in `VECTORS` vectors from the `first`.
+    #[inline(always)]
+    fn tile<V: Multiply<Cell = C>, const VECTORS: usize, const TRANSPOSED: bool>(
+        &mut self,
+        first: usize,
+        top: usize,
+        (outer, inner): (usize, usize),
+    ) {
+        let (Strip { cells, row_stride, panel_stride, .. }, depth) = (self.strip, self.depth);
+        // The first cell; the cells between a tile's own, between steps, and between runs of steps.
+        let (origin, spacing, step, run) = match TRANSPOSED {
+            true => (top / V::LANES * panel_stride + top % V::LANES, 1, row_stride, V::LANES * row_stride),
+            false => (top * row_stride, row_stride, 1, panel_stride),
+        };
+        let (mut cells, mut factor, mut next) =
+            (cells[origin..].as_ptr(), self.factor[first * V::LANES..].as_ptr(), self.next);
+        let mut tile: Tile<V, VECTORS> = [[V::zero(); VECTORS]; MAX_TILE_COLUMNS];
+        // These sums come from memory, and the next tile's start their trip now.
+        let mut following = self.sums.as_ptr().wrapping_add((top + V::TILE_COLUMNS) * depth);
+        // SAFETY: the factor has a row for each step, as `multiply` checked, and a strip holds every
+        // tile that starts in it.
+        unsafe {
+            for _ in 0..inner / V::LANES {
+                for pair in 0..V::LANES / 2 {
+                    next.fetch(pair);
+                    V::add_outer_product(
+                        &mut tile,
+                        (factor, V::LANES),
+                        (cells.add(2 * pair * step), spacing),
+                    );
+                    V::add_outer_product(
+                        &mut tile,
+                        (factor.add(depth), V::LANES),
+                        (cells.add((2 * pair + 1) * step), spacing),
+                    );
+                    factor = factor.wrapping_add(2 * depth);
+                }
+                next.advance(V::LANES / 2);
+                cells = cells.wrapping_add(run);
+                if TRANSPOSED {
+                    prefetch(following.cast());
+                    prefetch(following.wrapping_add(8).cast());
+                    following = following.wrapping_add(V::LANES);
+                }
+            }
+            for rest in 0..inner % V::LANES {
+                V::add_outer_product(
+                    &mut tile,
+                    (factor.add(rest * depth), V::LANES),
+                    (cells.add(rest * step), spacing),
+                );
+            }
+        }
+        self.next = next;
+        for (offset, vectors) in tile[..V::TILE_COLUMNS].iter().enumerate() {
+            if top + offset < outer {
+                let sums =
+                    self.sums[(top + offset) * depth + first * V::LANES..][..VECTORS * V::LANES].as_mut_ptr();
+                for (index, vector) in vectors.iter().enumerate() {
+                    // SAFETY: the slice holds these vectors, and a gap of 8 keeps their lanes together.
+                    unsafe { vector.add_to(sums.add(index * V::LANES), 8) };
+                }
+            }
+        }
+    }
+}

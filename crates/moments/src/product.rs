@@ -1,0 +1,419 @@
+//! The scatter matrix times a few vectors, as `Y'(Y Q)`, without the matrix.
+//!
+//! A block's rows are too long for any cache, so each half goes over it a strip of columns at a
+//! time, while the next strip is fetched.
+
+use std::ops::Range;
+
+use eigenstream_block::{Block, Layout, Sparse, SparseRows};
+
+use crate::aligned::{Aligned, LARGE_PANELS, resident};
+use crate::kernel::fused::{Half, NextStrip, Strip};
+use crate::kernel::gather::Tiled;
+use crate::kernel::scatter::RUN;
+use crate::pack::{Frame, Packer};
+use crate::profile::{Centre, Measured, Profile};
+use crate::screen::{BadCell, Missing, Omitted, find_holes, screen};
+use crate::simd::{InstructionSet, Isa, Job, MAX_LANES, Multiply, Real};
+use crate::state::{Counts, add_to};
+use crate::summary::WeightKind;
+
+/// A packed row of a strip. With `RUN` rows, that strip and the next stay in the second-level cache.
+const STRIP_BYTES: usize = 1024;
+
+/// The vectors `Q`, packed for the kernels, with the centre of the rows. Threads share it.
+#[derive(Debug)]
+pub struct Multiplicand<'a> {
+    set: InstructionSet,
+    centre: &'a Centre,
+    missing: Missing,
+    weights: WeightKind,
+    count: usize,
+    /// The count, padded to whole vectors.
+    depth: usize,
+    /// One of the two is empty.
+    single: Aligned<f32>,
+    double: Aligned<f64>,
+    /// The scores of the mean, which are taken off each row's so that the second half cancels nothing.
+    bias: Vec<f64>,
+    shifted: Vec<u32>,
+    /// Whether rows pack as they are.
+    is_plain: bool,
+}
+
+impl<'a> Multiplicand<'a> {
+    /// `count` vectors, whose `entry(column, vector)` multiplies that column in its own units.
+    pub fn new(
+        set: InstructionSet,
+        centre: &'a Centre,
+        (missing, weights): (Missing, WeightKind),
+        count: usize,
+        entry: impl Fn(usize, usize) -> f64,
+    ) -> Self {
+        fn pack<T: Real>(
+            centre: &Centre,
+            count: usize,
+            bias: &mut [f64],
+            entry: impl Fn(usize, usize) -> f64,
+        ) -> Aligned<T> {
+            let mut cells = Aligned::zeros(centre.remainder.len() * bias.len(), LARGE_PANELS);
+            for (column, row) in cells.chunks_exact_mut(bias.len()).enumerate() {
+                let (unscale, remainder) = (1.0 / centre.frame.scale[column], centre.remainder[column]);
+                for (vector, (cell, bias)) in row[..count].iter_mut().zip(bias.iter_mut()).enumerate() {
+                    *cell = T::of(entry(column, vector) * unscale);
+                    *bias += remainder * cell.to_f64();
+                }
+            }
+            cells
+        }
+        let depth = count.next_multiple_of(MAX_LANES);
+        let mut bias = vec![0.0; depth];
+        let (single, double) = match centre.is_single {
+            true => (pack(centre, count, &mut bias, entry), Aligned::default()),
+            false => (Aligned::default(), pack(centre, count, &mut bias, entry)),
+        };
+        let shifted = centre.frame.shifted_columns();
+        let is_plain = shifted.is_empty() && centre.frame.scale.iter().all(|&scale| scale == 1.0);
+        Self { set, centre, missing, weights, count, depth, single, double, bias, shifted, is_plain }
+    }
+
+    /// The sums of no rows. With `measures`, they will also hold each column's own.
+    pub fn images(&self, measures: bool) -> Images {
+        let width = self.centre.remainder.len();
+        Images {
+            sums: Aligned::zeros(width * self.depth, LARGE_PANELS),
+            totals: vec![0.0; self.depth],
+            profile: measures.then(|| Profile::new(width)),
+        }
+    }
+
+    /// What the pass found of the columns, if it measured them. `epsilon` is that of each one's type.
+    pub fn measured(&self, images: &mut Images, epsilon: &[f64]) -> Option<Measured> {
+        Some(images.profile.take()?.finish(self.centre, self.weights, epsilon))
+    }
+
+    /// The scatter about `mean` times the vectors, as `entry(column, vector)`, with each column
+    /// multiplied by its `factor`.
+    pub fn finish<'i>(
+        &self,
+        images: &'i mut Images,
+        mean: &[f64],
+        factors: &[f64],
+    ) -> impl Fn(usize, usize) -> f64 + Sync + use<'i> {
+        let (Frame { shift, scale }, depth) = (&self.centre.frame, self.depth);
+        for (column, row) in images.sums.chunks_exact_mut(depth).enumerate() {
+            let (remainder, factor) =
+                ((mean[column] - shift[column]) * scale[column], factors[column] / scale[column]);
+            for (sum, total) in row[..self.count].iter_mut().zip(&images.totals) {
+                *sum = if factor == 0.0 { 0.0 } else { (*sum - remainder * total) * factor };
+            }
+        }
+        let sums = &images.sums[..];
+        move |column, vector| sums[column * depth + vector]
+    }
+}
+
+/// The products of some rows with a [`Multiplicand`]. They merge.
+#[derive(Debug)]
+pub struct Images {
+    sums: Aligned<f64>,
+    /// Of the weighted scores.
+    totals: Vec<f64>,
+    profile: Option<Profile>,
+}
+
+impl Images {
+    /// The most bytes that they take, as does their multiplicand.
+    pub fn bytes_for(width: usize, count: usize) -> u64 {
+        (resident(8 * width * count.next_multiple_of(MAX_LANES), LARGE_PANELS) + 56 * width) as u64
+    }
+
+    /// Moves the sums of `other` here, which leaves it ready for other rows.
+    pub fn drain(&mut self, other: &mut Self) {
+        for (ours, theirs) in
+            [(&mut self.sums[..], &mut other.sums[..]), (&mut self.totals, &mut other.totals)]
+        {
+            ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours += std::mem::take(theirs));
+        }
+        if let Some((ours, theirs)) = self.profile.as_mut().zip(other.profile.as_mut()) {
+            ours.merge(&std::mem::replace(theirs, Profile::new(ours.absent.len())));
+        }
+    }
+}
+
+/// The buffers that one thread needs to add rows to [`Images`].
+#[derive(Debug, Default)]
+pub struct Multiplier {
+    single: Buffers<f32>,
+    double: Buffers<f64>,
+}
+
+#[derive(Debug, Default)]
+struct Buffers<T> {
+    packer: Packer<T>,
+    scores: Vec<f64>,
+    rounded: Vec<T>,
+    packed: SparseRows,
+    tiled: Tiled<T>,
+    scratch: Aligned<T>,
+}
+
+impl Multiplier {
+    /// The rows that do best in a dense block.
+    pub const ROWS: usize = RUN;
+
+    /// The most bytes that it takes for `count` vectors, and sparse blocks of `rows` and `cells`.
+    pub fn bytes_for(count: usize, rows: usize, cells: usize) -> u64 {
+        ((3 << 20) + 16 * count * rows.max(RUN) + 32 * cells) as u64
+    }
+
+    /// Adds the rows of `block`. Products in float32 need dense rows that float32 holds, and no weights.
+    pub fn push(
+        &mut self,
+        by: &Multiplicand<'_>,
+        images: &mut Images,
+        block: &Block<'_>,
+    ) -> Result<(), BadCell> {
+        let mut add = |images: &mut Images, block: &Block<'_>| match by.centre.is_single {
+            true => self.single.add(by, &by.single, images, block),
+            false => self.double.add(by, &by.double, images, block),
+        };
+        // Packing finds any other fault by itself.
+        if by.missing != Missing::Drop
+            && block.weights().is_none()
+            && !matches!(block.layout(), Layout::Sparse(_))
+        {
+            return add(images, block);
+        }
+        let mut omitted = Omitted::default();
+        screen(block, by.missing, by.weights, &mut omitted, |kept| {
+            add(images, kept).expect("they were screened")
+        })?;
+        images
+            .profile
+            .iter_mut()
+            .for_each(|profile| omitted.count(&mut profile.counts, &mut profile.missing));
+        Ok(())
+    }
+}
+
+impl<T: Real> Buffers<T> {
+    fn add(
+        &mut self,
+        by: &Multiplicand<'_>,
+        matrix: &[T],
+        images: &mut Images,
+        block: &Block<'_>,
+    ) -> Result<(), BadCell> {
+        let mut weights = Vec::new();
+        block.weights().iter().for_each(|stored| stored.widen_into(&mut weights));
+        weights.resize(block.rows(), 1.0);
+        if let Some(profile) = images.profile.as_mut().filter(|_| block.rows() > 0) {
+            profile.counts.add(&Counts::of(block, 0..block.rows()));
+        }
+        if let Layout::Sparse(sparse) = block.layout() {
+            self.add_sparse(by, matrix, images, sparse, &weights);
+            return Ok(());
+        }
+        (0..block.rows())
+            .step_by(RUN)
+            .map(|start| start..block.rows().min(start + RUN))
+            .try_for_each(|rows| self.add_dense(by, matrix, images, block, rows.clone(), &weights[rows]))
+    }
+
+    fn clear_scores(&mut self, by: &Multiplicand<'_>, rows: usize) {
+        self.scores.clear();
+        self.scores.resize(rows * by.depth, 0.0);
+    }
+
+    /// Centres, weights and rounds the scores, ready for the second half.
+    fn finish_scores(&mut self, by: &Multiplicand<'_>, weights: &[f64], totals: &mut [f64]) {
+        self.rounded.clear();
+        for (scores, weight) in self.scores.chunks_exact_mut(by.depth).zip(weights) {
+            scores
+                .iter_mut()
+                .zip(&by.bias)
+                .for_each(|(score, bias)| *score = T::of((*score - bias) * weight).to_f64());
+            self.rounded.extend(scores.iter().map(|&score| T::of(score)));
+            add_to(totals, scores);
+        }
+    }
+
+    fn add_dense(
+        &mut self,
+        by: &Multiplicand<'_>,
+        matrix: &[T],
+        images: &mut Images,
+        block: &Block<'_>,
+        rows: Range<usize>,
+        weights: &[f64],
+    ) -> Result<(), BadCell> {
+        let (width, depth, step) = (block.width(), by.depth, STRIP_BYTES / size_of::<T>());
+        self.clear_scores(by, rows.len());
+        for is_transposed in [false, true] {
+            if is_transposed {
+                self.finish_scores(by, weights, &mut images.totals);
+            }
+            for left in (0..width).step_by(step) {
+                let columns = left..width.min(left + step);
+                let stored = stored_strip(by, block, &rows, &columns).filter(|_| images.profile.is_none());
+                if stored.is_none() {
+                    let profile = images.profile.as_mut().filter(|_| !is_transposed);
+                    self.pack(by, block, rows.clone(), columns.clone(), weights, profile)?;
+                }
+                let within = columns.start * depth..columns.end * depth;
+                let (factor, sums) = match is_transposed {
+                    false => (&matrix[within], &mut self.scores[..]),
+                    true => (&self.rounded[..], &mut images.sums[within]),
+                };
+                let next = next_strip(block, &rows, columns.end % width, step);
+                Half {
+                    strip: stored.unwrap_or(Strip::packed(&self.packer.panels)),
+                    is_transposed,
+                    factor,
+                    depth,
+                    sums,
+                    next,
+                }
+                .add(by.set);
+            }
+        }
+        Ok(())
+    }
+
+    /// Packs a strip with its gaps filled, and adds it to any `profile`.
+    fn pack(
+        &mut self,
+        by: &Multiplicand<'_>,
+        block: &Block<'_>,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        weights: &[f64],
+        mut profile: Option<&mut Profile>,
+    ) -> Result<(), BadCell> {
+        let (strip, Centre { frame, remainder, .. }, left) =
+            (block.columns(columns.clone()), by.centre, columns.start);
+        self.packer.pack_strip(by.set, block, rows.clone(), columns.clone(), frame);
+        let tally = &self.packer.tally;
+        let is_clean = tally.sums.iter().fold(true, |all, sum| all & sum.is_finite());
+        let has_infinity =
+            || tally.minima.contains(&f64::NEG_INFINITY) || tally.maxima.contains(&f64::INFINITY);
+        if !is_clean && (by.missing == Missing::Error || has_infinity()) {
+            find_holes(&strip, rows, tally, by.missing).map_err(|bad| bad.beyond(left))?;
+        }
+        if !is_clean || (profile.is_some() && block.weights().is_some()) {
+            let gaps =
+                profile.as_mut().map(|profile| (&mut profile.absent[left..], &mut profile.missing[left..]));
+            by.set.run(Mend { packer: &mut self.packer, fill: &remainder[columns], weights, gaps });
+        }
+        profile.into_iter().for_each(|profile| profile.absorb(left, &self.packer.tally));
+        Ok(())
+    }
+
+    fn add_sparse(
+        &mut self,
+        by: &Multiplicand<'_>,
+        matrix: &[T],
+        images: &mut Images,
+        sparse: Sparse<'_>,
+        weights: &[f64],
+    ) {
+        let rows = 0..weights.len();
+        let is_packed = !by.is_plain || images.profile.is_some();
+        if is_packed {
+            by.centre.frame.pack_sparse(sparse, rows.clone(), &by.shifted, &mut self.packed);
+        }
+        if let Some(profile) = &mut images.profile {
+            profile.tally.find_extremes(sparse, rows.clone(), &mut Vec::new());
+            profile.tally.add_sparse(&self.packed, |row| weights[row]);
+            for row in rows.clone().filter(|_| by.missing == Missing::Mean) {
+                for (column, _) in sparse.cells(row).filter(|(_, value)| value.is_nan()) {
+                    profile.absent[column] += weights[row];
+                    profile.missing[column] += 1;
+                }
+            }
+        }
+        let SparseRows { starts, indices, values } = &self.packed;
+        self.tiled.pack(
+            if is_packed { Sparse { starts, indices, values, ..sparse } } else { sparse },
+            &by.centre.remainder,
+            by.depth,
+        );
+        self.clear_scores(by, rows.len());
+        self.tiled.add_product(by.set, matrix, &mut self.scores);
+        self.finish_scores(by, weights, &mut images.totals);
+        self.tiled.add_transposed_product(by.set, &self.rounded, &mut self.scratch, &mut images.sums);
+    }
+}
+
+/// The strip in place, if packing would only copy it.
+fn stored_strip<'a, T: Real>(
+    by: &Multiplicand<'_>,
+    block: &Block<'a>,
+    rows: &Range<usize>,
+    columns: &Range<usize>,
+) -> Option<Strip<'a, T>> {
+    let Layout::Rows(values) = block.layout() else { return None };
+    let is_ready = by.is_plain && by.centre.is_clean && values.number_type() == T::TYPE;
+    let cells: &[T] = bytemuck::try_cast_slice(values.bytes()).ok().filter(|_| is_ready)?;
+    Strip::stored(
+        by.set,
+        &cells[rows.start * block.width() + columns.start..],
+        (rows.len(), columns.len()),
+        block.width(),
+    )
+}
+
+fn next_strip(block: &Block<'_>, rows: &Range<usize>, left: usize, columns: usize) -> NextStrip {
+    let Layout::Rows(values) = block.layout() else { return NextStrip::new(&[0], 0, 0) };
+    let (size, width) = (values.number_type().size(), block.width());
+    NextStrip::new(
+        values.slice(rows.start * width + left..rows.end * width).bytes(),
+        columns * size,
+        width * size,
+    )
+}
+
+/// Fills the gaps of a packed strip, and tallies it again with weights and without the gaps.
+struct Mend<'a, T> {
+    packer: &'a mut Packer<T>,
+    fill: &'a [f64],
+    weights: &'a [f64],
+    /// The weight and the number of each column's gaps, where the tally is wanted.
+    gaps: Option<(&'a mut [f64], &'a mut [u64])>,
+}
+
+impl<T: Real> Job for Mend<'_, T> {
+    #[inline(always)]
+    fn run<I: Isa>(mut self) {
+        let lanes = T::Vector::<I>::LANES;
+        for (index, fills) in self.fill.chunks(lanes).enumerate() {
+            let (mut fill, panel) = ([T::default(); MAX_LANES], self.packer.panels.panel_mut(index));
+            fill.iter_mut().zip(fills).for_each(|(to, &from)| *to = T::of(from));
+            if let Some((absent, missing)) = &mut self.gaps {
+                let mut sums = [[0.0; MAX_LANES]; 4];
+                for (row, weight) in panel.chunks_exact(lanes).zip(self.weights) {
+                    for (lane, cell) in row.iter().enumerate() {
+                        let (value, gap) =
+                            if cell.to_f64().is_nan() { (0.0, 1.0) } else { (cell.to_f64(), 0.0) };
+                        sums[0][lane] += weight * value;
+                        sums[1][lane] += weight * value * value;
+                        sums[2][lane] += weight * gap;
+                        sums[3][lane] += gap;
+                    }
+                }
+                for (lane, column) in (index * lanes..).take(fills.len()).enumerate() {
+                    (self.packer.tally.sums[column], self.packer.tally.squares[column]) =
+                        (sums[0][lane], sums[1][lane]);
+                    absent[column] += sums[2][lane];
+                    missing[column] += sums[3][lane] as u64;
+                }
+            }
+            for row in panel.chunks_exact_mut(lanes) {
+                for (cell, fill) in row.iter_mut().zip(fill) {
+                    *cell = if cell.to_f32().is_nan() { fill } else { *cell };
+                }
+            }
+        }
+    }
+}

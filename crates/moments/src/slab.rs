@@ -1,0 +1,272 @@
+//! Some columns of all rows, made ready for the Gram matrix: there the columns are the samples, and
+//! each row is a feature. A slab sees whole columns, so it centres them on their true means.
+
+use eigenstream_block::{Block, NumberType, Sparse, SparseRows, Values};
+
+use crate::screen::{BadCell, Missing, is_hole};
+use crate::simd::{InstructionSet, Isa, Job};
+use crate::state::Counts;
+use crate::summary::{Margins, WeightKind};
+
+/// The columns that stay in the cache through the sweeps over their rows.
+const STRIP: usize = 128;
+
+/// How all slabs of one matrix are prepared.
+#[derive(Clone, Debug)]
+pub struct Centring {
+    weights: Vec<f64>,
+    /// What each row is multiplied by, so that the Gram matrix has the variances as its eigenvalues.
+    factors: Vec<f64>,
+    counted: Margins,
+    missing: Missing,
+    center: bool,
+    standardize: bool,
+}
+
+/// A column of a slab, before it is prepared.
+#[derive(Clone, Copy)]
+struct Column {
+    low: f64,
+    high: f64,
+    mean: f64,
+    /// Weighted, about the mean.
+    squares: f64,
+    missing: u64,
+}
+
+impl Centring {
+    /// For rows with these positive `weights`, of which `narrow` says whether all are narrow floats.
+    pub fn new(
+        weights: Vec<f64>,
+        kind: WeightKind,
+        narrow: bool,
+        missing: Missing,
+        (center, standardize): (bool, bool),
+    ) -> Self {
+        let counted = Margins { narrow, ..Margins::counted(&Counts::weighted(&weights), kind) };
+        let factors = weights.iter().map(|weight| (weight / counted.divisor).sqrt()).collect();
+        Self { weights, factors, counted, missing, center, standardize }
+    }
+
+    /// The counts of the rows, without any column.
+    pub fn margins(&self) -> Margins {
+        self.counted.clone()
+    }
+
+    /// The unit vector that centring takes out of every column.
+    pub fn constant_direction(&self) -> Vec<f64> {
+        self.weights.iter().map(|weight| (weight / self.counted.weight).sqrt()).collect()
+    }
+
+    /// Notes a column, and returns what is subtracted from it and what it is then multiplied by.
+    fn note(&self, column: Column, epsilon: f64, margins: &mut Margins) -> (f64, f64) {
+        let Column { low, high, .. } = column;
+        let (mean, deviation) = match () {
+            _ if low > high => (f64::NAN, 0.0),
+            _ if low == high => (low, 0.0),
+            _ => (column.mean, column.squares.sqrt() * (high - low)),
+        };
+        margins.push(mean, deviation, (low, high), epsilon, column.missing);
+        let scale = if self.standardize && deviation > 0.0 { 1.0 / deviation } else { 1.0 };
+        (if self.center && low <= high { mean } else { 0.0 }, scale)
+    }
+}
+
+/// The buffers of one slab.
+#[derive(Debug, Default)]
+pub struct Slab {
+    /// Dense rows, one after another.
+    pub cells: Vec<f64>,
+    single: Vec<f32>,
+    transposed: SparseRows,
+}
+
+impl Slab {
+    /// Prepares the [`cells`](Self::cells), adds their columns to `margins`, and calls `visit` with
+    /// their transpose, in float32 if `single`. `epsilon` is that of each column's type.
+    pub fn dense<R>(
+        &mut self,
+        centring: &Centring,
+        epsilon: &[f64],
+        single: bool,
+        margins: &mut Margins,
+        visit: impl FnOnce(&Block<'_>) -> R,
+    ) -> Result<R, BadCell> {
+        let (width, mut outcome) = (epsilon.len(), Ok(()));
+        InstructionSet::best().run(Prepare {
+            centring,
+            cells: &mut self.cells,
+            epsilon,
+            margins,
+            outcome: &mut outcome,
+        });
+        outcome?;
+        self.single.clear();
+        self.single
+            .extend(self.cells[..if single { self.cells.len() } else { 0 }].iter().map(|&cell| cell as f32));
+        let all = if single { Values::of(&self.single) } else { Values::of(&self.cells) };
+        let rows: Vec<Values<'_>> =
+            (0..all.len()).step_by(width).map(|start| all.slice(start..start + width)).collect();
+        Ok(visit(&Block::from_columns(&rows)))
+    }
+
+    /// The same for the columns from `left` on of screened sparse rows. A column keeps its zeros, and
+    /// so its mean, unless that outweighs its spread; the caller projects the rest out afterwards.
+    pub fn sparse(
+        &mut self,
+        centring: &Centring,
+        sparse: Sparse<'_>,
+        left: usize,
+        epsilon: &[f64],
+        margins: &mut Margins,
+    ) -> Block<'_> {
+        let (rows, width) = (centring.weights.len(), epsilon.len());
+        let within = |row: usize| {
+            let (indices, values) = sparse.row(row);
+            let [start, end] =
+                [left, left + width].map(|bound| indices.partition_point(|&index| (index as usize) < bound));
+            indices[start..end].iter().map(|&index| index as usize - left).zip(&values[start..end])
+        };
+        let mut ends = vec![0; width + 1];
+        (0..rows).flat_map(within).for_each(|(column, _)| ends[column + 1] += 1);
+        (0..width).for_each(|column| ends[column + 1] += ends[column]);
+        let mut cells = vec![(0, 0.0); ends[width]];
+        for row in 0..rows {
+            for (column, &value) in within(row) {
+                cells[ends[column]] = (row, value);
+                ends[column] += 1;
+            }
+        }
+        self.transposed.clear();
+        let mut start = 0;
+        for (&end, &epsilon) in ends.iter().zip(epsilon) {
+            let cells = &cells[std::mem::replace(&mut start, end)..end];
+            let column = centring.measure_sparse(cells);
+            let (shift, scale) = centring.note(column, epsilon, margins);
+            let (mean, deviation) =
+                (margins.mean[margins.mean.len() - 1], margins.deviations[margins.mean.len() - 1]);
+            let mut push = |row: usize, value: f64, shift: f64| {
+                let value = if !value.is_nan() {
+                    value
+                } else if mean.is_nan() {
+                    0.0
+                } else {
+                    mean
+                };
+                self.transposed.push(row, (value - shift) * scale * centring.factors[row]);
+            };
+            if shift.abs() <= 2.0 * deviation {
+                cells.iter().for_each(|&(row, value)| push(row, value, 0.0));
+            } else {
+                let mut listed = cells.iter().peekable();
+                (0..rows).for_each(|row| {
+                    push(row, listed.next_if(|cell| cell.0 == row).map_or(0.0, |cell| cell.1), shift)
+                });
+            }
+            self.transposed.end_row();
+        }
+        self.transposed.block(rows, NumberType::F64)
+    }
+}
+
+impl Centring {
+    fn measure_sparse(&self, cells: &[(usize, f64)]) -> Column {
+        let present = || {
+            cells.iter().filter(|(_, value)| !value.is_nan()).map(|&(row, value)| (self.weights[row], value))
+        };
+        let listed: f64 = cells.iter().map(|&(row, _)| self.weights[row]).sum();
+        let zeros =
+            (cells.len() < self.weights.len()).then(|| ((self.counted.weight - listed).max(0.0), 0.0));
+        let all = || present().chain(zeros);
+        let (low, high) = all().fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), (_, value)| {
+            (low.min(value), high.max(value))
+        });
+        let (weight, shift): (f64, f64) = (all().map(|(weight, _)| weight).sum(), 0.0_f64.max(low).min(high));
+        let mean = shift + all().map(|(share, value)| share / weight * (value - shift)).sum::<f64>();
+        let squares = all()
+            .map(|(weight, value)| weight / self.counted.divisor * ((value - mean) / (high - low)).powi(2))
+            .sum();
+        Column { low, high, mean, squares, missing: (cells.len() - present().count()) as u64 }
+    }
+}
+
+struct Prepare<'a> {
+    centring: &'a Centring,
+    cells: &'a mut [f64],
+    epsilon: &'a [f64],
+    margins: &'a mut Margins,
+    outcome: &'a mut Result<(), BadCell>,
+}
+
+impl Job for Prepare<'_> {
+    /// Selects in place of branches, so that the loops vectorise.
+    #[inline(always)]
+    fn run<I: Isa>(self) {
+        let Self { centring, cells, epsilon, margins, outcome } = self;
+        let width = epsilon.len();
+        for left in (0..width).step_by(STRIP) {
+            let count = STRIP.min(width - left);
+            let (mut low, mut high) = ([f64::INFINITY; STRIP], [f64::NEG_INFINITY; STRIP]);
+            let [mut gaps, mut observed, mut sums, mut squares, mut rest] = [[0.0; STRIP]; 5];
+            for (row, weight) in cells.chunks_exact(width).zip(&centring.weights) {
+                for (j, &value) in row[left..][..count].iter().enumerate() {
+                    low[j] = if value < low[j] { value } else { low[j] };
+                    high[j] = if value > high[j] { value } else { high[j] };
+                    gaps[j] += if value.is_nan() { 1.0 } else { 0.0 };
+                    observed[j] += if value.is_nan() { 0.0 } else { *weight };
+                    sums[j] += if value.is_nan() { 0.0 } else { weight / centring.counted.weight * value };
+                }
+            }
+            let is_suspect = |j: usize| {
+                low[j] == f64::NEG_INFINITY
+                    || high[j] == f64::INFINITY
+                    || (gaps[j] > 0.0 && centring.missing == Missing::Error)
+            };
+            if let Some(j) = (0..count).find(|&j| is_suspect(j)) {
+                let mut rows = cells.chunks_exact(width).enumerate();
+                *outcome = rows.try_for_each(|(row, cells)| {
+                    is_hole(cells[left + j], row, left + j, centring.missing).map(drop)
+                });
+                return;
+            }
+            let [mut rough, mut unit] = [[0.0; STRIP]; 2];
+            for j in 0..count {
+                rough[j] = sums[j] * (centring.counted.weight / observed[j]);
+                unit[j] = 1.0 / (high[j] - low[j]).max(f64::MIN_POSITIVE);
+            }
+            for (row, factor) in cells.chunks_exact(width).zip(&centring.factors) {
+                for (j, &value) in row[left..][..count].iter().enumerate() {
+                    let centred = if value.is_nan() { 0.0 } else { (value - rough[j]) * unit[j] };
+                    rest[j] += factor * factor * centred;
+                    squares[j] += factor * factor * centred * centred;
+                }
+            }
+            // What float64 can't hold of a mean is subtracted apart.
+            let [mut shift, mut remainder, mut scale, mut fill] = [[0.0; STRIP]; 4];
+            for j in 0..count {
+                let beyond = rest[j] * (centring.counted.divisor / observed[j]);
+                let mean = rough[j] + beyond / unit[j];
+                let column = Column {
+                    low: low[j],
+                    high: high[j],
+                    mean,
+                    squares: (squares[j] - beyond * rest[j]).max(0.0),
+                    missing: gaps[j] as u64,
+                };
+                (shift[j], scale[j]) = centring.note(column, epsilon[left + j], margins);
+                if centring.center && low[j] < high[j] {
+                    remainder[j] = beyond / unit[j] - (mean - rough[j]);
+                } else if !centring.center && low[j] <= high[j] {
+                    fill[j] = margins.mean[margins.mean.len() - 1];
+                }
+            }
+            for (row, factor) in cells.chunks_exact_mut(width).zip(&centring.factors) {
+                for (j, cell) in row[left..][..count].iter_mut().enumerate() {
+                    *cell = if cell.is_nan() { fill[j] } else { *cell - shift[j] - remainder[j] }
+                        * scale[j]
+                        * factor;
+                }
+            }
+        }
+    }
+}

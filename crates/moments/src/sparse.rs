@@ -1,0 +1,161 @@
+//! Sparse rows about a shift. Most columns keep a shift of 0, and so their zeros; those that are
+//! mostly non-zero, where centring afterwards would cancel, are centred cell by cell.
+
+use std::ops::Range;
+
+use eigenstream_block::{Block, Layout, Sparse, SparseRows, Values};
+
+use crate::pack::{Frame, Tally};
+use crate::state::{Counts, Moments};
+
+/// The products that the dense kernel makes in the time of one that is scattered over a triangle.
+fn scattered_cost(width: usize) -> usize {
+    if width > 2048 { 200 } else { 50 }
+}
+
+fn sparse_of<'a>(block: &Block<'a>) -> Sparse<'a> {
+    let Layout::Sparse(sparse) = block.layout() else { unreachable!("the caller matched the layout") };
+    sparse
+}
+
+impl Frame {
+    /// The columns whose zeros don't stay zero.
+    pub fn shifted_columns(&self) -> Vec<u32> {
+        (0..).zip(&self.shift).filter(|(_, shift)| **shift != 0.0).map(|(column, _)| column).collect()
+    }
+
+    /// Packs `rows` into `to`, with a cell for each of the `shifted` columns in every row.
+    pub fn pack_sparse(&self, sparse: Sparse<'_>, rows: Range<usize>, shifted: &[u32], to: &mut SparseRows) {
+        to.clear();
+        for row in rows {
+            let mut push = |column: usize, value: f64| {
+                to.push(column, (value - self.shift[column]) * self.scale[column])
+            };
+            let mut shifted = shifted.iter().map(|&column| column as usize).peekable();
+            for (column, value) in sparse.cells(row) {
+                while let Some(passed) = shifted.next_if(|&next| next <= column) {
+                    if passed < column {
+                        push(passed, 0.0);
+                    }
+                }
+                push(column, value);
+            }
+            shifted.for_each(|column| push(column, 0.0));
+            to.starts.push(to.indices.len());
+        }
+    }
+}
+
+impl Tally {
+    /// Takes in the extremes of `rows`, zeros included, and counts each column's listed cells.
+    pub fn find_extremes(&mut self, sparse: Sparse<'_>, rows: Range<usize>, listed: &mut Vec<usize>) {
+        listed.clear();
+        listed.resize(self.minima.len(), 0);
+        for (column, value) in rows.clone().flat_map(|row| sparse.cells(row)) {
+            self.minima[column] = self.minima[column].min(value);
+            self.maxima[column] = self.maxima[column].max(value);
+            listed[column] += 1;
+        }
+        for (column, _) in listed.iter().enumerate().filter(|(_, listed)| **listed < rows.len()) {
+            self.minima[column] = self.minima[column].min(0.0);
+            self.maxima[column] = self.maxima[column].max(0.0);
+        }
+    }
+
+    /// Adds the sums and squares of packed rows, leaving out NaN.
+    pub fn add_sparse(&mut self, packed: &SparseRows, weight: impl Fn(usize) -> f64) {
+        for (row, span) in packed.starts.windows(2).enumerate() {
+            let (weight, span) = (weight(row), span[0]..span[1]);
+            for (&column, value) in packed.indices[span.clone()].iter().zip(&packed.values[span]) {
+                let value = if value.is_nan() { 0.0 } else { *value };
+                self.sums[column as usize] += weight * value;
+                self.squares[column as usize] += weight * value * value;
+            }
+        }
+    }
+}
+
+/// The buffers for adding sparse rows to a state.
+#[derive(Debug, Default)]
+pub(crate) struct SparseStep {
+    tally: Tally,
+    listed: Vec<usize>,
+    packed: SparseRows,
+}
+
+impl SparseStep {
+    /// Adds screened `rows`, unless they have gaps or are too full to gain by it.
+    pub fn add(&mut self, moments: &mut Moments, block: &Block<'_>, rows: Range<usize>) -> bool {
+        let (sparse, width) = (sparse_of(block), block.width());
+        let shifted = moments.frame.shifted_columns().len();
+        let pairs: usize = rows.clone().map(|row| (sparse.row(row).0.len() + shifted).pow(2)).sum();
+        let has_gaps = sparse.values[sparse.span(rows.clone())].iter().any(|value| value.is_nan());
+        if has_gaps || pairs.saturating_mul(scattered_cost(width)) > rows.len() * width * width {
+            return false;
+        }
+        self.tally.reset(width);
+        self.tally.find_extremes(sparse, rows.clone(), &mut self.listed);
+        moments.extend_range(&self.tally.minima, &self.tally.maxima);
+        for column in (0..width).filter(|&j| moments.observed[j] == 0.0 && self.listed[j] < rows.len()) {
+            moments.frame.shift[column] = 0.0;
+        }
+        let counts = Counts::of(block, rows.clone());
+        let weight = |row: usize| block.weights().map_or(1.0, |weights| weights.get(rows.start + row));
+        let mut squares = vec![0.0; width];
+        // This ends: each move takes three quarters off some column's sum of squares.
+        loop {
+            moments.frame.pack_sparse(
+                sparse,
+                rows.clone(),
+                &moments.frame.shifted_columns(),
+                &mut self.packed,
+            );
+            self.tally.reset(width);
+            self.tally.add_sparse(&self.packed, weight);
+            moments.products.copy_diagonal(&mut squares);
+            let better = |(j, (&shift, scale)): (usize, (&f64, &f64))| {
+                let (sum, weight) =
+                    (moments.sums[j] + self.tally.sums[j], moments.observed[j] + counts.weight);
+                let (mean, square) = (shift + sum / weight / scale, squares[j] + self.tally.squares[j]);
+                let distance = (mean - shift) * scale;
+                if square > 0.0 && distance * (2.0 * sum - weight * distance) > 0.75 * square {
+                    mean
+                } else {
+                    shift
+                }
+            };
+            let shift: Vec<f64> =
+                moments.frame.shift.iter().zip(&moments.frame.scale).enumerate().map(better).collect();
+            if shift == moments.frame.shift {
+                break;
+            }
+            moments.move_shift(&shift);
+        }
+        let packed = sparse_of(&self.packed.block(width, sparse.number_type));
+        for row in 0..rows.len() {
+            let (indices, values) = packed.row(row);
+            moments.products.add_outer(indices, values, weight(row));
+        }
+        moments.record(&self.tally, &squares, &vec![counts.weight; width]);
+        moments.counts.add(&counts);
+        true
+    }
+}
+
+/// Calls `visit` with `rows` of a sparse block written out, in a type that holds them.
+pub(crate) fn with_dense<R>(block: &Block<'_>, rows: Range<usize>, visit: impl FnOnce(&Block<'_>) -> R) -> R {
+    fn spread<T: Default + Clone>(block: &Block<'_>, rows: Range<usize>, convert: fn(f64) -> T) -> Vec<T> {
+        let mut dense = vec![T::default(); rows.len() * block.width()];
+        for (row, to) in rows.zip(dense.chunks_exact_mut(block.width())) {
+            sparse_of(block).cells(row).for_each(|(column, value)| to[column] = convert(value));
+        }
+        dense
+    }
+    let weights = block.weights().map(|weights| weights.slice(rows.clone()));
+    let visit = |values: Values<'_>| visit(&Block::from_rows(values, block.width()).with_weights(weights));
+    if sparse_of(block).number_type.is_narrow_float() {
+        visit(Values::of(&spread(block, rows, |value| value as f32)))
+    } else {
+        visit(Values::of(&spread(block, rows, |value| value)))
+    }
+}

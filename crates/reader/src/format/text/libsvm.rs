@@ -1,0 +1,307 @@
+//! libsvm and SVMlight text: `label qid:N index:value ... # comment`. The width is not stated, so
+//! opening a file looks at the ends of all its lines.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use arrow_array::builder::StringBuilder;
+use arrow_schema::{DataType, Field};
+use eigenstream_block::{NumberType, Origin, Place, RowNumbers, SparseRows, Values};
+
+use super::chunks::{Chunk, Chunker, HELD_BACK};
+use super::number::{Cell, Spelling};
+use super::records::after_line_end;
+use super::{Decimal, Delimiter, TextOptions, as_utf8};
+use crate::binding::Binding;
+use crate::error::Problem;
+use crate::format::sparse::{Picker, footprint, is_full};
+use crate::format::{Batch, Buffers, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table};
+use crate::schema::{Column, Indexing, Kind, MAX_COLUMNS, Role, Schema};
+use crate::storage::Stream;
+
+const SAMPLE: u64 = 64 << 10;
+/// No byte separates fields, so a quote means nothing inside a line.
+const LINES: Delimiter = Delimiter::Byte(0);
+
+/// A line without its comment, in its parts.
+struct Line<'a> {
+    /// The label and the query.
+    tags: [Option<&'a [u8]>; 2],
+    pairs: &'a [u8],
+}
+
+fn split_word(text: &[u8]) -> (&[u8], &[u8]) {
+    let (word, rest) = text.split_at(text.iter().position(u8::is_ascii_whitespace).unwrap_or(text.len()));
+    (word, rest.trim_ascii_start())
+}
+
+/// The lines that hold a row, with their numbers.
+fn lines(bytes: &[u8], first_line: u64) -> impl Iterator<Item = (u64, Line<'_>)> {
+    let mut at = 0;
+    let all = std::iter::from_fn(move || {
+        let (start, end) = (
+            at,
+            memchr::memchr2(b'\n', b'\r', bytes.get(at..).filter(|rest| !rest.is_empty())?)
+                .map(|len| at + len),
+        );
+        at = end.map_or(bytes.len(), |end| after_line_end(bytes, end));
+        Some(&bytes[start..end.unwrap_or(at)])
+    });
+    (first_line..).zip(all).filter_map(|(number, line)| {
+        let mut pairs = Some(line[..memchr::memchr(b'#', line).unwrap_or(line.len())].trim_ascii())
+            .filter(|line| !line.is_empty())?;
+        let mut tags = [None; 2];
+        if let Some((label, rest)) = Some(split_word(pairs)).filter(|(word, _)| !word.contains(&b':')) {
+            (tags[0], pairs) = (Some(label), rest);
+        }
+        if let Some((query, rest)) = pairs.strip_prefix(b"qid:").map(split_word) {
+            (tags[1], pairs) = (Some(query), rest);
+        }
+        Some((number, Line { tags, pairs }))
+    })
+}
+
+/// The index that starts `pair`, and what follows its colon.
+#[inline]
+fn split_index(pair: &[u8]) -> Option<(u64, &[u8])> {
+    let mut index = 0;
+    for (len, &byte) in pair.iter().enumerate().take(19) {
+        match byte {
+            b'0'..=b'9' => index = 10 * index + u64::from(byte - b'0'),
+            b':' if len > 0 => return Some((index, &pair[len + 1..])),
+            _ => break,
+        }
+    }
+    None
+}
+
+/// Whether the first row with more than a label has only pairs. Times of day look like those too.
+pub(in crate::format) fn is_libsvm(stream: &Stream, options: &TextOptions) -> Result<bool, Problem> {
+    let mut sample = Vec::new();
+    stream.look(|reader| Ok(as_utf8(reader, options)?.take(SAMPLE).read_to_end(&mut sample)?))?;
+    if sample.len() as u64 == SAMPLE {
+        sample.truncate(sample.iter().rposition(u8::is_ascii_whitespace).unwrap_or(0));
+    }
+    let is_number = |text: &[u8]| fast_float2::parse::<f64, _>(text).is_ok();
+    let is_label =
+        |line: &Line<'_>| line.tags[0].is_none_or(|label| label.split(|&byte| byte == b',').all(is_number));
+    let is_pair = |word: &[u8]| split_index(word).is_some_and(|(_, value)| is_number(value));
+    let is_time = |word: &[u8]| {
+        split_index(word).is_some_and(|(hour, rest)| hour <= 24 && matches!(rest, [b'0'..=b'5', b'0'..=b'9']))
+    };
+    fn words<'a>(line: &Line<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        line.pairs.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+    }
+    let rows: Vec<Line<'_>> = lines(&sample, 1).map(|(_, line)| line).collect();
+    let first = rows.iter().find(|line| !line.pairs.is_empty() || !is_label(line));
+    Ok(first.is_some_and(|line| is_label(line) && words(line).all(is_pair))
+        && !rows.iter().flat_map(words).all(is_time))
+}
+
+struct Libsvm {
+    stream: Stream,
+    options: TextOptions,
+    rows: u64,
+    cells: u64,
+    bytes: u64,
+    longest_line: usize,
+}
+
+pub(in crate::format) fn open(stream: Stream, options: &TextOptions) -> Result<Opened, Problem> {
+    let mut file = Libsvm {
+        stream: stream.into_repeatable()?,
+        options: options.clone(),
+        rows: 0,
+        cells: 0,
+        bytes: 0,
+        longest_line: 0,
+    };
+    let mut indexing =
+        Indexing { first: options.first_index, width: options.width, has_zero: false, highest: 0 };
+    let mut has_query = false;
+    for chunk in file.chunks(1 << 20)? {
+        let Chunk { bytes, first_line, .. } = chunk?;
+        // scikit-learn says so in the comments that it writes.
+        let says = |words: &str| {
+            file.rows == 0
+                && bytes.starts_with(b"#")
+                && memchr::memmem::find(&bytes, format!("# Column indices are {words}-based").as_bytes())
+                    .is_some()
+        };
+        indexing.first = indexing.first.or(says("zero").then_some(0)).or(says("one").then_some(1));
+        for (number, Line { tags, pairs }) in lines(&bytes, first_line) {
+            let last =
+                pairs.iter().rposition(u8::is_ascii_whitespace).map_or(pairs, |space| &pairs[space + 1..]);
+            let [lowest, highest] = [pairs, last].map(|pair| split_index(pair).map(|(index, _)| index));
+            if let Some(index) = highest.filter(|&index| index > MAX_COLUMNS as u64) {
+                return Err(Problem::TooLarge(format!(
+                    "line {number} has the index {index}, and the limit is {MAX_COLUMNS} columns"
+                )));
+            }
+            indexing.has_zero |= lowest == Some(0);
+            indexing.highest = indexing.highest.max(highest.unwrap_or(0) as usize);
+            has_query |= tags[1].is_some();
+            file.rows += 1;
+            file.cells += memchr::memchr_iter(b':', pairs).count() as u64;
+            file.longest_line = file.longest_line.max(pairs.len());
+        }
+        file.bytes += bytes.len() as u64;
+    }
+    let tag = |name: &&str| Column {
+        name: (*name).into(),
+        kind: Kind::Number(NumberType::F64),
+        role: Role::Index,
+        field: Some(Arc::new(Field::new(*name, DataType::Utf8, true))),
+    };
+    let columns = ["label", "qid"][..1 + usize::from(has_query)].iter().map(tag).collect();
+    Ok((Schema { columns, named: true, indexing: Some(indexing) }, Box::new(file)))
+}
+
+impl Libsvm {
+    fn chunks(&self, size: usize) -> Result<Chunker<impl Read + Send + use<>>, Problem> {
+        Ok(Chunker::new(as_utf8(self.stream.read()?.0, &self.options)?, LINES, 1, size))
+    }
+
+    fn piece_bytes(&self, request: &Request<'_>) -> usize {
+        request.piece_bytes((self.bytes / self.rows.max(1)) as usize).min(self.bytes as usize)
+    }
+}
+
+impl Table for Libsvm {
+    fn extension(&self) -> &'static str {
+        "parquet"
+    }
+
+    fn rows(&self) -> Option<u64> {
+        Some(self.rows)
+    }
+
+    fn listed_per_row(&self, _: &Schema, _: &Binding) -> Option<f64> {
+        Some(self.cells as f64 / self.rows.max(1) as f64)
+    }
+
+    fn is_slow(&self) -> bool {
+        true
+    }
+
+    fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {
+        Ok(footprint(
+            request,
+            self.cells,
+            (self.piece_bytes(request) + HELD_BACK + 2 * self.longest_line) as u64,
+        ))
+    }
+
+    fn pieces<'a>(&'a self, request: Request<'a>) -> Result<Pieces<'a>, Problem> {
+        let indexed = request.binding.indexed.as_ref().expect("its schema has an indexing");
+        let picker = Arc::new(Picker::new(&indexed.features, indexed.width));
+        Ok(Box::new(self.chunks(self.piece_bytes(&request))?.map(move |chunk| {
+            let part = Unparsed { file: self, request, picker: picker.clone(), chunk: chunk? };
+            Ok(Piece { rows: None, stored_bytes: 0, part: Box::new(part) })
+        })))
+    }
+}
+
+struct Unparsed<'a> {
+    file: &'a Libsvm,
+    request: Request<'a>,
+    picker: Arc<Picker>,
+    chunk: Chunk,
+}
+
+fn read_number(text: &[u8], spelling: &Spelling) -> Result<f64, String> {
+    match spelling.read(text) {
+        Cell::Number(number) => Ok(number),
+        Cell::Missing if !text.is_empty() => Ok(f64::NAN),
+        _ => Err(format!("'{}' is not a number", excerpt(text))),
+    }
+}
+
+fn excerpt(text: &[u8]) -> String {
+    String::from_utf8_lossy(&text[..text.len().min(40)]).into()
+}
+
+impl Unparsed<'_> {
+    fn parse_pairs(
+        &self,
+        mut pairs: &[u8],
+        spelling: &Spelling,
+        rows: &mut SparseRows,
+    ) -> Result<(), String> {
+        let indexed = self.request.binding.indexed.as_ref().expect("its schema has an indexing");
+        let (first, mut least) = (u64::from(indexed.first), 0);
+        while !pairs.is_empty() {
+            let (index, rest) = split_index(pairs)
+                .ok_or_else(|| format!("'{}' is not INDEX:VALUE", excerpt(split_word(pairs).0)))?;
+            let (value, rest) = split_word(rest);
+            if index < least {
+                return Err(format!(
+                    "the index {index} follows {}, and the indices of a line must rise",
+                    least - 1
+                ));
+            } else if index < first {
+                return Err(
+                    "there is an index 0, where the columns are counted from 1; see --first-index".into()
+                );
+            } else if index - first >= indexed.width as u64 {
+                return Err(format!(
+                    "the index {index} lies beyond the {} columns; to leave room for it, fit with --width",
+                    indexed.width
+                ));
+            }
+            rows.push((index - first) as usize, read_number(value, spelling)?);
+            (pairs, least) = (rest, index + 1);
+        }
+        rows.starts.push(rows.indices.len());
+        Ok(())
+    }
+}
+
+impl Part for Unparsed<'_> {
+    fn held_bytes(&self) -> u64 {
+        self.chunk.bytes.capacity() as u64
+    }
+
+    fn read(self: Box<Self>, _: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
+        let (binding, spelling) = (
+            self.request.binding,
+            Spelling::new(Some(Decimal::Point), Delimiter::Whitespace, &self.file.options.missing_values),
+        );
+        let (mut rows, mut spare, mut numbers, mut weights) =
+            (SparseRows::default(), SparseRows::default(), Vec::new(), Vec::new());
+        let mut carried: Vec<StringBuilder> = binding.carried.iter().map(|_| StringBuilder::new()).collect();
+        let mut lines = lines(&self.chunk.bytes, self.chunk.first_line).peekable();
+        while let Some((number, Line { tags, pairs })) = lines.next() {
+            let refuse = |complaint| Problem::Row { place: Place::Line(number), column: None, complaint };
+            self.parse_pairs(pairs, &spelling, &mut rows).map_err(refuse)?;
+            weights.extend(
+                binding
+                    .weights
+                    .map(|place| read_number(tags[place].unwrap_or(b"nan"), &spelling))
+                    .transpose()
+                    .map_err(refuse)?,
+            );
+            binding
+                .carried
+                .iter()
+                .zip(&mut carried)
+                .for_each(|(&place, column)| column.append_option(tags[place].map(String::from_utf8_lossy)));
+            numbers.push(number);
+            if is_full(&rows, &self.request) || lines.peek().is_none() {
+                let block = self
+                    .picker
+                    .block(&rows, &mut spare, NumberType::F64)
+                    .with_weights(binding.weights.map(|_| Values::of(&weights)));
+                let origin = Origin { file: Some(self.request.file), rows: RowNumbers::Lines(&numbers) };
+                sink(Batch {
+                    block: block.with_origin(origin),
+                    carried: carried.iter_mut().map(|column| Arc::new(column.finish()) as _).collect(),
+                })?;
+                rows.clear();
+                numbers.clear();
+                weights.clear();
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,42 @@
+//! Ranges as a stream, for decoders that want one.
+
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Ranges;
+
+/// A position in some ranges. Its errors hold a [`Problem`](crate::Problem), which `From` unwraps.
+pub(crate) struct Onward {
+    ranges: Arc<Ranges>,
+    rest: Range<u64>,
+}
+
+impl Onward {
+    pub fn new(ranges: Arc<Ranges>, range: Range<u64>) -> Self {
+        Self { rest: range.start..range.end.min(ranges.len()), ranges }
+    }
+}
+
+impl Read for Onward {
+    fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
+        let len = self.rest.end.saturating_sub(self.rest.start).min(to.len() as u64) as usize;
+        if len > 0 {
+            self.ranges.read_into(self.rest.start, &mut to[..len]).map_err(io::Error::other)?;
+        }
+        self.rest.start += len as u64;
+        Ok(len)
+    }
+}
+
+impl Seek for Onward {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let place = match to {
+            SeekFrom::Start(offset) => Some(offset),
+            SeekFrom::End(distance) => self.rest.end.checked_add_signed(distance),
+            SeekFrom::Current(distance) => self.rest.start.checked_add_signed(distance),
+        };
+        self.rest.start = place.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.rest.start)
+    }
+}

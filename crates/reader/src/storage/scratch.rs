@@ -1,0 +1,31 @@
+//! A temporary file without a name, which goes with the process however that ends.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+/// Bytes that one thread appends, and that any may then read.
+#[derive(Debug)]
+pub struct Scratch {
+    file: File,
+    len: u64,
+}
+
+impl Scratch {
+    /// An empty file in `folder`.
+    pub fn new(folder: &Path) -> io::Result<Self> {
+        Ok(Self { file: tempfile::tempfile_in(folder)?, len: 0 })
+    }
+
+    /// Adds `bytes`, and returns their offset.
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<u64> {
+        self.file.write_all(bytes)?;
+        self.len += bytes.len() as u64;
+        Ok(self.len - bytes.len() as u64)
+    }
+
+    /// Fills `to` from `offset`.
+    pub fn read_into(&self, offset: u64, to: &mut [u8]) -> io::Result<()> {
+        super::read_exact_at(&self.file, to, offset)
+    }
+}

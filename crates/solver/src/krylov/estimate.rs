@@ -1,0 +1,249 @@
+//! What an iteration has found so far, and how wrong that can be.
+//!
+//! The values are those of the Nystrom approximation, which never exceed the true ones. The upper
+//! bounds are Kato and Temple's, from each Ritz pair's residual and a ceiling on the values that the
+//! basis has not caught.
+
+use faer::{Mat, MatMut, MatRef};
+
+use super::Krylov;
+use crate::covariance::{Covariance, Parts};
+use crate::dense::product;
+use crate::eigen::{self, BACKWARD_ERROR};
+use crate::tall::add_combination;
+use crate::{Keep, SolveError, Solver, Spectrum, Tail, factor};
+
+/// Fresh starts can't lessen rounding for ever.
+const MAX_REFRESHES: usize = 4;
+
+/// The leading values of an iteration, descending, one for each vector of its block.
+#[derive(Debug)]
+pub struct Estimate {
+    /// 0 where nothing stands out from the rounding.
+    pub(crate) values: Vec<f64>,
+    /// How far each may lie below the truth for want of more products.
+    pub(crate) shortfalls: Vec<f64>,
+    pub(crate) residuals: Vec<f64>,
+    roundings: Vec<f64>,
+    /// The values after those.
+    further: Vec<f64>,
+    /// The vectors, in the basis and the next block.
+    coefficients: Mat<f64>,
+    trace: f64,
+    /// About the size of the values that are not caught.
+    typical_rest: f64,
+}
+
+/// When an iteration is done.
+#[derive(Clone, Copy, Debug)]
+pub struct Goal {
+    /// Which values count.
+    pub keep: Keep,
+    /// Their largest relative error.
+    pub tolerance: f64,
+    /// The share of the first value down to which that holds.
+    pub depth: f64,
+    /// A value this small is the rounding of the data.
+    pub noise: f64,
+}
+
+/// What an iteration needs next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// Nothing.
+    Done,
+    /// Another product.
+    Unconverged,
+    /// A fresh start in float64, since rounding is what holds it back.
+    Blurred,
+    /// A block that holds about this many pairs.
+    TooFew(usize),
+    /// More than float64 can give.
+    Stuck,
+}
+
+impl Krylov {
+    /// All pairs of a small matrix, descending; after a refresh, each value to its own precision.
+    pub(super) fn decompose(&self, matrix: MatRef<'_, f64>) -> Result<(Vec<f64>, Mat<f64>), SolveError> {
+        let order = matrix.nrows();
+        let deviations: Vec<f64> = (0..order).map(|j| matrix[(j, j)].max(0.0).sqrt()).collect();
+        let largest = deviations.iter().copied().fold(0.0, f64::max);
+        if largest == 0.0 {
+            return Ok((vec![0.0; order], Mat::identity(order, order)));
+        } else if self.refreshes == 0 {
+            let (values, axes) =
+                eigen::decompose(Mat::from_fn(order, order, |a, b| matrix[(a, b)] / largest / largest))?;
+            return Ok((values.iter().map(|value| value * largest * largest).collect(), axes));
+        }
+        let places = (0..order).flat_map(|column| (column..order).map(move |row| (row, column)));
+        let covariance = Covariance::new(Parts {
+            rows: 1,
+            samples: 1.0,
+            rank_limit: order as u64,
+            correlations: places
+                .map(|(a, b)| (matrix[(a, b)] / deviations[a] / deviations[b]).clamp(-1.0, 1.0))
+                .collect(),
+            rounding: vec![f64::EPSILON; order],
+            resolution: vec![0.0; order],
+            deviations,
+        });
+        let pairs = factor::solve(&covariance, Some(covariance.order()))?;
+        let mut values: Vec<f64> = pairs.values.iter().map(|&value| covariance.variance(value)).collect();
+        values.resize(order, 0.0);
+        Ok((values, covariance.widen(pairs.vectors.as_ref())))
+    }
+
+    /// The estimate after at least one product. `trace` is that of `C`, to a relative `trace_error`.
+    pub fn estimate(&self, trace: f64, trace_error: f64) -> Result<Estimate, SolveError> {
+        let (order, block) = (self.order(), self.extent.block);
+        let (ritz, axes) = self.decompose(self.projected.as_ref())?;
+        let (coupled, noise) =
+            (product(self.coupling.as_ref(), axes.as_ref()), self.noise_between(axes.as_ref()));
+        let roundings: Vec<f64> = (0..order)
+            .map(|j| {
+                let size = (0..order).map(|a| axes[(a, j)].powi(2) * self.projected[(a, a)].abs()).sum();
+                3.0 * (noise[(j, j)].sqrt() + self.epsilon * ritz[j].abs())
+                    + BACKWARD_ERROR * if self.refreshes == 0 { ritz[0] } else { size }
+            })
+            .collect();
+
+        // The approximation is `F F'`, with the Ritz vectors that stand out from their rounding.
+        let live = (0..order).take_while(|&j| ritz[j] > roundings[j]).count();
+        let beyond = Mat::from_fn(block, live, |row, j| coupled[(row, j)] / (ritz[j] + roundings[j]).sqrt());
+        let mut gram = product(beyond.transpose(), beyond.as_ref());
+        (0..live).for_each(|j| gram[(j, j)] += ritz[j]);
+        let (mut values, turn) = self.decompose(gram.as_ref())?;
+        let factor = Mat::from_fn(order + block, live, |row, j| {
+            if row < order { axes[(row, j)] * ritz[j].sqrt() } else { beyond[(row - order, j)] }
+        });
+        let kept = values.iter().take(block).take_while(|&&value| value > 0.0).count();
+        let coefficients = product(
+            factor.as_ref(),
+            Mat::from_fn(live, kept, |a, j| turn[(a, j)] / values[j].sqrt()).as_ref(),
+        );
+        let uncaught = (trace - values.iter().sum::<f64>()).max(0.0) + trace_error * trace;
+        let further = values.split_off(kept);
+        values.resize(block, 0.0);
+
+        let residuals: Vec<f64> = (0..order).map(|j| coupled.col(j).norm_l2()).collect();
+        let ceiling = self.ceiling(
+            values[block - 1].max(ritz[block - 1]),
+            residuals[..block].iter().copied().fold(0.0, f64::max),
+        );
+        // The larger eigenvalue of the pair's 2 x 2 with the ceiling, as its distance from the Ritz value.
+        let rise = |j: usize| {
+            let half_gap = (ritz[j] - ceiling) / 2.0;
+            let reach = half_gap.hypot(residuals[j]);
+            if half_gap > 0.0 { residuals[j].powi(2) / (reach + half_gap) } else { reach - half_gap }
+        };
+        let mut bounds: Vec<(f64, f64)> = (0..block).map(|j| (ritz[j], rise(j))).collect();
+        bounds.sort_by(|a, b| (b.0 + b.1).total_cmp(&(a.0 + a.1)));
+        let shortfall = |j: usize| {
+            let lift = values[j] - ritz[j];
+            (bounds[j].0 - ritz[j] + bounds[j].1 - lift).max(bounds[j].1 / 4.0).min(uncaught)
+        };
+        Ok(Estimate {
+            shortfalls: (0..block).map(shortfall).collect(),
+            residuals: residuals[..block].to_vec(),
+            roundings: roundings[..block].to_vec(),
+            typical_rest: (order - block..order).map(|j| self.projected[(j, j)]).sum::<f64>() / block as f64,
+            values,
+            further,
+            coefficients,
+            trace,
+        })
+    }
+
+    /// A value above which none can have stayed hidden, given the block's `last`. A random start has
+    /// some weight on every eigenvector. The products multiply that by a Chebyshev polynomial, and
+    /// even as it was it would show in the largest `residual`.
+    fn ceiling(&self, last: f64, residual: f64) -> f64 {
+        if self.order() == self.extent.width {
+            return 0.0;
+        }
+        let dilution = (4.0 * self.extent.width as f64 / self.extent.block as f64).sqrt();
+        let growth = (dilution.acosh() / (2 * self.steps - 1) as f64).sinh().powi(2);
+        last.max(0.0) + (growth * last.max(0.0)).min(dilution * residual)
+    }
+
+    /// How `estimate` stands against `goal`.
+    pub fn standing(&self, estimate: &Estimate, goal: &Goal) -> Standing {
+        let Estimate { values, shortfalls, roundings, trace, .. } = estimate;
+        let (most, floor) = (self.extent.most_pairs(), goal.noise.max(goal.depth * values[0]));
+        let count = estimate.count(goal, most);
+        // Choosing by a share also needs to know that the next value does not count.
+        let reads_on = matches!(goal.keep, Keep::Share(share) if share >= 1.0);
+        let wanted = (0..(count + usize::from(reads_on)).min(most))
+            .filter(|&j| values[j] + shortfalls[j] + roundings[j] > floor);
+        let is_blurred = wanted.clone().any(|j| roundings[j] > goal.tolerance / 2.0 * values[j]);
+        let is_done = wanted.clone().all(|j| shortfalls[j] + roundings[j] <= goal.tolerance * values[j]);
+        if let Keep::Share(share) = goal.keep
+            && count == most
+            && most < self.extent.width
+            && values[most - 1] > floor
+        {
+            let lacking = share * trace - values[..most].iter().sum::<f64>();
+            if lacking >= 0.0 && (is_done || (self.steps >= 3 && lacking > shortfalls[..most].iter().sum())) {
+                return Standing::TooFew((most + (lacking / values[most - 1]) as usize).max(2 * most));
+            }
+        }
+        match () {
+            _ if is_done => Standing::Done,
+            _ if self.order() < self.extent.width && (!is_blurred || self.steps < 3) => Standing::Unconverged,
+            _ if self.refreshes < MAX_REFRESHES => Standing::Blurred,
+            _ => Standing::Stuck,
+        }
+    }
+
+    /// Writes the first vectors of `estimate` to `to`, which is 0. It stays 0 for a value of 0.
+    pub(crate) fn write_vectors(&self, estimate: &Estimate, to: MatMut<'_, f64>) {
+        let count = to.ncols().min(estimate.coefficients.ncols());
+        let basis = self.columns(self.order() + self.extent.block);
+        add_combination(to.subcols_mut(0, count), basis, estimate.coefficients.subcols(0, count), 1.0);
+    }
+
+    /// The kept pairs, where a value of 1 is a variance of `unit` squared. They still need
+    /// [`Spectrum::settle`].
+    pub fn spectrum(&self, estimate: &Estimate, goal: &Goal, unit: f64) -> Spectrum {
+        let (width, count) = (self.extent.width, estimate.count(goal, self.extent.most_pairs()));
+        let mut components = vec![0.0; count * width];
+        self.write_vectors(estimate, MatMut::from_column_major_slice_mut(&mut components, width, count));
+        let error = |j: usize| match (estimate.values[j], estimate.shortfalls[j] + estimate.roundings[j]) {
+            (value, error) if value + error <= goal.noise => 0.0,
+            (value, error) => (error / value).min(1.0),
+        };
+        let stands_out = |j: &usize| estimate.values[*j] > goal.noise.max(2.0 * estimate.roundings[*j]);
+        let (rank, tail) =
+            ((0..self.extent.block).take_while(stands_out).count(), estimate.tail(count, width));
+        Spectrum {
+            variances: (0..count)
+                .map(|j| if j < rank { estimate.values[j] * unit * unit } else { 0.0 })
+                .collect(),
+            relative_errors: (0..count).map(error).collect(),
+            components,
+            total_variance: estimate.trace * unit * unit,
+            tail: Tail { sum: tail.sum * unit * unit, ..tail },
+            rank,
+            rank_is_whole: rank < self.extent.block || rank == width,
+            solver: Solver::Eigen,
+            accurate: self.standing(estimate, goal) == Standing::Done,
+        }
+    }
+}
+
+impl Estimate {
+    fn count(&self, goal: &Goal, most: usize) -> usize {
+        let resolved =
+            (0..most).take_while(|&j| self.values[j] > goal.noise.max(2.0 * self.roundings[j])).count();
+        goal.keep.count(&self.values[..resolved], self.trace, most, 0.0)
+    }
+
+    /// The values after the first `count`. Their sum is exact, and those that are not caught are taken
+    /// to be all of the size that the last block met.
+    pub(crate) fn tail(&self, count: usize, width: usize) -> Tail {
+        let caught = Tail::of(self.values[count..].iter().chain(&self.further).copied());
+        let sum = (self.trace - self.values[..count].iter().sum::<f64>() - caught.sum).max(0.0);
+        let share = if sum > 0.0 { (self.typical_rest / sum).clamp(1.0 / width as f64, 1.0) } else { 1.0 };
+        caught.join(Tail { sum, squares: share, cubes: share * share })
+    }
+}

@@ -1,0 +1,279 @@
+//! Block Krylov iteration, for a covariance `C` that is known only by its products.
+//!
+//! It keeps `C V = V H + Q K`, with orthonormal columns in the basis `V` and the next block `Q`. So
+//! the products themselves are not stored, and residuals cost none.
+
+mod estimate;
+
+use faer::{Mat, MatMut, MatRef};
+
+pub use estimate::{Estimate, Goal, Standing};
+
+use crate::SolveError;
+use crate::dense::{normalise, product, seeded_vector};
+use crate::tall::{combine_in_place, fill, orthonormalise};
+
+/// The size of an iteration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extent {
+    /// The entries of a vector.
+    pub width: usize,
+    /// The vectors that are multiplied together.
+    pub block: usize,
+    /// The most vectors in the basis. When it is full, its better half is kept.
+    pub capacity: usize,
+}
+
+impl Extent {
+    /// The extents that can find `count` pairs, from the fastest to the smallest.
+    pub fn options(width: usize, count: usize) -> impl Iterator<Item = Self> {
+        // The spare vectors set the gap that convergence and its proof depend on.
+        let least = (count + (count / 4).max(8)).next_multiple_of(16);
+        let shapes = [12, 8, 6, 4, 3, 2]
+            .map(|blocks| (least.max(32), blocks))
+            .into_iter()
+            .chain([(least, 3), (least, 2)]);
+        shapes.map(move |(block, blocks)| match block {
+            _ if 3 * block > width => Self { width, block: width, capacity: width },
+            _ => Self { width, block, capacity: (blocks * block).min(512.max(3 * block)).min(width - block) },
+        })
+    }
+
+    /// The most pairs that it can vouch for.
+    pub fn most_pairs(&self) -> usize {
+        if self.block == self.width { self.width } else { self.block - (self.block / 5).max(8) }
+    }
+
+    /// The most bytes that the iteration takes.
+    pub fn bytes(&self) -> u64 {
+        let columns = self.capacity + self.block;
+        8 * (self.width * columns + 14 * columns * columns) as u64 + (10 << 20)
+    }
+}
+
+/// The state of the iteration.
+#[derive(Debug)]
+pub struct Krylov {
+    extent: Extent,
+    /// `V` and then `Q`, by columns. Pages that no block has reached are never touched.
+    vectors: Vec<f64>,
+    /// `H` and `K`.
+    projected: Mat<f64>,
+    coupling: Mat<f64>,
+    /// The squared rounding error of each entry of `H`, which shows in its asymmetry.
+    noise: Mat<f64>,
+    /// The relative error of the last product. Its bias does not show there.
+    epsilon: f64,
+    /// The products since the last start.
+    steps: usize,
+    /// The starts from earlier results. After one, `H` has entries of very different sizes.
+    refreshes: usize,
+}
+
+impl Krylov {
+    /// Starts from random vectors, each mixed with what `hint(index, vector)` writes, if it does.
+    /// Rows of the data make good hints, and the random half still reaches what they lack.
+    pub fn new(extent: Extent, mut hint: impl FnMut(usize, &mut [f64])) -> Result<Self, SolveError> {
+        let mut krylov = Self::empty(extent, 0);
+        for (index, vector) in krylov.vectors.chunks_exact_mut(extent.width).take(extent.block).enumerate() {
+            hint(index, vector);
+            if !normalise(vector).is_normal() {
+                vector.fill(0.0);
+            }
+            let mut drawn = seeded_vector(extent.width, index);
+            normalise(&mut drawn);
+            vector.iter_mut().zip(drawn).for_each(|(entry, drawn)| *entry += drawn);
+        }
+        krylov.begin().map(|()| krylov)
+    }
+
+    fn empty(extent: Extent, refreshes: usize) -> Self {
+        let vectors = vec![0.0; extent.width * (extent.capacity + extent.block)];
+        Self {
+            extent,
+            vectors,
+            projected: Mat::new(),
+            coupling: Mat::zeros(extent.block, 0),
+            noise: Mat::new(),
+            epsilon: 0.0,
+            steps: 0,
+            refreshes,
+        }
+    }
+
+    /// Forgets the basis, and takes the first columns as the next block.
+    fn begin(&mut self) -> Result<(), SolveError> {
+        (self.projected, self.coupling, self.noise, self.steps) =
+            (Mat::new(), Mat::zeros(self.extent.block, 0), Mat::new(), 0);
+        let (basis, block) = self.columns_mut(self.extent.block).split_at_col_mut(0);
+        orthonormalise(basis.as_ref(), block, 1).map(drop)
+    }
+
+    fn columns(&self, count: usize) -> MatRef<'_, f64> {
+        MatRef::from_column_major_slice(&self.vectors[..self.extent.width * count], self.extent.width, count)
+    }
+
+    fn columns_mut(&mut self, count: usize) -> MatMut<'_, f64> {
+        MatMut::from_column_major_slice_mut(
+            &mut self.vectors[..self.extent.width * count],
+            self.extent.width,
+            count,
+        )
+    }
+
+    fn order(&self) -> usize {
+        self.projected.nrows()
+    }
+
+    /// Its size.
+    pub fn extent(&self) -> Extent {
+        self.extent
+    }
+
+    pub(crate) fn next_block(&self) -> MatRef<'_, f64> {
+        self.columns(self.order() + self.extent.block).subcols(self.order(), self.extent.block)
+    }
+
+    /// The vectors to multiply next, as `entry(row, vector)`.
+    pub fn next_vectors(&self) -> impl Fn(usize, usize) -> f64 + Sync {
+        let block = self.next_block();
+        move |row, vector| block[(row, vector)]
+    }
+
+    /// Starts afresh from products that were only roughly those of `C`.
+    pub fn start_from(&mut self, images: impl Fn(usize, usize) -> f64 + Sync) -> Result<(), SolveError> {
+        let block = self.extent.block;
+        fill(self.columns_mut(block), |row, vector| {
+            Some(images(row, vector)).filter(|entry| entry.abs() < 1e100).unwrap_or(0.0)
+        });
+        // Products that are rough may also have lost directions, which a little noise brings back.
+        for (index, vector) in self.vectors.chunks_exact_mut(self.extent.width).take(block).enumerate() {
+            let length = normalise(vector);
+            let (drawn, share) =
+                (seeded_vector(vector.len(), block + index), 0.1 / (vector.len() as f64).sqrt());
+            vector
+                .iter_mut()
+                .zip(drawn)
+                .for_each(|(entry, drawn)| *entry = if length > 0.0 { *entry } else { 0.0 } + share * drawn);
+        }
+        self.begin()
+    }
+
+    /// Takes in `C` times the next vectors, computed with a relative error of `epsilon`.
+    pub fn absorb(
+        &mut self,
+        images: impl Fn(usize, usize) -> f64 + Sync,
+        epsilon: f64,
+    ) -> Result<(), SolveError> {
+        let Extent { width, block, capacity } = self.extent;
+        if self.order() + block > capacity {
+            self.shrink((capacity / block / 2).max(1) * block)?;
+        }
+        let (old, order, seed) = (self.order(), self.order() + block, 2 + self.steps);
+        let (basis, mut fresh) = self.columns_mut(order + block).split_at_col_mut(order);
+        fill(fresh.as_mut(), images);
+        if !fresh.is_all_finite() {
+            return Err(SolveError::OutOfRange);
+        }
+        let [along, within] = if order < width {
+            orthonormalise(basis.as_ref(), fresh, seed)?
+        } else {
+            [crate::tall::inner(basis.as_ref(), fresh.as_ref()), Mat::zeros(block, block)]
+        };
+        // Each new entry of `H` is known twice: from this product, and from the other vector's.
+        let both = |a: usize, b: usize| {
+            let (a, b) = (a.min(b), a.max(b) - old);
+            (along[(a, b)], if a < old { self.coupling[(b, a)] } else { along[(old + b, a - old)] })
+        };
+        let extend = |known: &Mat<f64>, entry: &dyn Fn((f64, f64)) -> f64| {
+            Mat::from_fn(order, order, |a, b| if a.max(b) < old { known[(a, b)] } else { entry(both(a, b)) })
+        };
+        (self.projected, self.noise) = (
+            extend(&self.projected, &|(one, other)| (one + other) / 2.0),
+            extend(&self.noise, &|(one, other)| (one - other).powi(2) + (epsilon * one).powi(2)),
+        );
+        self.coupling =
+            Mat::from_fn(
+                block,
+                order,
+                |row, column| if column < old { 0.0 } else { within[(row, column - old)] },
+            );
+        (self.steps, self.epsilon) = (self.steps + 1, epsilon);
+        Ok(())
+    }
+
+    /// Cuts the basis down to its `kept` leading Ritz vectors.
+    fn shrink(&mut self, kept: usize) -> Result<(), SolveError> {
+        let (Extent { width, block, .. }, order) = (self.extent, self.order());
+        let (values, axes) = self.decompose(self.projected.as_ref())?;
+        let axes = axes.subcols(0, kept);
+        combine_in_place(self.columns_mut(order), axes);
+        self.vectors.copy_within(width * order..width * (order + block), width * kept);
+        self.projected = Mat::from_fn(kept, kept, |a, b| if a == b { values[a] } else { 0.0 });
+        self.coupling = product(self.coupling.as_ref(), axes);
+        self.noise = self.noise_between(axes);
+        Ok(())
+    }
+
+    /// The noise of `H` in other axes.
+    fn noise_between(&self, axes: MatRef<'_, f64>) -> Mat<f64> {
+        let shares = Mat::from_fn(axes.nrows(), axes.ncols(), |a, b| axes[(a, b)].powi(2));
+        product(shares.transpose(), product(self.noise.as_ref(), shares.as_ref()).as_ref())
+    }
+
+    /// Starts afresh from the best vectors so far, in an extent with at least as large a block. Their
+    /// products then have errors that follow each one's own size.
+    pub fn refreshed(mut self, extent: Extent) -> Result<Self, SolveError> {
+        let (order, block) = (self.order(), self.extent.block);
+        let (_, axes) = self.decompose(self.projected.as_ref())?;
+        combine_in_place(self.columns_mut(order), axes.subcols(0, block));
+        let (mut best, refreshes) = (self.vectors, self.refreshes + usize::from(extent == self.extent));
+        best.truncate(extent.width * block);
+        best.shrink_to_fit();
+        let mut krylov = Self::empty(extent, refreshes);
+        krylov.vectors[..best.len()].copy_from_slice(&best);
+        if block < extent.block {
+            let (known, drawn) = krylov.columns_mut(extent.block).split_at_col_mut(block);
+            orthonormalise(known.as_ref(), drawn, 1)?;
+        }
+        Ok(krylov)
+    }
+
+    /// The small numbers of the state, and its vectors.
+    pub fn to_arrays(&self) -> (Vec<f64>, &[f64]) {
+        let Extent { width, block, capacity } = self.extent;
+        let mut numbers = [width, block, capacity, self.order(), self.steps, self.refreshes]
+            .map(|count| count as f64)
+            .to_vec();
+        numbers.push(self.epsilon);
+        for matrix in [&self.projected, &self.noise, &self.coupling] {
+            (0..matrix.ncols()).for_each(|column| numbers.extend(matrix.col_as_slice(column)));
+        }
+        (numbers, &self.vectors[..width * (self.order() + block)])
+    }
+
+    /// The state that [`to_arrays`](Self::to_arrays) described, with the vectors as bytes.
+    pub fn from_arrays(numbers: &[f64], vectors: &[u8]) -> Option<Self> {
+        let (counts, mut rest) = numbers.split_first_chunk::<6>()?;
+        let epsilon = *rest.split_off_first()?;
+        let [width, block, capacity, order, steps, refreshes] = counts.map(|count| count as usize);
+        let mut matrix = |rows: usize| {
+            Some(MatRef::from_column_major_slice(rest.split_off(..rows * order)?, rows, order).to_owned())
+        };
+        let (projected, noise, coupling) = (matrix(order)?, matrix(order)?, matrix(block)?);
+        let mut krylov = Self {
+            projected,
+            noise,
+            coupling,
+            epsilon,
+            steps,
+            ..Self::empty(Extent { width, block, capacity }, refreshes)
+        };
+        krylov
+            .vectors
+            .iter_mut()
+            .zip(vectors.as_chunks().0)
+            .for_each(|(to, from)| *to = f64::from_le_bytes(*from));
+        Some(krylov)
+    }
+}

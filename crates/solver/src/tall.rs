@@ -1,0 +1,123 @@
+//! Matrices of a few long columns. Work is cut into rows by their number alone, so the bits don't
+//! depend on the threads.
+
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
+use faer::linalg::matmul::matmul;
+use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
+use faer::reborrow::{Reborrow, ReborrowMut};
+use faer::{Accum, Mat, MatMut, MatRef, Par};
+use rayon::prelude::*;
+
+use crate::dense::{product, seeded_vector};
+use crate::{SolveError, eigen};
+
+/// The rows of one task, whose piece of a block stays in the cache.
+const ROWS: usize = 1024;
+/// The most partial sums of an inner product, and the bytes that they may take.
+const MOST_SUMS: usize = 32;
+const SUMS_BYTES: usize = 8 << 20;
+const MAX_ROUNDS: usize = 12;
+
+/// `left' * right`.
+pub(crate) fn inner(left: MatRef<'_, f64>, right: MatRef<'_, f64>) -> Mat<f64> {
+    let tasks = (SUMS_BYTES / (8 * left.ncols() * right.ncols()).max(1)).clamp(1, MOST_SUMS);
+    let rows = left.nrows().div_ceil(tasks).max(ROWS);
+    let pieces = left.par_row_chunks(rows).zip(right.par_row_chunks(rows));
+    let sums: Vec<Mat<f64>> = pieces.map(|(left, right)| product(left.transpose(), right)).collect();
+    sums.into_iter().reduce(|sum, more| sum + more).expect("there are rows")
+}
+
+/// `out += factor * left * small`.
+pub(crate) fn add_combination(
+    out: MatMut<'_, f64>,
+    left: MatRef<'_, f64>,
+    small: MatRef<'_, f64>,
+    factor: f64,
+) {
+    let pieces = out.par_row_chunks_mut(ROWS).zip(left.par_row_chunks(ROWS));
+    pieces.for_each(|(out, left)| matmul(out, Accum::Add, left, small, factor, Par::Seq));
+}
+
+/// Replaces the first columns of `matrix` by those of `matrix * small`.
+pub(crate) fn combine_in_place(matrix: MatMut<'_, f64>, small: MatRef<'_, f64>) {
+    let rows = (ROWS * 128 / small.ncols().max(128)).max(64);
+    matrix.par_row_chunks_mut(rows).for_each_init(Mat::new, |combined, piece| {
+        combined.resize_with(piece.nrows(), small.ncols(), |_, _| 0.0);
+        matmul(combined.as_mut(), Accum::Replace, piece.rb(), small, 1.0, Par::Seq);
+        piece.subcols_mut(0, small.ncols()).copy_from(combined.as_ref());
+    });
+}
+
+/// Sets each entry to `entry(row, column)`, a few rows at a time.
+pub(crate) fn fill(matrix: MatMut<'_, f64>, entry: impl Fn(usize, usize) -> f64 + Sync) {
+    const FEW: usize = 64;
+    matrix.par_row_chunks_mut(FEW).enumerate().for_each(|(index, piece)| {
+        for (column, cells) in piece.col_iter_mut().enumerate() {
+            cells.iter_mut().enumerate().for_each(|(row, cell)| *cell = entry(index * FEW + row, column));
+        }
+    });
+}
+
+/// Makes `block` orthonormal, and orthogonal to the orthonormal `basis`. Returns `A` and `B` such
+/// that the old block is `basis * A + block * B`. A column that vanishes is drawn at random.
+pub(crate) fn orthonormalise(
+    basis: MatRef<'_, f64>,
+    mut block: MatMut<'_, f64>,
+    seed: usize,
+) -> Result<[Mat<f64>; 2], SolveError> {
+    let count = block.ncols();
+    let (mut along, mut within) = (Mat::zeros(basis.ncols(), count), Mat::<f64>::identity(count, count));
+    for round in 0..MAX_ROUNDS {
+        let overlaps = inner(basis, block.rb());
+        add_combination(block.rb_mut(), basis, overlaps.as_ref(), -1.0);
+        along += product(overlaps.as_ref(), within.as_ref());
+        let gram = inner(block.rb(), block.rb());
+        let lengths: Vec<f64> = (0..count).map(|j| gram[(j, j)].sqrt()).collect();
+        let removed = |j: usize| overlaps.col(j).norm_l2();
+        let vanished: Vec<usize> =
+            (0..count).filter(|&j| lengths[j] <= (1e-14 * removed(j)).max(1e-140)).collect();
+        for &j in &vanished {
+            let drawn = seeded_vector(block.nrows(), (seed * MAX_ROUNDS + round) * count + j);
+            block.rb_mut().col_mut(j).copy_from(faer::ColRef::from_slice(&drawn));
+            within.row_mut(j).fill(0.0);
+        }
+        if !vanished.is_empty() {
+            continue;
+        }
+        let (values, axes) =
+            eigen::decompose(Mat::from_fn(count, count, |a, b| gram[(a, b)] / lengths[a] / lengths[b]))?;
+        let roots: Vec<f64> = values.iter().map(|value| value.max(1e-14).sqrt()).collect();
+        combine_in_place(
+            block.rb_mut(),
+            Mat::from_fn(count, count, |a, b| axes[(a, b)] / lengths[a] / roots[b]).as_ref(),
+        );
+        within = product(
+            Mat::from_fn(count, count, |b, a| axes[(a, b)] * lengths[a] * roots[b]).as_ref(),
+            within.as_ref(),
+        );
+        // Rounding has grown only by what this round had to undo.
+        if values[count - 1] > 0.05 && (0..count).all(|j| removed(j) < 4.0 * lengths[j]) {
+            return Ok([along, within]);
+        }
+    }
+    Err(SolveError::NoConvergence("orthogonalising"))
+}
+
+/// Takes from each nearly orthogonal column its overlap with the earlier ones, and scales it to length 1.
+pub(crate) fn orthonormalise_in_order(mut columns: MatMut<'_, f64>) -> Result<(), SolveError> {
+    let (mut factor, count) = (inner(columns.rb(), columns.rb()), columns.ncols());
+    let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<f64>(count, Par::Seq, Default::default()));
+    cholesky_in_place(
+        factor.as_mut(),
+        Default::default(),
+        Par::Seq,
+        MemStack::new(&mut scratch),
+        Default::default(),
+    )
+    .map_err(|_| SolveError::NoConvergence("orthogonalising"))?;
+    columns.rb_mut().par_row_chunks_mut(ROWS).for_each(|piece| {
+        solve_lower_triangular_in_place(factor.as_ref(), piece.transpose_mut(), Par::Seq);
+    });
+    Ok(())
+}
