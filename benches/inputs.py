@@ -113,7 +113,10 @@ class Inputs:
         def write(path: Path) -> None:
             random, topics, parts = np.random.default_rng(3), 100, []
             words = random.gamma(0.3, size=(topics, COUNTS.width)) / (np.arange(COUNTS.width) + 300)
-            words, prior = (words / words.sum(axis=1, keepdims=True)).astype("f4"), 0.6 / np.arange(2, topics + 2)
+            words, prior = (
+                (words / words.sum(axis=1, keepdims=True)).astype("f4"),
+                0.6 / np.arange(2, topics + 2),
+            )
             for _ in range(COUNTS.rows // 2000):
                 rates = random.dirichlet(prior, 2000).astype("f4") @ words * 730
                 parts.append(scipy.sparse.csr_matrix(random.poisson(rates).astype(COUNTS.dtype)))

@@ -34,7 +34,12 @@ def workloads(inputs: Inputs) -> dict[str, tuple[Path, Shape]]:
 
 def against(timing: Timing, ours: Timing, exact: Matrix) -> list[object]:
     error = np.abs(timing.printed["explained_variance"] / exact - 1).max()
-    return [f"{timing.seconds:.2f}", f"{timing.seconds / ours.seconds:.1f}x", f"{timing.megabytes:.0f}", f"{error:.0e}"]
+    return [
+        f"{timing.seconds:.2f}",
+        f"{timing.seconds / ours.seconds:.1f}x",
+        f"{timing.megabytes:.0f}",
+        f"{error:.0e}",
+    ]
 
 
 def race(inputs: Inputs) -> None:
@@ -73,7 +78,10 @@ def wide(inputs: Inputs) -> None:
     table(["Workload", "Tool", "Passes", "Seconds", "Against ours", "MB", "Error"], rows())
     state = inputs.made("broad.state", lambda path: once(ours("accumulate", inputs.npy(BROAD), "-o", path)))
     loading, solving = in_turns(ours("show", warm(state)), ours("fit", state, "-k", BROAD.kept))
-    table(["Reading a state of 8,192 features, s", "Reading and solving it, s"], [[f"{t.seconds:.1f}" for t in (loading, solving)]])
+    table(
+        ["Reading a state of 8,192 features, s", "Reading and solving it, s"],
+        [[f"{t.seconds:.1f}" for t in (loading, solving)]],
+    )
 
 
 def jobs(inputs: Inputs) -> None:

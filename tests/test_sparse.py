@@ -99,7 +99,9 @@ def test_times_of_day_are_not_pairs(es):
 def test_scipy_archives(es, x, dtype, compressed):
     x = (4 * x).astype(dtype)
     matrix = scipy.sparse.csr_array(x)
-    matrix.indices, matrix.indptr = (part.astype("i8" if compressed else "i4") for part in (matrix.indices, matrix.indptr))
+    matrix.indices, matrix.indptr = (
+        part.astype("i8" if compressed else "i4") for part in (matrix.indices, matrix.indptr)
+    )
     scipy.sparse.save_npz("x.npz", matrix, compressed)
     close(es.variances("x.npz", "-o", "m"), lapack(x))
     es("transform", "m", "x.npz", "-o", "y.parquet", "--outliers", "-k", 3)
@@ -121,7 +123,11 @@ def test_other_and_damaged_archives(plain, x):
     scipy.sparse.save_npz("x.npz", scipy.sparse.csr_matrix(x), compressed=False)
     whole, parts = Path("x.npz").read_bytes(), dict(np.load("x.npz"))
     plain.fails("fit", save("cut.npz", whole[:-90]), saying="damaged")
-    plain.fails("fit", save("bit.npz", whole.replace(parts["data"].tobytes(), parts["data"][::-1].tobytes())), saying="checksum")
+    plain.fails(
+        "fit",
+        save("bit.npz", whole.replace(parts["data"].tobytes(), parts["data"][::-1].tobytes())),
+        saying="checksum",
+    )
     for name, wrong, saying in [
         ("indices", parts["indices"] + 1, "outside"),
         ("indices", parts["indices"] - 1, "outside"),
@@ -139,7 +145,12 @@ def test_other_and_damaged_archives(plain, x):
 def test_spark_vectors_stay_sparse(plain, name):
     x = scipy.sparse.random(200, 200_000, density=1e-4, format="csr", rng=0)
     rows = [{"type": 0, "size": x.shape[1], "indices": row.indices, "values": row.data} for row in x]
-    fields = [("type", pa.int8()), ("size", pa.int32()), ("indices", pa.list_(pa.int32())), ("values", pa.list_(pa.float64()))]
+    fields = [
+        ("type", pa.int8()),
+        ("size", pa.int32()),
+        ("indices", pa.list_(pa.int32())),
+        ("values", pa.list_(pa.float64())),
+    ]
     save(name, {"features": pa.array(rows, pa.struct(fields))})
     variances = plain.variances(name, "-k", 3, "--memory", "200M", "-o", "m")
     close(variances, plain.variances(save("x.npz", x), "-k", 3))

@@ -85,7 +85,10 @@ def with_spectrum(values, n, d, seed=0):
     """Rows whose covariance has exactly these eigenvalues."""
     random = np.random.default_rng(seed)
     left = random.normal(size=(n, len(values)))
-    left, right = np.linalg.qr(left - left.mean(axis=0))[0], np.linalg.qr(random.normal(size=(d, len(values))))[0]
+    left, right = (
+        np.linalg.qr(left - left.mean(axis=0))[0],
+        np.linalg.qr(random.normal(size=(d, len(values))))[0],
+    )
     return left * np.sqrt(np.asarray(values) * (n - 1)) @ right.T + 3
 
 
@@ -117,7 +120,9 @@ def test_the_error_is_honest_at_any_cap(plain, name, dtype):
     for cap in [1, 2, 3, 4, 6, 9, 14, None]:
         summary = plain.fit(*flags, *(["--passes", cap] if cap else []))
         error = np.abs(summary["explained_variance"] / truth[:10] - 1)
-        assert summary["passes"] <= (cap or 60) and (error <= np.array(summary["relative_error"]) + 1e-13).all(), cap
+        assert (
+            summary["passes"] <= (cap or 60) and (error <= np.array(summary["relative_error"]) + 1e-13).all()
+        ), cap
         close(summary["total_variance"], truth.sum(), 1e-6 if dtype == "f4" else 1e-12)
     assert max(summary["relative_error"]) <= 1e-6 and "passes" in summary["notes"][0]
 
@@ -127,7 +132,9 @@ def test_the_error_is_honest_at_any_cap(plain, name, dtype):
 def test_rounding_is_beyond_the_rank(es, method, dtype, offset):
     x = (with_spectrum([50, 20, 9, 4], 60, 400) + offset).astype(dtype)
     summary = es.fit(save("x.npy", x), "-k", 9, "--method", method, "--whiten", "-o", "m")
-    assert (summary["rank"], summary["rank_is_partial"]) == (4, False) and summary["explained_variance"][4:] == [0] * 5
+    assert (summary["rank"], summary["rank_is_partial"]) == (4, False) and summary["explained_variance"][
+        4:
+    ] == [0] * 5
     close(summary["explained_variance"][:4], lapack(x)[:4], 1e-6)
     close(load_file("m")["components"] @ load_file("m")["components"].T, np.eye(9), atol=1e-12)
     assert es.fit("x.npy", "--variance", 1, "--method", method)["components"] == 4
@@ -148,7 +155,12 @@ def test_columns_in_very_different_units(es, method, layout, size):
 def test_few_rows_keep_all_components(es):
     x = np.random.default_rng(0).normal(size=(20, 3000)) + 1e6
     summary = es.fit(save("x.npy", x), "-o", "m")
-    assert (summary["method"], summary["passes"], summary["components"], summary["rank"]) == ("gram", 2, 20, 19)
+    assert (summary["method"], summary["passes"], summary["components"], summary["rank"]) == (
+        "gram",
+        2,
+        20,
+        19,
+    )
     close(summary["explained_variance"], [*lapack(x - 1e6)[:19], 0])
     es("transform", "m", "x.npy", "-o", "y.npy"), es("inverse", "m", "y.npy", "-o", "z.npy")
     close(np.load("z.npy"), x, 1e-14)
@@ -254,7 +266,9 @@ def test_a_wide_job_that_cannot_fit_is_refused(plain):
     plain.fails("fit", "x.npy", "-k", 2000, "--memory", "200M", saying=["needs", "--memory"])
 
 
-@pytest.mark.parametrize("values", [1 / np.arange(1, 301), np.ones(300), [5, 3, 1]], ids=["falling", "level", "low"])
+@pytest.mark.parametrize(
+    "values", [1 / np.arange(1, 301), np.ones(300), [5, 3, 1]], ids=["falling", "level", "low"]
+)
 def test_leading_pairs_of_a_large_covariance(plain, values):
     x = with_spectrum(values, 400, 2100)
     summary = plain.fit(save("x.npy", x), "-k", 12, "--method", "covariance", "--passes", 1, "-o", "m")

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use eigenstream::{Condition, Decimal, Delimiter, GradientOptions, Method, NumberType, Shard};
+use eigenstream::{
+    Condition, Decimal, Delimiter, ExportFormat, GradientOptions, Method, Metric, NumberType, Shard,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -61,6 +63,18 @@ pub enum Command {
         #[arg(value_name = "MODEL|STATE")]
         file: PathBuf,
     },
+    /// Measure several k on some data: variance, reconstruction and neighbour recall
+    #[command(after_help = "Example:\n  eigenstream evaluate model.safetensors vectors.parquet -k 32,64,128")]
+    Evaluate(Evaluate),
+    /// Draw a model, and the scores of some data, on one HTML page
+    #[command(
+        after_help = "Example:\n  eigenstream report model.safetensors wine.csv --color class -o report.html"
+    )]
+    #[command(mut_arg("inputs", |arg| arg.required_unless_present("model")))]
+    Report(Report),
+    /// Write the projection for NumPy, ONNX Runtime, FAISS or a spreadsheet
+    #[command(after_help = "Example:\n  eigenstream export model.safetensors --to onnx -o pca.onnx")]
+    Export(Export),
     /// Sum up rows into a state, to merge or fit later
     #[command(after_help = ACCUMULATE_EXAMPLES)]
     Accumulate(Accumulate),
@@ -73,6 +87,18 @@ pub enum Command {
         /// The state to write
         #[arg(short, long, value_name = "STATE")]
         output: PathBuf,
+    },
+    /// Print the completions for a shell
+    #[command(
+        after_help = "Example:\n  eigenstream completions bash > ~/.local/share/bash-completion/completions/eigenstream"
+    )]
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page, or write one for each command
+    #[command(after_help = "Example:\n  eigenstream man -o ~/.local/share/man/man1")]
+    Man {
+        /// The folder for all pages
+        #[arg(short, long, value_name = "DIR")]
+        output: Option<PathBuf>,
     },
 }
 
@@ -116,6 +142,15 @@ pub struct Fit {
     /// Scale the scores to unit variance
     #[arg(long)]
     pub whiten: bool,
+    /// Scale each row of scores to length 1
+    #[arg(long)]
+    pub normalize_output: bool,
+    /// Fit on this many rows, drawn from all over the files
+    #[arg(long, value_name = "N")]
+    pub sample: Option<u64>,
+    /// The seed of --sample
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
     /// Don't subtract the mean (truncated SVD)
     #[arg(long)]
     pub no_center: bool,
@@ -187,6 +222,9 @@ pub struct Rows {
     /// What a null or a NaN leads to [default: error]
     #[arg(long, value_enum)]
     pub missing: Option<MissingName>,
+    /// Scale each row to length 1 before anything else
+    #[arg(long)]
+    pub normalize: bool,
     /// Weight each row by this column, as numpy.cov's aweights
     #[arg(long, value_name = "COL")]
     pub weights: Option<String>,
@@ -221,6 +259,67 @@ pub struct Transform {
     pub mapping: Mapping,
 }
 
+#[derive(Debug, Args)]
+pub struct Evaluate {
+    /// The model that `fit` wrote
+    pub model: PathBuf,
+    /// The numbers of components [default: the powers of two, and the model's own]
+    #[arg(short = 'k', long, value_name = "N,N", value_delimiter = ',')]
+    pub components: Vec<usize>,
+    /// What makes rows near: cosine or euclidean
+    #[arg(long, value_name = "NAME", default_value = "cosine")]
+    pub metric: Metric,
+    /// The rows among which neighbours are sought [default: 5000, or what --memory holds]
+    #[arg(long, value_name = "N")]
+    pub sample: Option<usize>,
+    /// The seed of that sample
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    #[command(flatten)]
+    pub input: Input,
+}
+
+#[derive(Debug, Args)]
+pub struct Report {
+    /// The model that `fit` wrote
+    pub model: PathBuf,
+    /// The page to write
+    #[arg(short, long, value_name = "PAGE.html")]
+    pub output: PathBuf,
+    /// Colour the points by this column or folder key
+    #[arg(long, value_name = "COL")]
+    pub color: Option<String>,
+    /// Score at most this many rows [default: what takes a few seconds]
+    #[arg(long, value_name = "N")]
+    pub sample: Option<u64>,
+    /// The seed of the samples
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    #[command(flatten)]
+    pub input: Input,
+}
+
+#[derive(Debug, Args)]
+pub struct Export {
+    /// The model that `fit` wrote
+    pub model: PathBuf,
+    /// The format: npz, onnx, faiss or csv
+    #[arg(long, value_name = "FORMAT")]
+    pub to: ExportFormat,
+    /// The file to write
+    #[arg(short, long, value_name = "OUT")]
+    pub output: PathBuf,
+    /// Write just the first N components
+    #[arg(short = 'k', long, value_name = "N")]
+    pub components: Option<usize>,
+    /// The type of the numbers [default: f64 in npz, f32 in onnx]
+    #[arg(long, value_enum)]
+    pub dtype: Option<TypeName>,
+    /// What a NaN leads to [default: the model's]
+    #[arg(long, value_enum)]
+    pub missing: Option<MissingName>,
+}
+
 /// What `transform` and `inverse` share.
 #[derive(Debug, Args)]
 pub struct Mapping {
@@ -242,7 +341,7 @@ pub struct Mapping {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Input")]
 pub struct Input {
-    /// Files, folders, globs, or - for standard input
+    /// Files, folders, globs, s3:// or https:// URLs, or - for standard input
     #[arg(value_name = "INPUT", required_unless_present = "files_from", help_heading = None::<&str>)]
     pub inputs: Vec<PathBuf>,
     /// Take more inputs from this file, one a line; - is standard input

@@ -1,18 +1,19 @@
 //! Each command: flags in, one call of the library, and what to print out.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Instant;
 
 use eigenstream::{
-    CancelToken, Dataset, Error, GradientOptions, Missing, Model, OpenOptions, Output, OutputReport, Pca,
-    Plan, RawLayout, Result, Runtime, ScoreType, Solver, Stored, TextOptions, WeightKind,
+    CancelToken, Dataset, Error, EvaluationOptions, Model, OpenOptions, Output, OutputReport, Pca, Plan,
+    ReportOptions, Result, Runtime, Stored,
 };
 use serde_json::Value;
 
-use crate::args::{self, Cli, Command, Count, MissingName, SolverName, TypeName};
-use crate::json;
+use crate::args::{self, Cli, Command, MissingName};
+use crate::options::{self, fitter, open, pca, score_type};
 use crate::progress::Display;
 use crate::summary::{self, Run};
+use crate::{json, manual};
 
 /// What a command has to say.
 #[derive(Default)]
@@ -29,10 +30,7 @@ pub struct Outcome {
 pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
     let global = &cli.global;
     let display = Display::new(global.quiet);
-    let mut runtime = Runtime::new().with_cancel_token(cancel).with_progress(display.hook());
-    runtime = global.threads.into_iter().fold(runtime, Runtime::with_threads);
-    runtime = global.memory.into_iter().fold(runtime, Runtime::with_memory);
-    runtime = global.block_rows.into_iter().fold(runtime, Runtime::with_block_rows);
+    let runtime = options::runtime(global).with_cancel_token(cancel).with_progress(display.hook());
     match &cli.command {
         Command::Fit(flags) => fit(flags, runtime),
         Command::Transform(flags) => transform(flags, global.json, runtime),
@@ -51,6 +49,18 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
                 ..Outcome::default()
             },
         }),
+        Command::Evaluate(flags) => evaluate(flags, runtime),
+        Command::Report(flags) => report(flags, runtime),
+        Command::Export(flags) => {
+            load(&flags.model, flags.components, flags.missing)?.export(
+                flags.to,
+                flags.dtype.map(score_type),
+                file_name(&flags.output)?,
+            )?;
+            Ok(wrote(&flags.output, Vec::new()))
+        }
+        Command::Completions { shell } => Ok(printed(manual::completions(*shell))),
+        Command::Man { output } => manual::pages(output.as_deref()).map(printed),
         Command::Accumulate(flags) => {
             let (start, data) = (Instant::now(), open(&flags.rows.input, &runtime)?);
             accumulate(&pca(&flags.rows, runtime), &data, flags.shard, &flags.output, start)
@@ -69,112 +79,32 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
     }
 }
 
-fn open(flags: &args::Input, runtime: &Runtime) -> Result<Dataset> {
-    let mut inputs = flags.inputs.clone();
-    if let Some(path) = &flags.files_from {
-        let list = if path == Path::new("-") {
-            std::io::read_to_string(std::io::stdin())
-        } else {
-            std::fs::read_to_string(path)
-        };
-        let list = list.map_err(|source| match source.kind() {
-            std::io::ErrorKind::InvalidData => Error::InvalidOption(format!(
-                "{}: --files-from needs UTF-8 text, with one path a line",
-                path.display()
-            )),
-            _ => Error::Io { path: path.clone(), source },
-        })?;
-        inputs.extend(
-            list.trim_start_matches('\u{feff}')
-                .lines()
-                .filter(|line| !line.trim().is_empty())
-                .map(PathBuf::from),
-        );
-    }
-    let text = &flags.text;
-    let options = OpenOptions {
-        raw: flags.raw.zip(flags.width).map(|(number_type, width)| RawLayout { number_type, width }),
-        conditions: flags.conditions.clone(),
-        text: TextOptions {
-            delimiter: text.delimiter,
-            decimal: text.decimal,
-            header_rows: text.header_rows.or(text.header.then_some(1)).or(text.no_header.then_some(0)),
-            skip_rows: text.skip_rows,
-            skip_footer: text.skip_footer,
-            missing_values: text.na.clone(),
-            encoding: text.encoding.clone(),
-            first_index: text.first_index,
-            width: flags.width.filter(|_| flags.raw.is_none()),
-        },
-    };
-    Dataset::open_all(inputs, &options, runtime)
-}
-
-fn missing(name: MissingName) -> Missing {
-    match name {
-        MissingName::Error => Missing::Error,
-        MissingName::Drop => Missing::Drop,
-        MissingName::Mean => Missing::Mean,
-    }
-}
-
-fn pca(flags: &args::Rows, runtime: Runtime) -> Pca {
-    let mut pca = Pca::new()
-        .with_runtime(runtime)
-        .with_columns(args::names(&flags.columns))
-        .with_exclude(args::names(&flags.exclude));
-    pca = flags.missing.map(missing).into_iter().fold(pca, Pca::with_missing);
-    pca = flags.weights.iter().fold(pca, |pca, column| pca.with_weights(column, WeightKind::Importance));
-    pca = flags.counts.iter().fold(pca, |pca, column| pca.with_weights(column, WeightKind::Counts));
-    flags.cache.iter().fold(pca, Pca::with_cache)
-}
-
 fn planned(plan: &Plan) -> Outcome {
     Outcome { text: summary::plan(plan), json: serde_json::json!(plan), ..Outcome::default() }
 }
 
-fn check_output(path: &Path, data: &Dataset) -> Result<()> {
+fn printed(text: String) -> Outcome {
+    Outcome { json: serde_json::json!({ "text": text }), text, ..Outcome::default() }
+}
+
+fn file_name(path: &Path) -> Result<&Path> {
     if path == Path::new("-") {
         return Err(Error::InvalidOption(
             "-o needs a file here; for text on standard output, use --json".into(),
         ));
     }
-    data.check_output(path)
+    Ok(path)
 }
 
 fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
-    let (start, data, solving) = (Instant::now(), open(&flags.rows.input, &runtime)?, &flags.solving);
-    let gradient = GradientOptions {
-        step: solving.gradient_step,
-        tolerance: solving.gradient_tolerance,
-        max_iterations: solving.gradient_iterations,
-    };
-    let pca = pca(&flags.rows, runtime)
-        .with_center(!flags.no_center)
-        .with_standardize(flags.standardize)
-        .with_whiten(flags.whiten)
-        .with_confidence(flags.confidence)
-        .with_tolerance(solving.tol)
-        .with_solver(match solving.solver {
-            SolverName::Auto => Solver::Auto,
-            SolverName::Eigen => Solver::Eigen,
-            SolverName::Svd => Solver::Svd,
-            SolverName::Gradient => Solver::Gradient(gradient),
-        });
-    let pca = solving.method.into_iter().fold(pca, Pca::with_method);
-    let pca = solving.passes.into_iter().fold(pca, Pca::with_max_passes);
-    let pca = match (flags.components, flags.variance) {
-        (Some(Count::Exactly(count)), _) => pca.with_components(count),
-        (Some(Count::Mle), _) => pca.with_mle(),
-        (None, Some(share)) => pca.with_variance(share),
-        (None, None) => pca,
-    };
+    let (start, data) = (Instant::now(), open(&flags.rows.input, &runtime)?);
+    let pca = fitter(flags, runtime);
     if flags.dry_run {
         return Ok(planned(&pca.plan(&data)?));
     }
 
     let previous = flags.align.as_ref().map(Model::load).transpose()?;
-    flags.output.iter().try_for_each(|path| check_output(path, &data))?;
+    flags.output.iter().try_for_each(|path| data.check_output(file_name(path)?))?;
     let (model, report) = pca.fit_with_report(&data)?;
     let (model, drift) = match previous {
         Some(previous) => model.align(&previous).map(|(model, drift)| (model, Some(drift)))?,
@@ -209,7 +139,7 @@ fn accumulate(
     path: &Path,
     start: Instant,
 ) -> Result<Outcome> {
-    check_output(path, data)?;
+    data.check_output(file_name(path)?)?;
     let (state, report) = pca.accumulate(data, shard)?;
     state.save(path)?;
     let run =
@@ -223,13 +153,11 @@ fn accumulate(
 }
 
 fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result<Outcome> {
-    let mut model = Model::load(&flags.mapping.model)?;
-    model = flags.components.into_iter().try_fold(model, |model, count| model.truncated(count))?;
-    model = flags
+    let model = load(&flags.mapping.model, flags.components, flags.missing)?;
+    let model = flags
         .confidence
         .into_iter()
         .try_fold(model, |model, confidence| model.with_confidence(confidence))?;
-    model = flags.missing.into_iter().try_fold(model, |model, name| model.with_missing(missing(name)))?;
     if flags.dry_run {
         let data = open(&flags.mapping.input, &runtime)?;
         return Ok(planned(
@@ -242,14 +170,51 @@ fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result
 }
 
 fn output(flags: &args::Mapping, runtime: Runtime) -> Output {
-    let score_type = flags.dtype.map(|name| match name {
-        TypeName::F16 => ScoreType::F16,
-        TypeName::F32 => ScoreType::F32,
-        TypeName::F64 => ScoreType::F64,
-    });
-    let output =
-        score_type.into_iter().fold(Output::to(&flags.output).with_runtime(runtime), Output::with_score_type);
+    let output = flags
+        .dtype
+        .map(score_type)
+        .into_iter()
+        .fold(Output::to(&flags.output).with_runtime(runtime), Output::with_score_type);
     flags.keep.as_deref().map(args::names).into_iter().fold(output, Output::with_keep)
+}
+
+/// A model, cut to some `components` and with another policy for `missing` values where those are given.
+fn load(path: &Path, components: Option<usize>, missing: Option<MissingName>) -> Result<Model> {
+    let model = components.into_iter().try_fold(Model::load(path)?, |model, count| model.truncated(count))?;
+    missing.map(options::missing).into_iter().try_fold(model, |model, missing| model.with_missing(missing))
+}
+
+fn wrote(path: &Path, notes: Vec<String>) -> Outcome {
+    let json = serde_json::json!({ "output": path.to_string_lossy(), "notes": notes });
+    Outcome { text: summary::written(&notes, path), json, notes, ..Outcome::default() }
+}
+
+fn evaluate(flags: &args::Evaluate, runtime: Runtime) -> Result<Outcome> {
+    let (model, data) = (Model::load(&flags.model)?, open(&flags.input, &runtime)?);
+    let options = EvaluationOptions {
+        counts: flags.components.clone(),
+        metric: flags.metric,
+        sample: flags.sample,
+        seed: flags.seed,
+        runtime,
+    };
+    let evaluation = model.evaluate(&data, &options)?;
+    Ok(Outcome {
+        text: summary::evaluation(&evaluation),
+        json: serde_json::json!(evaluation),
+        notes: evaluation.notes,
+        ..Outcome::default()
+    })
+}
+
+fn report(flags: &args::Report, runtime: Runtime) -> Result<Outcome> {
+    let (model, has_data) =
+        (Model::load(&flags.model)?, !flags.input.inputs.is_empty() || flags.input.files_from.is_some());
+    let data = has_data.then(|| open(&flags.input, &runtime)).transpose()?;
+    let options =
+        ReportOptions { color: flags.color.clone(), sample: flags.sample, seed: flags.seed, runtime };
+    model.write_report(data.as_ref(), &options, file_name(&flags.output)?)?;
+    Ok(wrote(&flags.output, data.iter().flat_map(Dataset::notes).collect()))
 }
 
 /// Runs a transform or an inverse, whose results are called `what`.

@@ -26,6 +26,11 @@ fn counts<'a>(missing: impl Iterator<Item = (&'a String, u64)>) -> Map<String, V
     missing.filter(|(_, count)| *count > 0).map(|(name, count)| (name.clone(), count.into())).collect()
 }
 
+/// What `show --json` prints of a model.
+pub fn describe(model: &Model) -> Value {
+    self::model(model, None)
+}
+
 pub fn model(model: &Model, run: Option<&Run<'_>>) -> Value {
     let object = json!({
         "kind": "model",
@@ -46,6 +51,8 @@ pub fn model(model: &Model, run: Option<&Run<'_>>) -> Value {
         "center": model.is_centered(),
         "standardize": model.is_standardized(),
         "whiten": model.is_whitened(),
+        "normalize": model.is_normalized(),
+        "normalize_output": model.is_output_normalized(),
         "missing": model.missing(),
         "control_limits": model.control_limits(),
         "feature_names": model.features().names,

@@ -67,6 +67,7 @@ impl Drop for Display {
 fn describe(progress: Progress, elapsed: Duration) -> (String, String) {
     let name = match progress.stage {
         Stage::Pass(number) => format!("pass {number}"),
+        Stage::Sample => "sampling".into(),
         Stage::Copy => "copying".into(),
         Stage::Write => "writing".into(),
         _ => return ("solving".into(), format!("{} rows", HumanCount(progress.rows))),

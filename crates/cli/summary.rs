@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use eigenstream::{Drift, Features, FitReport, Missing, Model, OutputReport, Plan, State};
+use eigenstream::{Drift, Evaluation, Features, FitReport, Model, OutputReport, Plan, State};
 use indicatif::HumanCount;
 
 const COMPONENTS_SHOWN: usize = 12;
@@ -120,13 +120,8 @@ pub fn model(model: &Model, run: Option<&Run<'_>>) -> String {
     let missing = model.missing_values().iter().map(|(name, count)| format!("{name} ({count})")).collect();
     page.inputs((model.rows(), model.rows_dropped()), model.features(), model.ignored_columns(), missing);
     page.names("Constant", model.constant_columns());
-    let steps = [
-        (!model.is_centered(), ", not centred"),
-        (model.is_standardized(), ", standardized"),
-        (model.is_whitened(), ", whitened"),
-        (model.missing() == Missing::Mean, ", gaps filled with means"),
-    ];
-    let steps: String = steps.iter().filter(|(is_on, _)| *is_on).map(|(_, step)| *step).collect();
+    let steps: String =
+        model.steps().iter().filter(|step| **step != "centred").map(|step| format!(", {step}")).collect();
     page.fact(
         "Model",
         format!(
@@ -269,6 +264,38 @@ pub fn output(report: &OutputReport, what: &str, path: &Path, seconds: f64) -> S
     page.fact("Time", format!("{seconds:.2} s"));
     page.ending(&report.notes, Some(path));
     page.0
+}
+
+pub fn evaluation(evaluation: &Evaluation) -> String {
+    let mut page = Page::default();
+    let dropped = if evaluation.rows_dropped > 0 {
+        format!(", after dropping {}", HumanCount(evaluation.rows_dropped))
+    } else {
+        String::new()
+    };
+    page.fact("Rows", format!("{}{dropped}", HumanCount(evaluation.rows)));
+    let metric = format!("{:?}", evaluation.metric).to_lowercase();
+    page.fact(
+        "Recall",
+        format!("of the 10 nearest among {} rows ({metric})", HumanCount(evaluation.sample as u64)),
+    );
+    page.line("");
+    page.line("     k   Variance  Squared error   Recall  Recall of the first k features");
+    for quality in &evaluation.results {
+        let (share, error) = (100.0 * quality.explained_variance_ratio, number(quality.reconstruction_error));
+        page.line(format!(
+            "{:6} {share:9.2}% {error:>14} {:8.3} {:7.3}",
+            quality.k, quality.recall_at_10, quality.truncation_recall_at_10
+        ));
+    }
+    page.ending(&evaluation.notes, None);
+    page.0
+}
+
+pub fn written(notes: &[String], path: &Path) -> String {
+    let mut page = Page::default();
+    page.ending(notes, Some(path));
+    page.0.trim_start().into()
 }
 
 pub fn plan(plan: &Plan) -> String {

@@ -3,12 +3,14 @@
 //! Readers produce [`Block`]s over the bytes that they already hold, and kernels consume them, so
 //! nothing is converted or transposed on the way. A missing value is a NaN.
 
+mod copy;
 mod number;
 mod sparse;
 
 use std::fmt;
 use std::ops::Range;
 
+pub use copy::{UnitRows, scale_to_unit};
 pub use number::{Bf16, F16, Number, NumberType};
 pub use sparse::{Sparse, SparseRows};
 
@@ -117,6 +119,8 @@ pub enum RowNumbers<'a> {
     From(u64),
     /// The line of text, counted from 1, on which each row starts.
     Lines(&'a [u64]),
+    /// Each row's own, where some were left out.
+    Places(&'a [Place]),
 }
 
 impl Default for RowNumbers<'_> {
@@ -131,6 +135,7 @@ impl Origin<'_> {
         match self.rows {
             RowNumbers::From(first) => Place::Row(first + row as u64),
             RowNumbers::Lines(lines) => Place::Line(lines[row]),
+            RowNumbers::Places(places) => places[row],
         }
     }
 }

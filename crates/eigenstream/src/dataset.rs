@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use eigenstream_reader::{OpenOptions, Source};
+use eigenstream_reader::{InMemory, OpenOptions, ScanOptions, Source, shown};
 
 use crate::error::{Error, Result, require};
 use crate::runtime::{ALLOWED_MEMORY, Runtime, release_freed_memory};
@@ -18,7 +18,7 @@ pub struct Dataset {
 }
 
 impl Dataset {
-    /// Opens a file, a folder, a glob, or `-` for standard input.
+    /// Opens a file, a folder, a glob, a URL, or `-` for standard input.
     pub fn open(input: impl AsRef<Path>) -> Result<Self> {
         Self::open_all([input], &OpenOptions::default(), &Runtime::new())
     }
@@ -31,10 +31,29 @@ impl Dataset {
     ) -> Result<Self> {
         let inputs: Vec<PathBuf> = inputs.into_iter().map(|input| input.as_ref().into()).collect();
         require(!inputs.is_empty(), "there is no input; name a file, a folder, a glob or -")?;
-        require(options.raw.is_none_or(|raw| raw.width > 0), "--width must be at least 1")?;
+        require(
+            options.raw.is_none_or(|raw| raw.width > 0) && options.text.width != Some(0),
+            "--width must be at least 1",
+        )?;
+        require(options.text.first_index <= Some(1), "--first-index must be 0 or 1")?;
         let source = runtime.pool()?.install(|| Source::open(&inputs, options))?;
         release_freed_memory();
         Ok(Self { source, options: options.clone() })
+    }
+
+    /// Rows that are already in memory, for every route and on all threads. A matrix can be given the
+    /// `names` of its columns, which are otherwise `0`, `1`, ...
+    ///
+    /// ```
+    /// use eigenstream::{Dataset, InMemory, NumberType, Pca, SharedArray};
+    ///
+    /// let values = SharedArray::new([9_u8, 9, 3, 3, 7, 5, 5, 7], NumberType::U8);
+    /// let data = Dataset::in_memory(InMemory::Matrix { values, width: 2, by_columns: false }, None)?;
+    /// assert!((Pca::new().fit(&data)?.explained_variance()[0] - 12.0).abs() < 1e-12);
+    /// # Ok::<(), eigenstream::Error>(())
+    /// ```
+    pub fn in_memory(rows: InMemory, names: Option<Vec<String>>) -> Result<Self> {
+        Ok(Self { source: Source::in_memory("the data", rows, names)?, options: OpenOptions::default() })
     }
 
     /// The number of files with rows; states don't count.
@@ -45,6 +64,11 @@ impl Dataset {
     /// The names of those files, in the order in which they are read.
     pub fn file_names(&self) -> impl Iterator<Item = &str> {
         (0..self.files()).map(|file| self.source.file_name(file))
+    }
+
+    /// What was guessed or passed over so far, for a person to check.
+    pub fn notes(&self) -> Vec<String> {
+        self.source.notes()
     }
 
     /// The number of rows, where every file states it.
@@ -68,11 +92,22 @@ impl Dataset {
         let reason = "this is an input, and the output would overwrite it; choose another -o".into();
         self.source
             .input_among(outputs, others)
-            .map_or(Ok(()), |input| Err(Error::Output { path: input.into(), reason }))
+            .map_or(Ok(()), |input| Err(Error::Output { path: shown(input), reason }))
     }
 
-    pub(crate) fn exceeds_memory(&self) -> bool {
-        self.source.bytes().is_some_and(|bytes| bytes > *ALLOWED_MEMORY)
+    /// What any scan of it under `runtime` has.
+    pub(crate) fn scan_options(&self, runtime: &Runtime) -> ScanOptions {
+        let exceeds_memory = self.source.bytes().is_some_and(|bytes| bytes > *ALLOWED_MEMORY);
+        ScanOptions { exceeds_memory, budget: runtime.budget(), ..ScanOptions::default() }
+    }
+
+    /// Fails if a model or a state was given for rows.
+    pub(crate) fn require_rows(&self) -> Result<()> {
+        let reason = "this is a model or a state, where rows are needed".into();
+        let file = self.source.tensor_files().iter().find(|file| file.is_named || self.files() == 0);
+        file.map_or(Ok(()), |file| {
+            Err(Error::Stored { file: Some(shown(&file.path).display().to_string()), reason })
+        })
     }
 
     /// The input's name in a message about all of it.

@@ -4,12 +4,13 @@
 //! results in the order of the tasks. So sums are merged in a fixed order, rows are written in
 //! order, and the error that is reported is the first in the data.
 
+use std::collections::VecDeque;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
-use eigenstream_reader::{Batch, Buffers, Partition, Scan};
+use eigenstream_reader::{Batch, Buffers, Partition, Scan, Source};
 use rayon::ThreadPool;
 
 use crate::error::{Error, Result};
@@ -152,7 +153,7 @@ impl<'a> Pass<'a> {
         let roles_taken = Barrier::new(self.pool.current_num_threads());
         let outcome = std::thread::scope(|scope| {
             scope.spawn(move || {
-                for task in tasks {
+                for task in fetched_ahead(tasks, self.scan.source()) {
                     let (results, turn) = bounded(queue);
                     let admitted = take_slot.send(()).is_ok() && offer_turn.send(turn).is_ok();
                     match task {
@@ -235,6 +236,25 @@ impl<'a> Pass<'a> {
         report(Some(1.0));
         self.runtime.check()
     }
+}
+
+/// Listing a task announces its bytes. Remote ones take long to come, so more tasks are listed early
+/// for as long as that starts more requests.
+fn fetched_ahead<T>(tasks: impl Iterator<Item = T>, source: &Source) -> impl Iterator<Item = T> {
+    const MOST: usize = 512;
+    /// A file's own tasks lie between those that read.
+    const MOST_IDLE: usize = 3;
+    let (mut tasks, mut waiting, mut announced, mut idle) = (tasks.fuse(), VecDeque::new(), None, 0);
+    std::iter::from_fn(move || {
+        while waiting.is_empty() || (waiting.len() < MOST && idle < MOST_IDLE && source.appetite().is_some())
+        {
+            let Some(task) = tasks.next() else { break };
+            waiting.push_back(task);
+            idle =
+                if std::mem::replace(&mut announced, source.appetite()) == announced { idle + 1 } else { 0 };
+        }
+        waiting.pop_front()
+    })
 }
 
 /// The next item, or nothing once the sender is gone, with a `tick` now and then.

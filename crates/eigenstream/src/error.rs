@@ -153,7 +153,7 @@ impl Error {
     }
 
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
-        move |source| Self::Io { path: path.into(), source }
+        move |source| Self::Io { path: eigenstream_reader::shown(path), source }
     }
 
     pub(crate) fn cell(bad: BadCell, block: &Block<'_>, features: &Features, weights: Option<&str>) -> Self {

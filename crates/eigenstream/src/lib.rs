@@ -26,11 +26,14 @@ mod csr;
 mod dataset;
 mod driver;
 mod error;
+mod export;
 mod fit;
+mod inspect;
 mod model;
 mod output;
 mod pca;
 mod plan;
+mod report;
 mod runtime;
 mod staged;
 mod state;
@@ -42,16 +45,19 @@ pub use dataset::Dataset;
 pub use eigenstream_block::{Bf16, F16, Number, NumberType, Place};
 pub use eigenstream_moments::{Fault, Missing, WeightKind};
 pub use eigenstream_reader::{
-    Condition, Decimal, Delimiter, Features, MAX_COLUMNS, Naming, OpenOptions, Problem, RawLayout, ReadError,
-    TextOptions,
+    BatchReader, Condition, Decimal, Delimiter, Features, InMemory, MAX_COLUMNS, Naming, OpenOptions,
+    Problem, RawLayout, ReadError, SharedArray, TextOptions,
 };
 pub use eigenstream_solver::{GradientOptions, SolveError, Solver};
 pub use error::{Error, ErrorKind, Result};
-pub use fit::{FitReport, Method, Shard};
+pub use export::ExportFormat;
+pub use fit::{FitReport, Method, SecondPass, Shard, Solution};
+pub use inspect::{Evaluation, EvaluationOptions, Metric, Quality};
 pub use model::{ComponentDrift, ControlLimits, Drift, Model};
 pub use output::{Output, OutputReport, ScoreType};
 pub use pca::Pca;
 pub use plan::Plan;
+pub use report::ReportOptions;
 pub use runtime::{CancelToken, Progress, Runtime, Stage};
 pub use staged::discard_unfinished_outputs;
 pub use state::{Accumulator, State};

@@ -8,7 +8,7 @@ use eigenstream_solver::{Keep, Solver};
 
 use crate::dataset::Dataset;
 use crate::error::{Result, require};
-use crate::fit::{self, FitReport, Method, Shard};
+use crate::fit::{self, FitReport, Method, Shard, Solution};
 use crate::model::Model;
 use crate::plan::Plan;
 use crate::runtime::Runtime;
@@ -22,6 +22,10 @@ pub struct Pca {
     pub(crate) center: bool,
     pub(crate) standardize: bool,
     pub(crate) whiten: bool,
+    pub(crate) normalize: bool,
+    pub(crate) normalize_output: bool,
+    pub(crate) sample: Option<u64>,
+    pub(crate) seed: u64,
     pub(crate) solver: Solver,
     /// Nothing to let the plan choose.
     pub(crate) method: Option<Method>,
@@ -44,6 +48,10 @@ impl Default for Pca {
             center: true,
             standardize: false,
             whiten: false,
+            normalize: false,
+            normalize_output: false,
+            sample: None,
+            seed: 0,
             solver: Solver::Auto,
             method: None,
             tolerance: 1e-6,
@@ -101,6 +109,21 @@ impl Pca {
     /// Whether to scale the scores to unit variance.
     pub fn with_whiten(self, whiten: bool) -> Self {
         Self { whiten, ..self }
+    }
+
+    /// Whether to scale each row to length 1 before anything else.
+    pub fn with_normalize(self, normalize: bool) -> Self {
+        Self { normalize, ..self }
+    }
+
+    /// Whether to scale each row of scores to length 1 after everything else.
+    pub fn with_normalize_output(self, normalize_output: bool) -> Self {
+        Self { normalize_output, ..self }
+    }
+
+    /// Fits on this many rows, drawn by `seed` from all over the files.
+    pub fn with_sample(self, rows: u64, seed: u64) -> Self {
+        Self { sample: Some(rows), seed, ..self }
     }
 
     /// Sets how the components are found.
@@ -166,7 +189,14 @@ impl Pca {
 
     /// Fits, and also says what the run did.
     pub fn fit_with_report(&self, data: &Dataset) -> Result<(Model, FitReport)> {
-        fit::fit(self, data)
+        fit::fit(self, data, None)
+    }
+
+    /// Fits, and keeps the state of the first pass for adding rows later. There is none after a
+    /// [`Method`] other than the covariance, or beyond 2,048 features.
+    pub fn fit_keeping_state(&self, data: &Dataset) -> Result<(Model, FitReport, Option<State>)> {
+        let mut state = None;
+        fit::fit(self, data, Some(&mut state)).map(|(model, report)| (model, report, state))
     }
 
     /// How [`fit`](Self::fit) would run, without reading the rows.
@@ -182,6 +212,16 @@ impl Pca {
     /// An accumulator for rows in memory, with these columns, weights and missing-value policy.
     pub fn accumulator(&self) -> Accumulator {
         Accumulator::new(self)
+    }
+
+    /// Adds the rows of `data` to `state`, by its features and preprocessing. After an error it is as it was.
+    pub fn add_rows(&self, state: &mut State, data: &Dataset) -> Result<()> {
+        fit::add_rows(self, state, data)
+    }
+
+    /// Solves a state whose rows can be read again elsewhere, should exact variances call for that.
+    pub fn begin_fit(&self, state: State) -> Result<Solution> {
+        fit::begin_fit(self, state)
     }
 
     /// Solves a state. Its rows can't be read again, so [`Model::relative_error`] says how good each
@@ -211,6 +251,12 @@ impl Pca {
             )?;
         }
         require((1e-13..1.0).contains(&self.tolerance), "--tol must be from 1e-13 to below 1, such as 1e-6")?;
+        require(self.sample.is_none_or(|rows| rows >= 2), "--sample must be at least 2")?;
+        require(self.sample.is_none() || self.cache.is_none(), "--sample can't be used with --cache")?;
+        require(
+            !self.normalize || self.missing != Some(Missing::Mean),
+            "a row with gaps has no length, so --normalize can't be used with --missing mean",
+        )?;
         require(self.max_passes != Some(0), "--passes must be at least 1")?;
         check_confidence(self.confidence)
     }

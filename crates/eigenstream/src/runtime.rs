@@ -37,6 +37,8 @@ impl CancelToken {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stage {
+    /// Finding the rows of a sample.
+    Sample,
     /// Copying the rows to a temporary file, for a route that reads them often.
     Copy,
     /// Reading the rows of a fit, counted from 1.

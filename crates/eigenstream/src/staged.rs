@@ -5,7 +5,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::error::{Error, Result};
+use eigenstream_reader::{Uploader, is_url};
+
+use crate::error::{Error, Result, require};
 
 const SUFFIX: &str = ".eigenstream-partial";
 /// The disk starts on this much while we make more, so that the last sync is short.
@@ -31,11 +33,19 @@ pub(crate) struct OutputFile {
     aside: PathBuf,
     path: PathBuf,
     written: u64,
+    /// For a URL, whose file is made in a temporary folder first.
+    remote: Option<(Uploader, PathBuf, tempfile::TempDir)>,
 }
 
 impl OutputFile {
     /// Prepares to write `path`.
     pub(crate) fn create(path: impl AsRef<Path>) -> Result<Self> {
+        if is_url(path.as_ref()) {
+            let (uploader, folder) = (Uploader::new(path.as_ref())?, private_folder()?);
+            let mut output = Self::beside(&folder.path().join("output"))?;
+            output.remote = Some((uploader, path.as_ref().into(), folder));
+            return Ok(output);
+        }
         let output = Self::beside(path.as_ref())?;
         remove_abandoned(folder_of(&output.path));
         Ok(output)
@@ -60,7 +70,7 @@ impl OutputFile {
         let (file, aside) = create_aside(folder_of(&path)).map_err(Error::io(given))?;
         unfinished_paths.push(aside.clone());
         drop(unfinished);
-        let output = Self { file, aside, path, written: 0 };
+        let output = Self { file, aside, path, written: 0, remote: None };
 
         if let Some(old) = old {
             output.file.set_permissions(old.permissions()).map_err(Error::io(given))?;
@@ -75,6 +85,9 @@ impl OutputFile {
     }
 
     pub(crate) fn finish(self) -> Result<()> {
+        if let Some((uploader, url, _)) = &self.remote {
+            return Ok(uploader.upload(&self.aside, url)?);
+        }
         self.sync()?;
         self.rename()?;
         sync_folder(folder_of(&self.path))
@@ -156,6 +169,14 @@ fn remove_abandoned(folder: &Path) {
     }
 }
 
+/// A temporary folder that no other user can look into.
+pub(crate) fn private_folder() -> Result<tempfile::TempDir> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.prefix("eigenstream-").tempdir().map_err(Error::io(&std::env::temp_dir()))
+}
+
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -173,6 +194,7 @@ pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
 
 /// Creates `folder` and keeps other runs out of it for as long as the returned file is open.
 pub(crate) fn lock_folder(folder: &Path) -> Result<File> {
+    require(!is_url(folder), "--cache needs a local folder")?;
     fs::create_dir_all(folder).map_err(Error::io(folder))?;
     remove_abandoned(folder);
     let lock =

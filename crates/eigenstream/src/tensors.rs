@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::path::Path;
 
+use eigenstream_reader::{Features, Naming, Problem, ReadError, is_url, open_url, shown};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::de::DeserializeOwned;
@@ -16,7 +17,8 @@ use crate::state::State;
 
 /// safetensors writes its metadata in hash order, so a second key would make the bytes vary.
 const KEY: &str = "eigenstream";
-const VERSION: u32 = 1;
+/// The latest. A file has the earliest version that can express it.
+const VERSION: u32 = 2;
 const UNSET: &str = "00000000000000000000000000000000";
 /// The limit of the safetensors format.
 const MAX_HEADER: u64 = 100_000_000;
@@ -44,10 +46,20 @@ fn find(bytes: &[u8], checksum: &str) -> Option<std::ops::Range<usize>> {
     Some(start..start + UNSET.len())
 }
 
-pub(crate) fn encode(kind: &str, body: impl Serialize, tensors: &[Tensor<'_>]) -> Result<Vec<u8>> {
+/// The format version that these features need, with or without `normalizing`.
+pub(crate) fn version_for(features: &Features, normalizing: bool) -> u32 {
+    1 + u32::from(normalizing || matches!(features.naming, Naming::Index { .. }))
+}
+
+pub(crate) fn encode(
+    kind: &str,
+    version: u32,
+    body: impl Serialize,
+    tensors: &[Tensor<'_>],
+) -> Result<Vec<u8>> {
     let refuse =
         |cause: String| Error::Stored { file: None, reason: format!("the {kind} can't be stored: {cause}") };
-    let envelope = Envelope { kind: kind.into(), version: VERSION, checksum: UNSET.into(), body };
+    let envelope = Envelope { kind: kind.into(), version, checksum: UNSET.into(), body };
     let text = serde_json::to_string(&envelope).map_err(|error| refuse(error.to_string()))?;
     let views = tensors.iter().map(|(name, shape, values)| {
         (
@@ -83,8 +95,13 @@ fn envelope<T: DeserializeOwned>(bytes: &[u8]) -> Option<Envelope<T>> {
 
 /// Reads a file's header, and with `whole` the rest. A file of another format is not read on.
 fn read(path: &Path, whole: bool) -> Result<Vec<u8>> {
-    let attempt = || {
-        let (mut file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
+    let mut file: Box<dyn Read> = if is_url(path) {
+        Box::new(open_url(path)?)
+    } else {
+        Box::new(std::fs::File::open(path).map_err(Error::io(path))?)
+    };
+    let mut attempt = || {
+        let mut bytes = Vec::new();
         file.by_ref().take(9).read_to_end(&mut bytes)?;
         if let Some((len, b"{")) = bytes
             .split_first_chunk()
@@ -98,7 +115,10 @@ fn read(path: &Path, whole: bool) -> Result<Vec<u8>> {
         }
         Ok(bytes)
     };
-    attempt().map_err(Error::io(path))
+    attempt().map_err(|error: std::io::Error| match error.downcast::<Problem>() {
+        Ok(problem) => ReadError { file: Some(shown(path).display().to_string()), problem }.into(),
+        Err(error) => Error::io(path)(error),
+    })
 }
 
 /// The kind and the metadata of a file, unchecked.
@@ -124,7 +144,7 @@ impl<'a> Container<'a> {
     }
 
     fn refuse(&self, reason: String) -> Error {
-        Error::Stored { file: self.file.map(|path| path.display().to_string()), reason }
+        Error::Stored { file: self.file.map(|path| shown(path).display().to_string()), reason }
     }
 
     pub fn damaged(&self) -> Error {

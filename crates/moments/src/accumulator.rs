@@ -8,7 +8,7 @@ use crate::aligned::{LARGE_PANELS, resident};
 use crate::kernel::Panels;
 use crate::kernel::scatter::{RUN, WIDEST_IN_CACHE, add_products, pair_rows};
 use crate::pack::{Packer, Tally};
-use crate::screen::{BadCell, Hole, Missing, Omitted, find_holes, read_weights, screen, with_rows};
+use crate::screen::{BadCell, Hole, Missing, Omitted, find_holes, read_weights, screen};
 use crate::simd::{InstructionSet, Real};
 use crate::sparse::SparseStep;
 use crate::state::{Counts, Moments};
@@ -192,7 +192,7 @@ impl Accumulator {
             Packed::Ready(prepared) => prepared,
             Packed::Keep(kept) if kept.is_empty() => return Ok(()),
             Packed::Keep(kept) => {
-                return with_rows(block, &kept, |rest| self.push_rows(moments, rest, 0..kept.len()));
+                return block.with_rows(&kept, |rest| self.push_rows(moments, rest, 0..kept.len()));
             }
         };
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use eigenstream_block::{Block, Layout, Number, SparseRows, Values, with_number};
+use eigenstream_block::{Block, Layout, Number, Values, with_number};
 
 use crate::pack::Tally;
 use crate::state::Counts;
@@ -169,7 +169,7 @@ pub fn screen(
     match kept.len() {
         0 => {}
         count if count == block.rows() => visit(block),
-        _ => with_rows(block, &kept, visit),
+        _ => block.with_rows(&kept, visit),
     }
     Ok(())
 }
@@ -189,32 +189,4 @@ pub(crate) fn read_weights(
         weight => Err(BadCell { row, column: None, fault: Fault::Weight(weight) }),
     });
     checked.collect::<Result<_, _>>().map(Some)
-}
-
-/// Calls `visit` with a copy of just the `kept` rows of `block`, in their own types and layout.
-pub(crate) fn with_rows<R>(block: &Block<'_>, kept: &[usize], visit: impl FnOnce(&Block<'_>) -> R) -> R {
-    let gather = |values: Values<'_>, per_row: usize| {
-        let mut bytes = Vec::with_capacity(kept.len() * per_row * values.number_type().size());
-        for run in kept.chunk_by(|a, b| a + 1 == *b) {
-            bytes.extend_from_slice(values.slice(run[0] * per_row..(run[0] + run.len()) * per_row).bytes());
-        }
-        (bytes, values.number_type())
-    };
-    let mut cells = SparseRows::default();
-    let copies: Vec<_> = match block.layout() {
-        Layout::Sparse(_) => {
-            kept.iter().for_each(|&row| cells.push_row_of(block, row));
-            Vec::new()
-        }
-        Layout::Rows(values) => vec![gather(values, block.width())],
-        Layout::Columns(columns) => columns.iter().map(|&column| gather(column, 1)).collect(),
-    };
-    let weights = block.weights().map(|weights| gather(weights, 1));
-    let views: Vec<_> = copies.iter().map(|(bytes, number_type)| Values::new(bytes, *number_type)).collect();
-    let copy = match block.layout() {
-        Layout::Rows(_) => Block::from_rows(views[0], block.width()),
-        Layout::Columns(_) => Block::from_columns(&views),
-        Layout::Sparse(sparse) => cells.block(block.width(), sparse.number_type),
-    };
-    visit(&copy.with_weights(weights.as_ref().map(|(bytes, number_type)| Values::new(bytes, *number_type))))
 }

@@ -23,7 +23,7 @@ pub enum Problem {
     #[error("{0}")]
     Io(io::Error),
     /// The file was rewritten, cut or removed after it was first opened.
-    #[error("the file changed while it was being read; run again once it is finished")]
+    #[error("the input changed while it was being read; run again once it is finished")]
     Changed,
     /// The bytes don't follow the format.
     #[error("the file is damaged or cut short: {0}")]

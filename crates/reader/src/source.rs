@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use eigenstream_block::NumberType;
 use rayon::prelude::*;
@@ -11,14 +12,18 @@ use crate::discover::{Found, discover, identity, is_standard_input};
 use crate::error::{Problem, ReadError};
 use crate::features::{Chosen, Features, Naming, Selection, pick};
 use crate::filter::{Condition, Key, key_of, keys_of};
+use crate::format::memory::{self, InMemory};
 use crate::format::text::TextOptions;
 use crate::format::{self, RawLayout, Table};
 use crate::scan::{Scan, ScanOptions};
 use crate::schema::{Indexing, Schema, check_width};
-use crate::storage::{Fingerprint, Object, Stream};
+use crate::storage::{Fingerprint, Object, Session, Stream};
 
 /// Files are opened this many at a time, so that equal schemas are shared before more pile up.
 const OPENED_TOGETHER: usize = 256;
+/// Opening a remote file is mostly waiting, so many threads do it.
+const REMOTE_OPENERS: usize = 32;
+const ENDS_BYTES: u64 = 64 << 10;
 
 /// How to find and read files.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,8 +40,9 @@ pub(crate) struct File {
     pub name: String,
     pub found: Found,
     pub keys: Vec<Key>,
-    /// Nothing for a pipe.
+    /// Nothing for a pipe, or for rows in memory.
     pub object: Option<Object>,
+    pub is_repeatable: bool,
     pub table: Box<dyn Table>,
     /// Its place among the source's schemas.
     pub schema: usize,
@@ -58,12 +64,13 @@ pub struct Source {
     pub(crate) schemas: Vec<Schema>,
     skipped: Vec<PathBuf>,
     tensor_files: Vec<TensorFile>,
+    pub(crate) session: Option<Arc<Session>>,
 }
 
 /// A safetensors file among the inputs. It holds no rows, and is left to the caller.
 #[derive(Clone, Debug)]
 pub struct TensorFile {
-    /// Where it is.
+    /// Where it is. A URL is whole, so it is for [`shown`](crate::shown) before any message.
     pub path: PathBuf,
     /// Whether the user named it, and not just its folder.
     pub is_named: bool,
@@ -84,18 +91,28 @@ impl Source {
             schemas: Vec::new(),
             skipped: listing.skipped,
             tensor_files: Vec::new(),
+            session: listing.session,
         };
+        let openers = source.session.as_ref().and_then(|_| {
+            rayon::ThreadPoolBuilder::new().num_threads(REMOTE_OPENERS.min(listing.files.len())).build().ok()
+        });
         let mut rest = &listing.files[..];
         while !rest.is_empty() {
             let width = source.schemas.last().map_or(usize::MAX, |schema| schema.columns.len());
-            let (group, later) = rest
-                .split_at((OPENED_TOGETHER * 64 / width.max(64)).clamp(2, OPENED_TOGETHER).min(rest.len()));
-            let opened: Vec<_> = group.par_iter().map(|found| open_file(found, options)).collect();
+            let least = if openers.is_some() { REMOTE_OPENERS } else { 2 };
+            let (group, later) = rest.split_at(
+                (OPENED_TOGETHER * 64 / width.max(64)).clamp(least, OPENED_TOGETHER).min(rest.len()),
+            );
+            let open = || {
+                group.par_iter().with_max_len(1).map(|found| open_file(found, options)).collect::<Vec<_>>()
+            };
+            let opened = openers.as_ref().map_or_else(open, |openers| openers.install(open));
             for (found, opened) in group.iter().zip(opened) {
                 let Some((mut file, schema)) = opened? else {
-                    source
-                        .tensor_files
-                        .push(TensorFile { path: found.path.clone(), is_named: found.is_named });
+                    source.tensor_files.push(TensorFile {
+                        path: found.remote.as_ref().map_or(&found.path, |(url, _)| url).clone(),
+                        is_named: found.is_named,
+                    });
                     continue;
                 };
                 file.schema =
@@ -108,6 +125,43 @@ impl Source {
             rest = later;
         }
         Ok(source)
+    }
+
+    /// Rows in memory, as one file of this `name`. A matrix can be given the `names` of its columns.
+    pub fn in_memory(name: &str, rows: InMemory, names: Option<Vec<String>>) -> Result<Self, ReadError> {
+        let ((mut schema, table), is_repeatable) =
+            memory::open(rows).map_err(|problem| problem.in_file(name))?;
+        if let Some(names) = names.filter(|names| !schema.named && names.len() == schema.columns.len()) {
+            schema.columns.iter_mut().zip(names).for_each(|(column, name)| column.name = name);
+            schema.named = true;
+        }
+        let found = Found { relative: "rows".into(), ..Found::default() };
+        let file = File {
+            name: name.into(),
+            found,
+            keys: Vec::new(),
+            object: None,
+            is_repeatable,
+            table,
+            schema: 0,
+        };
+        Ok(Self {
+            files: vec![file],
+            schemas: vec![schema],
+            skipped: Vec::new(),
+            tensor_files: Vec::new(),
+            session: None,
+        })
+    }
+
+    /// Whether any file is behind a URL.
+    pub fn is_remote(&self) -> bool {
+        self.session.is_some()
+    }
+
+    /// The remote partitions that were asked for so far, if there is room to fetch more at once.
+    pub fn appetite(&self) -> Option<u64> {
+        self.session.as_ref()?.ahead.appetite()
     }
 
     /// The number of files.
@@ -147,12 +201,12 @@ impl Source {
 
     /// Whether the rows can be read more than once.
     pub fn is_repeatable(&self) -> bool {
-        self.files.iter().all(|file| file.object.is_some())
+        self.files.iter().all(|file| file.is_repeatable)
     }
 
     /// Whether reading some file costs much more than reading a binary copy of it would.
     pub fn is_slow(&self) -> bool {
-        self.files.iter().any(|file| file.table.is_slow() || file.table.rows().is_none())
+        self.is_remote() || self.files.iter().any(|file| file.table.is_slow() || file.table.rows().is_none())
     }
 
     /// The file, of these or of `others`, that is the same as one of `paths`, if there is one.
@@ -171,7 +225,15 @@ impl Source {
 
     /// A file's path and version; nothing for a pipe.
     pub fn version_of(&self, file: usize) -> Option<(&Path, Fingerprint)> {
-        self.files[file].object.as_ref().map(|object| (object.path.as_path(), object.fingerprint))
+        // A server that gives neither an ETag nor a time can't say whether a file has changed.
+        let is_versioned = |object: &&Object| {
+            !object.is_remote() || (object.fingerprint.modified, object.fingerprint.changed) != (0, 0)
+        };
+        self.files[file]
+            .object
+            .as_ref()
+            .filter(is_versioned)
+            .map(|object| (object.path.as_path(), object.fingerprint))
     }
 
     /// A file's folder keys, as `name=value`.
@@ -325,12 +387,16 @@ fn open_file(found: &Found, options: &OpenOptions) -> Result<Option<(File, Schem
     let path = &found.path;
     let name = if is_standard_input(path) { "standard input".into() } else { path.display().to_string() };
     let open = || -> Result<_, Problem> {
-        let (object, stream) = if is_standard_input(path) {
+        let (object, stream) = if let Some((_, object)) = &found.remote {
+            // Formats are told by their first bytes, and most keep an index in their last.
+            object.prefetch(&[0..ENDS_BYTES, object.len().saturating_sub(ENDS_BYTES)..object.len()]);
+            (Some(object.clone()), Stream::file(object.clone()))
+        } else if is_standard_input(path) {
             (None, Stream::pipe(Box::new(std::io::stdin())))
         } else {
             let file = std::fs::File::open(path)?;
             let metadata = file.metadata()?;
-            let object = Object { path: path.clone(), fingerprint: Fingerprint::of(&metadata) };
+            let object = Object::on_disk(path.clone(), &metadata);
             if metadata.is_file() {
                 (Some(object.clone()), Stream::file(object))
             } else {
@@ -346,7 +412,18 @@ fn open_file(found: &Found, options: &OpenOptions) -> Result<Option<(File, Schem
     };
     let opened = open().map_err(|problem| problem.in_file(&name))?;
     Ok(opened.map(|(object, (schema, table))| {
-        (File { name, found: found.clone(), keys: keys_of(path), object, table, schema: 0 }, schema)
+        (
+            File {
+                name,
+                found: found.clone(),
+                keys: keys_of(path),
+                is_repeatable: object.is_some(),
+                object,
+                table,
+                schema: 0,
+            },
+            schema,
+        )
     }))
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use eigenstream_moments::Moments;
-use eigenstream_reader::{Fingerprint, Source};
+use eigenstream_reader::{Fingerprint, Source, is_url};
 use serde::{Deserialize, Serialize};
 
 use super::Inputs;
@@ -99,7 +99,7 @@ impl Cache {
     /// Where a file's entry lies, and its label before anything is read. A pipe has none.
     fn locate(&self, source: &Source, file: usize) -> Option<(PathBuf, Label)> {
         let (path, fingerprint) = source.version_of(file)?;
-        let path = path.canonicalize().ok()?;
+        let path = if is_url(path) { path.into() } else { path.canonicalize().ok()? };
         let name = digest(&[path.as_os_str().as_encoded_bytes(), self.options.as_bytes()].concat());
         let (path, options) = (path.display().to_string(), self.options.clone());
         let label = Label {
@@ -150,6 +150,7 @@ impl Cache {
         let Some((place, label)) = self.locate(source, entry.file) else { return Ok(()) };
         let bytes = encode_moments(
             KIND,
+            1,
             Label { partitions: entry.partitions, is_complete: entry.is_complete, ..label },
             &entry.moments,
         )?;
@@ -190,7 +191,10 @@ impl Cache {
                 .and_then(|found| found.modified())
                 .is_ok_and(|time| time.elapsed().unwrap_or_default() < UNUSED_LIFETIME);
             let is_current = |label: &Label| {
-                fs::metadata(&label.path).is_ok_and(|found| Fingerprint::of(&found) == label.fingerprint)
+                // Asking a store about each would cost a request, so its entries just age.
+                is_url(Path::new(&label.path))
+                    || fs::metadata(&label.path)
+                        .is_ok_and(|found| Fingerprint::of(&found) == label.fingerprint)
             };
             is_recent
                 && tensors::peek(place)

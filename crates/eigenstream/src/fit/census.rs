@@ -126,6 +126,8 @@ impl Census {
             center: pca.center,
             standardize: pca.standardize,
             whiten: pca.whiten,
+            normalize: recipe.normalize,
+            normalize_output: pca.normalize_output,
             missing: recipe.missing,
             weights: recipe.weights,
             fill: (recipe.missing == Missing::Mean && !pca.center).then(|| margins.mean.clone()),

@@ -2,7 +2,7 @@
 
 use eigenstream_moments::{Accumulator as Engine, Arithmetic, Missing, Moments, Projection, Projector};
 use eigenstream_reader::{Footprint, Scan, Sizes};
-use eigenstream_solver::{Covariance, Rotation, Solver};
+use eigenstream_solver::Solver;
 use rayon::ThreadPool;
 
 use super::{Inputs, Method, Reading, Shard, solve};
@@ -128,7 +128,7 @@ impl<'a> Job<'a> {
             worker: Projector::bytes_for(sizes.step_rows, width, width),
             ..plain
         };
-        let refining = Rotation::bytes_for(width, threads) + Covariance::bytes_for(width);
+        let refining = solve::refining_bytes(pca, width);
         let rotated =
             setup(Arithmetic::Double, Sizes { max_block_rows: sizes.step_rows, ..sizes }, rotating, refining);
 

@@ -5,6 +5,7 @@ mod census;
 mod job;
 mod pass;
 mod reading;
+mod rounds;
 mod route;
 mod solve;
 mod wide;
@@ -12,21 +13,24 @@ mod wide;
 use std::path::Path;
 use std::str::FromStr;
 
-use eigenstream_moments::{Arithmetic, Moments};
+use eigenstream_moments::Arithmetic;
+use eigenstream_reader::shown;
 use eigenstream_solver::Keep;
 
 use self::cache::Cache;
 use self::job::{Job, Purpose};
 use self::reading::Reading;
+pub use self::rounds::{SecondPass, Solution};
+pub(crate) use self::rounds::{begin_fit, fit_state};
 pub use self::route::Method;
 use self::route::{Choice, Route, Shape};
-use self::solve::{Fitting, Workshop};
+use self::solve::Fitting;
 use self::wide::{Ending, Found};
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
 use crate::model::Model;
 use crate::pca::Pca;
-use crate::plan::{Budget, Plan};
+use crate::plan::Plan;
 use crate::state::{Description, Recipe, State, different_features};
 use crate::tensors::{self, digest};
 
@@ -97,6 +101,7 @@ impl<'a> Inputs<'a> {
                 states.push(file.path.as_path());
             }
         }
+        require(states.is_empty() || pca.sample.is_none(), "--sample can't be used with states")?;
         let stated = match states.first() {
             None => None,
             Some(first) => Some(
@@ -107,7 +112,14 @@ impl<'a> Inputs<'a> {
             ),
         };
         let (recipe, ignored_columns) = match stated {
-            Some(recipe) if data.files() == 0 => (check_flags(pca, recipe)?, Vec::new()),
+            Some(recipe) if data.files() == 0 => {
+                require(
+                    pca.columns.is_empty() && pca.exclude.is_empty(),
+                    "a state's features are fixed; give --columns and --exclude to `accumulate`",
+                )?;
+                check_preprocessing(pca, &recipe)?;
+                (recipe, Vec::new())
+            }
             None if data.files() == 0 => {
                 return Err(Error::TooFewRows {
                     input: None,
@@ -119,6 +131,7 @@ impl<'a> Inputs<'a> {
                     pca.missing.or(stated.as_ref().map(|stated| stated.missing)).unwrap_or_default();
                 let weights =
                     pca.weights.clone().or(stated.as_ref().and_then(|stated| stated.weights.clone()));
+                let normalize = pca.normalize || stated.as_ref().is_some_and(|stated| stated.normalize);
                 let chosen =
                     data.source.choose(&Pca { weights: weights.clone(), ..pca.clone() }.selection())?;
                 if let Some(stated) =
@@ -126,10 +139,21 @@ impl<'a> Inputs<'a> {
                 {
                     return Err(different_features(&stated.features, &chosen.features));
                 }
-                (Recipe { features: chosen.features, missing, weights }, chosen.ignored)
+                (Recipe { features: chosen.features, missing, weights, normalize }, chosen.ignored)
             }
         };
         Ok(Self { data, states, recipe, ignored_columns, notes })
+    }
+
+    fn with_recipe(data: &'a Dataset, recipe: Recipe) -> Self {
+        let states = data
+            .source
+            .tensor_files()
+            .iter()
+            .map(|file| file.path.as_path())
+            .filter(|path| tensors::is_state(path))
+            .collect();
+        Self { data, states, recipe, ignored_columns: Vec::new(), notes: Vec::new() }
     }
 
     /// Ends a report. The readers have their notes only now.
@@ -150,7 +174,9 @@ impl<'a> Inputs<'a> {
         for path in &self.states {
             job.pca.runtime.check()?;
             state.merge(State::load(path)?).map_err(|error| match error {
-                Error::Incompatible(reason) => Error::Incompatible(format!("{}: {reason}", path.display())),
+                Error::Incompatible(reason) => {
+                    Error::Incompatible(format!("{}: {reason}", shown(path).display()))
+                }
                 other => other,
             })?;
         }
@@ -161,22 +187,14 @@ impl<'a> Inputs<'a> {
     }
 }
 
-/// A state's columns and preprocessing were fixed when it was made.
-fn check_flags(pca: &Pca, recipe: Recipe) -> Result<Recipe> {
-    require(
-        pca.columns.is_empty() && pca.exclude.is_empty(),
-        "a state's features are fixed; give --columns and --exclude to `accumulate`",
-    )?;
+/// A state's preprocessing was fixed when it was made.
+fn check_preprocessing<'a>(pca: &Pca, recipe: &'a Recipe) -> Result<&'a Recipe> {
     let agrees = pca.missing.is_none_or(|missing| missing == recipe.missing)
-        && (pca.weights.is_none() || pca.weights == recipe.weights);
-    if agrees {
-        Ok(recipe)
-    } else {
-        Err(Error::Incompatible(format!(
-            "the state was made with {}, which can't be changed afterwards",
-            recipe.flags()
-        )))
-    }
+        && (pca.weights.is_none() || pca.weights == recipe.weights)
+        && (recipe.normalize || !pca.normalize);
+    let complaint =
+        || format!("the state was made with {}, which can't be changed afterwards", recipe.flags());
+    if agrees { Ok(recipe) } else { Err(Error::Incompatible(complaint())) }
 }
 
 /// Refuses a count that the shape alone rules out, and chooses the route, before any row is read.
@@ -206,22 +224,42 @@ pub(crate) fn plan(pca: &Pca, data: &Dataset) -> Result<Plan> {
 }
 
 pub(crate) fn accumulate(pca: &Pca, data: &Dataset, shard: Option<Shard>) -> Result<(State, FitReport)> {
-    let inputs = Inputs::new(pca, data)?;
+    accumulate_inputs(pca, &Inputs::new(pca, data)?, shard)
+}
+
+pub(crate) fn add_rows(pca: &Pca, state: &mut State, data: &Dataset) -> Result<()> {
+    let inputs = Inputs::with_recipe(data, check_preprocessing(pca, &state.description.recipe)?.clone());
+    let (mut more, _) = accumulate_inputs(pca, &inputs, None)?;
+    // Rows without a file share one name, so that any number of small additions stay small.
+    if inputs.states.is_empty()
+        && state.description.covers.last().is_some_and(|covered| covered.version.is_none())
+    {
+        more.description.covers.retain(|covered| covered.version.is_some());
+    }
+    state.merge(more)
+}
+
+fn accumulate_inputs(pca: &Pca, inputs: &Inputs<'_>, shard: Option<Shard>) -> Result<(State, FitReport)> {
+    require(pca.sample.is_none(), "a state holds all rows, so --sample is only for `fit`")?;
     require(
         shard.is_none() || (inputs.states.is_empty() && pca.cache.is_none()),
         "--shard can't be used with states or with --cache",
     )?;
-    let reading = Reading::new(pca, &inputs)?;
-    let job = Job::new(pca, &inputs, &reading, Purpose::Accumulate(shard))?;
-    let (cache, mut report) = (Cache::open(pca, &inputs)?, FitReport::default());
+    let reading = Reading::new(pca, inputs)?;
+    let job = Job::new(pca, inputs, &reading, Purpose::Accumulate(shard))?;
+    let (cache, mut report) = (Cache::open(pca, inputs)?, FitReport::default());
     let state = inputs.gather(&job, cache.as_ref(), &mut report)?;
     Ok((state, inputs.close(report, cache)))
 }
 
-pub(crate) fn fit(pca: &Pca, data: &Dataset) -> Result<(Model, FitReport)> {
+/// `kept` gets the state of the first pass, if there is one of modest size.
+pub(crate) fn fit(pca: &Pca, data: &Dataset, kept: Option<&mut Option<State>>) -> Result<(Model, FitReport)> {
     let inputs = Inputs::new(pca, data)?;
-    let reading = Reading::new(pca, &inputs)?;
+    let mut reading = Reading::new(pca, &inputs)?;
     let mut choice = choose(pca, &inputs, &reading)?;
+    if reading.draw_sample(pca, &inputs)? {
+        choice = choose(pca, &inputs, &reading)?;
+    }
     let (cache, mut report) =
         (Cache::open(pca, &inputs)?, FitReport { files_read: data.files(), ..FitReport::default() });
     let (mut copy, mut passes_given_up) = (None, 0);
@@ -237,7 +275,7 @@ pub(crate) fn fit(pca: &Pca, data: &Dataset) -> Result<(Model, FitReport)> {
         }
         let Found { census, spectrum, passes } = match route {
             Route::Covariance(job) => {
-                break by_covariance(&job, &inputs, &reading, cache.as_ref(), &mut report)?;
+                break by_covariance(&job, &inputs, &reading, cache.as_ref(), &mut report, kept)?;
             }
             Route::Gram(plan) => plan.run(pca, &inputs, &reading, copy.as_ref())?,
             Route::Krylov(plan) => {
@@ -274,9 +312,14 @@ pub(crate) fn fit(pca: &Pca, data: &Dataset) -> Result<(Model, FitReport)> {
         );
     };
     model.facts.passes += passes_given_up;
+    report.notes.extend(pca.sample.filter(|&rows| data.rows().is_none_or(|all| rows < all)).map(|rows| {
+        format!("this is the model of a sample of up to {rows} rows, and its errors are against those rows")
+    }));
     Ok((model, inputs.close(report, cache)))
 }
 
+const WIDEST_KEPT: usize = 2048;
+const SECOND_PASS: &str = "the second pass, which exact variances call for on this data,";
 const ROUGH: &str = "these rows can't be read a second time, so the smallest variances are only as exact as relative_error says";
 
 /// The first pass, the solve, and the second pass where the first falls short.
@@ -286,9 +329,14 @@ fn by_covariance(
     reading: &Reading<'_>,
     cache: Option<&Cache>,
     report: &mut FitReport,
+    kept: Option<&mut Option<State>>,
 ) -> Result<Model> {
     let (shop, name) = (reading.workshop(job.pca, job.budget), inputs.data.name());
-    let first = Fitting::new(shop, inputs.gather(job, cache, report)?, name.clone())?;
+    let state = inputs.gather(job, cache, report)?;
+    kept.filter(|_| reading.shape.width <= WIDEST_KEPT && job.pca.sample.is_none())
+        .into_iter()
+        .for_each(|kept| *kept = Some(state.clone()));
+    let first = Fitting::new(shop, state, name.clone())?;
     if first.is_accurate() || !job.can_read_again {
         report.notes.extend((!first.is_accurate()).then(|| ROUGH.into()));
         return Ok(first.into_model(job.pca, 1));
@@ -296,7 +344,7 @@ fn by_covariance(
     (report.files_read, report.files_reused, report.rows_reused) = (inputs.data.files(), 0, 0);
     let repeats = job.first.arithmetic == Arithmetic::Single && first.is_resolved();
     let bytes = if repeats { job.repeated.bytes } else { job.rotated.bytes };
-    job.budget.require("the second pass, which exact variances call for on this data,", bytes)?;
+    job.budget.require(SECOND_PASS, bytes)?;
     if repeats {
         let description = first.into_description();
         let state = State { description, moments: job.second_pass(None, None)? };
@@ -311,12 +359,4 @@ fn by_covariance(
     let cache = cache.map(|cache| cache.for_second_pass(&(0..width).map(column).collect::<String>()));
     let rotated = job.second_pass(Some(&refining.projection()), cache.as_ref())?;
     refining.finish(shop, rotated)
-}
-
-pub(crate) fn fit_state(pca: &Pca, state: State) -> Result<Model> {
-    pca.validate()?;
-    let (width, budget) = (state.features().width(), Budget::new(&pca.runtime, 0));
-    let bytes = solve::bytes_for(pca, width, pca.solver, Moments::bytes_for(width, false));
-    budget.require(format!("solving for {width} features"), bytes)?;
-    Ok(Fitting::new(Workshop { pca, pool: &pca.runtime.pool()?, budget }, state, None)?.into_model(pca, 1))
 }

@@ -68,7 +68,7 @@ impl Job<'_> {
         });
         let covered = |file| match source.version_of(file) {
             Some((path, version)) => Covered::file(path, version, shard.clone()),
-            None => Covered::unique("pipe", shard.clone()),
+            None => Covered::unique("stream", shard.clone()),
         };
         Ok((moments, (0..source.file_count()).map(covered).collect()))
     }

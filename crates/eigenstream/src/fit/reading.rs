@@ -4,15 +4,18 @@ use std::sync::{Mutex, PoisonError};
 
 use eigenstream_block::NumberType;
 use eigenstream_moments::{Arithmetic, InstructionSet, Missing};
-use eigenstream_reader::{Footprint, Scan, ScanOptions, Sizes};
+use eigenstream_reader::{Batch, Footprint, Partition, Sample, Scan, ScanOptions, Sizes, priority};
 use rayon::ThreadPool;
 
 use super::route::Shape;
 use super::solve::Workshop;
 use super::{Inputs, Method};
-use crate::error::Result;
+use crate::driver::{Hand, Pass};
+use crate::error::{Result, require};
+use crate::inspect::Lowest;
 use crate::pca::Pca;
-use crate::plan::{Budget, Plan};
+use crate::plan::{Budget, Demand, Plan};
+use crate::runtime::Stage;
 
 /// What a fit keeps of each feature: its name, its margins, and their copies on the way to a file.
 const FEATURE_BYTES: u64 = 300;
@@ -25,31 +28,98 @@ pub(super) struct Reading<'a> {
     footprints: Mutex<Vec<(Sizes, Footprint)>>,
 }
 
+fn scan_options(pca: &Pca, inputs: &Inputs<'_>, sample: Option<Sample>) -> ScanOptions {
+    let recipe = &inputs.recipe;
+    let (weights, keep_empty_rows) =
+        (recipe.weight_column().map(Into::into), recipe.missing != Missing::Error);
+    ScanOptions {
+        weights,
+        keep_empty_rows,
+        normalize: recipe.normalize,
+        sample,
+        ..inputs.data.scan_options(&pca.runtime)
+    }
+}
+
 impl<'a> Reading<'a> {
     pub fn new(pca: &Pca, inputs: &Inputs<'a>) -> Result<Self> {
-        let (source, recipe, exceeds_memory) =
-            (&inputs.data.source, &inputs.recipe, inputs.data.exceeds_memory());
-        let options = ScanOptions {
-            weights: recipe.weight_column().map(Into::into),
-            keep_empty_rows: recipe.missing != Missing::Error,
-            exceeds_memory,
-            ..ScanOptions::default()
-        };
-        let (scan, width, rows) = (
-            source.scan(&recipe.features, &options)?,
-            recipe.features.width(),
-            source.rows().filter(|_| inputs.states.is_empty()),
-        );
+        let (source, recipe) = (&inputs.data.source, &inputs.recipe);
+        require(
+            pca.sample.is_none() || source.is_repeatable(),
+            "--sample needs files, since it must know all rows to draw from them; thin out a pipe where it starts",
+        )?;
+        let options =
+            scan_options(pca, inputs, pca.sample.and_then(|rows| Sample::in_runs(source, rows, pca.seed)));
+        let (scan, width) = (source.scan(&recipe.features, &options)?, recipe.features.width());
+        let rows = source
+            .rows()
+            .filter(|_| inputs.states.is_empty())
+            .map(|rows| rows.min(pca.sample.unwrap_or(rows)));
         let shape = Shape {
             // Text takes a few bytes for a number, and a pipe may go on for long.
-            rows: rows.or(source.bytes().map(|bytes| bytes / (4 * width as u64))).unwrap_or(1 << 24),
+            rows: rows
+                .or(source.bytes().map(|bytes| bytes / (4 * width as u64)))
+                .unwrap_or(1 << 24)
+                .min(pca.sample.unwrap_or(u64::MAX)),
             is_counted: rows.is_some(),
             width,
             listed: scan.listed_per_row(),
             is_narrow: scan.all_types(NumberType::is_narrow_float),
-            reading_work: if exceeds_memory { 100.0 } else { 16.0 },
+            reading_work: if options.exceeds_memory { 100.0 } else { 16.0 },
         };
         Ok(Self { scan, pool: pca.runtime.pool()?, shape, footprints: Mutex::default() })
+    }
+
+    /// Draws the sample of files that can't skip rows, which takes a pass. Returns whether it did.
+    pub fn draw_sample(&mut self, pca: &Pca, inputs: &Inputs<'a>) -> Result<bool> {
+        let (source, seed) = (&inputs.data.source, pca.seed);
+        let Some(count) = pca
+            .sample
+            .filter(|&rows| Sample::in_runs(source, rows, seed).is_none())
+            .map(|rows| rows as usize)
+        else {
+            return Ok(false);
+        };
+        let (sizes, budget) =
+            (Sizes { step_rows: 8, max_block_rows: 4096, partition_rows: 1 << 16 }, self.budget(pca));
+        let (shared, reader) =
+            (32 * self.shape.rows.saturating_mul(2).min(count as u64), self.footprint(sizes)?);
+        let demand = Demand {
+            shared,
+            reader,
+            worker: 0,
+            result: 2 << 20,
+            results_per_task: 1,
+            most_readers: pca.runtime.threads(),
+        };
+        let (staffing, mut all) = (demand.staff(&budget), Lowest::default());
+        budget.require("drawing the sample", demand.bytes(staffing))?;
+        let work = |_: &mut (), partition: Partition<'_>, hand: &mut Hand<'_, _>| {
+            let (file, mut lowest) = (partition.file(), Lowest::default());
+            hand.read(partition, |Batch { block, .. }, _| {
+                (0..block.rows()).for_each(|row| {
+                    lowest.offer(count, priority(seed, file, block.origin().place(row)), || ())
+                });
+                Ok(())
+            })?;
+            hand.send(lowest)
+        };
+        let tasks = self.scan.partitions(sizes).map(|partition| Ok(partition?));
+        Pass::new(&pca.runtime, &self.pool, &self.scan, staffing, Stage::Sample).run(
+            tasks,
+            || (),
+            work,
+            |lowest| {
+                all.merge(count, lowest);
+                Ok(())
+            },
+        )?;
+        let drawn = all.into_sorted(count);
+        let sample = drawn.last().map(|&(priority, ())| Sample::UpTo { seed, priority });
+        self.scan = source.scan(&inputs.recipe.features, &scan_options(pca, inputs, sample))?;
+        self.shape = Shape { rows: drawn.len() as u64, is_counted: true, ..self.shape };
+        self.footprints = Mutex::default();
+        Ok(true)
     }
 
     pub fn budget(&self, pca: &Pca) -> Budget {

@@ -1,6 +1,7 @@
 //! From a state to a model: the preprocessing, the solve, and the refinement by a second pass.
 
 use eigenstream_moments::{InstructionSet, Margins, Moments, Projection, Summary};
+use eigenstream_reader::{Problem, ReadError};
 use eigenstream_solver::{Covariance, Keep, Parts, Request, Rotation, SolveError, Solver, Spectrum, solve};
 use rayon::ThreadPool;
 
@@ -17,6 +18,11 @@ use crate::state::{Description, State};
 pub(super) fn bytes_for(pca: &Pca, width: usize, solver: Solver, state_bytes: u64) -> u64 {
     let solving = solver.bytes_for(width, pca.keep.unwrap_or(Keep::Count(width)), pca.runtime.threads());
     Covariance::bytes_for(width) + solving.max(state_bytes)
+}
+
+/// The peak of making a rotation, or of solving with one.
+pub(super) fn refining_bytes(pca: &Pca, width: usize) -> u64 {
+    Rotation::bytes_for(width, pca.runtime.threads()) + Covariance::bytes_for(width)
 }
 
 /// The threads and the memory that a solve has.
@@ -151,6 +157,9 @@ impl Refining {
         let Self { description: Description { recipe, ignored_columns, .. }, mut census, rotation } = self;
         let (Summary { margins, correlations, rounding }, width) =
             (rotated.summarise(recipe.weight_kind()), census.scale.len());
+        if (margins.rows, width) != (census.margins.rows, margins.mean.len()) {
+            return Err(ReadError { file: None, problem: Problem::Changed }.into());
+        }
         // The rotated rows' mean is what the first pass missed of the true one.
         for (from, (mean, scale)) in census.margins.mean.iter_mut().zip(&census.scale).enumerate() {
             *mean += scale

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
-use eigenstream_block::{Block, Number, Values};
+use eigenstream_block::{Block, Number, UnitRows, Values};
 use eigenstream_moments::Projector;
 use eigenstream_reader::{BatchBinding, Features};
 
@@ -17,7 +17,27 @@ use crate::plan::Plan;
 impl Model {
     /// Writes the scores of every row of `data`, in order, in bounded memory.
     pub fn transform(&self, data: &Dataset, output: &Output) -> Result<OutputReport> {
-        output::write(self, Direction::Forward, data, output)
+        output::write(self, Direction::Forward, data, output, &mut drop)
+    }
+
+    /// Hands the scores of `data` to `consume` in order, for an [`Output::in_memory`].
+    pub fn transform_each(
+        &self,
+        data: &Dataset,
+        output: &Output,
+        mut consume: impl FnMut(RecordBatch),
+    ) -> Result<OutputReport> {
+        output::write(self, Direction::Forward, data, output, &mut consume)
+    }
+
+    /// Hands the features that `scores` stand for to `consume` in order, for an [`Output::in_memory`].
+    pub fn inverse_each(
+        &self,
+        scores: &Dataset,
+        output: &Output,
+        mut consume: impl FnMut(RecordBatch),
+    ) -> Result<OutputReport> {
+        output::write(self, Direction::Backward, scores, output, &mut consume)
     }
 
     /// How [`transform`](Self::transform) would run, without reading or writing rows.
@@ -27,7 +47,7 @@ impl Model {
 
     /// Writes the features that `scores` stand for. They may be of just the first components.
     pub fn inverse(&self, scores: &Dataset, output: &Output) -> Result<OutputReport> {
-        output::write(self, Direction::Backward, scores, output)
+        output::write(self, Direction::Backward, scores, output, &mut drop)
     }
 
     /// The batch's other columns, and then its scores: `pc1`..`pcK`, or one fixed-size list column
@@ -103,11 +123,21 @@ impl Model {
         self.map_rows(Direction::Backward, &output::score_features(self.n_components()), Values::of(scores))
     }
 
-    fn mapping(&self, direction: Direction) -> &Mapping {
-        match direction {
+    fn mapping(&self, direction: Direction) -> Result<&Mapping> {
+        direction.check(self)?;
+        Ok(match direction {
             Direction::Forward => self.forward.get_or_init(|| Mapping::forward(self, ScoreType::F64)),
             Direction::Backward => self.backward.get_or_init(|| Mapping::backward(self, self.n_components())),
-        }
+        })
+    }
+
+    fn prepared<'a>(
+        &self,
+        direction: Direction,
+        block: &Block<'a>,
+        unit_rows: &'a mut UnitRows,
+    ) -> Block<'a> {
+        if direction == Direction::Forward && self.is_normalized() { unit_rows.of(block) } else { *block }
     }
 
     fn map_rows(&self, direction: Direction, inputs: &Features, values: Values<'_>) -> Result<Vec<f64>> {
@@ -122,11 +152,15 @@ impl Model {
     }
 
     fn map_block(&self, direction: Direction, inputs: &Features, block: &Block<'_>) -> Result<Vec<f64>> {
-        let mut projector = Projector::default();
+        let (mut projector, mut unit_rows, mut unit_scores) =
+            (Projector::default(), UnitRows::default(), UnitRows::default());
+        let (mapping, block) = (self.mapping(direction)?, &self.prepared(direction, block, &mut unit_rows));
         let mapped = projector
-            .project(&self.mapping(direction).projection, block)
+            .project(&mapping.projection, block)
             .map_err(|bad| Error::cell(bad, block, inputs, None))?;
-        Ok((0..mapped.values.len()).map(|index| mapped.values.get(index)).collect())
+        let mut results = Vec::new();
+        mapping.finish(mapped.values, &mut unit_scores).widen_into(&mut results);
+        Ok(results)
     }
 
     fn map_batch(&self, direction: Direction, inputs: &Features, batch: &RecordBatch) -> Result<RecordBatch> {
@@ -137,10 +171,17 @@ impl Model {
             others.iter().map(|&place| Arc::clone(&batch.schema_ref().fields()[place])).collect();
         let score_type = if binding.is_narrow() { ScoreType::F32 } else { ScoreType::F64 };
         let (mapping, vector) =
-            (self.mapping(direction), direction.vector_column(self, binding.vector_column()));
+            (self.mapping(direction)?, direction.vector_column(self, binding.vector_column()));
         let columns = Columns::new(&fields, mapping, vector, score_type).map_err(Error::Incompatible)?;
         let carried = others.iter().map(|&place| batch.column(place).clone()).collect();
-        binding
-            .with_block(batch, |block| Worker::default().map(mapping, &columns, inputs, &block, carried))?
+        binding.with_block(batch, |block| {
+            Worker::default().map(
+                mapping,
+                &columns,
+                inputs,
+                &self.prepared(direction, &block, &mut UnitRows::default()),
+                carried,
+            )
+        })?
     }
 }

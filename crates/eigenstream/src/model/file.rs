@@ -36,7 +36,12 @@ impl Model {
             ("scale", vec![width], &self.scale),
             ("explained_variance", vec![count], &self.variances),
         ];
-        tensors::encode(KIND, metadata, &tensors)
+        tensors::encode(
+            KIND,
+            tensors::version_for(&self.features, self.is_normalized() || self.is_output_normalized()),
+            metadata,
+            &tensors,
+        )
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) made.
@@ -47,6 +52,17 @@ impl Model {
     /// Writes the model so that `path` is the old file or the new one, whatever happens.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         OutputFile::create(path)?.finish_with(&self.to_bytes()?)
+    }
+
+    /// Fails if `path` is the file that the model was read from.
+    pub(crate) fn refuse_own_file(&self, path: &Path) -> Result<()> {
+        let reason = "this is the model, and the output would overwrite it; choose another -o".into();
+        let is_own = self.path.as_ref().is_some_and(|own| eigenstream_reader::is_same_file(own, path));
+        if is_own {
+            Err(crate::Error::Output { path: eigenstream_reader::shown(path), reason })
+        } else {
+            Ok(())
+        }
     }
 
     /// Reads a model.

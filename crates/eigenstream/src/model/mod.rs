@@ -26,6 +26,10 @@ pub(crate) struct Preprocessing {
     pub center: bool,
     pub standardize: bool,
     pub whiten: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub normalize: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub normalize_output: bool,
     pub missing: Missing,
     pub weights: Option<Weights>,
     /// The means that fill gaps, where the `mean` tensor is 0 because nothing is centred.
@@ -128,6 +132,10 @@ impl Model {
         require(
             missing != Missing::Mean || knows_means,
             "a model without centring has means only if it was fitted with --missing mean",
+        )?;
+        require(
+            missing != Missing::Mean || !self.is_normalized(),
+            "a row with gaps has no length, so this model can't use --missing mean",
         )?;
         let mut model = self.clone();
         model.preprocessing.missing = missing;
@@ -286,6 +294,43 @@ impl Model {
     /// Whether the scores are scaled to unit variance.
     pub fn is_whitened(&self) -> bool {
         self.preprocessing.whiten
+    }
+
+    /// Whether each row is first scaled to length 1.
+    pub fn is_normalized(&self) -> bool {
+        self.preprocessing.normalize
+    }
+
+    /// Whether each row of scores is scaled to length 1.
+    pub fn is_output_normalized(&self) -> bool {
+        self.preprocessing.normalize_output
+    }
+
+    /// What happens to a row, in order and in words.
+    pub fn steps(&self) -> Vec<&'static str> {
+        let steps = [
+            (self.missing() == Missing::Mean, "gaps filled with means"),
+            (self.is_normalized(), "rows at unit length"),
+            (true, if self.is_centered() { "centred" } else { "not centred" }),
+            (self.is_standardized(), "standardized"),
+            (self.is_whitened(), "whitened"),
+            (self.is_output_normalized(), "scores at unit length"),
+        ];
+        steps.into_iter().filter_map(|(is_on, step)| is_on.then_some(step)).collect()
+    }
+
+    /// What a score is multiplied by to whiten it; 0 beyond the rank.
+    pub(crate) fn whitening(&self, component: usize) -> f64 {
+        match self.variances[component] {
+            _ if !self.is_whitened() => 1.0,
+            0.0 => 0.0,
+            variance => 1.0 / variance.sqrt(),
+        }
+    }
+
+    /// What stands in for each feature's missing values.
+    pub(crate) fn fill(&self) -> &[f64] {
+        self.preprocessing.fill.as_deref().unwrap_or(self.mean())
     }
 
     /// What a null or a NaN leads to.

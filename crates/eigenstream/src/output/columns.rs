@@ -8,7 +8,7 @@ use arrow_array::types::{Float16Type, Float32Type, Float64Type};
 use arrow_array::{ArrayRef, ArrowPrimitiveType, FixedSizeListArray, PrimitiveArray, RecordBatch};
 use arrow_buffer::{NullBuffer, NullBufferBuilder};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
-use eigenstream_block::{Block, NumberType, Values};
+use eigenstream_block::{Block, NumberType, UnitRows, Values};
 use eigenstream_moments::Projector;
 use eigenstream_reader::{Features, Problem, ReadError};
 
@@ -94,6 +94,7 @@ impl Columns {
 pub(crate) struct Worker {
     projector: Projector,
     for_outliers: Projector,
+    unit_rows: UnitRows,
 }
 
 impl Worker {
@@ -109,7 +110,8 @@ impl Worker {
             .projector
             .project(&mapping.projection, block)
             .map_err(|bad| Error::cell(bad, block, inputs, None))?;
-        if let Some(index) = find_overflow(results.values, columns, results.dropped) {
+        let values = mapping.finish(results.values, &mut self.unit_rows);
+        if let Some(index) = find_overflow(values, columns, results.dropped) {
             let advice = if columns.score_type == ScoreType::F64 { "" } else { "; use --dtype f64" };
             let complaint = format!(
                 "its {} is too large for {}{advice}",
@@ -123,9 +125,8 @@ impl Worker {
         let mut nulls = NullBufferBuilder::new(block.rows());
         nulls.append_n_non_nulls(block.rows());
         results.dropped.iter().for_each(|&row| nulls.set_bit(row, false));
-        let rows =
-            arrow_cast::cast(&eigenstream_reader::to_array(results.values), &columns.score_type.data_type())
-                .expect("floats convert");
+        let rows = arrow_cast::cast(&eigenstream_reader::to_array(values), &columns.score_type.data_type())
+            .expect("floats convert");
         arrays.extend(match columns.score_type {
             ScoreType::F16 => columns.arrays::<Float16Type>(rows, nulls.finish()),
             ScoreType::F32 => columns.arrays::<Float32Type>(rows, nulls.finish()),

@@ -9,11 +9,11 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use eigenstream_reader::{Fingerprint, Source};
+use eigenstream_reader::{Fingerprint, Source, Uploader, is_url};
 
 use super::format::Format;
 use crate::error::{Error, Result};
-use crate::staged::{OutputFile, folder_of, lock_folder, sync_folder};
+use crate::staged::{OutputFile, folder_of, lock_folder, private_folder, sync_folder};
 use crate::tensors::digest;
 
 const WORKSHOP: &str = "_eigenstream";
@@ -59,24 +59,29 @@ pub(super) fn paths(root: &Path, source: &Source, format: Format) -> Result<Vec<
 }
 
 pub(super) struct Folder<'a> {
-    root: &'a Path,
+    root: PathBuf,
     source: &'a Source,
-    paths: &'a [PathBuf],
+    paths: Vec<PathBuf>,
     /// A digest of the model and the options.
     job: String,
     _lock: File,
+    /// For a folder in a bucket, which is made in a temporary one first.
+    remote: Option<(&'a Path, Uploader, tempfile::TempDir)>,
 }
 
 impl<'a> Folder<'a> {
     pub fn open(root: &'a Path, source: &'a Source, paths: &'a [PathBuf], job: String) -> Result<Self> {
-        let _lock = lock_folder(&root.join(WORKSHOP))
+        let remote = if is_url(root) { Some((root, Uploader::new(root)?, private_folder()?)) } else { None };
+        let local = remote.as_ref().map_or(root, |(.., folder)| folder.path()).to_owned();
+        let paths = paths.iter().map(|path| local.join(path.strip_prefix(root).unwrap_or(path))).collect();
+        let _lock = lock_folder(&local.join(WORKSHOP))
             .map_err(|error| if let Error::Busy(_) = error { Error::Busy(root.into()) } else { error })?;
 
-        Ok(Self { root, source, paths, job, _lock })
+        Ok(Self { root: local, source, paths, job, _lock, remote })
     }
 
     fn in_workshop(&self, file: usize, extension: &str) -> PathBuf {
-        let relative = self.paths[file].strip_prefix(self.root).unwrap_or(&self.paths[file]);
+        let relative = self.paths[file].strip_prefix(&self.root).unwrap_or(&self.paths[file]);
         self.root
             .join(WORKSHOP)
             .join(digest(relative.as_os_str().as_encoded_bytes()))
@@ -125,18 +130,33 @@ impl<'a> Folder<'a> {
 
     /// Moves the waiting files into place, and writes `_SUCCESS` last.
     pub fn publish(&self) -> Result<()> {
+        self.move_into_place()?;
+        let Some((url, uploader, _)) = &self.remote else { return Ok(()) };
+        let (success, root) = (self.root.join(SUCCESS), url.to_string_lossy());
+        let url_of =
+            |path: &Path| {
+                let parts = path.strip_prefix(&self.root).unwrap_or(path).iter();
+                PathBuf::from(parts.fold(root.trim_end_matches('/').to_owned(), |url, part| {
+                    url + "/" + &part.to_string_lossy()
+                }))
+            };
+        uploader.remove(&url_of(&success))?;
+        Ok(self.paths.iter().chain([&success]).try_for_each(|path| uploader.upload(path, &url_of(path)))?)
+    }
+
+    fn move_into_place(&self) -> Result<()> {
         let waiting = |file: usize| (self.in_workshop(file, "waiting"), &self.paths[file]);
         let moves: Vec<(PathBuf, &PathBuf)> =
             (0..self.paths.len()).map(waiting).filter(|(from, _)| from.exists()).collect();
         let mut folders: Vec<&Path> = moves
             .iter()
-            .flat_map(|(_, to)| to.ancestors().skip(1).take_while(|folder| folder.starts_with(self.root)))
+            .flat_map(|(_, to)| to.ancestors().skip(1).take_while(|folder| folder.starts_with(&self.root)))
             .collect();
         folders.sort_unstable();
         folders.dedup();
         if !moves.is_empty() {
             remove_if_present(&self.root.join(SUCCESS))?;
-            sync_folder(self.root)?;
+            sync_folder(&self.root)?;
         }
         for (from, to) in &moves {
             fs::create_dir_all(folder_of(to)).and_then(|()| fs::rename(from, to)).map_err(Error::io(to))?;
@@ -144,7 +164,7 @@ impl<'a> Folder<'a> {
         folders.into_iter().try_for_each(sync_folder)?;
         let success = self.root.join(SUCCESS);
         File::create(&success).map_err(Error::io(&success))?;
-        sync_folder(self.root)
+        sync_folder(&self.root)
     }
 }
 

@@ -175,7 +175,12 @@ impl Encoder {
         Ok(Some(match writer {
             Writer::Stdout => return Ok(io::stdout().flush().map(|()| None)?),
             Writer::Csv(file) => file,
-            Writer::Npy(mut file) => file.overwrite_start(&self.npy_header(rows)).map(|()| file)?,
+            Writer::Npy(mut file) => file
+                .overwrite_start(&npy_header(
+                    self.columns.score_type.number_type().size(),
+                    &[rows, self.columns.width as u64],
+                ))
+                .map(|()| file)?,
             Writer::Arrow(writer) => {
                 writer.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?
             }
@@ -186,14 +191,18 @@ impl Encoder {
             }
         }))
     }
+}
 
-    fn npy_header(&self, rows: u64) -> Vec<u8> {
-        let (size, width) = (self.columns.score_type.number_type().size(), self.columns.width);
-        let dictionary =
-            format!("{{'descr': '<f{size}', 'fortran_order': False, 'shape': ({rows}, {width}), }}");
-        let text = format!("{dictionary:<0$}\n", NPY_HEADER - 11);
-        [b"\x93NUMPY\x01\x00", &(text.len() as u16).to_le_bytes()[..], text.as_bytes()].concat()
-    }
+/// The header of an array of floats of `size` bytes.
+pub(crate) fn npy_header(size: usize, shape: &[u64]) -> Vec<u8> {
+    let shape = if let [len] = shape {
+        format!("{len},")
+    } else {
+        shape.iter().map(u64::to_string).collect::<Vec<_>>().join(", ")
+    };
+    let dictionary = format!("{{'descr': '<f{size}', 'fortran_order': False, 'shape': ({shape}), }}");
+    let text = format!("{dictionary:<0$}\n", NPY_HEADER - 11);
+    [b"\x93NUMPY\x01\x00", &(text.len() as u16).to_le_bytes()[..], text.as_bytes()].concat()
 }
 
 /// Results are as good as random, so dictionaries, compression and statistics would only cost time.

@@ -18,6 +18,7 @@ use crate::model::Model;
 use crate::plan::Plan;
 
 pub(super) enum Target {
+    Caller,
     Stdout,
     File,
     /// With each input file's output.
@@ -53,7 +54,7 @@ fn choose_target(data: &Dataset, path: &Path) -> Result<(Target, Format)> {
     let unknown = || {
         Error::InvalidOption(format!(
             "{}: -o needs a .parquet, .npy, .arrow or .csv file, a folder that ends in /, or -",
-            path.display()
+            eigenstream_reader::shown(path).display()
         ))
     };
     Ok((Target::File, format.ok_or_else(unknown)?))
@@ -96,12 +97,13 @@ fn find_scores(model: &Model, data: &Dataset) -> Result<Features> {
 
 /// Refuses what can't be read or written, before anything is.
 fn check(model: &Model, data: &Dataset, output: &Output) -> Result<(Target, Format)> {
+    data.require_rows()?;
     let tensor_files = data.source.tensor_files();
-    if let Some(file) = tensor_files.iter().find(|file| file.is_named || data.files() == 0) {
-        let reason = "this is a model or a state, where rows are needed".into();
-        return Err(Error::Stored { file: Some(file.path.display().to_string()), reason });
-    }
-    let (target, format) = choose_target(data, &output.path)?;
+    let (target, format) = if output.is_in_memory {
+        (Target::Caller, Format::Arrow)
+    } else {
+        choose_target(data, &output.path)?
+    };
     let others: Vec<&Path> = model
         .path
         .as_deref()
@@ -109,7 +111,7 @@ fn check(model: &Model, data: &Dataset, output: &Output) -> Result<(Target, Form
         .chain(tensor_files.iter().map(|file| file.path.as_path()))
         .collect();
     match &target {
-        Target::Stdout => {}
+        Target::Caller | Target::Stdout => {}
         Target::File => data.refuse_inputs(std::slice::from_ref(&output.path), &others)?,
         Target::Folder(paths) => data.refuse_inputs(paths, &others)?,
     }
@@ -128,22 +130,23 @@ impl<'a> Job<'a> {
         output: &'a Output,
     ) -> Result<Self> {
         require(direction == Direction::Forward || !output.outliers, "outliers are scored by `transform`")?;
+        direction.check(model)?;
         let ((target, format), source) = (check(model, data, output)?, &data.source);
         let (inputs, outputs) = match direction {
             Direction::Forward => (model.features().clone(), model.n_components()),
             Direction::Backward => (find_scores(model, data)?, model.n_features()),
         };
         let options = ScanOptions {
-            weights: None,
-            exceeds_memory: data.exceeds_memory(),
-            carry: if format == Format::Npy {
+            normalize: direction == Direction::Forward && model.is_normalized(),
+            carry: if format == Format::Npy || output.keep.as_ref().is_some_and(Vec::is_empty) {
                 Carry::Nothing
             } else {
-                output.keep.clone().map_or(Carry::Rest, Carry::Named)
+                output.keep.clone().map_or(Carry::Rest, |patterns| Carry::Named { patterns, flag: "--keep" })
             },
             // A folder keeps its keys in its paths.
             carry_keys: output.names_columns() || !matches!(target, Target::Folder(_)),
             keep_empty_rows: model.missing() != Missing::Error || direction == Direction::Backward,
+            ..data.scan_options(&output.runtime)
         };
         let scan = source.scan(&inputs, &options)?;
         let has_others = source.first_columns().1 > scan.vector_column().map_or(inputs.width(), |_| 1);
@@ -155,6 +158,7 @@ impl<'a> Job<'a> {
         let is_narrow = scan.all_types(NumberType::is_narrow_float);
         let score_type = output.score_type.unwrap_or(if is_narrow { ScoreType::F32 } else { ScoreType::F64 });
         let vector = match format {
+            _ if output.is_in_memory => Some("results"),
             Format::Npy => Some("rows"),
             Format::Csv => None,
             Format::Parquet | Format::Arrow => direction.vector_column(model, scan.vector_column()),

@@ -1,5 +1,6 @@
 //! A model's map in one direction, with its scaling and whitening folded in.
 
+use eigenstream_block::{Block, Layout, UnitRows, Values};
 use eigenstream_moments::{InstructionSet, Missing, Projection};
 
 use super::outliers::Outliers;
@@ -16,38 +17,41 @@ pub(crate) struct Mapping {
     pub names: Vec<String>,
     pub outliers: Option<Outliers>,
     pub is_single: bool,
-}
-
-/// What a score is multiplied by to whiten it; 0 beyond the rank.
-pub(super) fn whitening(model: &Model, component: usize) -> f64 {
-    match model.explained_variance()[component] {
-        _ if !model.is_whitened() => 1.0,
-        0.0 => 0.0,
-        variance => 1.0 / variance.sqrt(),
-    }
-}
-
-/// What stands in for each feature's missing values.
-pub(super) fn fill(model: &Model) -> &[f64] {
-    model.preprocessing.fill.as_deref().unwrap_or(model.mean())
+    /// Whether each row of results is scaled to length 1.
+    pub normalizes: bool,
 }
 
 impl Mapping {
     pub fn forward(model: &Model, score_type: ScoreType) -> Self {
         let factors: Vec<f64> =
-            (0..model.n_components()).map(|component| whitening(model, component)).collect();
+            (0..model.n_components()).map(|component| model.whitening(component)).collect();
         let entry = |feature: usize, component: usize| {
             model.component(component)[feature] * factors[component] / model.scale()[feature]
         };
         let projection =
             Projection::new(InstructionSet::best(), model.mean(), &vec![0.0; factors.len()], entry)
-                .with_missing(model.missing(), fill(model));
+                .with_missing(model.missing(), model.fill());
         let variances = model.explained_variance();
         let is_even =
             variances.iter().all(|&variance| variance == 0.0 || variance * SINGLE_SPREAD >= variances[0]);
         let is_single = is_even && score_type != ScoreType::F64;
         let projection = if is_single { projection.with_single_precision() } else { projection };
-        Self { projection, names: score_features(factors.len()).names, outliers: None, is_single }
+        Self {
+            projection,
+            names: score_features(factors.len()).names,
+            outliers: None,
+            is_single,
+            normalizes: model.is_output_normalized(),
+        }
+    }
+
+    /// The results of a projection, after the last step that is not linear.
+    pub fn finish<'a>(&self, results: Values<'a>, unit_rows: &'a mut UnitRows) -> Values<'a> {
+        let block = Block::from_rows(results, self.names.len());
+        match self.normalizes.then(|| unit_rows.of(&block).layout()) {
+            Some(Layout::Rows(scaled)) => scaled,
+            _ => results,
+        }
     }
 
     /// With outlier scores, which need the scores in float64.
@@ -66,6 +70,12 @@ impl Mapping {
         let zeros = vec![0.0; count];
         let projection = Projection::new(InstructionSet::best(), &zeros, model.mean(), entry)
             .with_missing(Missing::Drop, &zeros);
-        Self { projection, names: model.features().names.clone(), outliers: None, is_single: false }
+        Self {
+            projection,
+            names: model.features().names.clone(),
+            outliers: None,
+            is_single: false,
+            normalizes: false,
+        }
     }
 }

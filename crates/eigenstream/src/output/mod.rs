@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use eigenstream_reader::Features;
 
 pub(crate) use self::columns::{Columns, Worker};
+pub(crate) use self::format::npy_header;
 use self::job::Job;
 pub(crate) use self::mapping::Mapping;
 use crate::dataset::Dataset;
@@ -36,6 +37,7 @@ pub enum ScoreType {
 #[derive(Clone, Debug)]
 pub struct Output {
     path: PathBuf,
+    is_in_memory: bool,
     keep: Option<Vec<String>>,
     score_type: Option<ScoreType>,
     outliers: bool,
@@ -44,9 +46,22 @@ pub struct Output {
 
 impl Output {
     /// A `.parquet`, `.npy`, `.arrow` or `.csv` file; `-` for CSV on standard output; or a folder,
-    /// which gets one file for each input file.
+    /// which gets one file for each input file. A file or a folder may be an `s3://` URL.
     pub fn to(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), keep: None, score_type: None, outliers: false, runtime: Runtime::new() }
+        Self {
+            path: path.into(),
+            is_in_memory: false,
+            keep: None,
+            score_type: None,
+            outliers: false,
+            runtime: Runtime::new(),
+        }
+    }
+
+    /// Record batches for [`Model::transform_each`]: any columns that are kept, then one fixed-size
+    /// list column, `results`, and then any outlier scores.
+    pub fn in_memory() -> Self {
+        Self { is_in_memory: true, keep: Some(Vec::new()), ..Self::to("the results") }
     }
 
     /// Carries just these columns, by name or glob, in place of all that are not features.
@@ -105,6 +120,16 @@ pub(crate) enum Direction {
 }
 
 impl Direction {
+    pub fn check(self, model: &Model) -> Result<()> {
+        let complaint =
+            "scores at unit length have lost their own, so a model with --normalize-output has no inverse";
+        if self == Self::Backward && model.is_output_normalized() {
+            Err(crate::Error::Incompatible(complaint.into()))
+        } else {
+            Ok(())
+        }
+    }
+
     /// The name of the list column that the results go in, given that of the input.
     pub fn vector_column<'a>(self, model: &'a Model, input: Option<&'a str>) -> Option<&'a str> {
         match self {
@@ -127,6 +152,7 @@ pub(crate) fn write(
     direction: Direction,
     data: &Dataset,
     output: &Output,
+    hand_over: &mut dyn FnMut(arrow_array::RecordBatch),
 ) -> Result<OutputReport> {
-    Job::new(model, direction, data, output)?.run()
+    Job::new(model, direction, data, output)?.run(hand_over)
 }

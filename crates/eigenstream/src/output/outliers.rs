@@ -8,7 +8,6 @@ use arrow_schema::{DataType, Field};
 use eigenstream_block::Block;
 use eigenstream_moments::{InstructionSet, Missing, Projected, Projection, Projector};
 
-use super::mapping::{fill, whitening};
 use crate::model::{ControlLimits, Model};
 
 pub(super) const FLAG: &str = "outlier";
@@ -31,7 +30,7 @@ impl Outliers {
         // What turns a score into deviations. A direction beyond the rank is part of the residual.
         let standard = |component: usize| {
             if variances[component] > 0.0 {
-                1.0 / (variances[component].sqrt() * whitening(model, component))
+                1.0 / (variances[component].sqrt() * model.whitening(component))
             } else {
                 0.0
             }
@@ -48,7 +47,7 @@ impl Outliers {
                 .with_missing(Missing::Drop, &zeros),
             weights: standards,
             mean: model.mean().to_vec(),
-            fill: fill(model).to_vec(),
+            fill: model.fill().to_vec(),
             scale: model.scale().to_vec(),
             limits: model.control_limits(),
         }

@@ -77,7 +77,7 @@ impl Job<'_> {
         if batches.is_empty() { Ok(()) } else { hand.send(self.encode(batches)?) }
     }
 
-    pub fn run(self) -> Result<OutputReport> {
+    pub fn run(self, hand_over: &mut dyn FnMut(RecordBatch)) -> Result<OutputReport> {
         let (source, path, columns) = (&self.data.source, &self.output.path, &self.encoder.columns);
         let folder = match &self.target {
             Target::Folder(paths) => {
@@ -147,6 +147,7 @@ impl Job<'_> {
         let failed = |failure: Failure| failure.at(path);
         let consume = |event| {
             match event {
+                Event::Start(_) | Event::End(_) if self.output.is_in_memory => {}
                 Event::Start(file) => {
                     let file = match (&folder, &self.target) {
                         (Some(folder), _) => Some(folder.start(file)?),
@@ -156,7 +157,12 @@ impl Job<'_> {
                     (writer, written) = (Some(self.encoder.start(file).map_err(failed)?), 0);
                 }
                 Event::Rows { piece, rows, dropped, outliers } => {
-                    writer.as_mut().expect("the output was started").append(piece).map_err(failed)?;
+                    match (&mut writer, piece) {
+                        (None, Piece::Batch(batch)) => hand_over(batch),
+                        (writer, piece) => {
+                            writer.as_mut().expect("the output was started").append(piece).map_err(failed)?
+                        }
+                    }
                     (written, report.rows, report.rows_dropped) =
                         (written + rows, report.rows + rows, report.rows_dropped + dropped);
                     report.outliers = report.outliers.map(|so_far| so_far + outliers);

@@ -1,16 +1,15 @@
 //! Filling a state with rows that are already in memory.
 
 use arrow_array::RecordBatch;
-use eigenstream_block::{Block, Number, Values};
+use eigenstream_block::{Block, Number, UnitRows, Values};
 use eigenstream_moments::{Accumulator as Engine, Arithmetic, Missing, Moments};
-use eigenstream_reader::{BatchBinding, Features, Selection};
+use eigenstream_reader::{BatchBinding, Features};
 
-use super::{Covered, Description, Recipe, State, Weights};
+use super::{Covered, Description, Recipe, State};
 use crate::csr::Csr;
 use crate::error::{Error, Result, require};
 use crate::pca::Pca;
 use crate::plan::Budget;
-use crate::runtime::Runtime;
 
 /// Takes rows in any number of pushes, on the calling thread, and multiplies them in float64.
 ///
@@ -33,10 +32,7 @@ use crate::runtime::Runtime;
 /// ```
 #[derive(Debug)]
 pub struct Accumulator {
-    selection: Selection,
-    missing: Missing,
-    weights: Option<Weights>,
-    runtime: Runtime,
+    pca: Pca,
     engine: Engine,
     state: Option<State>,
     /// For the schema of the last batch.
@@ -45,13 +41,9 @@ pub struct Accumulator {
 
 impl Accumulator {
     pub(crate) fn new(pca: &Pca) -> Self {
-        let missing = pca.missing.unwrap_or_default();
-        let (weights, runtime) = (pca.weights.clone(), pca.runtime.clone());
-        let engine = weights
-            .iter()
-            .map(|weights| weights.kind)
-            .fold(Engine::new(Arithmetic::Double, missing), Engine::with_weight_kind);
-        Self { selection: pca.selection(), missing, weights, runtime, engine, state: None, binding: None }
+        let engine = Engine::new(Arithmetic::Double, pca.missing.unwrap_or_default());
+        let engine = pca.weights.iter().map(|weights| weights.kind).fold(engine, Engine::with_weight_kind);
+        Self { pca: pca.clone(), engine, state: None, binding: None }
     }
 
     /// Adds the rows of `batch`. Its columns are matched by name.
@@ -59,7 +51,7 @@ impl Accumulator {
         if batch.num_rows() == 0 {
             return Ok(());
         } else if self.state.is_none() {
-            let chosen = BatchBinding::choose(&self.selection, batch)?;
+            let chosen = BatchBinding::choose(&self.pca.selection(), batch)?;
             self.begin(chosen.features, chosen.ignored)?;
         }
         let binding = match (self.binding.take(), &self.state) {
@@ -76,7 +68,7 @@ impl Accumulator {
 
     /// Adds rows of `width` values each, which lie one after another. NaN is a missing value.
     pub fn push_rows<N: Number>(&mut self, values: &[N], width: usize) -> Result<()> {
-        require(self.weights.is_none(), "these rows need weights; use push_weighted_rows")?;
+        require(self.pca.weights.is_none(), "these rows need weights; use push_weighted_rows")?;
         self.push_slice(Values::of(values), width, None)
     }
 
@@ -87,7 +79,7 @@ impl Accumulator {
         width: usize,
         weights: &[f64],
     ) -> Result<()> {
-        require(self.weights.is_some(), "say what the weights mean with Pca::with_weights")?;
+        require(self.pca.weights.is_some(), "say what the weights mean with Pca::with_weights")?;
         require(weights.len().checked_mul(width) == Some(values.len()), "each row needs one weight")?;
         self.push_slice(Values::of(values), width, Some(Values::of(weights)))
     }
@@ -95,7 +87,7 @@ impl Accumulator {
     /// Adds sparse rows, with a weight each if [`Pca::with_weights`] was given.
     pub fn push_csr(&mut self, rows: &Csr<'_>, weights: Option<&[f64]>) -> Result<()> {
         require(
-            weights.map(<[f64]>::len) == self.weights.as_ref().map(|_| rows.rows()),
+            weights.map(<[f64]>::len) == self.pca.weights.as_ref().map(|_| rows.rows()),
             "each row needs one weight if Pca::with_weights was given, and else none",
         )?;
         rows.with_block(|block| self.push_unnamed(&block.with_weights(weights.map(Values::of))))?
@@ -112,7 +104,7 @@ impl Accumulator {
     fn push_unnamed(&mut self, block: &Block<'_>) -> Result<()> {
         let width = block.width();
         require(
-            self.selection.columns.is_empty() && self.selection.exclude.is_empty(),
+            self.pca.columns.is_empty() && self.pca.exclude.is_empty(),
             "columns can be chosen only from record batches",
         )?;
         require(width <= eigenstream_reader::MAX_COLUMNS, "the rows are wider than MAX_COLUMNS")?;
@@ -129,11 +121,13 @@ impl Accumulator {
     }
 
     fn begin(&mut self, features: Features, ignored_columns: Vec<String>) -> Result<()> {
-        let width = features.width();
-        let bytes = 2 * Moments::bytes_for(width, self.missing == Missing::Mean)
-            + Engine::bytes_for(width, Arithmetic::Double, self.missing);
-        Budget::new(&self.runtime, 0).require(format!("accumulating {width} features"), bytes)?;
-        let recipe = Recipe { features, missing: self.missing, weights: self.weights.clone() };
+        self.pca.validate()?;
+        let (width, missing) = (features.width(), self.pca.missing.unwrap_or_default());
+        let bytes = 2 * Moments::bytes_for(width, missing == Missing::Mean)
+            + Engine::bytes_for(width, Arithmetic::Double, missing);
+        Budget::new(&self.pca.runtime, 0).require(format!("accumulating {width} features"), bytes)?;
+        let recipe =
+            Recipe { features, missing, weights: self.pca.weights.clone(), normalize: self.pca.normalize };
         let description =
             Description { recipe, ignored_columns, covers: vec![Covered::unique("accumulator", None)] };
         self.state = Some(State { description, moments: Moments::new(width) });
@@ -141,9 +135,11 @@ impl Accumulator {
     }
 
     fn push(&mut self, block: &Block<'_>) -> Result<()> {
-        self.runtime.check()?;
+        self.pca.runtime.check()?;
         let State { description: Description { recipe, .. }, moments } =
             self.state.as_mut().expect("it was begun");
+        let mut unit_rows = UnitRows::default();
+        let block = &if recipe.normalize { unit_rows.of(block) } else { *block };
         let named = |bad| recipe.blame(bad, block);
         // One step is checked before any of it is added; more go through a state of their own.
         if block.rows() <= Engine::rows_per_step(block.width()) {

@@ -31,6 +31,8 @@ pub(crate) struct Recipe {
     pub features: Features,
     pub missing: Missing,
     pub weights: Option<Weights>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub normalize: bool,
 }
 
 impl Recipe {
@@ -52,7 +54,12 @@ impl Recipe {
             WeightKind::Counts => format!(" --counts {column}"),
             WeightKind::Importance => format!(" --weights {column}"),
         });
-        format!("--missing {}{}", format!("{:?}", self.missing).to_lowercase(), weights.unwrap_or_default())
+        let normalize = if self.normalize { " --normalize" } else { "" };
+        format!(
+            "--missing {}{}{normalize}",
+            format!("{:?}", self.missing).to_lowercase(),
+            weights.unwrap_or_default()
+        )
     }
 }
 
@@ -100,6 +107,13 @@ impl State {
         self.moments.missing()
     }
 
+    /// Each feature's variance, with the divisor of a fit's. It sweeps the sums once.
+    pub fn variances(&self) -> Vec<f64> {
+        let deviations =
+            self.moments.clone().summarise(self.description.recipe.weight_kind()).margins.deviations;
+        deviations.iter().map(|deviation| deviation * deviation).collect()
+    }
+
     /// What its rows came from: files, shards of files, pipes and accumulators.
     pub fn sources(&self) -> Vec<String> {
         self.description.covers.iter().map(Covered::to_string).collect()
@@ -113,7 +127,9 @@ impl State {
             .features
             .places_of(&ours.features)
             .ok_or_else(|| different_features(&ours.features, &theirs.features))?;
-        if (ours.missing, &ours.weights) != (theirs.missing, &theirs.weights) {
+        if (ours.missing, &ours.weights, ours.normalize)
+            != (theirs.missing, &theirs.weights, theirs.normalize)
+        {
             return Err(Error::Incompatible(format!(
                 "the states' preprocessing differs: one has {}, and the other {}",
                 ours.flags(),
@@ -136,7 +152,12 @@ impl State {
 
     /// The state as a safetensors file.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        encode_moments(KIND, &self.description, &self.moments)
+        encode_moments(
+            KIND,
+            tensors::version_for(self.features(), self.description.recipe.normalize),
+            &self.description,
+            &self.moments,
+        )
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) made.
@@ -165,10 +186,16 @@ impl State {
     }
 }
 
-pub(crate) fn encode_moments(kind: &str, metadata: impl Serialize, moments: &Moments) -> Result<Vec<u8>> {
+pub(crate) fn encode_moments(
+    kind: &str,
+    version: u32,
+    metadata: impl Serialize,
+    moments: &Moments,
+) -> Result<Vec<u8>> {
     let arrays = moments.to_arrays();
     tensors::encode(
         kind,
+        version,
         metadata,
         &arrays.iter().map(|(name, values)| (*name, vec![values.len()], &values[..])).collect::<Vec<_>>(),
     )

@@ -5,9 +5,7 @@ use std::ops::Range;
 
 use eigenstream_block::{Block, NumberType, Place, Values};
 
-use super::{
-    Batch, Buffers, Footprint, Opened, Part, Piece, Pieces, RawLayout, Request, Sink, Table, split_rows,
-};
+use super::{Batch, Buffers, Footprint, Opened, Part, Piece, Pieces, RawLayout, Request, Sink, Table};
 use crate::arrow::to_array;
 use crate::binding::Binding;
 use crate::error::Problem;
@@ -16,6 +14,8 @@ use crate::storage::{Object, Stream, room};
 
 /// Large enough that mapping costs little, and small beside any memory budget.
 const WINDOW_BYTES: usize = 8 << 20;
+/// Skipping fewer bytes than this saves nothing.
+const GRAIN_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Shape {
@@ -111,9 +111,16 @@ impl Table for Matrix {
         self.stream.plain_file().and(self.shape.rows)
     }
 
-    fn plain_rows(&self, binding: &Binding) -> Option<(u64, NumberType)> {
-        (is_borrowed(&self.shape, binding) && !self.shape.by_columns)
-            .then_some((self.shape.offset, self.shape.number_type))
+    fn plain_rows(&self, binding: &Binding) -> Option<(&Object, u64, NumberType)> {
+        (is_borrowed(&self.shape, binding) && !self.shape.by_columns).then_some((
+            self.stream.plain_file()?,
+            self.shape.offset,
+            self.shape.number_type,
+        ))
+    }
+
+    fn can_skip(&self) -> bool {
+        self.rows().is_some()
     }
 
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {
@@ -129,16 +136,17 @@ impl Table for Matrix {
 
     fn pieces<'a>(&'a self, request: Request<'a>) -> Result<Pieces<'a>, Problem> {
         let (shape, step) = (&self.shape, self.window_rows(&request));
+        let grain = GRAIN_BYTES / if shape.by_columns { shape.number_type.size() } else { shape.row_bytes() };
         if let (Some(object), Some(rows)) = (self.stream.plain_file(), shape.rows) {
-            return Ok(Box::new(
-                split_rows(rows, request.sizes.partition_rows, request.sizes.step_rows).map(move |rows| {
+            return Ok(Box::new(request.split(0, rows, request.sizes.partition_rows, grain as u64).map(
+                move |rows| {
                     Ok(Piece {
                         rows: Some(rows.end - rows.start),
                         stored_bytes: 0,
                         part: Box::new(Stored { shape, object, request, rows, step }),
                     })
-                }),
-            ));
+                },
+            )));
         }
         let (mut reader, consumed) = self.stream.read()?;
         std::io::copy(&mut reader.by_ref().take(shape.offset), &mut std::io::sink())?;

@@ -3,6 +3,7 @@
 mod csr;
 mod ipc;
 mod matrix;
+pub(crate) mod memory;
 mod npy;
 mod npz;
 mod parquet;
@@ -10,16 +11,18 @@ mod sparse;
 pub(crate) mod text;
 mod vectors;
 
+use std::ops::Range;
 use std::path::Path;
 
 use arrow_array::ArrayRef;
-use eigenstream_block::{Block, NumberType, Origin, RowNumbers};
+use eigenstream_block::{Block, NumberType, Origin, RowNumbers, UnitRows};
 
 use crate::binding::Binding;
 use crate::error::Problem;
+use crate::sample::Sample;
 use crate::schema::Schema;
 use crate::source::OpenOptions;
-use crate::storage::{Codec, Stream};
+use crate::storage::{Codec, Object, Stream};
 
 pub use csr::sparse_rows;
 
@@ -82,12 +85,13 @@ impl Footprint {
 pub struct Buffers {
     spare: u64,
     pages: parquet::PageBuffers,
+    pub(crate) unit_rows: UnitRows,
 }
 
 impl Buffers {
     /// Buffers for a reader that may use `spare` bytes beyond [`Footprint::least`].
     pub fn new(spare: u64) -> Self {
-        Self { spare, pages: parquet::PageBuffers::default() }
+        Self { spare, pages: parquet::PageBuffers::default(), unit_rows: UnitRows::default() }
     }
 }
 
@@ -112,6 +116,8 @@ pub(crate) struct Request<'a> {
     pub keep_empty_rows: bool,
     /// As in [`Table::listed_per_row`].
     pub listed_per_row: Option<f64>,
+    /// With the rows of the files before this one.
+    pub sample: Option<(Sample, u64)>,
 }
 
 impl<'a> Request<'a> {
@@ -136,6 +142,29 @@ impl<'a> Request<'a> {
         wanted.min((self.sizes.partition_rows as usize).saturating_mul(stored_row.max(1)))
     }
 
+    /// The partitions of a stretch of `rows` from the file's `first_row` on, of at least `least` rows each.
+    /// Under a sample they shrink to its runs, of which those within `grain` rows are read as one.
+    pub fn split(
+        &self,
+        first_row: u64,
+        rows: u64,
+        least: u64,
+        grain: u64,
+    ) -> impl Iterator<Item = Range<u64>> + Send + use<> {
+        let sample = self.sample;
+        split_rows(rows, least, self.sizes.step_rows).flat_map(move |whole| {
+            let Some((sample, before)) = sample else { return vec![whole] };
+            let (origin, mut parts) = (before + first_row, Vec::<Range<u64>>::new());
+            for run in sample.runs_within(origin + whole.start..origin + whole.end) {
+                match parts.last_mut() {
+                    Some(last) if run.start - origin - last.end <= grain => last.end = run.end - origin,
+                    _ => parts.push(run.start - origin..run.end - origin),
+                }
+            }
+            parts
+        })
+    }
+
     pub fn origin(&self, first_row: u64) -> Origin<'a> {
         Origin { file: Some(self.file), rows: RowNumbers::From(first_row) }
     }
@@ -154,12 +183,12 @@ pub(crate) trait Part: Send {
     fn read(self: Box<Self>, buffers: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem>;
 
     /// About where its bytes lie in the file, unless it holds them.
-    fn ranges(&self) -> Vec<std::ops::Range<u64>> {
+    fn ranges(&self) -> Vec<Range<u64>> {
         Vec::new()
     }
 
     /// What no later partition needs, once this one is read.
-    fn spent(&self) -> Vec<std::ops::Range<u64>> {
+    fn spent(&self) -> Vec<Range<u64>> {
         self.ranges()
     }
 
@@ -185,13 +214,18 @@ pub(crate) trait Table: Send + Sync {
         None
     }
 
+    /// Whether its partitions come from [`Request::split`], so that a sample need not read them all.
+    fn can_skip(&self) -> bool {
+        false
+    }
+
     /// Whether its rows have to be parsed or inflated by one thread, though it states their number.
     fn is_slow(&self) -> bool {
         false
     }
 
-    /// The offset and the type of the rows, if they lie one after another and are all features.
-    fn plain_rows(&self, _: &Binding) -> Option<(u64, NumberType)> {
+    /// The place and the type of the rows, if they lie one after another and are all features.
+    fn plain_rows(&self, _: &Binding) -> Option<(&Object, u64, NumberType)> {
         None
     }
 
@@ -220,7 +254,7 @@ type Opener = fn(Stream) -> Result<Opened, Problem>;
 
 /// Cuts `rows` into nearly equal ranges of at least `least` rows. A small count is a power of two,
 /// which shares out evenly over threads.
-fn split_rows(rows: u64, least: u64, step: usize) -> impl Iterator<Item = std::ops::Range<u64>> + Send {
+fn split_rows(rows: u64, least: u64, step: usize) -> impl Iterator<Item = Range<u64>> + Send {
     let count = (rows / least.max(1)).max(1);
     let count = if count < 32 { 1 << count.ilog2() } else { count };
     let len = rows.div_ceil(count).max(1).next_multiple_of(step as u64);

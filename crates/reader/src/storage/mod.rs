@@ -1,4 +1,4 @@
-//! Where bytes come from: ranges of a file that is held to its fingerprint, or a stream.
+//! Where bytes come from: ranges of a file or an object that is held to its fingerprint, or a stream.
 
 #[cfg(target_os = "linux")]
 mod prefetch;
@@ -10,6 +10,7 @@ mod prefetch {
     pub fn forget(_: &std::fs::File, _: &[std::ops::Range<u64>]) {}
 }
 mod onward;
+mod remote;
 mod scratch;
 mod stream;
 mod window;
@@ -18,8 +19,13 @@ use std::fs::{File, Metadata};
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
 
 pub(crate) use onward::Onward;
+pub(crate) use remote::{Address, Session};
+pub use remote::{Uploader, is_url, open_url, shown};
 pub use scratch::Scratch;
 pub(crate) use stream::{Codec, Stream};
 pub(crate) use window::Window;
@@ -36,7 +42,7 @@ pub struct Fingerprint {
     pub inode: u64,
     /// The last change of its bytes, in nanoseconds from 1970.
     pub modified: i64,
-    /// The last change of its bytes or its status, likewise.
+    /// The last change of its bytes or its status, likewise; for an object, a digest of its ETag.
     pub changed: i64,
 }
 
@@ -58,37 +64,77 @@ impl Fingerprint {
 }
 
 /// One version of a file. It holds no descriptor, so a data set may have any number of them.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Object {
     pub path: PathBuf,
     pub fingerprint: Fingerprint,
+    home: Home,
+}
+
+#[derive(Clone)]
+enum Home {
+    Disk,
+    Memory(Bytes),
+    Remote(Arc<Session>, Arc<remote::Pinned>),
 }
 
 impl Object {
+    pub fn on_disk(path: PathBuf, metadata: &Metadata) -> Self {
+        Self { path, fingerprint: Fingerprint::of(metadata), home: Home::Disk }
+    }
+
+    pub fn in_memory(bytes: Bytes) -> Self {
+        let fingerprint = Fingerprint { len: bytes.len() as u64, inode: 0, modified: 0, changed: 0 };
+        Self { path: PathBuf::new(), fingerprint, home: Home::Memory(bytes) }
+    }
+
     pub fn len(&self) -> u64 {
         self.fingerprint.len
     }
 
+    pub fn is_remote(&self) -> bool {
+        matches!(self.home, Home::Remote(..))
+    }
+
     pub fn open(&self) -> Result<Ranges, Problem> {
+        let backing = match &self.home {
+            Home::Disk => Backing::File(self.open_file()?),
+            Home::Memory(bytes) => Backing::Memory(bytes.clone()),
+            Home::Remote(session, pinned) => Backing::Remote(session.clone(), pinned.clone()),
+        };
+        Ok(Ranges { backing, len: self.len() })
+    }
+
+    fn open_file(&self) -> Result<File, Problem> {
         let file = File::open(&self.path).map_err(gone_is_changed)?;
-        self.compare(&file.metadata()?)?;
-        Ok(Ranges::of_file(file, self.len()))
+        self.compare(&file.metadata()?).map(|()| file)
     }
 
-    /// Brings some ranges from the disk into the system's cache, ahead of their reader. A failure is
-    /// left for that reader to meet.
+    /// Fetches some ranges ahead of their reader. A failure is left for that reader to meet.
     pub fn prefetch(&self, wanted: &[Range<u64>]) {
-        self.open().iter().for_each(|ranges| prefetch::fetch(&ranges.file, wanted));
+        match &self.home {
+            Home::Disk => self.open_file().iter().for_each(|file| prefetch::fetch(file, wanted)),
+            Home::Memory(_) => {}
+            Home::Remote(session, pinned) => session.ahead.want_partition(pinned, wanted),
+        }
     }
 
-    /// Lets the system reuse the cache that holds some ranges.
+    /// Frees the cache that holds some ranges for others.
     pub fn forget(&self, spent: &[Range<u64>]) {
-        self.open().iter().for_each(|ranges| prefetch::forget(&ranges.file, spent));
+        match &self.home {
+            Home::Disk => self.open_file().iter().for_each(|file| prefetch::forget(file, spent)),
+            Home::Memory(_) => {}
+            Home::Remote(session, pinned) => session.ahead.forget(pinned, spent),
+        }
     }
 
-    /// Checks that the file is still this version.
+    /// Checks that the file is still this version. Each request for a remote one does that itself.
     pub fn verify(&self) -> Result<(), Problem> {
-        self.compare(&self.path.metadata().map_err(gone_is_changed)?)
+        if let Home::Disk = self.home {
+            self.compare(&self.path.metadata().map_err(gone_is_changed)?)
+        } else {
+            Ok(())
+        }
     }
 
     fn compare(&self, now: &Metadata) -> Result<(), Problem> {
@@ -101,15 +147,20 @@ fn gone_is_changed(error: io::Error) -> Problem {
 }
 
 /// An open [`Object`]. Reads name their offset, so threads can share it.
-#[derive(Debug)]
 pub(crate) struct Ranges {
-    file: File,
+    backing: Backing,
     len: u64,
+}
+
+enum Backing {
+    File(File),
+    Memory(Bytes),
+    Remote(Arc<Session>, Arc<remote::Pinned>),
 }
 
 impl Ranges {
     pub fn of_file(file: File, len: u64) -> Self {
-        Self { file, len }
+        Self { backing: Backing::File(file), len }
     }
 
     pub fn len(&self) -> u64 {
@@ -123,7 +174,12 @@ impl Ranges {
 
     pub fn read_into(&self, offset: u64, to: &mut [u8]) -> Result<(), Problem> {
         self.check(offset, to.len())?;
-        Ok(read_exact_at(&self.file, to, offset)?)
+        match &self.backing {
+            Backing::File(file) => read_exact_at(file, to, offset)?,
+            Backing::Memory(bytes) => to.copy_from_slice(&bytes[offset as usize..][..to.len()]),
+            Backing::Remote(session, pinned) => session.ahead.read_into(pinned, offset, to)?,
+        }
+        Ok(())
     }
 
     /// Checks the range before allocating for it.
@@ -136,13 +192,17 @@ impl Ranges {
 
     /// Reads `range` in order.
     pub fn onward(self, range: Range<u64>) -> Onward {
-        Onward::new(std::sync::Arc::new(self), range)
+        Onward::new(Arc::new(self), range)
     }
 
-    /// The bytes without a copy.
+    /// The bytes, without a copy unless they are remote.
     pub fn window(&self, offset: u64, len: usize) -> Result<Window, Problem> {
         self.check(offset, len)?;
-        Window::map(&self.file, offset, len)
+        match &self.backing {
+            Backing::File(file) => window::Mapped::new(file, offset, len).map(Window::Mapped),
+            Backing::Memory(bytes) => Ok(Window::Held(bytes.slice(offset as usize..offset as usize + len))),
+            Backing::Remote(..) => Ok(Window::Held(self.read(offset, len)?.into())),
+        }
     }
 }
 

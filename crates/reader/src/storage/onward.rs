@@ -4,17 +4,37 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Ranges;
+use super::{Backing, Ranges};
+
+/// A remote stream is fetched ahead once it has been read this far, and then this many times as far.
+const EARNEST: u64 = 128 << 10;
+const LEAD: u64 = 16;
 
 /// A position in some ranges. Its errors hold a [`Problem`](crate::Problem), which `From` unwraps.
 pub(crate) struct Onward {
     ranges: Arc<Ranges>,
     rest: Range<u64>,
+    taken: u64,
+    /// The end of what was asked for ahead.
+    announced: u64,
 }
 
 impl Onward {
     pub fn new(ranges: Arc<Ranges>, range: Range<u64>) -> Self {
-        Self { rest: range.start..range.end.min(ranges.len()), ranges }
+        Self { rest: range.start..range.end.min(ranges.len()), ranges, taken: 0, announced: 0 }
+    }
+
+    fn fetch_ahead(&mut self) {
+        if let Backing::Remote(session, pinned) = &self.ranges.backing
+            && self.taken >= EARNEST
+        {
+            let (from, lead) =
+                (self.announced.max(self.rest.start), (LEAD * self.taken).min(session.ahead.capacity() / 4));
+            if from - self.rest.start < lead / 2 && from < self.rest.end {
+                self.announced = (self.rest.start + lead).min(self.rest.end);
+                session.ahead.want(pinned, std::slice::from_ref(&(from..self.announced)));
+            }
+        }
     }
 }
 
@@ -22,6 +42,8 @@ impl Read for Onward {
     fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
         let len = self.rest.end.saturating_sub(self.rest.start).min(to.len() as u64) as usize;
         if len > 0 {
+            self.taken += len as u64;
+            self.fetch_ahead();
             self.ranges.read_into(self.rest.start, &mut to[..len]).map_err(io::Error::other)?;
         }
         self.rest.start += len as u64;

@@ -8,15 +8,22 @@ use memmap2::{Mmap, MmapOptions};
 use crate::error::Problem;
 
 #[derive(Debug)]
-pub(crate) struct Window {
+pub(crate) enum Window {
+    Mapped(Mapped),
+    /// Bytes that are in memory anyway.
+    Held(bytes::Bytes),
+}
+
+#[derive(Debug)]
+pub(crate) struct Mapped {
     // Dropped before the map, whose addresses may then be reused.
     #[cfg(unix)]
     watch: watch::Watch,
     map: Mmap,
 }
 
-impl Window {
-    pub fn map(file: &File, offset: u64, len: usize) -> Result<Self, Problem> {
+impl Mapped {
+    pub fn new(file: &File, offset: u64, len: usize) -> Result<Self, Problem> {
         // SAFETY: another program may change the file under the map. The bytes are only ever read as
         // numbers or through checked decoders, the fingerprint check after each partition discards
         // what was made of them, and `watch` survives a file that is cut short.
@@ -27,11 +34,13 @@ impl Window {
             map,
         })
     }
+}
 
+impl Window {
     /// Checks that every byte that was read came from the file.
     pub fn verify(&self) -> Result<(), Problem> {
         #[cfg(unix)]
-        if self.watch.faulted() {
+        if matches!(self, Self::Mapped(mapped) if mapped.watch.faulted()) {
             return Err(Problem::Io(std::io::Error::from_raw_os_error(libc::EIO)));
         }
         Ok(())
@@ -40,8 +49,10 @@ impl Window {
     /// Stops the pages that were read from counting as resident.
     pub fn release(&self) {
         #[cfg(unix)]
-        // SAFETY: the map is read-only, so its pages come back from the file unchanged.
-        let _ = unsafe { self.map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        if let Self::Mapped(mapped) = self {
+            // SAFETY: the map is read-only, so its pages come back from the file unchanged.
+            let _ = unsafe { mapped.map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        }
     }
 }
 
@@ -49,7 +60,10 @@ impl Deref for Window {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.map
+        match self {
+            Self::Mapped(mapped) => &mapped.map,
+            Self::Held(bytes) => bytes,
+        }
     }
 }
 

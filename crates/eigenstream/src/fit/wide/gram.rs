@@ -125,8 +125,7 @@ impl GramPlan {
     }
 
     fn refining(&self, pca: &Pca) -> u64 {
-        let solving =
-            Rotation::bytes_for(self.order(), pca.runtime.threads()) + Covariance::bytes_for(self.order());
+        let solving = solve::refining_bytes(pca, self.order());
         solving.max(self.rotated.bytes(self.rotated.staff(&self.budget)))
     }
 

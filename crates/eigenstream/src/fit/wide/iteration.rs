@@ -246,7 +246,7 @@ impl Iteration {
         ];
         let progress =
             Progress { counts: ([*rows, *weightless, *dropped], [*weight, *divisor]), ..self.progress };
-        tensors::encode(KIND, progress, &arrays.map(|(name, values)| (name, vec![values.len()], values)))
+        tensors::encode(KIND, 1, progress, &arrays.map(|(name, values)| (name, vec![values.len()], values)))
     }
 
     fn decode(container: &Container<'_>, narrow: bool) -> Option<Self> {

@@ -13,7 +13,7 @@ use super::{Extent, SLICE_BYTES, parse_schema};
 use crate::arrow::{emit, first_vector_width};
 use crate::binding::Binding;
 use crate::error::{Problem, guarded};
-use crate::format::{Buffers, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table, split_rows};
+use crate::format::{Buffers, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table};
 use crate::schema::Schema;
 use crate::storage::{Object, Ranges, Window};
 
@@ -43,6 +43,12 @@ impl File {
         let len = read_footer_length(tail)?;
         let footer = ranges.read(end.checked_sub(len as u64).ok_or_else(cut)?, len)?;
         let footer = arrow_ipc::root_as_footer(&footer).map_err(Problem::damaged)?;
+        for block in footer.recordBatches().into_iter().flatten().filter(|_| object.is_remote()) {
+            let start = block.offset() as u64;
+            object.prefetch(std::slice::from_ref(
+                &(start..start.saturating_add(block.metaDataLength() as u32 as u64)),
+            ));
+        }
         let measure = |block: &Block| {
             let framed = ranges.read(block.offset() as u64, block.metaDataLength() as usize)?;
             let body = block.offset() as u64 + framed.len() as u64;
@@ -65,6 +71,11 @@ impl File {
             object,
         };
         Ok((Schema::from_arrow(&file.schema), Box::new(file)))
+    }
+
+    /// A compressed or remote batch is, and so it is not shared out.
+    fn is_loaded_whole(&self, extent: &Extent) -> bool {
+        extent.decompressed.is_some() || self.object.is_remote()
     }
 
     fn decoder(&self, ranges: &Ranges, projection: Vec<usize>) -> Result<FileDecoder, Problem> {
@@ -110,6 +121,10 @@ impl Table for File {
         binding.is_spark(schema).then_some(bytes.sum::<u64>() as f64 / 12.0 / self.rows()?.max(1) as f64)
     }
 
+    fn can_skip(&self) -> bool {
+        true
+    }
+
     fn resident_bytes(&self) -> u64 {
         size_of_val(&self.batches[..]) as u64
     }
@@ -129,7 +144,7 @@ impl Table for File {
         // The system maps the pages around each one that is touched, in every column.
         let around = (2 << 20) * request.binding.projection().len() as u64;
         let held = |batch: &(Block, Extent)| {
-            if batch.1.decompressed.is_some() { loaded(batch) } else { loaded(batch).min(slice + 2 * around) }
+            if self.is_loaded_whole(&batch.1) { loaded(batch) } else { loaded(batch).min(slice + 2 * around) }
         };
         let row = |batch: &(Block, Extent)| {
             (loaded(batch) / batch.1.rows.max(1)).saturating_sub(request.row_bytes() as u64)
@@ -149,9 +164,9 @@ impl Table for File {
         Ok(Box::new(self.batches.iter().enumerate().flat_map(move |(index, (_, extent))| {
             let first_row = next_row;
             next_row += extent.rows;
-            // A compressed batch is decoded whole, so it is not shared out.
-            let least = if extent.decompressed.is_some() { u64::MAX } else { sizes.partition_rows };
-            split_rows(extent.rows, least, sizes.step_rows).map(move |rows| {
+
+            let least = if self.is_loaded_whole(extent) { u64::MAX } else { sizes.partition_rows };
+            request.split(first_row, extent.rows, least, u64::MAX).map(move |rows| {
                 let part = Box::new(Listed {
                     file: self,
                     request,
@@ -182,7 +197,7 @@ impl Part for Listed<'_> {
         let is_whole = self.rows.len() as u64 == extent.rows
             && 2 * self.request.binding.projection().len() >= self.request.schema.columns.len();
         let end = (block.offset() as u64).saturating_add(block_len(block) as u64).min(self.file.object.len());
-        Vec::from_iter(is_whole.then_some(block.offset() as u64..end))
+        Vec::from_iter((is_whole || self.file.object.is_remote()).then_some(block.offset() as u64..end))
     }
 
     fn read(self: Box<Self>, _: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {

@@ -182,11 +182,11 @@ impl Table for Flow {
 }
 
 /// Batches that came from a stream.
-struct Received<'a> {
-    request: Request<'a>,
-    first_row: u64,
-    batches: Vec<RecordBatch>,
-    held: u64,
+pub(in crate::format) struct Received<'a> {
+    pub request: Request<'a>,
+    pub first_row: u64,
+    pub batches: Vec<RecordBatch>,
+    pub held: u64,
 }
 
 impl Part for Received<'_> {

@@ -12,6 +12,7 @@ use arrow_schema::SchemaRef;
 
 use self::file::File;
 use self::flow::Flow;
+pub(super) use self::flow::Received;
 use super::{MAX_COMPRESSION, Opened};
 use crate::error::{Problem, guarded};
 use crate::storage::Stream;

@@ -79,6 +79,9 @@ impl GroupPart<'_> {
 
     fn ranges_of(&self, rows: &Range<u64>) -> Vec<Range<u64>> {
         let (group, mut wanted) = (self.group(), Vec::<Range<u64>>::new());
+        // Remote columns are fetched side by side, as they are read, and from their dictionaries on.
+        let (rows, longest) =
+            if self.file.object.is_remote() { (&(0..rows.end), 1 << 20) } else { (rows, u64::MAX) };
         for chunk in self.file.chunks(group, &self.request.binding.projection()) {
             // Rows are taken to be spread evenly over a chunk's bytes.
             let at = |row: u64| {
@@ -86,7 +89,10 @@ impl GroupPart<'_> {
                     + (u128::from(chunk.end - chunk.start) * u128::from(row) / u128::from(group.rows)) as u64
             };
             match wanted.last_mut() {
-                Some(last) if (last.end..last.end + 4096).contains(&at(rows.start)) => {
+                Some(last)
+                    if (last.end..last.end + 4096).contains(&at(rows.start))
+                        && at(rows.end) - last.start <= longest =>
+                {
                     last.end = at(rows.end)
                 }
                 _ => wanted.push(at(rows.start)..at(rows.end)),
@@ -285,6 +291,10 @@ impl Part for GroupPart<'_> {
     }
 
     fn spent(&self) -> Vec<Range<u64>> {
-        if self.rows.end == self.group().rows { self.ranges_of(&(0..self.rows.end)) } else { Vec::new() }
+        if self.rows.end == self.group().rows || self.file.object.is_remote() {
+            self.ranges_of(&(0..self.rows.end))
+        } else {
+            Vec::new()
+        }
     }
 }

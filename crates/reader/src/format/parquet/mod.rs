@@ -18,7 +18,7 @@ pub(super) use group::PageBuffers;
 use self::footer::{Chunk, Footer, Group, Shared, load_metadata};
 use self::group::{BLOCK_BYTES, DECODERS, GroupPart, GroupPlan};
 use self::header::{PLAIN_DICTIONARY, PageHeader, PageKind, RLE_DICTIONARY};
-use super::{Footprint, Opened, Piece, Pieces, Request, Table, split_rows};
+use super::{Footprint, Opened, Piece, Pieces, Request, Table};
 use crate::arrow::first_vector_width;
 use crate::binding::Binding;
 use crate::error::{Problem, guarded};
@@ -29,6 +29,8 @@ use crate::storage::{Object, Ranges, Stream};
 const SMALL_GROUP: u64 = 16 << 20;
 /// Enough to get past a dictionary and its indices to the plain pages.
 const PAGES_PROBED: usize = 24;
+/// What writers aim at.
+const PAGE_BYTES: usize = 1 << 20;
 /// A reader holds no more than this of open pages, however much memory there is.
 const MOST_HELD: u64 = 256 << 20;
 
@@ -74,9 +76,9 @@ struct PageSizes {
 }
 
 impl PageSizes {
-    fn probe(ranges: &Ranges, chunk: &Chunk) -> Result<Self, Problem> {
+    fn probe(ranges: &Ranges, chunk: &Chunk, pages: usize) -> Result<Self, Problem> {
         let (mut sizes, mut offset) = (Self::default(), chunk.start);
-        for _ in 0..PAGES_PROBED {
+        for _ in 0..pages {
             if offset >= chunk.end || sizes.plain > 0 {
                 break;
             }
@@ -122,6 +124,10 @@ impl Table for Parquet {
         Some(listed as f64 / self.rows()?.max(1) as f64)
     }
 
+    fn can_skip(&self) -> bool {
+        true
+    }
+
     fn bulk(&self, binding: &Binding) -> u64 {
         let places = binding.projection();
         self.footer.groups.iter().map(|group| self.bytes(group, &places)).max().unwrap_or(0)
@@ -151,8 +157,29 @@ impl Table for Parquet {
         let sizes = |places: &[usize]| -> Result<Vec<PageSizes>, Problem> {
             let whole =
                 |chunk: &Chunk| PageSizes { plain: chunk.uncompressed * 17 / 16, ..PageSizes::default() };
+            // Each look at a remote page is a request, so the largest chunk's first two stand for all.
+            let largest = self
+                .chunks(group, places)
+                .max_by_key(|chunk| chunk.uncompressed)
+                .filter(|_| self.object.is_remote() && !is_small);
+            let page = largest
+                .map(|chunk| PageSizes::probe(&ranges, chunk, 2))
+                .transpose()?
+                .map(|sizes| sizes.largest().max(PAGE_BYTES as u64 * 17 / 16));
+            let like = |page: u64, chunk: &Chunk| {
+                let page = page.min(whole(chunk).plain);
+                PageSizes {
+                    dictionary: if chunk.dictionary_bytes > 0 { page } else { 0 },
+                    indices: page / 4,
+                    plain: page,
+                }
+            };
             self.chunks(group, places)
-                .map(|chunk| if is_small { Ok(whole(chunk)) } else { PageSizes::probe(&ranges, chunk) })
+                .map(|chunk| match page {
+                    Some(page) => Ok(like(page, chunk)),
+                    None if is_small => Ok(whole(chunk)),
+                    None => PageSizes::probe(&ranges, chunk, PAGES_PROBED),
+                })
                 .collect()
         };
         let (direct, by_arrow) = (sizes(&plan.direct)?, sizes(&plan.by_arrow)?);
@@ -192,11 +219,20 @@ impl Table for Parquet {
             // Arrow reader can pass over nested rows only by decoding them.
             let dictionaries: u64 =
                 self.chunks(group, &plan.direct).map(|chunk| u64::from(chunk.dictionary_bytes)).sum();
-            let least = match plan.by_arrow.iter().any(|&place| self.footer.roots[place].is_nested) {
+            // Over a network, finding a page in the middle of a chunk takes a request for each before it.
+            let least = match self.object.is_remote()
+                || plan.by_arrow.iter().any(|&place| self.footer.roots[place].is_nested)
+            {
                 true => u64::MAX,
                 false => request.sizes.partition_rows.max(2 * dictionaries / request.row_bytes() as u64),
             };
-            split_rows(group.rows, least, request.sizes.step_rows).map(move |rows| {
+            let page_rows = (PAGE_BYTES * plan.direct.len().max(1) / request.row_bytes()) as u64;
+            let grain = if least == u64::MAX {
+                least
+            } else {
+                page_rows + 2 * dictionaries / request.row_bytes() as u64
+            };
+            request.split(group.first_row, group.rows, least, grain).map(move |rows| {
                 let count = Some(rows.end - rows.start);
                 let part = GroupPart {
                     file: self,

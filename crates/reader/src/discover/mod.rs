@@ -1,29 +1,41 @@
 //! From paths, folders and patterns to a list of files.
 
+mod remote;
+
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::error::{Problem, ReadError};
 use crate::filter::{Condition, key_of, keys_of};
+use crate::storage::{Object, Session, is_url, shown};
 
 /// Files that sit beside data without being data. In a folder they are passed over, and named.
 const DOCUMENT_EXTENSIONS: [&str; 13] =
     ["md", "rst", "json", "yaml", "yml", "toml", "py", "ipynb", "sh", "log", "pdf", "html", "png"];
 const DOCUMENT_NAMES: [&str; 6] = ["readme", "license", "licence", "manifest", "thumbs", "desktop"];
 
+/// The folders that mark a transactional table.
+const TABLE_MARKS: [(&str, &str); 3] =
+    [("_delta_log", "a Delta"), (".hoodie", "a Hudi"), ("metadata", "an Iceberg")];
+
 /// A file to read.
-#[derive(Clone, Debug)]
+#[derive(Clone, Default)]
 pub(crate) struct Found {
     pub path: PathBuf,
     /// The path below the folder or pattern that led to it.
     pub relative: PathBuf,
     /// Whether the user named this very file.
     pub is_named: bool,
+    /// For a URL: the whole of it, which may hold secrets, and its object.
+    pub remote: Option<(PathBuf, Object)>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct Listing {
+    /// The connections, if any file is remote.
+    pub session: Option<Arc<Session>>,
     pub files: Vec<Found>,
     /// Documents that were passed over.
     pub skipped: Vec<PathBuf>,
@@ -42,12 +54,7 @@ pub(crate) fn discover(inputs: &[PathBuf], conditions: &[Condition]) -> Result<L
             _ if is_standard_input(input) => search.add(input, None)?,
             (Ok(metadata), _) if metadata.is_dir() => search.walk(input, input)?,
             (Ok(_), _) => search.add(input, None)?,
-            _ if input.to_string_lossy().contains("://") => {
-                return Err(Problem::Unsupported(
-                    "URLs are not supported; download the file or mount the bucket".into(),
-                )
-                .in_file("an input"));
-            }
+            _ if is_url(input) => search.add_url(input)?,
             (Err(_), Some(pattern)) => search.expand(pattern)?,
             (Err(error), None) => return Err(Problem::Io(error).in_file(input.display())),
         }
@@ -55,7 +62,7 @@ pub(crate) fn discover(inputs: &[PathBuf], conditions: &[Condition]) -> Result<L
     if search.listing.files.is_empty() {
         let what =
             if conditions.is_empty() { "there are no data files" } else { "no data file passes --where" };
-        let file = if let [only] = inputs { Some(only.display().to_string()) } else { None };
+        let file = if let [only] = inputs { Some(shown(only).display().to_string()) } else { None };
         return Err(ReadError { file, problem: Problem::Nothing(what.into()) });
     }
     refuse_repeats(&search.listing.files)?;
@@ -88,6 +95,7 @@ impl Search<'_> {
                 path: path.into(),
                 relative: relative.into(),
                 is_named: root.is_none(),
+                remote: None,
             });
         }
         Ok(())
@@ -157,28 +165,31 @@ impl Search<'_> {
     fn refuse_tables(&mut self, folder: &Path) -> Result<(), ReadError> {
         let absolute = std::path::absolute(folder.join(".")).unwrap_or_else(|_| folder.into());
         for folder in absolute.ancestors().take_while(|folder| self.checked.insert(folder.into())) {
-            let is_snapshot =
-                |entry: std::fs::DirEntry| entry.file_name().to_string_lossy().contains(".metadata.json");
-            let kind = match () {
-                _ if folder.join("_delta_log").is_dir() => "a Delta",
-                _ if folder.join(".hoodie").is_dir() => "a Hudi",
-                _ if folder
-                    .join("metadata")
+            let has_snapshot = |inner: PathBuf| {
+                inner
                     .read_dir()
-                    .is_ok_and(|entries| entries.flatten().any(is_snapshot)) =>
-                {
-                    "an Iceberg"
-                }
-                _ => continue,
+                    .is_ok_and(|entries| entries.flatten().any(|entry| is_snapshot(&entry.file_name())))
             };
-            let complaint = format!(
-                "this is {kind} table, whose files include deleted and replaced rows; \
-                 export its current rows to Parquet, or pipe them in"
-            );
-            return Err(Problem::Unsupported(complaint).in_file(folder.display()));
+            let is_marked = |mark: &str| {
+                if mark == "metadata" { has_snapshot(folder.join(mark)) } else { folder.join(mark).is_dir() }
+            };
+            if let Some((_, kind)) = TABLE_MARKS.into_iter().find(|(mark, _)| is_marked(mark)) {
+                return Err(transactional(kind, folder));
+            }
         }
         Ok(())
     }
+}
+
+fn is_snapshot(name: &OsStr) -> bool {
+    name.to_string_lossy().contains(".metadata.json")
+}
+
+fn transactional(kind: &str, folder: &Path) -> ReadError {
+    let complaint = format!(
+        "this is {kind} table, whose files include deleted and replaced rows; export its current rows to Parquet, or pipe them in"
+    );
+    Problem::Unsupported(complaint).in_file(folder.display())
 }
 
 /// `_SUCCESS`, `_temporary`, checksums, hidden files and spreadsheets' locks. `_key=1` is data.
@@ -197,23 +208,34 @@ fn is_document(path: &Path) -> bool {
     among(path.extension(), &DOCUMENT_EXTENSIONS) || (plain && among(path.file_stem(), &DOCUMENT_NAMES))
 }
 
+/// Whether two paths or URLs lead to one file.
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    identity(one).is_some_and(|one| Some(one) == identity(other))
+}
+
 /// What two names of one file share.
-#[cfg(unix)]
 pub(crate) fn identity(path: &Path) -> Option<impl std::hash::Hash + Eq + use<>> {
+    if is_url(path) { Some((None, shown(path))) } else { Some((Some(local_identity(path)?), PathBuf::new())) }
+}
+
+#[cfg(unix)]
+fn local_identity(path: &Path) -> Option<impl std::hash::Hash + Eq + use<>> {
     use std::os::unix::fs::MetadataExt;
     let path = if is_standard_input(path) { Path::new("/dev/stdin") } else { path };
     path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
 #[cfg(not(unix))]
-pub(crate) fn identity(path: &Path) -> Option<impl std::hash::Hash + Eq + use<>> {
+fn local_identity(path: &Path) -> Option<impl std::hash::Hash + Eq + use<>> {
     if is_standard_input(path) { Some(path.to_owned()) } else { path.canonicalize().ok() }
 }
 
 fn refuse_repeats(files: &[Found]) -> Result<(), ReadError> {
     let mut seen = HashMap::new();
-    for Found { path, .. } in files {
-        if let Some(earlier) = identity(path).and_then(|identity| seen.insert(identity, path)) {
+    for Found { path, remote, .. } in files {
+        // Two addresses that differ only in their queries are two files if their contents differ.
+        let version = remote.as_ref().map(|(_, object)| object.fingerprint);
+        if let Some(earlier) = identity(path).and_then(|identity| seen.insert((identity, version), path)) {
             return Err(Problem::Repeated(earlier.display().to_string()).in_file(path.display()));
         }
     }

@@ -1,16 +1,16 @@
 //! A source bound to some features: the partitions, and the reading of one.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+mod carry;
 
-use arrow_array::{ArrayRef, StringArray, new_null_array};
-use arrow_schema::{DataType, Field, FieldRef};
-use eigenstream_block::NumberType;
+use arrow_array::UInt64Array;
+use arrow_schema::FieldRef;
+use eigenstream_block::{Block, NumberType, Place, UnitRows};
 
 use crate::binding::Binding;
 use crate::error::{Problem, ReadError};
-use crate::features::{Features, matching};
+use crate::features::Features;
 use crate::format::{Batch, Buffers, Footprint, Piece, Request, Sizes};
+use crate::sample::{Sample, priority};
 use crate::schema::{Kind, Schema};
 use crate::source::{File, Source};
 use crate::storage::Object;
@@ -27,7 +27,12 @@ pub enum Carry {
     /// Every column and folder key that is no feature.
     Rest,
     /// These names or globs, features or not.
-    Named(Vec<String>),
+    Named {
+        /// The names or globs.
+        patterns: Vec<String>,
+        /// What asked for them, in messages.
+        flag: &'static str,
+    },
 }
 
 /// What a scan reads beside the features.
@@ -44,6 +49,12 @@ pub struct ScanOptions {
     /// Whether the files are too large to stay in the system's cache. They are then dropped from it
     /// behind the readers, so that they push nothing else out.
     pub exceeds_memory: bool,
+    /// The job's memory, of which remote files take a share to be fetched ahead into.
+    pub budget: u64,
+    /// Whether each row is scaled to length 1.
+    pub normalize: bool,
+    /// The rows to keep, if not all.
+    pub sample: Option<Sample>,
 }
 
 /// Some consecutive rows of one file.
@@ -121,8 +132,10 @@ pub struct Scan<'a> {
     carried: Vec<FieldRef>,
     /// For each schema and carried field, its place among that schema's carried columns.
     carried_places: Vec<Vec<Option<usize>>>,
-    keep_empty_rows: bool,
-    exceeds_memory: bool,
+    options: ScanOptions,
+    /// For each file, the rows of those before it.
+    rows_before: Vec<u64>,
+    fetching_bytes: u64,
 }
 
 impl<'a> Scan<'a> {
@@ -145,78 +158,21 @@ impl<'a> Scan<'a> {
             bindings,
             carried: Vec::new(),
             carried_places,
-            keep_empty_rows: options.keep_empty_rows,
-            exceeds_memory: options.exceeds_memory,
+            options: options.clone(),
+            rows_before: source
+                .files
+                .iter()
+                .scan(0u64, |sum, file| {
+                    Some(std::mem::replace(sum, sum.saturating_add(file.table.rows().unwrap_or(0))))
+                })
+                .collect(),
+            fetching_bytes: source
+                .session
+                .as_ref()
+                .map_or(0, |session| session.ahead.fit_into(options.budget)),
         };
         scan.choose_carried(options)?;
         Ok(scan)
-    }
-
-    /// The union of the files' columns: a file that lacks one gives nulls.
-    fn choose_carried(&mut self, options: &ScanOptions) -> Result<(), ReadError> {
-        if options.carry == Carry::Nothing {
-            return Ok(());
-        }
-        let source = self.source;
-        let keys = if options.carry_keys { source.key_names() } else { Vec::new() };
-        let (mut names, mut known, mut visited) = (Vec::new(), HashMap::new(), HashSet::new());
-        let firsts: Vec<&File> = source.deciding_files().filter(|file| visited.insert(file.schema)).collect();
-        for file in &firsts {
-            let features: HashSet<usize> = self.binding(file).features.iter().copied().collect();
-            let columns = source.schemas[file.schema].columns.iter().enumerate();
-            let eligible =
-                columns.filter(|(place, _)| options.carry != Carry::Rest || !features.contains(place));
-            names.extend(
-                eligible
-                    .map(|(_, column)| column.name.as_str())
-                    .filter(|name| known.insert(*name, ()).is_none()),
-            );
-        }
-        names.extend(keys.iter().map(String::as_str).filter(|name| known.insert(*name, ()).is_none()));
-        if let Carry::Named(patterns) = &options.carry {
-            let found = patterns.iter().map(|pattern| {
-                matching(pattern, &names, &known, "--keep").map_err(|problem| source.blame(problem))
-            });
-            let mut seen = HashSet::new();
-            names = found.collect::<Result<Vec<_>, _>>()?.concat();
-            names.retain(|name| seen.insert(*name));
-        }
-
-        let mut fields: Vec<Option<FieldRef>> = vec![None; names.len()];
-        for file in firsts {
-            let schema = &source.schemas[file.schema];
-            let (places, mut carried) = (schema.places(), Vec::new());
-            for (name, field) in names.iter().zip(&mut fields) {
-                let complain = |complaint: String| {
-                    Problem::column(name, complaint + "; choose the columns to carry with --keep")
-                        .in_file(&file.name)
-                };
-                let place = places
-                    .get(name)
-                    .map(|place| place.ok_or_else(|| complain("appears more than once".into())))
-                    .transpose()?;
-                self.carried_places[file.schema].push(place.map(|_| carried.len()));
-                carried.extend(place);
-                let Some(here) = place.map(|place| schema.columns[place].carried_field()) else { continue };
-                *field = Some(match field.take() {
-                    None => here,
-                    Some(earlier) => common_field(&earlier, &here).ok_or_else(|| {
-                        complain(format!(
-                            "holds {} here and {} in an earlier file",
-                            here.data_type(),
-                            earlier.data_type()
-                        ))
-                    })?,
-                });
-            }
-            self.bindings[file.schema].as_mut().expect("deciding files are bound").carried = carried;
-        }
-        let key_field = |name: &str| Field::new(name, DataType::Utf8, true);
-        let field = |(name, field): (&&str, Option<FieldRef>)| {
-            field.map_or_else(|| key_field(name), |field| (*field).clone().with_nullable(true))
-        };
-        self.carried = names.iter().zip(fields).map(field).map(Arc::new).collect();
-        Ok(())
     }
 
     fn binding(&self, file: &File) -> &Binding {
@@ -230,7 +186,8 @@ impl<'a> Scan<'a> {
             schema,
             binding,
             sizes,
-            keep_empty_rows: self.keep_empty_rows,
+            keep_empty_rows: self.options.keep_empty_rows,
+            sample: None,
             listed_per_row: file.table.listed_per_row(schema, binding),
         }
     }
@@ -254,10 +211,11 @@ impl<'a> Scan<'a> {
 
     /// Whether the type of every feature in every file passes `test`.
     pub fn all_types(&self, test: impl Fn(NumberType) -> bool) -> bool {
+        let test = |stored| test(if self.options.normalize { UnitRows::type_of(stored) } else { stored });
         self.bindings
             .iter()
             .zip(&self.source.schemas)
-            .all(|(binding, schema)| binding.iter().all(|binding| binding.all_types(schema, &test)))
+            .all(|(binding, schema)| binding.iter().all(|binding| binding.all_types(schema, test)))
     }
 
     /// The epsilon of the coarsest type that each feature comes in.
@@ -275,7 +233,9 @@ impl<'a> Scan<'a> {
                 *epsilon = f64::max(
                     *epsilon,
                     match kind {
-                        Some(Kind::Number(number_type) | Kind::Vector(number_type)) => number_type.epsilon(),
+                        Some(Kind::Number(number_type) | Kind::Vector(number_type)) => {
+                            number_type.epsilon().max(if self.options.normalize { f64::EPSILON } else { 0.0 })
+                        }
                         Some(_) => 0.0,
                         None => f64::EPSILON,
                     },
@@ -302,14 +262,12 @@ impl<'a> Scan<'a> {
     /// that any part of any row can be read by itself.
     pub fn plain_rows(&self) -> Option<Vec<PlainRows<'a>>> {
         let plain = |file: &'a File| {
-            let (offset, number_type) = file.table.plain_rows(self.binding(file))?;
-            Some(PlainRows {
-                name: &file.name,
-                object: file.object.as_ref()?,
-                offset,
-                rows: file.table.rows()?,
-                number_type,
-            })
+            let is_as_stored = !self.options.normalize && self.options.sample.is_none();
+            let (object, offset, number_type) = file
+                .table
+                .plain_rows(self.binding(file))
+                .filter(|(object, ..)| is_as_stored && !object.is_remote())?;
+            Some(PlainRows { name: &file.name, object, offset, rows: file.table.rows()?, number_type })
         };
         self.source.files.iter().filter(|file| !file.is_empty()).map(plain).collect()
     }
@@ -317,7 +275,8 @@ impl<'a> Scan<'a> {
     /// The memory that the open source takes.
     pub fn resident_bytes(&self) -> u64 {
         let columns = |schema: &Schema| schema.columns.len() as u64 * if schema.named { 400 } else { 100 };
-        self.source.schemas.iter().map(columns).sum::<u64>()
+        self.fetching_bytes
+            + self.source.schemas.iter().map(columns).sum::<u64>()
             + self.source.files.iter().map(|file| 1024 + file.table.resident_bytes()).sum::<u64>()
     }
 
@@ -331,14 +290,22 @@ impl<'a> Scan<'a> {
             .map(|file| (file.table.bulk(self.binding(file)), file))
             .collect();
         files.sort_by_key(|(bulk, _)| std::cmp::Reverse(*bulk));
-        let measured =
-            files.iter().enumerate().filter(|(rank, (bulk, _))| *rank < FILES_PROBED || *bulk == 0);
+        let probed = if self.source.is_remote() { 1 } else { FILES_PROBED };
+        let measured = files.iter().enumerate().filter(|(rank, (bulk, _))| *rank < probed || *bulk == 0);
         measured.map(|(_, (_, file))| file).try_fold(Footprint::default(), |all, file| {
-            Ok(all.max(
-                file.table
-                    .footprint(&self.request(file, sizes))
-                    .map_err(|problem| problem.in_file(&file.name))?,
-            ))
+            let request = self.request(file, sizes);
+            let own = file.table.footprint(&request).map_err(|problem| problem.in_file(&file.name))?;
+            // A sample and rows at unit length are each a copy of a block, the latter at up to 8 bytes a value.
+            let widened = [8, 4, 2, 1]
+                .into_iter()
+                .find(|&size| request.row_bytes() >= size * request.binding.width)
+                .map_or(1, |size| 8 / size);
+            let copies =
+                usize::from(self.options.sample.is_some()) + usize::from(self.options.normalize) * widened;
+            let more = (copies
+                * request.block_rows(8 << 20).min(file.table.rows().unwrap_or(u64::MAX) as usize)
+                * request.row_bytes()) as u64;
+            Ok(all.max(Footprint { least: own.least + more, ample: own.ample + more, ..own }))
         })
     }
 
@@ -351,7 +318,10 @@ impl<'a> Scan<'a> {
         let file = &self.source.files[index];
         let pieces = (!file.is_empty()).then(|| {
             file.table
-                .pieces(self.request(file, sizes))
+                .pieces(Request {
+                    sample: self.options.sample.map(|sample| (sample, self.rows_before[index])),
+                    ..self.request(file, sizes)
+                })
                 .unwrap_or_else(|problem| Box::new(std::iter::once(Err(problem))))
         });
         pieces.into_iter().flatten().map(move |piece| match piece {
@@ -373,14 +343,30 @@ impl<'a> Scan<'a> {
         mut consume: impl FnMut(Batch<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         let file = &self.source.files[partition.file];
-        let (mut refusal, spent) = (None, self.exceeds_memory.then(|| partition.piece.part.spent()));
-        let outcome = partition.piece.part.read(buffers, &mut |mut batch| {
-            batch.carried = self.align_carried(file, &batch)?;
-            consume(batch).map_err(|error| {
+        let forgets = self.options.exceeds_memory || partition.object.is_some_and(Object::is_remote);
+        let (mut refusal, spent) = (None, forgets.then(|| partition.piece.part.spent()));
+        let mut unit_rows = std::mem::take(&mut buffers.unit_rows);
+        let mut hand_on = |block: &Block<'_>, carried| {
+            let block = if self.options.normalize { unit_rows.of(block) } else { *block };
+            consume(Batch { block, carried }).map_err(|error| {
                 refusal = Some(error);
                 Problem::Stopped
             })
+        };
+        let outcome = partition.piece.part.read(buffers, &mut |batch| {
+            let carried = self.align_carried(file, &batch)?;
+            let Some(kept) = self.sampled(partition.file, &batch.block) else {
+                return hand_on(&batch.block, carried);
+            };
+            let places = UInt64Array::from_iter_values(kept.iter().map(|&row| row as u64));
+            let carried = arrow_select::take::take_arrays(&carried, &places, None)?;
+            if kept.is_empty() {
+                Ok(())
+            } else {
+                batch.block.with_rows(&kept, |block| hand_on(block, carried))
+            }
         });
+        buffers.unit_rows = unit_rows;
         partition.object.zip(spent).iter().for_each(|(object, spent)| object.forget(spent));
         // A change explains any other complaint about the bytes.
         file.verify()?;
@@ -390,51 +376,22 @@ impl<'a> Scan<'a> {
         }
     }
 
-    fn align_carried(&self, file: &File, batch: &Batch<'_>) -> Result<Vec<ArrayRef>, Problem> {
-        let rows = batch.block.rows();
-        let exact = arrow_cast::CastOptions { safe: false, ..Default::default() };
-        let column = |(field, place): (&FieldRef, &Option<usize>)| {
-            let key = || {
-                file.keys
-                    .iter()
-                    .rfind(|(name, _)| name == field.name())
-                    .and_then(|(_, value)| value.as_deref())
-            };
-            let array = match (place, key()) {
-                (Some(place), _) => batch.carried[*place].clone(),
-                (None, Some(value)) => {
-                    Arc::new(StringArray::from_iter_values(std::iter::repeat_n(value, rows)))
-                }
-                (None, None) => new_null_array(field.data_type(), rows),
-            };
-            arrow_cast::cast_with_options(&array, field.data_type(), &exact).map_err(|error| {
-                Problem::column(
-                    field.name(),
-                    format!("can't be carried: {error}; choose the columns with --keep"),
-                )
-            })
+    /// The rows of `block` that the sample keeps, unless it keeps all.
+    fn sampled(&self, file: usize, block: &Block<'_>) -> Option<Vec<usize>> {
+        let (rows, origin) = (0..block.rows(), block.origin());
+        let kept: Vec<usize> = match self.options.sample.filter(|_| !rows.is_empty())? {
+            Sample::UpTo { seed, priority: most } => {
+                rows.filter(|&row| priority(seed, file, origin.place(row)) <= most).collect()
+            }
+            runs => {
+                let (Place::Row(first) | Place::Line(first)) = origin.place(0);
+                let first = self.rows_before[file] + first;
+                runs.runs_within(first..first + rows.end as u64)
+                    .flatten()
+                    .map(|row| (row - first) as usize)
+                    .collect()
+            }
         };
-        self.carried.iter().zip(&self.carried_places[file.schema]).map(column).collect()
+        (kept.len() < block.rows()).then_some(kept)
     }
-}
-
-/// A field that holds the values of both, for a column whose type differs between files.
-fn common_field(a: &FieldRef, b: &FieldRef) -> Option<FieldRef> {
-    let plain = |field: &FieldRef| match field.data_type() {
-        DataType::Dictionary(_, values) => (**values).clone(),
-        other => other.clone(),
-    };
-    let data_type = match (plain(a), plain(b)) {
-        _ if a.data_type() == b.data_type() => return Some(a.clone()),
-        (DataType::Null, other) | (other, DataType::Null) => other,
-        (a, b) if a.equals_datatype(&b) => a,
-        (a, b) if a.is_string() && b.is_string() => DataType::LargeUtf8,
-        (a, b) if a.is_unsigned_integer() && b.is_unsigned_integer() => DataType::UInt64,
-        (a, b) if a.is_integer() && b.is_integer() => DataType::Int64,
-        (a, b) if [&a, &b].iter().all(|either| either.is_integer() || either.is_floating()) => {
-            DataType::Float64
-        }
-        _ => return None,
-    };
-    Some(Arc::new(Field::new(a.name(), data_type, true)))
 }

@@ -1,0 +1,208 @@
+//! The projection for other tools, with its scaling and whitening folded in.
+
+mod onnx;
+
+use std::io::{Cursor, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Float64Array, RecordBatch, StringArray};
+use eigenstream_moments::Missing;
+
+use crate::error::{Error, Result, require};
+use crate::model::Model;
+use crate::output::{ScoreType, npy_header};
+use crate::staged::OutputFile;
+
+/// The share of a score's deviation that float32 may cost it.
+const SINGLE_LOSS: f64 = 1e-3;
+
+/// What [`Model::export`] writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ExportFormat {
+    /// NumPy's archive, with `A` (k x d) and `b` of `y = A x + b`.
+    Npz,
+    /// A graph from `x` (rows x d) to `y` (rows x k).
+    Onnx,
+    /// A linear map for FAISS's `read_VectorTransform`.
+    Faiss,
+    /// A line for each feature: its name, its entries of `A`, and its mean.
+    Csv,
+}
+
+impl std::str::FromStr for ExportFormat {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let formats = [("npz", Self::Npz), ("onnx", Self::Onnx), ("faiss", Self::Faiss), ("csv", Self::Csv)];
+        let found = formats.into_iter().find(|(known, _)| *known == name);
+        found
+            .map(|(_, format)| format)
+            .ok_or_else(|| Error::InvalidOption("expected npz, onnx, faiss or csv".into()))
+    }
+}
+
+fn to_bytes(values: impl IntoIterator<Item = f64>, is_single: bool) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    values.into_iter().for_each(|value| {
+        if is_single { bytes.extend((value as f32).to_le_bytes()) } else { bytes.extend(value.to_le_bytes()) }
+    });
+    bytes
+}
+
+/// A spreadsheet takes a cell that starts with one of these for a formula, unless a `'` comes first.
+fn as_text(name: &str) -> String {
+    if name
+        .trim_start_matches(|character: char| character.is_whitespace() || character.is_control())
+        .starts_with(['=', '+', '-', '@'])
+    {
+        format!("'{name}")
+    } else {
+        name.into()
+    }
+}
+
+impl Model {
+    /// Writes the map from features to scores. `score_type` is that of the numbers in an archive,
+    /// where the default is float64, or in an ONNX graph, where it is float32. A step that the format
+    /// can't express is an error.
+    pub fn export(
+        &self,
+        format: ExportFormat,
+        score_type: Option<ScoreType>,
+        path: impl AsRef<Path>,
+    ) -> Result<()> {
+        let (path, has_choice) = (path.as_ref(), matches!(format, ExportFormat::Npz | ExportFormat::Onnx));
+        require(
+            score_type.is_none_or(|given| has_choice && given != ScoreType::F16),
+            "--dtype is f32 or f64 here, and only for npz and onnx",
+        )?;
+        let is_single = score_type
+            .map_or(matches!(format, ExportFormat::Onnx | ExportFormat::Faiss), |given| {
+                given == ScoreType::F32
+            });
+        self.refuse_own_file(path)?;
+        let bytes = self.check_expressible(format, is_single).and_then(|()| match format {
+            ExportFormat::Npz => self.npz(is_single).map_err(|error| error.to_string()),
+            ExportFormat::Onnx => onnx::graph(self, is_single),
+            ExportFormat::Faiss => Ok(self.faiss()),
+            ExportFormat::Csv => self.csv().map_err(|error| error.to_string()),
+        });
+        let bytes =
+            bytes.map_err(|reason| Error::Output { path: eigenstream_reader::shown(path), reason })?;
+        OutputFile::create(path)?.finish_with(&bytes)
+    }
+
+    /// One row of `A`.
+    fn folded(&self, component: usize) -> impl Iterator<Item = f64> {
+        let factor = self.whitening(component);
+        self.component(component)
+            .iter()
+            .zip(self.scale())
+            .map(move |(loading, scale)| loading * factor / scale)
+    }
+
+    fn matrix(&self) -> impl Iterator<Item = f64> {
+        (0..self.n_components()).flat_map(|component| self.folded(component))
+    }
+
+    /// The scores of the row that is `origin`.
+    fn scores_of(&self, origin: impl Fn(f64) -> f64) -> impl Iterator<Item = f64> {
+        (0..self.n_components()).map(move |component| {
+            self.folded(component).zip(self.mean()).map(|(entry, &mean)| entry * (origin(mean) - mean)).sum()
+        })
+    }
+
+    fn check_expressible(&self, format: ExportFormat, is_single: bool) -> Result<(), String> {
+        let steps = [
+            (
+                self.is_normalized(),
+                "scale rows to unit length; export --to onnx, or fit rows that have unit length already",
+            ),
+            (
+                self.is_output_normalized(),
+                "scale scores to unit length; export --to onnx, or fit without --normalize-output",
+            ),
+            (
+                self.missing() == Missing::Mean,
+                "fill gaps with means; export --to onnx, or with --missing error for rows that have none",
+            ),
+        ];
+        if let Some((_, step)) =
+            steps.into_iter().find(|(is_needed, _)| *is_needed && format != ExportFormat::Onnx)
+        {
+            return Err(format!("a linear map can't {step}"));
+        }
+        let is_blurred = |component: usize| {
+            let deviation = self.explained_variance()[component].sqrt() * self.whitening(component);
+            let largest = self.folded(component).fold(0.0, |largest, entry| entry.abs().max(largest));
+            // The graph subtracts the means first. A linear map cancels them only after its rounded products.
+            let terms = self
+                .folded(component)
+                .zip(self.mean())
+                .map(|(entry, mean)| if format == ExportFormat::Onnx { 0.0 } else { entry * mean });
+            deviation > 0.0
+                && (![largest, deviation].iter().all(|size| (1e-30..1e30).contains(size))
+                    || terms.fold(0.0, f64::hypot) * f64::from(f32::EPSILON) > SINGLE_LOSS * deviation)
+        };
+        match (0..self.n_components()).find(|&component| {
+            is_single && (is_blurred(component) || self.mean().iter().any(|mean| mean.abs() > 1e37))
+        }) {
+            Some(component) => Err(format!(
+                "float32 can't give pc{} to three digits at this data's offset and scale; export --to onnx or npz with --dtype f64",
+                component + 1
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn npz(&self, is_single: bool) -> zip::result::ZipResult<Vec<u8>> {
+        let (count, width, mut archive) = (
+            self.n_components() as u64,
+            self.n_features() as u64,
+            zip::ZipWriter::new(Cursor::new(Vec::new())),
+        );
+        let arrays = [
+            ("A.npy", &[count, width][..], to_bytes(self.matrix(), is_single)),
+            ("b.npy", &[count], to_bytes(self.scores_of(|_| 0.0), is_single)),
+        ];
+        for (name, shape, bytes) in arrays {
+            archive
+                .start_file(name, zip::write::SimpleFileOptions::DEFAULT.large_file(bytes.len() > 1 << 31))?;
+            archive.write_all(&npy_header(if is_single { 4 } else { 8 }, shape))?;
+            archive.write_all(&bytes)?;
+        }
+        Ok(archive.finish()?.into_inner())
+    }
+
+    /// The tag, "has a bias", the two vectors with their lengths, the shape, and "is trained".
+    fn faiss(&self) -> Vec<u8> {
+        let vector = |bytes: Vec<u8>| [(bytes.len() as u64 / 4).to_le_bytes().to_vec(), bytes].concat();
+        let shape = [self.n_features(), self.n_components()].map(|size| (size as i32).to_le_bytes());
+        [
+            b"LTra\x01",
+            &vector(to_bytes(self.matrix(), true))[..],
+            &vector(to_bytes(self.scores_of(|_| 0.0), true)),
+            shape.as_flattened(),
+            &[1],
+        ]
+        .concat()
+    }
+
+    fn csv(&self) -> Result<Vec<u8>, arrow_schema::ArrowError> {
+        let names: ArrayRef =
+            Arc::new(StringArray::from_iter_values(self.features().names.iter().map(|name| as_text(name))));
+        let numbers =
+            |name: String, values: Vec<f64>| (name, Arc::new(Float64Array::from(values)) as ArrayRef);
+        let loadings = (0..self.n_components())
+            .map(|component| numbers(format!("pc{}", component + 1), self.folded(component).collect()));
+        let columns = [("feature".into(), names)]
+            .into_iter()
+            .chain(loadings)
+            .chain([numbers("mean".into(), self.mean().to_vec())]);
+        let mut writer = arrow_csv::Writer::new(Vec::new());
+        writer.write(&RecordBatch::try_from_iter(columns)?)?;
+        Ok(writer.into_inner())
+    }
+}

@@ -1,0 +1,228 @@
+//! How well the first k components serve some data, for several k at once.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use eigenstream_block::{Block, Layout, scale_to_unit};
+use eigenstream_moments::{InstructionSet, Projection, Projector};
+use eigenstream_reader::{Batch, Carry, priority};
+use serde::Serialize;
+
+use super::neighbours::{Metric, Space};
+use super::{Lowest, Survey};
+use crate::dataset::Dataset;
+use crate::error::{Error, Result, require};
+use crate::model::Model;
+use crate::runtime::{Progress, Runtime, Stage};
+
+const USUAL_SAMPLE: usize = 5000;
+/// The search takes the square of this.
+const MAX_SAMPLE: usize = 200_000;
+
+/// What [`Model::evaluate`] measures.
+#[derive(Clone, Debug, Default)]
+pub struct EvaluationOptions {
+    /// The numbers of components. If there are none: the powers of two, and the model's own.
+    pub counts: Vec<usize>,
+    /// For the neighbours.
+    pub metric: Metric,
+    /// The rows among which neighbours are sought. The default is 5,000, or what the memory holds.
+    pub sample: Option<usize>,
+    /// Of that sample.
+    pub seed: u64,
+    /// The threads, the memory and the hooks.
+    pub runtime: Runtime,
+}
+
+/// What [`Model::evaluate`] found.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Evaluation {
+    /// The rows that were measured, each with the same weight.
+    pub rows: u64,
+    /// Those left out for a missing value.
+    pub rows_dropped: u64,
+    /// The rows among which neighbours were sought.
+    pub sample: usize,
+    /// For the neighbours.
+    pub metric: Metric,
+    /// One for each k, rising.
+    pub results: Vec<Quality>,
+    /// What was guessed or passed over, for a person to check.
+    pub notes: Vec<String>,
+}
+
+/// How well the first `k` components serve.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Quality {
+    /// The number of components.
+    pub k: usize,
+    /// The share of the rows' squared distance from the model's mean that they account for.
+    pub explained_variance_ratio: f64,
+    /// The mean squared distance of a row from its reconstruction, in scaled features.
+    pub reconstruction_error: f64,
+    /// The share of each row's 10 nearest neighbours that its scores have too.
+    pub recall_at_10: f64,
+    /// The same for just its first `k` features.
+    pub truncation_recall_at_10: f64,
+}
+
+#[derive(Default)]
+struct Sums {
+    rows: u64,
+    dropped: u64,
+    /// Of the squared scaled distances from the mean, and of each component's squared scores.
+    total: f64,
+    squares: Vec<f64>,
+    /// Each row's features, and then its scores.
+    sample: Lowest<Vec<f64>>,
+}
+
+impl Model {
+    /// Measures the model on `data` in one pass.
+    pub fn evaluate(&self, data: &Dataset, options: &EvaluationOptions) -> Result<Evaluation> {
+        let (runtime, width, mut counts) = (&options.runtime, self.n_features(), options.counts.clone());
+        if counts.is_empty() {
+            counts.extend(
+                (0..=self.n_components().ilog2()).map(|power| 1 << power).chain([self.n_components()]),
+            );
+        }
+        counts.sort_unstable();
+        counts.dedup();
+        require(counts[0] > 0, "-k must be at least 1")?;
+        require(
+            options.sample.is_none_or(|rows| (2..=MAX_SAMPLE).contains(&rows)),
+            "--sample must be from 2 to 200,000 here",
+        )?;
+        let (model, survey) = (
+            &self.truncated(counts[counts.len() - 1])?,
+            Survey::new(self, data, runtime, Carry::Nothing, None)?,
+        );
+        let row_bytes = 8 * (width + model.n_components()) as u64 + 64;
+        // The size follows the budget and not the threads, since it changes the result.
+        let size =
+            options.sample.unwrap_or(((runtime.budget() / 10 / row_bytes) as usize).clamp(100, USUAL_SAMPLE));
+        let size = size.min(data.rows().unwrap_or(u64::MAX).max(2) as usize);
+        let searching =
+            size as u64 * (row_bytes + 8 * width as u64) + Space::bytes_for(size, width, runtime.threads());
+        survey.budget.require(format!("a sample of {size} rows (see --sample)"), searching)?;
+
+        let sums = model.sum_up(&survey, size, options.seed, row_bytes)?;
+        if sums.rows < 2 {
+            return Err(Error::TooFewRows {
+                input: data.name(),
+                reason: "there are fewer than 2 rows to evaluate".into(),
+            });
+        } else if !sums.total.is_finite() {
+            return Err(eigenstream_solver::SolveError::OutOfRange.into());
+        }
+        runtime.report(Progress { stage: Stage::Solve, rows: sums.rows, fraction: None });
+        let sample: Vec<Vec<f64>> = sums.sample.into_sorted(size).into_iter().map(|(_, row)| row).collect();
+        let features = |count: usize| {
+            Space::new(sample.iter().flat_map(|row| &row[..count]).copied().collect(), count, options.metric)
+        };
+        let scores = |count: usize| {
+            let whitened =
+                |row: &Vec<f64>| (0..count).map(|j| row[width + j] * model.whitening(j)).collect::<Vec<_>>();
+            let mut points: Vec<f64> = sample.iter().flat_map(whitened).collect();
+            points.chunks_exact_mut(count).filter(|_| model.is_output_normalized()).for_each(scale_to_unit);
+            Space::new(points, count, options.metric)
+        };
+        let results = survey.pool.install(|| {
+            let whole = features(width);
+            let truth = whole.neighbours(runtime)?;
+            let quality = |&k: &usize| {
+                let kept: f64 = sums.squares[..k].iter().sum();
+                Ok(Quality {
+                    k,
+                    explained_variance_ratio: if sums.total > 0.0 {
+                        (kept / sums.total).min(1.0)
+                    } else {
+                        0.0
+                    },
+                    reconstruction_error: (sums.total - kept).max(0.0) / sums.rows as f64,
+                    recall_at_10: whole.recall(&truth, &scores(k).neighbours(runtime)?),
+                    truncation_recall_at_10: whole.recall(&truth, &features(k).neighbours(runtime)?),
+                })
+            };
+            counts.iter().map(quality).collect::<Result<_>>()
+        })?;
+        Ok(Evaluation {
+            rows: sums.rows,
+            rows_dropped: sums.dropped,
+            sample: sample.len(),
+            metric: options.metric,
+            results,
+            notes: data.source.notes(),
+        })
+    }
+
+    fn sum_up(&self, survey: &Survey<'_>, size: usize, seed: u64, row_bytes: u64) -> Result<Sums> {
+        let (count, width, mean, scale, fill) =
+            (self.n_components(), self.n_features(), self.mean(), self.scale(), self.fill());
+        let entry = |feature: usize, component: usize| self.component(component)[feature] / scale[feature];
+        let projection = Projection::new(InstructionSet::best(), mean, &vec![0.0; count], entry)
+            .with_missing(self.missing(), fill);
+        let filled = |column: usize, value: f64| if value.is_nan() { fill[column] } else { value };
+        let inverses: Vec<f64> = scale.iter().map(|scale| 1.0 / scale).collect();
+        let square =
+            |column: usize, value: f64| ((filled(column, value) - mean[column]) * inverses[column]).powi(2);
+        let distance =
+            |block: &Block<'_>, row: usize, cells: &mut Vec<f64>, listed: &mut [u64]| match block.layout() {
+                // The zeros' part comes from counting them, which cancels nothing.
+                Layout::Sparse(sparse) => sparse
+                    .cells(row)
+                    .inspect(|(column, _)| listed[*column] += 1)
+                    .map(|(column, value)| square(column, value))
+                    .sum(),
+                _ => {
+                    cells.clear();
+                    block.copy_row(row, cells);
+                    cells.iter().enumerate().map(|(column, &value)| square(column, value)).sum::<f64>()
+                }
+            };
+        let bar = AtomicU64::new(u64::MAX);
+        let fold = |(projector, cells): &mut (Projector, Vec<f64>),
+                    sums: &mut Sums,
+                    file: usize,
+                    batch: &Batch<'_>| {
+            let block = &batch.block;
+            let scores = projector
+                .project(&projection, block)
+                .map_err(|bad| Error::cell(bad, block, self.features(), None))?;
+            let mut listed = vec![0; if matches!(block.layout(), Layout::Sparse(_)) { width } else { 0 }];
+            sums.squares.resize(count, 0.0);
+            sums.sample.bar = sums.sample.bar.min(bar.load(Relaxed));
+            let rows = bytemuck::cast_slice::<u8, f64>(scores.values.bytes()).chunks_exact(count).enumerate();
+            for (row, scores) in rows.filter(|(row, _)| scores.dropped.binary_search(row).is_err()) {
+                sums.total += distance(block, row, cells, &mut listed);
+                sums.squares.iter_mut().zip(scores).for_each(|(sum, score)| *sum += score * score);
+                sums.sample.offer(size, priority(seed, file, block.origin().place(row)), || {
+                    let mut whole = Vec::with_capacity(width + count);
+                    block.copy_row(row, &mut whole);
+                    whole.iter_mut().enumerate().for_each(|(column, value)| *value = filled(column, *value));
+                    whole.extend(scores);
+                    whole
+                });
+            }
+            let kept = (block.rows() - scores.dropped.len()) as u64;
+            sums.total += listed
+                .iter()
+                .enumerate()
+                .map(|(column, listed)| (kept - listed) as f64 * square(column, 0.0))
+                .sum::<f64>();
+            (sums.rows, sums.dropped) = (sums.rows + kept, sums.dropped + scores.dropped.len() as u64);
+            Ok(())
+        };
+        let (mut all, held) =
+            (Sums { squares: vec![0.0; count], ..Sums::default() }, 2 * size as u64 * row_bytes);
+        survey.run([held + Projection::bytes_for(width, count), row_bytes, held], fold, |sums| {
+            (all.rows, all.dropped, all.total) =
+                (all.rows + sums.rows, all.dropped + sums.dropped, all.total + sums.total);
+            all.squares.iter_mut().zip(sums.squares).for_each(|(all, more)| *all += more);
+            all.sample.merge(size, sums.sample);
+            bar.store(all.sample.bar, Relaxed);
+        })?;
+        Ok(all)
+    }
+}

@@ -1,0 +1,192 @@
+//! Axes, and the charts of the model alone.
+
+use super::markup::{number, percent, text};
+use crate::model::Model;
+
+/// Beyond this many components, bars give way to a line.
+const MOST_BARS: usize = 64;
+const MOST_VERTICES: usize = 400;
+const LOADINGS_SHOWN: usize = 8;
+
+/// A plot area inside its margins, with the values at its edges.
+pub(super) struct Frame {
+    pub size: [f64; 2],
+    pub ranges: [[f64; 2]; 2],
+}
+
+impl Frame {
+    const LEFT: f64 = 64.0;
+    const BOTTOM: f64 = 42.0;
+    const PADDING: f64 = 14.0;
+
+    /// The place of a point. One outside the ranges lies on their edge.
+    pub fn place(&self, point: [f64; 2]) -> [f64; 2] {
+        let [x, y] = [0, 1].map(|axis| {
+            ((point[axis] - self.ranges[axis][0]) / (self.ranges[axis][1] - self.ranges[axis][0]))
+                .clamp(0.0, 1.0)
+        });
+        [
+            Self::LEFT + x * (self.size[0] - Self::LEFT - Self::PADDING),
+            Self::PADDING + (1.0 - y) * (self.size[1] - Self::BOTTOM - Self::PADDING),
+        ]
+    }
+
+    /// Round values in an axis's range, at least `least` apart.
+    fn ticks(&self, axis: usize, least: f64) -> Vec<f64> {
+        let [low, high] = self.ranges[axis];
+        let rough = ((high - low) / 7.0).max(least);
+        let step = [1.0, 2.0, 5.0, 10.0]
+            .map(|factor| factor * 10_f64.powf(rough.log10().floor()))
+            .into_iter()
+            .find(|&step| step >= rough)
+            .unwrap_or(rough);
+        (0..10)
+            .map(|index| ((low / step).ceil() + f64::from(index)) * step)
+            .filter(|&tick| tick <= high + step * 1e-9)
+            .collect()
+    }
+
+    /// The chart, with its grid and labels under `marks`. A `counted` one has whole numbers along it
+    /// and shares up it.
+    pub fn draw(&self, [along, up]: [&str; 2], counted: bool, marks: &str) -> String {
+        let ([width, height], [[left, right], [bottom, top]]) = (self.size, self.ranges);
+        let ([x0, y0], [x1, y1]) = (self.place([left, bottom]), self.place([right, top]));
+        let mut svg =
+            format!("<svg viewBox=\"0 0 {width} {height}\" role=\"img\" aria-label=\"{up} by {along}\">\n");
+        for tick in self.ticks(0, f64::from(counted)) {
+            let x = self.place([tick, bottom])[0];
+            svg +=
+                &format!("<text class=\"middle\" x=\"{x:.1}\" y=\"{}\">{}</text>", y0 + 16.0, number(tick));
+            svg += &format!(
+                "<path class=\"grid\" d=\"M{x:.1} {y0}V{}\"/>\n",
+                if counted { y0 + 4.0 } else { y1 }
+            );
+        }
+        for tick in self.ticks(1, 0.0) {
+            let (y, label) = (
+                self.place([left, tick])[1],
+                if counted { number(100.0 * tick) + "%" } else { number(tick) },
+            );
+            svg += &format!(
+                "<text class=\"end\" x=\"{}\" y=\"{:.1}\">{label}</text><path class=\"grid\" d=\"M{x0} {y:.1}H{x1}\"/>\n",
+                x0 - 6.0,
+                y + 4.0
+            );
+        }
+        svg += &format!(
+            "<text class=\"middle\" x=\"{}\" y=\"{}\">{along}</text>",
+            (x0 + x1) / 2.0,
+            height - 6.0
+        );
+        svg + &format!(
+            "<text class=\"middle\" transform=\"translate(12 {}) rotate(-90)\">{up}</text>\n{marks}</svg>\n",
+            (y0 + y1) / 2.0
+        )
+    }
+
+    /// A line through a value for each component.
+    fn curve(&self, values: &[f64]) -> String {
+        let step = values.len().div_ceil(MOST_VERTICES);
+        // The first components fall the fastest, so none of those is skipped.
+        let shown = (0..values.len())
+            .filter(|index| *index < MOST_BARS || index % step == 0 || index + 1 == values.len());
+        let vertices: String = shown
+            .map(|index| self.place([index as f64 + 1.0, values[index]]))
+            .map(|[x, y]| format!("{x:.1},{y:.1} "))
+            .collect();
+        format!("<polyline class=\"curve c0\" points=\"{vertices}\"/>\n")
+    }
+}
+
+pub(super) fn running_shares(model: &Model) -> Vec<f64> {
+    let mut shares = model.explained_variance_ratio();
+    (1..shares.len()).for_each(|index| shares[index] += shares[index - 1]);
+    shares
+}
+
+/// Each component's share, and the running sum of the shares.
+pub(super) fn scree(model: &Model) -> String {
+    let (shares, sums) = (model.explained_variance_ratio(), running_shares(model));
+    let frame =
+        |top: f64| Frame { size: [440.0, 270.0], ranges: [[0.4, shares.len() as f64 + 0.6], [0.0, top]] };
+    let (each, running) = (frame(if shares[0] > 0.0 { 1.05 * shares[0] } else { 1.0 }), frame(1.0));
+    let (mut bars, mut dots) = (String::new(), running.curve(&sums));
+    for (number, (&share, &sum)) in (1..).zip(shares.iter().zip(&sums)).filter(|_| shares.len() <= MOST_BARS)
+    {
+        let middle = f64::from(number);
+        let ([left, top], [right, base], [x, y]) = (
+            each.place([middle - 0.4, share]),
+            each.place([middle + 0.4, 0.0]),
+            running.place([middle, sum]),
+        );
+        bars += &format!(
+            "<rect class=\"c0\" x=\"{left:.1}\" y=\"{top:.1}\" width=\"{:.1}\" height=\"{:.1}\"><title>pc{number}: {}</title></rect>\n",
+            right - left,
+            base - top,
+            percent(share)
+        );
+        dots += &format!(
+            "<circle class=\"c0\" cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"2.5\"><title>{number}: {}</title></circle>\n",
+            percent(sum)
+        );
+    }
+    let bars = if bars.is_empty() { each.curve(&shares) } else { bars };
+    each.draw(["Component", "Share of the variance"], true, &bars)
+        + &running.draw(["Components kept", "Cumulative share"], true, &dots)
+}
+
+/// The `count` features that are largest by `size`, the largest first.
+pub(super) fn leading(width: usize, count: usize, size: impl Fn(usize) -> f64) -> Vec<usize> {
+    let mut features: Vec<usize> = (0..width).collect();
+    features.sort_by(|&a, &b| size(b).total_cmp(&size(a)));
+    features.truncate(count);
+    features
+}
+
+/// One component's largest loadings by name, and for many features the run of all its loadings.
+pub(super) fn loadings(model: &Model, component: usize) -> String {
+    let (loadings, names) = (model.component(component), &model.features().names);
+    let features = leading(names.len(), LOADINGS_SHOWN, |feature| loadings[feature].abs());
+    let (largest, mut marks, mut height) = (loadings[features[0]].abs(), String::new(), 0.0);
+    for feature in features {
+        let (loading, name) = (loadings[feature], &names[feature]);
+        let length = 50.0 * loading.abs() / largest;
+        let (left, colour) = if loading < 0.0 { (184.0 - length, "c1") } else { (184.0, "c0") };
+        marks += &format!(
+            "<g><title>{}</title><text class=\"name end\" x=\"128\" y=\"{}\">{}</text>",
+            text(name, 200),
+            height + 13.0,
+            text(name, 19)
+        );
+        marks += &format!(
+            "<rect class=\"{colour}\" x=\"{left:.1}\" y=\"{}\" width=\"{length:.1}\" height=\"11\"/>",
+            height + 3.0
+        );
+        marks += &format!(
+            "<text class=\"end\" x=\"284\" y=\"{}\">{loading:+.*}</text></g>\n",
+            height + 13.0,
+            if largest < 0.1 { 3 } else { 2 }
+        );
+        height += 17.0;
+    }
+    marks += &format!("<path class=\"grid\" d=\"M184 0V{height}\"/>");
+    if names.len() > 4 * LOADINGS_SHOWN {
+        let bins = loadings.chunks(loadings.len().div_ceil(284));
+        let (step, middle) = (284.0 / bins.len() as f64, height + 28.0);
+        let stroke = |(bin, loadings): (usize, &[f64])| {
+            let [low, high] = [f64::min, f64::max]
+                .map(|pick| middle - 20.0 * loadings.iter().copied().fold(0.0, pick) / largest);
+            format!("M{:.1} {low:.1}V{high:.1}", (bin as f64 + 0.5) * step)
+        };
+        marks += &format!(
+            "<path class=\"curve thin c9\" d=\"{}\"><title>All loadings, in the order of the features</title></path>",
+            bins.enumerate().map(stroke).collect::<String>()
+        );
+        height += 50.0;
+    }
+    let (number, share) =
+        (component + 1, percent(model.explained_variance()[component] / model.total_variance()));
+    format!(
+        "<div><h3>pc{number}, {share}</h3><svg viewBox=\"0 0 286 {height}\" role=\"img\" aria-label=\"Loadings of pc{number}\">\n{marks}</svg></div>\n"
+    )
+}

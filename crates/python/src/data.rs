@@ -1,0 +1,94 @@
+//! Python's data as data sets, without a copy.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow_array::ffi_stream::RecordBatchStreamReader;
+use arrow_schema::ArrowError;
+use eigenstream::{BatchReader, Dataset, InMemory, SharedArray};
+use pyo3::buffer::PyBuffer;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+
+use crate::Options;
+use crate::job::exception;
+
+/// Keeps an array alive and in place.
+struct Exported(PyBuffer<u8>);
+
+impl AsRef<[u8]> for Exported {
+    fn as_ref(&self) -> &[u8] {
+        if self.0.len_bytes() == 0 {
+            return &[];
+        }
+        // SAFETY: the buffer was checked to be contiguous, and its owner keeps it while it is exported.
+        // Another thread that writes to it meanwhile spoils numbers; indices are copied, then checked.
+        unsafe { std::slice::from_raw_parts(self.0.buf_ptr().cast(), self.0.len_bytes()) }
+    }
+}
+
+/// An array's bytes, and the name of its type, such as `f32`.
+type Typed = (PyBuffer<u8>, String);
+
+fn share((buffer, number_type): Typed) -> PyResult<SharedArray> {
+    if !buffer.is_c_contiguous() {
+        return Err(PyValueError::new_err("the array is not contiguous"));
+    }
+    Ok(SharedArray::new(Exported(buffer), number_type.parse().map_err(PyValueError::new_err)?))
+}
+
+fn batches_of(source: &Bound<'_, PyAny>) -> PyResult<BatchReader> {
+    let capsule = source.call_method0("__arrow_c_stream__")?.cast_into::<PyCapsule>()?;
+    let stream = capsule.pointer_checked(Some(c"arrow_array_stream"))?;
+    // SAFETY: a capsule of that name holds a stream, which this moves out, leaving a released one.
+    let reader = unsafe { RecordBatchStreamReader::from_raw(stream.as_ptr().cast()) };
+    Ok(Box::new(reader.map_err(|error| PyValueError::new_err(format!("the data is not a table: {error}")))?))
+}
+
+/// An input.
+#[pyclass(frozen, module = "eigenstream._native")]
+pub(crate) struct Data(pub Arc<Dataset>);
+
+fn in_memory(rows: InMemory, names: Option<Vec<String>>) -> PyResult<Data> {
+    Ok(Data(Dataset::in_memory(rows, names).map_err(exception)?.into()))
+}
+
+#[pymethods]
+impl Data {
+    #[staticmethod]
+    fn files(py: Python<'_>, paths: Vec<PathBuf>, options: &Options) -> PyResult<Self> {
+        let open = options.0.open.clone();
+        options.run(py, move |_, runtime| Ok(Self(Dataset::open_all(paths, &open, &runtime)?.into())))
+    }
+
+    #[staticmethod]
+    fn matrix(values: Typed, width: usize, by_columns: bool, names: Option<Vec<String>>) -> PyResult<Self> {
+        in_memory(InMemory::Matrix { values: share(values)?, width, by_columns }, names)
+    }
+
+    #[staticmethod]
+    fn csr(
+        starts: Typed,
+        indices: Typed,
+        values: Typed,
+        width: usize,
+        names: Option<Vec<String>>,
+    ) -> PyResult<Self> {
+        in_memory(InMemory::Csr { arrays: [share(starts)?, share(indices)?, share(values)?], width }, names)
+    }
+
+    #[staticmethod]
+    fn arrow(source: Bound<'_, PyAny>, is_repeatable: bool, rows: Option<u64>) -> PyResult<Self> {
+        let (reader, source) = (batches_of(&source)?, source.unbind());
+        let again = move || {
+            Python::attach(|py| {
+                batches_of(source.bind(py)).map_err(|error| ArrowError::CDataInterface(error.to_string()))
+            })
+        };
+        in_memory(
+            InMemory::Batches { reader, again: is_repeatable.then(|| Box::new(again) as _), rows },
+            None,
+        )
+    }
+}

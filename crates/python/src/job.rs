@@ -1,0 +1,65 @@
+//! Long calls, and their errors as Python's.
+
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+use eigenstream::{CancelToken, Error, ErrorKind, Problem, ReadError};
+use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+
+const TICK: Duration = Duration::from_millis(50);
+/// How long an interrupted job has to tidy up. One inside a decomposition ends by itself later.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Runs `work` on a thread of its own, without the GIL, while this one watches for signals.
+pub(crate) fn run<T: Send + 'static>(
+    py: Python<'_>,
+    token: &CancelToken,
+    work: impl FnOnce() -> eigenstream::Result<T> + Send + 'static,
+) -> PyResult<T> {
+    let (send, receive) = channel();
+    std::thread::Builder::new().spawn(move || send.send(work()))?;
+    py.detach(move || {
+        loop {
+            match receive.recv_timeout(TICK) {
+                Ok(outcome) => return outcome.map_err(exception),
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(PyRuntimeError::new_err("internal error, please report it"));
+                }
+                Err(RecvTimeoutError::Timeout) => {
+                    Python::attach(|py| py.check_signals()).inspect_err(|_| {
+                        token.cancel();
+                        let _ = receive.recv_timeout(GRACE);
+                    })?
+                }
+            }
+        }
+    })
+}
+
+/// The message with the command line's flags spelt as parameters.
+fn in_python_terms(message: &str) -> String {
+    let word = |word: &str| match word.trim_start_matches('(').strip_prefix("--") {
+        _ if word.trim_end_matches([',', ';']) == "-k" || word.starts_with("--variance") => {
+            word.replace("-k", "n_components").replace("--variance", "n_components")
+        }
+        Some(flag) if flag.starts_with(char::is_alphabetic) => word.replacen("--", "", 1).replace('-', "_"),
+        _ => word.into(),
+    };
+    let message =
+        message.replace("--missing drop", "missing='drop'").replace("--missing mean", "missing='mean'");
+    message.split(' ').map(word).collect::<Vec<_>>().join(" ")
+}
+
+pub(crate) fn exception(error: Error) -> PyErr {
+    let message = in_python_terms(&error.to_string());
+    match (&error, error.kind()) {
+        (Error::Io { source, .. } | Error::Read(ReadError { problem: Problem::Io(source), .. }), _) => {
+            std::io::Error::new(source.kind(), message).into()
+        }
+        (Error::Memory { .. }, _) => PyMemoryError::new_err(message),
+        (_, ErrorKind::Transient) => PyOSError::new_err(message),
+        (_, ErrorKind::Cancelled) => PyKeyboardInterrupt::new_err(message),
+        _ => PyValueError::new_err(message),
+    }
+}

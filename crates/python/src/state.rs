@@ -1,0 +1,162 @@
+//! States that grow, merge and travel, and the second pass over rows that lie elsewhere.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use eigenstream::{Error, Solution, State, Stored};
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::Options;
+use crate::data::Data;
+use crate::job::exception;
+use crate::model::{Floats, Model};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn no_rows() -> Error {
+    Error::TooFewRows { input: None, reason: "there are no rows".into() }
+}
+
+/// The sums of some rows, or of none yet.
+#[pyclass(frozen, module = "eigenstream._native")]
+pub(crate) struct Accumulator(Arc<Mutex<Option<State>>>);
+
+impl Accumulator {
+    pub fn holding(state: State) -> Self {
+        Self(Mutex::new(Some(state)).into())
+    }
+
+    /// Without the GIL, since a push that holds the lock may be waiting for that.
+    fn with<T: Send>(
+        &self,
+        py: Python<'_>,
+        act: impl FnOnce(&mut Option<State>) -> eigenstream::Result<T> + Send,
+    ) -> PyResult<T> {
+        py.detach(|| act(&mut lock(&self.0))).map_err(exception)
+    }
+
+    fn copy(&self, py: Python<'_>) -> PyResult<State> {
+        self.with(py, |state| state.clone().ok_or_else(no_rows))
+    }
+}
+
+#[pymethods]
+impl Accumulator {
+    /// From the bytes of a state; none for no rows.
+    #[new]
+    fn new(bytes: &[u8]) -> PyResult<Self> {
+        Ok(Self(
+            Mutex::new((!bytes.is_empty()).then(|| State::from_bytes(bytes)).transpose().map_err(exception)?)
+                .into(),
+        ))
+    }
+
+    fn __getnewargs__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyBytes>,)> {
+        Ok((self.to_bytes(py)?,))
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &self.with(py, |state| state.as_ref().map_or(Ok(Vec::new()), State::to_bytes))?))
+    }
+
+    /// Reads a model, or else a state.
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf, options: &Options) -> PyResult<(Option<Model>, Option<Self>)> {
+        Ok(match options.run(py, move |_, _| Stored::load(path))? {
+            Stored::Model(model) => (Some(Model(model.into())), None),
+            Stored::State(state) => (None, Some(Self::holding(*state))),
+        })
+    }
+
+    fn save(&self, py: Python<'_>, path: PathBuf, options: &Options) -> PyResult<()> {
+        let state = self.copy(py)?;
+        options.run(py, move |_, _| state.save(path))
+    }
+
+    /// Adds rows. After an error it is as it was.
+    fn push(&self, py: Python<'_>, data: &Data, options: &Options) -> PyResult<()> {
+        let (state, data) = (self.0.clone(), data.0.clone());
+        options.run(py, move |pca, _| match &mut *lock(&state) {
+            Some(state) => pca.add_rows(state, &data),
+            empty => pca.accumulate(&data, None).map(|(state, _)| *empty = Some(state)),
+        })
+    }
+
+    /// The sums of `data` under the rotation of a second pass.
+    #[staticmethod]
+    fn rotated(py: Python<'_>, data: &Data, options: &Options, rotation: Vec<u8>) -> PyResult<Self> {
+        let data = data.0.clone();
+        options.run(py, move |_, runtime| {
+            eigenstream::SecondPass::accumulate(&rotation, &data, &runtime).map(Self::holding)
+        })
+    }
+
+    fn merge(&self, py: Python<'_>, other: &Self) -> PyResult<()> {
+        let theirs = other.with(py, |state| Ok(state.clone()))?;
+        self.with(py, |ours| match (ours.as_mut(), theirs) {
+            (Some(ours), Some(theirs)) => ours.merge(theirs),
+            (Some(_), None) => Ok(()),
+            (None, theirs) => {
+                *ours = theirs;
+                Ok(())
+            }
+        })
+    }
+
+    /// The rows, the features as JSON, and the ignored columns.
+    fn describe(&self, py: Python<'_>) -> PyResult<(u64, String, Vec<String>)> {
+        self.with(py, |state| {
+            let state = state.as_ref().ok_or_else(no_rows)?;
+            Ok((
+                state.rows(),
+                serde_json::json!(state.features()).to_string(),
+                state.ignored_columns().to_vec(),
+            ))
+        })
+    }
+
+    fn rows(&self, py: Python<'_>) -> PyResult<u64> {
+        self.with(py, |state| Ok(state.as_ref().map_or(0, State::rows)))
+    }
+
+    fn variances(&self, py: Python<'_>) -> PyResult<Floats> {
+        self.with(py, |state| Ok(Floats::of(&state.as_ref().ok_or_else(no_rows)?.variances())))
+    }
+
+    fn solve(&self, py: Python<'_>, options: &Options) -> PyResult<Model> {
+        let state = self.copy(py)?;
+        options.run(py, move |pca, _| Ok(Model(pca.fit_state(state)?.into())))
+    }
+
+    /// The model, or else the second pass that it needs.
+    fn begin_fit(&self, py: Python<'_>, options: &Options) -> PyResult<(Option<Model>, Option<SecondPass>)> {
+        let state = self.copy(py)?;
+        Ok(match options.run(py, move |pca, _| pca.begin_fit(state))? {
+            Solution::Exact(model) => (Some(Model(model.into())), None),
+            Solution::NeedsRows(pass) => (None, Some(SecondPass(Mutex::new(Some(*pass))))),
+        })
+    }
+}
+
+/// A fit that waits for the sums of the rotated rows.
+#[pyclass(frozen, module = "eigenstream._native")]
+pub(crate) struct SecondPass(Mutex<Option<eigenstream::SecondPass>>);
+
+fn finished() -> PyErr {
+    pyo3::exceptions::PyRuntimeError::new_err("this fit is finished")
+}
+
+#[pymethods]
+impl SecondPass {
+    fn rotation<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &lock(&self.0).as_ref().ok_or_else(finished)?.rotation().map_err(exception)?))
+    }
+
+    fn finish(&self, py: Python<'_>, rotated: &Accumulator, options: &Options) -> PyResult<Model> {
+        let (state, pass) = (rotated.copy(py)?, lock(&self.0).take().ok_or_else(finished)?);
+        options.run(py, move |_, _| Ok(Model(pass.finish(state)?.into())))
+    }
+}

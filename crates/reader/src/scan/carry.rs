@@ -1,0 +1,130 @@
+//! The columns that travel beside the features.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, StringArray, new_null_array};
+use arrow_schema::{DataType, Field, FieldRef};
+
+use super::{Carry, Scan, ScanOptions};
+use crate::error::{Problem, ReadError};
+use crate::features::matching;
+use crate::format::Batch;
+use crate::source::File;
+
+impl Scan<'_> {
+    /// The union of the files' columns: a file that lacks one gives nulls.
+    pub(super) fn choose_carried(&mut self, options: &ScanOptions) -> Result<(), ReadError> {
+        if options.carry == Carry::Nothing {
+            return Ok(());
+        }
+        let source = self.source;
+        let keys = if options.carry_keys { source.key_names() } else { Vec::new() };
+        let (mut names, mut known, mut visited) = (Vec::new(), HashMap::new(), HashSet::new());
+        let firsts: Vec<&File> = source.deciding_files().filter(|file| visited.insert(file.schema)).collect();
+        for file in &firsts {
+            let features: HashSet<usize> = self.binding(file).features.iter().copied().collect();
+            let columns = source.schemas[file.schema].columns.iter().enumerate();
+            let eligible =
+                columns.filter(|(place, _)| options.carry != Carry::Rest || !features.contains(place));
+            names.extend(
+                eligible
+                    .map(|(_, column)| column.name.as_str())
+                    .filter(|name| known.insert(*name, ()).is_none()),
+            );
+        }
+        names.extend(keys.iter().map(String::as_str).filter(|name| known.insert(*name, ()).is_none()));
+        if let Carry::Named { patterns, flag } = &options.carry {
+            let found = patterns.iter().map(|pattern| {
+                matching(pattern, &names, &known, flag).map_err(|problem| source.blame(problem))
+            });
+            let mut seen = HashSet::new();
+            names = found.collect::<Result<Vec<_>, _>>()?.concat();
+            names.retain(|name| seen.insert(*name));
+        }
+
+        let mut fields: Vec<Option<FieldRef>> = vec![None; names.len()];
+        for file in firsts {
+            let schema = &source.schemas[file.schema];
+            let (places, mut carried) = (schema.places(), Vec::new());
+            for (name, field) in names.iter().zip(&mut fields) {
+                let complain = |complaint: String| {
+                    Problem::column(name, complaint + "; choose the columns to carry with --keep")
+                        .in_file(&file.name)
+                };
+                let place = places
+                    .get(name)
+                    .map(|place| place.ok_or_else(|| complain("appears more than once".into())))
+                    .transpose()?;
+                self.carried_places[file.schema].push(place.map(|_| carried.len()));
+                carried.extend(place);
+                let Some(here) = place.map(|place| schema.columns[place].carried_field()) else { continue };
+                *field = Some(match field.take() {
+                    None => here,
+                    Some(earlier) => common_field(&earlier, &here).ok_or_else(|| {
+                        complain(format!(
+                            "holds {} here and {} in an earlier file",
+                            here.data_type(),
+                            earlier.data_type()
+                        ))
+                    })?,
+                });
+            }
+            self.bindings[file.schema].as_mut().expect("deciding files are bound").carried = carried;
+        }
+        let key_field = |name: &str| Field::new(name, DataType::Utf8, true);
+        let field = |(name, field): (&&str, Option<FieldRef>)| {
+            field.map_or_else(|| key_field(name), |field| (*field).clone().with_nullable(true))
+        };
+        self.carried = names.iter().zip(fields).map(field).map(Arc::new).collect();
+        Ok(())
+    }
+
+    pub(super) fn align_carried(&self, file: &File, batch: &Batch<'_>) -> Result<Vec<ArrayRef>, Problem> {
+        let rows = batch.block.rows();
+        let exact = arrow_cast::CastOptions { safe: false, ..Default::default() };
+        let column = |(field, place): (&FieldRef, &Option<usize>)| {
+            let key = || {
+                file.keys
+                    .iter()
+                    .rfind(|(name, _)| name == field.name())
+                    .and_then(|(_, value)| value.as_deref())
+            };
+            let array = match (place, key()) {
+                (Some(place), _) => batch.carried[*place].clone(),
+                (None, Some(value)) => {
+                    Arc::new(StringArray::from_iter_values(std::iter::repeat_n(value, rows)))
+                }
+                (None, None) => new_null_array(field.data_type(), rows),
+            };
+            arrow_cast::cast_with_options(&array, field.data_type(), &exact).map_err(|error| {
+                Problem::column(
+                    field.name(),
+                    format!("can't be carried: {error}; choose the columns with --keep"),
+                )
+            })
+        };
+        self.carried.iter().zip(&self.carried_places[file.schema]).map(column).collect()
+    }
+}
+
+/// A field that holds the values of both, for a column whose type differs between files.
+fn common_field(a: &FieldRef, b: &FieldRef) -> Option<FieldRef> {
+    let plain = |field: &FieldRef| match field.data_type() {
+        DataType::Dictionary(_, values) => (**values).clone(),
+        other => other.clone(),
+    };
+    let data_type = match (plain(a), plain(b)) {
+        _ if a.data_type() == b.data_type() => return Some(a.clone()),
+        (DataType::Null, other) | (other, DataType::Null) => other,
+        (a, b) if a.equals_datatype(&b) => a,
+        (a, b) if a.is_string() && b.is_string() => DataType::LargeUtf8,
+        (a, b) if a.is_unsigned_integer() && b.is_unsigned_integer() => DataType::UInt64,
+        (a, b) if a.is_integer() && b.is_integer() => DataType::Int64,
+        (a, b) if [&a, &b].iter().all(|either| either.is_integer() || either.is_floating()) => {
+            DataType::Float64
+        }
+        _ => return None,
+    };
+    Some(Arc::new(Field::new(a.name(), data_type, true)))
+}

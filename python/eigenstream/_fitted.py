@@ -1,0 +1,142 @@
+"""What an estimator has learnt, and scikit-learn's attributes for it."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
+
+from eigenstream import _native
+from eigenstream._flags import Flags, parsed
+from eigenstream._inputs import Expected
+
+Floats = NDArray[np.floating[Any]]
+
+
+@dataclass
+class Fit:
+    """A model, or sums that are solved when it is first needed, or both."""
+
+    flags: Flags
+    expected: Expected
+    sums: _native.Accumulator | None
+    solved: _native.Model | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_model(cls, flags: Flags, model: _native.Model, sums: _native.Accumulator | None = None) -> "Fit":
+        facts = json.loads(model.describe())
+        return cls(flags, Expected.of(facts["feature_names"], facts["naming"]), sums, model)
+
+    @classmethod
+    def of_sums(cls, flags: Flags, sums: _native.Accumulator) -> "Fit":
+        return cls(flags, Expected.of(**json.loads(sums.describe()[1])), sums)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fit, (self.flags, self.expected, self.sums, self.solved, self.notes)
+
+    @property
+    def model(self) -> _native.Model:
+        if self.solved is None:
+            self.solved = self.open_sums().solve(parsed(self.flags))
+        return self.solved
+
+    def open_sums(self) -> _native.Accumulator:
+        if self.sums is None:
+            raise ValueError(
+                "this model has no sums to add to, since it was loaded, sampled or too wide; "
+                "use partial_fit from the start, and save_state to keep them"
+            )
+        return self.sums
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        return dict(json.loads(self.model.describe()))
+
+    @cached_property
+    def tensors(self) -> list[Floats]:
+        arrays = [np.asarray(floats) for floats in self.model.tensors()]
+        # They are copies, so changing one would change no result.
+        for array in arrays:
+            array.flags.writeable = False
+        return arrays
+
+
+class FittedAttributes:
+    _fit: Fit
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fit" in vars(self)
+
+    @property
+    def _fitted(self) -> Fit:
+        check_is_fitted(self)
+        return self._fit
+
+    @property
+    def components_(self) -> Floats:
+        """One unit row for each component."""
+        return self._fitted.tensors[0].reshape(self.n_components_, -1)
+
+    @property
+    def mean_(self) -> Floats:
+        """0 without centring."""
+        return self._fitted.tensors[1]
+
+    @property
+    def scale_(self) -> Floats:
+        """1 without standardizing."""
+        return self._fitted.tensors[2]
+
+    @property
+    def explained_variance_(self) -> Floats:
+        """0 beyond the rank."""
+        return np.array(self._fitted.facts["explained_variance"])
+
+    @property
+    def explained_variance_ratio_(self) -> Floats:
+        return np.array(self._fitted.facts["explained_variance_ratio"])
+
+    @property
+    def relative_error_(self) -> Floats:
+        """An estimate for each variance."""
+        return np.array(self._fitted.facts["relative_error"])
+
+    @property
+    def singular_values_(self) -> Floats:
+        return np.asarray(np.sqrt(self.explained_variance_) * np.sqrt(self.n_samples_ - 1))
+
+    @property
+    def noise_variance_(self) -> float:
+        return float(self._fitted.facts["noise_variance"])
+
+    @property
+    def n_components_(self) -> int:
+        return int(self._fitted.facts["components"])
+
+    @property
+    def rank_(self) -> int:
+        return int(self._fitted.facts["rank"])
+
+    @property
+    def n_samples_(self) -> int:
+        fit = self._fitted
+        return int(fit.facts["rows"]) if fit.sums is None else fit.sums.rows()
+
+    n_samples_seen_ = n_samples_
+    _n_features_out = n_components_
+
+    @property
+    def var_(self) -> Floats:
+        """Each feature's variance, divided by n as IncrementalPCA's is."""
+        if self._fitted.sums is None:
+            raise AttributeError("var_ needs the sums, which this model does not have")
+        return np.asarray(self._fitted.sums.variances()) * (1 - 1 / self.n_samples_)
+
+    @property
+    def summary_(self) -> dict[str, Any]:
+        """What `eigenstream show --json` prints, and the notes of the run."""
+        return {**self._fitted.facts, "notes": self._fitted.notes}

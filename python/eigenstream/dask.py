@@ -1,0 +1,104 @@
+"""PCA of Dask arrays and data frames."""
+
+from typing import Any, Self
+
+import dask
+import dask.array
+import numpy as np
+
+from eigenstream import _estimator, _native, _tree
+from eigenstream._fitted import Fit
+from eigenstream._flags import Flags, as_flags, parsed
+from eigenstream._inputs import Expected, from_array, to_data
+
+__all__ = ["PCA"]
+
+
+def _sum_up(rows: Any, flags: Flags, rotation: bytes | None) -> bytes:
+    return _tree.summed(to_data(rows, parsed(flags), None), flags, rotation) if rows.shape[0] else b""
+
+
+def _apply(rows: Any, model: _native.Model, expected: Expected | None, flags: Flags, like: Any) -> Any:
+    """Scores, or without `expected` columns the features, in the form of the empty `like`."""
+    is_frame = hasattr(like, "columns")
+    results = np.asarray(like)
+    if rows.shape[0]:
+        data = to_data(rows, parsed(flags), expected) if expected else from_array(rows, None, 1)
+        floats, _, _ = model.apply(data, parsed(flags), inverse=expected is None, outliers=False)
+        results = np.asarray(floats).reshape(-1, like.shape[1]).astype(results.dtype, copy=False)
+    return type(like)(results, index=rows.index, columns=like.columns) if is_frame else results
+
+
+def _whole_rows(x: Any) -> Any:
+    if not isinstance(x, dask.array.Array) or x.numblocks[1:] == (1,):
+        return x
+    if x.ndim != 2:
+        raise ValueError(f"expected an array of rows and columns, and this one has {x.ndim} dimensions")
+    return x.rechunk({0: "auto", 1: -1})
+
+
+class PCA(_estimator.PCA):
+    """`eigenstream.PCA`, which also takes Dask's collections.
+
+    `fit` computes: a task sums up each partition, and their states are merged as a tree. `transform`
+    and `inverse_transform` are lazy. A task uses one thread, unless `threads` says otherwise.
+    """
+
+    def _task_flags(self) -> Flags:
+        return self._flags() + as_flags({"threads": None if self.threads else 1})
+
+    def _sum_up(self, x: Any, rotation: bytes | None) -> bytes:
+        flags, shared = self._task_flags(), dask.delayed(rotation)
+        states = [
+            dask.delayed(_sum_up)(part, flags, shared) for part in np.ravel(_whole_rows(x).to_delayed())
+        ]
+        while len(states) > 1:
+            states = [
+                dask.delayed(_tree.merged)(states[at : at + _tree.FAN_IN])
+                for at in range(0, len(states), _tree.FAN_IN)
+            ]
+        return bytes(states[0].compute())
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        if not dask.is_dask_collection(X):
+            return super().fit(X)
+        model, sums = _tree.solve(self._flags(), lambda rotation: self._sum_up(X, rotation))
+        self._adopt(Fit.of_model(self._flags(), model, sums))._warn_of_ignored(
+            X, self._fit.facts["ignored_columns"]
+        )
+        return self
+
+    def partial_fit(self, X: Any, y: object = None, check_input: bool = True) -> Self:
+        if not dask.is_dask_collection(X):
+            return super().partial_fit(X)
+        return self.merge(
+            PCA()._adopt(Fit.of_sums(self._flags(), _native.Accumulator(self._sum_up(X, None))))
+        )
+
+    def _lazily(self, x: Any, expected: Expected | None, names: list[str]) -> Any:
+        # One node of the graph holds the model for all tasks.
+        shared = (
+            dask.delayed(self._fitted.model),
+            dask.delayed(expected, traverse=False),
+            self._task_flags(),
+        )
+        if isinstance(x, dask.array.Array):
+            like = np.empty((0, len(names)), "f4" if x.dtype in ("f2", "f4") else "f8")
+            x = _whole_rows(x)
+            return x.map_blocks(_apply, *shared, like=like, chunks=(x.chunks[0], (len(names),)), meta=like)
+        import pandas
+
+        types = x.dtypes[expected.names] if expected and expected.names else x.dtypes
+        is_narrow = all(kind in ("float16", "float32") for kind in types)
+        like = pandas.DataFrame(columns=names, dtype="f4" if is_narrow else "f8", index=x._meta.index)
+        return x.map_partitions(_apply, *shared, like=like, meta=like)
+
+    def transform(self, X: Any) -> Any:
+        if not dask.is_dask_collection(X):
+            return super().transform(X)
+        return self._lazily(X, self._fitted.expected, list(self.get_feature_names_out()))
+
+    def inverse_transform(self, X: Any) -> Any:
+        if not dask.is_dask_collection(X):
+            return super().inverse_transform(X)
+        return self._lazily(X, None, self._fitted.facts["feature_names"])

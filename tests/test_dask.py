@@ -1,0 +1,87 @@
+"""A real Dask cluster of two processes."""
+
+import os
+import signal
+from pathlib import Path
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from eigenstream.dask import PCA
+from sklearn import decomposition
+from support import close, exact, lapack, lists, named, rows, save
+
+pytestmark = pytest.mark.xdist_group("dask")
+X = rows(900, 6) + 100
+SCORES = decomposition.PCA(2, svd_solver="full").fit_transform(X)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster(tmp_path_factory):
+    scratch = str(tmp_path_factory.mktemp("dask"))
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            local_directory=scratch,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        ) as local,
+        Client(local),
+    ):
+        yield
+
+
+@pytest.mark.parametrize("chunks", [(900, 6), (37, 4), ((0, 1, 899, 0), 6)])
+def test_arrays(chunks):
+    x = da.from_array(X, chunks)
+    fitted = PCA(2).fit(x)
+    scores = fitted.transform(x)
+    assert isinstance(scores, da.Array) and scores.shape == (900, 2)
+    close(scores.compute(), SCORES, atol=1e-9)
+    close(fitted.inverse_transform(scores).compute(), fitted.inverse_transform(SCORES))
+    close(fitted.partial_fit(x).explained_variance_, lapack(np.vstack([X, X]))[:2])
+
+
+def test_frames_keep_their_index():
+    frame = dd.from_pandas(pd.DataFrame(named(X), index=np.arange(900) * 3).assign(label="a"), npartitions=11)
+    frame = frame[frame.index >= 300]
+    scores = PCA(2, exclude="label").fit_transform(frame)
+    assert isinstance(scores, dd.DataFrame) and list(scores.columns) == ["pca0", "pca1"]
+    close(scores.compute(), decomposition.PCA(2, svd_solver="full").fit_transform(X[100:]), atol=1e-9)
+    assert scores.compute().index.tolist() == list(range(300, 2700, 3))
+
+
+def test_a_column_of_vectors():
+    frame = dd.read_parquet(
+        save("x.parquet", {"v": lists(X)}, row_group_size=200).resolve(), split_row_groups=True
+    )
+    close(PCA(2).fit_transform(frame).compute(), SCORES, atol=1e-9)
+
+
+def test_the_second_pass_runs_on_the_cluster():
+    x = rows(900, 6, 1e-14)
+    gappy = np.vstack([x, np.full((3, 6), np.nan)])
+    fitted = PCA(missing="drop").fit(da.from_array(gappy, (100, 6)))
+    close(fitted.explained_variance_, exact(x))
+    assert (fitted.summary_["passes"], fitted.summary_["rows_dropped"]) == (2, 3)
+    with pytest.raises(ValueError, match="missing"):
+        PCA().fit(da.from_array(gappy, (100, 6)))
+
+
+def test_rows_count_once_after_a_worker_is_killed():
+    mark = Path("happened").resolve()
+
+    def dying(block, block_id=None):
+        if block_id[0] == 9 and not mark.exists():
+            mark.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return block
+
+    fitted = PCA().fit(da.from_array(X, (50, 6)).map_blocks(dying, meta=X[:0]))
+    assert mark.exists() and fitted.n_samples_ == 900
+    close(fitted.explained_variance_, lapack(X))

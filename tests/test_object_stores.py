@@ -1,0 +1,231 @@
+"""Inputs and outputs in a real S3 server, behind a proxy that delays, drops and refuses."""
+
+import gzip
+import io
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import boto3
+import numpy as np
+import pandas as pd
+import pytest
+from servers import SECRET, Proxy, environment, s3_server
+from support import Program, close, lapack, lists, named, rows, save, visible
+
+pytestmark = pytest.mark.xdist_group("store")
+X = rows(3000, 8)
+
+
+@pytest.fixture(scope="module")
+def port():
+    with s3_server() as port:
+        yield port
+
+
+class Bucket(Program):
+    """The program, with a bucket of its own behind a proxy."""
+
+    def __init__(self, port, proxy):
+        super().__init__(["--quiet"])
+        self.proxy, self.name, self.env = proxy, uuid.uuid4().hex, environment(proxy.url)
+        self.url = f"s3://{self.name}"
+        self.client = boto3.client(
+            "s3",
+            "us-east-1",
+            endpoint_url=f"http://127.0.0.1:{port}",
+            aws_access_key_id="dummy",
+            aws_secret_access_key=SECRET,
+        )
+        self.client.create_bucket(Bucket=self.name)
+
+    def attempt(self, *args, **options):
+        status, out, err = super().attempt(*args, env=self.env)
+        assert SECRET not in out + err
+        return status, out, err
+
+    def put(self, key, data, **options):
+        body = data if isinstance(data, bytes) else save("local/" + key, data, **options).read_bytes()
+        self.client.put_object(Bucket=self.name, Key=key, Body=body, ACL="public-read")
+        return f"{self.url}/{key}"
+
+    def get(self, key):
+        return io.BytesIO(self.client.get_object(Bucket=self.name, Key=key)["Body"].read())
+
+    def keys(self):
+        return [entry["Key"] for entry in self.client.list_objects_v2(Bucket=self.name).get("Contents", [])]
+
+
+@pytest.fixture
+def s3(port):
+    with Proxy(port) as proxy:
+        yield Bucket(port, proxy)
+
+
+def test_every_format(s3):
+    text = pd.DataFrame(named(X)).to_csv(index=False).encode()
+    urls = [s3.put(f"x.{name}", X) for name in ("parquet", "npy", "arrow", "arrows", "npz")]
+    urls += [s3.put("v.parquet", {"v": lists(X)}), s3.put("f.npy", np.asfortranarray(X))]
+    for url in [*urls, s3.put("x.csv", text), s3.put("a b+c%20#?.csv.gz", gzip.compress(text))]:
+        close(s3.variances(url), lapack(X))
+    for method in ("gram", "krylov"):
+        close(
+            s3.variances(s3.put("wide.npy", X.T.copy()), "-k", 3, "--method", method), lapack(X.T)[:3], 1e-6
+        )
+
+
+def test_a_prefix_is_a_folder(s3):
+    for day in range(3):
+        s3.put(f"t/day={day}/p.parquet", X[1000 * day :][:1000])
+    for key in ("t/", "t/day=0/", "t/_SUCCESS", "t/_temporary/0/p.parquet", "t/README.md", "t2/p.parquet"):
+        s3.put(key, b"" if key.endswith("/") else b"junk")
+    for url in ("t", "t/", "t/*/*.parquet", "t/day=?"):
+        close(s3.variances(f"{s3.url}/{url}"), lapack(X))
+    close(s3.variances(f"{s3.url}/t", "--where", "day>=1"), lapack(X[1000:]))
+    s3.fails("fit", f"{s3.url}/t", f"{s3.url}/t/day=1/p.parquet", saying="twice")
+    s3.fails("fit", f"{s3.url}/absent", saying=["absent", "no such"])
+    s3.fails("fit", "s3://absent-bucket/t/", saying="NoSuchBucket")
+    s3.put("t/_delta_log/0.json", b"{}")
+    for url in ("t", "t/day=1/"):
+        s3.fails("fit", f"{s3.url}/{url}", saying="Delta")
+
+
+def test_models_states_and_scores_go_to_the_bucket(s3):
+    urls, model = [s3.put(f"in/day={day}/p.parquet", X[day::2]) for day in (0, 1)], f"{s3.url}/model"
+    for day, url in enumerate(urls):
+        s3("accumulate", url, "-o", f"{s3.url}/states/{day}")
+    close(s3.variances(f"{s3.url}/states/", "-k", 3, "-o", model), lapack(X)[:3])
+    s3.fails("fit", f"{s3.url}/states/0", urls[0], saying="twice")
+    (
+        s3("transform", model, f"{s3.url}/in", "-o", f"{s3.url}/out/"),
+        s3("transform", model, *urls, "-o", f"{s3.url}/y.npy"),
+    )
+    close(np.load(s3.get("y.npy")).var(axis=0, ddof=1), lapack(X)[:3])
+    close(pd.read_parquet(s3.get("out/day=1/p.parquet")), np.load(s3.get("y.npy"))[1500:])
+    assert [key for key in s3.keys() if key.startswith("out")] == [
+        "out/_SUCCESS",
+        "out/day=0/p.parquet",
+        "out/day=1/p.parquet",
+    ]
+    s3.fails("transform", model, urls[0], "-o", urls[0], saying="overwrite")
+    s3.fails("export", model, "--to", "csv", "-o", model, saying="overwrite")
+    s3.fails("fit", urls[0], "-o", "s3://absent-bucket/model", saying="NoSuchBucket")
+    assert not any(SECRET.encode() in s3.get(key).read() for key in s3.keys())
+
+
+def test_a_large_output_appears_whole_or_not_at_all(s3):
+    x = rows(150_000, 16)
+    s3("fit", save("x.npy", x), "-o", "m"), s3.put("y.npy", b"old")
+    s3.proxy.fault = lambda _, request: 400 if "partNumber=2" in request.path else None
+    s3.fails("transform", "m", "x.npy", "-o", f"{s3.url}/y.npy", saying="400")
+    assert s3.get("y.npy").read() == b"old" and "Uploads" not in s3.client.list_multipart_uploads(
+        Bucket=s3.name
+    )
+    s3.proxy.fault = lambda number, request: 503 if number % 3 == 0 else None
+    s3("transform", "m", "x.npy", "-o", f"{s3.url}/y.npy")
+    close(np.load(s3.get("y.npy")).var(axis=0, ddof=1), lapack(x))
+    save("parts/a.npy", x[:9]), save("parts/b.npy", x[:9] * np.nan)
+    s3.fails("transform", "m", "parts", "-o", f"{s3.url}/out/", saying="missing")
+    assert s3.keys() == ["y.npy"]
+
+
+def test_only_the_needed_bytes_are_fetched_and_many_at_once(s3):
+    x, s3.proxy.delay = rows(60_000, 20), 0.05
+    url = s3.put("x.parquet", x, use_dictionary=False, row_group_size=20_000)
+    close(s3.variances(url, "--columns", "c2,c11"), lapack(x[:, [2, 11]]))
+    assert s3.proxy.bytes_asked() < 0.15 * x.nbytes and s3.proxy.most_waiting >= 6
+    s3.proxy.requests.clear()
+    close(s3.variances(url, "--memory", "80M"), lapack(x))
+    assert s3.proxy.bytes_asked() < 1.05 * x.nbytes
+    url, s3.proxy.delay = s3.put("groups.parquet", x, use_dictionary=False, row_group_size=400), 0
+    s3.proxy.requests.clear()
+    assert s3.fit(url, "--sample", 300)["rows"] == 300 and s3.proxy.bytes_asked() < 0.4 * x.nbytes
+
+
+def test_a_row_group_larger_than_the_budget_for_fetching(s3):
+    x = rows(200_000, 12)
+    close(
+        s3.variances(s3.put("x.parquet", x, use_dictionary=False), "--memory", "70M", "--threads", 1),
+        lapack(x),
+    )
+
+
+@pytest.mark.parametrize("fault", [503, "drop", "cut"])
+def test_passing_faults_are_retried(s3, fault):
+    x = rows(30_000, 8)
+    s3.put("t/a.parquet", x[:20_000]), s3.put("t/b.parquet", x[20_000:])
+    s3.proxy.fault = lambda number, request: (
+        fault if number % 3 == 0 and (fault != "cut" or "Range" in request.headers) else None
+    )
+    close(s3.variances(f"{s3.url}/t/"), lapack(x))
+
+
+def test_lasting_faults_have_their_status(s3):
+    url, s3.env["AWS_MAX_ATTEMPTS"], s3.env["AWS_SESSION_TOKEN"] = (
+        s3.put("x.parquet", rows(30_000, 8)),
+        "2",
+        SECRET,
+    )
+    for fault, status, saying in ((503, 75, "503"), ("drop", 75, "failed"), (403, 1, "denied")):
+        s3.proxy.requests.clear()
+        s3.proxy.fault = lambda number, _, fault=fault: fault if number > 3 else None
+        s3.fails("fit", url, "-o", "m", saying=["x.parquet", saying], status=status)
+    assert not Path("m").exists()
+    s3.fails("fit", f"s3://dummy:{SECRET}@{s3.name}/x.parquet", saying="environment")
+    s3.fails("fit", "ftp://127.0.0.1/x.parquet", saying="s3://")
+
+
+def test_an_object_that_is_replaced_under_the_run(s3):
+    url = s3.put("x.npy", rows(60_000, 8))
+    s3.proxy.fault = lambda number, _: (
+        s3.put("x.npy", rows(60_000, 8, seed=2)) and None if number == 4 else None
+    )
+    s3.fails("fit", url, saying=["x.npy", "changed"], status=75)
+
+
+def test_the_cache_goes_by_etags(s3):
+    for part in range(3):
+        s3.put(f"t/{part}.parquet", X[part::3])
+    flags = (f"{s3.url}/t/", "--cache", "cache")
+    assert s3.fit(*flags)["files_read"] == 3
+    s3.put("t/0.parquet", X[0::3]), s3.put("t/1.parquet", 2 * X[1::3])
+    summary = s3.fit(*flags)
+    assert (summary["files_read"], summary["files_reused"]) == (1, 2)
+    close(summary["explained_variance"], lapack(np.vstack([X[0::3], 2 * X[1::3], X[2::3]])))
+    assert not any(SECRET.encode() in content for content in visible("cache").values())
+
+
+def test_credentials_from_a_profile(s3):
+    url, seen = s3.put("x.npy", X), []
+    save(
+        "home/.aws/credentials",
+        f"[work]\naws_access_key_id = from-profile\naws_secret_access_key = {SECRET}\n",
+    )
+    s3.env = {name: value for name, value in s3.env.items() if "KEY" not in name} | {
+        "HOME": "home",
+        "AWS_PROFILE": "work",
+    }
+    s3.proxy.fault = lambda _, request: seen.append(request.headers["Authorization"])
+    s3("fit", url)
+    assert seen and all("Credential=from-profile/" in header for header in seen)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, certificates are trusted through the system")
+def test_https(s3, port):
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    subprocess.run(
+        [*request.split(), "-keyout", "key.pem", "-out", "public.pem"], check=True, capture_output=True
+    )
+    s3.put("x.parquet", X)
+    with Proxy(port, save("both.pem", Path("key.pem").read_text() + Path("public.pem").read_text())) as proxy:
+        url, s3.env["AWS_MAX_ATTEMPTS"] = f"{proxy.url}/{s3.name}/x.parquet?token={SECRET}", "1"
+        s3.fails("fit", url, saying="certificate")
+        s3.env["SSL_CERT_FILE"] = "public.pem"
+        close(s3.variances(url, "--cache", "cache"), lapack(X))
+        s3("accumulate", url, "-o", "state")
+        assert all(SECRET in path for _, path, _ in proxy.requests)
+        assert not any(SECRET.encode() in content for content in visible().values())
+        s3.fails("fit", "state", "-o", url, saying="s3://")
+        proxy.fault = lambda *_: "whole"
+        s3.fails("fit", url, saying="ranges")

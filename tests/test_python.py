@@ -1,0 +1,235 @@
+"""The estimator, against scikit-learn's."""
+
+import copy
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import tracemalloc
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars
+import pyarrow as pa
+import pytest
+import scipy.sparse
+from eigenstream import PCA, IncrementalPCA
+from sklearn import decomposition
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
+from support import ROOT, close, exact, lapack, lists, named, rows, save
+
+X = rows(400, 7) + 5
+FRAME = pd.DataFrame(named(X))
+ATTRIBUTES = "components explained_variance explained_variance_ratio singular_values mean noise_variance n_components n_features_in"
+
+
+@estimator_checks.parametrize_with_checks([PCA(), IncrementalPCA(2, whiten=True)])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "set_output_transform",
+        "set_output_transform_pandas",
+        "set_output_transform_polars",
+        "transformer_get_feature_names_out_pandas",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:X does not have valid")
+def test_its_checks_of_names(name):
+    getattr(estimator_checks, f"check_{name}")("PCA", PCA(2))
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+@pytest.mark.parametrize("kept", [None, 3, np.int64(3), 0.8, "mle"])
+def test_a_change_of_import(kept, whiten):
+    ours, theirs = (kind(kept, whiten=whiten, svd_solver="full").fit(X) for kind in (PCA, decomposition.PCA))
+    for name in [*ATTRIBUTES.split(), "n_samples"]:
+        close(getattr(ours, name + "_"), getattr(theirs, name + "_"), atol=1e-11)
+    close(ours.transform(X), theirs.transform(X), atol=1e-10)
+    close(ours.inverse_transform(ours.transform(X)), theirs.inverse_transform(theirs.transform(X)))
+    theirs.whiten = False
+    close(ours.score_samples(X), theirs.score_samples(X))
+    close(ours.get_precision(), theirs.get_precision(), atol=1e-9)
+    assert list(ours.get_feature_names_out()) == list(theirs.get_feature_names_out())
+    assert set(ours.get_params()) >= {*theirs.get_params(), *decomposition.IncrementalPCA().get_params()}
+
+
+@pytest.mark.parametrize("batch", [1, 3, 150])
+def test_partial_fit_is_exact_at_any_batch_size(batch):
+    ours, theirs = IncrementalPCA(5), decomposition.IncrementalPCA(5).fit(X + 1e6)
+    for start in range(0, len(X), batch):
+        ours.partial_fit(X[start : start + batch] + 1e6)
+        with pytest.raises(ValueError, match="row 2.*missing='drop'"):
+            ours.partial_fit(X[:2] * [[1], [np.nan]])
+    close(ours.explained_variance_, exact(X + 1e6)[:5])
+    close(ours.var_, theirs.var_, 1e-8)
+    assert ours.n_samples_seen_ == 400
+
+
+def test_fits_go_on_merge_and_travel(plain):
+    first, second = PCA(3).fit(X[:100]).partial_fit(X[100:150]), PCA(3).partial_fit(X[150:300])
+    second = pickle.loads(pickle.dumps(second)).partial_fit(X[300:])
+    close(first.merge(second).explained_variance_, lapack(X)[:3])
+    with pytest.raises(ValueError, match="twice"):
+        first.merge(copy.deepcopy(second))
+    first.save("model"), first.save_state("state")
+    close(plain.variances("state"), lapack(X))
+    plain("transform", "model", save("x.npy", X), "-o", "y.npy")
+    close(PCA.load("model").transform("x.npy"), np.load("y.npy"))
+    close(PCA.load("state", n_components=2).partial_fit(X).explained_variance_, lapack(np.vstack([X, X]))[:2])
+    with pytest.raises(ValueError, match="save_state"):
+        PCA.load("model").partial_fit(X)
+
+
+def on_disk():
+    return np.load(save("x.npy", X), mmap_mode="r")
+
+
+HOLDERS = {
+    "list": X.tolist,
+    "fortran": lambda: np.asfortranarray(X),
+    "strided": lambda: np.repeat(X, 2, axis=1)[:, ::2],
+    "big-endian": lambda: X.astype(">f8"),
+    "memmap": on_disk,
+    "csr": lambda: scipy.sparse.csr_array(X),
+    "coo": lambda: scipy.sparse.coo_matrix(X),
+    "path": lambda: save("x.parquet", X),
+    "paths": lambda: [str(save("a.npy", X[:9])), save("b.npy", X[9:])],
+    "pandas": lambda: FRAME.set_index(np.arange(400) ** 2),
+    "pandas over rows": lambda: pd.DataFrame(X, columns=list("abcdefg"), copy=False),
+    "pandas without names": lambda: pd.DataFrame(X),
+    "pandas nullable": lambda: FRAME.astype("Float64"),
+    "polars": lambda: polars.DataFrame(named(X)),
+    "pyarrow": lambda: pa.concat_tables([pa.table(named(X[:9])), pa.table(named(X[9:]))]),
+    "vectors": lambda: pa.table({"id": np.arange(400), "v": lists(X)}),
+    "reader": lambda: pa.table(named(X)).to_reader(50),
+    "duckdb": lambda: duckdb.connect().read_parquet(str(save("x.parquet", X))),
+}
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+@pytest.mark.filterwarnings("error")
+def test_whatever_holds_the_rows(holder):
+    fitted = PCA(3).fit(HOLDERS[holder]())
+    close(fitted.explained_variance_, lapack(X)[:3])
+    close(fitted.transform(HOLDERS[holder]()), decomposition.PCA(3).fit_transform(X), atol=1e-10)
+    close(PCA(3).partial_fit(HOLDERS[holder]()).partial_fit(HOLDERS[holder]()).mean_, X.mean(axis=0))
+
+
+def test_tables_and_queries_get_their_second_pass():
+    x = rows(500, 6, 1e-14)
+    for holder in (x, polars.DataFrame(named(x)), duckdb.connect().from_arrow(pa.table(named(x)))):
+        fitted = PCA().fit(holder)
+        close(fitted.explained_variance_, exact(x))
+        assert fitted.summary_["passes"] == 2
+    with pytest.raises(ValueError, match="only once"):
+        PCA().fit_transform(HOLDERS["reader"]())
+
+
+def test_frames_go_by_name_and_say_what_they_ignore():
+    frame = FRAME.assign(label="a", weight=np.arange(400) % 3)
+    with pytest.warns(UserWarning, match="label"):
+        fitted = PCA(2, counts="weight").fit(frame)
+    close(fitted.explained_variance_, lapack(np.repeat(X, np.arange(400) % 3, axis=0))[:2])
+    close(fitted.transform(FRAME[FRAME.columns[::-1]]), fitted.transform(frame))
+    with pytest.warns(UserWarning, match="feature names"):
+        close(fitted.transform(X), fitted.transform(frame))
+    with pytest.raises(ValueError, match="'c6'"):
+        fitted.transform(FRAME.drop(columns="c6"))
+    close(PCA(2).fit(X).transform(FRAME), PCA(2).fit_transform(X))
+
+
+def test_the_command_lines_options(plain):
+    x = np.ma.masked_greater(X, 6.5)
+    ours = PCA(
+        0.9, standardize=True, center=False, missing="mean", exclude=["1", "2"], memory="200M", threads=3
+    ).fit(x)
+    flags = "--variance 0.9 --standardize --no-center --missing mean --exclude 1,2".split()
+    close(ours.explained_variance_, plain.variances(save("x.npy", x.filled(np.nan)), *flags))
+    close(
+        PCA(options={"raw": "f64", "width": 7}).fit(save("x.bin", X.tobytes())).explained_variance_, lapack(X)
+    )
+    wide = scipy.sparse.random(80, 3000, density=0.01, format="csr", rng=0)
+    for holder, method in (
+        (wide, "krylov"),
+        (wide, "gram"),
+        (wide.toarray(), "krylov"),
+        (wide.toarray(order="F"), None),
+    ):
+        close(PCA(4, method=method, tol=1e-10).fit(holder).explained_variance_, lapack(wide.toarray())[:4])
+    fitted = PCA(2).fit(FRAME)
+    assert fitted.transform_to(FRAME.assign(id=7), "y.parquet", outliers=True, dtype="f4")[
+        "carried_columns"
+    ] == ["id"]
+    assert (
+        fitted.evaluate(FRAME, [2])["results"][0]["k"] == 2
+        and fitted.align(fitted)["max_angle_degrees"] < 1e-6
+    )
+    fitted.export("a.npz", "npz"), fitted.report("page.html", FRAME)
+    assert np.load("a.npz")["A"].shape == (2, 7) and "<svg" in Path("page.html").read_text()
+
+
+def test_errors_are_pythons():
+    for kind, saying, attempt in [
+        (FileNotFoundError, "absent", lambda: PCA().fit("absent.parquet")),
+        (MemoryError, "raise memory", lambda: PCA(memory="1M").fit(X)),
+        (ValueError, "largest possible n_components is 7", lambda: PCA(8).fit(X)),
+        (ValueError, "missing", lambda: PCA(missing="skip").fit(X)),
+        (NotFittedError, "not fitted", lambda: PCA().transform(X)),
+    ]:
+        with pytest.raises(kind, match=saying):
+            attempt()
+
+
+def test_in_a_search():
+    search = GridSearchCV(make_pipeline(PCA(), Ridge(1e-6)), {"pca__n_components": [1, 7]}, cv=2).fit(
+        FRAME, X[:, 0] - X[:, 5]
+    )
+    assert search.best_params_ == {"pca__n_components": 7} and search.best_score_ > 0.999
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_arrays_are_not_copied(order):
+    x = np.asarray(rows(100_000, 20), "f4", order)
+    PCA(2).fit(x[:9])
+    tracemalloc.start()
+    scores = PCA(2).fit_transform(x)
+    peak, _ = tracemalloc.get_traced_memory()[1], tracemalloc.stop()
+    assert peak < x.nbytes / 10 and scores.dtype == "f4" and scores.flags.writeable
+
+
+def test_other_threads_run_and_ctrl_c_stops_a_fit():
+    started, batch = threading.Event(), pa.record_batch(named(X))
+
+    def for_ever():
+        while True:
+            started.set()
+            yield batch
+
+    threading.Thread(
+        target=lambda: started.wait() and os.kill(os.getpid(), signal.SIGINT), daemon=True
+    ).start()
+    previous, estimator = signal.signal(signal.SIGINT, signal.default_int_handler), PCA()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            estimator.fit(pa.RecordBatchReader.from_batches(batch.schema, for_ever()))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert not hasattr(estimator, "components_")
+
+
+def test_the_wheel_installs_the_command():
+    command = [Path(sys.executable).with_name("eigenstream"), "fit"]
+    assert b"178" in subprocess.check_output([*command, ROOT / "data/wine.parquet"])
+    assert subprocess.run([*command, "absent"], capture_output=True).returncode == 1

@@ -1,0 +1,152 @@
+"""The report, as headless Chromium shows it."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import ROOT, named, rows, save
+
+pytestmark = pytest.mark.xdist_group("browser")
+TAGS = "html head meta title style body h1 h2 h3 p div span b i table tbody tr th td svg g text path rect circle polyline"
+
+
+def chromium(*flags, page="page.html"):
+    program = os.environ.get("CHROMIUM") or next(
+        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+    )
+    assert program, "these tests need Chromium; put it on PATH, or name it in CHROMIUM"
+    quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        command = [
+            program,
+            *quiet.split(),
+            *as_root,
+            f"--user-data-dir={profile}",
+            *flags,
+            Path(page).resolve().as_uri(),
+        ]
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
+
+
+class Page(HTMLParser):
+    def __init__(self, markup):
+        super().__init__()
+        self.elements, self.text = [], ""
+        self.feed(markup)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data + "\n"
+
+
+def cloud():
+    markup = re.search('<g class="cloud">(.*?)</g>', Path("page.html").read_text(), re.DOTALL)[1]
+    return [attributes for tag, attributes in Page(markup).elements if tag == "circle"]
+
+
+def test_names_and_values_stay_text(plain):
+    names = ["<b>x</b>", "</svg><u>", '" hidden="', "a&amp;b"]
+    labels = np.array(["<s>", "</td><hr>", "'&"])[np.arange(200) % 3]
+    x = rows(200, 4) * np.where(np.arange(200) == 5, 20, 1)[:, None]
+    save("x.parquet", {**dict(zip(names, named(x).values(), strict=True)), "<q>": labels})
+    (
+        plain("fit", "x.parquet", "-k", 2, "-o", "m"),
+        plain("report", "m", "x.parquet", "--color", "<q>", "-o", "page.html"),
+    )
+    page = Page(chromium("--dump-dom"))
+    assert {tag for tag, _ in page.elements} <= set(TAGS.split())
+    assert not {"hidden", "src", "href"} & {name for _, attributes in page.elements for name in attributes}
+    assert all(text in page.text for text in [*names, *labels[:3], "<q>", "row 6 "])
+    assert not re.search(r"https?:|url\(|@import", Path("page.html").read_text())
+
+
+def test_light_and_dark(plain):
+    wine = ROOT / "data/wine.parquet"
+    plain("fit", wine, "--standardize", "-k", 5, "-o", "m"), plain("report", "m", wine, "-o", "page.html")
+    for scheme, is_light in ((1, True), (0, False)):
+        chromium(
+            "--screenshot=shot.png",
+            "--window-size=1000,2200",
+            f"--blink-settings=preferredColorScheme={scheme}",
+        )
+        pixels = np.asarray(Image.open("shot.png").convert("RGB"), int)
+        assert (np.median(pixels) > 128) == is_light
+        assert (np.ptp(pixels, axis=2) > 80).mean() > 0.005, "the bars and points have no colour"
+
+
+def test_points_lie_at_their_scores(es):
+    x = rows(120, 4)
+    es(
+        "fit",
+        save("x.parquet", {**named(x), "size": np.arange(120)}),
+        "--exclude",
+        "size",
+        "-k",
+        2,
+        "-o",
+        "m",
+    )
+    (
+        es("report", "m", "x.parquet", "--color", "size", "-o", "page.html"),
+        es("transform", "m", "x.parquet", "-o", "y.npy"),
+    )
+    order = [int(row) for row in re.findall(r"<title>row \d+ \(index (\d+)", Path("page.html").read_text())]
+    places, scores = (
+        np.array([[point["cx"], point["cy"]] for point in cloud()], float),
+        np.load("y.npy")[order],
+    )
+    assert sorted(order) == list(range(120)) and len({point["style"] for point in cloud()}) > 50
+    assert (
+        np.corrcoef(places[:, 0], scores[:, 0])[0, 1] > 0.999
+        and np.corrcoef(places[:, 1], scores[:, 1])[0, 1] < -0.999
+    )
+
+
+def test_many_rows_give_a_seeded_sample_and_the_worst_outlier(plain):
+    x = rows(60_000, 5)
+    x[41_234, 3] += 40
+    plain("fit", save("x.npy", x), "-k", 2, "-o", "m")
+    pages = []
+    for flags in (["--threads", 1], ["--threads", 3], ["--seed", 1], ["--sample", 500]):
+        plain("report", "m", "x.npy", "-o", "page.html", *flags)
+        pages.append(Path("page.html").read_text())
+    assert pages[0] == pages[1] != pages[2] and len(pages[0]) < 2e6 and len(cloud()) == 500
+    assert re.search(r"<td>row (\d+)", pages[0])[1] == "41235"
+
+
+@pytest.mark.parametrize(
+    ("shape", "flags"), [((30, 50_000), []), ((700, 600), []), ((40, 4), ["-k", 1]), ((9, 1), [])]
+)
+def test_any_shape_gives_a_small_page(plain, shape, flags):
+    for x in (np.random.default_rng(0).normal(size=shape), np.ones(shape)):
+        plain("fit", save("x.npy", x), "-o", "m", *flags)
+        for data in ([], ["x.npy"]):
+            plain("report", "m", *data, "-o", "page.html")
+            page = Path("page.html").read_text()
+            assert (
+                len(page) < 2e6
+                and not re.search(r"NaN|\binf\b", page)
+                and ("<h2>Scores" in page) == bool(data)
+            )
+            assert page.rindex("<h2>") == page.index("<h2>The run")
+
+
+def test_what_it_refuses(plain):
+    plain("fit", save("x.parquet", rows(20, 3)), "-o", "m")
+    plain.fails(
+        "report", "m", "x.parquet", "--color", "absent", "-o", "page.html", saying=["absent", "--color"]
+    )
+    plain.fails("report", "m", "--color", "c0", "-o", "page.html", saying="INPUT", status=2)
+    for taken in ("m", "x.parquet"):
+        plain.fails("report", "m", "x.parquet", "-o", taken, saying="overwrite")
+    assert sorted(os.listdir()) == ["m", "x.parquet"]
