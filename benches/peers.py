@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from collections.abc import Iterator
+from importlib import import_module
 
 import faiss
 import numpy as np
@@ -75,6 +76,16 @@ def by_blas(path: str, kept: str) -> Matrix:
         count, chunk = count + len(chunk), next(chunks, None)
     values, _ = np.linalg.eigh((products - sums[:, None] * sums / count) / (count - 1))
     return np.asarray(values[: -int(kept) - 1 : -1])
+
+
+def in_memory(package: str, job: str, path: str, kept: str) -> Matrix:
+    """Either package's estimator on an array that is loaded already."""
+    global started
+    estimator = getattr(import_module(package), "PCA" if job == "fit" else "IncrementalPCA")(int(kept))
+    x, started = np.load(path), time.perf_counter()
+    for part in [x] if job == "fit" else np.array_split(x, x.size // 4_000_000):
+        getattr(estimator, job)(part)
+    return np.asarray(estimator.explained_variance_)
 
 
 def transform_by_numpy(path: str, model: str) -> Matrix:

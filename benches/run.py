@@ -5,16 +5,16 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import chart
 import numpy as np
+import pipelines
 import pyarrow.parquet as pq
 from inputs import BROAD, COUNTS, DAYS, EMBED, MANY, NARROW, TABLE, WIDE, Inputs, Matrix, Shape, as_table
-from measure import Command, Timing, evict, in_turns, main_thread_seconds, once, ours, peer, table, warm
+from measure import Command, Rows, Timing, evict, in_turns, main_thread_seconds, once, ours, peer, table, warm
 
-Rows = Iterator[list[object]]
 PEERS = {
     "BLAS script": "by_blas",
     "scikit-learn": "by_sklearn",
@@ -254,6 +254,9 @@ BENCHMARKS: dict[str, Callable[[Inputs], None]] = {
     "race": race,
     "wide": wide,
     "jobs": jobs,
+    "python": pipelines.python,
+    "spark": pipelines.spark,
+    "store": pipelines.store,
     "threads": threads,
     "budget": budget,
     "night": night,

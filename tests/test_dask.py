@@ -49,7 +49,7 @@ def test_arrays(chunks):
 
 def test_frames_keep_their_index():
     frame = dd.from_pandas(pd.DataFrame(named(X), index=np.arange(900) * 3).assign(label="a"), npartitions=11)
-    frame = frame[frame.index >= 300]
+    frame = frame[frame.index.to_series() >= 300]
     scores = PCA(2, exclude="label").fit_transform(frame)
     assert isinstance(scores, dd.DataFrame) and list(scores.columns) == ["pca0", "pca1"]
     close(scores.compute(), decomposition.PCA(2, svd_solver="full").fit_transform(X[100:]), atol=1e-9)

@@ -144,9 +144,9 @@ def test_only_the_needed_bytes_are_fetched_and_many_at_once(s3):
 
 
 def test_a_row_group_larger_than_the_budget_for_fetching(s3):
-    x = rows(200_000, 12)
+    x = rows(400_000, 12)
     close(
-        s3.variances(s3.put("x.parquet", x, use_dictionary=False), "--memory", "70M", "--threads", 1),
+        s3.variances(s3.put("x.parquet", x, use_dictionary=False), "--memory", "100M", "--threads", 1),
         lapack(x),
     )
 
@@ -213,7 +213,8 @@ def test_credentials_from_a_profile(s3):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, certificates are trusted through the system")
 def test_https(s3, port):
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
+    request += " -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
     subprocess.run(
         [*request.split(), "-keyout", "key.pem", "-out", "public.pem"], check=True, capture_output=True
     )

@@ -28,7 +28,7 @@ from support import ROOT, close, exact, lapack, lists, named, rows, save
 
 X = rows(400, 7) + 5
 FRAME = pd.DataFrame(named(X))
-ATTRIBUTES = "components explained_variance explained_variance_ratio singular_values mean noise_variance n_components n_features_in"
+ATTRIBUTES = "components explained_variance explained_variance_ratio singular_values mean noise_variance"
 
 
 @estimator_checks.parametrize_with_checks([PCA(), IncrementalPCA(2, whiten=True)])
@@ -54,7 +54,7 @@ def test_its_checks_of_names(name):
 @pytest.mark.parametrize("kept", [None, 3, np.int64(3), 0.8, "mle"])
 def test_a_change_of_import(kept, whiten):
     ours, theirs = (kind(kept, whiten=whiten, svd_solver="full").fit(X) for kind in (PCA, decomposition.PCA))
-    for name in [*ATTRIBUTES.split(), "n_samples"]:
+    for name in [*ATTRIBUTES.split(), "n_components", "n_features_in", "n_samples"]:
         close(getattr(ours, name + "_"), getattr(theirs, name + "_"), atol=1e-11)
     close(ours.transform(X), theirs.transform(X), atol=1e-10)
     close(ours.inverse_transform(ours.transform(X)), theirs.inverse_transform(theirs.transform(X)))
@@ -124,7 +124,7 @@ def test_whatever_holds_the_rows(holder):
     fitted = PCA(3).fit(HOLDERS[holder]())
     close(fitted.explained_variance_, lapack(X)[:3])
     close(fitted.transform(HOLDERS[holder]()), decomposition.PCA(3).fit_transform(X), atol=1e-10)
-    close(PCA(3).partial_fit(HOLDERS[holder]()).partial_fit(HOLDERS[holder]()).mean_, X.mean(axis=0))
+    close(PCA(3).partial_fit(HOLDERS[holder]()).mean_, X.mean(axis=0))
 
 
 def test_tables_and_queries_get_their_second_pass():

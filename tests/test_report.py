@@ -14,7 +14,8 @@ from PIL import Image
 from support import ROOT, named, rows, save
 
 pytestmark = pytest.mark.xdist_group("browser")
-TAGS = "html head meta title style body h1 h2 h3 p div span b i table tbody tr th td svg g text path rect circle polyline"
+TAGS = "html head meta title style body h1 h2 h3 p div span b i table tbody tr th td"
+TAGS += " svg g text path rect circle polyline"
 
 
 def chromium(*flags, page="page.html"):
@@ -22,7 +23,8 @@ def chromium(*flags, page="page.html"):
         filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
     )
     assert program, "these tests need Chromium; put it on PATH, or name it in CHROMIUM"
-    quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    quiet += " --disable-component-update --disable-sync"
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         command = [

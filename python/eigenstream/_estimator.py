@@ -130,7 +130,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def _adopt(self, fit: Fit) -> Self:
         self._fit, self.n_features_in_ = fit, fit.expected.width
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if fit.expected.names is not None:
             self.feature_names_in_ = np.array(fit.expected.names, dtype=object)
         return self

@@ -134,7 +134,7 @@ class FittedAttributes:
         """Each feature's variance, divided by n as IncrementalPCA's is."""
         if self._fitted.sums is None:
             raise AttributeError("var_ needs the sums, which this model does not have")
-        return np.asarray(self._fitted.sums.variances()) * (1 - 1 / self.n_samples_)
+        return np.array(np.asarray(self._fitted.sums.variances()) * (1 - 1 / self.n_samples_))
 
     @property
     def summary_(self) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def from_array(
     x: Any, expected: Expected | None, least_rows: int, names: list[str] | None = None
 ) -> _native.Data:
     if isinstance(x, np.ma.MaskedArray):
-        x = x.astype(x.dtype if x.dtype.kind == "f" else float).filled(np.nan)
+        x = np.ma.filled(x if x.dtype.kind == "f" else x.astype(float), np.nan)
     x = check_array(
         x,
         accept_sparse="csr",

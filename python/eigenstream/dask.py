@@ -2,9 +2,10 @@
 
 from typing import Any, Self
 
-import dask
 import dask.array
 import numpy as np
+from dask.base import is_dask_collection
+from dask.delayed import delayed
 
 from eigenstream import _estimator, _native, _tree
 from eigenstream._fitted import Fit
@@ -48,19 +49,17 @@ class PCA(_estimator.PCA):
         return self._flags() + as_flags({"threads": None if self.threads else 1})
 
     def _sum_up(self, x: Any, rotation: bytes | None) -> bytes:
-        flags, shared = self._task_flags(), dask.delayed(rotation)
-        states = [
-            dask.delayed(_sum_up)(part, flags, shared) for part in np.ravel(_whole_rows(x).to_delayed())
-        ]
+        flags, shared = self._task_flags(), delayed(rotation)
+        states = [delayed(_sum_up)(part, flags, shared) for part in np.ravel(_whole_rows(x).to_delayed())]
         while len(states) > 1:
             states = [
-                dask.delayed(_tree.merged)(states[at : at + _tree.FAN_IN])
+                delayed(_tree.merged)(states[at : at + _tree.FAN_IN])
                 for at in range(0, len(states), _tree.FAN_IN)
             ]
         return bytes(states[0].compute())
 
     def fit(self, X: Any, y: object = None) -> Self:
-        if not dask.is_dask_collection(X):
+        if not is_dask_collection(X):
             return super().fit(X)
         model, sums = _tree.solve(self._flags(), lambda rotation: self._sum_up(X, rotation))
         self._adopt(Fit.of_model(self._flags(), model, sums))._warn_of_ignored(
@@ -69,7 +68,7 @@ class PCA(_estimator.PCA):
         return self
 
     def partial_fit(self, X: Any, y: object = None, check_input: bool = True) -> Self:
-        if not dask.is_dask_collection(X):
+        if not is_dask_collection(X):
             return super().partial_fit(X)
         return self.merge(
             PCA()._adopt(Fit.of_sums(self._flags(), _native.Accumulator(self._sum_up(X, None))))
@@ -78,8 +77,8 @@ class PCA(_estimator.PCA):
     def _lazily(self, x: Any, expected: Expected | None, names: list[str]) -> Any:
         # One node of the graph holds the model for all tasks.
         shared = (
-            dask.delayed(self._fitted.model),
-            dask.delayed(expected, traverse=False),
+            delayed(self._fitted.model),
+            delayed(expected, traverse=False),
             self._task_flags(),
         )
         if isinstance(x, dask.array.Array):
@@ -94,11 +93,11 @@ class PCA(_estimator.PCA):
         return x.map_partitions(_apply, *shared, like=like, meta=like)
 
     def transform(self, X: Any) -> Any:
-        if not dask.is_dask_collection(X):
+        if not is_dask_collection(X):
             return super().transform(X)
         return self._lazily(X, self._fitted.expected, list(self.get_feature_names_out()))
 
     def inverse_transform(self, X: Any) -> Any:
-        if not dask.is_dask_collection(X):
+        if not is_dask_collection(X):
             return super().inverse_transform(X)
         return self._lazily(X, None, self._fitted.facts["feature_names"])

@@ -3,7 +3,7 @@
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from pyspark.ml.util import (
     MLWriter,
 )
 from pyspark.sql import Column, DataFrame, functions, types
+from pyspark.sql.pandas.functions import arrow_udf
 
 from eigenstream import _native, _tree
 from eigenstream._flags import Flags, as_flags, parsed
@@ -104,17 +105,21 @@ def _for_this_task(flags: Flags) -> Flags:
 def _sum_up(frame: DataFrame, flags: Flags, rotation: bytes | None) -> bytes:
     """Spark keeps the output of one attempt at each task, so a task that is retried counts once."""
 
+    names = frame.columns
+
     def sum_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         if (first := next(batches, None)) is not None:
-            reader = pa.RecordBatchReader.from_batches(first.schema, itertools.chain([first], batches))
+            named = (batch.rename_columns(names) for batch in itertools.chain([first], batches))
+            reader = pa.RecordBatchReader.from_batches(first.rename_columns(names).schema, named)
             state = _tree.summed(_native.Data.arrow(reader, False, None), _for_this_task(flags), rotation)
             yield pa.record_batch({"state": pa.array([state], pa.binary())})
 
-    def merge_partition(index: int, numbered: Iterator[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
+    def merge_partition(index: int, numbered: Iterable[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
         # In a fixed order, so that the bits don't depend on which task finished first.
         return [(index, _tree.merged(state for _, state in sorted(numbered)))]
 
-    rows = frame.mapInArrow(sum_partition, "state binary").rdd
+    # mapInArrow takes a dot in a name for a field.
+    rows = frame.toDF(*map(str, range(len(names)))).mapInArrow(sum_partition, "state binary").rdd
     states = rows.mapPartitionsWithIndex(lambda index, found: [(index, bytes(row.state)) for row in found])
     while (count := states.getNumPartitions()) > 2:
         groups = states.partitionBy(-(-count // _tree.FAN_IN), lambda index: index // _tree.FAN_IN)
@@ -207,7 +212,7 @@ class PCAModel(Model, _Parameters, MLReadable["PCAModel"], MLWritable):
                 yield pa.ListArray.from_arrays(starts, scores, mask=pa.array(np.isnan(scores[::count])))
 
         features = functions.struct(*(column.alias(name) for name, column in self._features(dataset).items()))
-        scored = dataset.withColumn(output, functions.arrow_udf(score, "array<double>")(features))  # type: ignore[call-overload]
+        scored = dataset.withColumn(output, arrow_udf(score, "array<double>")(features))  # type: ignore[call-overload]
         scores = scored[f"`{output.replace('`', '``')}`"]
         return scored.withColumn(output, functions.when(scores.isNotNull(), array_to_vector(scores)))
 

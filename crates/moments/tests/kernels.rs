@@ -1,9 +1,9 @@
 //! Every instruction set, type and layout against plain loops, at every awkward width.
 
-use eigenstream_block::{Block, NumberType, Values};
+use eigenstream_block::{Block, NumberType, SparseRows, Values};
 use eigenstream_moments::{
-    Accumulator, Arithmetic, Fault, InstructionSet, Missing, Moments, Projection, Projector, Summary,
-    WeightKind,
+    Accumulator, Arithmetic, Centre, Fault, InstructionSet, Margins, Missing, Moments, Multiplicand,
+    Multiplier, Projection, Projector, Summary, WeightKind,
 };
 
 fn awkward_widths() -> impl Iterator<Item = usize> {
@@ -247,6 +247,101 @@ fn gaps_and_weights_survive_any_split() {
                 1e-11,
                 &format!("{seed} {missing:?}"),
             );
+        }
+    }
+}
+
+/// Mostly zeros, but for a column that is full and far from 0.
+fn sparse_numbers(rows: usize, width: usize) -> (Vec<f64>, SparseRows) {
+    let mut x = whole_numbers(rows * width, width as u64);
+    x.iter_mut().enumerate().for_each(|(index, value)| {
+        *value = if index % width == 0 {
+            100.0 + *value % 3.0
+        } else if *value < 9.0 {
+            *value
+        } else {
+            0.0
+        }
+    });
+    let mut sparse = SparseRows::default();
+    (0..rows).for_each(|row| sparse.push_row_of(&Block::from_rows(Values::of(&x), width), row));
+    (x, sparse)
+}
+
+#[test]
+fn sparse_rows_sum_and_project_as_dense_ones() {
+    for (set, width) in
+        InstructionSet::available().flat_map(|set| [1, 9, 130, 2100].map(|width| (set, width)))
+    {
+        let (x, sparse) = sparse_numbers(if width > 999 { 12 } else { 300 }, width);
+        let (block, dense) = (sparse.block(width, NumberType::F64), Block::from_rows(Values::of(&x), width));
+        let found =
+            summarise(Accumulator::new(Arithmetic::Double, Missing::Error).with_instruction_set(set), &block);
+        assert_covariance(
+            &found,
+            &textbook_covariance(&x, width, &vec![1.0; block.rows()]),
+            1e-13,
+            set.name(),
+        );
+        let entry = |input: usize, output: usize| ((3 * input + output) % 7) as f64 - 3.0;
+        let projection = Projection::new(set, &x[..width], &[0.5; 37], entry);
+        for block in [block, dense] {
+            let mut projector = Projector::default();
+            let values = projector.project(&projection, &block).unwrap().values;
+            for (row, output) in (0..block.rows()).flat_map(|row| (0..37).map(move |output| (row, output))) {
+                let expected: f64 = (0..width).map(|j| (x[row * width + j] - x[j]) * entry(j, output)).sum();
+                assert_eq!(values.get(row * 37 + output), expected + 0.5, "{} at width {width}", set.name());
+            }
+        }
+    }
+}
+
+#[test]
+fn products_with_a_scatter_that_is_never_formed() {
+    let entry = |column: usize, vector: usize| ((5 * column + 3 * vector) % 11) as f64 - 5.0;
+    for (rows, width, count) in [(3, 5, 1), (40, 288, 16), (264, 70, 33), (301, 1700, 80)] {
+        let (x, sparse) = sparse_numbers(rows, width);
+        let margins = Margins::glance(&Block::from_rows(Values::of(&x), width));
+        let mean: Vec<f64> =
+            (0..width).map(|j| x[j..].iter().step_by(width).sum::<f64>() / rows as f64).collect();
+        let mut expected = vec![0.0; width * count];
+        for row in x.chunks(width) {
+            let centred: Vec<f64> = row.iter().zip(&mean).map(|(value, mean)| value - mean).collect();
+            let scores: Vec<f64> =
+                (0..count).map(|vector| (0..width).map(|j| centred[j] * entry(j, vector)).sum()).collect();
+            expected
+                .iter_mut()
+                .enumerate()
+                .for_each(|(index, sum)| *sum += centred[index / count] * scores[index % count]);
+        }
+        let largest = expected.iter().fold(0.0, |largest, sum| sum.abs().max(largest));
+        for (set, single) in InstructionSet::available().flat_map(|set| [(set, false), (set, true)]) {
+            let check = |block: &Block<'_>, centre: Centre| {
+                let by = Multiplicand::new(set, &centre, (Missing::Error, WeightKind::Counts), count, entry);
+                let mut images = by.images(false);
+                Multiplier::default().push(&by, &mut images, block).unwrap();
+                let found = by.finish(&mut images, &mean, &vec![1.0; width]);
+                let error = (0..width * count)
+                    .map(|index| (found(index / count, index % count) - expected[index]).abs())
+                    .fold(0.0, f64::max);
+                assert!(
+                    error <= largest * if single { 2e-5 } else { 1e-13 },
+                    "{} {rows} x {width}: {:e}",
+                    set.name(),
+                    error / largest
+                );
+            };
+            let (centre, number_type) = (
+                Centre::new(&margins, false, single),
+                if single { NumberType::F32 } else { NumberType::F64 },
+            );
+            in_both_layouts(&x, width, number_type, |block| check(block, centre.clone()));
+            let narrow: Vec<f32> = x.iter().map(|&value| value as f32).collect();
+            check(
+                &Block::from_rows(if single { Values::of(&narrow) } else { Values::of(&x) }, width),
+                centre.in_place(&margins),
+            );
+            check(&sparse.block(width, NumberType::F64), Centre::new(&margins, true, single));
         }
     }
 }

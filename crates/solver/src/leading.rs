@@ -84,7 +84,7 @@ pub(crate) fn solve(
             residual: 4.0 * (estimate.residuals[..count].iter().copied().fold(0.0, f64::max) + blur),
             rank: Some(rank),
             rank_is_whole: rank < values.len() || rank == covariance.rank_limit,
-            tail: estimate.tail(count, order),
+            tail: estimate.tail(count, covariance.rank_limit),
             ..Pairs::none()
         });
     }

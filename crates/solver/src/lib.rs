@@ -165,7 +165,8 @@ pub fn solve(covariance: &Covariance, request: &Request<'_>) -> Result<Spectrum,
     let mut judged = by(if request.solver == Solver::Auto { Solver::Eigen } else { request.solver })?;
     if request.solver == Solver::Auto && request.room_for_svd && judged.is_held_back_by_solver() {
         drop(judged);
-        judged = by(Solver::Svd)?;
+        // A factor of products that are mostly rounding can fail its check. The rows will mend that.
+judged = by(Solver::Svd).or_else(|_| by(Solver::Eigen))?;
     }
     Ok(judged.into_spectrum())
 }

@@ -150,10 +150,10 @@ pub(super) fn loadings(model: &Model, component: usize) -> String {
     let (largest, mut marks, mut height) = (loadings[features[0]].abs(), String::new(), 0.0);
     for feature in features {
         let (loading, name) = (loadings[feature], &names[feature]);
-        let length = 50.0 * loading.abs() / largest;
-        let (left, colour) = if loading < 0.0 { (184.0 - length, "c1") } else { (184.0, "c0") };
+        let length = 42.0 * loading.abs() / largest;
+        let (left, colour) = if loading < 0.0 { (194.0 - length, "c1") } else { (194.0, "c0") };
         marks += &format!(
-            "<g><title>{}</title><text class=\"name end\" x=\"128\" y=\"{}\">{}</text>",
+            "<g><title>{}</title><text class=\"name end\" x=\"146\" y=\"{}\">{}</text>",
             text(name, 200),
             height + 13.0,
             text(name, 19)
@@ -169,7 +169,7 @@ pub(super) fn loadings(model: &Model, component: usize) -> String {
         );
         height += 17.0;
     }
-    marks += &format!("<path class=\"grid\" d=\"M184 0V{height}\"/>");
+    marks += &format!("<path class=\"grid\" d=\"M194 0V{height}\"/>");
     if names.len() > 4 * LOADINGS_SHOWN {
         let bins = loadings.chunks(loadings.len().div_ceil(284));
         let (step, middle) = (284.0 / bins.len() as f64, height + 28.0);

@@ -17,7 +17,7 @@ pub(super) fn text(given: &str, most: usize) -> String {
 
 /// Four significant digits, without trailing zeros.
 pub(super) fn number(value: f64) -> String {
-    let rounded: f64 = format!("{value:.3e}").parse().unwrap_or(value);
+    let rounded: f64 = format!("{value:.3e}").parse().unwrap_or(value).clamp(-1.797e308, 1.797e308);
     if rounded == 0.0 || (1e-3..1e6).contains(&rounded.abs()) {
         (rounded + 0.0).to_string()
     } else {

@@ -56,7 +56,7 @@ impl Model {
             .collect();
         let kept = percent(self.explained_variance_ratio().iter().sum());
         let headline = format!(
-            "{} of {} features, with {kept} of the variance of {} rows",
+            "{} components of {} features, with {kept} of the variance of {} rows",
             count(self.n_components() as u64),
             count(self.n_features() as u64),
             count(self.rows())
@@ -83,11 +83,11 @@ impl Model {
         let sums = chart::running_shares(self);
         let needed = |wanted: u32| {
             let last = sums.iter().position(|&sum| sum > f64::from(wanted) / 100.0)?;
-            Some(format!("{wanted}% with {}", count(last as u64 + 1)))
+            Some(format!("{} for {wanted}%", count(last as u64 + 1)))
         };
         match [50, 80, 90, 95, 99].into_iter().filter_map(needed).collect::<Vec<_>>() {
             reached if reached.is_empty() => "The kept components hold less than half of it.".into(),
-            reached => format!("Components pass {}.", reached.join(", ")),
+            reached => format!("Components needed: {}.", reached.join(", ")),
         }
     }
 
@@ -123,7 +123,7 @@ impl Model {
         let heads: Vec<&str> =
             ["Row", "t2", "q", "Feature that adds most"].into_iter().chain(color.as_deref()).collect();
         let flagged = format!(
-            "{} of the {scored} ({}) pass the limit of {} on t2, within the components, or of {} on q, outside them. Of Gaussian rows, {} would.",
+            "{} of the {scored} ({}) exceed the limit of {} on t2, within the components, or of {} on q, outside them. Of Gaussian rows, {} would.",
             count(points.outliers),
             percent(points.outliers as f64 / points.scored as f64),
             number(limits.t2),

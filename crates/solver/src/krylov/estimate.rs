@@ -25,13 +25,10 @@ pub struct Estimate {
     pub(crate) shortfalls: Vec<f64>,
     pub(crate) residuals: Vec<f64>,
     roundings: Vec<f64>,
-    /// The values after those.
-    further: Vec<f64>,
+
     /// The vectors, in the basis and the next block.
     coefficients: Mat<f64>,
     trace: f64,
-    /// About the size of the values that are not caught.
-    typical_rest: f64,
 }
 
 /// When an iteration is done.
@@ -45,6 +42,8 @@ pub struct Goal {
     pub depth: f64,
     /// A value this small is the rounding of the data.
     pub noise: f64,
+    /// The most values that the data can have.
+    pub rank_limit: usize,
 }
 
 /// What an iteration needs next.
@@ -122,7 +121,7 @@ impl Krylov {
             Mat::from_fn(live, kept, |a, j| turn[(a, j)] / values[j].sqrt()).as_ref(),
         );
         let uncaught = (trace - values.iter().sum::<f64>()).max(0.0) + trace_error * trace;
-        let further = values.split_off(kept);
+        values.truncate(kept);
         values.resize(block, 0.0);
 
         let residuals: Vec<f64> = (0..order).map(|j| coupled.col(j).norm_l2()).collect();
@@ -146,9 +145,8 @@ impl Krylov {
             shortfalls: (0..block).map(shortfall).collect(),
             residuals: residuals[..block].to_vec(),
             roundings: roundings[..block].to_vec(),
-            typical_rest: (order - block..order).map(|j| self.projected[(j, j)]).sum::<f64>() / block as f64,
+
             values,
-            further,
             coefficients,
             trace,
         })
@@ -214,7 +212,7 @@ impl Krylov {
         };
         let stands_out = |j: &usize| estimate.values[*j] > goal.noise.max(2.0 * estimate.roundings[*j]);
         let (rank, tail) =
-            ((0..self.extent.block).take_while(stands_out).count(), estimate.tail(count, width));
+            ((0..self.extent.block).take_while(stands_out).count(), estimate.tail(count, goal.rank_limit));
         Spectrum {
             variances: (0..count)
                 .map(|j| if j < rank { estimate.values[j] * unit * unit } else { 0.0 })
@@ -224,7 +222,7 @@ impl Krylov {
             total_variance: estimate.trace * unit * unit,
             tail: Tail { sum: tail.sum * unit * unit, ..tail },
             rank,
-            rank_is_whole: rank < self.extent.block || rank == width,
+            rank_is_whole: rank < self.extent.block || rank >= goal.rank_limit,
             solver: Solver::Eigen,
             accurate: self.standing(estimate, goal) == Standing::Done,
         }
@@ -238,12 +236,33 @@ impl Estimate {
         goal.keep.count(&self.values[..resolved], self.trace, most, 0.0)
     }
 
-    /// The values after the first `count`. Their sum is exact, and those that are not caught are taken
-    /// to be all of the size that the last block met.
-    pub(crate) fn tail(&self, count: usize, width: usize) -> Tail {
-        let caught = Tail::of(self.values[count..].iter().chain(&self.further).copied());
-        let sum = (self.trace - self.values[..count].iter().sum::<f64>() - caught.sum).max(0.0);
-        let share = if sum > 0.0 { (self.typical_rest / sum).clamp(1.0 / width as f64, 1.0) } else { 1.0 };
-        caught.join(Tail { sum, squares: share, cubes: share * share })
+    /// The values after the first `count`, of `all`. Their sum is exact. Those beyond the block are taken
+    /// to fall from its last as the power of their place that gives that sum.
+    pub(crate) fn tail(&self, count: usize, all: usize) -> Tail {
+        let (caught, last) =
+            (Tail::of(self.values[count..].iter().copied()), self.values[self.values.len() - 1]);
+        let (sum, block) =
+            ((self.trace - self.values.iter().sum::<f64>()).max(0.0), self.values.len() as f64);
+        let reach = ((all as f64).max(block + 1.0) / block).ln();
+        // The sum of `(place / block)^-exponent`, as an integral.
+        let powers = |exponent: f64| {
+            block
+                * if (exponent - 1.0).abs() < 1e-9 {
+                    reach
+                } else {
+                    ((1.0 - exponent) * reach).exp_m1() / (1.0 - exponent)
+                }
+        };
+        let halve = |[low, high]: [f64; 2], _| {
+            if last * powers((low + high) / 2.0) > sum {
+                [(low + high) / 2.0, high]
+            } else {
+                [low, (low + high) / 2.0]
+            }
+        };
+        let [exponent, _] = (0..40).fold([0.0, block], halve);
+        let [squares, cubes] =
+            [2, 3].map(|power| (powers(f64::from(power) * exponent) / powers(exponent).powi(power)).min(1.0));
+        caught.join(Tail { sum, squares, cubes })
     }
 }

@@ -225,6 +225,7 @@ impl Iteration {
             tolerance: pca.tolerance - census.scale_error.min(pca.tolerance / 2.0),
             depth: census.promise().depth,
             noise,
+            rank_limit: census.scale.len().min(census.margins.rows as usize - usize::from(pca.center)),
         };
         let estimate = passes.reading.pool.install(|| self.krylov.estimate(trace, rounding.max(1e-14)))?;
         Ok((census, goal, estimate))
@@ -340,7 +341,11 @@ impl KrylovPlan {
                         Progress { pairs: pairs.min(shape.width), passes_before: made, ..iteration.progress };
                 }
                 if standing != Standing::Unconverged {
-                    iteration.progress.is_blurred |= standing == Standing::Blurred;
+                    let progress = &mut iteration.progress;
+if standing == Standing::Blurred && !std::mem::replace(&mut progress.is_blurred, true) {
+    // Means that were summed in float32 would hold it back next.
+    progress.is_measured &= !progress.is_single;
+}
                     let krylov = iteration.krylov;
                     iteration.krylov = reading.pool.install(|| krylov.refreshed(self.extent))?;
                 }

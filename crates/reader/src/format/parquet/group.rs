@@ -8,11 +8,11 @@ use eigenstream_block::{Block, Values};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader};
 use rayon::prelude::*;
 
-use super::Parquet;
 use super::column::{Bookmark, Column};
 use super::cursor::{ColumnBuffers, Cursor};
 use super::footer::{Group, load_metadata};
 use super::header::{PageHeader, PageKind};
+use super::{PAGE_BYTES, Parquet};
 use crate::arrow::Numbers;
 use crate::binding::Binding;
 use crate::error::{Problem, guarded};
@@ -79,23 +79,27 @@ impl GroupPart<'_> {
 
     fn ranges_of(&self, rows: &Range<u64>) -> Vec<Range<u64>> {
         let (group, mut wanted) = (self.group(), Vec::<Range<u64>>::new());
-        // Remote columns are fetched side by side, as they are read, and from their dictionaries on.
-        let (rows, longest) =
-            if self.file.object.is_remote() { (&(0..rows.end), 1 << 20) } else { (rows, u64::MAX) };
+        // Remote columns are fetched side by side, as they are read, from their dictionaries to a page's end.
+        let (rows, beyond, longest) = if self.file.object.is_remote() {
+            (&(0..rows.end), PAGE_BYTES as u64, 1 << 20)
+        } else {
+            (rows, 0, u64::MAX)
+        };
         for chunk in self.file.chunks(group, &self.request.binding.projection()) {
             // Rows are taken to be spread evenly over a chunk's bytes.
             let at = |row: u64| {
                 chunk.start
                     + (u128::from(chunk.end - chunk.start) * u128::from(row) / u128::from(group.rows)) as u64
             };
+            let end = (at(rows.end) + beyond).min(chunk.end);
             match wanted.last_mut() {
                 Some(last)
                     if (last.end..last.end + 4096).contains(&at(rows.start))
-                        && at(rows.end) - last.start <= longest =>
+                        && end - last.start <= longest =>
                 {
-                    last.end = at(rows.end)
+                    last.end = end
                 }
-                _ => wanted.push(at(rows.start)..at(rows.end)),
+                _ => wanted.push(at(rows.start)..end),
             }
         }
         wanted
