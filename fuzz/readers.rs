@@ -1,5 +1,6 @@
 //! Reads arbitrary bytes as a file whose extension is `FUZZ_EXTENSION`. An error is fine. A panic
-//! that escapes the readers, a hang or a huge allocation is a finding.
+//! that escapes the readers, a hang or a huge allocation is a finding. With a few small files of the
+//! format in `SEEDS`: `FUZZ_EXTENSION=parquet cargo fuzz run --sanitizer none readers SEEDS`.
 #![no_main]
 
 use eigenstream_reader::{Buffers, Carry, OpenOptions, ReadError, ScanOptions, Selection, Sizes, Source};

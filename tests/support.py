@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -120,6 +121,20 @@ def save(name, data, **options):
 def scores(path):
     table = pq.read_table(path)
     return np.column_stack([table[name] for name in table.column_names if name.startswith("pc")])
+
+
+def fenced(page, language):
+    """The blocks of code on a page of the docs."""
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def commands(page):
+    return re.findall(r"^    ((?:cat .* \| )?eigenstream .*)$", (ROOT / page).read_text(), re.MULTILINE)
+
+
+def shell(*command, env=os.environ):
+    env = dict(env, PATH=f"{Path(BINARY).parent}{os.pathsep}{os.environ['PATH']}")
+    return subprocess.run(["sh", *command], env=env).returncode
 
 
 def visible(folder="."):

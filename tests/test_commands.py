@@ -211,3 +211,11 @@ def test_the_summary(plain):
 @pytest.mark.parametrize("command", ["", "fit", "transform", "inverse", "show", "accumulate", "merge"])
 def test_help_has_examples(plain, command):
     assert "\n  eigenstream " + command in plain(*command.split(), "--help")
+
+
+def test_files_of_format_version_2_open(plain):
+    """Both are of the rows (3, 0), (0, 5), (-2, 0) as libsvm text, at unit length."""
+    fixtures = ROOT / "tests/fixtures"
+    close(plain.variances(fixtures / "state-v2.safetensors"), [1, 1 / 3])
+    plain("transform", fixtures / "model-v2.safetensors", save("x.svm", "0 1:7\n"), "-o", "y.npy")
+    close(np.load("y.npy"), [[3 / 10**0.5, -1 / 10**0.5]])

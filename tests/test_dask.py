@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, LocalCluster
 from eigenstream.dask import PCA
 from sklearn import decomposition
-from support import close, exact, lapack, lists, named, rows, save
+from support import close, exact, fenced, lapack, lists, named, rows, save
 
 pytestmark = pytest.mark.xdist_group("dask")
 X = rows(900, 6) + 100
@@ -85,3 +85,8 @@ def test_rows_count_once_after_a_worker_is_killed():
     fitted = PCA().fit(da.from_array(X, (50, 6)).map_blocks(dying, meta=X[:0]))
     assert mark.exists() and fitted.n_samples_ == 900
     close(fitted.explained_variance_, lapack(X))
+
+
+def test_the_example_in_the_docs():
+    exec(fenced("docs/clusters.md", "python")[1], names := {})
+    assert names["scores"].shape == (10_000, 5)

@@ -1,26 +1,14 @@
 """The recipes in the docs, run as they stand."""
 
-import os
 import re
 import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import BINARY, ROOT, rows, save
+from support import ROOT, commands, fenced, rows, save, shell
 
-SCHEDULED = (ROOT / "docs/scheduled-runs.md").read_text()
-
-
-def shell(*command):
-    env = dict(os.environ, PATH=f"{Path(BINARY).parent}{os.pathsep}{os.environ['PATH']}")
-    return subprocess.run(["sh", *command], env=env, capture_output=True).returncode
-
-
-def fenced(language):
-    return re.search(f"```{language}\n(.*?)```", SCHEDULED, re.DOTALL)[1]
+PAGES = ["README.md", "ARCHITECTURE.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 
 
 @pytest.fixture
@@ -32,7 +20,7 @@ def events():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the script uses GNU date")
 def test_the_nightly_script(events):
-    script = save("nightly.sh", fenced("sh"))
+    script = save("nightly.sh", fenced("docs/scheduled-runs.md", "sh")[0])
     assert [shell(script, day) for day in ("2026-03-02", "2026-03-03")] == [0, 0]
     assert len(pd.read_parquet("scores")) == 2000
     save("events/day=2026-03-04/p.parquet", rows(500, 6, seed=9) * 9)
@@ -40,13 +28,43 @@ def test_the_nightly_script(events):
 
 
 def test_the_options_file(plain, events):
-    save("job.toml", fenced("toml"))
+    save("job.toml", fenced("docs/scheduled-runs.md", "toml")[0])
     plain("fit", "--config", "job.toml"), plain("transform", "--config", "job.toml")
     assert "t2" in pd.read_parquet("scores")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/scheduled-runs.md"])
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and "object-stores" not in page])
 def test_the_commands(events, page):
+    """Those that need a bucket or a cluster run beside the tests that have one."""
     shutil.copytree(ROOT / "data", "data")
-    commands = re.findall(r"^    (eigenstream .*)$", (ROOT / page).read_text(), re.MULTILINE)
-    assert commands and [shell("-c", command) for command in commands] == [0] * len(commands)
+    save("events.csv", "a,b\n1,2\n3,5\n")
+    assert [shell("-c", command) for command in commands(page)] == [0] * len(commands(page))
+
+
+def test_the_python(plain):
+    shutil.copytree(ROOT / "data", "data")
+    blocks = [
+        block
+        for page in ("README.md", "docs/python.md", "docs/formats.md")
+        for block in fenced(page, "python")
+    ]
+    assert len(blocks) == 3
+    for block in blocks:
+        exec(block, {})
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_links(page):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
+        assert path.exists() and (
+            not anchor or anchor in [title.lower().replace(" ", "-") for title in titles]
+        ), target
+
+
+@pytest.mark.parametrize("name", ["bash", "zsh", "fish"])
+def test_completions_and_man_pages_know_every_flag(plain, name):
+    assert "normalize-output" in plain("completions", name) and ".TH eigenstream" in plain("man")
+    plain("man", "-o", "pages")
+    assert "normalize\\-output" in open("pages/eigenstream-fit.1").read()

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from servers import SECRET, Proxy, environment, s3_server
-from support import Program, close, lapack, lists, named, rows, save, visible
+from support import Program, close, commands, lapack, lists, named, rows, save, shell, visible
 
 pytestmark = pytest.mark.xdist_group("store")
 X = rows(3000, 8)
@@ -230,3 +230,11 @@ def test_https(s3, port):
         s3.fails("fit", "state", "-o", url, saying="s3://")
         proxy.fault = lambda *_: "whole"
         s3.fails("fit", url, saying="ranges")
+
+
+def test_the_commands_in_the_docs(s3):
+    for day in (1, 2, 3):
+        s3.put(f"events/day=2026-03-0{day}/p.parquet", X)
+    for command in commands("docs/object-stores.md"):
+        assert shell("-c", command.replace("s3://lake", s3.url), env=s3.env) == 0
+    assert "scores/_SUCCESS" in s3.keys()

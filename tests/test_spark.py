@@ -15,7 +15,7 @@ from eigenstream.spark import PCA
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import SparkSession
-from support import close, exact, lapack, lists, named, rows, save
+from support import ROOT, close, exact, fenced, lapack, lists, named, rows, save
 
 pytestmark = pytest.mark.xdist_group("spark")
 X = rows(600, 5) + 100
@@ -89,7 +89,7 @@ def test_numeric_columns_get_their_second_pass(spark):
 
 
 def test_the_driver_gets_few_states_and_weights_count(spark, monkeypatch):
-    weights, merged, counts = np.arange(600) % 4 + 0.5, _tree.merged, []
+    weights, merged, counts = np.arange(600) % 4 + 1, _tree.merged, []
     # This runs only here, since executors import the module afresh.
     monkeypatch.setattr(
         _tree, "merged", lambda states: counts.append(len(states := list(states))) or merged(states)
@@ -122,3 +122,10 @@ def test_rows_count_once_after_a_mishap(spark, mishap):
     summary = PCA(inputCol="v").fit(data.mapInArrow(halfway, data.schema)).summary
     assert os.path.exists(mark) and summary["rows"] == 600
     close(summary["explained_variance"], lapack(X))
+
+
+def test_the_example_in_the_docs(spark, plain):
+    exec(fenced("docs/clusters.md", "python")[0], {"spark": spark, "folder": ROOT / "data"})
+    assert (
+        plain.json("transform", "model.safetensors", ROOT / "data/wine.parquet", "-o", "y.npy")["rows"] == 178
+    )

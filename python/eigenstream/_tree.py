@@ -9,11 +9,13 @@ from eigenstream._flags import Flags, parsed
 FAN_IN = 8
 
 
-def summed(data: _native.Data, flags: Flags, rotation: bytes | None) -> bytes:
-    if rotation is not None:
-        return _native.Accumulator.rotated(data, parsed(flags), rotation).to_bytes()
-    sums = _native.Accumulator(b"")
-    sums.push(data, parsed(flags))
+def summed(parts: Iterable[_native.Data], flags: Flags, rotation: bytes | None) -> bytes:
+    sums, options = _native.Accumulator(b""), parsed(flags)
+    for data in parts:
+        if rotation is None:
+            sums.push(data, options)
+        else:
+            sums.merge(_native.Accumulator.rotated(data, options, rotation))
     return sums.to_bytes()
 
 

@@ -16,7 +16,7 @@ __all__ = ["PCA"]
 
 
 def _sum_up(rows: Any, flags: Flags, rotation: bytes | None) -> bytes:
-    return _tree.summed(to_data(rows, parsed(flags), None), flags, rotation) if rows.shape[0] else b""
+    return _tree.summed([to_data(rows, parsed(flags), None)] if rows.shape[0] else [], flags, rotation)
 
 
 def _apply(rows: Any, model: _native.Model, expected: Expected | None, flags: Flags, like: Any) -> Any:

@@ -81,10 +81,11 @@ class _Parameters(HasInputCol, HasInputCols, HasOutputCol, HasWeightCol):
         one, several = self._given("inputCol"), self._given("inputCols")
         if bool(one) == bool(several):
             raise ValueError("give either inputCol, for arrays or vectors, or inputCols, for numbers")
+        names, known = several or [one], set(frame.columns)
+        columns = [functions.col(_quoted(name) if name in known else name) for name in names]
         features = {}
-        for name in several or [one]:
-            column = frame[f"`{name.replace('`', '``')}`" if name in frame.columns else name]
-            kind = frame.select(column).schema[0].dataType
+        for name, column, field in zip(names, columns, frame.select(*columns).schema, strict=True):
+            kind = field.dataType
             item = kind.elementType if one and isinstance(kind, types.ArrayType) else kind
             if one and isinstance(kind, VectorUDT):
                 column = functions.unwrap_udt(column)
@@ -92,6 +93,33 @@ class _Parameters(HasInputCol, HasInputCols, HasOutputCol, HasWeightCol):
                 raise TypeError(f"column '{name}' holds {kind.simpleString()}, where numbers are needed")
             features[name if several else VECTORS] = column
         return features
+
+
+def _quoted(name: str) -> str:
+    return f"`{name.replace('`', '``')}`"
+
+
+def _packed(frame: DataFrame) -> DataFrame | None:
+    """The columns as one array, if that holds them exactly. Spark hands that over in two thirds of the time."""
+    kinds = {kind for _, kind in frame.dtypes}
+    if not kinds <= {"double", "float", "int", "smallint", "tinyint"}:
+        return None
+    common = "float" if kinds == {"float"} else "double"
+    return frame.selectExpr(
+        f"array({', '.join(f'{common}({_quoted(name)})' for name in frame.columns)}) as row"
+    )
+
+
+def _unpacked(batch: pa.RecordBatch, names: list[str]) -> _native.Data:
+    values = batch.column(0).flatten().to_numpy(zero_copy_only=False)
+    return _native.Data.matrix((values.view("u1"), f"f{8 * values.itemsize}"), len(names), False, names)
+
+
+def _streamed(batches: Iterator[pa.RecordBatch], names: list[str]) -> Iterator[_native.Data]:
+    named = (batch.rename_columns(names) for batch in batches)
+    for first in itertools.islice(named, 1):
+        reader = pa.RecordBatchReader.from_batches(first.schema, itertools.chain([first], named))
+        yield _native.Data.arrow(reader, False, None)
 
 
 def _for_this_task(flags: Flags) -> Flags:
@@ -105,24 +133,25 @@ def _for_this_task(flags: Flags) -> Flags:
 def _sum_up(frame: DataFrame, flags: Flags, rotation: bytes | None) -> bytes:
     """Spark keeps the output of one attempt at each task, so a task that is retried counts once."""
 
-    names = frame.columns
+    names, packed = frame.columns, _packed(frame)
+    is_packed = packed is not None
 
     def sum_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        if (first := next(batches, None)) is not None:
-            named = (batch.rename_columns(names) for batch in itertools.chain([first], batches))
-            reader = pa.RecordBatchReader.from_batches(first.rename_columns(names).schema, named)
-            state = _tree.summed(_native.Data.arrow(reader, False, None), _for_this_task(flags), rotation)
-            yield pa.record_batch({"state": pa.array([state], pa.binary())})
+        parts = (_unpacked(batch, names) for batch in batches) if is_packed else _streamed(batches, names)
+        yield pa.record_batch({"state": [_tree.summed(parts, _for_this_task(flags), rotation)]})
 
     def merge_partition(index: int, numbered: Iterable[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
         # In a fixed order, so that the bits don't depend on which task finished first.
         return [(index, _tree.merged(state for _, state in sorted(numbered)))]
 
     # mapInArrow takes a dot in a name for a field.
-    rows = frame.toDF(*map(str, range(len(names)))).mapInArrow(sum_partition, "state binary").rdd
+    sent = frame.toDF(*map(str, range(len(names)))) if packed is None else packed
+    rows = sent.mapInArrow(sum_partition, "state binary").rdd
     states = rows.mapPartitionsWithIndex(lambda index, found: [(index, bytes(row.state)) for row in found])
+    # A round takes as long as a small job does, and narrow states are small.
+    fan_in = _tree.FAN_IN * (8 if is_packed and len(names) <= 256 else 1)
     while (count := states.getNumPartitions()) > 2:
-        groups = states.partitionBy(-(-count // _tree.FAN_IN), lambda index: index // _tree.FAN_IN)
+        groups = states.partitionBy(-(-count // fan_in), lambda index: index // fan_in)
         states = groups.mapPartitionsWithIndex(merge_partition)
     return _tree.merged(state for _, state in states.collect())
 
@@ -213,7 +242,7 @@ class PCAModel(Model, _Parameters, MLReadable["PCAModel"], MLWritable):
 
         features = functions.struct(*(column.alias(name) for name, column in self._features(dataset).items()))
         scored = dataset.withColumn(output, arrow_udf(score, "array<double>")(features))  # type: ignore[call-overload]
-        scores = scored[f"`{output.replace('`', '``')}`"]
+        scores = scored[_quoted(output)]
         return scored.withColumn(output, functions.when(scores.isNotNull(), array_to_vector(scores)))
 
     def write(self) -> MLWriter:

@@ -177,7 +177,10 @@ impl<'a> Pass<'a> {
                 outcome
             })
         });
-        release_freed_memory();
+        // Passes over rows in memory come in quick succession, and each wants the last one's buffers.
+        if !self.scan.source().is_in_memory() {
+            release_freed_memory();
+        }
         outcome
     }
 

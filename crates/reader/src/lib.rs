@@ -6,6 +6,7 @@
 
 mod arrow;
 mod binding;
+mod choose;
 mod discover;
 mod error;
 mod features;

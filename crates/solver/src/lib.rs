@@ -166,7 +166,7 @@ pub fn solve(covariance: &Covariance, request: &Request<'_>) -> Result<Spectrum,
     if request.solver == Solver::Auto && request.room_for_svd && judged.is_held_back_by_solver() {
         drop(judged);
         // A factor of products that are mostly rounding can fail its check. The rows will mend that.
-judged = by(Solver::Svd).or_else(|_| by(Solver::Eigen))?;
+        judged = by(Solver::Svd).or_else(|_| by(Solver::Eigen))?;
     }
     Ok(judged.into_spectrum())
 }

@@ -106,7 +106,11 @@ impl<'a> Job<'a> {
         let can_read_again =
             is_fit && scan.source().is_repeatable() && inputs.states.is_empty() && pca.max_passes != Some(1);
         let arithmetic = choose_arithmetic(pca, recipe, scan, can_read_again);
-        let (budget, sizes) = (reading.budget(pca), fit_sizes(width, &pca.runtime));
+        let (budget, mut sizes) = (reading.budget(pca), fit_sizes(width, &pca.runtime));
+        // A batch in memory is often just one partition, which threads would share less well than a few.
+        if shape.is_counted && scan.source().is_in_memory() {
+            sizes.partition_rows = sizes.partition_rows.min((shape.rows / 8).max(sizes.partition_rows / 6));
+        }
         // Sparse rows that are too full to stay so are written out a step at a time.
         let spread = shape.listed.map_or(0, |_| 8 * (sizes.step_rows * width) as u64);
         let plain = Demand { worker: spread, ..demand(pca, inputs, reading.footprint(sizes)?, threads) };

@@ -183,7 +183,6 @@ impl Table for Batches {
                     let len = rows.end - rows.start;
                     let batches = vec![batch.slice(rows.start as usize, len as usize)];
                     // The batches are their owner's memory, and the count of rows bounds how many wait.
-                    let held = 0;
                     Ok(Piece {
                         rows: Some(len),
                         stored_bytes: 0,
@@ -191,7 +190,7 @@ impl Table for Batches {
                             request,
                             first_row: first_row + rows.start,
                             batches,
-                            held,
+                            held: 0,
                         }),
                     })
                 },

@@ -167,7 +167,10 @@ impl Krylov {
     /// How `estimate` stands against `goal`.
     pub fn standing(&self, estimate: &Estimate, goal: &Goal) -> Standing {
         let Estimate { values, shortfalls, roundings, trace, .. } = estimate;
-        let (most, floor) = (self.extent.most_pairs(), goal.noise.max(goal.depth * values[0]));
+        let (most, floor) = (
+            goal.keep.known_count().unwrap_or(self.extent.most_pairs()).min(self.extent.block),
+            goal.noise.max(goal.depth * values[0]),
+        );
         let count = estimate.count(goal, most);
         // Choosing by a share also needs to know that the next value does not count.
         let reads_on = matches!(goal.keep, Keep::Share(share) if share >= 1.0);

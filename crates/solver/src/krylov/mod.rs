@@ -29,18 +29,20 @@ impl Extent {
     pub fn options(width: usize, count: usize) -> impl Iterator<Item = Self> {
         // The spare vectors set the gap that convergence and its proof depend on.
         let least = (count + (count / 4).max(8)).next_multiple_of(16);
-        let shapes = [12, 8, 6, 4, 3, 2]
-            .map(|blocks| (least.max(32), blocks))
-            .into_iter()
-            .chain([(least, 3), (least, 2)]);
+        let shapes = [12, 8, 6, 4, 3, 2].map(|blocks| (least.max(32), blocks)).into_iter().chain([
+            (least, 3),
+            (least, 2),
+            ((count + 4).next_multiple_of(16), 3),
+        ]);
+
         shapes.map(move |(block, blocks)| match block {
             _ if 3 * block > width => Self { width, block: width, capacity: width },
             _ => Self { width, block, capacity: (blocks * block).min(512.max(3 * block)).min(width - block) },
         })
     }
 
-    /// The most pairs that it can vouch for.
-    pub fn most_pairs(&self) -> usize {
+    /// The most pairs that it looks at when their number is not given.
+    fn most_pairs(&self) -> usize {
         if self.block == self.width { self.width } else { self.block - (self.block / 5).max(8) }
     }
 

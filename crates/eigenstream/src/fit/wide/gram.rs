@@ -179,8 +179,12 @@ impl GramPlan {
         let census = Census::new(pca, recipe, with_omitted(margins), 2.0 * f64::EPSILON, name)?;
         let (noise, shop) = (census.noise(pca.center), reading.workshop(pca, self.budget));
         let mut parts = sweeps.parts(products, &census, typical(&noise));
-// The cells were rounded to float32 too, which the engine did not see.
-parts.rounding.iter_mut().filter(|_| self.is_single).for_each(|rounding| *rounding += f64::from(f32::EPSILON) / 8.0);
+        // The cells were rounded to float32 too, which the engine did not see.
+        parts
+            .rounding
+            .iter_mut()
+            .filter(|_| self.is_single)
+            .for_each(|rounding| *rounding += f64::from(f32::EPSILON) / 8.0);
         sweeps.uncentred.iter().for_each(|direction| parts.project_out(direction));
         let covariance = Covariance::new(parts);
         let mut spectrum = shop.run(&census, order, |request| solve(&covariance, request))?;

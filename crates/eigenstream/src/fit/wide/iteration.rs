@@ -342,10 +342,10 @@ impl KrylovPlan {
                 }
                 if standing != Standing::Unconverged {
                     let progress = &mut iteration.progress;
-if standing == Standing::Blurred && !std::mem::replace(&mut progress.is_blurred, true) {
-    // Means that were summed in float32 would hold it back next.
-    progress.is_measured &= !progress.is_single;
-}
+                    if standing == Standing::Blurred && !std::mem::replace(&mut progress.is_blurred, true) {
+                        // Means that were summed in float32 would hold it back next.
+                        progress.is_measured &= !progress.is_single;
+                    }
                     let krylov = iteration.krylov;
                     iteration.krylov = reading.pool.install(|| krylov.refreshed(self.extent))?;
                 }

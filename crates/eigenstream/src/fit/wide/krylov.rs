@@ -96,7 +96,7 @@ impl KrylovPlan {
             .filter(|extent| extent.capacity > 2 * extent.block)
             .find(fits(2))
             .or_else(|| options().find(fits(1)))
-            .or(options().last())
+            .or(options().min_by_key(|extent| demand(*extent).bytes(demand(*extent).least())))
             .expect("there are options");
         let staffing = demand(extent).staff(&budget);
         let bytes = demand(extent)
