@@ -1,6 +1,6 @@
 """`sentences.py OUT.npy`: real embeddings, of sentences from the docstrings of Python's own library.
 
-It downloads all-MiniLM-L6-v2, and also needs the packages huggingface_hub and tokenizers.
+It downloads all-MiniLM-L6-v2, and also needs the packages huggingface_hub and tokenizers 1.
 """
 
 import ast
@@ -31,9 +31,10 @@ def sentences() -> list[str]:
 if __name__ == "__main__":
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
     tokenizer.padding = None
+    encoder = tokenizer.compile()
     session, vectors = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx")), []
     for sentence in sentences():
-        ids = np.array([tokenizer.encode(sentence).ids])
+        ids = np.array([encoder.encode(sentence).ids])
         given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         vectors.append(session.run(None, given)[0][0].mean(axis=0))
     np.save(sys.argv[1], vectors)

@@ -152,6 +152,13 @@ def test_columns_in_very_different_units(es, method, layout, size):
     assert method == "krylov" or summary["passes"] <= 2
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_the_error_counts_the_rounding_of_small_variances(plain, method):
+    x = with_spectrum([1, 1e-11, 1e-14], 20, 200)
+    summary = plain.fit(save("x.npy", x), "-k", 3, "--method", method)
+    assert (np.abs(summary["explained_variance"] / exact(x)[:3] - 1) <= summary["relative_error"]).all()
+
+
 def test_few_rows_keep_all_components(es):
     x = np.random.default_rng(0).normal(size=(20, 3000)) + 1e6
     summary = es.fit(save("x.npy", x), "-o", "m")

@@ -100,7 +100,7 @@ def _quoted(name: str) -> str:
 
 
 def _packed(frame: DataFrame) -> DataFrame | None:
-    """The columns as one array, if that holds them exactly. Spark hands that over in two thirds of the time."""
+    """The columns as one array, if that holds them exactly. Spark hands it over a third faster."""
     kinds = {kind for _, kind in frame.dtypes}
     if not kinds <= {"double", "float", "int", "smallint", "tinyint"}:
         return None

@@ -38,7 +38,7 @@ pub(crate) fn solve(
         if step > 6 && step % 3 != 0 {
             continue;
         }
-        let estimate = krylov.estimate(covariance.trace - covariance.left_out, 1e-14)?;
+        let estimate = krylov.estimate(covariance.trace - covariance.left_out, 1e-14, &[])?;
         // While it is cheap, the vectors get the digits that the values already have.
         let tolerance = request.accuracy.tolerance
             * if step < 12 {

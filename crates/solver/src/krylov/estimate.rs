@@ -25,7 +25,6 @@ pub struct Estimate {
     pub(crate) shortfalls: Vec<f64>,
     pub(crate) residuals: Vec<f64>,
     roundings: Vec<f64>,
-
     /// The vectors, in the basis and the next block.
     coefficients: Mat<f64>,
     trace: f64,
@@ -93,15 +92,22 @@ impl Krylov {
     }
 
     /// The estimate after at least one product. `trace` is that of `C`, to a relative `trace_error`.
-    pub fn estimate(&self, trace: f64, trace_error: f64) -> Result<Estimate, SolveError> {
+    /// Where products go through the rows, `jitter` is the variance that rounding each column's terms adds
+    /// to the mean score. That moves the diagonal of `H`, which has no asymmetry to show it.
+    pub fn estimate(&self, trace: f64, trace_error: f64, jitter: &[f64]) -> Result<Estimate, SolveError> {
         let (order, block) = (self.order(), self.extent.block);
         let (ritz, axes) = self.decompose(self.projected.as_ref())?;
         let (coupled, noise) =
             (product(self.coupling.as_ref(), axes.as_ref()), self.noise_between(axes.as_ref()));
+        let jitters: Vec<f64> = (self.columns(order).col_iter())
+            .map(|vector| vector.iter().zip(jitter).map(|(entry, jitter)| entry * entry * jitter).sum())
+            .collect();
         let roundings: Vec<f64> = (0..order)
             .map(|j| {
                 let size = (0..order).map(|a| axes[(a, j)].powi(2) * self.projected[(a, a)].abs()).sum();
+                let jitter: f64 = (0..order).map(|a| axes[(a, j)].powi(2) * jitters[a]).sum();
                 3.0 * (noise[(j, j)].sqrt() + self.epsilon * ritz[j].abs())
+                    + 8.0 * (ritz[j].abs() * jitter).sqrt()
                     + BACKWARD_ERROR * if self.refreshes == 0 { ritz[0] } else { size }
             })
             .collect();
@@ -145,7 +151,6 @@ impl Krylov {
             shortfalls: (0..block).map(shortfall).collect(),
             residuals: residuals[..block].to_vec(),
             roundings: roundings[..block].to_vec(),
-
             values,
             coefficients,
             trace,

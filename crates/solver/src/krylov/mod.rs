@@ -132,6 +132,11 @@ impl Krylov {
         self.extent
     }
 
+    /// The relative error of the last product.
+    pub fn epsilon(&self) -> f64 {
+        self.epsilon
+    }
+
     pub(crate) fn next_block(&self) -> MatRef<'_, f64> {
         self.columns(self.order() + self.extent.block).subcols(self.order(), self.extent.block)
     }

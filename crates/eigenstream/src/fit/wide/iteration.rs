@@ -215,7 +215,7 @@ impl Iteration {
         let spreads =
             census.margins.deviations.iter().zip(&census.scale).map(|(deviation, scale)| deviation / scale);
         let offsets = census.scaled_means().filter(|_| !pca.center).map(|mean| mean * census.inflation());
-        let trace: f64 = spreads.chain(offsets).map(|size| (size / unit).powi(2)).sum();
+        let trace: f64 = spreads.clone().chain(offsets).map(|size| (size / unit).powi(2)).sum();
         if trace > 0.0 && !(trace * unit * unit).is_normal() {
             return Err(SolveError::OutOfRange.into());
         }
@@ -227,7 +227,10 @@ impl Iteration {
             noise,
             rank_limit: census.scale.len().min(census.margins.rows as usize - usize::from(pca.center)),
         };
-        let estimate = passes.reading.pool.install(|| self.krylov.estimate(trace, rounding.max(1e-14)))?;
+        let share = self.krylov.epsilon().powi(2) / census.margins.rows as f64;
+        let jitter: Vec<f64> = spreads.map(|spread| share * (spread / unit).powi(2)).collect();
+        let estimate =
+            passes.reading.pool.install(|| self.krylov.estimate(trace, rounding.max(1e-14), &jitter))?;
         Ok((census, goal, estimate))
     }
 
