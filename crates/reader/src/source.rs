@@ -303,8 +303,9 @@ fn open_file(found: &Found, options: &OpenOptions) -> Result<Option<(File, Schem
     let name = if is_standard_input(path) { "standard input".into() } else { path.display().to_string() };
     let open = || -> Result<_, Problem> {
         let (object, stream) = if let Some((_, object)) = &found.remote {
-            // Formats are told by their first bytes, and most keep an index in their last.
-            object.prefetch(&[0..ENDS_BYTES, object.len().saturating_sub(ENDS_BYTES)..object.len()]);
+            // Formats are told by their first bytes, and most keep an index in their last, which grows with them.
+            let tail = (object.len() / 4096).clamp(ENDS_BYTES, 16 * ENDS_BYTES);
+            object.prefetch(&[0..ENDS_BYTES, object.len().saturating_sub(tail)..object.len()]);
             (Some(object.clone()), Stream::file(object.clone()))
         } else if is_standard_input(path) {
             (None, Stream::pipe(Box::new(std::io::stdin())))

@@ -56,6 +56,19 @@ impl Parquet {
         self.chunks(group, places).map(|chunk| chunk.uncompressed).sum()
     }
 
+    /// Runs `look` at the first pages of `chunks`. Remote ones come in one request, in place of two a page.
+    fn peeking<'a, T>(&self, chunks: impl IntoIterator<Item = &'a Chunk>, look: impl FnOnce() -> T) -> T {
+        if !self.object.is_remote() {
+            return look();
+        }
+        let start = |chunk: &Chunk| chunk.start..chunk.end.min(chunk.start + 2 * PAGE_BYTES as u64);
+        let starts: Vec<_> = chunks.into_iter().map(start).collect();
+        self.object.prefetch(&starts);
+        let seen = look();
+        self.object.forget(&starts);
+        seen
+    }
+
     fn arrow_reader(
         ranges: Arc<Ranges>,
         metadata: &ArrowReaderMetadata,
@@ -137,14 +150,17 @@ impl Table for Parquet {
     fn vector_width(&self, place: usize) -> Result<Option<usize>, Problem> {
         let ranges = Arc::new(self.object.open()?);
         let metadata = load_metadata(&ranges)?;
-        guarded(|| {
-            for batch in Self::arrow_reader(ranges, &metadata, &[place]).with_batch_size(16).build()? {
+        let places = [place];
+        let look = || {
+            for batch in Self::arrow_reader(ranges, &metadata, &places).with_batch_size(16).build()? {
                 if let Some(width) = first_vector_width(batch?.column(0)) {
                     return Ok(Some(width));
                 }
             }
             Ok(None)
-        })
+        };
+        let chunks = self.footer.groups.iter().take(1).flat_map(|group| self.chunks(group, &places));
+        self.peeking(chunks, || guarded(look))
     }
 
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {
@@ -163,7 +179,7 @@ impl Table for Parquet {
                 .max_by_key(|chunk| chunk.uncompressed)
                 .filter(|_| self.object.is_remote() && !is_small);
             let page = largest
-                .map(|chunk| PageSizes::probe(&ranges, chunk, 2))
+                .map(|chunk| self.peeking([chunk], || PageSizes::probe(&ranges, chunk, 2)))
                 .transpose()?
                 .map(|sizes| sizes.largest().max(PAGE_BYTES as u64 * 17 / 16));
             let like = |page: u64, chunk: &Chunk| {
