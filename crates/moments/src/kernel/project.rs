@@ -1,11 +1,11 @@
 //! The general product: packed rows times a packed matrix.
 
 use super::{Panels, next_tile_vectors};
-use crate::simd::{Cell, InstructionSet, Isa, Job, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Tile};
+use crate::simd::{InstructionSet, Isa, Job, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Real, Tile};
 
 /// Writes `rows * matrix + bias` to `out`, row after row. `bias` is padded to whole panels. If `rows`
 /// are the strip of longer ones from a later column, `first`, their product is added to `out`.
-pub(crate) fn multiply<C: Cell>(
+pub(crate) fn multiply<C: Real>(
     set: InstructionSet,
     (rows, first): (&Panels<C>, usize),
     matrix: &Panels<C>,
@@ -24,14 +24,14 @@ struct Product<'a, C> {
     out: &'a mut [C],
 }
 
-impl<C: Cell> Job for Product<'_, C> {
+impl<C: Real> Job for Product<'_, C> {
     #[inline(always)]
     fn run<I: Isa>(self) {
         self.multiply::<C::Lanes<I>>();
     }
 }
 
-impl<C: Cell> Product<'_, C> {
+impl<C: Real> Product<'_, C> {
     #[inline(always)]
     fn multiply<V: Multiply<Cell = C>>(mut self) {
         assert!(self.rows.lanes == V::LANES && self.matrix.lanes == V::LANES);
@@ -56,22 +56,10 @@ impl<C: Cell> Product<'_, C> {
         let vectors =
             self.matrix.cells[panel * stride..][..VECTORS * stride][self.first * V::LANES..].as_ptr();
         let mut tile: Tile<V, VECTORS> = [[V::zero(); VECTORS]; MAX_TILE_COLUMNS];
-        for sums in &mut tile {
-            for (index, sum) in sums.iter_mut().enumerate() {
-                *sum = V::read(&self.bias[(panel + index) * V::LANES..]);
-            }
-        }
-        if self.first > 0 {
-            for (offset, sums) in tile[..V::TILE_COLUMNS].iter_mut().enumerate() {
-                let out =
-                    self.out.get((row + offset) * outputs..(row + offset + 1) * outputs).unwrap_or_default();
+        if self.first == 0 {
+            for sums in &mut tile {
                 for (index, sum) in sums.iter_mut().enumerate() {
-                    let mut so_far = [C::default(); MAX_LANES];
-                    so_far
-                        .iter_mut()
-                        .zip(out.iter().skip((panel + index) * V::LANES))
-                        .for_each(|(to, from)| *to = *from);
-                    *sum = V::read(&so_far);
+                    *sum = V::read(&self.bias[(panel + index) * V::LANES..]);
                 }
             }
         }
@@ -96,7 +84,12 @@ impl<C: Cell> Product<'_, C> {
         }
         for (out, sums) in self.out[row * outputs..].chunks_exact_mut(outputs).zip(&sums[..V::TILE_COLUMNS]) {
             for (out, sums) in out[panel * V::LANES..].chunks_mut(V::LANES).zip(sums) {
-                if out.len() == V::LANES {
+                // Starting the tile from `out` instead would keep it out of the registers.
+                if self.first > 0 {
+                    out.iter_mut()
+                        .zip(sums)
+                        .for_each(|(out, &sum)| *out = C::of(out.to_f64() + sum.to_f64()));
+                } else if out.len() == V::LANES {
                     V::read(sums).write(out);
                 } else {
                     out.copy_from_slice(&sums[..out.len()]);
