@@ -96,6 +96,18 @@ def lists(x, kind=None):
     return fixed if kind == "fixed" else fixed.cast((kind or pa.list_)(fixed.type.value_type))
 
 
+def spark_vectors(x):
+    """The rows of a CSR matrix, as Spark stores them."""
+    fields = {
+        "type": pa.int8(),
+        "size": pa.int32(),
+        "indices": pa.list_(pa.int32()),
+        "values": pa.list_(pa.float64()),
+    }
+    found = [{"type": 0, "size": x.shape[1], "indices": row.indices, "values": row.data} for row in x]
+    return pa.array(found, pa.struct(fields))
+
+
 def save(name, data, **options):
     """Writes a matrix or a dict of columns in the format that `name` ends in."""
     path = Path(name)

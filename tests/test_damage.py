@@ -7,11 +7,14 @@ import struct
 import numpy as np
 import pandas as pd
 import pytest
-from support import lists, named, rows, save
+import scipy.sparse
+from support import lists, named, rows, save, spark_vectors
 
 X = rows(40, 3).astype("f4")
 TABLE = {"name": [f"row {i % 7}" for i in range(40)], **named(X), "count": np.arange(40, dtype="i2") % 5}
 TEXT = pd.DataFrame(TABLE).to_csv(index=False).encode()
+SPARSE = scipy.sparse.random(40, 12, density=0.2, format="csr", rng=0)
+PAIRS = (" ".join(f"{j + 1}:{v:.3}" for j, v in zip(row.indices, row.data, strict=True)) for row in SPARSE)
 FILES = {
     "plain.parquet": (TABLE, dict(compression="none", use_dictionary=False)),
     "snappy.parquet": (TABLE, dict(data_page_version="2.0", row_group_size=25)),
@@ -25,6 +28,10 @@ FILES = {
     "x.fbin": (struct.pack("<ii", 8, 3) + X[:8].tobytes(), {}),
     "x.csv": (TEXT, {}),
     "x.csv.gz": (gzip.compress(TEXT, mtime=0), {}),
+    "x.libsvm": ("".join(f"1 {pairs}\n" for pairs in PAIRS), {}),
+    "x.npz": (SPARSE, {}),
+    "vectors.parquet": ({"features": spark_vectors(SPARSE)}, dict(compression="none")),
+    "vectors.arrow": ({"features": spark_vectors(SPARSE)}, {}),
 }
 
 
@@ -44,5 +51,5 @@ def test_no_panic_and_no_hang(plain, name):
         for command in (("fit", name), ("transform", "m", name, "-o", "y.parquet")):
             status, _, err = plain.attempt(*command)
             assert status in (0, 1) and "internal error" not in err, (round, status, err)
-            can_end_anywhere = name in ("x.csv", "x.fvecs")
+            can_end_anywhere = name in ("x.csv", "x.libsvm", "x.fvecs")
             assert round % 4 or can_end_anywhere or (status == 1 and name in err), (round, err)

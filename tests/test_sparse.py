@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 import scipy.sparse
 from sklearn.datasets import dump_svmlight_file
-from support import close, lapack, save, scores
+from support import close, lapack, save, scores, spark_vectors
 
 
 @pytest.fixture
@@ -144,14 +143,7 @@ def test_other_and_damaged_archives(plain, x):
 @pytest.mark.parametrize("name", ["x.parquet", "x.arrow", "x.arrows"])
 def test_spark_vectors_stay_sparse(plain, name):
     x = scipy.sparse.random(200, 200_000, density=1e-4, format="csr", rng=0)
-    rows = [{"type": 0, "size": x.shape[1], "indices": row.indices, "values": row.data} for row in x]
-    fields = [
-        ("type", pa.int8()),
-        ("size", pa.int32()),
-        ("indices", pa.list_(pa.int32())),
-        ("values", pa.list_(pa.float64())),
-    ]
-    save(name, {"features": pa.array(rows, pa.struct(fields))})
+    save(name, {"features": spark_vectors(x)})
     variances = plain.variances(name, "-k", 3, "--memory", "200M", "-o", "m")
     close(variances, plain.variances(save("x.npz", x), "-k", 3))
     plain("transform", "m", name, "-o", "y.npy", "--memory", "200M")
