@@ -77,6 +77,18 @@ def test_dense_and_sparse_vectors_with_nulls(spark):
     close(scores_of(model, data), [[np.nan] * 3, *(x - x.mean(axis=0)) @ model.pc.toArray()], atol=1e-9)
 
 
+@pytest.mark.parametrize("kind, missing", [("array<float>", "mean"), ("array<int>", "drop"), (None, "mean")])
+def test_a_partition_of_only_null_vectors(spark, kind, missing):
+    x = np.round(10 * X[:20])
+    whole = spark.createDataFrame([(row.tolist() if kind else Vectors.dense(row),) for row in x], ["v"])
+    whole = whole.select(whole.v.cast(kind)) if kind else whole
+    data = spark.createDataFrame([(None,)] * 3, whole.schema).union(whole)
+    summary = PCA(inputCol="v", missing=missing).fit(data).summary
+    filled = np.vstack([x, *[x.mean(axis=0)] * (3 if missing == "mean" else 0)])
+    assert (summary["rows"], summary["rows_dropped"]) == (len(filled), 23 - len(filled))
+    close(summary["explained_variance"], lapack(filled))
+
+
 def test_numeric_columns_get_their_second_pass(spark):
     x = rows(600, 5, 1e-14)
     names = ["a.b", "c,d", "e*", "f", "g"]

@@ -99,6 +99,18 @@ def _quoted(name: str) -> str:
     return f"`{name.replace('`', '``')}`"
 
 
+def _nulls_as_gaps(frame: DataFrame, vectors: Column) -> Column:
+    """A task that sees only null vectors can't tell their length, so they are filled with NaN or null."""
+    first = frame.select(vectors).where(vectors.isNotNull()).head()
+    if first is None:
+        return vectors
+    if isinstance(vector := first[0], list):
+        return functions.coalesce(vectors, functions.array_repeat(functions.lit(None), len(vector)))
+    values = f"array_repeat(double('nan'), {vector['size'] or len(vector['values'])})"
+    dense = f"named_struct('type', 1Y, 'size', null, 'indices', null, 'values', {values})"
+    return functions.coalesce(vectors, functions.expr(dense))
+
+
 def _packed(frame: DataFrame) -> DataFrame | None:
     """The columns as one array, if that holds them exactly. Spark hands it over a third faster."""
     kinds = {kind for _, kind in frame.dtypes}
@@ -190,6 +202,8 @@ class PCA(Estimator["PCAModel"], _Parameters, DefaultParamsReadable["PCA"], Defa
             "no_center": not self._given("center"),
             "columns": list(columns),
         }
+        if self._given("inputCol") and options["missing"] != "error":
+            columns[VECTORS] = _nulls_as_gaps(dataset, columns[VECTORS])
         if weights:
             columns[WEIGHTS], options["weights"] = dataset[weights], WEIGHTS
         flags = (*as_flags(options), *self._given("flags"))
