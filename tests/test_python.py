@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import polars
 import pyarrow as pa
+import pyarrow.dataset
 import pytest
 import scipy.sparse
 from eigenstream import PCA, IncrementalPCA
@@ -111,6 +112,8 @@ HOLDERS = {
     "pandas without names": lambda: pd.DataFrame(X),
     "pandas nullable": lambda: FRAME.astype("Float64"),
     "polars": lambda: polars.DataFrame(named(X)),
+    "polars lazy": lambda: polars.scan_parquet(save("x.parquet", X, row_group_size=70)),
+    "pyarrow data set": lambda: pyarrow.dataset.dataset(save("x.parquet", X, row_group_size=70)),
     "pyarrow": lambda: pa.concat_tables([pa.table(named(X[:9])), pa.table(named(X[9:]))]),
     "vectors": lambda: pa.table({"id": np.arange(400), "v": lists(X)}),
     "reader": lambda: pa.table(named(X)).to_reader(50),
@@ -129,7 +132,14 @@ def test_whatever_holds_the_rows(holder):
 
 def test_tables_and_queries_get_their_second_pass():
     x = rows(500, 6, 1e-14)
-    for holder in (x, polars.DataFrame(named(x)), duckdb.connect().from_arrow(pa.table(named(x)))):
+    frame, table = polars.DataFrame(named(x)), pa.table(named(x))
+    for holder in (
+        x,
+        frame,
+        frame.lazy(),
+        pyarrow.dataset.dataset(table),
+        duckdb.connect().from_arrow(table),
+    ):
         fitted = PCA().fit(holder)
         close(fitted.explained_variance_, exact(x))
         assert fitted.summary_["passes"] == 2

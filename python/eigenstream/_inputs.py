@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,16 @@ class Expected:
     @classmethod
     def of(cls, names: list[str], naming: dict[str, Any]) -> "Expected":
         return cls(naming.get("width", len(names)), names if naming["by"] == "name" else None)
+
+
+@dataclass(frozen=True)
+class _Query:
+    """Rows that are computed or read afresh for each stream."""
+
+    start: Callable[[], Any]
+
+    def __arrow_c_stream__(self) -> object:
+        return self.start().__arrow_c_stream__()
 
 
 def are_paths(x: object) -> bool:
@@ -94,6 +105,11 @@ def _from_pandas(frame: Any, expected: Expected | None, least_rows: int) -> _nat
 def to_data(x: Any, options: _native.Options, expected: Expected | None, least_rows: int = 1) -> _native.Data:
     if are_paths(x):
         return _native.Data.files(x if isinstance(x, list | tuple) else [x], options)
+    # Polars' lazy frames and pyarrow's data sets are not streams, but start them.
+    if hasattr(type(x), "collect_batches"):
+        return _native.Data.arrow(_Query(x.collect_batches), True, None)
+    if hasattr(type(x), "scanner"):
+        return _native.Data.arrow(_Query(lambda: x.scanner().to_reader()), True, None)
     columns = getattr(x, "columns", None)
     if is_one_shot(x) and not hasattr(x, "__array__"):
         return _native.Data.arrow(x, False, None)
