@@ -96,8 +96,9 @@ pub(crate) fn orthonormalise(
             Mat::from_fn(count, count, |b, a| axes[(a, b)] * lengths[a] * roots[b]).as_ref(),
             within.as_ref(),
         );
-        // Rounding has grown only by what this round had to undo.
-        if values[count - 1] > 0.05 && (0..count).all(|j| removed(j) < 4.0 * lengths[j]) {
+        // The basis's own error passes to the block in proportion to what was removed. Unless that
+        // is far less than what is left, it grows with every block.
+        if values[count - 1] > 0.05 && (0..count).all(|j| removed(j) < 1e-3 * lengths[j]) {
             return Ok([along, within]);
         }
     }
