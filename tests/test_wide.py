@@ -285,6 +285,20 @@ def test_leading_pairs_of_a_large_covariance(plain, values):
     assert summary["rank_is_partial"] == (len(values) > 3)
 
 
+def test_leading_pairs_beyond_the_rank_of_float32_products(plain):
+    values = np.linspace(2, 1, 45)
+    path = save("x.npy", with_spectrum(values, 2200, 2100).astype("f4"))
+    close(plain.variances(path, "-k", 46, "--method", "covariance"), [*values, 0], 1e-5)
+
+
+@pytest.mark.parametrize("method", ["covariance", "krylov"])
+def test_a_rank_that_large_columns_hide_is_partial(plain, method):
+    x = np.random.default_rng(0).normal(size=(300, 2100))
+    x[:, :3] *= 1e8
+    summary = plain.fit(save("x.npy", x), "-k", 3, "--method", method)
+    assert summary["rank_is_partial"] or summary["rank"] == 299
+
+
 def test_sparse_rows_cost_what_their_cells_do(plain):
     x = scipy.sparse.random(300, 400_000, density=1e-4, format="csr", rng=0)
     gram = (x @ x.T).toarray()

@@ -7,7 +7,7 @@ use crate::covariance::Covariance;
 use crate::eigen::BACKWARD_ERROR;
 use crate::krylov::{Extent, Krylov};
 use crate::spectrum::Pairs;
-use crate::tall::orthonormalise;
+use crate::tall::orthonormalise_in_order;
 use crate::{Request, SolveError};
 
 /// Up to this width, the tridiagonal form takes about a second and also gives the whole rank.
@@ -38,7 +38,7 @@ pub(crate) fn solve(
         if step > 6 && step % 3 != 0 {
             continue;
         }
-        let estimate = krylov.estimate(covariance.trace - covariance.left_out, 1e-14, &[])?;
+        let estimate = krylov.ritz_estimate(covariance.trace - covariance.left_out)?;
         // While it is cheap, the vectors get the digits that the values already have.
         let tolerance = request.accuracy.tolerance
             * if step < 12 {
@@ -66,14 +66,8 @@ pub(crate) fn solve(
         }
         let mut vectors = Mat::zeros(order, count);
         krylov.write_vectors(&estimate, vectors.as_mut());
+        orthonormalise_in_order(vectors.as_mut())?;
         let found = values[..count].partition_point(|&value| value > blur);
-        let (known, mut rest) = vectors.split_at_col_mut(found);
-        crate::tall::orthonormalise_in_order(known)?;
-        if found < count {
-            rest.fill(0.0);
-            let (known, rest) = vectors.split_at_col_mut(found);
-            orthonormalise(known.as_ref(), rest, 0)?;
-        }
         let rank = values.partition_point(|&value| value > doubt + blur).min(covariance.rank_limit);
         let shortfall = |j: usize| (estimate.shortfalls[j] - error).max(0.0) / values[j];
         return Ok(Pairs {
@@ -83,7 +77,7 @@ pub(crate) fn solve(
             relative_error: (0..found).map(shortfall).fold(0.0, f64::max),
             residual: 4.0 * (estimate.residuals[..count].iter().copied().fold(0.0, f64::max) + blur),
             rank: Some(rank),
-            rank_is_whole: rank < values.len() || rank == covariance.rank_limit,
+            rank_is_whole: rank == covariance.rank_limit,
             tail: estimate.tail(count, covariance.rank_limit),
             ..Pairs::none()
         });

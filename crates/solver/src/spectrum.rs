@@ -212,7 +212,7 @@ impl<'a> Judged<'a> {
             components,
             total_variance: covariance.variance(covariance.trace),
             tail: Tail { sum: covariance.variance(tail.sum), ..tail },
-            rank_is_whole: self.pairs.rank_is_whole,
+            rank_is_whole: self.pairs.rank_is_whole || self.resolved < kept.len(),
             solver: self.solver,
             accurate: self.misses().next().is_none(),
         };

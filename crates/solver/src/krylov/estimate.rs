@@ -6,7 +6,7 @@
 
 use faer::{Mat, MatMut, MatRef};
 
-use super::Krylov;
+use super::{Extent, Krylov};
 use crate::covariance::{Covariance, Parts};
 use crate::dense::product;
 use crate::eigen::{self, BACKWARD_ERROR};
@@ -108,7 +108,7 @@ impl Krylov {
                 let jitter: f64 = (0..order).map(|a| axes[(a, j)].powi(2) * jitters[a]).sum();
                 3.0 * (noise[(j, j)].sqrt() + self.epsilon * ritz[j].abs())
                     + 8.0 * (ritz[j].abs() * jitter).sqrt()
-                    + BACKWARD_ERROR * if self.refreshes == 0 { ritz[0] } else { size }
+                    + self.backward_error() * if self.refreshes == 0 { ritz[0] } else { size }
             })
             .collect();
 
@@ -130,31 +130,63 @@ impl Krylov {
         values.truncate(kept);
         values.resize(block, 0.0);
 
-        let residuals: Vec<f64> = (0..order).map(|j| coupled.col(j).norm_l2()).collect();
-        let ceiling = self.ceiling(
-            values[block - 1].max(ritz[block - 1]),
-            residuals[..block].iter().copied().fold(0.0, f64::max),
-        );
-        // The larger eigenvalue of the pair's 2 x 2 with the ceiling, as its distance from the Ritz value.
-        let rise = |j: usize| {
-            let half_gap = (ritz[j] - ceiling) / 2.0;
-            let reach = half_gap.hypot(residuals[j]);
-            if half_gap > 0.0 { residuals[j].powi(2) / (reach + half_gap) } else { reach - half_gap }
-        };
-        let mut bounds: Vec<(f64, f64)> = (0..block).map(|j| (ritz[j], rise(j))).collect();
-        bounds.sort_by(|a, b| (b.0 + b.1).total_cmp(&(a.0 + a.1)));
+        let residuals: Vec<f64> = (0..block).map(|j| coupled.col(j).norm_l2()).collect();
+        let bounds = self.bounds(&ritz, &residuals, values[block - 1].max(ritz[block - 1]));
         let shortfall = |j: usize| {
-            let lift = values[j] - ritz[j];
-            (bounds[j].0 - ritz[j] + bounds[j].1 - lift).max(bounds[j].1 / 4.0).min(uncaught)
+            let ((base, rise), lift) = (bounds[j], values[j] - ritz[j]);
+            // A value above its bound is as doubtful as one below it.
+            (base - ritz[j] + rise - lift).abs().max(rise / 4.0).min(uncaught)
         };
         Ok(Estimate {
             shortfalls: (0..block).map(shortfall).collect(),
-            residuals: residuals[..block].to_vec(),
+            residuals,
             roundings: roundings[..block].to_vec(),
             values,
             coefficients,
             trace,
         })
+    }
+
+    /// The Ritz pairs themselves. They also serve a matrix that rounding has left indefinite, where
+    /// the Nystrom approximation and the trace say nothing about the smallest values.
+    pub(crate) fn ritz_estimate(&self, trace: f64) -> Result<Estimate, SolveError> {
+        let block = self.extent.block;
+        let (mut values, axes) = self.decompose(self.projected.as_ref())?;
+        values.truncate(block);
+        let mut coefficients = axes.subcols(0, block).to_owned();
+        let coupled = product(self.coupling.as_ref(), coefficients.as_ref());
+        coefficients.resize_with(self.order() + block, block, |_, _| 0.0);
+        let residuals: Vec<f64> = coupled.col_iter().map(|column| column.norm_l2()).collect();
+        let bounds = self.bounds(&values, &residuals, values[block - 1]);
+        Ok(Estimate {
+            shortfalls: bounds.iter().zip(&values).map(|((base, rise), value)| base - value + rise).collect(),
+            roundings: vec![self.backward_error() * values[0]; block],
+            residuals,
+            values,
+            coefficients,
+            trace,
+        })
+    }
+
+    /// The error of `H` as a share of its norm. Each restart adds that of one more decomposition.
+    fn backward_error(&self) -> f64 {
+        let Extent { block, capacity, .. } = self.extent;
+        let restarts = 2 * (self.steps * block).saturating_sub(self.order()) / capacity;
+        BACKWARD_ERROR * (1 + restarts) as f64
+    }
+
+    /// Upper bounds on the block's values, descending, each as a Ritz value and its distance from that.
+    fn bounds(&self, ritz: &[f64], residuals: &[f64], last: f64) -> Vec<(f64, f64)> {
+        let ceiling = self.ceiling(last, residuals.iter().copied().fold(0.0, f64::max));
+        // The larger eigenvalue of the pair's 2 x 2 with the ceiling.
+        let bound = |(&value, &residual): (&f64, &f64)| {
+            let half_gap = (value - ceiling) / 2.0;
+            let reach = half_gap.hypot(residual);
+            (value, if half_gap > 0.0 { residual.powi(2) / (reach + half_gap) } else { reach - half_gap })
+        };
+        let mut bounds: Vec<(f64, f64)> = ritz.iter().zip(residuals).map(bound).collect();
+        bounds.sort_by(|a, b| (b.0 + b.1).total_cmp(&(a.0 + a.1)));
+        bounds
     }
 
     /// A value above which none can have stayed hidden, given the block's `last`. A random start has
@@ -221,6 +253,8 @@ impl Krylov {
         let stands_out = |j: &usize| estimate.values[*j] > goal.noise.max(2.0 * estimate.roundings[*j]);
         let (rank, tail) =
             ((0..self.extent.block).take_while(stands_out).count(), estimate.tail(count, goal.rank_limit));
+        let floor = goal.noise.max(goal.depth * estimate.values[0]);
+        let ends = rank < self.extent.block && estimate.values[rank] + estimate.roundings[rank] <= floor;
         Spectrum {
             variances: (0..count)
                 .map(|j| if j < rank { estimate.values[j] * unit * unit } else { 0.0 })
@@ -230,7 +264,7 @@ impl Krylov {
             total_variance: estimate.trace * unit * unit,
             tail: Tail { sum: tail.sum * unit * unit, ..tail },
             rank,
-            rank_is_whole: rank < self.extent.block || rank >= goal.rank_limit,
+            rank_is_whole: ends || rank >= goal.rank_limit,
             solver: Solver::Eigen,
             accurate: self.standing(estimate, goal) == Standing::Done,
         }
