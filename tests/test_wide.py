@@ -127,6 +127,15 @@ def test_the_error_is_honest_at_any_cap(plain, name, dtype):
     assert max(summary["relative_error"]) <= 1e-6 and "passes" in summary["notes"][0]
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("cap", [2, 3, 4, 5, 9])
+def test_no_value_of_a_repeated_one_is_lifted_by_rounding(plain, dtype, cap):
+    x = np.kron(np.eye(100), np.ones((21, 50))).astype(dtype)
+    summary = plain.fit(save("x.npy", x), "-k", 50, "--method", "krylov", "--passes", cap)
+    error = np.abs(np.array(summary["explained_variance"]) / (21 * 50 / 2099) - 1)
+    assert (error <= np.array(summary["relative_error"]) + 1e-13).all()
+
+
 @pytest.mark.parametrize("method", ["gram", "krylov"])
 @pytest.mark.parametrize(("dtype", "offset"), [("f8", 0), ("f8", 1e7), ("f4", 0), ("f4", 300)])
 def test_rounding_is_beyond_the_rank(es, method, dtype, offset):

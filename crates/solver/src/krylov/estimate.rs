@@ -15,6 +15,9 @@ use crate::{Keep, SolveError, Solver, Spectrum, Tail, factor};
 
 /// Fresh starts can't lessen rounding for ever.
 const MAX_REFRESHES: usize = 4;
+/// The Nystrom approximation divides by Ritz values, so one that rounding has lowered lifts the result
+/// above the truth. Each is first raised by this many times its rounding.
+const SHIFT: f64 = 4.0;
 
 /// The leading values of an iteration, descending, one for each vector of its block.
 #[derive(Debug)]
@@ -102,11 +105,14 @@ impl Krylov {
         let jitters: Vec<f64> = (self.columns(order).col_iter())
             .map(|vector| vector.iter().zip(jitter).map(|(entry, jitter)| entry * entry * jitter).sum())
             .collect();
+        let misfit = self.misfit(&ritz, axes.as_ref());
         let roundings: Vec<f64> = (0..order)
             .map(|j| {
                 let size = (0..order).map(|a| axes[(a, j)].powi(2) * self.projected[(a, a)].abs()).sum();
                 let jitter: f64 = (0..order).map(|a| axes[(a, j)].powi(2) * jitters[a]).sum();
                 3.0 * (noise[(j, j)].sqrt() + self.epsilon * ritz[j].abs())
+                    + mixing(ritz[j], &ritz, noise.col_as_slice(j))
+                    + misfit[(j, j)]
                     + 8.0 * (ritz[j].abs() * jitter).sqrt()
                     + self.backward_error() * if self.refreshes == 0 { ritz[0] } else { size }
             })
@@ -114,7 +120,12 @@ impl Krylov {
 
         // The approximation is `F F'`, with the Ritz vectors that stand out from their rounding.
         let live = (0..order).take_while(|&j| ritz[j] > roundings[j]).count();
-        let beyond = Mat::from_fn(block, live, |row, j| coupled[(row, j)] / (ritz[j] + roundings[j]).sqrt());
+        let raised = |j: usize| {
+            let by_misfit: f64 = (0..live).map(|a| misfit[(a, j)] * (ritz[j] / ritz[a]).sqrt()).sum();
+            (ritz[j] + SHIFT * roundings[j] + by_misfit).sqrt()
+        };
+        let roots: Vec<f64> = (0..live).map(raised).collect();
+        let beyond = Mat::from_fn(block, live, |row, j| coupled[(row, j)] / roots[j]);
         let mut gram = product(beyond.transpose(), beyond.as_ref());
         (0..live).for_each(|j| gram[(j, j)] += ritz[j]);
         let (mut values, turn) = self.decompose(gram.as_ref())?;
@@ -126,7 +137,7 @@ impl Krylov {
             factor.as_ref(),
             Mat::from_fn(live, kept, |a, j| turn[(a, j)] / values[j].sqrt()).as_ref(),
         );
-        let uncaught = (trace - values.iter().sum::<f64>()).max(0.0) + trace_error * trace;
+        let uncaught = (trace - values.iter().sum::<f64>()).abs() + trace_error * trace;
         values.truncate(kept);
         values.resize(block, 0.0);
 
@@ -165,6 +176,18 @@ impl Krylov {
             values,
             coefficients,
             trace,
+        })
+    }
+
+    /// How far `axes` are from making `H` the diagonal `ritz`. It counts only after a refresh, where
+    /// small values are trusted, and the factor behind them has dropped its dependent columns.
+    fn misfit(&self, ritz: &[f64], axes: MatRef<'_, f64>) -> Mat<f64> {
+        if self.refreshes == 0 {
+            return Mat::zeros(ritz.len(), ritz.len());
+        }
+        let turned = product(axes.transpose(), product(self.projected.as_ref(), axes).as_ref());
+        Mat::from_fn(ritz.len(), ritz.len(), |a, b| {
+            (turned[(a, b)] - if a == b { ritz[a] } else { 0.0 }).abs()
         })
     }
 
@@ -269,6 +292,16 @@ impl Krylov {
             accurate: self.standing(estimate, goal) == Standing::Done,
         }
     }
+}
+
+/// How far the `noise` between its vector and the others moves `value`: by its square over each gap,
+/// and within a cluster by its whole norm.
+fn mixing(value: f64, values: &[f64], noise: &[f64]) -> f64 {
+    let refine = |moved: f64, _| {
+        let share = |(other, noise): (&f64, &f64)| noise * (moved / (value - other).abs()).min(1.0);
+        values.iter().zip(noise).map(share).sum::<f64>().sqrt()
+    };
+    (0..8).fold(f64::MAX, refine)
 }
 
 impl Estimate {
