@@ -6,18 +6,15 @@
 
 use faer::{Mat, MatMut, MatRef};
 
-use super::{Extent, Krylov};
+use super::Krylov;
+use super::rounding::Rounding;
 use crate::covariance::{Covariance, Parts};
 use crate::dense::product;
-use crate::eigen::{self, BACKWARD_ERROR};
 use crate::tall::add_combination;
-use crate::{Keep, SolveError, Solver, Spectrum, Tail, factor};
+use crate::{Keep, SolveError, Solver, Spectrum, Tail, eigen, factor};
 
 /// Fresh starts can't lessen rounding for ever.
 const MAX_REFRESHES: usize = 4;
-/// The Nystrom approximation divides by Ritz values, so one that rounding has lowered lifts the result
-/// above the truth. Each is first raised by this many times its rounding.
-const SHIFT: f64 = 4.0;
 
 /// The leading values of an iteration, descending, one for each vector of its block.
 #[derive(Debug)]
@@ -100,32 +97,12 @@ impl Krylov {
     pub fn estimate(&self, trace: f64, trace_error: f64, jitter: &[f64]) -> Result<Estimate, SolveError> {
         let (order, block) = (self.order(), self.extent.block);
         let (ritz, axes) = self.decompose(self.projected.as_ref())?;
-        let (coupled, noise) =
-            (product(self.coupling.as_ref(), axes.as_ref()), self.noise_between(axes.as_ref()));
-        let jitters: Vec<f64> = (self.columns(order).col_iter())
-            .map(|vector| vector.iter().zip(jitter).map(|(entry, jitter)| entry * entry * jitter).sum())
-            .collect();
-        let misfit = self.misfit(&ritz, axes.as_ref());
-        let roundings: Vec<f64> = (0..order)
-            .map(|j| {
-                let size = (0..order).map(|a| axes[(a, j)].powi(2) * self.projected[(a, a)].abs()).sum();
-                let jitter: f64 = (0..order).map(|a| axes[(a, j)].powi(2) * jitters[a]).sum();
-                3.0 * (noise[(j, j)].sqrt() + self.epsilon * ritz[j].abs())
-                    + mixing(ritz[j], &ritz, noise.col_as_slice(j))
-                    + misfit[(j, j)]
-                    + 8.0 * (ritz[j].abs() * jitter).sqrt()
-                    + self.backward_error() * if self.refreshes == 0 { ritz[0] } else { size }
-            })
-            .collect();
+        let coupled = product(self.coupling.as_ref(), axes.as_ref());
+        let Rounding { roundings, raised } = self.rounding(&ritz, &axes, jitter);
 
         // The approximation is `F F'`, with the Ritz vectors that stand out from their rounding.
-        let live = (0..order).take_while(|&j| ritz[j] > roundings[j]).count();
-        let raised = |j: usize| {
-            let by_misfit: f64 = (0..live).map(|a| misfit[(a, j)] * (ritz[j] / ritz[a]).sqrt()).sum();
-            (ritz[j] + SHIFT * roundings[j] + by_misfit).sqrt()
-        };
-        let roots: Vec<f64> = (0..live).map(raised).collect();
-        let beyond = Mat::from_fn(block, live, |row, j| coupled[(row, j)] / roots[j]);
+        let live = raised.len();
+        let beyond = Mat::from_fn(block, live, |row, j| coupled[(row, j)] / raised[j].sqrt());
         let mut gram = product(beyond.transpose(), beyond.as_ref());
         (0..live).for_each(|j| gram[(j, j)] += ritz[j]);
         let (mut values, turn) = self.decompose(gram.as_ref())?;
@@ -179,25 +156,6 @@ impl Krylov {
         })
     }
 
-    /// How far `axes` are from making `H` the diagonal `ritz`. It counts only after a refresh, where
-    /// small values are trusted, and the factor behind them has dropped its dependent columns.
-    fn misfit(&self, ritz: &[f64], axes: MatRef<'_, f64>) -> Mat<f64> {
-        if self.refreshes == 0 {
-            return Mat::zeros(ritz.len(), ritz.len());
-        }
-        let turned = product(axes.transpose(), product(self.projected.as_ref(), axes).as_ref());
-        Mat::from_fn(ritz.len(), ritz.len(), |a, b| {
-            (turned[(a, b)] - if a == b { ritz[a] } else { 0.0 }).abs()
-        })
-    }
-
-    /// The error of `H` as a share of its norm. Each restart adds that of one more decomposition.
-    fn backward_error(&self) -> f64 {
-        let Extent { block, capacity, .. } = self.extent;
-        let restarts = 2 * (self.steps * block).saturating_sub(self.order()) / capacity;
-        BACKWARD_ERROR * (1 + restarts) as f64
-    }
-
     /// Upper bounds on the block's values, descending, each as a Ritz value and its distance from that.
     fn bounds(&self, ritz: &[f64], residuals: &[f64], last: f64) -> Vec<(f64, f64)> {
         let ceiling = self.ceiling(last, residuals.iter().copied().fold(0.0, f64::max));
@@ -227,11 +185,8 @@ impl Krylov {
     /// How `estimate` stands against `goal`.
     pub fn standing(&self, estimate: &Estimate, goal: &Goal) -> Standing {
         let Estimate { values, shortfalls, roundings, trace, .. } = estimate;
-        let (most, floor) = (
-            goal.keep.known_count().unwrap_or(self.extent.most_pairs()).min(self.extent.block),
-            goal.noise.max(goal.depth * values[0]),
-        );
-        let count = estimate.count(goal, most);
+        let most = goal.keep.known_count().unwrap_or(self.extent.most_pairs()).min(self.extent.block);
+        let (count, floor) = (estimate.count(goal, most), estimate.floor(goal));
         // Choosing by a share also needs to know that the next value does not count.
         let reads_on = matches!(goal.keep, Keep::Share(share) if share >= 1.0);
         let wanted = (0..(count + usize::from(reads_on)).min(most))
@@ -273,11 +228,9 @@ impl Krylov {
             (value, error) if value + error <= goal.noise => 0.0,
             (value, error) => (error / value).min(1.0),
         };
-        let stands_out = |j: &usize| estimate.values[*j] > goal.noise.max(2.0 * estimate.roundings[*j]);
-        let (rank, tail) =
-            ((0..self.extent.block).take_while(stands_out).count(), estimate.tail(count, goal.rank_limit));
-        let floor = goal.noise.max(goal.depth * estimate.values[0]);
-        let ends = rank < self.extent.block && estimate.values[rank] + estimate.roundings[rank] <= floor;
+        let (rank, tail) = (estimate.resolved(goal), estimate.tail(count, goal.rank_limit));
+        let ends = rank < self.extent.block
+            && estimate.values[rank] + estimate.roundings[rank] <= estimate.floor(goal);
         Spectrum {
             variances: (0..count)
                 .map(|j| if j < rank { estimate.values[j] * unit * unit } else { 0.0 })
@@ -294,21 +247,20 @@ impl Krylov {
     }
 }
 
-/// How far the `noise` between its vector and the others moves `value`: by its square over each gap,
-/// and within a cluster by its whole norm.
-fn mixing(value: f64, values: &[f64], noise: &[f64]) -> f64 {
-    let refine = |moved: f64, _| {
-        let share = |(other, noise): (&f64, &f64)| noise * (moved / (value - other).abs()).min(1.0);
-        values.iter().zip(noise).map(share).sum::<f64>().sqrt()
-    };
-    (0..8).fold(f64::MAX, refine)
-}
-
 impl Estimate {
+    /// The value below which `goal` asks for no accuracy.
+    fn floor(&self, goal: &Goal) -> f64 {
+        goal.noise.max(goal.depth * self.values[0])
+    }
+
+    /// The number of values that stand out from the data's rounding and from our own.
+    fn resolved(&self, goal: &Goal) -> usize {
+        let stands_out = |&(&value, rounding): &(&f64, &f64)| value > goal.noise.max(2.0 * rounding);
+        self.values.iter().zip(&self.roundings).take_while(stands_out).count()
+    }
+
     fn count(&self, goal: &Goal, most: usize) -> usize {
-        let resolved =
-            (0..most).take_while(|&j| self.values[j] > goal.noise.max(2.0 * self.roundings[j])).count();
-        goal.keep.count(&self.values[..resolved], self.trace, most, 0.0)
+        goal.keep.count(&self.values[..self.resolved(goal).min(most)], self.trace, most, 0.0)
     }
 
     /// The values after the first `count`, of `all`. Their sum is exact. Those beyond the block are taken

@@ -4,6 +4,7 @@
 //! the products themselves are not stored, and residuals cost none.
 
 mod estimate;
+mod rounding;
 
 use faer::{Mat, MatMut, MatRef};
 
@@ -34,7 +35,6 @@ impl Extent {
             (least, 2),
             ((count + 4).next_multiple_of(16), 3),
         ]);
-
         shapes.map(move |(block, blocks)| match block {
             _ if 3 * block > width => Self { width, block: width, capacity: width },
             _ => Self { width, block, capacity: (blocks * block).min(512.max(3 * block)).min(width - block) },
