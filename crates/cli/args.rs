@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use eigenstream::{
-    Condition, Decimal, Delimiter, ExportFormat, GradientOptions, Method, Metric, NumberType, Shard,
+    Condition, Decimal, Delimiter, ExportFormat, GradientOptions, Method, Metric, NumberType, Quote, Shard,
+    Stale,
 };
 
 const EXAMPLES: &str = "\
@@ -315,9 +316,12 @@ pub struct Export {
     /// The type of the numbers [default: f64 in npz, f32 in onnx]
     #[arg(long, value_enum)]
     pub dtype: Option<TypeName>,
-    /// What a NaN leads to [default: the model's]
+    /// What a NaN leads to; `error` also says that the rows have no --na markers [default: the model's]
     #[arg(long, value_enum)]
     pub missing: Option<MissingName>,
+    /// Write names in CSV unchanged, even those that a spreadsheet would run
+    #[arg(long)]
+    pub verbatim: bool,
 }
 
 /// What `transform` and `inverse` share.
@@ -334,6 +338,12 @@ pub struct Mapping {
     /// The type of the results [default: f32 for float32 or narrower floats, else f64]
     #[arg(long, value_enum)]
     pub dtype: Option<TypeName>,
+    /// In a folder, what becomes of an earlier output whose input is gone: remove or keep [default: an error]
+    #[arg(long, value_name = "remove|keep")]
+    pub stale: Option<Stale>,
+    /// Write CSV cells unchanged, even those that a spreadsheet would run
+    #[arg(long)]
+    pub verbatim: bool,
     #[command(flatten)]
     pub input: Input,
 }
@@ -350,6 +360,12 @@ pub struct Input {
     /// Read only the files whose folder key passes, such as 'day>=2026-01-01'; may be repeated
     #[arg(long = "where", id = "where", value_name = "TEST")]
     pub conditions: Vec<Condition>,
+    /// Read the files as they are, whatever a table's log or a folder's own list says
+    #[arg(long)]
+    pub plain_files: bool,
+    /// Another marker of a missing value, such as -999 or n.d.; may be repeated
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    pub na: Vec<String>,
     /// Read headerless row-major binary: f16 bf16 f32 f64 i8 u8 i16 u16 i32 u32 i64 u64
     #[arg(long, value_name = "TYPE", requires = "width")]
     pub raw: Option<NumberType>,
@@ -366,6 +382,9 @@ pub struct Text {
     /// What separates fields: one character, tab or space
     #[arg(long, value_name = "CHAR")]
     pub delimiter: Option<Delimiter>,
+    /// What stands around a field that holds delimiters or line breaks: one character, or none
+    #[arg(long, value_name = "CHAR|none")]
+    pub quote: Option<Quote>,
     /// The decimal mark: . or ,
     #[arg(long, value_name = "CHAR")]
     pub decimal: Option<Decimal>,
@@ -375,7 +394,7 @@ pub struct Text {
     /// The first row is data
     #[arg(long, group = "heading")]
     pub no_header: bool,
-    /// The header has N rows, of which the first has the names
+    /// The header has N rows; the first has the names, and the others complete those that repeat
     #[arg(long, value_name = "N", group = "heading")]
     pub header_rows: Option<usize>,
     /// The lines above the table
@@ -384,15 +403,15 @@ pub struct Text {
     /// The lines below the table
     #[arg(long, value_name = "N")]
     pub skip_footer: Option<usize>,
-    /// Another spelling of a missing value; may be repeated
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    pub na: Vec<String>,
     /// The text's encoding, such as windows-1252 [default: UTF-8, or what a byte-order mark says]
     #[arg(long, value_name = "NAME")]
     pub encoding: Option<String>,
     /// The index of the first column in libsvm text [default: 0 if it occurs, or the model's, else 1]
     #[arg(long, value_name = "0|1", value_parser = clap::value_parser!(u8).range(0..=1))]
     pub first_index: Option<u8>,
+    /// Whether the lines of libsvm text start with XGBoost's label:weight
+    #[arg(long, value_name = "true|false")]
+    pub label_weights: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug)]

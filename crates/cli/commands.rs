@@ -4,13 +4,13 @@ use std::path::Path;
 use std::time::Instant;
 
 use eigenstream::{
-    CancelToken, Dataset, Error, EvaluationOptions, Model, OpenOptions, Output, OutputReport, Pca, Plan,
-    ReportOptions, Result, Runtime, Stored,
+    CancelToken, Dataset, Error, EvaluationOptions, ExportOptions, Model, OpenOptions, Output, OutputReport,
+    Pca, Plan, ReportOptions, Result, Runtime, Stored,
 };
 use serde_json::Value;
 
 use crate::args::{self, Cli, Command, MissingName};
-use crate::options::{self, fitter, open, pca, score_type};
+use crate::options::{self, fitter, open, open_for, pca, score_type};
 use crate::progress::Display;
 use crate::summary::{self, Run};
 use crate::{json, manual};
@@ -34,8 +34,8 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
     match &cli.command {
         Command::Fit(flags) => fit(flags, runtime),
         Command::Transform(flags) => transform(flags, global.json, runtime),
-        Command::Inverse(flags) => map(flags, global.json, runtime, "features", |data, output| {
-            Model::load(&flags.model)?.inverse(data, &output)
+        Command::Inverse(flags) => map(flags, global.json, runtime, "features", |output, runtime| {
+            Model::load(&flags.model)?.inverse(&open(&flags.input, runtime)?, &output)
         }),
         Command::Show { file } => Ok(match Stored::load(file)? {
             Stored::Model(model) => Outcome {
@@ -52,11 +52,10 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
         Command::Evaluate(flags) => evaluate(flags, runtime),
         Command::Report(flags) => report(flags, runtime),
         Command::Export(flags) => {
-            load(&flags.model, flags.components, flags.missing)?.export(
-                flags.to,
-                flags.dtype.map(score_type),
-                file_name(&flags.output)?,
-            )?;
+            let model = load(&flags.model, flags.components, flags.missing)?;
+            let model = if let Some(MissingName::Error) = flags.missing { model.without_na() } else { model };
+            let options = ExportOptions { score_type: flags.dtype.map(score_type), verbatim: flags.verbatim };
+            model.export_with(flags.to, options, file_name(&flags.output)?)?;
             Ok(wrote(&flags.output, Vec::new()))
         }
         Command::Completions { shell } => Ok(printed(manual::completions(*shell))),
@@ -126,7 +125,7 @@ fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
     Ok(Outcome {
         text: summary::model(&model, Some(&run)),
         json: json::model(&model, Some(&run)),
-        notes: report.notes.clone(),
+        notes: [report.notes.clone(), model.notes()].concat(),
         drift_failure,
         ..Outcome::default()
     })
@@ -159,22 +158,25 @@ fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result
         .into_iter()
         .try_fold(model, |model, confidence| model.with_confidence(confidence))?;
     if flags.dry_run {
-        let data = open(&flags.mapping.input, &runtime)?;
+        let data = open_for(&model, &flags.mapping.input, &runtime)?;
         return Ok(planned(
             &model.plan_transform(&data, &output(&flags.mapping, runtime).with_outliers(flags.outliers))?,
         ));
     }
-    map(&flags.mapping, as_json, runtime, "components", |data, output| {
-        model.transform(data, &output.with_outliers(flags.outliers))
+    map(&flags.mapping, as_json, runtime, "components", |output, runtime| {
+        model.transform(
+            &open_for(&model, &flags.mapping.input, runtime)?,
+            &output.with_outliers(flags.outliers),
+        )
     })
 }
 
 fn output(flags: &args::Mapping, runtime: Runtime) -> Output {
-    let output = flags
-        .dtype
-        .map(score_type)
-        .into_iter()
-        .fold(Output::to(&flags.output).with_runtime(runtime), Output::with_score_type);
+    let output = flags.dtype.map(score_type).into_iter().fold(
+        Output::to(&flags.output).with_runtime(runtime).with_verbatim(flags.verbatim),
+        Output::with_score_type,
+    );
+    let output = flags.stale.into_iter().fold(output, Output::with_stale);
     flags.keep.as_deref().map(args::names).into_iter().fold(output, Output::with_keep)
 }
 
@@ -190,7 +192,8 @@ fn wrote(path: &Path, notes: Vec<String>) -> Outcome {
 }
 
 fn evaluate(flags: &args::Evaluate, runtime: Runtime) -> Result<Outcome> {
-    let (model, data) = (Model::load(&flags.model)?, open(&flags.input, &runtime)?);
+    let model = Model::load(&flags.model)?;
+    let data = open_for(&model, &flags.input, &runtime)?;
     let options = EvaluationOptions {
         counts: flags.components.clone(),
         metric: flags.metric,
@@ -210,7 +213,7 @@ fn evaluate(flags: &args::Evaluate, runtime: Runtime) -> Result<Outcome> {
 fn report(flags: &args::Report, runtime: Runtime) -> Result<Outcome> {
     let (model, has_data) =
         (Model::load(&flags.model)?, !flags.input.inputs.is_empty() || flags.input.files_from.is_some());
-    let data = has_data.then(|| open(&flags.input, &runtime)).transpose()?;
+    let data = has_data.then(|| open_for(&model, &flags.input, &runtime)).transpose()?;
     let options =
         ReportOptions { color: flags.color.clone(), sample: flags.sample, seed: flags.seed, runtime };
     model.write_report(data.as_ref(), &options, file_name(&flags.output)?)?;
@@ -223,7 +226,7 @@ fn map(
     as_json: bool,
     runtime: Runtime,
     what: &str,
-    write: impl FnOnce(&Dataset, Output) -> Result<OutputReport>,
+    write: impl FnOnce(Output, &Runtime) -> Result<OutputReport>,
 ) -> Result<Outcome> {
     let (start, stdout_is_taken) = (Instant::now(), flags.output == Path::new("-"));
     if as_json && stdout_is_taken {
@@ -231,7 +234,13 @@ fn map(
             "--json and -o - both need standard output; write the rows to a file".into(),
         ));
     }
-    let report = write(&open(&flags.input, &runtime)?, output(flags, runtime))?;
+    let mut report = write(output(flags, runtime.clone()), &runtime)?;
+    if stdout_is_taken && report.rows_dropped > 0 {
+        report.notes.push(format!(
+            "{} of {} rows have null results for missing values",
+            report.rows_dropped, report.rows
+        ));
+    }
     let seconds = start.elapsed().as_secs_f64();
     let (text, json) = (
         summary::output(&report, what, &flags.output, seconds),

@@ -54,13 +54,17 @@ pub fn model(model: &Model, run: Option<&Run<'_>>) -> Value {
         "normalize": model.is_normalized(),
         "normalize_output": model.is_output_normalized(),
         "missing": model.missing(),
+        "na": model.na(),
         "control_limits": model.control_limits(),
         "feature_names": model.features().names,
         "ignored_columns": model.ignored_columns(),
+        "empty_columns": model.empty_columns(),
         "constant_columns": model.constant_columns(),
         "missing_values": counts(model.missing_values().iter().map(|(name, count)| (name, *count))),
     });
-    with_run(object, run)
+    let mut object = with_run(object, run);
+    object["notes"] = json!([run.map_or(Vec::new(), |run| run.report.notes.clone()), model.notes()].concat());
+    object
 }
 
 pub fn state(state: &State, run: Option<&Run<'_>>) -> Value {

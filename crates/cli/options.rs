@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Parser;
 use eigenstream::{
-    Dataset, Error, GradientOptions, Missing, OpenOptions, Pca, RawLayout, Result, Runtime, ScoreType,
+    Dataset, Error, GradientOptions, Missing, Model, OpenOptions, Pca, RawLayout, Result, Runtime, ScoreType,
     Solver, TextOptions, WeightKind,
 };
 
@@ -57,6 +57,17 @@ pub fn score_type(name: TypeName) -> ScoreType {
 }
 
 pub fn open(flags: &args::Input, runtime: &Runtime) -> Result<Dataset> {
+    Dataset::open_all(inputs(flags)?, &open_options(flags), runtime)
+}
+
+/// Opens the rows for `model`, whose markers help to tell the numeric columns of text.
+pub fn open_for(model: &Model, flags: &args::Input, runtime: &Runtime) -> Result<Dataset> {
+    let mut options = open_options(flags);
+    options.text.missing_values.extend_from_slice(model.na());
+    Dataset::open_all(inputs(flags)?, &options, runtime)
+}
+
+fn inputs(flags: &args::Input) -> Result<Vec<PathBuf>> {
     let mut inputs = flags.inputs.clone();
     if let Some(path) = &flags.files_from {
         let list = if path == Path::new("-") {
@@ -78,7 +89,7 @@ pub fn open(flags: &args::Input, runtime: &Runtime) -> Result<Dataset> {
                 .map(PathBuf::from),
         );
     }
-    Dataset::open_all(inputs, &open_options(flags), runtime)
+    Ok(inputs)
 }
 
 fn open_options(flags: &args::Input) -> OpenOptions {
@@ -86,13 +97,16 @@ fn open_options(flags: &args::Input) -> OpenOptions {
     OpenOptions {
         raw: flags.raw.zip(flags.width).map(|(number_type, width)| RawLayout { number_type, width }),
         conditions: flags.conditions.clone(),
+        plain_files: flags.plain_files,
         text: TextOptions {
             delimiter: text.delimiter,
+            quote: text.quote,
             decimal: text.decimal,
+            label_weights: text.label_weights,
             header_rows: text.header_rows.or(text.header.then_some(1)).or(text.no_header.then_some(0)),
             skip_rows: text.skip_rows,
             skip_footer: text.skip_footer,
-            missing_values: text.na.clone(),
+            missing_values: flags.na.clone(),
             encoding: text.encoding.clone(),
             first_index: text.first_index,
             width: flags.width.filter(|_| flags.raw.is_none()),
@@ -112,6 +126,7 @@ pub fn pca(flags: &args::Rows, runtime: Runtime) -> Pca {
     let mut pca = Pca::new()
         .with_runtime(runtime)
         .with_normalize(flags.normalize)
+        .with_na(&flags.input.na)
         .with_columns(args::names(&flags.columns))
         .with_exclude(args::names(&flags.exclude));
     pca = flags.missing.map(missing).into_iter().fold(pca, Pca::with_missing);

@@ -9,9 +9,6 @@ const COMPONENTS_SHOWN: usize = 12;
 const LOADINGS_SHOWN: (usize, usize) = (5, 4);
 const NAMES_SHOWN: usize = 8;
 const BAR_WIDTH: f64 = 24.0;
-/// The share of the variance at which one column drowns the others.
-const DOMINANT: f64 = 0.9;
-
 /// What is known of a model or a state that was just made.
 pub struct Run<'a> {
     pub report: &'a FitReport,
@@ -119,6 +116,7 @@ pub fn model(model: &Model, run: Option<&Run<'_>>) -> String {
     let mut page = Page::default();
     let missing = model.missing_values().iter().map(|(name, count)| format!("{name} ({count})")).collect();
     page.inputs((model.rows(), model.rows_dropped()), model.features(), model.ignored_columns(), missing);
+    page.names("Empty", model.empty_columns());
     page.names("Constant", model.constant_columns());
     let steps: String =
         model.steps().iter().filter(|step| **step != "centred").map(|step| format!(", {step}")).collect();
@@ -131,7 +129,7 @@ pub fn model(model: &Model, run: Option<&Run<'_>>) -> String {
             if model.rank_is_partial() { " or more" } else { "" }
         ),
     );
-    let error = model.relative_error().iter().take(model.rank()).copied().fold(0.0, f64::max);
+    let error = model.worst_relative_error();
     page.fact(
         "Passes",
         format!(
@@ -146,9 +144,9 @@ pub fn model(model: &Model, run: Option<&Run<'_>>) -> String {
     variances(&mut page, model);
     loadings(&mut page, model);
     run.and_then(|run| run.drift).iter().for_each(|drift| drift_table(&mut page, drift));
-    if let Some(hint) = hint(model) {
+    for hint in model.hints() {
         page.line("");
-        page.line(hint);
+        page.line(format!("Hint: {hint}"));
     }
     run.iter().for_each(|run| page.ending(&run.report.notes, run.written));
     page.0
@@ -213,21 +211,6 @@ fn drift_table(page: &mut Page, drift: &Drift) {
             if component.near_tie { ", near tie" } else { "" }
         ));
     }
-}
-
-fn hint(model: &Model) -> Option<String> {
-    let (loading, name) = model
-        .component(0)
-        .iter()
-        .zip(&model.features().names)
-        .max_by(|a, b| a.0.abs().total_cmp(&b.0.abs()))?;
-    let share = loading * loading * model.explained_variance_ratio()[0];
-    (share > DOMINANT && model.n_features() > 1 && !model.is_standardized()).then(|| {
-        format!(
-            "Hint: '{name}' carries {:.1}% of the variance. If it is an id, leave it out with --exclude; if the columns have different units, use --standardize.",
-            100.0 * share
-        )
-    })
 }
 
 pub fn state(state: &State, run: Option<&Run<'_>>) -> String {

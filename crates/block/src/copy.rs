@@ -1,4 +1,4 @@
-//! Blocks that are made from others: some of their rows, or their rows at unit length.
+//! Blocks that are made from others: some of their rows or columns, or their rows at unit length.
 
 use crate::{Block, Layout, NumberType, Origin, Place, RowNumbers, Sparse, SparseRows, Values};
 
@@ -37,6 +37,80 @@ impl Block<'_> {
             &copy.with_weights(weights.as_ref().map(|(bytes, number_type)| Values::new(bytes, *number_type))),
         )
     }
+
+    /// Calls `visit` with just the `kept` columns, whose places rise.
+    pub fn with_columns<R>(&self, kept: &[usize], visit: impl FnOnce(&Block<'_>) -> R) -> R {
+        match self.layout() {
+            Layout::Columns(columns) => {
+                let columns: Vec<Values<'_>> = kept.iter().map(|&column| columns[column]).collect();
+                visit(&Block::from_columns(&columns).in_place_of(self))
+            }
+            Layout::Rows(values) => {
+                let runs: Vec<&[usize]> = kept.chunk_by(|a, b| a + 1 == *b).collect();
+                let mut bytes = Vec::with_capacity(self.rows() * kept.len() * values.number_type().size());
+                for start in (0..self.rows()).map(|row| row * self.stride()) {
+                    for run in &runs {
+                        bytes.extend_from_slice(
+                            values.slice(start + run[0]..start + run[0] + run.len()).bytes(),
+                        );
+                    }
+                }
+                visit(
+                    &Block::from_rows(Values::new(&bytes, values.number_type()), kept.len())
+                        .in_place_of(self),
+                )
+            }
+            Layout::Sparse(sparse) => {
+                let rows = sparse.remapped(|column| kept.binary_search(&column).ok());
+                visit(&rows.block(kept.len(), sparse.number_type).in_place_of(self))
+            }
+        }
+    }
+
+    /// Calls `visit` with the block in which these `columns`, whose places rise, hold zeros.
+    pub fn with_zeros_in<R>(&self, columns: &[usize], visit: impl FnOnce(&Block<'_>) -> R) -> R {
+        match self.layout() {
+            _ if columns.is_empty() => visit(self),
+            Layout::Columns(stored) => {
+                let (zeros, mut stored) = (vec![0; 8 * self.rows()], stored.to_vec());
+                for &column in columns {
+                    stored[column] = Values::new(&zeros, stored[column].number_type()).slice(0..self.rows());
+                }
+                visit(&Block::from_columns(&stored).in_place_of(self))
+            }
+            Layout::Rows(values) => {
+                let (size, mut bytes) = (values.number_type().size(), values.bytes().to_vec());
+                for row in bytes.chunks_exact_mut(self.width() * size) {
+                    for &column in columns {
+                        row[column * size..][..size].fill(0);
+                    }
+                }
+                visit(
+                    &Block::from_rows(Values::new(&bytes, values.number_type()), self.width())
+                        .in_place_of(self),
+                )
+            }
+            Layout::Sparse(sparse) => {
+                let rows =
+                    sparse.remapped(|column| columns.binary_search(&column).is_err().then_some(column));
+                visit(&rows.block(self.width(), sparse.number_type).in_place_of(self))
+            }
+        }
+    }
+
+    /// The columns that are missing in every row. It costs one look at the first row, unless that has gaps.
+    pub fn empty_columns(&self) -> Vec<usize> {
+        let is_gap = |row: usize, column: usize| self.get(row, column).is_nan();
+        let mut columns: Vec<usize> = match self.layout() {
+            _ if self.rows() == 0 => Vec::new(),
+            Layout::Sparse(sparse) => {
+                sparse.cells(0).filter(|(_, value)| value.is_nan()).map(|(column, _)| column).collect()
+            }
+            _ => (0..self.width()).filter(|&column| is_gap(0, column)).collect(),
+        };
+        columns.retain(|&column| (1..self.rows()).all(|row| is_gap(row, column)));
+        columns
+    }
 }
 
 /// The sum of the squares, in lanes so that it vectorises.
@@ -47,16 +121,17 @@ fn squared_length(row: &[f64]) -> f64 {
     sums.into_iter().chain(rest.iter().map(|value| value * value)).sum()
 }
 
-/// Scales a row to length 1. One of zeros stays so, and one with a cell that is not finite stays as it is.
+/// Scales a row to length 1, by the cells that are not missing. One of zeros stays so, and one with an
+/// infinite cell stays as it is.
 pub fn scale_to_unit(row: &mut [f64]) {
     let mut squares = squared_length(row);
     if !(1e-280..1e280).contains(&squares) {
         let largest = row.iter().fold(0.0, |largest, value| value.abs().max(largest));
-        if largest == 0.0 || row.iter().any(|value| !value.is_finite()) {
+        if largest == 0.0 || largest.is_infinite() {
             return;
         }
         row.iter_mut().for_each(|value| *value /= largest);
-        squares = squared_length(row);
+        squares = row.iter().filter(|value| !value.is_nan()).map(|value| value * value).sum();
     }
     let factor = 1.0 / squares.sqrt();
     row.iter_mut().for_each(|value| *value *= factor);
@@ -105,6 +180,6 @@ impl UnitRows {
             }
             Block::from_rows(if is_narrow { Values::of(single) } else { Values::of(double) }, block.width())
         };
-        scaled.with_weights(block.weights()).with_origin(block.origin())
+        scaled.in_place_of(block)
     }
 }

@@ -218,6 +218,11 @@ impl<'a> Block<'a> {
         Self { origin, ..self }
     }
 
+    /// Takes the weights and the origin of `other`, which has the same rows.
+    pub fn in_place_of(self, other: &Block<'a>) -> Self {
+        self.with_weights(other.weights).with_origin(other.origin)
+    }
+
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.rows

@@ -37,6 +37,20 @@ impl<'a> Sparse<'a> {
         let (indices, values) = self.row(row);
         indices.iter().zip(values).map(|(&index, &value)| (index as usize, value))
     }
+
+    /// A copy with each column at its new `place`, and without those that have none.
+    pub fn remapped(&self, place: impl Fn(usize) -> Option<usize>) -> SparseRows {
+        let mut rows = SparseRows::default();
+        for row in 0..self.starts.len() - 1 {
+            for (column, value) in self.cells(row) {
+                if let Some(column) = place(column) {
+                    rows.push(column, value);
+                }
+            }
+            rows.end_row();
+        }
+        rows
+    }
 }
 
 /// Sparse rows that own their cells, and are built one row at a time.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use eigenstream_reader::{InMemory, OpenOptions, ScanOptions, Source, shown};
 
 use crate::error::{Error, Result, require};
+use crate::preprocess::RowPipeline;
 use crate::runtime::{ALLOWED_MEMORY, Runtime, release_freed_memory};
 use crate::staged::OutputFile;
 use crate::tensors::is_state;
@@ -93,6 +94,11 @@ impl Dataset {
         self.source
             .input_among(outputs, others)
             .map_or(Ok(()), |input| Err(Error::Output { path: shown(input), reason }))
+    }
+
+    /// `pipeline` with the markers that these files were opened with.
+    pub(crate) fn with_own_markers(&self, pipeline: &RowPipeline) -> RowPipeline {
+        RowPipeline { na: pipeline.na.and(&self.options.text.missing_values), ..pipeline.clone() }
     }
 
     /// What any scan of it under `runtime` has.

@@ -10,11 +10,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
-use eigenstream_reader::{Batch, Buffers, Partition, Scan, Source};
+use eigenstream_reader::{Batch, Partition, Source};
 use rayon::ThreadPool;
 
 use crate::error::{Error, Result};
 use crate::plan::Staffing;
+use crate::preprocess::{PreparedScan, ScanBuffers};
 use crate::runtime::{Progress, Runtime, Stage, release_freed_memory};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -23,7 +24,7 @@ const TICK: Duration = Duration::from_millis(100);
 pub(crate) struct Pass<'a> {
     runtime: &'a Runtime,
     pool: &'a ThreadPool,
-    scan: &'a Scan<'a>,
+    scan: &'a PreparedScan<'a>,
     staffing: Staffing,
     stage: Stage,
     stopped: AtomicBool,
@@ -38,7 +39,7 @@ pub(crate) struct Pass<'a> {
 /// What a worker has for one task.
 pub(crate) struct Hand<'a, R> {
     pass: &'a Pass<'a>,
-    buffers: &'a mut Buffers,
+    buffers: &'a mut ScanBuffers,
     results: &'a Sender<Result<R>>,
 }
 
@@ -81,7 +82,7 @@ impl<'a> Pass<'a> {
     pub fn new(
         runtime: &'a Runtime,
         pool: &'a ThreadPool,
-        scan: &'a Scan<'a>,
+        scan: &'a PreparedScan<'a>,
         staffing: Staffing,
         stage: Stage,
     ) -> Self {
@@ -191,7 +192,7 @@ impl<'a> Pass<'a> {
         state: &mut W,
         work: &impl Fn(&mut W, T, &mut Hand<'_, R>) -> Result<()>,
     ) {
-        let mut buffers = Buffers::new(spare);
+        let mut buffers = ScanBuffers::new(spare);
         for (task, results) in jobs {
             let attempt = || {
                 self.check().and_then(|()| {

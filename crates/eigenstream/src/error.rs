@@ -141,7 +141,8 @@ impl Error {
             Self::Io { source, .. } | Self::Read(ReadError { problem: Problem::Io(source), .. }) => {
                 match source.kind() {
                     NotFound | PermissionDenied | IsADirectory | NotADirectory | AlreadyExists
-                    | ReadOnlyFilesystem | InvalidInput | InvalidFilename => ErrorKind::Lasting,
+                    | ReadOnlyFilesystem | InvalidInput | InvalidFilename | InvalidData | Unsupported
+                    | FileTooLarge | CrossesDevices | NotSeekable => ErrorKind::Lasting,
                     _ => ErrorKind::Transient,
                 }
             }

@@ -33,8 +33,10 @@ mod model;
 mod output;
 mod pca;
 mod plan;
+mod preprocess;
 mod report;
 mod runtime;
+mod spreadsheet;
 mod staged;
 mod state;
 mod tensors;
@@ -46,15 +48,15 @@ pub use eigenstream_block::{Bf16, F16, Number, NumberType, Place};
 pub use eigenstream_moments::{Fault, Missing, WeightKind};
 pub use eigenstream_reader::{
     BatchReader, Condition, Decimal, Delimiter, Features, InMemory, MAX_COLUMNS, Naming, OpenOptions,
-    Problem, RawLayout, ReadError, SharedArray, TextOptions,
+    Problem, Quote, RawLayout, ReadError, SharedArray, TextOptions,
 };
 pub use eigenstream_solver::{GradientOptions, SolveError, Solver};
 pub use error::{Error, ErrorKind, Result};
-pub use export::ExportFormat;
+pub use export::{ExportFormat, ExportOptions};
 pub use fit::{FitReport, Method, SecondPass, Shard, Solution};
 pub use inspect::{Evaluation, EvaluationOptions, Metric, Quality};
 pub use model::{ComponentDrift, ControlLimits, Drift, Model};
-pub use output::{Output, OutputReport, ScoreType};
+pub use output::{Output, OutputReport, ScoreType, Stale};
 pub use pca::Pca;
 pub use plan::Plan;
 pub use report::ReportOptions;

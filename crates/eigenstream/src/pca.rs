@@ -11,6 +11,7 @@ use crate::error::{Result, require};
 use crate::fit::{self, FitReport, Method, Shard, Solution};
 use crate::model::Model;
 use crate::plan::Plan;
+use crate::preprocess::{Markers, RowPipeline};
 use crate::runtime::Runtime;
 use crate::state::{Accumulator, State, Weights};
 
@@ -22,7 +23,7 @@ pub struct Pca {
     pub(crate) center: bool,
     pub(crate) standardize: bool,
     pub(crate) whiten: bool,
-    pub(crate) normalize: bool,
+    pub(crate) pipeline: RowPipeline,
     pub(crate) normalize_output: bool,
     pub(crate) sample: Option<u64>,
     pub(crate) seed: u64,
@@ -48,7 +49,7 @@ impl Default for Pca {
             center: true,
             standardize: false,
             whiten: false,
-            normalize: false,
+            pipeline: RowPipeline::default(),
             normalize_output: false,
             sample: None,
             seed: 0,
@@ -113,7 +114,7 @@ impl Pca {
 
     /// Whether to scale each row to length 1 before anything else.
     pub fn with_normalize(self, normalize: bool) -> Self {
-        Self { normalize, ..self }
+        Self { pipeline: RowPipeline { normalize, ..self.pipeline }, ..self }
     }
 
     /// Whether to scale each row of scores to length 1 after everything else.
@@ -159,6 +160,13 @@ impl Pca {
     /// Sets what a null or a NaN leads to. The model does the same when it transforms.
     pub fn with_missing(self, missing: Missing) -> Self {
         Self { missing: Some(missing), ..self }
+    }
+
+    /// Takes these values for missing, in the fit and in the model. A number matches by its value in
+    /// every format, and anything else matches as text.
+    pub fn with_na(self, markers: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let na = Markers::default().and(&strings(markers));
+        Self { pipeline: RowPipeline { na, ..self.pipeline }, ..self }
     }
 
     /// Weights each row by `column`.
@@ -254,7 +262,7 @@ impl Pca {
         require(self.sample.is_none_or(|rows| rows >= 2), "--sample must be at least 2")?;
         require(self.sample.is_none() || self.cache.is_none(), "--sample can't be used with --cache")?;
         require(
-            !self.normalize || self.missing != Some(Missing::Mean),
+            !self.pipeline.normalize || self.missing != Some(Missing::Mean),
             "a row with gaps has no length, so --normalize can't be used with --missing mean",
         )?;
         require(self.max_passes != Some(0), "--passes must be at least 1")?;

@@ -158,7 +158,7 @@ fn create_aside(folder: &Path) -> io::Result<(File, PathBuf)> {
 }
 
 /// Removes what killed runs left in `folder`.
-fn remove_abandoned(folder: &Path) {
+pub(crate) fn remove_abandoned(folder: &Path) {
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     for path in paths.filter(|path| path.as_os_str().as_encoded_bytes().ends_with(SUFFIX.as_bytes())) {
         if let Ok(file) = File::options().append(true).open(&path)
@@ -200,8 +200,8 @@ pub(crate) fn lock_folder(folder: &Path) -> Result<File> {
     let lock =
         File::options().create(true).append(true).open(folder.join(".lock")).map_err(Error::io(folder))?;
     match lock.try_lock() {
-        Ok(()) => Ok(lock),
         Err(fs::TryLockError::WouldBlock) => Err(Error::Busy(folder.into())),
-        Err(fs::TryLockError::Error(error)) => Err(Error::io(folder)(error)),
+        // Some network and cluster file systems have no locks. Nothing keeps runs apart there.
+        Ok(()) | Err(fs::TryLockError::Error(_)) => Ok(lock),
     }
 }

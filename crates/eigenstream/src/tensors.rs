@@ -18,7 +18,7 @@ use crate::state::State;
 /// safetensors writes its metadata in hash order, so a second key would make the bytes vary.
 const KEY: &str = "eigenstream";
 /// The latest. A file has the earliest version that can express it.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 const UNSET: &str = "00000000000000000000000000000000";
 /// The limit of the safetensors format.
 const MAX_HEADER: u64 = 100_000_000;
@@ -46,9 +46,13 @@ fn find(bytes: &[u8], checksum: &str) -> Option<std::ops::Range<usize>> {
     Some(start..start + UNSET.len())
 }
 
-/// The format version that these features need, with or without `normalizing`.
-pub(crate) fn version_for(features: &Features, normalizing: bool) -> u32 {
-    1 + u32::from(normalizing || matches!(features.naming, Naming::Index { .. }))
+/// The format version of a file that has these features, and whose other contents need version `least`.
+pub(crate) fn version_for(features: &Features, least: u32) -> u32 {
+    least.max(match features.naming {
+        Naming::VectorPart { .. } => 3,
+        Naming::Index { .. } => 2,
+        _ => 1,
+    })
 }
 
 pub(crate) fn encode(

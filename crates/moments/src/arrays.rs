@@ -65,7 +65,7 @@ impl Moments {
         Some(moments)
     }
 
-    /// The same state with its columns in another order: column `j` is the old `order[j]`.
+    /// The same state with some of its columns, in any order: column `j` is the old `order[j]`.
     pub fn reordered(&self, order: &[usize]) -> Self {
         let pick = |values: &[f64]| order.iter().map(|&old| values[old]).collect::<Vec<f64>>();
         let mut moments = Self::new(order.len());

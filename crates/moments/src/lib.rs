@@ -30,4 +30,4 @@ pub use screen::{BadCell, Fault, Missing, Omitted, screen};
 pub use simd::InstructionSet;
 pub use slab::{Centring, Slab};
 pub use state::{Moments, WidthMismatch};
-pub use summary::{Margins, Summary, WeightKind};
+pub use summary::{Margins, ROUNDING_STEPS, Summary, WeightKind};

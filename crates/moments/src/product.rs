@@ -83,6 +83,7 @@ impl<'a> Multiplicand<'a> {
         Images {
             sums: Aligned::zeros(width * self.depth, LARGE_PANELS),
             totals: vec![0.0; self.depth],
+            squares: vec![0.0; self.depth],
             profile: measures.then(|| Profile::new(width)),
         }
     }
@@ -119,6 +120,8 @@ pub struct Images {
     sums: Aligned<f64>,
     /// Of the weighted scores.
     totals: Vec<f64>,
+    /// Of the weighted squares of the scores.
+    squares: Vec<f64>,
     profile: Option<Profile>,
 }
 
@@ -128,11 +131,23 @@ impl Images {
         (resident(8 * width * count.next_multiple_of(MAX_LANES), LARGE_PANELS) + 56 * width) as u64
     }
 
+    /// The scatter along each vector, for rows of this total `weight`. It is summed in float64 from the
+    /// scores, so it shows how far the rounding of the second half has moved the products.
+    pub fn scatter_of_scores(&self, weight: f64) -> Vec<f64> {
+        self.squares
+            .iter()
+            .zip(&self.totals)
+            .map(|(squares, total)| squares - total / weight * total)
+            .collect()
+    }
+
     /// Moves the sums of `other` here, which leaves it ready for other rows.
     pub fn drain(&mut self, other: &mut Self) {
-        for (ours, theirs) in
-            [(&mut self.sums[..], &mut other.sums[..]), (&mut self.totals, &mut other.totals)]
-        {
+        for (ours, theirs) in [
+            (&mut self.sums[..], &mut other.sums[..]),
+            (&mut self.totals, &mut other.totals),
+            (&mut self.squares, &mut other.squares),
+        ] {
             ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours += std::mem::take(theirs));
         }
         if let Some((ours, theirs)) = self.profile.as_mut().zip(other.profile.as_mut()) {
@@ -227,15 +242,16 @@ impl<T: Real> Buffers<T> {
     }
 
     /// Centres, weights and rounds the scores, ready for the second half.
-    fn finish_scores(&mut self, by: &Multiplicand<'_>, weights: &[f64], totals: &mut [f64]) {
+    fn finish_scores(&mut self, by: &Multiplicand<'_>, weights: &[f64], images: &mut Images) {
         self.rounded.clear();
         for (scores, weight) in self.scores.chunks_exact_mut(by.depth).zip(weights) {
-            scores
-                .iter_mut()
-                .zip(&by.bias)
-                .for_each(|(score, bias)| *score = T::of((*score - bias) * weight).to_f64());
+            for ((score, bias), squares) in scores.iter_mut().zip(&by.bias).zip(&mut images.squares) {
+                let centred = *score - bias;
+                *score = T::of(centred * weight).to_f64();
+                *squares += centred * *score;
+            }
             self.rounded.extend(scores.iter().map(|&score| T::of(score)));
-            add_to(totals, scores);
+            add_to(&mut images.totals, scores);
         }
     }
 
@@ -252,7 +268,7 @@ impl<T: Real> Buffers<T> {
         self.clear_scores(by, rows.len());
         for is_transposed in [false, true] {
             if is_transposed {
-                self.finish_scores(by, weights, &mut images.totals);
+                self.finish_scores(by, weights, images);
             }
             for left in (0..width).step_by(step) {
                 let columns = left..width.min(left + step);
@@ -341,7 +357,7 @@ impl<T: Real> Buffers<T> {
         );
         self.clear_scores(by, rows.len());
         self.tiled.add_product(by.set, matrix, &mut self.scores);
-        self.finish_scores(by, weights, &mut images.totals);
+        self.finish_scores(by, weights, images);
         self.tiled.add_transposed_product(by.set, &self.rounded, &mut self.scratch, &mut images.sums);
     }
 }

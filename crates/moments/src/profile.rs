@@ -149,7 +149,7 @@ impl Profile {
     pub fn finish(self, centre: &Centre, weights: WeightKind, epsilon: &[f64]) -> Measured {
         let (Frame { shift, scale }, tally) = (&centre.frame, &self.tally);
         let mut margins = Margins::counted(&self.counts, weights);
-        let (mut worst, mut norms) = (1.0_f64, [0.0_f64; 2]);
+        let (divisor, mut worst, mut norms) = (margins.divisor, 1.0_f64, [0.0_f64; 2]);
         for j in 0..shift.len() {
             let (low, high) = (tally.minima[j], tally.maxima[j]);
             let remainder = tally.sums[j] / (self.counts.weight - self.absent[j]);
@@ -157,19 +157,19 @@ impl Profile {
             let is_sound = centred > 0.0
                 && centred.is_finite()
                 && (1.0 / SAFE_RANGE..SAFE_RANGE).contains(&((high - low) * scale[j]));
-            let deviation = |squares: f64| (squares / margins.divisor).sqrt() / scale[j];
+            let deviation = |squares: f64| (squares / divisor).sqrt() / scale[j];
             let (mean, spread) = match () {
                 _ if low > high => (f64::NAN, 0.0),
                 _ if low == high => (low, 0.0),
                 _ if is_sound => (shift[j] + remainder / scale[j], deviation(centred)),
                 _ => (low / 2.0 + high / 2.0, high / 4.0 - low / 4.0),
             };
-            if low < high {
+            margins.push(mean, spread, (low, high), epsilon[j], self.missing[j]);
+            if margins.deviations[j] > 0.0 {
                 let about_centre = if is_sound { deviation(tally.squares[j]) } else { f64::INFINITY };
                 worst = worst.max((about_centre / spread).powi(2));
                 norms = [norms[0].hypot(about_centre), norms[1].hypot(spread)];
             }
-            margins.push(mean, spread, (low, high), epsilon[j], self.missing[j]);
         }
         Measured {
             margins,

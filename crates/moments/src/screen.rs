@@ -113,6 +113,23 @@ impl Omitted {
         other.missing.iter().for_each(|(&column, count)| *self.missing.entry(column).or_default() += count);
     }
 
+    /// Counts as dropped the `kept` rows that these were left out from, which all lack the `columns`.
+    pub fn drop_the_rest(&mut self, kept: u64, columns: &[usize]) {
+        self.dropped += kept + std::mem::take(&mut self.weightless);
+        for &column in columns {
+            self.missing.insert(column, self.dropped);
+        }
+    }
+
+    /// The same counts for just the `kept` columns, whose places rise.
+    pub fn with_columns(&self, kept: &[usize]) -> Self {
+        let missing = self
+            .missing
+            .iter()
+            .filter_map(|(column, &count)| Some((kept.binary_search(column).ok()?, count)));
+        Self { missing: missing.collect(), ..*self }
+    }
+
     pub(crate) fn count(&self, counts: &mut Counts, missing: &mut [u64]) {
         counts.dropped += self.dropped;
         counts.weightless += self.weightless;

@@ -58,8 +58,8 @@ impl Centring {
         self.weights.iter().map(|weight| (weight / self.counted.weight).sqrt()).collect()
     }
 
-    /// Notes a column, and returns what is subtracted from it and what it is then multiplied by.
-    fn note(&self, column: Column, epsilon: f64, margins: &mut Margins) -> (f64, f64) {
+    /// Adds a column to `margins`, and returns how its cells are prepared.
+    fn note(&self, column: Column, epsilon: f64, margins: &mut Margins) -> Affine {
         let Column { low, high, .. } = column;
         let (mean, deviation) = match () {
             _ if low > high => (f64::NAN, 0.0),
@@ -67,9 +67,24 @@ impl Centring {
             _ => (column.mean, column.squares.sqrt() * (high - low)),
         };
         margins.push(mean, deviation, (low, high), epsilon, column.missing);
-        let scale = if self.standardize && deviation > 0.0 { 1.0 / deviation } else { 1.0 };
-        (if self.center && low <= high { mean } else { 0.0 }, scale)
+        match margins.deviations[margins.deviations.len() - 1] {
+            0.0 => {
+                Affine { shift: 0.0, scale: 0.0, offset: if self.center || low > high { 0.0 } else { mean } }
+            }
+            _ => Affine {
+                shift: if self.center { mean } else { 0.0 },
+                scale: if self.standardize { 1.0 / deviation } else { 1.0 },
+                offset: 0.0,
+            },
+        }
     }
+}
+
+/// A cell becomes `(value - shift) * scale + offset`. All cells of a constant column become its offset.
+struct Affine {
+    shift: f64,
+    scale: f64,
+    offset: f64,
 }
 
 /// The buffers of one slab.
@@ -142,7 +157,7 @@ impl Slab {
         for (&end, &epsilon) in ends.iter().zip(epsilon) {
             let cells = &cells[std::mem::replace(&mut start, end)..end];
             let column = centring.measure_sparse(cells);
-            let (shift, scale) = centring.note(column, epsilon, margins);
+            let Affine { shift, scale, offset } = centring.note(column, epsilon, margins);
             let (mean, deviation) =
                 (margins.mean[margins.mean.len() - 1], margins.deviations[margins.mean.len() - 1]);
             let mut push = |row: usize, value: f64, shift: f64| {
@@ -153,9 +168,9 @@ impl Slab {
                 } else {
                     mean
                 };
-                self.transposed.push(row, (value - shift) * scale * centring.factors[row]);
+                self.transposed.push(row, ((value - shift) * scale + offset) * centring.factors[row]);
             };
-            if shift.abs() <= 2.0 * deviation {
+            if shift.abs() <= 2.0 * deviation && offset == 0.0 {
                 cells.iter().for_each(|&(row, value)| push(row, value, 0.0));
             } else {
                 let mut listed = cells.iter().peekable();
@@ -242,7 +257,7 @@ impl Job for Prepare<'_> {
                 }
             }
             // What float64 can't hold of a mean is subtracted apart.
-            let [mut shift, mut remainder, mut scale, mut fill] = [[0.0; STRIP]; 4];
+            let [mut shift, mut remainder, mut scale, mut offset, mut fill] = [[0.0; STRIP]; 5];
             for j in 0..count {
                 let beyond = rest[j] * (centring.counted.divisor / observed[j]);
                 let mean = rough[j] + beyond / unit[j];
@@ -253,7 +268,8 @@ impl Job for Prepare<'_> {
                     squares: (squares[j] - beyond * rest[j]).max(0.0),
                     missing: gaps[j] as u64,
                 };
-                (shift[j], scale[j]) = centring.note(column, epsilon[left + j], margins);
+                Affine { shift: shift[j], scale: scale[j], offset: offset[j] } =
+                    centring.note(column, epsilon[left + j], margins);
                 if centring.center && low[j] < high[j] {
                     remainder[j] = beyond / unit[j] - (mean - rough[j]);
                 } else if !centring.center && low[j] <= high[j] {
@@ -262,9 +278,8 @@ impl Job for Prepare<'_> {
             }
             for (row, factor) in cells.chunks_exact_mut(width).zip(&centring.factors) {
                 for (j, cell) in row[left..][..count].iter_mut().enumerate() {
-                    *cell = if cell.is_nan() { fill[j] } else { *cell - shift[j] - remainder[j] }
-                        * scale[j]
-                        * factor;
+                    let centred = if cell.is_nan() { fill[j] } else { *cell - shift[j] - remainder[j] };
+                    *cell = (centred * scale[j] + offset[j]) * factor;
                 }
             }
         }

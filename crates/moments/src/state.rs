@@ -133,6 +133,28 @@ impl Moments {
         &self.missing
     }
 
+    /// The columns that are missing in every row so far, dropped ones included; nothing before the first row.
+    pub fn empty_columns(&self) -> Option<Vec<usize>> {
+        let seen = self.rows() + self.counts.dropped;
+        (seen > 0).then(|| (0..self.width()).filter(|&column| self.missing[column] == seen).collect())
+    }
+
+    /// Counts `cells` more missing cells in each of these `columns`, for which the caller put in zeros.
+    pub fn count_missing(&mut self, columns: &[usize], cells: u64) {
+        for &column in columns {
+            self.missing[column] += cells;
+        }
+    }
+
+    /// Forgets the sums, and counts all rows so far as dropped.
+    pub fn drop_all_rows(&mut self) {
+        let (dropped, missing) = (self.rows() + self.counts.dropped, std::mem::take(&mut self.missing));
+        let width = missing.len();
+        // The old sums go first, so that both are never held at once.
+        *self = Self::new(0);
+        *self = Self { counts: Counts { dropped, ..Counts::default() }, missing, ..Self::new(width) };
+    }
+
     /// Adds the rows of `other`. The cost is a few sweeps over the triangle.
     pub fn merge(&mut self, mut other: Self) -> Result<(), WidthMismatch> {
         if other.width() != self.width() {

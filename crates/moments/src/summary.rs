@@ -3,6 +3,9 @@
 use crate::screen::Omitted;
 use crate::state::{Counts, Moments};
 
+/// Values that lie more steps of their type apart than this differ by more than rounding.
+pub const ROUNDING_STEPS: f64 = 8.0;
+
 /// What a row's weight means, which decides the divisor of a variance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,9 +34,10 @@ pub struct Margins {
     pub narrow: bool,
     /// Each column's mean; NaN for a column with no value.
     pub mean: Vec<f64>,
-    /// Each column's standard deviation; exactly 0 for a constant column.
+    /// Each column's standard deviation; exactly 0 for one that is constant to its own rounding.
     pub deviations: Vec<f64>,
-    /// The deviation that the rounding of each column's own type can account for.
+    /// The deviation that the rounding of each column's own type can account for; 0 for a column
+    /// that has just one value.
     pub resolution: Vec<f64>,
     /// The missing cells of each column.
     pub missing: Vec<u64>,
@@ -50,7 +54,8 @@ impl Margins {
         Self { rows, weightless, dropped, weight, divisor, narrow: counts.precise == 0, ..Self::default() }
     }
 
-    /// Adds a column whose values lie in `range`, and came in a type of this `epsilon`.
+    /// Adds a column whose values lie in `range`, and came in a type of this `epsilon`. This is the one
+    /// place that decides whether a column is constant.
     ///
     /// Rounding once leaves a variance of a twelfth of a squared step; half a squared step also
     /// covers a value that a few operations made. The second term of the resolution covers longer
@@ -66,11 +71,23 @@ impl Margins {
         let binade = f64::from_bits(high.max(-low).to_bits() & (0x7ff << 52));
         let step = epsilon * binade.min(mean.hypot(deviation));
         let computed = if epsilon > f64::EPSILON { 1e-6 } else { 1e-13 };
-        let resolution = (step * std::f64::consts::FRAC_1_SQRT_2).hypot(computed * deviation);
+        let mut resolution = (step * std::f64::consts::FRAC_1_SQRT_2).hypot(computed * deviation);
+        let is_steady = deviation <= resolution || high - low <= epsilon * binade;
+        let is_constant = is_steady && high - low <= ROUNDING_STEPS * epsilon * binade;
+        if is_steady && !is_constant {
+            // Nearly all values are equal, and so round alike. The few that are far off are real.
+            resolution = deviation * step / (high - low);
+        }
         self.resolution.push(if deviation > 0.0 { resolution } else { 0.0 });
         self.mean.push(mean);
-        self.deviations.push(deviation);
+        self.deviations.push(if is_constant { 0.0 } else { deviation });
         self.missing.push(missing);
+    }
+
+    /// Whether a column has several values, but counts as constant because they differ only by rounding.
+    pub fn varies_by_rounding(&self, column: usize) -> bool {
+        self.deviations[column] == 0.0
+            && self.resolution.get(column).is_some_and(|&resolution| resolution > 0.0)
     }
 
     /// Adds the columns of `other`, which has the same rows.

@@ -12,7 +12,7 @@ use eigenstream_block::{Block, NumberType, Origin, Place, RowNumbers, SparseRows
 use crate::binding::Binding;
 use crate::error::{Problem, ReadError};
 use crate::features::{Features, Selection, pick};
-use crate::format::{Batch, Request, Sink};
+use crate::format::{Batch, CARRIED_BYTES, Request, Sink};
 use crate::schema::{Kind, Schema, check_width};
 use crate::spark;
 
@@ -240,6 +240,39 @@ fn with_block<R>(
     ))
 }
 
+/// The bytes of the text in `array`, with each value of a dictionary counted wherever it stands.
+fn spelt_out_bytes(array: &dyn Array) -> u64 {
+    fn length(array: &dyn Array, row: usize) -> usize {
+        match array.data_type() {
+            DataType::Utf8 => array.as_string::<i32>().value(row).len(),
+            DataType::LargeUtf8 => array.as_string::<i64>().value(row).len(),
+            DataType::Utf8View => array.as_string_view().value(row).len(),
+            DataType::Binary => array.as_binary::<i32>().value(row).len(),
+            DataType::LargeBinary => array.as_binary::<i64>().value(row).len(),
+            DataType::BinaryView => array.as_binary_view().value(row).len(),
+            _ => 0,
+        }
+    }
+    let bytes = match array.as_any_dictionary_opt() {
+        _ if array.data_type().is_primitive() => 0,
+        Some(coded) if coded.values().is_empty() => 0,
+        Some(coded) => coded.normalized_keys().into_iter().map(|key| length(coded.values(), key)).sum(),
+        None => match list_spans(array) {
+            Some((items, spans)) => {
+                let (start, end) =
+                    (spans.iter().map(|span| span.start).min(), spans.iter().map(|span| span.end).max());
+                let items = items.slice(start.unwrap_or(0), end.unwrap_or(0) - start.unwrap_or(0));
+                8 * items.len() + spelt_out_bytes(&items) as usize
+            }
+            None => match array.as_struct_opt() {
+                Some(parts) => parts.columns().iter().map(|part| spelt_out_bytes(part) as usize).sum(),
+                None => (0..array.len()).map(|row| length(array, row)).sum(),
+            },
+        },
+    };
+    bytes as u64
+}
+
 /// Hands `batch`, which has the columns of the binding's projection, to `sink` in blocks.
 pub(crate) fn emit(
     batch: &RecordBatch,
@@ -248,13 +281,26 @@ pub(crate) fn emit(
     sink: &mut Sink<'_>,
 ) -> Result<(), Problem> {
     let (projection, step) = (request.binding.projection(), request.block_rows(1 << 20));
-    for start in (0..batch.num_rows()).step_by(step) {
-        let len = step.min(batch.num_rows() - start);
-        let column =
-            |place: usize| batch.column(projection.partition_point(|&other| other < place)).slice(start, len);
+    let whole = |place: usize| batch.column(projection.partition_point(|&other| other < place));
+    let mut start = 0;
+    while start < batch.num_rows() {
+        let mut len = step.min(batch.num_rows() - start);
+        let text = |len: usize| {
+            request
+                .binding
+                .carried
+                .iter()
+                .map(|&place| spelt_out_bytes(&whole(place).slice(start, len)))
+                .sum::<u64>()
+        };
+        while len > 1 && text(len) > CARRIED_BYTES {
+            len = len.div_ceil(4);
+        }
+        let column = |place: usize| whole(place).slice(start, len);
         let carried = request.binding.carried.iter().map(|&place| column(place)).collect();
         let origin = (Some(request.file), first_row + start as u64);
         with_block(request.schema, request.binding, column, origin, |block| sink(Batch { block, carried }))??;
+        start += len;
     }
     Ok(())
 }
@@ -275,7 +321,7 @@ impl BatchBinding {
             Some(vectors) => vector_features(&picked.names[0], first_vector_width(vectors))?,
             None => Features::named(picked.names),
         };
-        Ok(crate::Chosen { features, ignored: picked.ignored })
+        Ok(crate::Chosen { features, ignored: picked.ignored, untyped: picked.untyped })
     }
 
     /// Binds `features`, and the column of `weights`, by name.
@@ -314,6 +360,7 @@ impl BatchBinding {
         batch: &RecordBatch,
         visit: impl FnOnce(Block<'_>) -> R,
     ) -> Result<R, ReadError> {
+        let visit = |block: Block<'_>| self.binding.pick(&block, |features| visit(*features));
         Ok(with_block(&self.schema, &self.binding, |place| batch.column(place).clone(), (None, 0), visit)?)
     }
 }

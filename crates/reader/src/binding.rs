@@ -1,6 +1,6 @@
 //! Where each file keeps the features.
 
-use eigenstream_block::NumberType;
+use eigenstream_block::{Block, NumberType};
 
 use crate::error::Problem;
 use crate::features::{Features, Naming};
@@ -12,7 +12,10 @@ pub(crate) struct Binding {
     pub features: Vec<usize>,
     /// Whether the one feature column holds a vector in each row.
     pub is_vector: bool,
+    /// The values that are read of each row.
     pub width: usize,
+    /// The places of the features among those values, where they are only part of a vector.
+    pub part: Option<Vec<usize>>,
     pub weights: Option<usize>,
     pub carried: Vec<usize>,
     /// For libsvm text, whose schema has only the labels.
@@ -57,6 +60,19 @@ impl Indexed {
 impl Binding {
     /// A vector column and a whole matrix without names can stand in for each other.
     pub fn new(schema: &Schema, features: &Features, weights: Option<&str>) -> Result<Self, Problem> {
+        let is_read_whole = || match features.naming {
+            Naming::VectorPart { .. } => true,
+            _ => {
+                schema.named
+                    && schema.columns.iter().filter(|column| matches!(column.kind, Kind::Vector(_))).count()
+                        == 1
+            }
+        };
+        if is_read_whole()
+            && let Some((whole, places)) = features.as_part()
+        {
+            return Ok(Self { part: Some(places), ..Self::new(schema, &whole, weights)? });
+        }
         let width = features.width();
         let is_whole = features.is_whole_matrix();
         if schema.is_matrix()
@@ -133,10 +149,24 @@ impl Binding {
             features: columns,
             is_vector,
             width,
+            part: None,
             weights: weights.transpose()?,
             carried: Vec::new(),
             indexed,
         })
+    }
+
+    /// The number of features.
+    pub fn feature_count(&self) -> usize {
+        self.part.as_ref().map_or(self.width, Vec::len)
+    }
+
+    /// Calls `visit` with the features among the values that were read.
+    pub fn pick<R>(&self, block: &Block<'_>, visit: impl FnOnce(&Block<'_>) -> R) -> R {
+        match &self.part {
+            Some(places) => block.with_columns(places, visit),
+            None => visit(block),
+        }
     }
 
     /// The type of each feature column. A blank one fits any, and is left out.

@@ -31,7 +31,11 @@ impl Source {
             .unwrap_or_default();
         if let Some((width, naming)) = matrix.clone().filter(|_| *selection == Selection::default()) {
             let ignored = tags.iter().map(|tag| tag.name.clone()).chain(self.key_names()).collect();
-            return Ok(Chosen { features: Features { naming, ..Features::positional(width) }, ignored });
+            return Ok(Chosen {
+                features: Features { naming, ..Features::positional(width) },
+                ignored,
+                untyped: Vec::new(),
+            });
         }
         let mut stand_in = Schema::matrix(
             matrix.filter(|_| indexed.is_some()).map_or(0, |(width, _)| width),
@@ -57,7 +61,7 @@ impl Source {
                     }));
             Features { names: picked.names, naming }
         };
-        Ok(Chosen { features, ignored: picked.ignored })
+        Ok(Chosen { features, ignored: picked.ignored, untyped: picked.untyped })
     }
 
     /// The matrix that the indices stand for, if all files are libsvm text. They count from 1 unless

@@ -8,7 +8,7 @@ use crate::error::Problem;
 use crate::schema::{Kind, Role, Schema};
 
 /// The user's choice of columns. The default is the numeric columns, or the vector column alone
-/// where there is exactly one.
+/// where there is one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selection {
     /// Names or globs to use, in this order.
@@ -52,6 +52,13 @@ pub enum Naming {
         /// That column.
         column: String,
     },
+    /// Some of the values of one list column. Their names end in their places, as `emb[3]` does.
+    VectorPart {
+        /// That column.
+        column: String,
+        /// The length of its lists.
+        width: usize,
+    },
 }
 
 impl Features {
@@ -79,6 +86,33 @@ impl Features {
         self.names.len()
     }
 
+    /// These features without those at the rising `places`.
+    pub fn without(&self, places: &[usize]) -> Self {
+        let kept = (0..self.width()).filter(|place| places.binary_search(place).is_err());
+        let naming = match &self.naming {
+            Naming::Vector { column } if !places.is_empty() => {
+                Naming::VectorPart { column: column.clone(), width: self.width() }
+            }
+            other => other.clone(),
+        };
+        Self { names: kept.map(|place| self.names[place].clone()).collect(), naming }
+    }
+
+    /// If they are numbered values of a vector or a matrix: all of its values, and their places there.
+    pub(crate) fn as_part(&self) -> Option<(Self, Vec<usize>)> {
+        let whole = match &self.naming {
+            Naming::VectorPart { column, width } => Self::vector(column, *width),
+            Naming::Position { width } if *width > self.width() => Self::positional(*width),
+            _ => return None,
+        };
+        let place = |name: &String| {
+            let number = name.trim_end_matches(']').rsplit('[').next()?;
+            number.parse().ok().filter(|&place| place < whole.width())
+        };
+        let places = self.names.iter().map(place).collect::<Option<_>>()?;
+        Some((whole, places))
+    }
+
     /// The place here of each of `other`'s features, if they are the same in any order.
     pub fn places_of(&self, other: &Self) -> Option<Vec<usize>> {
         if self.names == other.names {
@@ -95,7 +129,7 @@ impl Features {
             && self.names.iter().zip(0usize..).all(|(name, place)| name.parse() == Ok(place))
     }
 
-    /// The list column that holds them, if one does.
+    /// The list column whose values they are, if they are all the values of one.
     pub fn vector_column(&self) -> Option<&str> {
         if let Naming::Vector { column } = &self.naming { Some(column) } else { None }
     }
@@ -108,6 +142,8 @@ pub struct Chosen {
     pub features: Features,
     /// The other columns and the folder keys.
     pub ignored: Vec<String>,
+    /// The features whose type no file shows, because they hold only nulls.
+    pub untyped: Vec<String>,
 }
 
 /// What the files say of one name.
@@ -116,6 +152,7 @@ struct Census {
     files: usize,
     as_number: usize,
     as_vector: usize,
+    as_other: usize,
     role: Role,
 }
 
@@ -123,6 +160,7 @@ pub(crate) struct Picked {
     pub names: Vec<String>,
     pub is_vector: bool,
     pub ignored: Vec<String>,
+    pub untyped: Vec<String>,
 }
 
 /// Applies a selection to `schemas`, each with the number of files that have it.
@@ -141,6 +179,7 @@ pub(crate) fn pick(
             entry.files += files;
             entry.as_number += if matches!(column.kind, Kind::Number(_)) { *files } else { 0 };
             entry.as_vector += if matches!(column.kind, Kind::Vector(_)) { *files } else { 0 };
+            entry.as_other += if column.kind == Kind::Other { *files } else { 0 };
             entry.role = entry.role.max(column.role).max(Role::index_if(keys.contains(&column.name)));
         }
     }
@@ -150,8 +189,14 @@ pub(crate) fn pick(
     for pattern in &selection.exclude {
         left_out.extend(matching(pattern, &order, &census, "--exclude")?);
     }
+    // A column of nothing but nulls may hold numbers in other rows of the same table, such as a later day's.
+    let is_untyped = |name: &str| {
+        census.get(name).is_some_and(|seen| seen.as_number + seen.as_vector + seen.as_other == 0)
+    };
     let usable = |name: &str| {
-        census.get(name).is_some_and(|seen| seen.as_number + seen.as_vector > 0 && seen.role != Role::Index)
+        census.get(name).is_some_and(|seen| {
+            (seen.as_number + seen.as_vector > 0 || is_untyped(name)) && seen.role != Role::Index
+        })
     };
     let is_vector = |name: &&str| census.get(name).is_some_and(|seen| seen.as_vector > 0);
     let mut names: Vec<&str> = Vec::new();
@@ -163,7 +208,7 @@ pub(crate) fn pick(
             .iter()
             .filter(|name| usable(name) && !left_out.contains(*name) && 2 * census[*name].files >= files);
         let (vectors, numbers): (Vec<&str>, Vec<&str>) = common.copied().partition(is_vector);
-        names = if vectors.len() == 1 || numbers.is_empty() { vectors } else { numbers };
+        names = if vectors.is_empty() { numbers } else { vectors };
         if let Some(dates) = names.iter().find(|name| census[*name].role == Role::SerialDates) {
             return Err(Problem::Ambiguous(format!(
                 "column '{dates}' looks like dates saved as a spreadsheet's serial numbers; leave it out with --exclude, or name it in --columns"
@@ -177,7 +222,7 @@ pub(crate) fn pick(
         );
     }
 
-    if names.is_empty() {
+    if names.is_empty() || (selection.columns.is_empty() && names.iter().all(|name| is_untyped(name))) {
         return Err(Problem::Nothing(format!(
             "there is no numeric column to use; the columns are {}",
             list(&order)
@@ -194,6 +239,7 @@ pub(crate) fn pick(
     let used: HashSet<&str> = names.iter().copied().chain(selection.weights.as_deref()).collect();
     Ok(Picked {
         is_vector: vector.is_some(),
+        untyped: names.iter().filter(|name| is_untyped(name)).map(|&name| name.into()).collect(),
         ignored: order.iter().filter(|name| !used.contains(*name)).map(|&name| name.into()).collect(),
         names: names.into_iter().map(Into::into).collect(),
     })

@@ -1,6 +1,6 @@
 //! The columns of one file.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef};
@@ -36,7 +36,7 @@ pub(crate) enum Role {
     Data,
     /// It may be a spreadsheet's dates, so the user has to say.
     SerialDates,
-    /// Row labels.
+    /// Row labels, or times that are stored as numbers.
     Index,
 }
 
@@ -104,11 +104,21 @@ impl Schema {
             .get("pandas")
             .and_then(|text| serde_json::from_str::<serde_json::Value>(text).ok());
         let indexes = pandas.as_ref().and_then(|pandas| pandas["index_columns"].as_array());
+        // pyarrow marks a Period as an extension type, and fastparquet only among pandas's own notes.
+        let described = pandas.iter().filter_map(|pandas| pandas["columns"].as_array()).flatten();
+        let periods: HashSet<&str> = described
+            .filter(|column| column["numpy_type"].as_str().is_some_and(|name| name.starts_with("period[")))
+            .filter_map(|column| column["name"].as_str())
+            .collect();
+        let is_period = |field: &FieldRef| {
+            field.extension_type_name() == Some("pandas.period") || periods.contains(field.name().as_str())
+        };
         let column = |field: &FieldRef| Column {
             name: field.name().clone(),
             kind: kind_of(field.data_type()),
             role: Role::index_if(
                 is_index_name(field.name())
+                    || is_period(field)
                     || indexes.is_some_and(|indexes| indexes.iter().any(|index| index == field.name())),
             ),
             field: Some(field.clone()),

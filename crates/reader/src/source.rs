@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::discover::{Found, discover, identity, is_standard_input};
+use crate::discover::{Found, discover, identity, is_standard_input, listed_beside};
 use crate::error::{Problem, ReadError};
 use crate::features::Features;
 use crate::filter::{Condition, Key, key_of, keys_of};
@@ -32,6 +32,8 @@ pub struct OpenOptions {
     pub text: TextOptions,
     /// Keeps only the files whose folder keys pass all of these.
     pub conditions: Vec<Condition>,
+    /// Reads the files as they are, whatever the log of a Delta table or a folder's own list says of them.
+    pub plain_files: bool,
 }
 
 pub(crate) struct File {
@@ -61,6 +63,8 @@ pub struct Source {
     pub(crate) files: Vec<File>,
     pub(crate) schemas: Vec<Schema>,
     skipped: Vec<PathBuf>,
+    unlisted: Vec<(PathBuf, &'static str)>,
+    plain_files: bool,
     tensor_files: Vec<TensorFile>,
     pub(crate) session: Option<Arc<Session>>,
 }
@@ -83,11 +87,13 @@ impl std::fmt::Debug for Source {
 impl Source {
     /// Opens files, folders, patterns and `-`, on the current rayon pool.
     pub fn open(inputs: &[PathBuf], options: &OpenOptions) -> Result<Self, ReadError> {
-        let listing = discover(inputs, &options.conditions)?;
+        let listing = discover(inputs, options)?;
         let mut source = Self {
             files: Vec::new(),
             schemas: Vec::new(),
             skipped: listing.skipped,
+            unlisted: listing.unlisted,
+            plain_files: options.plain_files,
             tensor_files: Vec::new(),
             session: listing.session,
         };
@@ -122,6 +128,11 @@ impl Source {
             }
             rest = later;
         }
+        let skips_lines = options.text.skip_rows.max(options.text.skip_footer) > Some(0);
+        if skips_lines && !source.files.iter().any(|file| file.table.is_text()) {
+            let complaint = "--skip-rows and --skip-footer count lines of text, and this input is not text";
+            return Err(source.blame(Problem::Unsupported(complaint.into())));
+        }
         Ok(source)
     }
 
@@ -147,6 +158,8 @@ impl Source {
             files: vec![file],
             schemas: vec![schema],
             skipped: Vec::new(),
+            unlisted: Vec::new(),
+            plain_files: false,
             tensor_files: Vec::new(),
             session: None,
         })
@@ -259,7 +272,27 @@ impl Source {
             .map(|(file, note)| format!("{}: {note}", file.name))
             .collect();
         notes.extend(self.skipped.iter().map(|path| format!("{}: not data, so not read", path.display())));
+        if let [(first, list), others @ ..] = &self.unlisted[..] {
+            let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+            notes.push(format!("{}{more}: not listed in {list}, so not read", first.display()));
+        }
         notes
+    }
+
+    /// The files of the same table in the folder of `file`, whether or not they are among the inputs.
+    pub fn listed_beside(&self, file: usize) -> Result<Vec<PathBuf>, ReadError> {
+        listed_beside(&self.files[file].found.path, self.session.as_ref(), self.plain_files)
+    }
+
+    /// What a Parquet or Arrow file has in its metadata under `key`, which starts with `eigenstream.`.
+    pub fn metadata_of(&self, file: usize, key: &str) -> Option<&str> {
+        self.files[file].table.metadata(key)
+    }
+
+    /// The names of the columns of all files with rows; one may stand several times.
+    pub fn column_names(&self) -> impl Iterator<Item = &str> {
+        let used: std::collections::BTreeSet<usize> = self.deciding_files().map(|file| file.schema).collect();
+        used.into_iter().flat_map(|schema| &self.schemas[schema].columns).map(|column| column.name.as_str())
     }
 
     /// The files whose schemas count: those with rows, if any has.

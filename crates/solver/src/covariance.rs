@@ -4,6 +4,7 @@ use faer::{Mat, MatRef};
 use rayon::prelude::*;
 
 use crate::dense::add_product;
+use crate::rank::Noise;
 
 /// A column this far below the largest has squares that float64 cannot hold beside it.
 const NEGLIGIBLE: f64 = 1e-140;
@@ -122,7 +123,7 @@ pub struct Covariance {
     /// The error of each column's products, as a variance.
     pub(crate) uncertainty: Vec<f64>,
     /// The variance that each column's stored rounding can account for.
-    pub(crate) noise: Vec<f64>,
+    pub(crate) noise: Noise,
     /// The variance of the errors that our own arithmetic added to each column's values.
     pub(crate) jitter: Vec<f64>,
 }
@@ -175,7 +176,7 @@ impl Covariance {
             deviations: varying.iter().map(|&j| deviations[j] / unit).collect(),
             correlations,
             uncertainty: uncertainty.collect(),
-            noise: varying.iter().map(|&j| squared(parts.resolution[j])).collect(),
+            noise: Noise::new(varying.iter().map(|&j| squared(parts.resolution[j])).collect(), parts.rows),
             jitter: varying.iter().map(|&j| squared(jitter[j])).collect(),
             varying,
         }

@@ -18,15 +18,14 @@ pub(crate) fn finds_only_leading(order: usize, count: usize) -> bool {
     order > 64 && count <= order / 3
 }
 
-/// At least the `wanted` leading pairs; all of them where that is not known yet.
+/// The `wanted` leading pairs, or else all of them.
 pub(crate) fn solve(covariance: &Covariance, wanted: Option<usize>) -> Result<Pairs, SolveError> {
     let matrix = covariance.lower(&covariance.deviations);
-    let doubt = doubts(covariance).into_iter().fold(0.0, f64::max);
+    let doubt = largest_doubt(covariance);
     let threshold = |first: f64| doubt + covariance.crowding() * BACKWARD_ERROR * first;
     let mut tail = Tail::default();
     let (values, vectors, clear) = match wanted {
-        // The whole width decides, because the plan set the memory aside by it.
-        Some(count) if finds_only_leading(covariance.width, count) && count < covariance.order() => {
+        Some(count) if count < covariance.order() => {
             let reduced = Tridiagonal::reduce(matrix);
             let values = reduced.leading_values(count);
             tail = reduced.tail(&values);
@@ -67,15 +66,17 @@ pub(crate) fn decompose(matrix: Mat<f64>) -> Result<(Vec<f64>, Mat<f64>), SolveE
     Ok((values.column_vector().iter().rev().copied().collect(), vectors.reverse_cols().to_owned()))
 }
 
-/// For each column, the variance that rounding alone could explain.
-pub(crate) fn doubts(covariance: &Covariance) -> Vec<f64> {
-    let crowding = covariance.crowding();
-    covariance
-        .noise
-        .iter()
-        .zip(&covariance.uncertainty)
-        .map(|(noise, error)| noise + crowding * error)
-        .collect()
+/// A variance above this is real, whichever columns it lies in.
+pub(crate) fn largest_doubt(covariance: &Covariance) -> f64 {
+    let uncertainty = covariance.uncertainty.iter().copied().fold(0.0, f64::max);
+    covariance.noise.ceiling() + covariance.crowding() * uncertainty
+}
+
+/// For each column, the variance that the data's rounding and our own could explain.
+fn doubts(covariance: &Covariance) -> impl Iterator<Item = f64> {
+    let (noise, crowding) = (&covariance.noise, covariance.crowding());
+    let columns = noise.variances().iter().zip(&covariance.uncertainty);
+    columns.map(move |(variance, error)| variance.max(noise.floor()) + crowding * error)
 }
 
 /// The number of directions whose variance exceeds their doubt. By Sylvester's law that is the

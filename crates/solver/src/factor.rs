@@ -19,6 +19,10 @@ use crate::spectrum::Pairs;
 /// Columns whose cosine is below this count as orthogonal.
 const ORTHOGONAL: f64 = 1e-12;
 const MAX_SWEEPS: usize = 40;
+/// The share of a score's deviation that may come from larger directions.
+const LARGEST_LEAK: f64 = 1e-4;
+/// Enough for the widest range of deviations that a covariance holds.
+const MAX_OVERLAP_ROUNDS: usize = 10;
 
 /// All pairs with a variance, and as many without as `wanted` needs.
 pub(crate) fn solve(covariance: &Covariance, wanted: Option<usize>) -> Result<Pairs, SolveError> {
@@ -32,7 +36,7 @@ pub(crate) fn solve(covariance: &Covariance, wanted: Option<usize>) -> Result<Pa
     lengths.sort_by(|a, b| b.0.total_cmp(&a.0));
     let sorted = Mat::from_fn(columns.nrows(), lengths.len(), |row, j| columns[(row, lengths[j].1)]);
     drop(columns);
-    let mut vectors = remove_overlaps(sorted);
+    let mut vectors = remove_overlaps(sorted, &lengths.iter().map(|(length, _)| *length).collect::<Vec<_>>());
 
     let mut values: Vec<f64> = lengths.iter().map(|(length, _)| length * length).collect();
     // One spare, which stands for all that the factor left out when the count is chosen.
@@ -180,12 +184,26 @@ fn rotate(columns: &mut Mat<f64>, a: usize, b: usize) {
 }
 
 /// Takes from each nearly orthonormal column its overlap with the earlier ones.
-fn remove_overlaps(vectors: Mat<f64>) -> Mat<f64> {
-    let mut overlaps = product(vectors.transpose(), vectors.as_ref());
-    (0..overlaps.ncols()).for_each(|j| overlaps.col_as_slice_mut(j)[j..].fill(0.0));
-    let mut corrected = vectors.clone();
-    add_product(corrected.as_mut(), vectors.as_ref(), overlaps.as_ref(), -1.0);
-    corrected
+///
+/// An overlap lets the earlier direction's deviation, given in `lengths`, into the later one's scores.
+/// Each round gains up to 16 digits, so columns in very different units need several.
+fn remove_overlaps(mut vectors: Mat<f64>, lengths: &[f64]) -> Mat<f64> {
+    let is_graded = lengths.last().is_some_and(|last| last * LARGEST_LEAK < 1e3 * f64::EPSILON * lengths[0]);
+    for round in 0..if is_graded { MAX_OVERLAP_ROUNDS } else { 1 } {
+        let mut overlaps = product(vectors.transpose(), vectors.as_ref());
+        let leaks =
+            |j: usize| (0..j).any(|i| overlaps[(i, j)].abs() * lengths[i] > LARGEST_LEAK * lengths[j]);
+        if round > 0 && !(0..lengths.len()).any(leaks) {
+            break;
+        }
+        for j in 0..overlaps.ncols() {
+            overlaps.col_as_slice_mut(j)[j..].fill(0.0);
+        }
+        let mut corrected = vectors.clone();
+        add_product(corrected.as_mut(), vectors.as_ref(), overlaps.as_ref(), -1.0);
+        vectors = corrected;
+    }
+    vectors
 }
 
 /// Adds an orthonormal column for each dependent column's axis. Those axes and the factor form a

@@ -28,6 +28,7 @@ impl Default for GradientOptions {
 
 pub(crate) fn solve(
     covariance: &Covariance,
+    wanted: Option<usize>,
     options: GradientOptions,
     request: &Request<'_>,
 ) -> Result<Pairs, SolveError> {
@@ -36,7 +37,7 @@ pub(crate) fn solve(
     for column in 1..order {
         (0..column).for_each(|row| matrix[(row, column)] = matrix[(column, row)]);
     }
-    let count = request.keep.known_count().unwrap_or(order).min(order);
+    let count = wanted.unwrap_or(order);
     let mut pairs = Pairs { vectors: Mat::zeros(order, count), rank: Some(rank), ..Pairs::none() };
     // The gradient cannot be computed more closely than this.
     let floor = f64::EPSILON * covariance.crowding() * matrix.norm_l2();

@@ -27,13 +27,13 @@ pub(crate) fn solve(
     let order = covariance.order();
     let mut krylov =
         Krylov::new(Extent::options(order, count).next().expect("there are options"), |_, _| {})?;
-    let doubt = crate::eigen::doubts(covariance).into_iter().fold(0.0, f64::max);
+    let doubt = crate::eigen::largest_doubt(covariance);
     for step in 1..=MAX_STEPS {
         if (request.cancelled)() {
             return Err(SolveError::Cancelled);
         }
         let images = covariance.times(krylov.next_block());
-        krylov.absorb(|row, vector| images[(row, vector)], f64::EPSILON)?;
+        krylov.absorb(|row, vector| images[(row, vector)], f64::EPSILON, &[])?;
         // Judging costs a good part of a step, so a long iteration does it less often.
         if step > 6 && step % 3 != 0 {
             continue;

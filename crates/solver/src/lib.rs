@@ -14,6 +14,7 @@ mod gradient;
 mod krylov;
 mod leading;
 mod loadings;
+mod rank;
 mod rotation;
 mod spectrum;
 mod tail;
@@ -25,11 +26,12 @@ pub use choose::Keep;
 pub use covariance::{Covariance, Parts};
 pub use gradient::GradientOptions;
 pub use krylov::{Estimate, Extent, Goal, Krylov, Standing};
+pub use rank::Noise;
 pub use rotation::Rotation;
 pub use spectrum::Spectrum;
 pub use tail::Tail;
 
-use spectrum::Judged;
+use spectrum::{Judged, Pairs};
 
 /// How the components are found.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -145,22 +147,29 @@ pub enum SolveError {
 
 /// Finds the components of `covariance`. The bits do not depend on the number of threads.
 pub fn solve(covariance: &Covariance, request: &Request<'_>) -> Result<Spectrum, SolveError> {
+    solve_in_basis(covariance, None, request)
+}
+
+/// As [`solve`], for the covariance of rows that went through `rotation`, if there is one.
+fn solve_in_basis(
+    covariance: &Covariance,
+    rotation: Option<&Rotation>,
+    request: &Request<'_>,
+) -> Result<Spectrum, SolveError> {
     if !covariance.in_range() {
         return Err(SolveError::OutOfRange);
     }
     let by = |solver| -> Result<Judged<'_>, SolveError> {
-        let wanted = request.keep.known_count().map(|count| count.min(covariance.order()));
-        let pairs = match solver {
-            _ if covariance.order() == 0 => spectrum::Pairs::none(),
-            Solver::Svd => factor::solve(covariance, wanted)?,
-            Solver::Gradient(options) => gradient::solve(covariance, options, request)?,
-            _ => match wanted.filter(|&count| leading::extent(covariance.width, count).is_some()) {
-                Some(count) => leading::solve(covariance, count, request)?,
-                None => eigen::solve(covariance, wanted)?,
-            },
-        };
-        pairs.verify(covariance)?;
-        Ok(Judged::new(covariance, pairs, solver, request))
+        let mut spare = 0;
+        loop {
+            let pairs = find_pairs(covariance, solver, spare, request)?;
+            let judged = Judged::new(covariance, rotation, pairs, solver, request)?;
+            // Directions that were rounding may have taken the places of real ones.
+            match judged.spare_directions() {
+                more if more > spare => spare = more,
+                _ => return Ok(judged),
+            }
+        }
     };
     let mut judged = by(if request.solver == Solver::Auto { Solver::Eigen } else { request.solver })?;
     if request.solver == Solver::Auto && request.room_for_svd && judged.is_held_back_by_solver() {
@@ -169,4 +178,28 @@ pub fn solve(covariance: &Covariance, request: &Request<'_>) -> Result<Spectrum,
         judged = by(Solver::Svd).or_else(|_| by(Solver::Eigen))?;
     }
     Ok(judged.into_spectrum())
+}
+
+/// The pairs that `request` keeps, and `spare` more.
+fn find_pairs(
+    covariance: &Covariance,
+    solver: Solver,
+    spare: usize,
+    request: &Request<'_>,
+) -> Result<Pairs, SolveError> {
+    let kept = request.keep.known_count().map(|count| count.min(covariance.order()));
+    let wanted = kept.map(|count| (count + spare).min(covariance.order()));
+    // The plan set the memory aside by the kept count and the whole width, so those choose the method.
+    match (solver, kept.zip(wanted)) {
+        _ if covariance.order() == 0 => Ok(Pairs::none()),
+        (Solver::Svd, _) => factor::solve(covariance, wanted),
+        (Solver::Gradient(options), _) => gradient::solve(covariance, wanted, options, request),
+        (_, Some((kept, wanted))) if leading::extent(covariance.width, kept).is_some() => {
+            leading::solve(covariance, wanted, request)
+        }
+        (_, Some((kept, _))) if eigen::finds_only_leading(covariance.width, kept) => {
+            eigen::solve(covariance, wanted)
+        }
+        _ => eigen::solve(covariance, None),
+    }
 }

@@ -1,36 +1,60 @@
 //! The last step of the wide routes, whose components come from products with the rows.
 
-use faer::MatMut;
+use faer::{MatMut, MatRef};
 
-use crate::covariance::along;
+use crate::dense::normalise;
 use crate::tall::{orthonormalise, orthonormalise_in_order};
-use crate::{Accuracy, SolveError, Spectrum};
+use crate::{Accuracy, Keep, Noise, SolveError, Spectrum, Tail};
 
 impl Spectrum {
-    /// Makes nearly orthogonal components orthonormal, and fixes their signs. One that has no more
-    /// variance than its columns' `noise` goes beyond the rank, where any unit vector will do.
-    pub fn settle(&mut self, noise: &[f64], accuracy: Accuracy) -> Result<(), SolveError> {
-        let (width, count, mut real) = (noise.len(), self.variances.len(), 0);
-        for index in 0..count {
-            let (variance, component) =
-                (self.variances[index], &mut self.components[index * width..][..width]);
-            if variance > 0.0
-                && crate::dense::normalise(component) > 0.0
-                && variance > along(component, noise)
-            {
+    /// Applies the rank rule to components whose loadings are known only now, and then cuts them down
+    /// to those that `keep` asks for.
+    pub fn drop_rounding(&mut self, noise: &Noise, keep: Keep) {
+        let (width, found) = (noise.variances().len(), self.variances.len());
+        for (component, variance) in self.components.chunks_exact_mut(width).zip(&mut self.variances) {
+            if *variance > 0.0 && normalise(component) == 0.0 {
+                *variance = 0.0;
+            }
+        }
+        let vectors = MatRef::from_column_major_slice(&self.components, width, found);
+        let (is_rounding, mut real) = (noise.rounding_among(&self.variances, vectors), 0);
+        for (index, is_rounding) in is_rounding.into_iter().enumerate() {
+            if !is_rounding {
                 self.components.copy_within(index * width..(index + 1) * width, real * width);
                 self.variances.swap(real, index);
                 self.relative_errors.swap(real, index);
                 real += 1;
-            } else if variance > 0.0 {
+            } else if self.variances[index] > 0.0 {
+                self.tail = self.tail.join(Tail::of_rounding([self.variances[index]]));
                 (self.variances[index], self.relative_errors[index]) = (0.0, 0.0);
+                self.rank -= 1;
             }
+        }
+        let count = match keep {
+            Keep::Mle => found,
+            _ => keep.count(&self.variances[..real], self.total_variance, width, 0.0).min(found),
+        };
+        if real < count {
+            (self.rank, self.rank_is_whole) = (real, true);
+        }
+        self.tail = self.tail.join(Tail::of(self.variances.drain(count..)));
+        self.relative_errors.truncate(count);
+        self.components.truncate(count * width);
+    }
+
+    /// Makes nearly orthogonal components orthonormal, and fixes their signs. Beyond the rank, any unit
+    /// vectors will do.
+    pub fn orthonormalise(&mut self, accuracy: Accuracy) -> Result<(), SolveError> {
+        let count = self.variances.len();
+        let (width, real) =
+            (self.components.len() / count, self.variances.partition_point(|&value| value > 0.0));
+        for component in self.components.chunks_exact_mut(width).take(real) {
+            normalise(component);
         }
         let (mut known, mut rest) =
             MatMut::from_column_major_slice_mut(&mut self.components, width, count).split_at_col_mut(real);
         orthonormalise_in_order(known.as_mut())?;
         if real < count {
-            (self.rank, self.rank_is_whole) = (real, true);
             rest.fill(0.0);
             orthonormalise(known.as_ref(), rest, 0)?;
         }

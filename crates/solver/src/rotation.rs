@@ -8,7 +8,7 @@ use faer::{Mat, MatRef};
 
 use crate::covariance::{Covariance, Parts, along};
 use crate::dense::product;
-use crate::{Request, SolveError, Solver, Spectrum, eigen, factor};
+use crate::{Noise, Request, SolveError, Solver, Spectrum, eigen, factor};
 
 /// Beyond this ratio of deviations, the eigendecomposition mixes up the small columns.
 const GRADED: f64 = 1e3;
@@ -17,7 +17,9 @@ const GRADED: f64 = 1e3;
 #[derive(Clone, Debug)]
 pub struct Rotation {
     basis: Mat<f64>,
-    resolution: Vec<f64>,
+    /// The rounding of the original columns, where a deviation of `unit` counts as 1.
+    noise: Noise,
+    unit: f64,
     /// The deviation of the rounding errors that rotating adds to each new column.
     jitter: Vec<f64>,
 }
@@ -35,16 +37,28 @@ impl Rotation {
 
         let variances: Vec<f64> =
             covariance.deviations.iter().map(|deviation| deviation * deviation).collect();
-        let deviations_along = |variances: &[f64], factor: f64| {
-            let deviation =
-                |j: usize| along(vectors.col_as_slice(j), variances).sqrt() * covariance.unit * factor;
-            (0..width).map(|j| if j < order { deviation(j) } else { 0.0 }).collect()
+        let error = covariance.unit * f64::EPSILON * (1.0 + covariance.crowding() / 4.0);
+        let jitter = |j: usize| {
+            if j < order { along(vectors.col_as_slice(j), &variances).sqrt() * error } else { 0.0 }
         };
+        let mut noise = vec![0.0; width];
+        for (&column, &variance) in covariance.varying.iter().zip(covariance.noise.variances()) {
+            noise[column] = variance;
+        }
         Ok(Self {
             basis: covariance.widen(vectors.as_ref()),
-            resolution: deviations_along(&covariance.noise, 1.0),
-            jitter: deviations_along(&variances, f64::EPSILON * (1.0 + covariance.crowding() / 4.0)),
+            noise: Noise::new(noise, covariance.rows),
+            unit: covariance.unit,
+            jitter: (0..width).map(jitter).collect(),
         })
+    }
+
+    /// The rounding of the original columns in the units of `rotated`, and some of its `vectors` in
+    /// those columns.
+    pub(crate) fn turn_back(&self, rotated: &Covariance, vectors: MatRef<'_, f64>) -> (Noise, Mat<f64>) {
+        let used =
+            Mat::from_fn(self.basis.nrows(), rotated.order(), |row, j| self.basis[(row, rotated.varying[j])]);
+        (self.noise.in_units_of(rotated.unit / self.unit), product(used.as_ref(), vectors))
     }
 
     /// The most bytes that making or solving with a rotation takes, beside one covariance.
@@ -59,9 +73,9 @@ impl Rotation {
 
     /// Solves the covariance of the rotated rows, and turns the components back.
     pub fn solve(&self, rotated: Parts, request: &Request<'_>) -> Result<Spectrum, SolveError> {
-        let covariance =
-            Covariance::with_jitter(Parts { resolution: self.resolution.clone(), ..rotated }, &self.jitter);
-        let mut spectrum = crate::solve(&covariance, &Request { solver: Solver::Svd, ..*request })?;
+        let covariance = Covariance::with_jitter(rotated, &self.jitter);
+        let request = &Request { solver: Solver::Svd, ..*request };
+        let mut spectrum = crate::solve_in_basis(&covariance, Some(self), request)?;
         let (width, count) = (self.basis.nrows(), spectrum.variances.len());
         let components =
             product(self.basis.as_ref(), MatRef::from_column_major_slice(&spectrum.components, width, count));

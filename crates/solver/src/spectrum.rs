@@ -4,10 +4,12 @@ use faer::Mat;
 
 use crate::covariance::{Covariance, along};
 use crate::dense::{add_scaled, dot, product};
-use crate::{Accuracy, Keep, Request, SolveError, Solver, Tail};
+use crate::{Accuracy, Keep, Request, Rotation, SolveError, Solver, Tail};
 
 /// LAPACK's own tests accept residuals and overlaps up to this many times `order * epsilon`.
 const CHECK_RATIO: f64 = 50.0;
+/// The share of its value by which the variance along a vector may differ from it.
+const LARGEST_MISFIT: f64 = 0.01;
 
 /// The kept components of a covariance matrix.
 #[derive(Clone, Debug)]
@@ -66,17 +68,19 @@ impl Pairs {
         }
     }
 
-    /// Checks that these are orthonormal eigenvectors. A NaN fails.
-    pub fn verify(&self, covariance: &Covariance) -> Result<(), SolveError> {
+    /// Checks that these are orthonormal eigenvectors, where a NaN fails. Returns how far the variance
+    /// along each vector is from its value.
+    fn verify(&self, covariance: &Covariance) -> Result<Vec<f64>, SolveError> {
         let limit = CHECK_RATIO * covariance.order() as f64 * f64::EPSILON;
         let check = |check, error: f64, limit: f64| {
             if error <= limit { Ok(()) } else { Err(SolveError::CheckFailed { check, ratio: error / limit }) }
         };
-        let mut images = covariance.times(self.vectors.as_ref());
+        let (mut images, mut misfits) = (covariance.times(self.vectors.as_ref()), Vec::new());
         for (index, value) in self.values.iter().enumerate() {
             let image = images.col_as_slice_mut(index);
             add_scaled(image, -value, self.vectors.col_as_slice(index));
             check("residual", dot(image, image).sqrt(), limit * self.values[0] + self.residual)?;
+            misfits.push(dot(image, self.vectors.col_as_slice(index)).abs());
         }
         drop(images);
         let mut overlaps = product(self.vectors.transpose(), self.vectors.as_ref());
@@ -85,7 +89,7 @@ impl Pairs {
             overlaps[index] -= 1.0;
             check("orthogonality", dot(overlaps, overlaps).sqrt(), limit)?;
         }
-        Ok(())
+        Ok(misfits)
     }
 }
 
@@ -116,17 +120,41 @@ pub(crate) struct Judged<'a> {
 }
 
 impl<'a> Judged<'a> {
-    pub fn new(covariance: &'a Covariance, pairs: Pairs, solver: Solver, request: &Request<'_>) -> Self {
+    /// Checks `pairs` and judges each. `rotation` is the one that the rows went through, if any.
+    pub fn new(
+        covariance: &'a Covariance,
+        rotation: Option<&Rotation>,
+        pairs: Pairs,
+        solver: Solver,
+        request: &Request<'_>,
+    ) -> Result<Self, SolveError> {
+        let misfits = pairs.verify(covariance)?;
+        let rounding_of = |index: usize| along(pairs.vectors.col_as_slice(index), &covariance.uncertainty);
+        let blur_of = |index: usize| covariance.crowding() * (rounding_of(index) + pairs.error);
+        // A vector that leaks into far larger directions would give scores without its variance.
+        let is_resolved = |index: usize| {
+            index < covariance.rank_limit
+                && pairs.values[index] > blur_of(index).max(misfits[index] / LARGEST_MISFIT)
+        };
+        let resolved_values: Vec<f64> = (0..pairs.values.len())
+            .map(|index| if is_resolved(index) { pairs.values[index] } else { 0.0 })
+            .collect();
+        let turned = rotation.map(|rotation| rotation.turn_back(covariance, pairs.vectors.as_ref()));
+        let (noise, vectors) =
+            turned.as_ref().map_or((&covariance.noise, &pairs.vectors), |(noise, vectors)| (noise, vectors));
+        let is_rounding = noise.rounding_among(&resolved_values, vectors.as_ref());
+
         let judge = |(index, &value): (usize, &f64)| {
-            let vector = pairs.vectors.col_as_slice(index);
-            let (noise, jitter) = (along(vector, &covariance.noise), along(vector, &covariance.jitter));
-            let rounding = along(vector, &covariance.uncertainty);
-            let blur = covariance.crowding() * (rounding + pairs.error);
-            let data_error = rounding + jitter + 4.0 * (value.abs() * jitter / covariance.rows as f64).sqrt();
-            let (value, ceiling) = match () {
-                _ if value > noise.max(blur) && index < covariance.rank_limit => (value, 0.0),
-                _ if blur > noise => (0.0, value.max(0.0) + blur),
-                _ => (0.0, 0.0),
+            let jitter = along(pairs.vectors.col_as_slice(index), &covariance.jitter);
+            let data_error =
+                rounding_of(index) + jitter + 4.0 * (value.abs() * jitter / covariance.rows as f64).sqrt();
+            let most = value.max(0.0) + blur_of(index);
+            let (value, ceiling) = if !is_rounding[index] {
+                (value, 0.0)
+            } else if !is_resolved(index) && most > noise.threshold(vectors.col_as_slice(index)) {
+                (0.0, most)
+            } else {
+                (0.0, 0.0)
             };
             Direction { index, value, data_error, ceiling }
         };
@@ -141,7 +169,29 @@ impl<'a> Judged<'a> {
         // These two choices read the whole spectrum, unless the count they chose stands clear of its end.
         let reads_to_the_end = matches!(request.keep, Keep::Mle | Keep::Share(_)) && count >= resolved;
         let relevant = if reads_to_the_end { directions.len() } else { count.min(directions.len()) };
-        Self { covariance, pairs, solver, accuracy: request.accuracy, directions, resolved, count, relevant }
+        Ok(Self {
+            covariance,
+            pairs,
+            solver,
+            accuracy: request.accuracy,
+            directions,
+            resolved,
+            count,
+            relevant,
+        })
+    }
+
+    /// How many pairs beyond the kept ones the solver should seek, if too few of these were real.
+    pub fn spare_directions(&self) -> usize {
+        match self.pairs.values.last() {
+            Some(&last)
+                if self.resolved < self.count && last > self.accuracy.depth * self.pairs.values[0] =>
+            {
+                let unseen = self.covariance.order() - self.pairs.values.len();
+                if unseen > 0 { self.covariance.noise.spare_directions(self.count, last) } else { 0 }
+            }
+            _ => 0,
+        }
     }
 
     fn error(&self, direction: &Direction) -> f64 {
@@ -200,10 +250,11 @@ impl<'a> Judged<'a> {
             Some(rank) if self.resolved >= kept.len() => rank.max(self.resolved),
             _ => self.resolved,
         };
-        let rest = self.directions[kept.len().min(self.resolved)..]
-            .iter()
-            .map(|direction| self.pairs.values[direction.index]);
-        let tail = Tail::of(rest.chain([covariance.left_out])).join(self.pairs.tail);
+        let (real, rounding) = self.directions.split_at(self.resolved);
+        let value_of = |direction: &Direction| self.pairs.values[direction.index];
+        let tail = Tail::of(real.iter().skip(kept.len()).map(value_of))
+            .join(Tail::of_rounding(rounding.iter().map(value_of).chain([covariance.left_out])))
+            .join(self.pairs.tail);
         let mut spectrum = Spectrum {
             // A variance that underflows in the data's own units is 0, and so beyond the rank.
             rank: variances.iter().position(|&variance| variance == 0.0).unwrap_or(rank),

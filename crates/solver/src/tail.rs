@@ -1,6 +1,6 @@
-//! The variances that are not kept, as the three numbers that a limit on residuals needs.
+//! The variances that are not kept, as the few numbers that a model needs of them.
 
-/// The first three power sums of some variances.
+/// The first three power sums of some variances, and the largest of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tail {
     /// Their sum.
@@ -9,13 +9,20 @@ pub struct Tail {
     pub squares: f64,
     /// The sum of their cubed shares.
     pub cubes: f64,
+    /// The share of the largest one that is more than rounding.
+    pub largest: f64,
 }
 
 impl Tail {
     /// The tail of these variances; those below 0 count as 0.
     pub fn of(variances: impl IntoIterator<Item = f64>) -> Self {
-        let single = |variance: f64| Self { sum: variance.max(0.0), squares: 1.0, cubes: 1.0 };
+        let single = |variance: f64| Self { sum: variance.max(0.0), squares: 1.0, cubes: 1.0, largest: 1.0 };
         variances.into_iter().map(single).fold(Self::default(), Self::join)
+    }
+
+    /// The tail of variances that are only rounding.
+    pub(crate) fn of_rounding(variances: impl IntoIterator<Item = f64>) -> Self {
+        Self { largest: 0.0, ..Self::of(variances) }
     }
 
     /// The tail of the variances of both.
@@ -29,6 +36,7 @@ impl Tail {
             sum,
             squares: self.squares * a * a + other.squares * b * b,
             cubes: self.cubes * a.powi(3) + other.cubes * b.powi(3),
+            largest: (self.largest * a).max(other.largest * b),
         }
     }
 }

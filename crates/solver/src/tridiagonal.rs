@@ -74,13 +74,19 @@ impl Tridiagonal {
 
     /// The `count` largest eigenvalues, descending.
     pub fn leading_values(&self, count: usize) -> Vec<f64> {
+        self.values_from(0, count)
+    }
+
+    /// The `count` eigenvalues that follow the `skipped` largest.
+    fn values_from(&self, skipped: usize, count: usize) -> Vec<f64> {
         let mut values = vec![0.0; count];
         values.par_chunks_mut(TOGETHER).enumerate().for_each(|(group, values)| {
             let (mut middles, mut reach) = ([0.0; TOGETHER], 1.01 * self.norm);
             while reach > self.norm * f64::EPSILON / 64.0 {
                 reach /= 2.0;
                 for (lane, above) in self.counts_above(middles).into_iter().enumerate() {
-                    middles[lane] += if above > (group * TOGETHER + lane) as f64 { reach } else { -reach };
+                    middles[lane] +=
+                        if above > (skipped + group * TOGETHER + lane) as f64 { reach } else { -reach };
                 }
             }
             values.copy_from_slice(&middles[..values.len()]);
@@ -102,7 +108,13 @@ impl Tridiagonal {
             sums[power as usize - 1] - leading.iter().map(|value| value.powi(power)).sum::<f64>()
         });
         if cubes > 1e-10 * sums[2] {
-            return Tail { sum, squares: squares / (sum * sum), cubes: cubes / sum.powi(3) };
+            let next = self.values_from(leading.len(), 1)[0];
+            return Tail {
+                sum,
+                squares: squares / (sum * sum),
+                cubes: cubes / sum.powi(3),
+                largest: next / sum,
+            };
         }
         Tail::of(self.leading_values(self.diagonal.len()).split_off(leading.len()))
     }

@@ -12,6 +12,7 @@ use eigenstream_moments::Missing;
 use crate::error::{Error, Result, require};
 use crate::model::Model;
 use crate::output::{ScoreType, npy_header};
+use crate::spreadsheet::as_text;
 use crate::staged::OutputFile;
 
 /// The share of a score's deviation that float32 may cost it.
@@ -51,16 +52,14 @@ fn to_bytes(values: impl IntoIterator<Item = f64>, is_single: bool) -> Vec<u8> {
     bytes
 }
 
-/// A spreadsheet takes a cell that starts with one of these for a formula, unless a `'` comes first.
-fn as_text(name: &str) -> String {
-    if name
-        .trim_start_matches(|character: char| character.is_whitespace() || character.is_control())
-        .starts_with(['=', '+', '-', '@'])
-    {
-        format!("'{name}")
-    } else {
-        name.into()
-    }
+/// How [`Model::export_with`] writes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ExportOptions {
+    /// The type of the numbers in an archive, where the default is float64, or in an ONNX graph, where
+    /// it is float32.
+    pub score_type: Option<ScoreType>,
+    /// Whether names in CSV are written unchanged, even where a spreadsheet would run them.
+    pub verbatim: bool,
 }
 
 impl Model {
@@ -73,6 +72,17 @@ impl Model {
         score_type: Option<ScoreType>,
         path: impl AsRef<Path>,
     ) -> Result<()> {
+        self.export_with(format, ExportOptions { score_type, verbatim: false }, path)
+    }
+
+    /// As [`export`](Self::export), with all its options.
+    pub fn export_with(
+        &self,
+        format: ExportFormat,
+        options: ExportOptions,
+        path: impl AsRef<Path>,
+    ) -> Result<()> {
+        let ExportOptions { score_type, verbatim } = options;
         let (path, has_choice) = (path.as_ref(), matches!(format, ExportFormat::Npz | ExportFormat::Onnx));
         require(
             score_type.is_none_or(|given| has_choice && given != ScoreType::F16),
@@ -87,7 +97,7 @@ impl Model {
             ExportFormat::Npz => self.npz(is_single).map_err(|error| error.to_string()),
             ExportFormat::Onnx => onnx::graph(self, is_single),
             ExportFormat::Faiss => Ok(self.faiss()),
-            ExportFormat::Csv => self.csv().map_err(|error| error.to_string()),
+            ExportFormat::Csv => self.csv(verbatim).map_err(|error| error.to_string()),
         });
         let bytes =
             bytes.map_err(|reason| Error::Output { path: eigenstream_reader::shown(path), reason })?;
@@ -123,6 +133,10 @@ impl Model {
             (
                 self.is_output_normalized(),
                 "scale scores to unit length; export --to onnx, or fit without --normalize-output",
+            ),
+            (
+                self.preprocessing.pipeline.na.has_numbers(),
+                "take the markers of --na for missing; export --to onnx, or with --missing error for rows that have none",
             ),
             (
                 self.missing() == Missing::Mean,
@@ -190,9 +204,10 @@ impl Model {
         .concat()
     }
 
-    fn csv(&self) -> Result<Vec<u8>, arrow_schema::ArrowError> {
-        let names: ArrayRef =
-            Arc::new(StringArray::from_iter_values(self.features().names.iter().map(|name| as_text(name))));
+    fn csv(&self, verbatim: bool) -> Result<Vec<u8>, arrow_schema::ArrowError> {
+        let names: ArrayRef = Arc::new(StringArray::from_iter_values(
+            self.features().names.iter().map(|name| if verbatim { name.into() } else { as_text(name) }),
+        ));
         let numbers =
             |name: String, values: Vec<f64>| (name, Arc::new(Float64Array::from(values)) as ArrayRef);
         let loadings = (0..self.n_components())

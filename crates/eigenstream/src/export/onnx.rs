@@ -1,6 +1,7 @@
 //! An ONNX graph, written as the few protobuf fields that it needs. Their numbers are those of
 //! onnx.proto.
 
+use eigenstream_block::NumberType;
 use eigenstream_moments::Missing;
 
 use super::to_bytes;
@@ -83,10 +84,23 @@ pub(super) fn graph(model: &Model, is_single: bool) -> Result<Vec<u8>, String> {
         return Err("an ONNX file holds at most 2 GB; keep fewer components with -k".into());
     }
     let mut graph = Graph { message: Message::default().bytes(2, "pca"), last: "x".into(), is_single };
+    let markers =
+        model.preprocessing.pipeline.na.numbers_as(if is_single { NumberType::F32 } else { NumberType::F64 });
+    if !markers.is_empty() {
+        graph.constant("nan", &[], [f64::NAN]);
+    }
+    for (index, marker) in markers.into_iter().enumerate() {
+        let [rows, name, found, marked] =
+            [graph.last.clone(), format!("marker{index}"), format!("found{index}"), format!("marked{index}")];
+        graph.constant(&name, &[], [marker]);
+        graph.step("Equal", &[&rows, &name], &found);
+        graph.step("Where", &[&found, "nan", &rows], &marked);
+    }
     if model.missing() == Missing::Mean {
+        let rows = graph.last.clone();
         graph.constant("fill", &[width], model.fill().iter().copied());
-        graph.step("IsNaN", &["x"], "gaps");
-        graph.step("Where", &["gaps", "fill", "x"], "filled");
+        graph.step("IsNaN", &[&rows], "gaps");
+        graph.step("Where", &["gaps", "fill", &rows], "filled");
     }
     if model.is_normalized() {
         graph.step("LpNormalization", &[""], "unit");

@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use eigenstream_moments::Moments;
 use eigenstream_reader::{Fingerprint, Source, is_url};
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::pca::Pca;
 use crate::plan::fit_sizes;
 use crate::staged::{OutputFile, lock_folder};
-use crate::state::{decode_moments, encode_moments};
+use crate::state::{Recipe, Sums, decode_moments, encode_moments};
 use crate::tensors::{self, Container, digest};
 
 const KIND: &str = "cache entry";
@@ -30,16 +29,9 @@ const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(250);
 /// The sums of a file's first partitions.
 pub(super) struct Entry {
     pub file: usize,
-    pub moments: Moments,
+    pub sums: Sums,
     pub partitions: u64,
     pub is_complete: bool,
-}
-
-impl Entry {
-    pub fn extended(mut self, moments: Moments, partitions: u64) -> Self {
-        self.moments.merge(moments).expect("one pass has one width");
-        Self { partitions: self.partitions + partitions, ..self }
-    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -87,6 +79,12 @@ impl Cache {
         }))
     }
 
+    /// The same cache for passes that leave the empty columns out, as `recipe` does.
+    pub fn narrowed(&self, recipe: &Recipe) -> Self {
+        let options = digest(format!("{} {:?}", self.options, recipe.empty_columns).as_bytes());
+        Self { options, width: recipe.features.width(), ..self.clone() }
+    }
+
     /// The same cache for a second pass, whose sums are those of rows rotated as `rotation` says.
     pub fn for_second_pass(&self, rotation: &str) -> Self {
         Self {
@@ -128,7 +126,7 @@ impl Cache {
             }
             Ok(Entry {
                 file,
-                moments: decode_moments(container, self.width)?,
+                sums: Sums { moments: decode_moments(container, self.width)?, first_row: None },
                 partitions: label.partitions,
                 is_complete: label.is_complete,
             })
@@ -152,7 +150,7 @@ impl Cache {
             KIND,
             1,
             Label { partitions: entry.partitions, is_complete: entry.is_complete, ..label },
-            &entry.moments,
+            &entry.sums.moments,
         )?;
         Self::write(&place, &bytes)
     }

@@ -1,7 +1,7 @@
 //! What every route knows of the rows and columns, and the model that it makes with a spectrum.
 
 use eigenstream_moments::{Margins, Missing, WeightKind};
-use eigenstream_solver::{Accuracy, Keep, SolveError, Spectrum};
+use eigenstream_solver::{Accuracy, Keep, Noise, SolveError, Spectrum};
 
 use super::Method;
 use crate::error::{Error, Result};
@@ -73,27 +73,26 @@ impl Census {
         (self.margins.weight / self.margins.divisor).sqrt()
     }
 
-    /// For each scaled column, the variance that its stored rounding can put in a direction. With more
-    /// columns than rows, the rounding of all of them crowds into the few directions that there are.
-    pub fn noise(&self, center: bool) -> Vec<f64> {
-        let crowding = (self.scale.len() as f64 / self.margins.rows as f64).max(1.0);
-        let columns = self.margins.resolution.iter().zip(&self.scale).zip(self.scaled_means());
-        columns
-            .map(|((resolution, scale), mean)| {
-                crowding * (resolution / scale).hypot(if center { 0.0 } else { 1e-14 * mean }).powi(2)
-            })
-            .collect()
+    /// The rounding of the scaled columns.
+    pub fn noise(&self, center: bool) -> Noise {
+        let variance = |(column, mean): (usize, f64)| {
+            let is_flat = self.margins.deviations[column] == 0.0;
+            let resolution = if is_flat && center { 0.0 } else { self.margins.resolution[column] };
+            (resolution / self.scale[column]).hypot(if center { 0.0 } else { 1e-14 * mean }).powi(2)
+        };
+        Noise::new(self.scaled_means().enumerate().map(variance).collect(), self.margins.rows)
     }
 
     pub fn into_model(
         self,
         pca: &Pca,
-        (recipe, ignored_columns): (Recipe, Vec<String>),
+        (recipe, mut ignored_columns): (Recipe, Vec<String>),
         spectrum: Spectrum,
         (method, passes): (Method, u32),
     ) -> Model {
         let (margins, name) = (self.margins, |column: usize| recipe.features.names[column].clone());
         let columns = 0..self.scale.len();
+        ignored_columns.extend_from_slice(&recipe.empty_columns);
         let facts = Facts {
             rows: margins.rows + margins.weightless,
             rows_dropped: margins.dropped,
@@ -102,6 +101,7 @@ impl Census {
             rank_is_partial: !spectrum.rank_is_whole,
             total_variance: spectrum.total_variance,
             remaining_variance: [spectrum.tail.sum, spectrum.tail.squares, spectrum.tail.cubes],
+            next_variance: Some(spectrum.tail.sum * spectrum.tail.largest),
             relative_error: spectrum
                 .relative_errors
                 .iter()
@@ -116,6 +116,7 @@ impl Census {
                 .filter(|&column| margins.deviations[column] == 0.0)
                 .map(name)
                 .collect(),
+            row_counters: columns.clone().filter(|&column| counts_rows(&margins, column)).map(name).collect(),
             missing_values: columns
                 .zip(margins.missing)
                 .filter(|(_, count)| *count > 0)
@@ -126,10 +127,11 @@ impl Census {
             center: pca.center,
             standardize: pca.standardize,
             whiten: pca.whiten,
-            normalize: recipe.normalize,
+            pipeline: recipe.pipeline,
             normalize_output: pca.normalize_output,
             missing: recipe.missing,
             weights: recipe.weights,
+            empty_columns: recipe.empty_columns,
             fill: (recipe.missing == Missing::Mean && !pca.center).then(|| margins.mean.clone()),
         };
         let mean = if pca.center { margins.mean } else { vec![0.0; self.scale.len()] };
@@ -143,11 +145,17 @@ impl Census {
     }
 }
 
-/// The median of the columns' [`Census::noise`], for directions whose loadings are not known.
-pub(super) fn typical(noise: &[f64]) -> f64 {
-    let mut varying: Vec<f64> = noise.iter().copied().filter(|&noise| noise > 0.0).collect();
-    let middle = varying.len().saturating_sub(1) / 2;
-    if varying.is_empty() { 0.0 } else { *varying.select_nth_unstable_by(middle, f64::total_cmp).1 }
+/// Whether a column has the mean and the variance of consecutive whole numbers, one for each row.
+fn counts_rows(margins: &Margins, column: usize) -> bool {
+    let (rows, mean) = ((margins.rows + margins.weightless + margins.dropped) as f64, margins.mean[column]);
+    let (first, excess) =
+        (mean - (rows - 1.0) / 2.0, margins.deviations[column].powi(2) / (rows * (rows + 1.0) / 12.0) - 1.0);
+    if margins.weight == rows {
+        rows >= 8.0 && excess.abs() < 1e-6 && (first - first.round()).abs() < 1e-6 * rows
+    } else {
+        // Dropped and weighted rows blur both, so only a count from the start is recognised.
+        rows >= 50.0 && excess.abs() < 3.0 / rows.sqrt() && first.abs() < rows.sqrt()
+    }
 }
 
 pub(super) fn too_few_for_mle(width: usize) -> Error {

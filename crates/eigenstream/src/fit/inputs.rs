@@ -10,10 +10,12 @@ use super::job::Job;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
 use crate::pca::Pca;
+use crate::preprocess::RowPipeline;
 use crate::state::{Description, Recipe, State, different_features};
 use crate::tensors;
 
 /// The inputs, sorted into states and rows, and the recipe that they share.
+#[derive(Clone)]
 pub(super) struct Inputs<'a> {
     pub data: &'a Dataset,
     pub states: Vec<&'a Path>,
@@ -49,8 +51,12 @@ impl<'a> Inputs<'a> {
                     pca.columns.is_empty() && pca.exclude.is_empty(),
                     "a state's features are fixed; give --columns and --exclude to `accumulate`",
                 )?;
-                check_preprocessing(pca, &recipe)?;
-                (recipe, Vec::new())
+                require(
+                    data.with_own_markers(&pca.pipeline).na.and(recipe.pipeline.na.spellings())
+                        == recipe.pipeline.na,
+                    "a state's rows are already summed; give --na to `accumulate`",
+                )?;
+                (check_preprocessing(pca, &recipe)?, Vec::new())
             }
             None if data.files() == 0 => {
                 return Err(Error::TooFewRows {
@@ -63,15 +69,35 @@ impl<'a> Inputs<'a> {
                     pca.missing.or(stated.as_ref().map(|stated| stated.missing)).unwrap_or_default();
                 let weights =
                     pca.weights.clone().or(stated.as_ref().and_then(|stated| stated.weights.clone()));
-                let normalize = pca.normalize || stated.as_ref().is_some_and(|stated| stated.normalize);
+                let earlier = stated.as_ref().map(|stated| stated.pipeline.clone()).unwrap_or_default();
+                let pipeline = data.with_own_markers(&RowPipeline {
+                    na: earlier.na.and(pca.pipeline.na.spellings()),
+                    normalize: earlier.normalize || pca.pipeline.normalize,
+                });
                 let chosen =
                     data.source.choose(&Pca { weights: weights.clone(), ..pca.clone() }.selection())?;
-                if let Some(stated) =
-                    stated.filter(|stated| stated.features.places_of(&chosen.features).is_none())
-                {
-                    return Err(different_features(&stated.features, &chosen.features));
+                if let Some(Recipe { features: stated, .. }) = &stated {
+                    // A column without any value that the states lack is dropped when they are merged.
+                    let names = &chosen.features.names;
+                    let is_extra = |&place: &usize| {
+                        chosen.untyped.contains(&names[place]) && !stated.names.contains(&names[place])
+                    };
+                    let shared =
+                        chosen.features.without(&(0..names.len()).filter(is_extra).collect::<Vec<_>>());
+                    if stated.places_of(&shared).is_none() {
+                        return Err(different_features(stated, &shared));
+                    }
                 }
-                (Recipe { features: chosen.features, missing, weights, normalize }, chosen.ignored)
+                (
+                    Recipe {
+                        features: chosen.features,
+                        missing,
+                        weights,
+                        pipeline,
+                        empty_columns: Vec::new(),
+                    },
+                    chosen.ignored,
+                )
             }
         };
         Ok(Self { data, states, recipe, ignored_columns, notes })
@@ -86,6 +112,11 @@ impl<'a> Inputs<'a> {
             .filter(|path| tensors::is_state(path))
             .collect();
         Self { data, states, recipe, ignored_columns: Vec::new(), notes: Vec::new() }
+    }
+
+    /// The same inputs, read by a `recipe` that leaves their empty columns out.
+    pub fn narrowed(&self, recipe: Recipe) -> Self {
+        Self { recipe, ..self.clone() }
     }
 
     /// Ends a report. The readers have their notes only now.
@@ -119,12 +150,12 @@ impl<'a> Inputs<'a> {
     }
 }
 
-/// A state's preprocessing was fixed when it was made.
-pub(super) fn check_preprocessing<'a>(pca: &Pca, recipe: &'a Recipe) -> Result<&'a Recipe> {
+/// The `recipe` of a state, whose preprocessing was fixed when it was made, unless `pca` asks for another.
+pub(super) fn check_preprocessing(pca: &Pca, recipe: &Recipe) -> Result<Recipe> {
     let agrees = pca.missing.is_none_or(|missing| missing == recipe.missing)
         && (pca.weights.is_none() || pca.weights == recipe.weights)
-        && (recipe.normalize || !pca.normalize);
+        && (recipe.pipeline.normalize || !pca.pipeline.normalize);
     let complaint =
         || format!("the state was made with {}, which can't be changed afterwards", recipe.flags());
-    if agrees { Ok(recipe) } else { Err(Error::Incompatible(complaint())) }
+    if agrees { Ok(recipe.clone()) } else { Err(Error::Incompatible(complaint())) }
 }

@@ -1,7 +1,7 @@
 //! A planned fit by the covariance: its arithmetic, its staffing and its memory.
 
 use eigenstream_moments::{Accumulator as Engine, Arithmetic, Missing, Moments, Projection, Projector};
-use eigenstream_reader::{Footprint, Scan, Sizes};
+use eigenstream_reader::{Footprint, Sizes};
 use eigenstream_solver::Solver;
 use rayon::ThreadPool;
 
@@ -9,6 +9,7 @@ use super::{Inputs, Method, Reading, Shard, solve};
 use crate::error::Result;
 use crate::pca::Pca;
 use crate::plan::{Budget, Demand, Plan, Staffing, fit_sizes};
+use crate::preprocess::PreparedScan;
 use crate::state::Recipe;
 
 /// Below this many multiplications, float32 saves only milliseconds, and may cost a second pass.
@@ -36,7 +37,7 @@ pub(super) struct Setup {
 pub(super) struct Job<'a> {
     pub pca: &'a Pca,
     pub recipe: &'a Recipe,
-    pub scan: &'a Scan<'a>,
+    pub scan: &'a PreparedScan<'a>,
     pub shard: Option<Shard>,
     pub budget: Budget,
     pub first: Setup,
@@ -50,10 +51,15 @@ pub(super) struct Job<'a> {
 }
 
 /// Sums that outlive the run are never made in float32, since no second pass may follow to mend them.
-fn choose_arithmetic(pca: &Pca, recipe: &Recipe, scan: &Scan<'_>, can_read_again: bool) -> Arithmetic {
+fn choose_arithmetic(
+    pca: &Pca,
+    recipe: &Recipe,
+    scan: &PreparedScan<'_>,
+    can_read_again: bool,
+) -> Arithmetic {
     let suits = |arithmetic: Arithmetic| {
         recipe.weights.is_none()
-            && scan.listed_per_row().is_none()
+            && scan.stored.listed_per_row().is_none()
             && scan.all_types(|found| arithmetic.suits(found))
     };
     let work = scan

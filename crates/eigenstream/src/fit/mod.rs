@@ -25,7 +25,7 @@ pub(crate) use self::rounds::{begin_fit, fit_state};
 pub use self::route::Method;
 use self::route::{Choice, Route, Shape};
 use self::solve::Fitting;
-use self::wide::{Ending, Found};
+use self::wide::{Copy, Ending, Found};
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
 use crate::model::Model;
@@ -112,7 +112,9 @@ pub(crate) fn accumulate(pca: &Pca, data: &Dataset, shard: Option<Shard>) -> Res
 }
 
 pub(crate) fn add_rows(pca: &Pca, state: &mut State, data: &Dataset) -> Result<()> {
-    let inputs = Inputs::with_recipe(data, check_preprocessing(pca, &state.description.recipe)?.clone());
+    let mut recipe = check_preprocessing(pca, &state.description.recipe)?;
+    recipe.pipeline.na = data.with_own_markers(&recipe.pipeline).na.and(pca.pipeline.na.spellings());
+    let inputs = Inputs::with_recipe(data, recipe);
     let (mut more, _) = accumulate_inputs(pca, &inputs, None)?;
     // Rows without a file share one name, so that any number of small additions stay small.
     if inputs.states.is_empty()
@@ -146,31 +148,67 @@ pub(crate) fn fit(pca: &Pca, data: &Dataset, kept: Option<&mut Option<State>>) -
     }
     let (cache, mut report) =
         (Cache::open(pca, &inputs)?, FitReport { files_read: data.files(), ..FitReport::default() });
-    let (mut copy, mut passes_given_up) = (None, 0);
+    let reads_in_place =
+        Route::new(choice.method, pca, &inputs, &reading, choice.shape)?.copy_plan().is_none();
+    if choice.method != Method::Covariance && reads_in_place && reading.starts_with_empty_column()? {
+        reading.shape.may_have_empty_columns = true;
+        choice = choose(pca, &inputs, &reading)?;
+    }
+    let model = run(pca, (&inputs, &reading), choice, None, cache.as_ref(), &mut report, kept)?;
+    report.notes.extend(pca.sample.filter(|&rows| data.rows().is_none_or(|all| rows < all)).map(|rows| {
+        format!("this is the model of a sample of up to {rows} rows, and its errors are against those rows")
+    }));
+    Ok((model, inputs.close(report, cache)))
+}
+
+/// Follows the chosen route, and any other that turns out better, to a model.
+fn run(
+    pca: &Pca,
+    (inputs, reading): (&Inputs<'_>, &Reading<'_>),
+    mut choice: Choice,
+    copy: Option<Copy>,
+    cache: Option<&Cache>,
+    report: &mut FitReport,
+    kept: Option<&mut Option<State>>,
+) -> Result<Model> {
+    let (data, mut passes_given_up) = (inputs.data, 0);
     let mut model = loop {
-        let route = Route::new(choice.method, pca, &inputs, &reading, choice.shape)?;
+        let route = Route::new(choice.method, pca, inputs, reading, choice.shape)?;
         if let Some(plan) = route.copy_plan().filter(|_| copy.is_none()) {
             // Only now is the shape known, and it may suit another route.
-            let made = copy.insert(plan.run(pca, &inputs, &reading)?);
+            let (made, empty) = plan.run(pca, inputs, reading)?;
+            let inputs = &inputs.narrowed(inputs.recipe.without(&empty, &pca.columns)?);
+            let narrowed = (!empty.is_empty()).then(|| reading.narrowed(pca, inputs)).transpose()?;
+            let reading = narrowed.as_ref().unwrap_or(reading);
             let listed = made.is_sparse.then(|| made.cells() as f64 / made.rows().max(1) as f64);
-            let shape = Shape { rows: made.rows(), is_counted: true, listed, ..choice.shape };
-            choice = route::choose(pca, &inputs, &reading, shape, data.source.is_repeatable())?;
-            continue;
+            let shape = Shape {
+                rows: made.rows(),
+                is_counted: true,
+                listed,
+                width: reading.shape.width,
+                ..choice.shape
+            };
+            let choice = route::choose(pca, inputs, reading, shape, data.source.is_repeatable())?;
+            let cache = cache
+                .map(|cache| if empty.is_empty() { cache.clone() } else { cache.narrowed(&inputs.recipe) });
+            break run(
+                pca,
+                (inputs, reading),
+                choice,
+                Some(made),
+                cache.as_ref(),
+                report,
+                kept.filter(|_| empty.is_empty()),
+            )?;
         }
         let Found { census, spectrum, passes } = match route {
             Route::Covariance(job) => {
-                break by_covariance(&job, &inputs, &reading, cache.as_ref(), &mut report, kept)?;
+                break by_covariance(&job, inputs, reading, cache, report, kept)?;
             }
-            Route::Gram(plan) => plan.run(pca, &inputs, &reading, copy.as_ref())?,
+            Route::Gram(plan) => plan.run(pca, inputs, reading, copy.as_ref())?,
             Route::Krylov(plan) => {
                 let exact_work = choice.fallback.map(|(_, work)| work);
-                match plan.run(
-                    (pca, &inputs, &reading),
-                    copy.as_ref(),
-                    cache.as_ref(),
-                    exact_work,
-                    &mut report,
-                )? {
+                match plan.run((pca, inputs, reading), copy.as_ref(), cache, exact_work, report)? {
                     Ending::Found(found) => *found,
                     Ending::GaveUp(passes) => {
                         (choice.method, passes_given_up) =
@@ -196,10 +234,7 @@ pub(crate) fn fit(pca: &Pca, data: &Dataset, kept: Option<&mut Option<State>>) -
         );
     };
     model.facts.passes += passes_given_up;
-    report.notes.extend(pca.sample.filter(|&rows| data.rows().is_none_or(|all| rows < all)).map(|rows| {
-        format!("this is the model of a sample of up to {rows} rows, and its errors are against those rows")
-    }));
-    Ok((model, inputs.close(report, cache)))
+    Ok(model)
 }
 
 const WIDEST_KEPT: usize = 2048;
@@ -220,19 +255,32 @@ fn by_covariance(
     kept.filter(|_| reading.shape.width <= WIDEST_KEPT && job.pca.sample.is_none())
         .into_iter()
         .for_each(|kept| *kept = Some(state.clone()));
-    let first = Fitting::new(shop, state, name.clone())?;
+    let first = Fitting::new(shop, state, name)?;
     if first.is_accurate() || !job.can_read_again {
         report.notes.extend((!first.is_accurate()).then(|| ROUGH.into()));
         return Ok(first.into_model(job.pca, 1));
     }
     (report.files_read, report.files_reused, report.rows_reused) = (inputs.data.files(), 0, 0);
+    if first.recipe().empty_columns.is_empty() {
+        return second_pass(job, reading, cache, first);
+    }
+    let inputs = inputs.narrowed(first.recipe().clone());
+    let (reading, cache) =
+        (reading.narrowed(job.pca, &inputs)?, cache.map(|cache| cache.narrowed(&inputs.recipe)));
+    let narrowed = Job { first: job.first, ..Job::new(job.pca, &inputs, &reading, Purpose::Fit)? };
+    second_pass(&narrowed, &reading, cache.as_ref(), first)
+}
+
+/// Improves the `first` solution: by float64 products where float32 was the only trouble, and else by a rotation.
+fn second_pass(job: &Job<'_>, reading: &Reading<'_>, cache: Option<&Cache>, first: Fitting) -> Result<Model> {
+    let shop = reading.workshop(job.pca, job.budget);
     let repeats = job.first.arithmetic == Arithmetic::Single && first.is_resolved();
     let bytes = if repeats { job.repeated.bytes } else { job.rotated.bytes };
     job.budget.require(SECOND_PASS, bytes)?;
     if repeats {
         let description = first.into_description();
         let state = State { description, moments: job.second_pass(None, None)? };
-        return Ok(Fitting::new(shop, state, name)?.into_model(job.pca, 2));
+        return Ok(Fitting::new(shop, state, None)?.into_model(job.pca, 2));
     }
     let (refining, width) = (first.into_refining(shop)?, reading.shape.width);
     let column = |to: usize| {

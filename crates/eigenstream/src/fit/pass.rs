@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use eigenstream_block::Block;
+use eigenstream_block::{Block, Place};
 use eigenstream_moments::{Accumulator as Engine, Missing, Moments, Projection, Projector};
 use eigenstream_reader::Partition;
 
@@ -13,7 +13,7 @@ use super::job::{Job, SHARED_WIDTH, Setup};
 use crate::driver::{Hand, Pass, group};
 use crate::error::{Error, Result};
 use crate::runtime::Stage;
-use crate::state::{Covered, Slice};
+use crate::state::{Covered, RowLocation, Slice, Sums};
 use crate::tensors::digest;
 
 /// A state this small is cheap to keep and to merge, however small its file.
@@ -28,7 +28,7 @@ enum Task<'a> {
 enum Outcome {
     /// The sums of some more partitions.
     Sums {
-        moments: Box<Moments>,
+        sums: Box<Sums>,
         partitions: u64,
         file: Option<usize>,
     },
@@ -38,13 +38,6 @@ enum Outcome {
 }
 
 type Tasks<'a> = Box<dyn Iterator<Item = Result<Task<'a>>> + Send + 'a>;
-
-pub(super) fn merge(into: &mut Option<Moments>, moments: Moments) {
-    match into {
-        Some(into) => into.merge(moments).expect("one pass has one width"),
-        None => *into = Some(moments),
-    }
-}
 
 impl Job<'_> {
     pub(super) fn first_pass(
@@ -99,8 +92,8 @@ impl Job<'_> {
         done: u64,
     ) -> impl Iterator<Item = Result<Partition<'a>>> + Send {
         files.flat_map(move |file| {
-            self.scan.partitions_of(file, setup.sizes).zip(0u64..).filter_map(move |(partition, index)| {
-                match partition {
+            self.scan.stored.partitions_of(file, setup.sizes).zip(0u64..).filter_map(
+                move |(partition, index)| match partition {
                     Ok(partition)
                         if index < done
                             || self
@@ -111,8 +104,8 @@ impl Job<'_> {
                         None
                     }
                     other => Some(other.map_err(Error::from)),
-                }
-            })
+                },
+            )
         })
     }
 
@@ -133,7 +126,7 @@ impl Job<'_> {
             let (done, is_complete) =
                 cached.as_ref().map_or((0, false), |entry| (entry.partitions, entry.is_complete));
             if let Some(entry) = cached.as_ref().filter(|_| is_complete) {
-                pass.pass_over_file(files.start, entry.moments.rows());
+                pass.pass_over_file(files.start, entry.sums.moments.rows());
             }
             let unread = self.partitions(pass, setup, if is_complete { 0..0 } else { files }, done);
             let reads = group(unread, setup.sizes.partition_rows / 2)
@@ -171,48 +164,61 @@ impl Job<'_> {
                 Task::Read(partitions, file) => (partitions, file),
                 Task::Done(outcome) => return hand.send(outcome),
             };
-            let (mut moments, count) = (Box::new(Moments::new(width)), partitions.len() as u64);
+            let (mut sums, count) = (Box::new(Sums::new(width)), partitions.len() as u64);
             for partition in partitions {
                 hand.read(partition, |batch, _| {
                     let block = batch.block;
                     engine.share_products(width >= SHARED_WIDTH && pass.has_idle_threads());
-                    let pushed = match rotation {
-                        None => engine.push(&mut moments, &block),
-                        Some(rotation) => projector.project(rotation, &block).and_then(|rotated| {
-                            engine.push(
-                                &mut moments,
-                                &Block::from_rows(rotated.values, width).with_weights(block.weights()),
-                            )
-                        }),
-                    };
+                    let Some(rotation) = rotation else { return sums.push(engine, recipe, &block) };
+                    let pushed = projector.project(rotation, &block).and_then(|rotated| {
+                        engine.push(
+                            &mut sums.moments,
+                            &Block::from_rows(rotated.values, width).with_weights(block.weights()),
+                        )
+                    });
                     pushed.map_err(|bad| recipe.blame(bad, &block))
                 })?;
             }
-            hand.send(Outcome::Sums { moments, partitions: count, file })
+            hand.send(Outcome::Sums { sums, partitions: count, file })
         };
 
         let (mut total, mut current, mut checkpoints) =
             (None, None::<Entry>, Checkpoints::new(cache, source));
+        let mut add_to_total = |sums: Sums| match &mut total {
+            Some(total) => Sums::merge(total, sums, recipe),
+            None => {
+                total = Some(sums);
+                Ok(())
+            }
+        };
         let consume = |outcome| {
             match outcome {
-                Outcome::Sums { moments, file: None, .. } => merge(&mut total, *moments),
-                Outcome::Sums { moments, partitions, file: Some(file) } => {
-                    let entry = match current.take() {
-                        Some(entry) => entry.extended(*moments, partitions),
-                        None => Entry { file, moments: *moments, partitions, is_complete: false },
+                Outcome::Sums { sums, file: None, .. } => add_to_total(*sums)?,
+                Outcome::Sums { sums, partitions, file: Some(file) } => {
+                    let entry = match &mut current {
+                        Some(entry) => {
+                            entry.sums.merge(*sums, recipe)?;
+                            entry.partitions += partitions;
+                            entry
+                        }
+                        None => current.insert(Entry { file, sums: *sums, partitions, is_complete: false }),
                     };
-                    checkpoints.offer(current.insert(entry))?;
+                    checkpoints.offer(entry)?;
                 }
-                Outcome::Cached(entry) => {
+                Outcome::Cached(mut entry) => {
+                    entry.sums.first_row = Some(RowLocation {
+                        file: Some(source.file_name(entry.file).into()),
+                        place: Place::Row(0),
+                    });
                     report.files_reused += usize::from(entry.is_complete);
-                    report.rows_reused += entry.moments.rows();
+                    report.rows_reused += entry.sums.moments.rows();
                     current = Some(*entry);
                 }
                 Outcome::FileEnd(file) => {
                     let empty = || {
                         cache.map(|_| Entry {
                             file,
-                            moments: Moments::new(width),
+                            sums: Sums::new(width),
                             partitions: 0,
                             is_complete: false,
                         })
@@ -220,7 +226,7 @@ impl Job<'_> {
                     if let Some(entry) = current.take().or_else(empty) {
                         let entry = if entry.is_complete { entry } else { checkpoints.complete(entry)? };
                         if entry.partitions > 0 {
-                            merge(&mut total, entry.moments);
+                            add_to_total(entry.sums)?;
                         }
                     }
                 }
@@ -234,6 +240,6 @@ impl Job<'_> {
         }
         outcome?;
         report.files_read = source.file_count() - report.files_reused;
-        Ok(total.unwrap_or_else(|| Moments::new(width)))
+        Ok(total.map_or_else(|| Moments::new(width), |total| total.moments))
     }
 }

@@ -2,43 +2,46 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use eigenstream_block::NumberType;
+use eigenstream_block::{Block, NumberType};
 use eigenstream_moments::{Arithmetic, InstructionSet, Missing};
-use eigenstream_reader::{Batch, Footprint, Partition, Sample, Scan, ScanOptions, Sizes, priority};
+use eigenstream_reader::{Batch, Footprint, Partition, Sample, ScanOptions, Sizes, priority};
 use rayon::ThreadPool;
 
 use super::route::Shape;
 use super::solve::Workshop;
 use super::{Inputs, Method};
 use crate::driver::{Hand, Pass};
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 use crate::inspect::Lowest;
 use crate::pca::Pca;
 use crate::plan::{Budget, Demand, Plan};
+use crate::preprocess::{PreparedScan, ScanBuffers};
 use crate::runtime::Stage;
+use crate::state::common;
 
 /// What a fit keeps of each feature: its name, its margins, and their copies on the way to a file.
 const FEATURE_BYTES: u64 = 300;
+/// Scattered gaps hardly ever fill this many rows of one column.
+const PEEKED_ROWS: usize = 256;
 
 pub(super) struct Reading<'a> {
-    pub scan: Scan<'a>,
+    pub scan: PreparedScan<'a>,
+    sample: Option<Sample>,
     pub pool: ThreadPool,
     pub shape: Shape,
     /// Measuring one reads from the files, so each is kept.
     footprints: Mutex<Vec<(Sizes, Footprint)>>,
 }
 
-fn scan_options(pca: &Pca, inputs: &Inputs<'_>, sample: Option<Sample>) -> ScanOptions {
+fn scan<'a>(pca: &Pca, inputs: &Inputs<'a>, sample: Option<Sample>) -> Result<PreparedScan<'a>> {
     let recipe = &inputs.recipe;
-    let (weights, keep_empty_rows) =
-        (recipe.weight_column().map(Into::into), recipe.missing != Missing::Error);
-    ScanOptions {
-        weights,
-        keep_empty_rows,
-        normalize: recipe.normalize,
+    let options = ScanOptions {
+        weights: recipe.weight_column().map(Into::into),
+        keep_empty_rows: recipe.missing != Missing::Error,
         sample,
         ..inputs.data.scan_options(&pca.runtime)
-    }
+    };
+    PreparedScan::new(&inputs.data.source, &recipe.features, &recipe.pipeline, options)
 }
 
 impl<'a> Reading<'a> {
@@ -48,9 +51,8 @@ impl<'a> Reading<'a> {
             pca.sample.is_none() || source.is_repeatable(),
             "--sample needs files, since it must know all rows to draw from them; thin out a pipe where it starts",
         )?;
-        let options =
-            scan_options(pca, inputs, pca.sample.and_then(|rows| Sample::in_runs(source, rows, pca.seed)));
-        let (scan, width) = (source.scan(&recipe.features, &options)?, recipe.features.width());
+        let sample = pca.sample.and_then(|rows| Sample::in_runs(source, rows, pca.seed));
+        let (scan, width) = (scan(pca, inputs, sample)?, recipe.features.width());
         let rows = source
             .rows()
             .filter(|_| inputs.states.is_empty())
@@ -63,11 +65,45 @@ impl<'a> Reading<'a> {
                 .min(pca.sample.unwrap_or(u64::MAX)),
             is_counted: rows.is_some(),
             width,
-            listed: scan.listed_per_row(),
+            listed: scan.stored.listed_per_row(),
+            may_have_empty_columns: false,
             is_narrow: scan.all_types(NumberType::is_narrow_float),
-            reading_work: if options.exceeds_memory { 100.0 } else { 16.0 },
+            reading_work: if inputs.data.scan_options(&pca.runtime).exceeds_memory { 100.0 } else { 16.0 },
         };
-        Ok(Self { scan, pool: pca.runtime.pool()?, shape, footprints: Mutex::default() })
+        Ok(Self { scan, sample, pool: pca.runtime.pool()?, shape, footprints: Mutex::default() })
+    }
+
+    /// The same rows, with the fewer features of `inputs`.
+    pub fn narrowed(&self, pca: &Pca, inputs: &Inputs<'a>) -> Result<Self> {
+        let (scan, shape) =
+            (scan(pca, inputs, self.sample)?, Shape { width: inputs.recipe.features.width(), ..self.shape });
+        Ok(Self { scan, sample: self.sample, pool: pca.runtime.pool()?, shape, footprints: Mutex::default() })
+    }
+
+    /// Hands the first blocks to `visit` on this thread, for as long as it returns true.
+    pub fn peek(&self, sizes: Sizes, mut visit: impl FnMut(&Block<'_>) -> bool) -> Result<()> {
+        for partition in self.scan.partitions(sizes) {
+            let stop_when_asked =
+                |batch: Batch<'_>| if visit(&batch.block) { Ok(()) } else { Err(Error::Cancelled) };
+            match self.scan.read(partition?, &mut ScanBuffers::new(0), stop_when_asked) {
+                Err(Error::Cancelled) => break,
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether some column has no value in the first rows, and so may have none at all.
+    pub fn starts_with_empty_column(&self) -> Result<bool> {
+        let sizes = Sizes { step_rows: 8, max_block_rows: 8, partition_rows: 1 << 16 };
+        let (mut empty, mut rows) = (None::<Vec<usize>>, 0);
+        self.peek(sizes, |block| {
+            let here = block.empty_columns();
+            rows += block.rows();
+            let still_empty = common(empty.as_ref().unwrap_or(&here), &here);
+            !empty.insert(still_empty).is_empty() && rows < PEEKED_ROWS
+        })?;
+        Ok(empty.is_some_and(|empty| !empty.is_empty()))
     }
 
     /// Draws the sample of files that can't skip rows, which takes a pass. Returns whether it did.
@@ -104,7 +140,7 @@ impl<'a> Reading<'a> {
             })?;
             hand.send(lowest)
         };
-        let tasks = self.scan.partitions(sizes).map(|partition| Ok(partition?));
+        let tasks = self.scan.partitions(sizes);
         Pass::new(&pca.runtime, &self.pool, &self.scan, staffing, Stage::Sample).run(
             tasks,
             || (),
@@ -115,15 +151,15 @@ impl<'a> Reading<'a> {
             },
         )?;
         let drawn = all.into_sorted(count);
-        let sample = drawn.last().map(|&(priority, ())| Sample::UpTo { seed, priority });
-        self.scan = source.scan(&inputs.recipe.features, &scan_options(pca, inputs, sample))?;
+        self.sample = drawn.last().map(|&(priority, ())| Sample::UpTo { seed, priority });
+        self.scan = scan(pca, inputs, self.sample)?;
         self.shape = Shape { rows: drawn.len() as u64, is_counted: true, ..self.shape };
         self.footprints = Mutex::default();
         Ok(true)
     }
 
     pub fn budget(&self, pca: &Pca) -> Budget {
-        Budget::new(&pca.runtime, self.scan.resident_bytes() + FEATURE_BYTES * self.shape.width as u64)
+        Budget::new(&pca.runtime, self.scan.stored.resident_bytes() + FEATURE_BYTES * self.shape.width as u64)
     }
 
     pub fn footprint(&self, sizes: Sizes) -> Result<Footprint> {

@@ -60,6 +60,8 @@ pub(super) struct Shape {
     pub width: usize,
     /// The mean cells in a row, if the rows are sparse.
     pub listed: Option<f64>,
+    /// Whether the first rows have a column without values. Only a copy of the rows can leave it out.
+    pub may_have_empty_columns: bool,
     /// Whether every feature is a narrow float.
     pub is_narrow: bool,
     /// The multiplications that reading a cell is worth.

@@ -12,7 +12,7 @@ use crate::model::Model;
 use crate::pca::Pca;
 use crate::plan::Budget;
 use crate::runtime::{Progress, Stage, release_freed_memory};
-use crate::state::{Description, State};
+use crate::state::{Description, Recipe, State};
 
 /// The peak of turning a state of `state_bytes` into a model.
 pub(super) fn bytes_for(pca: &Pca, width: usize, solver: Solver, state_bytes: u64) -> u64 {
@@ -81,7 +81,7 @@ pub(super) struct Fitting {
 
 impl Fitting {
     pub fn new(shop: Workshop<'_>, state: State, input: Option<String>) -> Result<Self> {
-        let State { description, moments } = state;
+        let State { description, moments } = state.without_empty_columns(&shop.pca.columns)?;
         let Summary { margins, correlations, rounding } = moments.summarise(description.recipe.weight_kind());
         let census = Census::new(
             shop.pca,
@@ -98,6 +98,10 @@ impl Fitting {
         let covariance = Covariance::new(parts);
         let spectrum = shop.run(&census, census.scale.len(), |request| solve(&covariance, request))?;
         Ok(Self { description, census, covariance, spectrum })
+    }
+
+    pub fn recipe(&self) -> &Recipe {
+        &self.description.recipe
     }
 
     pub fn is_accurate(&self) -> bool {
@@ -144,7 +148,9 @@ impl Refining {
 
     /// The weight of the centred column `from` in the rotated column `to`.
     pub fn entry(&self, from: usize, to: usize) -> f64 {
-        self.rotation.entry(from, to) / self.census.scale[from]
+        // What a constant column holds besides its mean is rounding, which must not come back.
+        let is_constant = self.census.margins.deviations[from] == 0.0;
+        if is_constant { 0.0 } else { self.rotation.entry(from, to) / self.census.scale[from] }
     }
 
     pub fn projection(&self) -> Projection {

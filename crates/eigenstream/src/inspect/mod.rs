@@ -5,7 +5,7 @@ mod neighbours;
 mod points;
 
 use eigenstream_moments::Missing;
-use eigenstream_reader::{Batch, Carry, Partition, Sample, Scan, ScanOptions, Sizes};
+use eigenstream_reader::{Batch, Carry, Partition, Sample, ScanOptions, Sizes};
 use rayon::ThreadPool;
 
 pub use self::evaluate::{Evaluation, EvaluationOptions, Quality};
@@ -13,9 +13,10 @@ pub use self::neighbours::Metric;
 pub(crate) use self::points::{Point, Points};
 use crate::dataset::Dataset;
 use crate::driver::{Hand, Pass, group};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::Model;
 use crate::plan::{Budget, Demand, tiny_sizes};
+use crate::preprocess::PreparedScan;
 use crate::runtime::{Runtime, Stage};
 
 const BLOCK_BYTES: usize = 2 << 20;
@@ -23,7 +24,7 @@ const PARTITION_CELLS: usize = 2 << 20;
 
 /// One pass of a model's features.
 struct Survey<'a> {
-    scan: Scan<'a>,
+    scan: PreparedScan<'a>,
     pool: ThreadPool,
     runtime: &'a Runtime,
     budget: Budget,
@@ -43,14 +44,16 @@ impl<'a> Survey<'a> {
             carry,
             carry_keys: true,
             keep_empty_rows: model.missing() != Missing::Error,
-            normalize: model.is_normalized(),
+
             sample,
             ..data.scan_options(runtime)
         };
-        let (scan, width) = (data.source.scan(model.features(), &options)?, model.n_features());
+        let pipeline = data.with_own_markers(&model.preprocessing.pipeline);
+        let (scan, width) =
+            (PreparedScan::new(&data.source, model.features(), &pipeline, options)?, model.n_features());
         let budget = Budget::new(
             runtime,
-            scan.resident_bytes() + 250 * width as u64 + 2 * size_of_val(model.components()) as u64,
+            scan.stored.resident_bytes() + 250 * width as u64 + 2 * size_of_val(model.components()) as u64,
         );
         Ok(Self { scan, pool: runtime.pool()?, runtime, budget, width })
     }
@@ -64,7 +67,7 @@ impl<'a> Survey<'a> {
         mut consume: impl FnMut(R),
     ) -> Result<()> {
         let rows = (BLOCK_BYTES / (8 * self.width) / 8 * 8).clamp(8, 1024);
-        let cells = self.scan.listed_per_row().map_or(self.width, |listed| listed as usize + 1);
+        let cells = self.scan.stored.listed_per_row().map_or(self.width, |listed| listed as usize + 1);
         let sizes = tiny_sizes(self.runtime).unwrap_or(Sizes {
             step_rows: 8,
             max_block_rows: rows,
@@ -90,10 +93,7 @@ impl<'a> Survey<'a> {
             }
             hand.send(result)
         };
-        let tasks = group(
-            self.scan.partitions(sizes).map(|partition| partition.map_err(Error::from)),
-            sizes.partition_rows / 2,
-        );
+        let tasks = group(self.scan.partitions(sizes), sizes.partition_rows / 2);
         Pass::new(self.runtime, &self.pool, &self.scan, staffing, Stage::Pass(1)).run(
             tasks,
             W::default,

@@ -73,7 +73,7 @@ impl Points {
             !field.data_type().is_nested() && arrow_cast::can_cast_types(field.data_type(), &DataType::Utf8)
         };
         require(
-            survey.scan.carried().len() <= 1 && survey.scan.carried().iter().all(is_drawable),
+            survey.scan.stored.carried().len() <= 1 && survey.scan.stored.carried().iter().all(is_drawable),
             "--color needs one column of numbers, text or dates",
         )?;
         let maps = Projection::bytes_for(width, count) + Projection::bytes_for(count, 2 * width);

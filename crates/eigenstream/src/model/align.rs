@@ -1,6 +1,6 @@
 //! Keeping components continuous from one fit to the next, and measuring how far they moved.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use eigenstream_solver::compare_spans;
 use serde::Serialize;
@@ -43,6 +43,12 @@ impl Model {
     /// This model with each component's sign continuing that of its match in `previous`, and how
     /// far they lie apart. Features are matched by name; one that a model lacks has loading 0 there.
     pub fn align(&self, previous: &Self) -> Result<(Self, Drift)> {
+        let empty: HashSet<&String> = self.empty_columns().iter().collect();
+        if let Some(name) = previous.features.names.iter().find(|name| empty.contains(name)) {
+            return Err(Error::Incompatible(format!(
+                "column '{name}' is a feature of the model of --align, but is missing in every row now; to go on without it, use --exclude"
+            )));
+        }
         let mut places: HashMap<&String, usize> = self.features.names.iter().zip(0..).collect();
         let mut place_of = |name| {
             let next = places.len();
@@ -68,8 +74,10 @@ impl Model {
         let (cosines, angle) = compare_spans(&widened(self, &own), &widened(previous, &earlier), width);
 
         let tie = TIE_SHARE.max(TIE_ERRORS * 2.0 / self.facts.samples.sqrt());
+        let tail = self.facts.tail();
+        let first_left_out = if self.rank() > self.n_components() { tail.sum * tail.largest } else { 0.0 };
         let ties_with_next = |index: usize| {
-            self.variances.get(index + 1).is_some_and(|next| *next > (1.0 - tie) * self.variances[index])
+            *self.variances.get(index + 1).unwrap_or(&first_left_out) > (1.0 - tie) * self.variances[index]
         };
         let compare = |(index, cosines): (usize, &Vec<f64>)| {
             let best = (0..cosines.len())

@@ -13,6 +13,7 @@ use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::output::{self, Columns, Direction, Mapping, Output, OutputReport, ScoreType, Worker};
 use crate::plan::Plan;
+use crate::preprocess::RowBuffers;
 
 impl Model {
     /// Writes the scores of every row of `data`, in order, in bounded memory.
@@ -45,7 +46,8 @@ impl Model {
         output::plan(self, Direction::Forward, data, output)
     }
 
-    /// Writes the features that `scores` stand for. They may be of just the first components.
+    /// Writes the features that `scores` stand for. They may be of any of the components, by their
+    /// names, or of the first ones in a matrix or a vector.
     pub fn inverse(&self, scores: &Dataset, output: &Output) -> Result<OutputReport> {
         output::write(self, Direction::Backward, scores, output, &mut drop)
     }
@@ -71,22 +73,25 @@ impl Model {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn transform_batch(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        self.map_batch(Direction::Forward, &self.features, batch)
+        self.map_batch(Direction::Forward, self.mapping(Direction::Forward)?, &self.features, batch)
     }
 
     /// Undoes [`transform_batch`](Self::transform_batch), as far as the kept components can.
     pub fn inverse_batch(&self, scores: &RecordBatch) -> Result<RecordBatch> {
-        let is_named = scores.column_by_name("pc1").is_some();
-        let column = self
-            .features
-            .vector_column()
-            .or_else(|| Some(scores.schema_ref().fields().last()?.name().as_str()));
-        let vector = column.filter(|_| !is_named).map(|column| Features::vector(column, self.n_components()));
-        self.map_batch(
-            Direction::Backward,
-            &vector.unwrap_or_else(|| output::score_features(self.n_components())),
-            scores,
-        )
+        let fields = scores.schema_ref().fields();
+        let named = output::components_among(fields.iter().map(|field| field.name().as_str()), self)?;
+        let column = self.features.vector_column().or_else(|| Some(fields.last()?.name().as_str()));
+        let (inputs, mapping) = match column {
+            _ if !named.is_empty() && named.len() < self.n_components() => {
+                Direction::Backward.check(self)?;
+                (output::named_scores(&named), &Mapping::backward(self, &named))
+            }
+            Some(column) if named.is_empty() => {
+                (Features::vector(column, self.n_components()), self.mapping(Direction::Backward)?)
+            }
+            _ => (output::score_features(self.n_components()), self.mapping(Direction::Backward)?),
+        };
+        self.map_batch(Direction::Backward, mapping, &inputs, scores)
     }
 
     /// The k scores of each row of d values, one row after another. A dropped row's are NaN.
@@ -127,17 +132,23 @@ impl Model {
         direction.check(self)?;
         Ok(match direction {
             Direction::Forward => self.forward.get_or_init(|| Mapping::forward(self, ScoreType::F64)),
-            Direction::Backward => self.backward.get_or_init(|| Mapping::backward(self, self.n_components())),
+            Direction::Backward => {
+                self.backward.get_or_init(|| Mapping::backward(self, &Vec::from_iter(0..self.n_components())))
+            }
         })
     }
 
-    fn prepared<'a>(
+    /// Calls `visit` with the rows as the map in that `direction` takes them.
+    fn prepared<R>(
         &self,
         direction: Direction,
-        block: &Block<'a>,
-        unit_rows: &'a mut UnitRows,
-    ) -> Block<'a> {
-        if direction == Direction::Forward && self.is_normalized() { unit_rows.of(block) } else { *block }
+        block: &Block<'_>,
+        visit: impl FnOnce(&Block<'_>) -> Result<R>,
+    ) -> Result<R> {
+        match direction {
+            Direction::Forward => self.preprocessing.pipeline.apply(block, &mut RowBuffers::default(), visit),
+            Direction::Backward => visit(block),
+        }
     }
 
     fn map_rows(&self, direction: Direction, inputs: &Features, values: Values<'_>) -> Result<Vec<f64>> {
@@ -152,36 +163,42 @@ impl Model {
     }
 
     fn map_block(&self, direction: Direction, inputs: &Features, block: &Block<'_>) -> Result<Vec<f64>> {
-        let (mut projector, mut unit_rows, mut unit_scores) =
-            (Projector::default(), UnitRows::default(), UnitRows::default());
-        let (mapping, block) = (self.mapping(direction)?, &self.prepared(direction, block, &mut unit_rows));
-        let mapped = projector
-            .project(&mapping.projection, block)
-            .map_err(|bad| Error::cell(bad, block, inputs, None))?;
-        let mut results = Vec::new();
-        mapping.finish(mapped.values, &mut unit_scores).widen_into(&mut results);
-        Ok(results)
+        let (mut projector, mapping) = (Projector::default(), self.mapping(direction)?);
+        self.prepared(direction, block, |block| {
+            let mapped = projector
+                .project(&mapping.projection, block)
+                .map_err(|bad| Error::cell(bad, block, inputs, None))?;
+            let mut results = Vec::new();
+            mapping.finish(mapped.values, &mut UnitRows::default()).widen_into(&mut results);
+            Ok(results)
+        })
     }
 
-    fn map_batch(&self, direction: Direction, inputs: &Features, batch: &RecordBatch) -> Result<RecordBatch> {
+    fn map_batch(
+        &self,
+        direction: Direction,
+        mapping: &Mapping,
+        inputs: &Features,
+        batch: &RecordBatch,
+    ) -> Result<RecordBatch> {
         let binding = BatchBinding::new(batch.schema_ref(), inputs, None)?;
         let features: std::collections::HashSet<&usize> = binding.feature_columns().iter().collect();
-        let others: Vec<usize> = (0..batch.num_columns()).filter(|place| !features.contains(place)).collect();
+        let is_carried = |place: &usize| {
+            !features.contains(place)
+                && (direction == Direction::Backward
+                    || !self.empty_columns().contains(batch.schema_ref().field(*place).name()))
+        };
+        let others: Vec<usize> = (0..batch.num_columns()).filter(is_carried).collect();
         let fields: Vec<_> =
             others.iter().map(|&place| Arc::clone(&batch.schema_ref().fields()[place])).collect();
         let score_type = if binding.is_narrow() { ScoreType::F32 } else { ScoreType::F64 };
-        let (mapping, vector) =
-            (self.mapping(direction)?, direction.vector_column(self, binding.vector_column()));
+        let vector = direction.vector_column(self, binding.vector_column());
         let columns = Columns::new(&fields, mapping, vector, score_type).map_err(Error::Incompatible)?;
         let carried = others.iter().map(|&place| batch.column(place).clone()).collect();
         binding.with_block(batch, |block| {
-            Worker::default().map(
-                mapping,
-                &columns,
-                inputs,
-                &self.prepared(direction, &block, &mut UnitRows::default()),
-                carried,
-            )
+            self.prepared(direction, &block, |block| {
+                Worker::default().map(mapping, &columns, inputs, block, carried)
+            })
         })?
     }
 }

@@ -36,9 +36,14 @@ impl Model {
             ("scale", vec![width], &self.scale),
             ("explained_variance", vec![count], &self.variances),
         ];
+        let versions = [
+            self.preprocessing.pipeline.format_version(),
+            if self.is_output_normalized() { 2 } else { 1 },
+            if self.empty_columns().is_empty() { 1 } else { 3 },
+        ];
         tensors::encode(
             KIND,
-            tensors::version_for(&self.features, self.is_normalized() || self.is_output_normalized()),
+            tensors::version_for(&self.features, versions.into_iter().fold(1, u32::max)),
             metadata,
             &tensors,
         )

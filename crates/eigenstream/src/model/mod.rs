@@ -3,6 +3,7 @@
 mod align;
 mod apply;
 mod file;
+mod hints;
 mod limits;
 
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ pub use limits::ControlLimits;
 
 use crate::error::{Error, Result, require};
 use crate::output::Mapping;
+use crate::preprocess::{Markers, RowPipeline};
 use crate::state::Weights;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,14 +28,17 @@ pub(crate) struct Preprocessing {
     pub center: bool,
     pub standardize: bool,
     pub whiten: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub normalize: bool,
+    #[serde(flatten)]
+    pub pipeline: RowPipeline,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub normalize_output: bool,
     pub missing: Missing,
     pub weights: Option<Weights>,
     /// The means that fill gaps, where the `mean` tensor is 0 because nothing is centred.
     pub fill: Option<Vec<f64>>,
+    /// The columns that had no value, and so are neither features nor carried.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub empty_columns: Vec<String>,
 }
 
 /// What the fit found besides the tensors.
@@ -50,6 +55,9 @@ pub(crate) struct Facts {
     pub total_variance: f64,
     /// The [`Tail`] of the variances that are not kept.
     pub remaining_variance: [f64; 3],
+    /// The variance of the first component that is not kept. A model file does not hold it.
+    #[serde(skip)]
+    pub next_variance: Option<f64>,
     pub relative_error: Vec<f64>,
     pub method: String,
     pub solver: String,
@@ -57,6 +65,9 @@ pub(crate) struct Facts {
     pub ignored_columns: Vec<String>,
     pub constant_columns: Vec<String>,
     pub missing_values: Vec<(String, u64)>,
+    /// The features that seem to count the rows. A model file does not hold them.
+    #[serde(skip)]
+    pub row_counters: Vec<String>,
 }
 
 /// Principal components, with the preprocessing that leads to them. It is immutable, and threads
@@ -142,11 +153,19 @@ impl Model {
         Ok(model)
     }
 
+    /// The model for rows that have none of its [`na`](Self::na) markers.
+    pub fn without_na(&self) -> Self {
+        let mut model = self.clone();
+        model.preprocessing.pipeline.na = Markers::default();
+        model
+    }
+
     fn leading(&self, count: usize, confidence: f64) -> Self {
         let tail = self.facts.tail().join(Tail::of(self.variances[count..].iter().copied()));
         let relative_error = self.facts.relative_error[..count].to_vec();
         let facts = Facts {
             remaining_variance: [tail.sum, tail.squares, tail.cubes],
+            next_variance: self.variances.get(count).copied().or(self.facts.next_variance),
             relative_error,
             ..self.facts.clone()
         };
@@ -216,6 +235,13 @@ impl Model {
         &self.facts.relative_error
     }
 
+    /// The largest of [`relative_error`](Self::relative_error), rounded up to one digit for showing.
+    pub fn worst_relative_error(&self) -> f64 {
+        let worst = self.relative_error().iter().copied().fold(0.0, f64::max);
+        let unit = 10_f64.powf(worst.log10().floor());
+        if worst > 0.0 { (worst / unit).ceil() * unit } else { 0.0 }
+    }
+
     /// The sum of all variances, kept or not.
     pub fn total_variance(&self) -> f64 {
         self.facts.total_variance
@@ -261,7 +287,17 @@ impl Model {
         &self.facts.ignored_columns
     }
 
-    /// The features that had one value throughout.
+    /// The ignored columns that were missing in every row.
+    pub fn empty_columns(&self) -> &[String] {
+        &self.preprocessing.empty_columns
+    }
+
+    /// The values that it takes for missing, besides null and NaN.
+    pub fn na(&self) -> &[String] {
+        self.preprocessing.pipeline.na.spellings()
+    }
+
+    /// The features that had one value throughout, but for the rounding of their type.
     pub fn constant_columns(&self) -> &[String] {
         &self.facts.constant_columns
     }
@@ -298,7 +334,7 @@ impl Model {
 
     /// Whether each row is first scaled to length 1.
     pub fn is_normalized(&self) -> bool {
-        self.preprocessing.normalize
+        self.preprocessing.pipeline.normalize
     }
 
     /// Whether each row of scores is scaled to length 1.
@@ -309,6 +345,7 @@ impl Model {
     /// What happens to a row, in order and in words.
     pub fn steps(&self) -> Vec<&'static str> {
         let steps = [
+            (!self.na().is_empty(), "markers taken for missing"),
             (self.missing() == Missing::Mean, "gaps filled with means"),
             (self.is_normalized(), "rows at unit length"),
             (true, if self.is_centered() { "centred" } else { "not centred" }),
@@ -347,6 +384,8 @@ impl Model {
 impl Facts {
     fn tail(&self) -> Tail {
         let [sum, squares, cubes] = self.remaining_variance;
-        Tail { sum, squares, cubes }
+        // Without the next variance itself, the power sums give a close lower bound on it.
+        let largest = self.next_variance.map_or(cubes / squares, |next| next / sum);
+        Tail { sum, squares, cubes, largest: if sum > 0.0 { largest } else { 0.0 } }
     }
 }

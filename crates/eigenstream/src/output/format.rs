@@ -2,26 +2,33 @@
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
-use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_ipc::writer::FileWriter;
-use arrow_schema::{ArrowError, DataType, FieldRef};
+use arrow_schema::{ArrowError, Field, Schema};
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
+};
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 
+use super::carried::for_spreadsheets;
 use super::columns::Columns;
 use crate::error::{Error, Result};
+use crate::spreadsheet::as_text;
 use crate::staged::OutputFile;
 
 /// Has room for any shape, so that the rows can be filled in at the end.
 const NPY_HEADER: usize = 128;
+/// The dictionary of a Parquet column takes this much before its first value, so very many columns get none.
+pub(super) const DICTIONARY_BYTES: u64 = 96 << 10;
+pub(super) const MOST_DICTIONARIES: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Format {
@@ -46,19 +53,9 @@ impl Format {
         ["parquet", "npy", "arrow", "csv"][self as usize]
     }
 
-    /// A carried column as this format can hold it, or why it can't.
-    pub fn carry(self, field: &FieldRef) -> Result<FieldRef, String> {
-        match (self, field.data_type()) {
-            (Self::Csv, nested) if nested.is_nested() => Err(format!(
-                "CSV can't hold the nested column '{}'; choose the columns to carry with --keep, or write Parquet",
-                field.name()
-            )),
-            // An Arrow file has one dictionary for a column, and the input may have many.
-            (Self::Arrow, DataType::Dictionary(_, values)) => {
-                Ok(Arc::new((**field).clone().with_data_type((**values).clone())))
-            }
-            _ => Ok(field.clone()),
-        }
+    /// Whether its files have metadata of their own.
+    pub fn has_metadata(self) -> bool {
+        matches!(self, Self::Parquet | Self::Arrow)
     }
 }
 
@@ -101,14 +98,16 @@ impl Failure {
 pub(super) struct Encoder {
     pub format: Format,
     pub columns: Columns,
+    /// Whether CSV cells are written unchanged, even where a spreadsheet would run them.
+    pub is_verbatim: bool,
     row_groups: Option<ArrowRowGroupWriterFactory>,
 }
 
 impl Encoder {
-    pub fn new(format: Format, columns: Columns) -> Result<Self, Failure> {
+    pub fn new(format: Format, columns: Columns, is_verbatim: bool) -> Result<Self, Failure> {
         let row_groups =
             (format == Format::Parquet).then(|| parquet_writer(io::sink(), &columns)).transpose()?;
-        Ok(Self { format, columns, row_groups: row_groups.map(|(_, factory)| factory) })
+        Ok(Self { format, columns, is_verbatim, row_groups: row_groups.map(|(_, factory)| factory) })
     }
 
     pub fn encode(&self, batches: Vec<RecordBatch>) -> Result<Piece, Failure> {
@@ -138,7 +137,9 @@ impl Encoder {
             }
             (Format::Csv, _) => {
                 let mut writer = arrow_csv::WriterBuilder::new().with_header(false).build(&mut bytes);
-                batches.into_iter().try_for_each(|batch| writer.write(&batch))?;
+                for batch in batches {
+                    writer.write(&if self.is_verbatim { batch } else { for_spreadsheets(&batch)? })?;
+                }
             }
             _ => {
                 return Ok(Piece::Batch(arrow_select::concat::concat_batches(
@@ -155,7 +156,15 @@ impl Encoder {
         let schema = &self.columns.schema;
         let csv_header = || {
             let mut header = Vec::new();
-            arrow_csv::Writer::new(&mut header).write(&RecordBatch::new_empty(schema.clone()))?;
+            let shown = |field: &Field| {
+                field.clone().with_name(if self.is_verbatim {
+                    field.name().into()
+                } else {
+                    as_text(field.name())
+                })
+            };
+            let names = Schema::new(schema.fields().iter().map(|field| shown(field)).collect::<Vec<_>>());
+            arrow_csv::Writer::new(&mut header).write(&RecordBatch::new_empty(names.into()))?;
             Ok::<_, Failure>(header)
         };
         let Some(mut file) = file else {
@@ -214,6 +223,7 @@ fn parquet_writer<W: Write + Send>(
         .set_compression(Compression::SNAPPY)
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
+        .set_dictionary_enabled(columns.carried <= MOST_DICTIONARIES)
         .set_write_batch_size(16 << 10);
     for field in &columns.schema.fields()[columns.results()] {
         let inside: &[&str] = if field.data_type().is_nested() { &["list", "item"] } else { &[] };
@@ -224,7 +234,10 @@ fn parquet_writer<W: Write + Send>(
             .set_column_compression(path.clone(), Compression::UNCOMPRESSED)
             .set_column_statistics_enabled(path, EnabledStatistics::None);
     }
-    ArrowWriter::try_new(file, columns.schema.clone(), Some(properties.build()))?.into_serialized_writer()
+    let options = ArrowWriterOptions::new()
+        .with_properties(properties.build())
+        .with_parquet_schema(eigenstream_reader::parquet_schema_of(&columns.schema)?);
+    ArrowWriter::try_new_with_options(file, columns.schema.clone(), options)?.into_serialized_writer()
 }
 
 pub(super) enum Writer {
@@ -236,6 +249,14 @@ pub(super) enum Writer {
 }
 
 impl Writer {
+    /// Adds to the file's metadata, if the format [has any](Format::has_metadata).
+    pub fn add_metadata(&mut self, key: &str, value: String) {
+        match self {
+            Self::Parquet(writer) => writer.append_key_value_metadata(KeyValue::new(key.into(), value)),
+            Self::Arrow(writer) => writer.write_metadata(key, value),
+            Self::Stdout | Self::Csv(_) | Self::Npy(_) => {}
+        }
+    }
     pub fn append(&mut self, piece: Piece) -> Result<(), Failure> {
         match (self, piece) {
             (Self::Stdout, Piece::Bytes(bytes)) => io::stdout().write_all(&bytes)?,

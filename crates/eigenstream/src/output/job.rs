@@ -4,18 +4,19 @@ use std::path::{Path, PathBuf};
 
 use eigenstream_block::NumberType;
 use eigenstream_moments::{InstructionSet, Missing};
-use eigenstream_reader::{Carry, Features, Scan, ScanOptions, Selection};
+use eigenstream_reader::{Carry, Features, ScanOptions, Selection};
 use rayon::ThreadPool;
 
 use super::columns::Columns;
 use super::format::{Encoder, Format};
 use super::mapping::Mapping;
 use super::sizing::{Shape, Sizing};
-use super::{Direction, Output, ScoreType, folder, score_features};
+use super::{Direction, Output, ScoreType, carried, components_among, folder, named_scores, score_features};
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
 use crate::model::Model;
 use crate::plan::Plan;
+use crate::preprocess::{PreparedScan, RowPipeline};
 
 pub(super) enum Target {
     Caller,
@@ -29,9 +30,10 @@ pub(super) struct Job<'a> {
     pub model: &'a Model,
     pub output: &'a Output,
     pub data: &'a Dataset,
+    pub direction: Direction,
     pub target: Target,
     pub inputs: Features,
-    pub scan: Scan<'a>,
+    pub scan: PreparedScan<'a>,
     pub mapping: Mapping,
     pub encoder: Encoder,
     pub sizing: Sizing,
@@ -60,17 +62,15 @@ fn choose_target(data: &Dataset, path: &Path) -> Result<(Target, Format)> {
     Ok((Target::File, format.ok_or_else(unknown)?))
 }
 
-/// The scores in `data`: columns `pc1`, `pc2`, ..., one vector column, or a matrix without names.
-fn find_scores(model: &Model, data: &Dataset) -> Result<Features> {
-    let source = &data.source;
+/// The scores in `data`: columns such as `pc1` and `pc3`, one vector column, or a matrix without names.
+/// Also the component of each.
+fn find_scores(model: &Model, data: &Dataset) -> Result<(Features, Vec<usize>)> {
+    let (source, named) = (&data.source, components_among(data.source.column_names(), model)?);
+    if !named.is_empty() {
+        return Ok((named_scores(&named), named));
+    }
     let scores = match source.first_columns() {
         (None, width) => Features::positional(width),
-        (Some(names), _) if names.contains(&"pc1") => {
-            let names: std::collections::HashSet<&str> = names.into_iter().collect();
-            score_features(
-                (1..=names.len()).rfind(|number| names.contains(format!("pc{number}").as_str())).unwrap_or(1),
-            )
-        }
         (Some(names), _) => {
             let columns = model
                 .features()
@@ -92,7 +92,8 @@ fn find_scores(model: &Model, data: &Dataset) -> Result<Features> {
             "{name}: it has {found} scores in a row, and the model has {most} components"
         )));
     }
-    Ok(scores)
+    let components = (0..scores.width()).collect();
+    Ok((scores, components))
 }
 
 /// Refuses what can't be read or written, before anything is.
@@ -119,6 +120,10 @@ fn check(model: &Model, data: &Dataset, output: &Output) -> Result<(Target, Form
         format != Format::Npy || !(output.names_columns() || output.outliers),
         "a .npy file holds only the results; write .parquet, .arrow or .csv for --keep or --outliers",
     )?;
+    require(
+        output.stale.is_none() || matches!(target, Target::Folder(_)),
+        "--stale applies only where the output is a folder",
+    )?;
     Ok((target, format))
 }
 
@@ -132,24 +137,37 @@ impl<'a> Job<'a> {
         require(direction == Direction::Forward || !output.outliers, "outliers are scored by `transform`")?;
         direction.check(model)?;
         let ((target, format), source) = (check(model, data, output)?, &data.source);
-        let (inputs, outputs) = match direction {
-            Direction::Forward => (model.features().clone(), model.n_components()),
-            Direction::Backward => (find_scores(model, data)?, model.n_features()),
+        let ((inputs, components), outputs, pipeline, except) = match direction {
+            Direction::Forward => (
+                (model.features().clone(), Vec::new()),
+                model.n_components(),
+                data.with_own_markers(&model.preprocessing.pipeline),
+                model.empty_columns().to_vec(),
+            ),
+            Direction::Backward => (
+                find_scores(model, data)?,
+                model.n_features(),
+                data.with_own_markers(&RowPipeline::default()),
+                Vec::new(),
+            ),
         };
         let options = ScanOptions {
-            normalize: direction == Direction::Forward && model.is_normalized(),
             carry: if format == Format::Npy || output.keep.as_ref().is_some_and(Vec::is_empty) {
                 Carry::Nothing
             } else {
-                output.keep.clone().map_or(Carry::Rest, |patterns| Carry::Named { patterns, flag: "--keep" })
+                output
+                    .keep
+                    .clone()
+                    .map_or(Carry::Rest { except }, |patterns| Carry::Named { patterns, flag: "--keep" })
             },
             // A folder keeps its keys in its paths.
             carry_keys: output.names_columns() || !matches!(target, Target::Folder(_)),
             keep_empty_rows: model.missing() != Missing::Error || direction == Direction::Backward,
             ..data.scan_options(&output.runtime)
         };
-        let scan = source.scan(&inputs, &options)?;
-        let has_others = source.first_columns().1 > scan.vector_column().map_or(inputs.width(), |_| 1);
+        let scan = PreparedScan::new(source, &inputs, &pipeline, options)?;
+        let has_others = source.first_columns().1
+            > scan.stored.vector_column().map_or(inputs.width() + model.empty_columns().len(), |_| 1);
         let note = "a .npy file holds only the results, so the input's other columns are not in it";
         let notes = Vec::from_iter(
             (format == Format::Npy && output.keep.is_none() && has_others).then(|| note.into()),
@@ -161,27 +179,36 @@ impl<'a> Job<'a> {
             _ if output.is_in_memory => Some("results"),
             Format::Npy => Some("rows"),
             Format::Csv => None,
-            Format::Parquet | Format::Arrow => direction.vector_column(model, scan.vector_column()),
+            Format::Parquet | Format::Arrow => direction.vector_column(model, scan.stored.vector_column()),
         };
-        let columns = scan.carried().len() + vector.map_or(outputs, |_| 1);
-        let shape =
-            Shape { inputs: inputs.width(), outputs, columns, score_type, format, outliers: output.outliers };
+        let columns = scan.stored.carried().len() + vector.map_or(outputs, |_| 1);
+        let shape = Shape {
+            inputs: inputs.width(),
+            outputs,
+            columns,
+            carried: scan.stored.carried().len(),
+            score_type,
+            format,
+            outliers: output.outliers,
+        };
         let (pool, sizing) = (output.runtime.pool()?, Sizing::new(shape, model, &scan, &output.runtime)?);
 
         let mapping = match direction {
             Direction::Forward if output.outliers => Mapping::forward_with_outliers(model),
             Direction::Forward => Mapping::forward(model, score_type),
-            Direction::Backward => Mapping::backward(model, inputs.width()),
+            Direction::Backward => Mapping::backward(model, &components),
         };
         let refuse = |reason| Error::Output { path: output.path.clone(), reason };
         let carried = scan
+            .stored
             .carried()
             .iter()
-            .map(|field| format.carry(field))
+            .map(|field| carried::field_in(format, field))
             .collect::<Result<Vec<_>, _>>()
             .map_err(refuse)?;
         let columns = Columns::new(&carried, &mapping, vector, score_type).map_err(refuse)?;
-        let encoder = Encoder::new(format, columns).map_err(|failure| failure.at(&output.path))?;
+        let encoder =
+            Encoder::new(format, columns, output.is_verbatim).map_err(|failure| failure.at(&output.path))?;
         let plan = Plan {
             method: "projection",
             rows: source.rows(),
@@ -195,6 +222,20 @@ impl<'a> Job<'a> {
             peak_bytes: sizing.peak_bytes,
             budget_bytes: sizing.budget_bytes,
         };
-        Ok(Self { model, output, data, target, inputs, scan, mapping, encoder, sizing, pool, notes, plan })
+        Ok(Self {
+            model,
+            output,
+            data,
+            direction,
+            target,
+            inputs,
+            scan,
+            mapping,
+            encoder,
+            sizing,
+            pool,
+            notes,
+            plan,
+        })
     }
 }

@@ -59,15 +59,16 @@ impl Mapping {
         Self { outliers: Some(Outliers::new(model)), ..Self::forward(model, ScoreType::F64) }
     }
 
-    /// From the first `count` scores.
-    pub fn backward(model: &Model, count: usize) -> Self {
+    /// From the scores of these `components`.
+    pub fn backward(model: &Model, components: &[usize]) -> Self {
         let factor = |variance: &f64| if model.is_whitened() { variance.sqrt() } else { 1.0 };
         let factors: Vec<f64> = model.explained_variance().iter().map(factor).collect();
-        let entry = |component: usize, feature: usize| {
+        let entry = |score: usize, feature: usize| {
+            let component = components[score];
             model.component(component)[feature] * factors[component] * model.scale()[feature]
         };
         // Null scores are the rows that were dropped, and they stay null.
-        let zeros = vec![0.0; count];
+        let zeros = vec![0.0; components.len()];
         let projection = Projection::new(InstructionSet::best(), &zeros, model.mean(), entry)
             .with_missing(Missing::Drop, &zeros);
         Self {

@@ -1,5 +1,6 @@
 //! Streaming a model's results to files.
 
+mod carried;
 mod columns;
 mod folder;
 mod format;
@@ -7,18 +8,19 @@ mod job;
 mod mapping;
 mod outliers;
 mod sizing;
+mod stamp;
 mod write;
 
 use std::path::PathBuf;
 
-use eigenstream_reader::Features;
+use eigenstream_reader::{Features, Naming};
 
 pub(crate) use self::columns::{Columns, Worker};
 pub(crate) use self::format::npy_header;
 use self::job::Job;
 pub(crate) use self::mapping::Mapping;
 use crate::dataset::Dataset;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::Model;
 use crate::pca::strings;
 use crate::plan::Plan;
@@ -33,6 +35,27 @@ pub enum ScoreType {
     F64,
 }
 
+/// What becomes of an earlier output in a folder, whose input has been replaced by a file of another name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stale {
+    /// It is deleted when the new outputs are put in place.
+    Remove,
+    /// It stays beside them.
+    Keep,
+}
+
+impl std::str::FromStr for Stale {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "remove" => Ok(Self::Remove),
+            "keep" => Ok(Self::Keep),
+            _ => Err(Error::InvalidOption("expected remove or keep".into())),
+        }
+    }
+}
+
 /// Where and how [`Model::transform`] and [`Model::inverse`] write.
 #[derive(Clone, Debug)]
 pub struct Output {
@@ -41,6 +64,9 @@ pub struct Output {
     keep: Option<Vec<String>>,
     score_type: Option<ScoreType>,
     outliers: bool,
+    is_verbatim: bool,
+    stale: Option<Stale>,
+    is_partition: bool,
     runtime: Runtime,
 }
 
@@ -54,6 +80,9 @@ impl Output {
             keep: None,
             score_type: None,
             outliers: false,
+            is_verbatim: false,
+            stale: None,
+            is_partition: false,
             runtime: Runtime::new(),
         }
     }
@@ -78,6 +107,22 @@ impl Output {
     /// Whether to add `t2`, `q`, `outlier` and `top_feature` to the scores.
     pub fn with_outliers(self, outliers: bool) -> Self {
         Self { outliers, ..self }
+    }
+
+    /// Whether to write CSV cells unchanged. By default, text that a spreadsheet would run as a formula
+    /// gets a `'` before it.
+    pub fn with_verbatim(self, is_verbatim: bool) -> Self {
+        Self { is_verbatim, ..self }
+    }
+
+    /// Says what to do with stale outputs in a folder. Without this, one is an error.
+    pub fn with_stale(self, stale: Stale) -> Self {
+        Self { stale: Some(stale), ..self }
+    }
+
+    /// Whether the rows are one partition of a larger table. Dropping all of them is then no error.
+    pub fn with_partition(self, is_partition: bool) -> Self {
+        Self { is_partition, ..self }
     }
 
     fn names_columns(&self) -> bool {
@@ -124,7 +169,7 @@ impl Direction {
         let complaint =
             "scores at unit length have lost their own, so a model with --normalize-output has no inverse";
         if self == Self::Backward && model.is_output_normalized() {
-            Err(crate::Error::Incompatible(complaint.into()))
+            Err(Error::Incompatible(complaint.into()))
         } else {
             Ok(())
         }
@@ -134,13 +179,37 @@ impl Direction {
     pub fn vector_column<'a>(self, model: &'a Model, input: Option<&'a str>) -> Option<&'a str> {
         match self {
             Self::Forward => input,
+            // A shorter vector would put the values at other places.
+            Self::Backward if matches!(model.features().naming, Naming::VectorPart { .. }) => None,
             Self::Backward => model.features().vector_column().or(input),
         }
     }
 }
 
 pub(crate) fn score_features(count: usize) -> Features {
-    Features::named((1..=count).map(|number| format!("pc{number}")))
+    named_scores(&Vec::from_iter(0..count))
+}
+
+pub(crate) fn named_scores(components: &[usize]) -> Features {
+    Features::named(components.iter().map(|component| format!("pc{}", component + 1)))
+}
+
+/// The components whose scores are among the columns of these `names`, rising.
+pub(crate) fn components_among<'a>(
+    names: impl Iterator<Item = &'a str>,
+    model: &Model,
+) -> Result<Vec<usize>> {
+    let component = |name: &str| {
+        name.strip_prefix("pc").filter(|number| !number.starts_with(['0', '+']))?.parse::<usize>().ok()
+    };
+    let numbers: std::collections::BTreeSet<usize> = names.filter_map(component).collect();
+    match numbers.last() {
+        Some(last) if *last > model.n_components() => Err(Error::Incompatible(format!(
+            "the scores include pc{last}, and the model has {} components",
+            model.n_components()
+        ))),
+        _ => Ok(numbers.into_iter().map(|number| number - 1).collect()),
+    }
 }
 
 pub(crate) fn plan(model: &Model, direction: Direction, data: &Dataset, output: &Output) -> Result<Plan> {

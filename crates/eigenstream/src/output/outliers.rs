@@ -1,12 +1,13 @@
 //! Outlier scores: Hotelling's T-squared within the components, and the residual Q outside them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use arrow_array::builder::{BooleanBuilder, Float64Builder, StringBuilder};
 use arrow_schema::{DataType, Field};
 use eigenstream_block::Block;
-use eigenstream_moments::{InstructionSet, Missing, Projected, Projection, Projector};
+use eigenstream_moments::{InstructionSet, Missing, Projected, Projection, Projector, ROUNDING_STEPS};
 
 use crate::model::{ControlLimits, Model};
 
@@ -21,6 +22,8 @@ pub(crate) struct Outliers {
     mean: Vec<f64>,
     fill: Vec<f64>,
     scale: Vec<f64>,
+    /// The features that the fit found constant.
+    constant: Vec<usize>,
     limits: ControlLimits,
 }
 
@@ -42,6 +45,7 @@ impl Outliers {
             model.component(component)[output % width] * standards[component] * factor
         };
         let zeros = vec![0.0; variances.len()];
+        let constant: HashSet<&String> = model.constant_columns().iter().collect();
         Self {
             back: Projection::new(InstructionSet::best(), &zeros, &vec![0.0; 2 * width], entry)
                 .with_missing(Missing::Drop, &zeros),
@@ -49,6 +53,7 @@ impl Outliers {
             mean: model.mean().to_vec(),
             fill: model.fill().to_vec(),
             scale: model.scale().to_vec(),
+            constant: (0..width).filter(|&j| constant.contains(&model.features().names[j])).collect(),
             limits: model.control_limits(),
         }
     }
@@ -88,6 +93,13 @@ impl Outliers {
             let (mut q, mut top_of_q, mut top_of_t2) = (0.0, (f64::MIN, 0), (f64::MIN, 0));
             cells.clear();
             block.copy_row(row, &mut cells);
+            // The fit took these columns' rounding for nothing, so it must not raise an alarm here.
+            for &column in &self.constant {
+                let (mean, epsilon) = (self.mean[column], block.column_type(column).epsilon());
+                if (cells[column] - mean).abs() <= ROUNDING_STEPS * epsilon * mean.abs() {
+                    cells[column] = mean;
+                }
+            }
             for (column, &stored) in cells.iter().enumerate() {
                 let value = (if stored.is_nan() { self.fill[column] } else { stored } - self.mean[column])
                     / self.scale[column];

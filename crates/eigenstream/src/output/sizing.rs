@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 
 use eigenstream_moments::{Projection, Projector};
-use eigenstream_reader::{Footprint, Scan, Sizes};
+use eigenstream_reader::{CARRIED_BYTES, Footprint, Sizes};
 
 use super::ScoreType;
-use super::format::Format;
+use super::format::{DICTIONARY_BYTES, Format, MOST_DICTIONARIES};
 use crate::error::Result;
 use crate::model::Model;
 use crate::plan::{Budget, Demand, Staffing, tiny_sizes};
+use crate::preprocess::PreparedScan;
 use crate::runtime::Runtime;
 
 /// A block's results stay in the cache from the product to the copy.
@@ -36,6 +37,7 @@ pub(super) struct Shape {
     pub outputs: usize,
     /// Of the output, carried ones included.
     pub columns: usize,
+    pub carried: usize,
     pub score_type: ScoreType,
     pub format: Format,
     pub outliers: bool,
@@ -73,7 +75,11 @@ impl Shape {
     /// What a pass holds with pieces of `piece` bytes, beside the model.
     fn demand(&self, piece: u64, block_rows: usize, reader: Footprint, rows: u64, threads: usize) -> Demand {
         let (row_bytes, columns) = (self.row_bytes(reader), self.columns as u64);
-        let unencoded = piece + block_rows as u64 * row_bytes + 200 * columns;
+        // Text can be far longer than the mean that the files show, up to the readers' bound on a block.
+        let long_text = if self.carried > 0 { CARRIED_BYTES } else { 0 };
+        let unencoded = piece + (block_rows as u64 * row_bytes).max(long_text) + 200 * columns;
+        let has_dictionaries = self.format == Format::Parquet && self.carried <= MOST_DICTIONARIES;
+        let dictionaries = if has_dictionaries { self.carried as u64 * DICTIONARY_BYTES } else { 0 };
         let row_groups =
             if self.format == Format::Parquet { 2 * (rows.saturating_mul(row_bytes) / piece) + 1 } else { 0 };
         Demand {
@@ -81,6 +87,7 @@ impl Shape {
             reader,
             worker: 2 * Projector::bytes_for(block_rows, self.inputs, self.products())
                 + 2 * unencoded
+                + dictionaries
                 + 4096 * columns,
             result: self.encoded(unencoded),
             results_per_task: (TASK_BYTES / piece).clamp(2, 16) as usize,
@@ -91,22 +98,31 @@ impl Shape {
 
 impl Sizing {
     /// The largest pieces among those that allow the most readers.
-    pub fn new(shape: Shape, model: &Model, scan: &Scan<'_>, runtime: &Runtime) -> Result<Self> {
+    pub fn new(shape: Shape, model: &Model, scan: &PreparedScan<'_>, runtime: &Runtime) -> Result<Self> {
         // A model is held up to three times over while it is read and cut to size.
         let loadings = size_of_val(model.components()) as u64;
         let maps = Projection::bytes_for(shape.inputs, shape.outputs)
             + Projection::bytes_for(shape.outputs, shape.products() - shape.outputs);
         let names = 250 * shape.inputs as u64 + 600 * shape.outputs as u64;
-        let budget = Budget::new(runtime, scan.resident_bytes() + names + loadings + maps.max(2 * loadings));
+        let budget =
+            Budget::new(runtime, scan.stored.resident_bytes() + names + loadings + maps.max(2 * loadings));
 
-        let stored = scan.listed_per_row().map_or(shape.inputs, |listed| 2 * listed as usize + 1);
+        let stored = scan.stored.listed_per_row().map_or(shape.inputs, |listed| 2 * listed as usize + 1);
         let row_bytes = 8 * stored.max(shape.products());
         let step_rows = (STEP_BYTES / row_bytes / 8 * 8).clamp(8, STEP_ROWS);
         let steps =
             (BLOCK_BYTES / row_bytes / step_rows).max((STEP_BYTES / row_bytes / step_rows).clamp(1, 4));
         let usual = Sizes { step_rows, max_block_rows: step_rows * steps, partition_rows: u64::MAX };
-        let sizes = tiny_sizes(runtime).unwrap_or(usual);
-        let (reader, rows) = (scan.footprint(sizes)?, scan.source().rows().unwrap_or(0));
+        let mut sizes = tiny_sizes(runtime).unwrap_or(usual);
+        let mut reader = scan.footprint(sizes)?;
+        let most_rows =
+            CARRIED_BYTES.checked_div(reader.carried_row).map_or(usize::MAX, |rows| rows.max(1) as usize);
+        if most_rows < sizes.max_block_rows {
+            let step_rows = sizes.step_rows.min(most_rows);
+            sizes = Sizes { step_rows, max_block_rows: most_rows / step_rows * step_rows, ..sizes };
+            reader = scan.footprint(sizes)?;
+        }
+        let rows = scan.source().rows().unwrap_or(0);
         let row_group = (COLUMN_CHUNK * shape.columns as u64).clamp(*ROW_GROUP.start(), *ROW_GROUP.end());
         let wanted = if shape.format == Format::Parquet { row_group } else { USUAL_PIECE };
         let candidate = |piece: u64| {

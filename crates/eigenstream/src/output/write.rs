@@ -1,16 +1,19 @@
 //! The pass of a transform or an inverse.
 
+use std::collections::BTreeMap;
+
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
+use eigenstream_block::{Block, Layout};
 use eigenstream_reader::Partition;
 
 use super::columns::Worker;
 use super::folder::Folder;
 use super::format::{Failure, Piece, Writer};
 use super::job::{Job, Target};
-use super::{OutputReport, outliers};
+use super::{Direction, OutputReport, carried, outliers, stamp};
 use crate::driver::{Hand, Pass, group};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::runtime::Stage;
 use crate::staged::OutputFile;
 use crate::tensors::digest;
@@ -30,6 +33,20 @@ enum Event {
         outliers: u64,
     },
     End(usize),
+    /// The missing cells, by feature, of some blocks in which every row was dropped.
+    Gaps(BTreeMap<usize, u64>),
+}
+
+fn count_gaps(block: &Block<'_>, gaps: &mut BTreeMap<usize, u64>) {
+    for row in 0..block.rows() {
+        let cells: Box<dyn Iterator<Item = (usize, f64)>> = match block.layout() {
+            Layout::Sparse(sparse) => Box::new(sparse.cells(row)),
+            _ => Box::new((0..block.width()).map(|column| (column, block.get(row, column)))),
+        };
+        for (column, _) in cells.filter(|(_, value)| value.is_nan()) {
+            *gaps.entry(column).or_default() += 1;
+        }
+    }
 }
 
 impl Job<'_> {
@@ -53,19 +70,25 @@ impl Job<'_> {
         hand: &mut Hand<'_, Event>,
     ) -> Result<()> {
         let (columns, mut batches, mut bytes) = (&self.encoder.columns, Vec::new(), 0);
+        let mut gaps = BTreeMap::new();
         for partition in partitions {
             hand.read(partition, |batch, send| {
                 if bytes >= self.sizing.piece_bytes {
                     send(self.encode(std::mem::take(&mut batches))?)?;
                     bytes = 0;
                 }
-                let fit = |(array, field): (&_, &arrow_schema::FieldRef)| {
-                    arrow_cast::cast(array, field.data_type())
-                        .expect("a dictionary's values can be looked up")
-                };
-                let carried =
-                    batch.carried.iter().map(AsRef::as_ref).zip(columns.schema.fields()).map(fit).collect();
+                let carried = batch
+                    .carried
+                    .iter()
+                    .zip(columns.schema.fields())
+                    .map(|(array, field)| carried::convert(array, field.data_type()));
+                let carried = carried
+                    .collect::<Result<_, _>>()
+                    .map_err(|error| Failure::from(error).at(&self.output.path))?;
                 let mapped = worker.map(&self.mapping, columns, &self.inputs, &batch.block, carried)?;
+                if mapped.column(columns.carried).null_count() == mapped.num_rows() {
+                    count_gaps(&batch.block, &mut gaps);
+                }
                 let size = |array: &arrow_array::ArrayRef| {
                     array.to_data().get_slice_memory_size().unwrap_or(0) as u64 + 200
                 };
@@ -74,7 +97,29 @@ impl Job<'_> {
                 Ok(())
             })?;
         }
+        if !gaps.is_empty() {
+            hand.send(Event::Gaps(gaps))?;
+        }
         if batches.is_empty() { Ok(()) } else { hand.send(self.encode(batches)?) }
+    }
+
+    /// The error for a transform that gave no row a score, with the features that lack most.
+    fn all_dropped(&self, rows: u64, gaps: BTreeMap<usize, u64>) -> Error {
+        const SHOWN: usize = 8;
+        let mut gaps = Vec::from_iter(gaps);
+        gaps.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        let named: Vec<String> = gaps
+            .iter()
+            .take(SHOWN)
+            .map(|&(column, count)| format!("'{}' ({count})", self.inputs.names[column]))
+            .collect();
+        let more =
+            if gaps.len() > SHOWN { format!(" and {} more", gaps.len() - SHOWN) } else { String::new() };
+        let reason = format!(
+            "every one of the {rows} rows was dropped for missing values (null or NaN), in {}{more}; use --missing mean to score them anyway",
+            named.join(", ")
+        );
+        Error::TooFewRows { input: self.data.name(), reason }
     }
 
     pub fn run(self, hand_over: &mut dyn FnMut(RecordBatch)) -> Result<OutputReport> {
@@ -88,7 +133,8 @@ impl Job<'_> {
                         &self.inputs,
                         &columns.schema,
                         &self.data.options.raw,
-                        &self.data.options.text
+                        &self.data.options.text,
+                        self.output.is_verbatim
                     )
                 );
                 Some(Folder::open(
@@ -96,6 +142,7 @@ impl Job<'_> {
                     source,
                     paths,
                     digest(&self.model.to_bytes()?) + &digest(options.as_bytes()),
+                    (self.encoder.format, self.output.stale),
                 )?)
             }
             _ => None,
@@ -120,7 +167,7 @@ impl Job<'_> {
         let mut report = OutputReport {
             width: columns.width,
             outliers: self.output.outliers.then_some(0),
-            carried_columns: self.scan.carried().iter().map(|field| field.name().clone()).collect(),
+            carried_columns: self.scan.stored.carried().iter().map(|field| field.name().clone()).collect(),
             files_read,
             files_reused: source.file_count() - files_read,
             ..OutputReport::default()
@@ -130,7 +177,7 @@ impl Job<'_> {
             let [start, end] =
                 [Event::Start(files.start), Event::End(files.start)].map(|event| [Ok(Task::Signal(event))]);
             let partitions = files
-                .flat_map(|file| self.scan.partitions_of(file, self.sizing.sizes))
+                .flat_map(|file| self.scan.stored.partitions_of(file, self.sizing.sizes))
                 .map(|partition| Ok(partition?));
             start
                 .into_iter()
@@ -144,17 +191,27 @@ impl Job<'_> {
             Task::Signal(event) => hand.send(event),
         };
         let (mut writer, mut written, mut whole) = (None::<Writer>, 0, None);
+        let mut gaps = BTreeMap::new();
         let failed = |failure: Failure| failure.at(path);
         let consume = |event| {
             match event {
                 Event::Start(_) | Event::End(_) if self.output.is_in_memory => {}
-                Event::Start(file) => {
+                Event::Gaps(more) => {
+                    for (column, count) in more {
+                        *gaps.entry(column).or_default() += count;
+                    }
+                }
+                Event::Start(input) => {
                     let file = match (&folder, &self.target) {
-                        (Some(folder), _) => Some(folder.start(file)?),
+                        (Some(folder), _) => Some(folder.start(input)?),
                         (None, Target::File) => Some(OutputFile::create(path)?),
                         _ => None,
                     };
-                    (writer, written) = (Some(self.encoder.start(file).map_err(failed)?), 0);
+                    let mut started = self.encoder.start(file).map_err(failed)?;
+                    if let Some(folder) = &folder {
+                        started.add_metadata(stamp::KEY, folder.stamp(input).unwrap_or_default());
+                    }
+                    (writer, written) = (Some(started), 0);
                 }
                 Event::Rows { piece, rows, dropped, outliers } => {
                     match (&mut writer, piece) {
@@ -180,8 +237,19 @@ impl Job<'_> {
             Ok(())
         };
         pass.run(tasks, Worker::default, work, consume)?;
+        let is_whole_table = self.direction == Direction::Forward && !self.output.is_partition;
+        if is_whole_table && report.rows > 0 && report.rows_dropped == report.rows {
+            // A rerun must not take these for finished work.
+            if let Some(folder) = folder {
+                folder.discard();
+            }
+            return Err(self.all_dropped(report.rows, gaps));
+        }
         whole.map_or(Ok(()), OutputFile::finish)?;
-        folder.as_ref().map_or(Ok(()), Folder::publish)?;
-        Ok(OutputReport { notes: [source.notes(), self.notes.clone()].concat(), ..report })
+        let published = folder.map(Folder::publish).transpose()?;
+        Ok(OutputReport {
+            notes: [source.notes(), self.notes.clone(), published.unwrap_or_default()].concat(),
+            ..report
+        })
     }
 }

@@ -142,7 +142,7 @@ impl Model {
             let shown = names.take(NAMES_LISTED).map(|name| text(&name, 60)).collect::<Vec<_>>().join(", ");
             if more > 0 { format!("{shown} and {} more", count(more as u64)) } else { shown }
         };
-        let error = self.relative_error().iter().take(self.rank()).copied().fold(0.0, f64::max);
+        let error = self.worst_relative_error();
         let facts = [
             ("Rows", count(self.rows())),
             (

@@ -1,15 +1,16 @@
 //! Filling a state with rows that are already in memory.
 
 use arrow_array::RecordBatch;
-use eigenstream_block::{Block, Number, UnitRows, Values};
+use eigenstream_block::{Block, Number, Values};
 use eigenstream_moments::{Accumulator as Engine, Arithmetic, Missing, Moments};
 use eigenstream_reader::{BatchBinding, Features};
 
-use super::{Covered, Description, Recipe, State};
+use super::{Covered, Description, Recipe, State, Sums, sums};
 use crate::csr::Csr;
 use crate::error::{Error, Result, require};
 use crate::pca::Pca;
 use crate::plan::Budget;
+use crate::preprocess::RowBuffers;
 
 /// Takes rows in any number of pushes, on the calling thread, and multiplies them in float64.
 ///
@@ -126,8 +127,13 @@ impl Accumulator {
         let bytes = 2 * Moments::bytes_for(width, missing == Missing::Mean)
             + Engine::bytes_for(width, Arithmetic::Double, missing);
         Budget::new(&self.pca.runtime, 0).require(format!("accumulating {width} features"), bytes)?;
-        let recipe =
-            Recipe { features, missing, weights: self.pca.weights.clone(), normalize: self.pca.normalize };
+        let recipe = Recipe {
+            features,
+            missing,
+            weights: self.pca.weights.clone(),
+            pipeline: self.pca.pipeline.clone(),
+            empty_columns: Vec::new(),
+        };
         let description =
             Description { recipe, ignored_columns, covers: vec![Covered::unique("accumulator", None)] };
         self.state = Some(State { description, moments: Moments::new(width) });
@@ -138,17 +144,16 @@ impl Accumulator {
         self.pca.runtime.check()?;
         let State { description: Description { recipe, .. }, moments } =
             self.state.as_mut().expect("it was begun");
-        let mut unit_rows = UnitRows::default();
-        let block = &if recipe.normalize { unit_rows.of(block) } else { *block };
-        let named = |bad| recipe.blame(bad, block);
-        // One step is checked before any of it is added; more go through a state of their own.
-        if block.rows() <= Engine::rows_per_step(block.width()) {
-            return self.engine.push(moments, block).map_err(named);
-        }
-        let mut apart = Moments::new(block.width());
-        self.engine.push(&mut apart, block).map_err(named)?;
-        moments.merge(apart).expect("the widths are the same");
-        Ok(())
+        recipe.pipeline.apply(block, &mut RowBuffers::default(), |block| {
+            // One step is checked before any of it is added; all else goes through sums of its own.
+            let has_no_empty_column = moments.empty_columns().is_some_and(|empty| empty.is_empty());
+            if has_no_empty_column && block.rows() <= Engine::rows_per_step(block.width()) {
+                return self.engine.push(moments, block).map_err(|bad| recipe.blame(bad, block));
+            }
+            let mut apart = Sums::new(block.width());
+            apart.push(&mut self.engine, recipe, block)?;
+            sums::merge_moments((moments, None), (apart.moments, apart.first_row.as_ref()), recipe)
+        })
     }
 
     /// The rows so far.

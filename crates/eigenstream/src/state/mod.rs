@@ -2,7 +2,9 @@
 
 mod accumulator;
 mod coverage;
+mod sums;
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use eigenstream_block::Block;
@@ -12,8 +14,10 @@ use serde::{Deserialize, Serialize};
 
 pub use accumulator::Accumulator;
 pub(crate) use coverage::{Covered, Slice};
+pub(crate) use sums::{RowLocation, Sums, common};
 
 use crate::error::{Error, Result};
+use crate::preprocess::RowPipeline;
 use crate::staged::OutputFile;
 use crate::tensors::{self, Container};
 
@@ -31,11 +35,28 @@ pub(crate) struct Recipe {
     pub features: Features,
     pub missing: Missing,
     pub weights: Option<Weights>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub normalize: bool,
+    #[serde(flatten)]
+    pub pipeline: RowPipeline,
+    /// The features that a solve has left out because they have no value. A stored state still has them all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub empty_columns: Vec<String>,
 }
 
 impl Recipe {
+    /// The recipe without the `empty` features. That is an error for one that the user `named`.
+    pub fn without(&self, empty: &[usize], named: &[String]) -> Result<Self> {
+        let names: Vec<String> = empty.iter().map(|&column| self.features.names[column].clone()).collect();
+        let named: HashSet<&str> = named.iter().flat_map(|name| [name, name.trim()]).collect();
+        let reason = if let Some(name) = names.iter().find(|name| named.contains(name.as_str())) {
+            format!("column '{name}' is missing (null or NaN) in every row; take it out of --columns")
+        } else if names.len() == self.features.width() {
+            "there are no values: every feature is missing (null or NaN) in every row".into()
+        } else {
+            return Ok(Self { features: self.features.without(empty), empty_columns: names, ..self.clone() });
+        };
+        Err(Error::TooFewRows { input: None, reason })
+    }
+
     pub fn weight_column(&self) -> Option<&str> {
         self.weights.as_ref().map(|weights| weights.column.as_str())
     }
@@ -54,7 +75,7 @@ impl Recipe {
             WeightKind::Counts => format!(" --counts {column}"),
             WeightKind::Importance => format!(" --weights {column}"),
         });
-        let normalize = if self.normalize { " --normalize" } else { "" };
+        let normalize = if self.pipeline.normalize { " --normalize" } else { "" };
         format!(
             "--missing {}{}{normalize}",
             format!("{:?}", self.missing).to_lowercase(),
@@ -122,13 +143,23 @@ impl State {
     /// Adds the rows of `other`. It fails, and leaves `self` as it was, if their features or
     /// preprocessing differ, or if they cover any of the same rows.
     pub fn merge(&mut self, other: Self) -> Result<()> {
+        // A column without values has no type, so the other side may have found text in it.
+        let (ours, theirs) = (self.empty_beyond(other.features()), other.empty_beyond(self.features()));
+        if !theirs.is_empty() {
+            return self.merge(other.ignoring(&theirs));
+        } else if !ours.is_empty() {
+            let mut narrowed = self.ignoring(&ours);
+            narrowed.merge(other)?;
+            *self = narrowed;
+            return Ok(());
+        }
         let (ours, theirs) = (&self.description.recipe, &other.description.recipe);
         let order = theirs
             .features
             .places_of(&ours.features)
             .ok_or_else(|| different_features(&ours.features, &theirs.features))?;
-        if (ours.missing, &ours.weights, ours.normalize)
-            != (theirs.missing, &theirs.weights, theirs.normalize)
+        if (ours.missing, &ours.weights, ours.pipeline.normalize)
+            != (theirs.missing, &theirs.weights, theirs.pipeline.normalize)
         {
             return Err(Error::Incompatible(format!(
                 "the states' preprocessing differs: one has {}, and the other {}",
@@ -142,22 +173,66 @@ impl State {
         }
         coverage::refuse_overlap(&self.description.covers, &other.description.covers)?;
         let moments = if order.is_sorted() { other.moments } else { other.moments.reordered(&order) };
-        self.moments.merge(moments).expect("the features are the same");
+        sums::merge_moments((&mut self.moments, None), (moments, None), ours)?;
+        // Each side's markers were applied to its own rows, and new rows may come from either.
+        self.description.recipe.pipeline.na = ours.pipeline.na.and(theirs.pipeline.na.spellings());
         self.description.covers.extend(other.description.covers);
         let ignored = &mut self.description.ignored_columns;
-        let known: std::collections::HashSet<String> = ignored.iter().cloned().collect();
+        let known: HashSet<String> = ignored.iter().cloned().collect();
         ignored.extend(other.description.ignored_columns.into_iter().filter(|name| !known.contains(name)));
         Ok(())
     }
 
+    /// The named features that are empty here, and that `others` lack.
+    fn empty_beyond(&self, others: &Features) -> Vec<usize> {
+        let mut empty = self.moments.empty_columns().unwrap_or_default();
+        if empty.is_empty()
+            || empty.len() == self.features().width()
+            || self.features().naming != Naming::Name
+        {
+            return Vec::new();
+        }
+        let known: HashSet<&String> = others.names.iter().collect();
+        empty.retain(|&column| !known.contains(&self.features().names[column]));
+        empty
+    }
+
+    /// The state in which the features at these rising places are ignored columns.
+    fn ignoring(&self, columns: &[usize]) -> Self {
+        let mut description = self.description.clone();
+        description
+            .ignored_columns
+            .extend(columns.iter().map(|&column| self.features().names[column].clone()));
+        description.recipe.features = self.features().without(columns);
+        Self { description, moments: self.moments.reordered(&others(columns, self.features().width())) }
+    }
+
+    /// The state that is solved: without the features that have no value, unless the user `named` one.
+    pub(crate) fn without_empty_columns(mut self, named: &[String]) -> Result<Self> {
+        // One row says nothing of its columns, and has an error of its own.
+        let empty = self
+            .moments
+            .empty_columns()
+            .filter(|_| self.rows() + self.rows_dropped() > 1)
+            .unwrap_or_default();
+        if !empty.is_empty() {
+            self.moments = self.moments.reordered(&others(&empty, self.features().width()));
+            self.description.recipe = self.description.recipe.without(&empty, named)?;
+        }
+        Ok(self)
+    }
+
     /// The state as a safetensors file.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        encode_moments(
-            KIND,
-            tensors::version_for(self.features(), self.description.recipe.normalize),
-            &self.description,
-            &self.moments,
-        )
+        let recipe = &self.description.recipe;
+        // Earlier releases would take the zeros of an empty column for values.
+        let has_zeros = recipe.missing != Missing::Mean
+            && self.moments.empty_columns().is_some_and(|empty| !empty.is_empty());
+        let version = tensors::version_for(
+            self.features(),
+            recipe.pipeline.format_version().max(if has_zeros { 3 } else { 1 }),
+        );
+        encode_moments(KIND, version, &self.description, &self.moments)
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) made.
@@ -186,6 +261,11 @@ impl State {
     }
 }
 
+/// The places below `width` that are not among the rising `places`.
+pub(crate) fn others(places: &[usize], width: usize) -> Vec<usize> {
+    (0..width).filter(|place| places.binary_search(place).is_err()).collect()
+}
+
 pub(crate) fn encode_moments(
     kind: &str,
     version: u32,
@@ -207,7 +287,7 @@ pub(crate) fn decode_moments(container: &Container<'_>, width: usize) -> Result<
 
 pub(crate) fn different_features(ours: &Features, theirs: &Features) -> Error {
     let only_in = |a: &Features, b: &Features| {
-        let known: std::collections::HashSet<&String> = b.names.iter().collect();
+        let known: HashSet<&String> = b.names.iter().collect();
         a.names.iter().find(|name| !known.contains(name)).cloned()
     };
     let example = only_in(ours, theirs).or_else(|| only_in(theirs, ours)).unwrap_or_default();

@@ -1,5 +1,6 @@
 //! From paths, folders and patterns to a list of files.
 
+mod listing;
 mod remote;
 
 use std::collections::{HashMap, HashSet};
@@ -7,8 +8,10 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use self::listing::{Disk, Listings, READ_ANYWAY, Tree};
 use crate::error::{Problem, ReadError};
-use crate::filter::{Condition, key_of, keys_of};
+use crate::filter::{Condition, key_of, keys_of, natural_order};
+use crate::source::OpenOptions;
 use crate::storage::{Object, Session, is_url, shown};
 
 /// Files that sit beside data without being data. In a folder they are passed over, and named.
@@ -33,12 +36,14 @@ pub(crate) struct Found {
 }
 
 #[derive(Default)]
-pub(crate) struct Listing {
+pub(crate) struct Discovered {
     /// The connections, if any file is remote.
     pub session: Option<Arc<Session>>,
     pub files: Vec<Found>,
     /// Documents that were passed over.
     pub skipped: Vec<PathBuf>,
+    /// Files that their folder's own list leaves out, each with the name of that list.
+    pub unlisted: Vec<(PathBuf, &'static str)>,
 }
 
 pub(crate) fn is_standard_input(path: &Path) -> bool {
@@ -46,18 +51,23 @@ pub(crate) fn is_standard_input(path: &Path) -> bool {
 }
 
 /// Inputs keep their order, and the files of a folder or pattern are sorted.
-pub(crate) fn discover(inputs: &[PathBuf], conditions: &[Condition]) -> Result<Listing, ReadError> {
-    let mut search = Search { listing: Listing::default(), conditions, checked: HashSet::new() };
+pub(crate) fn discover(inputs: &[PathBuf], options: &OpenOptions) -> Result<Discovered, ReadError> {
+    let conditions = &options.conditions[..];
+    let mut search = Search::new(conditions, options.plain_files);
     for input in inputs {
         let pattern = input.to_str().filter(|text| text.contains(['*', '?', '[']));
         match (input.metadata(), pattern) {
             _ if is_standard_input(input) => search.add(input, None)?,
             (Ok(metadata), _) if metadata.is_dir() => search.walk(input, input)?,
-            (Ok(_), _) => search.add(input, None)?,
+            (Ok(_), _) => search.consider(input, None)?,
             _ if is_url(input) => search.add_url(input)?,
             (Err(_), Some(pattern)) => search.expand(pattern)?,
             (Err(error), None) => return Err(Problem::Io(error).in_file(input.display())),
         }
+    }
+    if let ([], [(file, list), ..]) = (&search.listing.files[..], &search.listing.unlisted[..]) {
+        let complaint = format!("{list} does not list this file, and no other is left; {READ_ANYWAY}");
+        return Err(Problem::Nothing(complaint).in_file(file.display()));
     }
     if search.listing.files.is_empty() {
         let what =
@@ -69,14 +79,51 @@ pub(crate) fn discover(inputs: &[PathBuf], conditions: &[Condition]) -> Result<L
     Ok(search.listing)
 }
 
+/// The files that belong to the same table as `file` and lie in its folder, whether or not they were asked for.
+pub(crate) fn listed_beside(
+    file: &Path,
+    session: Option<&Arc<Session>>,
+    plain_files: bool,
+) -> Result<Vec<PathBuf>, ReadError> {
+    let (folder, mut search) = (file.parent().unwrap_or(file), Search::new(&[], plain_files));
+    if is_url(file) {
+        search.listing.session = session.cloned();
+        search.add_url(&folder.join(""))?;
+    } else {
+        for name in Disk.names(folder).iter().filter(|name| !is_bookkeeping(name.as_ref())) {
+            search.consider(&folder.join(name), Some(folder))?;
+        }
+    }
+    Ok(search
+        .listing
+        .files
+        .into_iter()
+        .map(|found| found.path)
+        .filter(|path| path.parent() == Some(folder))
+        .collect())
+}
+
 struct Search<'a> {
-    listing: Listing,
+    listing: Discovered,
     conditions: &'a [Condition],
+    /// Whether to pay no heed to the logs and lists of tables.
+    plain_files: bool,
+    lists: Listings,
     /// Folders known not to be a transactional table's.
     checked: HashSet<PathBuf>,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    fn new(conditions: &'a [Condition], plain_files: bool) -> Self {
+        Self {
+            listing: Discovered::default(),
+            conditions,
+            plain_files,
+            lists: Listings::default(),
+            checked: HashSet::new(),
+        }
+    }
+
     fn add(&mut self, path: &Path, root: Option<&Path>) -> Result<(), ReadError> {
         let keys = keys_of(path);
         let mut admitted = true;
@@ -101,14 +148,26 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// Adds a file that nobody named.
-    fn consider(&mut self, path: &Path, root: &Path) -> Result<(), ReadError> {
+    /// Adds a local file if it is part of its table. One without a `root` was named, perhaps by the shell.
+    fn consider(&mut self, path: &Path, root: Option<&Path>) -> Result<(), ReadError> {
         self.refuse_tables(path.parent().unwrap_or(path))?;
-        if is_document(path) {
+        if self.is_wanted(&Disk, path, root.is_none())? { self.add(path, root) } else { Ok(()) }
+    }
+
+    /// Whether a file is data, and is in any list that its folder keeps. The others are noted.
+    fn is_wanted(&mut self, tree: &dyn Tree, path: &Path, is_named: bool) -> Result<bool, ReadError> {
+        if is_document(path) && !is_named {
             self.listing.skipped.push(path.into());
-            return Ok(());
+            return Ok(false);
         }
-        self.add(path, Some(root))
+        let whole = if is_url(path) {
+            path.into()
+        } else {
+            std::path::absolute(path).unwrap_or_else(|_| path.into())
+        };
+        let list = if self.plain_files { None } else { self.lists.excluding(tree, &whole)? };
+        self.listing.unlisted.extend(list.map(|list| (path.into(), list)));
+        Ok(list.is_none())
     }
 
     fn walk(&mut self, folder: &Path, root: &Path) -> Result<(), ReadError> {
@@ -119,15 +178,18 @@ impl Search<'_> {
                 conditions.iter().any(|test| test.key == key && !test.admits(value.as_deref()))
             })
         };
-        let entries =
-            walkdir::WalkDir::new(folder).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
+        let entries = walkdir::WalkDir::new(folder)
+            .min_depth(1)
+            .follow_links(true)
+            .sort_by(|a, b| natural_order(a.file_name().as_ref(), b.file_name().as_ref()))
+            .into_iter();
         let wanted = |entry: &walkdir::DirEntry| {
             !(is_bookkeeping(entry.file_name()) || entry.file_type().is_dir() && ruled_out(entry.file_name()))
         };
         for entry in entries.filter_entry(wanted) {
             match entry {
                 Ok(entry) if entry.file_type().is_dir() => {}
-                Ok(entry) => self.consider(entry.path(), root)?,
+                Ok(entry) => self.consider(entry.path(), Some(root))?,
                 // An editor's lock is a link to nothing.
                 Err(error) if error.path().and_then(Path::file_name).is_some_and(is_bookkeeping) => {}
                 Err(error) => {
@@ -141,28 +203,39 @@ impl Search<'_> {
     }
 
     fn expand(&mut self, pattern: &str) -> Result<(), ReadError> {
-        let is_literal = |part: &&OsStr| !part.to_string_lossy().contains(['*', '?', '[']);
-        let root: PathBuf =
-            Path::new(pattern).iter().take_while(is_literal).filter(|part| *part != ".").collect();
-        let matches =
-            glob::glob(pattern).map_err(|error| Problem::Unsupported(error.to_string()).in_file(pattern))?;
+        let has_no = |marks: &'static [char]| move |part: &&OsStr| !part.to_string_lossy().contains(marks);
+        // Brackets in the name of a folder that exists are no pattern.
+        let literal: PathBuf = Path::new(pattern).iter().take_while(has_no(&['*', '?'])).collect();
+        let literal = if literal.is_dir() {
+            literal
+        } else {
+            Path::new(pattern).iter().take_while(has_no(&['*', '?', '['])).collect()
+        };
+        let root: PathBuf = literal.iter().filter(|part| *part != ".").collect();
+        let rest = Path::new(pattern).strip_prefix(&literal).unwrap_or(Path::new(pattern));
+        let escaped = Path::new(&glob::Pattern::escape(&literal.to_string_lossy())).join(rest);
+        let matches = glob::glob(&escaped.to_string_lossy())
+            .map_err(|error| Problem::Unsupported(error.to_string()).in_file(pattern))?;
         let mut paths = matches
             .map(|found| found.map_err(|error| (error.path().to_owned(), std::io::Error::from(error))))
             .collect::<Result<Vec<_>, _>>()
             .map_err(|(path, error)| Problem::Io(error).in_file(path.display()))?;
         paths.retain(|path| !path.strip_prefix(&root).unwrap_or(path).iter().any(is_bookkeeping));
-        paths.sort();
+        paths.sort_by(|a, b| natural_order(a, b));
         if paths.is_empty() {
             return Err(Problem::Nothing("no file matches this pattern".into()).in_file(pattern));
         }
         // `**/*` matches a folder and also the files in it.
         paths.dedup_by(|later, earlier| later.starts_with(earlier));
         paths.iter().try_for_each(|path| {
-            if path.is_dir() { self.walk(path, &root) } else { self.consider(path, &root) }
+            if path.is_dir() { self.walk(path, &root) } else { self.consider(path, Some(&root)) }
         })
     }
 
     fn refuse_tables(&mut self, folder: &Path) -> Result<(), ReadError> {
+        if self.plain_files {
+            return Ok(());
+        }
         let absolute = std::path::absolute(folder.join(".")).unwrap_or_else(|_| folder.into());
         for folder in absolute.ancestors().take_while(|folder| self.checked.insert(folder.into())) {
             let has_snapshot = |inner: PathBuf| {
@@ -187,7 +260,7 @@ fn is_snapshot(name: &OsStr) -> bool {
 
 fn transactional(kind: &str, folder: &Path) -> ReadError {
     let complaint = format!(
-        "this is {kind} table, whose files include deleted and replaced rows; export its current rows to Parquet, or pipe them in"
+        "this is {kind} table, whose files include deleted and replaced rows; export its current rows to Parquet, pipe them in, or {READ_ANYWAY}"
     );
     Problem::Unsupported(complaint).in_file(folder.display())
 }

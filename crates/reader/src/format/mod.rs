@@ -6,7 +6,7 @@ mod matrix;
 pub(crate) mod memory;
 mod npy;
 mod npz;
-mod parquet;
+pub(crate) mod parquet;
 mod sparse;
 pub(crate) mod text;
 mod vectors;
@@ -15,8 +15,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use arrow_array::ArrayRef;
-use eigenstream_block::{Block, NumberType, Origin, RowNumbers, UnitRows};
+use eigenstream_block::{Block, NumberType, Origin, RowNumbers};
 
+use self::text::TextOptions;
 use crate::binding::Binding;
 use crate::error::Problem;
 use crate::sample::Sample;
@@ -28,6 +29,11 @@ pub use csr::sparse_rows;
 
 /// No codec shrinks anything further than this; zstd's limit is 32,768 to 1.
 const MAX_COMPRESSION: usize = 40_000;
+
+/// A block has no more rows than keep its carried text within this, unless a single row is larger.
+pub const CARRIED_BYTES: u64 = 2 << 20;
+/// The start of the keys that this project writes into the metadata of its outputs.
+const OWN_KEYS: &str = "eigenstream.";
 
 /// The shape of headerless binary: little-endian rows, one after another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +68,8 @@ pub struct Footprint {
     pub queued: u64,
     /// About the carried bytes in a row.
     pub carried_row: u64,
+    /// What the largest block would take as float64, for callers that copy it.
+    pub widened_block: u64,
 }
 
 impl Footprint {
@@ -76,6 +84,7 @@ impl Footprint {
             once: self.once.max(other.once),
             queued: self.queued.max(other.queued),
             carried_row: self.carried_row.max(other.carried_row),
+            widened_block: self.widened_block.max(other.widened_block),
         }
     }
 }
@@ -85,13 +94,12 @@ impl Footprint {
 pub struct Buffers {
     spare: u64,
     pages: parquet::PageBuffers,
-    pub(crate) unit_rows: UnitRows,
 }
 
 impl Buffers {
     /// Buffers for a reader that may use `spare` bytes beyond [`Footprint::least`].
     pub fn new(spare: u64) -> Self {
-        Self { spare, pages: parquet::PageBuffers::default(), unit_rows: UnitRows::default() }
+        Self { spare, pages: parquet::PageBuffers::default() }
     }
 }
 
@@ -114,6 +122,8 @@ pub(crate) struct Request<'a> {
     pub binding: &'a Binding,
     pub sizes: Sizes,
     pub keep_empty_rows: bool,
+    /// More text that stands for a missing value.
+    pub markers: &'a [String],
     /// As in [`Table::listed_per_row`].
     pub listed_per_row: Option<f64>,
     /// With the rows of the files before this one.
@@ -209,6 +219,16 @@ pub(crate) trait Table: Send + Sync {
 
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem>;
 
+    /// Whether it is made of lines, so that the options for text apply to it.
+    fn is_text(&self) -> bool {
+        false
+    }
+
+    /// The value under `key` in the file's own metadata. Only this project's keys are kept.
+    fn metadata(&self, _key: &str) -> Option<&str> {
+        None
+    }
+
     /// The mean number of cells that a row lists, where rows may be sparse.
     fn listed_per_row(&self, _: &Schema, _: &Binding) -> Option<f64> {
         None
@@ -290,6 +310,19 @@ pub(crate) fn open(stream: Stream, path: &Path, options: &OpenOptions) -> Result
     ];
     let signed = signed.into_iter().find(|(signature, ..)| head.starts_with(signature));
     let unsupported = |what: &str| Err(Problem::Unsupported(what.into()));
+    let is_bzip2 = matches!(
+        head[..],
+        [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', b'&'] | [b'B', b'Z', b'h', _, 0x17, 0x72, ..]
+    );
+    for (is_it, codec, tool) in
+        [(is_bzip2, "bzip2", "bzcat"), (head.starts_with(b"\xfd7zXZ\0"), "xz", "xzcat")]
+    {
+        if is_it {
+            return unsupported(&format!(
+                "it is compressed with {codec}, and only gzip and zstd are read; unpack it, or pipe it in through {tool}"
+            ));
+        }
+    }
     match (signed, options.raw, vectors::Kind::of(extension)) {
         (Some((_, format, _)), Some(_), _) => unsupported(&format!(
             "this is a {format} file, which states its own type and shape; leave out --raw"
@@ -300,7 +333,7 @@ pub(crate) fn open(stream: Stream, path: &Path, options: &OpenOptions) -> Result
         }
         (None, Some(layout), None) => matrix::open_raw(stream, layout),
         (None, None, Some(kind)) => vectors::open(stream, kind),
-        _ if head.starts_with(&[0xff; 4]) => ipc::open(stream),
+        _ if ipc::starts_a_stream(&head) => ipc::open(stream),
         _ if head.starts_with(b"PARE") && head.iter().any(|byte| !byte.is_ascii_graphic()) => {
             unsupported("encrypted Parquet is not supported")
         }
@@ -314,14 +347,19 @@ pub(crate) fn open(stream: Stream, path: &Path, options: &OpenOptions) -> Result
             Err(Problem::damaged(format!("it does not start as a .{extension} file does")))
         }
         _ if ["bin", "raw"].contains(&extension) => Err(text::not_text()),
-        _ if ["libsvm", "svm", "svmlight"].contains(&extension)
-            || (options.text.delimiter.is_none() && text::libsvm::is_libsvm(&stream, &options.text)?) =>
-        {
-            text::libsvm::open(stream, &options.text)
-        }
-        _ if options.text.width.is_some() => {
-            unsupported("--width needs --raw TYPE, unless the input is libsvm text")
-        }
-        _ => text::open(stream, &options.text),
+        _ => open_text(stream, extension, &options.text),
+    }
+}
+
+fn open_text(stream: Stream, extension: &str, options: &TextOptions) -> Result<Opened, Problem> {
+    text::refuse_matrix_market(&stream, options)?;
+    if ["libsvm", "svm", "svmlight"].contains(&extension)
+        || (options.delimiter.is_none() && text::libsvm::is_libsvm(&stream, options)?)
+    {
+        text::libsvm::open(stream, options)
+    } else if options.width.is_some() {
+        Err(Problem::Unsupported("--width needs --raw TYPE, unless the input is libsvm text".into()))
+    } else {
+        text::open(stream, options)
     }
 }

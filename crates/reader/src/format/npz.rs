@@ -116,7 +116,8 @@ pub(super) fn open(stream: &Stream) -> Result<Opened, Problem> {
         )));
     }
     let (shape, mut sizes) = (member("shape")?.into_array()?, Vec::new());
-    (shape.open)()?.take(2 * shape.number_type.size() as u64).read_to_end(&mut sizes)?;
+    // Only a read that reaches the end of an array checks its checksum.
+    (shape.open)()?.take(1 << 10).read_to_end(&mut sizes)?;
     if shape.len != 2 || sizes.len() != 2 * shape.number_type.size() {
         return Err(Problem::Unsupported("this sparse array does not have two dimensions".into()));
     }

@@ -22,11 +22,16 @@ impl Scan<'_> {
         let keys = if options.carry_keys { source.key_names() } else { Vec::new() };
         let (mut names, mut known, mut visited) = (Vec::new(), HashMap::new(), HashSet::new());
         let firsts: Vec<&File> = source.deciding_files().filter(|file| visited.insert(file.schema)).collect();
+        let left_behind: Option<HashSet<&String>> =
+            if let Carry::Rest { except } = &options.carry { Some(except.iter().collect()) } else { None };
         for file in &firsts {
             let features: HashSet<usize> = self.binding(file).features.iter().copied().collect();
             let columns = source.schemas[file.schema].columns.iter().enumerate();
-            let eligible =
-                columns.filter(|(place, _)| options.carry != Carry::Rest || !features.contains(place));
+            let eligible = columns.filter(|(place, column)| {
+                left_behind
+                    .as_ref()
+                    .is_none_or(|names| !features.contains(place) && !names.contains(&column.name))
+            });
             names.extend(
                 eligible
                     .map(|(_, column)| column.name.as_str())

@@ -4,7 +4,7 @@ mod carry;
 
 use arrow_array::UInt64Array;
 use arrow_schema::FieldRef;
-use eigenstream_block::{Block, NumberType, Place, UnitRows};
+use eigenstream_block::{Block, NumberType, Place};
 
 use crate::binding::Binding;
 use crate::error::{Problem, ReadError};
@@ -25,7 +25,10 @@ pub enum Carry {
     #[default]
     Nothing,
     /// Every column and folder key that is no feature.
-    Rest,
+    Rest {
+        /// The columns that are left behind too.
+        except: Vec<String>,
+    },
     /// These names or globs, features or not.
     Named {
         /// The names or globs.
@@ -51,8 +54,8 @@ pub struct ScanOptions {
     pub exceeds_memory: bool,
     /// The job's memory, of which remote files take a share to be fetched ahead into.
     pub budget: u64,
-    /// Whether each row is scaled to length 1.
-    pub normalize: bool,
+    /// Text that stands for a missing value, besides what the files were opened with.
+    pub markers: Vec<String>,
     /// The rows to keep, if not all.
     pub sample: Option<Sample>,
 }
@@ -187,6 +190,7 @@ impl<'a> Scan<'a> {
             binding,
             sizes,
             keep_empty_rows: self.options.keep_empty_rows,
+            markers: &self.options.markers,
             sample: None,
             listed_per_row: file.table.listed_per_row(schema, binding),
         }
@@ -211,11 +215,10 @@ impl<'a> Scan<'a> {
 
     /// Whether the type of every feature in every file passes `test`.
     pub fn all_types(&self, test: impl Fn(NumberType) -> bool) -> bool {
-        let test = |stored| test(if self.options.normalize { UnitRows::type_of(stored) } else { stored });
         self.bindings
             .iter()
             .zip(&self.source.schemas)
-            .all(|(binding, schema)| binding.iter().all(|binding| binding.all_types(schema, test)))
+            .all(|(binding, schema)| binding.iter().all(|binding| binding.all_types(schema, &test)))
     }
 
     /// The epsilon of the coarsest type that each feature comes in.
@@ -223,7 +226,7 @@ impl<'a> Scan<'a> {
         let mut epsilons = Vec::new();
         for (binding, schema) in self.bindings.iter().zip(&self.source.schemas) {
             let Some(binding) = binding else { continue };
-            epsilons.resize(binding.width, 0.0);
+            epsilons.resize(binding.feature_count(), 0.0);
             for (feature, epsilon) in epsilons.iter_mut().enumerate() {
                 let kind = binding
                     .features
@@ -233,9 +236,7 @@ impl<'a> Scan<'a> {
                 *epsilon = f64::max(
                     *epsilon,
                     match kind {
-                        Some(Kind::Number(number_type) | Kind::Vector(number_type)) => {
-                            number_type.epsilon().max(if self.options.normalize { f64::EPSILON } else { 0.0 })
-                        }
+                        Some(Kind::Number(number_type) | Kind::Vector(number_type)) => number_type.epsilon(),
                         Some(_) => 0.0,
                         None => f64::EPSILON,
                     },
@@ -262,7 +263,7 @@ impl<'a> Scan<'a> {
     /// that any part of any row can be read by itself.
     pub fn plain_rows(&self) -> Option<Vec<PlainRows<'a>>> {
         let plain = |file: &'a File| {
-            let is_as_stored = !self.options.normalize && self.options.sample.is_none();
+            let is_as_stored = self.binding(file).part.is_none() && self.options.sample.is_none();
             let (object, offset, number_type) = file
                 .table
                 .plain_rows(self.binding(file))
@@ -295,16 +296,15 @@ impl<'a> Scan<'a> {
         measured.map(|(_, (_, file))| file).try_fold(Footprint::default(), |all, file| {
             let request = self.request(file, sizes);
             let own = file.table.footprint(&request).map_err(|problem| problem.in_file(&file.name))?;
-            // A sample and rows at unit length are each a copy of a block, the latter at up to 8 bytes a value.
-            let widened = [8, 4, 2, 1]
-                .into_iter()
-                .find(|&size| request.row_bytes() >= size * request.binding.width)
-                .map_or(1, |size| 8 / size);
-            let copies =
-                usize::from(self.options.sample.is_some()) + usize::from(self.options.normalize) * widened;
-            let more = (copies
-                * request.block_rows(8 << 20).min(file.table.rows().unwrap_or(u64::MAX) as usize)
-                * request.row_bytes()) as u64;
+            // A sample and a part of a vector are each a copy of a block.
+            let copies = u64::from(self.options.sample.is_some()) + u64::from(request.binding.part.is_some());
+            let rows = file.table.rows().unwrap_or(u64::MAX).min(request.block_rows(8 << 20) as u64);
+            let (block, more) =
+                (rows * request.row_bytes() as u64, copies * rows * request.row_bytes() as u64);
+            // The smallest type decides how far a block can grow as float64.
+            let size =
+                [8, 4, 2].into_iter().find(|&size| request.row_bytes() >= size * request.binding.width);
+            let own = Footprint { widened_block: block * 8 / size.unwrap_or(1) as u64, ..own };
             Ok(all.max(Footprint { least: own.least + more, ample: own.ample + more, ..own }))
         })
     }
@@ -345,10 +345,8 @@ impl<'a> Scan<'a> {
         let file = &self.source.files[partition.file];
         let forgets = self.options.exceeds_memory || partition.object.is_some_and(Object::is_remote);
         let (mut refusal, spent) = (None, forgets.then(|| partition.piece.part.spent()));
-        let mut unit_rows = std::mem::take(&mut buffers.unit_rows);
         let mut hand_on = |block: &Block<'_>, carried| {
-            let block = if self.options.normalize { unit_rows.of(block) } else { *block };
-            consume(Batch { block, carried }).map_err(|error| {
+            self.binding(file).pick(block, |&block| consume(Batch { block, carried })).map_err(|error| {
                 refusal = Some(error);
                 Problem::Stopped
             })
@@ -366,7 +364,7 @@ impl<'a> Scan<'a> {
                 batch.block.with_rows(&kept, |block| hand_on(block, carried))
             }
         });
-        buffers.unit_rows = unit_rows;
+
         partition.object.zip(spent).iter().for_each(|(object, spent)| object.forget(spent));
         // A change explains any other complaint about the bytes.
         file.verify()?;

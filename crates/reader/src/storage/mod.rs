@@ -74,6 +74,8 @@ pub(crate) struct Object {
 #[derive(Clone)]
 enum Home {
     Disk,
+    /// A temporary file without a name.
+    Unnamed(Arc<File>),
     Memory(Bytes),
     Remote(Arc<Session>, Arc<remote::Pinned>),
 }
@@ -81,6 +83,21 @@ enum Home {
 impl Object {
     pub fn on_disk(path: PathBuf, metadata: &Metadata) -> Self {
         Self { path, fingerprint: Fingerprint::of(metadata), home: Home::Disk }
+    }
+
+    /// A copy of all that `reader` gives, in a temporary file that goes with the last clone of the object.
+    pub fn copy_of(reader: &mut dyn io::Read) -> Result<Self, Problem> {
+        let mut file = tempfile::tempfile()?;
+        io::copy(reader, &mut file)?;
+        Self::unnamed(file)
+    }
+
+    pub fn unnamed(file: File) -> Result<Self, Problem> {
+        Ok(Self {
+            path: PathBuf::new(),
+            fingerprint: Fingerprint::of(&file.metadata()?),
+            home: Home::Unnamed(file.into()),
+        })
     }
 
     pub fn in_memory(bytes: Bytes) -> Self {
@@ -98,7 +115,8 @@ impl Object {
 
     pub fn open(&self) -> Result<Ranges, Problem> {
         let backing = match &self.home {
-            Home::Disk => Backing::File(self.open_file()?),
+            Home::Disk => Backing::File(self.open_file()?.into()),
+            Home::Unnamed(file) => Backing::File(file.clone()),
             Home::Memory(bytes) => Backing::Memory(bytes.clone()),
             Home::Remote(session, pinned) => Backing::Remote(session.clone(), pinned.clone()),
         };
@@ -114,7 +132,7 @@ impl Object {
     pub fn prefetch(&self, wanted: &[Range<u64>]) {
         match &self.home {
             Home::Disk => self.open_file().iter().for_each(|file| prefetch::fetch(file, wanted)),
-            Home::Memory(_) => {}
+            Home::Unnamed(_) | Home::Memory(_) => {}
             Home::Remote(session, pinned) => session.ahead.want_partition(pinned, wanted),
         }
     }
@@ -123,7 +141,7 @@ impl Object {
     pub fn forget(&self, spent: &[Range<u64>]) {
         match &self.home {
             Home::Disk => self.open_file().iter().for_each(|file| prefetch::forget(file, spent)),
-            Home::Memory(_) => {}
+            Home::Unnamed(_) | Home::Memory(_) => {}
             Home::Remote(session, pinned) => session.ahead.forget(pinned, spent),
         }
     }
@@ -153,16 +171,12 @@ pub(crate) struct Ranges {
 }
 
 enum Backing {
-    File(File),
+    File(Arc<File>),
     Memory(Bytes),
     Remote(Arc<Session>, Arc<remote::Pinned>),
 }
 
 impl Ranges {
-    pub fn of_file(file: File, len: u64) -> Self {
-        Self { backing: Backing::File(file), len }
-    }
-
     pub fn len(&self) -> u64 {
         self.len
     }

@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Cursor, Read};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::{Object, Onward, Ranges};
+use super::Object;
 use crate::error::Problem;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,8 +22,6 @@ enum Supply {
     File(Object),
     /// Nothing, once it has been read.
     Pipe(Mutex<Option<Pipe>>),
-    /// A pipe that was copied to a temporary file.
-    Copied(Arc<Ranges>),
 }
 
 /// A pipe, and what has been looked at of it.
@@ -59,9 +57,8 @@ impl Stream {
     /// The same bytes, so that they can be read more than once.
     pub fn into_repeatable(self) -> Result<Self, Problem> {
         let Supply::Pipe(pipe) = &self.supply else { return Ok(self) };
-        let (Pipe { seen, rest }, mut file) = (lock(pipe).take().ok_or_else(used_up)?, tempfile::tempfile()?);
-        let len = io::copy(&mut Cursor::new(seen).chain(rest), &mut file)?;
-        Ok(Self { supply: Supply::Copied(Arc::new(Ranges::of_file(file, len))), ..self })
+        let Pipe { seen, rest } = lock(pipe).take().ok_or_else(used_up)?;
+        Ok(Self { supply: Supply::File(Object::copy_of(&mut Cursor::new(seen).chain(rest))?), ..self })
     }
 
     /// The file, where its ranges can be read as they are.
@@ -95,7 +92,7 @@ impl Stream {
     pub fn read(&self) -> Result<(Box<dyn Read + Send>, Consumed), Problem> {
         let inner: Box<dyn Read + Send> = match &self.supply {
             Supply::File(object) => Box::new(object.open()?.onward(0..u64::MAX)),
-            Supply::Copied(ranges) => Box::new(Onward::new(ranges.clone(), 0..u64::MAX)),
+
             Supply::Pipe(pipe) => {
                 let Pipe { seen, rest } = lock(pipe).take().ok_or_else(used_up)?;
                 Box::new(Cursor::new(seen).chain(rest))

@@ -25,7 +25,7 @@ pub(crate) struct Mapped {
 impl Mapped {
     pub fn new(file: &File, offset: u64, len: usize) -> Result<Self, Problem> {
         // SAFETY: another program may change the file under the map. The bytes are only ever read as
-        // numbers or through checked decoders, the fingerprint check after each partition discards
+        // numbers, or copied before they are checked. The fingerprint check after each partition discards
         // what was made of them, and `watch` survives a file that is cut short.
         let map = unsafe { MmapOptions::new().offset(offset).len(len).map(file)? };
         Ok(Self {
@@ -140,7 +140,7 @@ mod watch {
         }
     }
 
-    extern "C" fn on_fault(_: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+    extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
         // SAFETY: the kernel passes a valid `info`.
         let address = unsafe { (*info).si_addr() }.addr();
         for slot in &SLOTS {
@@ -157,10 +157,31 @@ mod watch {
                 }
             }
         }
-        // The instruction runs again on return, and faults into the earlier handler.
         if let Some(previous) = PREVIOUS.get() {
-            // SAFETY: `previous` came from `sigaction`, which may be called in a handler.
-            unsafe { libc::sigaction(libc::SIGBUS, previous, std::ptr::null_mut()) };
+            pass_on(previous, signal, info, context);
+        }
+    }
+
+    /// Gives a signal that is not ours to the `previous` action. This handler stays installed, since
+    /// the program may survive the signal and go on reading.
+    fn pass_on(previous: &libc::sigaction, signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+        // SAFETY: `previous` came from `sigaction`, so its flags say which signature its handler has. The
+        // kernel passes a valid `info`, and both system calls may be made in a handler.
+        unsafe {
+            let was_sent = (*info).si_code <= 0;
+            match previous.sa_sigaction {
+                libc::SIG_IGN if was_sent => {}
+                // The default action ends the process, as soon as this handler returns.
+                libc::SIG_DFL | libc::SIG_IGN => {
+                    libc::signal(signal, libc::SIG_DFL);
+                    libc::raise(signal);
+                }
+                handler if previous.sa_flags & libc::SA_SIGINFO != 0 => {
+                    type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+                    std::mem::transmute::<usize, Handler>(handler)(signal, info, context);
+                }
+                handler => std::mem::transmute::<usize, extern "C" fn(c_int)>(handler)(signal),
+            }
         }
     }
 }

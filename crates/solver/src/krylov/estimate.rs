@@ -11,7 +11,7 @@ use super::rounding::Rounding;
 use crate::covariance::{Covariance, Parts};
 use crate::dense::product;
 use crate::tall::add_combination;
-use crate::{Keep, SolveError, Solver, Spectrum, Tail, eigen, factor};
+use crate::{Keep, Noise, SolveError, Solver, Spectrum, Tail, eigen, factor};
 
 /// Fresh starts can't lessen rounding for ever.
 const MAX_REFRESHES: usize = 4;
@@ -28,10 +28,12 @@ pub struct Estimate {
     /// The vectors, in the basis and the next block.
     coefficients: Mat<f64>,
     trace: f64,
+    /// How many values at the end were moved there because they are only the rounding of the data.
+    set_aside: usize,
 }
 
 /// When an iteration is done.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Goal {
     /// Which values count.
     pub keep: Keep,
@@ -39,8 +41,8 @@ pub struct Goal {
     pub tolerance: f64,
     /// The share of the first value down to which that holds.
     pub depth: f64,
-    /// A value this small is the rounding of the data.
-    pub noise: f64,
+    /// The rounding of the data, in the units of the values.
+    pub noise: Noise,
     /// The most values that the data can have.
     pub rank_limit: usize,
 }
@@ -132,6 +134,7 @@ impl Krylov {
             values,
             coefficients,
             trace,
+            set_aside: 0,
         })
     }
 
@@ -153,6 +156,7 @@ impl Krylov {
             values,
             coefficients,
             trace,
+            set_aside: 0,
         })
     }
 
@@ -182,6 +186,31 @@ impl Krylov {
         last.max(0.0) + (growth * last.max(0.0)).min(dilution * residual)
     }
 
+    /// Applies the rank rule, and moves the directions that are rounding behind the others. One that
+    /// may still grow past its threshold stays in place, so that the iteration goes on with it.
+    pub fn set_rounding_aside(&self, estimate: &mut Estimate, goal: &Goal) {
+        let Estimate { values, shortfalls, .. } = &*estimate;
+        let (block, floor) = (self.extent.block, goal.noise.floor());
+        let first = values.partition_point(|&value| value > goal.noise.ceiling());
+        let end = values.partition_point(|&value| value > floor).max(first);
+        if first == end {
+            return;
+        }
+        let mut vectors = Mat::zeros(self.extent.width, end - first);
+        let coefficients = estimate.coefficients.subcols(first, end - first);
+        add_combination(vectors.as_mut(), self.columns(self.order() + block), coefficients, 1.0);
+        let is_rounding = goal.noise.rounding_among(&values[first..end], vectors.as_ref());
+        let is_settled = |j: usize| {
+            shortfalls[j] <= goal.tolerance * values[j]
+                || values[j] + shortfalls[j] <= goal.noise.threshold(vectors.col_as_slice(j - first))
+        };
+        let (aside, mut order): (Vec<usize>, Vec<usize>) =
+            (0..block).partition(|&j| (first..end).contains(&j) && is_rounding[j - first] && is_settled(j));
+        estimate.set_aside = aside.len();
+        order.extend(aside);
+        estimate.reorder(&order);
+    }
+
     /// How `estimate` stands against `goal`.
     pub fn standing(&self, estimate: &Estimate, goal: &Goal) -> Standing {
         let Estimate { values, shortfalls, roundings, trace, .. } = estimate;
@@ -189,7 +218,8 @@ impl Krylov {
         let (count, floor) = (estimate.count(goal, most), estimate.floor(goal));
         // Choosing by a share also needs to know that the next value does not count.
         let reads_on = matches!(goal.keep, Keep::Share(share) if share >= 1.0);
-        let wanted = (0..(count + usize::from(reads_on)).min(most))
+        let candidates = self.extent.block - estimate.set_aside;
+        let wanted = (0..(count + usize::from(reads_on)).min(most).min(candidates))
             .filter(|&j| values[j] + shortfalls[j] + roundings[j] > floor);
         let is_blurred = wanted.clone().any(|j| roundings[j] > goal.tolerance / 2.0 * values[j]);
         let is_done = wanted.clone().all(|j| shortfalls[j] + roundings[j] <= goal.tolerance * values[j]);
@@ -203,7 +233,12 @@ impl Krylov {
                 return Standing::TooFew((most + (lacking / values[most - 1]) as usize).max(2 * most));
             }
         }
+        // Rounding may have filled the block, with real directions still below it.
+        let is_crowded =
+            candidates <= count && estimate.smallest() > floor && self.extent.block < self.extent.width;
+        let spare = if is_crowded { goal.noise.spare_directions(count, estimate.smallest()) } else { 0 };
         match () {
+            _ if is_done && spare > 0 => Standing::TooFew(self.extent.block + spare),
             _ if is_done => Standing::Done,
             _ if self.order() < self.extent.width && (!is_blurred || self.steps < 3) => Standing::Unconverged,
             _ if self.refreshes < MAX_REFRESHES => Standing::Blurred,
@@ -219,18 +254,22 @@ impl Krylov {
     }
 
     /// The kept pairs, where a value of 1 is a variance of `unit` squared. They still need
-    /// [`Spectrum::settle`].
+    /// [`Spectrum::orthonormalise`].
     pub fn spectrum(&self, estimate: &Estimate, goal: &Goal, unit: f64) -> Spectrum {
         let (width, count) = (self.extent.width, estimate.count(goal, self.extent.most_pairs()));
         let mut components = vec![0.0; count * width];
         self.write_vectors(estimate, MatMut::from_column_major_slice_mut(&mut components, width, count));
+        let candidates = self.extent.block - estimate.set_aside;
         let error = |j: usize| match (estimate.values[j], estimate.shortfalls[j] + estimate.roundings[j]) {
-            (value, error) if value + error <= goal.noise => 0.0,
+            (value, error) if j >= candidates || value + error <= goal.noise.floor() => 0.0,
             (value, error) => (error / value).min(1.0),
         };
-        let (rank, tail) = (estimate.resolved(goal), estimate.tail(count, goal.rank_limit));
-        let ends = rank < self.extent.block
-            && estimate.values[rank] + estimate.roundings[rank] <= estimate.floor(goal);
+        let rank = estimate.resolved(goal);
+        let tail = estimate.tail(count.min(candidates), goal.rank_limit);
+        let ends = match rank < candidates {
+            true => estimate.values[rank] + estimate.roundings[rank] <= estimate.floor(goal),
+            false => rank < count,
+        };
         Spectrum {
             variances: (0..count)
                 .map(|j| if j < rank { estimate.values[j] * unit * unit } else { 0.0 })
@@ -250,13 +289,29 @@ impl Krylov {
 impl Estimate {
     /// The value below which `goal` asks for no accuracy.
     fn floor(&self, goal: &Goal) -> f64 {
-        goal.noise.max(goal.depth * self.values[0])
+        goal.noise.floor().max(goal.depth * self.values[0])
+    }
+
+    fn smallest(&self) -> f64 {
+        self.values.iter().copied().fold(f64::INFINITY, f64::min)
+    }
+
+    /// Puts the pair at `order[j]` in place `j`.
+    fn reorder(&mut self, order: &[usize]) {
+        for numbers in [&mut self.values, &mut self.shortfalls, &mut self.residuals, &mut self.roundings] {
+            *numbers = order.iter().map(|&j| numbers[j]).collect();
+        }
+        let old = &self.coefficients;
+        self.coefficients = Mat::from_fn(old.nrows(), order.len(), |row, j| {
+            if order[j] < old.ncols() { old[(row, order[j])] } else { 0.0 }
+        });
     }
 
     /// The number of values that stand out from the data's rounding and from our own.
     fn resolved(&self, goal: &Goal) -> usize {
-        let stands_out = |&(&value, rounding): &(&f64, &f64)| value > goal.noise.max(2.0 * rounding);
-        self.values.iter().zip(&self.roundings).take_while(stands_out).count()
+        let stands_out = |&(&value, rounding): &(&f64, &f64)| value > goal.noise.floor().max(2.0 * rounding);
+        let candidates = &self.values[..self.values.len() - self.set_aside];
+        candidates.iter().zip(&self.roundings).take_while(stands_out).count()
     }
 
     fn count(&self, goal: &Goal, most: usize) -> usize {
@@ -266,8 +321,9 @@ impl Estimate {
     /// The values after the first `count`, of `all`. Their sum is exact. Those beyond the block are taken
     /// to fall from its last as the power of their place that gives that sum.
     pub(crate) fn tail(&self, count: usize, all: usize) -> Tail {
-        let (caught, last) =
-            (Tail::of(self.values[count..].iter().copied()), self.values[self.values.len() - 1]);
+        let (real, rounding) = self.values[count..].split_at(self.values.len() - self.set_aside - count);
+        let caught = Tail::of(real.iter().copied()).join(Tail::of_rounding(rounding.iter().copied()));
+        let last = self.smallest();
         let (sum, block) =
             ((self.trace - self.values.iter().sum::<f64>()).max(0.0), self.values.len() as f64);
         let reach = ((all as f64).max(block + 1.0) / block).ln();
@@ -290,6 +346,6 @@ impl Estimate {
         let [exponent, _] = (0..40).fold([0.0, block], halve);
         let [squares, cubes] =
             [2, 3].map(|power| (powers(f64::from(power) * exponent) / powers(exponent).powi(power)).min(1.0));
-        caught.join(Tail { sum, squares, cubes })
+        caught.join(Tail { sum, squares, cubes, largest: 0.0 })
     }
 }

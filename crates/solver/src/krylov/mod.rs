@@ -64,7 +64,10 @@ pub struct Krylov {
     coupling: Mat<f64>,
     /// The squared rounding error of each entry of `H`, which shows in its asymmetry.
     noise: Mat<f64>,
-    /// The relative error of the last product. Its bias does not show there.
+    /// The relative error that was measured in the product with each vector of the basis. An error that
+    /// all products share does not show in the asymmetry.
+    bias: Vec<f64>,
+    /// The relative error that the arithmetic of the last product leads one to expect.
     epsilon: f64,
     /// The products since the last start.
     steps: usize,
@@ -97,6 +100,7 @@ impl Krylov {
             projected: Mat::new(),
             coupling: Mat::zeros(extent.block, 0),
             noise: Mat::new(),
+            bias: Vec::new(),
             epsilon: 0.0,
             steps: 0,
             refreshes,
@@ -107,6 +111,7 @@ impl Krylov {
     fn begin(&mut self) -> Result<(), SolveError> {
         (self.projected, self.coupling, self.noise, self.steps) =
             (Mat::new(), Mat::zeros(self.extent.block, 0), Mat::new(), 0);
+        self.bias.clear();
         let (basis, block) = self.columns_mut(self.extent.block).split_at_col_mut(0);
         orthonormalise(basis.as_ref(), block, 1).map(drop)
     }
@@ -166,11 +171,13 @@ impl Krylov {
         self.begin()
     }
 
-    /// Takes in `C` times the next vectors, computed with a relative error of `epsilon`.
+    /// Takes in `C` times the next vectors, computed with a relative error of about `epsilon`.
+    /// `variances` are those along the same vectors, if they were also found in a more accurate way.
     pub fn absorb(
         &mut self,
         images: impl Fn(usize, usize) -> f64 + Sync,
         epsilon: f64,
+        variances: &[f64],
     ) -> Result<(), SolveError> {
         let Extent { width, block, capacity } = self.extent;
         if self.order() + block > capacity {
@@ -205,6 +212,11 @@ impl Krylov {
                 order,
                 |row, column| if column < old { 0.0 } else { within[(row, column - old)] },
             );
+        let bias = |j: usize| match variances.get(j) {
+            Some(&variance) if variance > 0.0 => (along[(old + j, j)] / variance - 1.0).abs().min(1.0),
+            _ => 0.0,
+        };
+        self.bias.extend((0..block).map(bias));
         (self.steps, self.epsilon) = (self.steps + 1, epsilon);
         Ok(())
     }
@@ -219,6 +231,9 @@ impl Krylov {
         self.projected = Mat::from_fn(kept, kept, |a, b| if a == b { values[a] } else { 0.0 });
         self.coupling = product(self.coupling.as_ref(), axes);
         self.noise = self.noise_between(axes);
+        let bias =
+            |axis: faer::ColRef<'_, f64>| axis.iter().zip(&self.bias).map(|(a, bias)| a * a * bias).sum();
+        self.bias = axes.col_iter().map(bias).collect();
         Ok(())
     }
 
@@ -253,6 +268,7 @@ impl Krylov {
             .map(|count| count as f64)
             .to_vec();
         numbers.push(self.epsilon);
+        numbers.extend(&self.bias);
         for matrix in [&self.projected, &self.noise, &self.coupling] {
             (0..matrix.ncols()).for_each(|column| numbers.extend(matrix.col_as_slice(column)));
         }
@@ -264,6 +280,7 @@ impl Krylov {
         let (counts, mut rest) = numbers.split_first_chunk::<6>()?;
         let epsilon = *rest.split_off_first()?;
         let [width, block, capacity, order, steps, refreshes] = counts.map(|count| count as usize);
+        let bias = rest.split_off(..order)?.to_vec();
         let mut matrix = |rows: usize| {
             Some(MatRef::from_column_major_slice(rest.split_off(..rows * order)?, rows, order).to_owned())
         };
@@ -272,6 +289,7 @@ impl Krylov {
             projected,
             noise,
             coupling,
+            bias,
             epsilon,
             steps,
             ..Self::empty(Extent { width, block, capacity }, refreshes)

@@ -31,6 +31,7 @@ impl Krylov {
             3.0 * (noise[(j, j)].sqrt() + self.epsilon * ritz[j].abs())
                 + mixing(ritz[j], ritz, noise.col_as_slice(j))
                 + misfit[(j, j)]
+                + 2.0 * along(axis, &self.bias) * ritz[j].abs()
                 + 8.0 * (ritz[j].abs() * along(axis, &jitters)).sqrt()
                 + self.backward_error() * if self.refreshes == 0 { ritz[0] } else { along(axis, &sizes) }
         };

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use eigenstream_block::{Block, Layout, NumberType, SparseRows, Values};
 use eigenstream_moments::{Missing, Multiplier, Omitted, screen};
-use eigenstream_reader::{Partition, Scratch, Sizes};
+use eigenstream_reader::{Batch, Partition, Scratch, Sizes};
 
 use crate::driver::{Hand, Pass, group};
 use crate::error::{Error, Result};
@@ -15,6 +15,7 @@ use crate::fit::{Inputs, Reading};
 use crate::pca::Pca;
 use crate::plan::{Budget, Demand, Staffing, tiny_sizes};
 use crate::runtime::Stage;
+use crate::state::{Recipe, RowLocation, common, others};
 
 const SHORT_INDICES: usize = 1 << 16;
 
@@ -157,7 +158,16 @@ impl Staging {
 
 enum Event {
     Rows(Record, Vec<u8>),
-    Omitted(Omitted),
+    /// Ends the records of a stretch.
+    End(Stretch),
+}
+
+/// Consecutive blocks that have the same columns without any value. Unless gaps are filled, those are
+/// copied as zeros, until the last row shows whether they are empty throughout.
+struct Stretch {
+    empty: Vec<usize>,
+    first_row: RowLocation,
+    omitted: Omitted,
 }
 
 impl CopyPlan {
@@ -186,8 +196,9 @@ impl CopyPlan {
         Ok(Self { size, sizes, staffing, is_sparse: shape.listed.is_some(), bytes: demand.bytes(staffing) })
     }
 
-    /// Reads the input. The copy lies in the cache's folder, or else in the system's temporary one.
-    pub fn run(&self, pca: &Pca, inputs: &Inputs<'_>, reading: &Reading<'_>) -> Result<Copy> {
+    /// Reads the input, and returns the copy and the empty columns, which it leaves out. It lies in the
+    /// cache's folder, or else in the system's temporary one.
+    pub fn run(&self, pca: &Pca, inputs: &Inputs<'_>, reading: &Reading<'_>) -> Result<(Copy, Vec<usize>)> {
         let (recipe, folder) = (&inputs.recipe, pca.cache.clone().unwrap_or_else(std::env::temp_dir));
         let mut copy = Copy {
             file: Scratch::new(&folder).map_err(|source| failure(&folder, source))?,
@@ -202,50 +213,73 @@ impl CopyPlan {
             let (record, bytes) = staging.encode(recipe.features.width());
             if record.rows > 0 { send(Event::Rows(record, bytes)) } else { Ok(()) }
         };
-        let work = |staging: &mut Staging, partitions: Vec<Partition<'_>>, hand: &mut Hand<'_, Event>| {
-            let mut omitted = Omitted::default();
-            for partition in partitions {
-                hand.read(partition, |batch, send| {
-                    let mut sent = Ok(());
-                    let stage = |kept: &Block<'_>| {
-                        let dense_type = (!self.is_sparse).then(|| Staging::dense_type(kept));
-                        sent = (0..kept.rows()).try_for_each(|row| {
-                            let is_full = staging.rows >= self.size.rows
-                                || staging.sparse.values.len() >= self.size.cells;
-                            if is_full || staging.number_type != dense_type {
-                                flush(staging, send)?;
-                            }
-                            staging.push(kept, row, dense_type);
-                            Ok(())
-                        });
-                    };
-                    screen(&batch.block, recipe.missing, recipe.weight_kind(), &mut omitted, stage)
-                        .map_err(|bad| recipe.blame(bad, &batch.block))?;
-                    sent
-                })?;
-            }
-            flush(staging, &|event| hand.send(event))?;
-            hand.send(Event::Omitted(omitted))
+        let end = |staging: &mut Staging, stretch: Option<Stretch>, send: &dyn Fn(Event) -> Result<()>| {
+            flush(staging, send)?;
+            stretch.map_or(Ok(()), |stretch| send(Event::End(stretch)))
         };
-        let consume = |event| {
-            match event {
-                Event::Omitted(omitted) => copy.omitted.merge(&omitted),
-                Event::Rows(record, bytes) => {
-                    let offset = copy.file.append(&bytes).map_err(|source| failure(&copy.folder, source))?;
-                    copy.records.push(Record { offset, ..record });
+        let stage = |staging: &mut Staging, kept: &Block<'_>, send: &dyn Fn(Event) -> Result<()>| {
+            let dense_type = (!self.is_sparse).then(|| Staging::dense_type(kept));
+            for row in 0..kept.rows() {
+                let is_full =
+                    staging.rows >= self.size.rows || staging.sparse.values.len() >= self.size.cells;
+                if is_full || staging.number_type != dense_type {
+                    flush(staging, send)?;
                 }
+                staging.push(kept, row, dense_type);
             }
             Ok(())
         };
-        let tasks =
-            group(reading.scan.partitions(self.sizes).map(|partition| Ok(partition?)), self.size.rows as u64);
+        let work = |staging: &mut Staging, partitions: Vec<Partition<'_>>, hand: &mut Hand<'_, Event>| {
+            let mut current = None::<Stretch>;
+            for partition in partitions {
+                hand.read(partition, |Batch { block, .. }, send| {
+                    let mut empty = block.empty_columns();
+                    if let Some(stretch) = &mut current {
+                        // Columns that had a value earlier in this task are known not to be empty.
+                        empty = common(&stretch.empty, &empty);
+                        if recipe.missing == Missing::Mean {
+                            stretch.empty.clone_from(&empty);
+                        } else if stretch.empty != empty {
+                            end(staging, current.take(), send)?;
+                        }
+                    }
+                    let Stretch { empty, omitted, .. } = current.get_or_insert_with(|| Stretch {
+                        empty,
+                        first_row: RowLocation::of_first_row(&block),
+                        omitted: Omitted::default(),
+                    });
+                    let mut staged = Ok(());
+                    block
+                        .with_zeros_in(if recipe.missing == Missing::Mean { &[] } else { empty }, |block| {
+                            screen(block, recipe.missing, recipe.weight_kind(), omitted, |kept| {
+                                staged = stage(staging, kept, send)
+                            })
+                        })
+                        .map_err(|bad| recipe.blame(bad, &block))?;
+                    staged
+                })?;
+            }
+            end(staging, current, &|event| hand.send(event))
+        };
+        let (mut stretches, mut records) = (Vec::new(), Vec::new());
+        let consume = |event| {
+            match event {
+                Event::End(stretch) => stretches.push((stretch, std::mem::take(&mut records))),
+                Event::Rows(record, bytes) => records.push(copy.append(record, &bytes)?),
+            }
+            Ok(())
+        };
+        let tasks = group(reading.scan.partitions(self.sizes), self.size.rows as u64);
         Pass::new(&pca.runtime, &reading.pool, &reading.scan, self.staffing, Stage::Copy).run(
             tasks,
             Staging::default,
             work,
             consume,
         )?;
-        Ok(copy)
+        let empty = copy.adopt(stretches, recipe)?;
+        // Where nothing would be left, the caller has an error to give.
+        let is_narrowed = !empty.is_empty() && empty.len() < copy.width;
+        Ok((if is_narrowed { copy.with_columns(&others(&empty, copy.width))? } else { copy }, empty))
     }
 }
 
@@ -258,6 +292,57 @@ fn failure(folder: &std::path::Path, source: std::io::Error) -> Error {
 }
 
 impl Copy {
+    fn append(&mut self, record: Record, bytes: &[u8]) -> Result<Record> {
+        let offset = self.file.append(bytes).map_err(|source| failure(&self.folder, source))?;
+        Ok(Record { offset, ..record })
+    }
+
+    /// Takes the records of all stretches, and returns the columns that are empty in every one. A stretch
+    /// with a further empty column has a gap in each of its rows, to which the policy now applies.
+    fn adopt(&mut self, stretches: Vec<(Stretch, Vec<Record>)>, recipe: &Recipe) -> Result<Vec<usize>> {
+        let all = stretches.iter().map(|(stretch, _)| stretch.empty.clone());
+        let empty = all.reduce(|a, b| common(&a, &b)).unwrap_or_default();
+        for (mut stretch, records) in stretches {
+            stretch.empty.retain(|column| empty.binary_search(column).is_err());
+            match (stretch.empty.first(), recipe.missing) {
+                (None, _) | (_, Missing::Mean) => self.records.extend(records),
+                (Some(&column), Missing::Error) => {
+                    return Err(stretch.first_row.gap_in(&recipe.features.names[column]));
+                }
+                (Some(_), Missing::Drop) => {
+                    stretch
+                        .omitted
+                        .drop_the_rest(records.iter().map(|record| record.rows as u64).sum(), &stretch.empty);
+                }
+            }
+            self.omitted.merge(&stretch.omitted);
+        }
+        Ok(empty)
+    }
+
+    /// Another copy, of just the `kept` columns.
+    fn with_columns(&self, kept: &[usize]) -> Result<Self> {
+        let mut copy = Self {
+            file: Scratch::new(&self.folder).map_err(|source| failure(&self.folder, source))?,
+            folder: self.folder.clone(),
+            records: Vec::new(),
+            omitted: self.omitted.with_columns(kept),
+            width: kept.len(),
+            ..*self
+        };
+        let (mut from, mut to) = (Staging::default(), Staging::default());
+        for record in &self.records {
+            self.read(record, &mut from)?.with_columns(kept, |block| {
+                for row in 0..block.rows() {
+                    to.push(block, row, (!self.is_sparse).then_some(record.number_type));
+                }
+            });
+            let (record, bytes) = to.encode(kept.len());
+            let record = copy.append(record, &bytes)?;
+            copy.records.push(record);
+        }
+        Ok(copy)
+    }
     pub fn rows(&self) -> u64 {
         self.records.iter().map(|record| record.rows as u64).sum()
     }

@@ -15,7 +15,7 @@ use super::slabs::{SlabReader, Slabs};
 use super::{Found, model_bytes};
 use crate::driver::{Hand, Pass};
 use crate::error::{Error, Result};
-use crate::fit::census::{Census, check_enough, typical};
+use crate::fit::census::{Census, check_enough};
 use crate::fit::job::{SHARED_WIDTH, SINGLE_WORK, most_readers};
 use crate::fit::route::Shape;
 use crate::fit::{Inputs, Method, Reading, solve};
@@ -47,6 +47,7 @@ impl GramPlan {
         let (order, width, threads) =
             (shape.rows.clamp(1, MOST_ROWS) as usize, shape.width, pca.runtime.threads());
         let is_plain = reading.scan.plain_rows().is_some()
+            && !shape.may_have_empty_columns
             && inputs.recipe.weights.is_none()
             && inputs.recipe.missing != Missing::Drop;
         let mut budget = reading.budget(pca);
@@ -176,9 +177,9 @@ impl GramPlan {
         }
 
         let (products, margins) = sweeps.products(self.first.staff(&self.budget), self.is_single, None)?;
-        let census = Census::new(pca, recipe, with_omitted(margins), 2.0 * f64::EPSILON, name)?;
+        let mut census = Census::new(pca, recipe, with_omitted(margins), 2.0 * f64::EPSILON, name)?;
         let (noise, shop) = (census.noise(pca.center), reading.workshop(pca, self.budget));
-        let mut parts = sweeps.parts(products, &census, typical(&noise));
+        let mut parts = sweeps.parts(products, &census, noise.floor());
         // The cells were rounded to float32 too, which the engine did not see.
         parts
             .rounding
@@ -188,6 +189,13 @@ impl GramPlan {
         sweeps.uncentred.iter().for_each(|direction| parts.project_out(direction));
         let covariance = Covariance::new(parts);
         let mut spectrum = shop.run(&census, order, |request| solve(&covariance, request))?;
+        // Only the loadings will show which directions are rounding, so any that could be get a spare.
+        let (keep, count) = (census.keep, spectrum.variances.len());
+        let spare = noise.spare_directions(count, spectrum.variances[count - 1]).min(order - count);
+        if spare > 0 && keep != Keep::Mle {
+            census.keep = Keep::Count(count + spare);
+            spectrum = shop.run(&census, order, |request| solve(&covariance, request))?;
+        }
 
         let rest = self.refining(pca).max(self.loading(pca, spectrum.variances.len()).1);
         let has_room = self.budget.holds(rest + self.all_slabs);
@@ -224,7 +232,10 @@ impl GramPlan {
         let projection =
             sweeps.projection(count, |row, to| spectrum.components[to * order + row] * factors[to]);
         spectrum.components = sweeps.loadings(staffing, &projection)?;
-        shop.run(&census, order, |request| spectrum.settle(&noise, request.accuracy))?;
+        shop.run(&census, order, |request| {
+            spectrum.drop_rounding(&noise, keep);
+            spectrum.orthonormalise(request.accuracy)
+        })?;
         Ok(Found { census, spectrum, passes: sweeps.passes })
     }
 }
@@ -309,7 +320,10 @@ impl<'a> Sweeps<'a> {
         };
         let (mut total, mut margins) = (None, self.centring.margins());
         pass.run(tasks, worker, work, |(moments, more)| {
-            crate::fit::pass::merge(&mut total, moments);
+            match &mut total {
+                Some(total) => Moments::merge(total, moments).expect("one pass has one width"),
+                None => total = Some(moments),
+            }
             margins.append(more);
             Ok(())
         })?;
@@ -335,12 +349,14 @@ impl<'a> Sweeps<'a> {
             .filter(|&&deviation| deviation > 0.0 || !self.pca.center)
             .count();
         let rank_limit = varying.min(self.order - usize::from(self.pca.center)) as u64;
+        // The solver adds its allowance for chance correlation, which `noise` already has.
+        let resolution = (noise / (1.0 + self.order as f64 / margins.rows as f64)).sqrt();
         Parts {
             rank_limit,
             resolution: parts
                 .deviations
                 .iter()
-                .map(|deviation| noise.sqrt().hypot(1e-15 * deviation))
+                .map(|deviation| resolution.hypot(1e-15 * deviation))
                 .collect(),
             ..parts
         }

@@ -14,7 +14,7 @@ use super::copy::Copy;
 use super::krylov::{KrylovPlan, Passes};
 use crate::error::{Error, Result};
 use crate::fit::cache::Cache;
-use crate::fit::census::{Census, check_enough, scales, typical};
+use crate::fit::census::{Census, check_enough, scales};
 use crate::fit::{FitReport, Inputs, Reading};
 use crate::pca::Pca;
 use crate::tensors::{self, Container};
@@ -146,10 +146,12 @@ impl Iteration {
             .zip(&self.margins.deviations)
             .map(factor)
             .collect();
+        // A column that counts as constant adds its mean, if that is not subtracted, and nothing else.
+        let is_left_out: Vec<bool> = (0..factors.len()).map(|j| self.margins.varies_by_rounding(j)).collect();
         let vectors = self.krylov.next_vectors();
         let policy = (recipe.missing, recipe.weight_kind());
         let by = Multiplicand::new(InstructionSet::best(), &centre, policy, block, |column, vector| {
-            vectors(column, vector) * factors[column]
+            if is_left_out[column] { 0.0 } else { vectors(column, vector) * factors[column] }
         });
         self.progress.passes += 1;
         let mut images = passes.multiply(plan, self.progress.passes, &by, !before.is_measured)?;
@@ -171,6 +173,7 @@ impl Iteration {
             let unit = unit_of(pca, &margins);
             is_exact = !pca.standardize
                 && !has_gaps
+                && (0..factors.len()).all(|j| margins.varies_by_rounding(j) == is_left_out[j])
                 && total_cancellation <= allowed
                 && (1e-9..1e9).contains(&(unit / before.unit));
             self.progress.unit = if is_exact { before.unit } else { unit };
@@ -195,6 +198,9 @@ impl Iteration {
         };
         let along: Vec<f64> = (0..block).map(along).collect();
         drop(vectors);
+        let variances: Vec<f64> = (images.scatter_of_scores(*weight).iter().zip(&along))
+            .map(|(scatter, along)| scatter / divisor + along * along)
+            .collect();
         let shares = factors
             .iter()
             .zip(deviations)
@@ -203,7 +209,11 @@ impl Iteration {
         drop(by);
         let image = |column: usize, vector: usize| centred(column, vector) + offsets[column] * along[vector];
         reading.pool.install(|| {
-            if is_exact { self.krylov.absorb(image, epsilon) } else { self.krylov.start_from(image) }
+            if is_exact {
+                self.krylov.absorb(image, epsilon, &variances)
+            } else {
+                self.krylov.start_from(image)
+            }
         })?;
         self.progress.has_product = is_exact;
         Ok(())
@@ -219,18 +229,19 @@ impl Iteration {
         if trace > 0.0 && !(trace * unit * unit).is_normal() {
             return Err(SolveError::OutOfRange.into());
         }
-        let noise = typical(&census.noise(pca.center)) / unit / unit;
+
         let goal = Goal {
             keep: census.keep,
             tolerance: pca.tolerance - census.scale_error.min(pca.tolerance / 2.0),
             depth: census.promise().depth,
-            noise,
+            noise: census.noise(pca.center).in_units_of(unit),
             rank_limit: census.scale.len().min(census.margins.rows as usize - usize::from(pca.center)),
         };
         let share = self.krylov.epsilon().powi(2) / census.margins.rows as f64;
         let jitter: Vec<f64> = spreads.map(|spread| share * (spread / unit).powi(2)).collect();
-        let estimate =
-            passes.reading.pool.install(|| self.krylov.estimate(trace, rounding.max(1e-14), &jitter))?;
+        let pool = &passes.reading.pool;
+        let mut estimate = pool.install(|| self.krylov.estimate(trace, rounding.max(1e-14), &jitter))?;
+        pool.install(|| self.krylov.set_rounding_aside(&mut estimate, &goal));
         Ok((census, goal, estimate))
     }
 
@@ -325,7 +336,7 @@ impl KrylovPlan {
                             Err(Error::NotConverged { passes: made, error })
                         };
                     }
-                    reading.pool.install(|| spectrum.settle(&census.noise(pca.center), census.promise()))?;
+                    reading.pool.install(|| spectrum.orthonormalise(census.promise()))?;
                     report.notes.push(describe(standing, made, error, census.keep));
                     return Ok(Ending::Found(Found { census, spectrum, passes: made }.into()));
                 } else if exact_work

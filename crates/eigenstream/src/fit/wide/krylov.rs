@@ -4,13 +4,13 @@ use std::sync::{Mutex, PoisonError};
 
 use eigenstream_block::Block;
 use eigenstream_moments::{Arithmetic, Images, Missing, Multiplicand, Multiplier};
-use eigenstream_reader::{Buffers, Footprint, Partition, Sizes};
+use eigenstream_reader::{Footprint, Partition, Sizes};
 use eigenstream_solver::Extent;
 
 use super::copy::{BlockSize, Copy, CopyPlan, Record, Staging, fits_single};
 use super::model_bytes;
 use crate::driver::{Hand, Pass, group};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::fit::route::Shape;
 use crate::fit::{Inputs, Method, Reading};
 use crate::pca::Pca;
@@ -44,7 +44,10 @@ impl KrylovPlan {
     ) -> Result<Self> {
         let (width, budget, source, size) =
             (shape.width, reading.budget(pca), &inputs.data.source, BlockSize::new(pca, reading, shape));
-        let is_copied = source.is_slow() || !source.is_repeatable() || shape.listed.is_some();
+        let is_copied = source.is_slow()
+            || !source.is_repeatable()
+            || shape.listed.is_some()
+            || shape.may_have_empty_columns;
         let copy = is_copied.then(|| CopyPlan::new(pca, reading, shape, &budget)).transpose()?;
         let row_cells = shape.listed.unwrap_or(width as f64).max(1.0);
         let least_rows = ((TASK_ROWS as f64 * width as f64 / row_cells / if is_copied { 8.0 } else { 1.0 })
@@ -153,17 +156,11 @@ impl Passes<'_> {
                 .map(|record| Ok(visit(&copy.read(record, &mut Staging::default())?)))
                 .transpose();
         }
-        let (mut visit, mut seen, scan) = (Some(visit), None, &self.reading.scan);
-        for partition in scan.partitions(plan.sizes) {
-            let outcome = scan.read(partition?, &mut Buffers::new(0), |batch| {
-                seen = visit.take().map(|visit| visit(&batch.block));
-                Err(Error::Cancelled)
-            });
-            if seen.is_some() {
-                break;
-            }
-            outcome?;
-        }
+        let (mut visit, mut seen) = (Some(visit), None);
+        self.reading.peek(plan.sizes, |block| {
+            seen = visit.take().map(|visit| visit(block));
+            false
+        })?;
         Ok(seen)
     }
 
@@ -179,11 +176,8 @@ impl Passes<'_> {
         let mut pass = Pass::new(&self.pca.runtime, pool, scan, plan.staffing, Stage::Pass(number));
         let tasks: Box<dyn Iterator<Item = Result<Task<'_>>> + Send> = match self.copy {
             None => Box::new(
-                group(
-                    scan.partitions(plan.sizes).map(|partition| Ok(partition?)),
-                    plan.sizes.partition_rows / 2,
-                )
-                .map(|task| task.map(Task::Input)),
+                group(scan.partitions(plan.sizes), plan.sizes.partition_rows / 2)
+                    .map(|task| task.map(Task::Input)),
             ),
             Some(copy) => {
                 pass = pass.of_parts(copy.records.len() as u64);

@@ -6,7 +6,7 @@ mod iteration;
 mod krylov;
 mod slabs;
 
-pub(super) use self::copy::CopyPlan;
+pub(super) use self::copy::{Copy, CopyPlan};
 pub(super) use self::gram::GramPlan;
 pub(super) use self::iteration::Ending;
 pub(super) use self::krylov::KrylovPlan;

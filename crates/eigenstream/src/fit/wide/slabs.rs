@@ -9,6 +9,7 @@ use eigenstream_reader::PlainRows;
 
 use super::copy::{Copy, Staging};
 use crate::error::{Error, Result};
+use crate::preprocess::PreparedScan;
 use crate::state::Recipe;
 
 enum Rows<'a> {
@@ -37,7 +38,7 @@ pub(super) struct SlabReader {
 impl<'a> Slabs<'a> {
     /// Slabs of `step` columns, from the copy if there is one, and the rows' weights.
     pub fn new(
-        scan: &'a eigenstream_reader::Scan<'a>,
+        scan: &'a PreparedScan<'a>,
         copy: Option<&'a Copy>,
         recipe: &'a Recipe,
         step: usize,

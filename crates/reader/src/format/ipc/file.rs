@@ -5,33 +5,28 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_buffer::Buffer;
-use arrow_ipc::reader::{FileDecoder, read_footer_length};
-use arrow_ipc::{Block, MetadataVersion};
+use arrow_ipc::Block;
+use arrow_ipc::reader::read_footer_length;
 use arrow_schema::SchemaRef;
 
-use super::{Extent, SLICE_BYTES, parse_schema};
+use super::sliced::{Body, SlicedBatch};
+use super::{Decoder, Extent, SLICE_BYTES, buffers_of, parse_message, schema};
 use crate::arrow::{emit, first_vector_width};
 use crate::binding::Binding;
-use crate::error::{Problem, guarded};
-use crate::format::{Buffers, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table};
+use crate::error::Problem;
+use crate::format::{Buffers, Footprint, OWN_KEYS, Opened, Part, Piece, Pieces, Request, Sink, Table};
 use crate::schema::Schema;
-use crate::storage::{Object, Ranges, Window};
+use crate::storage::{Object, Ranges};
+
+/// The rows that are looked at together for the length of a vector.
+const GLANCE: usize = 1024;
 
 pub(super) struct File {
     object: Object,
     schema: SchemaRef,
-    version: MetadataVersion,
     dictionaries: Vec<(Block, Extent)>,
     batches: Vec<(Block, Extent)>,
-}
-
-/// Lets an Arrow buffer keep its window mapped.
-struct Mapped(Arc<Window>);
-
-impl AsRef<[u8]> for Mapped {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
+    own_metadata: Vec<(String, String)>,
 }
 
 impl File {
@@ -42,7 +37,14 @@ impl File {
         ranges.read_into(end, &mut tail)?;
         let len = read_footer_length(tail)?;
         let footer = ranges.read(end.checked_sub(len as u64).ok_or_else(cut)?, len)?;
+        let (schema, _) = schema::parse(&footer, |bytes| arrow_ipc::root_as_footer(bytes).ok()?.schema())?;
         let footer = arrow_ipc::root_as_footer(&footer).map_err(Problem::damaged)?;
+        let pairs =
+            footer.custom_metadata().into_iter().flatten().filter_map(|pair| pair.key().zip(pair.value()));
+        let own_metadata = pairs
+            .filter(|(key, _)| key.starts_with(OWN_KEYS))
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect();
         for block in footer.recordBatches().into_iter().flatten().filter(|_| object.is_remote()) {
             let start = block.offset() as u64;
             object.prefetch(std::slice::from_ref(
@@ -59,8 +61,8 @@ impl File {
             Ok::<_, Problem>((*block, Extent::of(&framed, length_at)?))
         };
         let file = Self {
-            schema: parse_schema(footer.schema())?,
-            version: footer.version(),
+            schema: schema.into(),
+            own_metadata,
             dictionaries: footer
                 .dictionaries()
                 .into_iter()
@@ -78,28 +80,50 @@ impl File {
         extent.decompressed.is_some() || self.object.is_remote()
     }
 
-    fn decoder(&self, ranges: &Ranges, projection: Vec<usize>) -> Result<FileDecoder, Problem> {
-        let mut decoder = FileDecoder::new(self.schema.clone(), self.version).with_projection(projection);
+    fn decoder(&self, ranges: &Ranges) -> Result<Decoder, Problem> {
+        let mut decoder = Decoder::new(self.schema.clone());
         for (block, _) in &self.dictionaries {
-            let bytes = Buffer::from_vec(ranges.read(block.offset() as u64, block_len(block))?);
-            guarded(|| Ok(decoder.read_dictionary(block, &bytes)?))?;
+            let (metadata, body) = load(ranges, block)?;
+            decoder.read_dictionary(parse_message(&metadata)?, &body)?;
         }
         Ok(decoder)
     }
 
-    fn decode(
+    fn decode_whole(
         &self,
         ranges: &Ranges,
-        decoder: &FileDecoder,
         index: usize,
-    ) -> Result<(RecordBatch, Arc<Window>), Problem> {
+        projection: &[usize],
+    ) -> Result<RecordBatch, Problem> {
         let (block, extent) = &self.batches[index];
-        let window = Arc::new(ranges.window(block.offset() as u64, block_len(block))?);
-        let bytes = Buffer::from(bytes::Bytes::from_owner(Mapped(window.clone())));
-        let batch = guarded(|| Ok(decoder.read_record_batch(block, &bytes)?))?
-            .filter(|batch| batch.num_rows() as u64 == extent.rows);
-        Ok((batch.ok_or_else(|| Problem::damaged("a batch is not what the footer lists"))?, window))
+        let (metadata, body) = load(ranges, block)?;
+        let batch = self.decoder(ranges)?.read_batch(parse_message(&metadata)?, &body, projection)?;
+        if batch.num_rows() as u64 == extent.rows { Ok(batch) } else { Err(Problem::Changed) }
     }
+
+    /// An uncompressed batch, with its body mapped.
+    fn sliced<'a>(
+        &self,
+        ranges: &'a Ranges,
+        index: usize,
+        projection: &[usize],
+    ) -> Result<(SlicedBatch, Body<'a>), Problem> {
+        let block = &self.batches[index].0;
+        let metadata = ranges.read(block.offset() as u64, block.metaDataLength() as usize)?;
+        let (message, start) = (parse_message(&metadata)?, block.offset() as u64 + metadata.len() as u64);
+        let window = ranges
+            .window(block.offset() as u64, metadata.len().saturating_add(message.bodyLength() as usize))?;
+        let batch =
+            SlicedBatch::new(&self.decoder(ranges)?, message, buffers_of(message, start)?, projection)?;
+        Ok((batch, Body { ranges, mapped: Some((Arc::new(window), block.offset() as u64)) }))
+    }
+}
+
+/// Copies of the metadata and of the body of a message.
+fn load(ranges: &Ranges, block: &Block) -> Result<(Vec<u8>, Buffer), Problem> {
+    let metadata = ranges.read(block.offset() as u64, block.metaDataLength() as usize)?;
+    let body = ranges.read(block.offset() as u64 + metadata.len() as u64, block.bodyLength() as usize)?;
+    Ok((metadata, Buffer::from_vec(body)))
 }
 
 fn block_len(block: &Block) -> usize {
@@ -131,10 +155,25 @@ impl Table for File {
 
     fn vector_width(&self, place: usize) -> Result<Option<usize>, Problem> {
         let ranges = self.object.open()?;
-        let decoder = self.decoder(&ranges, vec![place])?;
-        let widths = (0..self.batches.len())
-            .map(|index| Ok(first_vector_width(self.decode(&ranges, &decoder, index)?.0.column(0))));
-        widths.filter_map(Result::transpose).next().transpose()
+        for (index, (_, extent)) in self.batches.iter().enumerate() {
+            let width = if self.is_loaded_whole(extent) {
+                first_vector_width(self.decode_whole(&ranges, index, &[place])?.column(0))
+            } else {
+                let ((batch, body), rows) = (self.sliced(&ranges, index, &[place])?, extent.rows as usize);
+                let look = |start: usize| {
+                    Ok(first_vector_width(batch.slice(&body, start..rows.min(start + GLANCE))?.column(0)))
+                };
+                (0..rows).step_by(GLANCE).map(look).find_map(Result::<_, Problem>::transpose).transpose()?
+            };
+            if width.is_some() {
+                return Ok(width);
+            }
+        }
+        Ok(None)
+    }
+
+    fn metadata(&self, key: &str) -> Option<&str> {
+        self.own_metadata.iter().find(|(known, _)| known == key).map(|(_, value)| value.as_str())
     }
 
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {
@@ -202,19 +241,13 @@ impl Part for Listed<'_> {
 
     fn read(self: Box<Self>, _: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
         let ranges = self.file.object.open()?;
-        let decoder = self.file.decoder(&ranges, self.request.binding.projection())?;
-        let (batch, window) = self.file.decode(&ranges, &decoder, self.index)?;
-        let step = self.request.block_rows(SLICE_BYTES);
-        for start in self.rows.clone().step_by(step) {
-            window.release();
-            let outcome = emit(
-                &batch.slice(start, step.min(self.rows.end - start)),
-                self.first_row + start as u64,
-                &self.request,
-                sink,
-            );
-            window.verify().and(outcome)?;
+        let (Self { file, request, index, first_row, rows }, projection) =
+            (&*self, self.request.binding.projection());
+        if file.is_loaded_whole(&file.batches[*index].1) {
+            let batch = file.decode_whole(&ranges, *index, &projection)?;
+            return emit(&batch.slice(rows.start, rows.len()), first_row + rows.start as u64, request, sink);
         }
-        Ok(())
+        let (batch, body) = file.sliced(&ranges, *index, &projection)?;
+        batch.emit(&body, (rows.clone(), request.block_rows(SLICE_BYTES)), *first_row, request, sink)
     }
 }

@@ -7,14 +7,18 @@ use std::sync::Arc;
 use arrow_schema::DataType;
 use bytes::Bytes;
 use eigenstream_block::NumberType;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::basic::{CompressionCodec, Encoding, Type};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetStatisticsPolicy};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+    ParquetStatisticsPolicy,
+};
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::ColumnDescriptor;
 
 use crate::error::{Problem, behind_decoder, guarded};
+use crate::format::OWN_KEYS;
 use crate::schema::{Column, Kind, Schema};
 use crate::storage::{Onward, Ranges};
 
@@ -62,14 +66,35 @@ pub(super) struct Footer {
     pub groups: Vec<Group>,
     /// What the whole footer takes once parsed.
     pub parsed_bytes: u64,
+    pub own_metadata: Vec<(String, String)>,
 }
 
 pub(super) fn load_metadata(ranges: &Arc<Ranges>) -> Result<ArrowReaderMetadata, Problem> {
-    let options = ArrowReaderOptions::new()
+    let options = ParquetMetaDataOptions::new()
         .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
         .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll)
         .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll);
-    guarded(|| Ok(ArrowReaderMetadata::load(&Shared(ranges.clone()), options)?))
+    let reader = ParquetMetaDataReader::new().with_metadata_options(Some(options));
+    guarded(|| {
+        super::types::for_arrow(without_false_dictionaries(
+            reader.parse_and_finish(&Shared(ranges.clone()))?,
+        )?)
+    })
+}
+
+/// Some writers put an offset of 0 where there is no dictionary, and the parquet crate would read the
+/// file's signature as a page. Others put it where there is no data page.
+fn without_false_dictionaries(metadata: ParquetMetaData) -> Result<ParquetMetaData, ParquetError> {
+    let is_false = |chunk: &ColumnChunkMetaData| {
+        let data = chunk.data_page_offset();
+        chunk.dictionary_page_offset().is_some_and(|offset| offset <= 0 || (offset >= data && data != 0))
+    };
+    let mut builder = metadata.into_builder();
+    let mut groups = builder.take_row_groups();
+    for chunk in groups.iter_mut().flat_map(|group| group.columns_mut()).filter(|chunk| is_false(chunk)) {
+        *chunk = chunk.clone().into_builder().set_dictionary_page_offset(None).build()?;
+    }
+    Ok(builder.set_row_groups(groups).build())
 }
 
 impl Footer {
@@ -103,7 +128,15 @@ impl Footer {
         if ![0, first_row as i64].contains(&metadata.metadata().file_metadata().num_rows()) {
             return Err(Problem::damaged("its row groups don't add up to its rows"));
         }
-        Ok((schema, Self { roots, groups, parsed_bytes: metadata.metadata().memory_size() as u64 }))
+        let pairs = metadata.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+        let own_metadata = pairs
+            .filter(|pair| pair.key.starts_with(OWN_KEYS))
+            .filter_map(|pair| Some((pair.key.clone(), pair.value.clone()?)))
+            .collect();
+        Ok((
+            schema,
+            Self { roots, groups, own_metadata, parsed_bytes: metadata.metadata().memory_size() as u64 },
+        ))
     }
 }
 
@@ -141,11 +174,7 @@ impl Chunk {
             ));
         }
         let data = chunk.data_page_offset();
-        // Some writers put 0 where there is no dictionary, and others where there is no data page.
-        let start = chunk
-            .dictionary_page_offset()
-            .filter(|&offset| offset > 0 && (offset < data || data == 0))
-            .unwrap_or(data);
+        let start = chunk.dictionary_page_offset().unwrap_or(data);
         let sizes = [start, chunk.compressed_size(), chunk.num_values(), chunk.uncompressed_size()]
             .map(|size| u64::try_from(size).ok());
         let [Some(start), Some(len), Some(levels), Some(uncompressed)] = sizes else {

@@ -12,11 +12,12 @@ use super::column::{Bookmark, Column};
 use super::cursor::{ColumnBuffers, Cursor};
 use super::footer::{Group, load_metadata};
 use super::header::{PageHeader, PageKind};
+use super::widths::widest_row;
 use super::{PAGE_BYTES, Parquet};
 use crate::arrow::Numbers;
 use crate::binding::Binding;
 use crate::error::{Problem, guarded};
-use crate::format::{Batch, Buffers, Part, Request, Sink};
+use crate::format::{Batch, Buffers, CARRIED_BYTES, Part, Request, Sink};
 use crate::storage::Ranges;
 
 /// A block stays in the second-level cache from decoding to packing.
@@ -37,6 +38,8 @@ pub(super) struct GroupPlan {
     pub by_arrow: Vec<usize>,
     /// For each direct column, pages that earlier partitions found, so that none walks far.
     bookmarks: Vec<Mutex<Vec<Bookmark>>>,
+    /// The most bytes of the carried values of a row, once a partition has measured them.
+    widest_row: OnceLock<u64>,
 }
 
 /// A list is direct only if its count of levels allows that every row is a whole vector.
@@ -58,7 +61,12 @@ impl GroupPlan {
             places.sort_unstable();
             places.dedup();
         }
-        Self { bookmarks: direct.iter().map(|_| Mutex::default()).collect(), direct, by_arrow }
+        Self {
+            bookmarks: direct.iter().map(|_| Mutex::default()).collect(),
+            direct,
+            by_arrow,
+            widest_row: OnceLock::new(),
+        }
     }
 }
 
@@ -132,6 +140,38 @@ impl GroupPart<'_> {
         Ok((column, found))
     }
 
+    fn metadata(&self, ranges: &Arc<Ranges>) -> Result<&ArrowReaderMetadata, Problem> {
+        match self.metadata.get() {
+            Some(metadata) => Ok(metadata),
+            None => load_metadata(ranges).map(|loaded| self.metadata.get_or_init(|| loaded)),
+        }
+    }
+
+    /// The rows of a block, which are fewer than usual where the carried values are long.
+    fn block_rows(&self, ranges: &Arc<Ranges>) -> Result<usize, Problem> {
+        let (group, mut widest) = (self.group(), self.plan.widest_row.get().copied());
+        if widest.is_none() {
+            let leaves = self
+                .request
+                .binding
+                .carried
+                .iter()
+                .flat_map(|&place| self.file.footer.roots[place].chunks.clone());
+            for leaf in leaves {
+                let stated = self.metadata(ranges)?.metadata().row_group(self.index).column(leaf);
+                let more = widest_row(
+                    ranges,
+                    (&group.chunks[leaf], stated),
+                    group.rows,
+                    self.file.object.is_remote(),
+                )?;
+                widest = Some(widest.unwrap_or(0).saturating_add(more));
+            }
+        }
+        let most = CARRIED_BYTES.checked_div(*self.plan.widest_row.get_or_init(|| widest.unwrap_or(0)));
+        Ok(self.request.block_rows(BLOCK_BYTES).min(most.map_or(usize::MAX, |most| most.max(1) as usize)))
+    }
+
     fn arrow_reader(
         &self,
         ranges: &Arc<Ranges>,
@@ -149,11 +189,8 @@ impl GroupPart<'_> {
                 return Err(Problem::damaged("a dictionary claims more values than it has bytes for"));
             }
         }
-        let metadata = match self.metadata.get() {
-            Some(metadata) => metadata,
-            None => load_metadata(ranges).map(|loaded| self.metadata.get_or_init(|| loaded))?,
-        };
-        let builder = Parquet::arrow_reader(ranges.clone(), metadata, &self.plan.by_arrow)
+
+        let builder = Parquet::arrow_reader(ranges.clone(), self.metadata(ranges)?, &self.plan.by_arrow)
             .with_row_groups(vec![self.index]);
         let builder = builder
             .with_offset(self.rows.start as usize)
@@ -244,7 +281,8 @@ fn read_slab(cursors: &mut [Cursor<'_>], rows: usize) -> Result<(), Problem> {
 
 impl Part for GroupPart<'_> {
     fn read(self: Box<Self>, buffers: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
-        let (ranges, block_rows) = (Arc::new(self.file.object.open()?), self.request.block_rows(BLOCK_BYTES));
+        let ranges = Arc::new(self.file.object.open()?);
+        let block_rows = self.block_rows(&ranges)?;
         let starts = (0..self.plan.direct.len())
             .map(|direct| self.locate(&ranges, direct))
             .collect::<Result<Vec<_>, _>>()?;

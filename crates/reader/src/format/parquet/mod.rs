@@ -7,6 +7,8 @@ mod footer;
 mod group;
 mod header;
 mod hybrid;
+pub(crate) mod types;
+mod widths;
 
 use std::sync::{Arc, OnceLock};
 
@@ -18,7 +20,7 @@ pub(super) use group::PageBuffers;
 use self::footer::{Chunk, Footer, Group, Shared, load_metadata};
 use self::group::{BLOCK_BYTES, DECODERS, GroupPart, GroupPlan};
 use self::header::{PLAIN_DICTIONARY, PageHeader, PageKind, RLE_DICTIONARY};
-use super::{Footprint, Opened, Piece, Pieces, Request, Table};
+use super::{CARRIED_BYTES, Footprint, Opened, Piece, Pieces, Request, Table};
 use crate::arrow::first_vector_width;
 use crate::binding::Binding;
 use crate::error::{Problem, guarded};
@@ -137,6 +139,10 @@ impl Table for Parquet {
         Some(listed as f64 / self.rows()?.max(1) as f64)
     }
 
+    fn metadata(&self, key: &str) -> Option<&str> {
+        self.footer.own_metadata.iter().find(|(known, _)| known == key).map(|(_, value)| value.as_str())
+    }
+
     fn can_skip(&self) -> bool {
         true
     }
@@ -210,7 +216,8 @@ impl Table for Parquet {
         let decodes_features = self.footer.groups.iter().any(|group| {
             binding.features.iter().any(|&place| !group::is_direct(self, group, binding, place))
         });
-        let arrow_rows = 3 * rows * carried_row + if decodes_features { 5 * block + (4 << 20) } else { 0 };
+        let carried = if binding.carried.is_empty() { 0 } else { (rows * carried_row).max(CARRIED_BYTES) };
+        let arrow_rows = 3 * carried + if decodes_features { 5 * block + (4 << 20) } else { 0 };
         let arrow_footer =
             if decodes_features || !plan.by_arrow.is_empty() { self.footer.parsed_bytes } else { 0 };
         let fixed = arrow_pages + arrow_rows + arrow_footer + block + 512 * direct.len() as u64;
@@ -221,8 +228,8 @@ impl Table for Parquet {
             least,
             ample: least + MOST_HELD.min(held),
             once: 2 * self.footer.parsed_bytes,
-            queued: 0,
             carried_row,
+            ..Footprint::default()
         })
     }
 

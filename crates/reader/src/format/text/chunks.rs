@@ -2,8 +2,8 @@
 
 use std::io::Read;
 
-use super::records::{after_line_end, closing_quote, count_lines, is_line_end};
-use super::{Delimiter, MAX_RECORD};
+use super::MAX_RECORD;
+use super::records::{Dialect, after_line_end, closing_quote, count_lines, is_line_end};
 use crate::error::Problem;
 
 /// The text that stays behind each cut, so that the last chunk has the whole of any footer.
@@ -18,7 +18,7 @@ pub(super) struct Chunk {
 pub(super) struct Chunker<R> {
     /// Nothing after the end or an error.
     reader: Option<R>,
-    delimiter: Delimiter,
+    dialect: Dialect,
     line: u64,
     size: usize,
     rest: Vec<u8>,
@@ -26,14 +26,14 @@ pub(super) struct Chunker<R> {
 
 pub(super) fn too_long(line: u64) -> Problem {
     Problem::TooLarge(format!(
-        "line {line} is longer than the limit of {} MiB, or opens a quote that is never closed",
+        "line {line} is longer than the limit of {} MiB, or opens a quote that is never closed (see --quote)",
         MAX_RECORD >> 20
     ))
 }
 
 impl<R: Read> Chunker<R> {
-    pub fn new(reader: R, delimiter: Delimiter, line: u64, size: usize) -> Self {
-        Self { reader: Some(reader), delimiter, line, size: size.max(1), rest: Vec::new() }
+    pub fn new(reader: R, dialect: Dialect, line: u64, size: usize) -> Self {
+        Self { reader: Some(reader), dialect, line, size: size.max(1), rest: Vec::new() }
     }
 
     fn cut(&mut self, mut reader: R) -> Result<Chunk, Problem> {
@@ -46,7 +46,7 @@ impl<R: Read> Chunker<R> {
                 bytes.shrink_to_fit();
                 return Ok(Chunk { bytes, first_line, is_last: true });
             }
-            if let Some(line_end) = last_line_end(&bytes[..size], self.delimiter) {
+            if let Some(line_end) = last_line_end(&bytes[..size], self.dialect) {
                 self.rest = bytes.split_off(after_line_end(&bytes, line_end));
                 (self.reader, self.line) = (Some(reader), first_line + count_lines(&bytes));
                 return Ok(Chunk { bytes, first_line, is_last: false });
@@ -68,10 +68,10 @@ impl<R: Read> Iterator for Chunker<R> {
 
 /// The last line end outside quotes, in text that starts with a record. It hops from quote to
 /// quote, so text without any costs one search.
-pub(super) fn last_line_end(bytes: &[u8], delimiter: Delimiter) -> Option<usize> {
-    let (mut at, mut last) = (0, None);
+pub(super) fn last_line_end(bytes: &[u8], dialect: Dialect) -> Option<usize> {
+    let (delimiter, mut at, mut last) = (dialect.delimiter, 0, None);
     loop {
-        let quote = memchr::memchr(b'"', &bytes[at..]).map(|len| at + len);
+        let quote = dialect.quote.and_then(|quote| memchr::memchr(quote, &bytes[at..])).map(|len| at + len);
         let outside = &bytes[at..quote.unwrap_or(bytes.len())];
         last = memchr::memrchr2(b'\n', b'\r', outside).map(|len| at + len).or(last);
         let Some(quote) = quote else { return last };

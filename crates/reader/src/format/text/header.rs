@@ -1,9 +1,11 @@
 //! Telling titles, the header and the first row apart.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use eigenstream_block::Place;
 
+use super::content::{Content, classify};
+use super::labels::FirstRow;
 use super::number::{Cell, Spelling};
 use super::records::Field;
 use super::{Delimiter, TextOptions};
@@ -39,7 +41,7 @@ pub(super) fn is_comment(fields: &[Field<'_>]) -> bool {
         [b'#', ..] => fields.len() == 1 && !spreadsheet_error,
         _ => false,
     };
-    is_marked && !fields[0].quoted
+    is_marked && !fields[0].is_quoted()
 }
 
 /// The commonest number of fields in the later half of `records`, and the records there that have it.
@@ -51,58 +53,6 @@ pub(super) fn typical_rows<'r, 'a>(records: &'r [Record<'a>]) -> (usize, Vec<&'r
     let width = counts.into_iter().max_by_key(|&(_, count)| count).map_or(0, |(width, _)| width);
     rows.retain(|row| row.fields.len() == width);
     (width, rows)
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Content {
-    Numbers,
-    Booleans,
-    Words,
-    Nothing,
-}
-
-/// A column is numbers if half of its cells are, or if some are and the rest spell only a few words,
-/// such as `n.d.`. Its other cells are then errors, and it is never dropped as text.
-pub(super) fn classify<'r, 'a: 'r>(
-    fields: impl Iterator<Item = &'r Field<'a>>,
-    spelling: &Spelling,
-) -> Content {
-    let (mut numbers, mut booleans, mut words, mut distinct) = (0, 0, 0, HashSet::new());
-    for field in fields {
-        match spelling.read(field.trimmed()) {
-            Cell::Missing => {}
-            Cell::Number(number) if number.is_infinite() => {}
-            Cell::Boolean(_) => booleans += 1,
-            Cell::Word => {
-                words += 1;
-                distinct.extend((distinct.len() < 4).then(|| field.trimmed()));
-            }
-            _ => numbers += 1,
-        }
-    }
-    match () {
-        _ if booleans > 0 && words == 0 => Content::Booleans,
-        _ if numbers > 0 && (numbers >= words || (distinct.len() < 4 && 20 * numbers >= words)) => {
-            Content::Numbers
-        }
-        _ if words > 0 => Content::Words,
-        _ => Content::Nothing,
-    }
-}
-
-/// Whether a column is named as dates are, and holds the day numbers of the years 1954 to 2119.
-pub(super) fn are_serial_dates<'r, 'a: 'r>(
-    name: &str,
-    fields: impl Iterator<Item = &'r Field<'a>>,
-    spelling: &Spelling,
-) -> bool {
-    let name = name.replace("Date", " date").to_lowercase();
-    let mut words = name.split(|character: char| !character.is_alphabetic());
-    let mut cells =
-        fields.map(|field| spelling.read(field.trimmed())).filter(|cell| *cell != Cell::Missing).peekable();
-    (name == "day" || words.any(|word| ["date", "datum", "fecha", "datetime", "timestamp"].contains(&word)))
-        && cells.peek().is_some()
-        && cells.all(|cell| matches!(cell, Cell::Number(20_000.0..80_000.0)))
 }
 
 pub(super) struct Heading {
@@ -184,25 +134,50 @@ pub(super) fn find(
             guess: guess("there is no header".into(), first_row),
         });
     };
-    let first_row = (header + options.header_rows.unwrap_or(1)).min(records.len());
-    if let Some(second) = records
-        .get(first_row)
-        .filter(|second| options.header_rows.is_none() && table.is_second_header(second))
-    {
-        return Err(Problem::Ambiguous(format!(
-            "line {} has no number, like a row of units or a second header; give --header-rows 2 if the names are above it, or --skip-rows {} if it has them",
-            second.line,
-            second.line - 1
-        )));
+    let header = table.first_of_several(records, header, options.header_rows.unwrap_or(1));
+    let (mut names, mut labels) = table.names(&records[header], header + 1 < records.len())?;
+    let repeats = names.iter().collect::<HashSet<_>>().len() < names.len();
+    let second = records.get(header + 1).filter(|second| table.is_second_header(second));
+    let header_rows = match (options.header_rows, second) {
+        (Some(rows), _) => rows,
+        (None, None) => 1,
+        (None, Some(_)) if repeats => 2,
+        (None, Some(second)) => {
+            return Err(Problem::Ambiguous(format!(
+                "line {} has no number, like a row of units or a second header; give --header-rows 2 if the names are above it, or --skip-rows {} if it has them",
+                second.line,
+                second.line - 1
+            )));
+        }
+    };
+    let mut first_row = header.saturating_add(header_rows).min(records.len());
+    if repeats && header_rows > 1 {
+        for lower in &records[header + 1..first_row] {
+            join_repeated(&mut names, lower);
+        }
+        // Below several rows of names, pandas gives the names of its index a line of their own.
+        let index = records.get(first_row).map_or(Vec::new(), |record| table.index_names(record));
+        first_row += usize::from(!index.is_empty());
+        labels = labels.max(index.len());
+        for (name, given) in names.iter_mut().zip(index) {
+            *name = given;
+        }
     }
-    let (names, labels) = table.names(&records[header], first_row < records.len())?;
-    Ok(Heading {
-        names,
-        has_names: true,
-        labels,
-        first_row,
-        guess: guess("the first row is a header".into(), header),
-    })
+    let what = if header_rows > 1 { "the first two rows are a header" } else { "the first row is a header" };
+    Ok(Heading { names, has_names: true, labels, first_row, guess: guess(what.into(), header) })
+}
+
+/// Adds the field of `lower` to each name that stands more than once, as in `flow_north`.
+fn join_repeated(names: &mut [String], lower: &Record<'_>) {
+    let mut counts = HashMap::<String, usize>::new();
+    for name in names.iter() {
+        *counts.entry(name.clone()).or_default() += 1;
+    }
+    for (name, field) in names.iter_mut().zip(&lower.fields) {
+        if counts[name] > 1 && !field.is_empty() {
+            *name = format!("{name}_{}", String::from_utf8_lossy(field.trimmed()));
+        }
+    }
 }
 
 impl Table<'_, '_> {
@@ -215,7 +190,7 @@ impl Table<'_, '_> {
         let mut fields = record.fields.clone();
         match fields[0].trimmed() {
             [b'#'] if self.delimiter == Delimiter::Whitespace && fields.len() > 1 => drop(fields.remove(0)),
-            [b'#', b' ', rest @ ..] if !fields[0].quoted => fields[0].raw = rest,
+            [b'#', b' ', rest @ ..] if !fields[0].is_quoted() => fields[0].raw = rest,
             _ => {}
         }
         fields
@@ -223,7 +198,9 @@ impl Table<'_, '_> {
 
     /// The fields of `record` that stand in numeric columns, and what they hold.
     fn numeric_cells<'a>(&self, fields: &[Field<'a>]) -> Vec<(usize, Field<'a>, Cell)> {
-        let is_numeric = |place: &usize| matches!(self.content[*place], Content::Numbers | Content::Booleans);
+        let is_numeric = |place: &usize| {
+            matches!(self.content[*place], Content::Numbers | Content::Booleans | Content::Vectors(_))
+        };
         let shift = usize::from(fields.len() + 1 == self.width);
         let placed = (shift..self.width).zip(fields).filter(|(place, _)| is_numeric(place));
         placed.map(|(place, field)| (place, *field, self.cell(field))).collect()
@@ -249,6 +226,34 @@ impl Table<'_, '_> {
         let fits =
             if title.is_comment() { fields.len() == self.width } else { fields.len() + 1 >= self.width };
         fits && !cells.iter().any(|(.., cell)| cell.is_numeric()) && 2 * words >= cells.len()
+    }
+
+    /// Where a header of `count` rows starts, given the row that looks most like one. Its upper rows
+    /// are often sparse enough to have passed for titles, and a row of data must not take their place.
+    fn first_of_several(&self, records: &[Record<'_>], mut header: usize, count: usize) -> usize {
+        let has_numbers = |record: &Record<'_>| {
+            self.numeric_cells(&record.fields).iter().any(|(.., cell)| cell.is_numeric())
+        };
+        let is_upper_row = |record: &Record<'_>| {
+            !record.is_comment()
+                && record.fields.len() >= self.width
+                && (record.filled().count() > 1 || record.fields[0].is_empty())
+        };
+        while count > 1
+            && header > 0
+            && is_upper_row(&records[header - 1])
+            && records.get(header.saturating_add(count - 1)).is_some_and(has_numbers)
+        {
+            header -= 1;
+        }
+        header
+    }
+
+    /// The words that start `record`, if all its other fields are empty.
+    fn index_names(&self, record: &Record<'_>) -> Vec<String> {
+        let words = record.fields.iter().take_while(|field| self.cell(field) == Cell::Word);
+        let names: Vec<String> = words.map(|field| String::from_utf8_lossy(field.trimmed()).into()).collect();
+        if names.len() == record.filled().count() { names } else { Vec::new() }
     }
 
     fn is_second_header(&self, record: &Record<'_>) -> bool {
@@ -292,6 +297,7 @@ impl Table<'_, '_> {
             && 20 * others().filter(|row| all_whole(row)).count() < others().count();
         let index_is_unnamed = record.fields[0].is_empty() && others().all(|row| !row.fields[0].is_empty());
 
+        let first_row = self.first_row(&numbers, record);
         match words.first() {
             _ if cells.is_empty() => Ok(true),
             Some(_)
@@ -311,10 +317,11 @@ impl Table<'_, '_> {
             }
             None if index_is_unnamed && (counts_up || numbers == [(1, 0.0)]) => Ok(true),
             None if counts_up && stands_out => Ok(true),
-            None if (counts_up && numbers.len() > 2)
-                || self.looks_like_labels(&numbers, stands_out, record) =>
-            {
+            None if (counts_up && numbers.len() > 2) || first_row.runs_in_order(stands_out) => {
                 ambiguous("its numbers run in order like column labels (years, say, or wavelengths)".into())
+            }
+            None if all_whole(record) && first_row.holds_ids(stands_out || index_is_unnamed) => {
+                ambiguous("its whole numbers are unlike the rows below, and may be the ids of samples".into())
             }
             None if stands_out && self.width == 1 && numbers == [(0, 0.0)] => {
                 ambiguous("a lone 0 may be the name that pandas gives a column".into())
@@ -323,41 +330,16 @@ impl Table<'_, '_> {
         }
     }
 
-    /// Whether the numbers of a first row run in order, where those of the other rows don't, and also
-    /// differ from them in kind, in step or in size.
-    fn looks_like_labels(&self, numbers: &[(usize, f64)], stands_out: bool, record: &Record<'_>) -> bool {
-        let is_ordered =
-            |values: &[f64]| values.is_sorted_by(|a, b| a < b) || values.is_sorted_by(|a, b| a > b);
-        let is_even = |values: &[f64]| {
-            values.len() > 3
-                && values
-                    .windows(3)
-                    .all(|run| (run[0] - 2.0 * run[1] + run[2]).abs() <= 1e-3 * (run[1] - run[0]).abs())
-        };
-        let first: Vec<f64> = numbers.iter().map(|(_, number)| *number).collect();
+    /// The numbers of the first row `record`, beside those in the same columns of the other rows.
+    fn first_row(&self, numbers: &[(usize, f64)], record: &Record<'_>) -> FirstRow {
         let value = |row: &Record<'_>, place: usize| {
             if let Cell::Number(number) = self.cell(&row.fields[place]) { number } else { f64::NAN }
         };
         let others = self.rows.iter().filter(|row| row.start != record.start);
-        let others: Vec<Vec<f64>> =
-            others.map(|row| numbers.iter().map(|&(place, _)| value(row, place)).collect()).collect();
-        let is_far = |(index, number): (usize, &f64)| {
-            let (low, high) = others.iter().fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), row| {
-                (low.min(row[index]), high.max(row[index]))
-            });
-            *number < low - (high - low) || *number > high + (high - low)
-        };
-        let are_years = first.iter().all(|year| year.fract() == 0.0 && (1800.0..2200.0).contains(year));
-        let is_far = others.len() > 4 && first.iter().enumerate().all(is_far);
-        let is_rare = |test: &dyn Fn(&[f64]) -> bool| {
-            test(&first) && 2 * others.iter().filter(|row| test(row)).count() < others.len()
-        };
-        let by_chance = first.len() < 4 && !are_years;
-        first.len() > 1
-            && is_ordered(&first)
-            && (is_rare(&is_even)
-                || (first.len() > 11 || are_years) && is_rare(&is_ordered)
-                || !by_chance && (stands_out || is_far))
+        FirstRow {
+            first: numbers.iter().map(|(_, number)| *number).collect(),
+            others: others.map(|row| numbers.iter().map(|&(place, _)| value(row, place)).collect()).collect(),
+        }
     }
 
     /// The names in `header`, and how many leading columns have none.
@@ -383,7 +365,10 @@ impl Table<'_, '_> {
                 .collect::<Option<Vec<_>>>();
             let count_up =
                 counted.is_some_and(|counted| counted.is_sorted_by(|a, b| a < b)) && !may_be_decimals;
-            if !(count_up || labels.iter().all(|label| label.quoted) || self.content[0] == Content::Words) {
+            if !(count_up
+                || labels.iter().all(|label| label.is_quoted())
+                || self.content[0] == Content::Words)
+            {
                 return Err(Problem::Ambiguous(format!(
                     "{place}: the header has {} names for rows of {} fields; name every column, or if the commas are decimal marks, give --delimiter ';' --decimal ','",
                     names.len(),

@@ -10,7 +10,7 @@ use eigenstream_block::{NumberType, Origin, Place, RowNumbers, SparseRows, Value
 
 use super::chunks::{Chunk, Chunker, HELD_BACK};
 use super::number::{Cell, Spelling};
-use super::records::after_line_end;
+use super::records::{Dialect, after_line_end};
 use super::{Decimal, Delimiter, TextOptions, as_utf8};
 use crate::binding::Binding;
 use crate::error::Problem;
@@ -20,13 +20,14 @@ use crate::schema::{Column, Indexing, Kind, MAX_COLUMNS, Role, Schema};
 use crate::storage::Stream;
 
 const SAMPLE: u64 = 64 << 10;
-/// No byte separates fields, so a quote means nothing inside a line.
-const LINES: Delimiter = Delimiter::Byte(0);
+const LINES: Dialect = Dialect { delimiter: Delimiter::Whitespace, quote: None };
+/// The columns that a line can have besides its pairs.
+const TAGS: [&str; 3] = ["label", "weight", "qid"];
 
 /// A line without its comment, in its parts.
 struct Line<'a> {
-    /// The label and the query.
-    tags: [Option<&'a [u8]>; 2],
+    /// As in `TAGS`.
+    tags: [Option<&'a [u8]>; 3],
     pairs: &'a [u8],
 }
 
@@ -35,8 +36,13 @@ fn split_word(text: &[u8]) -> (&[u8], &[u8]) {
     (word, rest.trim_ascii_start())
 }
 
-/// The lines that hold a row, with their numbers.
-fn lines(bytes: &[u8], first_line: u64) -> impl Iterator<Item = (u64, Line<'_>)> {
+/// The lines that hold a row, with their numbers, where `bytes` start at `first_line`.
+fn lines<'a>(
+    bytes: &'a [u8],
+    first_line: u64,
+    options: &TextOptions,
+) -> impl Iterator<Item = (u64, Line<'a>)> + use<'a> {
+    let (skipped, has_weights) = (options.skip_rows.unwrap_or(0) as u64, options.label_weights == Some(true));
     let mut at = 0;
     let all = std::iter::from_fn(move || {
         let (start, end) = (
@@ -47,15 +53,19 @@ fn lines(bytes: &[u8], first_line: u64) -> impl Iterator<Item = (u64, Line<'_>)>
         at = end.map_or(bytes.len(), |end| after_line_end(bytes, end));
         Some(&bytes[start..end.unwrap_or(at)])
     });
-    (first_line..).zip(all).filter_map(|(number, line)| {
+    (first_line..).zip(all).filter(move |(number, _)| *number > skipped).filter_map(move |(number, line)| {
         let mut pairs = Some(line[..memchr::memchr(b'#', line).unwrap_or(line.len())].trim_ascii())
             .filter(|line| !line.is_empty())?;
-        let mut tags = [None; 2];
-        if let Some((label, rest)) = Some(split_word(pairs)).filter(|(word, _)| !word.contains(&b':')) {
-            (tags[0], pairs) = (Some(label), rest);
+        let (mut tags, (first, rest)) = ([None; 3], split_word(pairs));
+        match first.iter().position(|&byte| byte == b':') {
+            None => (tags[0], pairs) = (Some(first), rest),
+            Some(colon) if has_weights && !first.starts_with(b"qid:") => {
+                (tags[0], tags[1], pairs) = (Some(&first[..colon]), Some(&first[colon + 1..]), rest);
+            }
+            Some(_) => {}
         }
         if let Some((query, rest)) = pairs.strip_prefix(b"qid:").map(split_word) {
-            (tags[1], pairs) = (Some(query), rest);
+            (tags[2], pairs) = (Some(query), rest);
         }
         Some((number, Line { tags, pairs }))
     })
@@ -75,7 +85,8 @@ fn split_index(pair: &[u8]) -> Option<(u64, &[u8])> {
     None
 }
 
-/// Whether the first row with more than a label has only pairs. Times of day look like those too.
+/// Whether the first row with more than a label has only pairs, or most rows do, below a line of sizes
+/// for example. Times of day look like pairs too.
 pub(in crate::format) fn is_libsvm(stream: &Stream, options: &TextOptions) -> Result<bool, Problem> {
     let mut sample = Vec::new();
     stream.look(|reader| Ok(as_utf8(reader, options)?.take(SAMPLE).read_to_end(&mut sample)?))?;
@@ -92,10 +103,62 @@ pub(in crate::format) fn is_libsvm(stream: &Stream, options: &TextOptions) -> Re
     fn words<'a>(line: &Line<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         line.pairs.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
     }
-    let rows: Vec<Line<'_>> = lines(&sample, 1).map(|(_, line)| line).collect();
-    let first = rows.iter().find(|line| !line.pairs.is_empty() || !is_label(line));
-    Ok(first.is_some_and(|line| is_label(line) && words(line).all(is_pair))
-        && !rows.iter().flat_map(words).all(is_time))
+    let read_as = |label_weights: bool| {
+        let options = TextOptions { label_weights: Some(label_weights), ..options.clone() };
+        let rows: Vec<Line<'_>> = lines(&sample, 1, &options).map(|(_, line)| line).collect();
+        let telling = rows.iter().filter(|line| !line.pairs.is_empty() || !is_label(line));
+        let fits: Vec<bool> = telling.map(|line| is_label(line) && words(line).all(is_pair)).collect();
+        (fits.first() == Some(&true) || 2 * fits.iter().filter(|&&fits| fits).count() > fits.len())
+            && !rows.iter().flat_map(words).all(is_time)
+    };
+    Ok(read_as(false) || read_as(true))
+}
+
+/// What the lines without a plain label show: their first word is a feature, or XGBoost's `label:weight`.
+#[derive(Default)]
+struct FirstWords {
+    /// The lines whose first word can't be a feature.
+    impossible: u64,
+    /// The range of the numbers before their colons.
+    range: Option<(u64, u64)>,
+    /// The lowest index anywhere else.
+    lowest_other: Option<u64>,
+    has_plain_labels: bool,
+}
+
+impl FirstWords {
+    fn note(&mut self, line: &Line<'_>) {
+        let mut pairs = line.pairs;
+        self.has_plain_labels |= line.tags[0].is_some();
+        if line.tags == [None; 3] {
+            let (first, rest) = (split_index(pairs).map(|(index, _)| index), split_word(pairs).1);
+            let next =
+                if rest.is_empty() { Some(u64::MAX) } else { split_index(rest).map(|(index, _)| index) };
+            self.impossible += u64::from(first.is_none() || next <= first);
+            if let Some(first) = first {
+                self.range =
+                    Some(self.range.map_or((first, first), |(low, high)| (low.min(first), high.max(first))));
+            }
+            pairs = rest;
+        }
+        if let Some((index, _)) = split_index(pairs) {
+            self.lowest_other = Some(self.lowest_other.map_or(index, |lowest| lowest.min(index)));
+        }
+    }
+
+    fn are_labels(&self) -> Result<bool, Problem> {
+        let are_apart = |(low, high): (u64, u64)| {
+            (low < high || self.has_plain_labels) && self.lowest_other.is_some_and(|lowest| high < lowest)
+        };
+        // A single such line is more likely damaged, and gets an error of its own.
+        if self.impossible > 1 {
+            Ok(true)
+        } else if self.range.is_some_and(are_apart) {
+            Err(Problem::Ambiguous("the first pair of its lines may be a feature, or XGBoost's label:weight; give --label-weights false or true".into()))
+        } else {
+            Ok(false)
+        }
+    }
 }
 
 struct Libsvm {
@@ -105,59 +168,88 @@ struct Libsvm {
     cells: u64,
     bytes: u64,
     longest_line: usize,
+    /// The place in `TAGS` of each column of its schema.
+    tags: Vec<usize>,
 }
 
 pub(in crate::format) fn open(stream: Stream, options: &TextOptions) -> Result<Opened, Problem> {
+    let delimited = [
+        (options.skip_footer.is_some_and(|lines| lines > 0), "--skip-footer"),
+        (options.header_rows.is_some_and(|rows| rows > 0), "a header"),
+        (options.decimal == Some(Decimal::Comma), "a decimal comma"),
+    ];
+    if let Some((_, option)) = delimited.into_iter().find(|(is_given, _)| *is_given) {
+        return Err(Problem::Unsupported(format!("this is libsvm text, which can't be read with {option}")));
+    }
+    let stream = stream.into_repeatable()?;
     let mut file = Libsvm {
-        stream: stream.into_repeatable()?,
+        stream,
         options: options.clone(),
         rows: 0,
         cells: 0,
         bytes: 0,
         longest_line: 0,
+        tags: Vec::new(),
     };
-    let mut indexing =
-        Indexing { first: options.first_index, width: options.width, has_zero: false, highest: 0 };
-    let mut has_query = false;
-    for chunk in file.chunks(1 << 20)? {
-        let Chunk { bytes, first_line, .. } = chunk?;
-        // scikit-learn says so in the comments that it writes.
-        let says = |words: &str| {
-            file.rows == 0
-                && bytes.starts_with(b"#")
-                && memchr::memmem::find(&bytes, format!("# Column indices are {words}-based").as_bytes())
-                    .is_some()
-        };
-        indexing.first = indexing.first.or(says("zero").then_some(0)).or(says("one").then_some(1));
-        for (number, Line { tags, pairs }) in lines(&bytes, first_line) {
-            let last =
-                pairs.iter().rposition(u8::is_ascii_whitespace).map_or(pairs, |space| &pairs[space + 1..]);
-            let [lowest, highest] = [pairs, last].map(|pair| split_index(pair).map(|(index, _)| index));
-            if let Some(index) = highest.filter(|&index| index > MAX_COLUMNS as u64) {
-                return Err(Problem::TooLarge(format!(
-                    "line {number} has the index {index}, and the limit is {MAX_COLUMNS} columns"
-                )));
-            }
-            indexing.has_zero |= lowest == Some(0);
-            indexing.highest = indexing.highest.max(highest.unwrap_or(0) as usize);
-            has_query |= tags[1].is_some();
-            file.rows += 1;
-            file.cells += memchr::memchr_iter(b':', pairs).count() as u64;
-            file.longest_line = file.longest_line.max(pairs.len());
-        }
-        file.bytes += bytes.len() as u64;
+    let (mut indexing, first_words) = file.measure()?;
+    if options.label_weights.is_none() && first_words.are_labels()? {
+        file.options.label_weights = Some(true);
+        (indexing, _) = file.measure()?;
     }
-    let tag = |name: &&str| Column {
-        name: (*name).into(),
+    let column = |&tag: &usize| Column {
+        name: TAGS[tag].into(),
         kind: Kind::Number(NumberType::F64),
         role: Role::Index,
-        field: Some(Arc::new(Field::new(*name, DataType::Utf8, true))),
+        field: Some(Arc::new(Field::new(TAGS[tag], DataType::Utf8, true))),
     };
-    let columns = ["label", "qid"][..1 + usize::from(has_query)].iter().map(tag).collect();
+    let columns = file.tags.iter().map(column).collect();
     Ok((Schema { columns, named: true, indexing: Some(indexing) }, Box::new(file)))
 }
 
 impl Libsvm {
+    /// Reads the whole file for its size and its indices.
+    fn measure(&mut self) -> Result<(Indexing, FirstWords), Problem> {
+        (self.rows, self.cells, self.bytes) = (0, 0, 0);
+        let (options, mut first_words) = (&self.options, FirstWords::default());
+        let mut indexing =
+            Indexing { first: options.first_index, width: options.width, has_zero: false, highest: 0 };
+        let mut has_tag = [true, false, false];
+        for chunk in self.chunks(1 << 20)? {
+            let Chunk { bytes, first_line, .. } = chunk?;
+            // scikit-learn says so in the comments that it writes.
+            let says = |words: &str| {
+                self.rows == 0
+                    && bytes.starts_with(b"#")
+                    && memchr::memmem::find(&bytes, format!("# Column indices are {words}-based").as_bytes())
+                        .is_some()
+            };
+            indexing.first = indexing.first.or(says("zero").then_some(0)).or(says("one").then_some(1));
+            for (number, line) in lines(&bytes, first_line, options) {
+                first_words.note(&line);
+                let Line { tags, pairs } = line;
+                let last = pairs
+                    .iter()
+                    .rposition(u8::is_ascii_whitespace)
+                    .map_or(pairs, |space| &pairs[space + 1..]);
+                let [lowest, highest] = [pairs, last].map(|pair| split_index(pair).map(|(index, _)| index));
+                if let Some(index) = highest.filter(|&index| index > MAX_COLUMNS as u64) {
+                    return Err(Problem::TooLarge(format!(
+                        "line {number} has the index {index}, and the limit is {MAX_COLUMNS} columns"
+                    )));
+                }
+                indexing.has_zero |= lowest == Some(0);
+                indexing.highest = indexing.highest.max(highest.unwrap_or(0) as usize);
+                has_tag = std::array::from_fn(|tag| has_tag[tag] || tags[tag].is_some());
+                self.rows += 1;
+                self.cells += memchr::memchr_iter(b':', pairs).count() as u64;
+                self.longest_line = self.longest_line.max(pairs.len());
+            }
+            self.bytes += bytes.len() as u64;
+        }
+        self.tags = (0..TAGS.len()).filter(|&tag| has_tag[tag]).collect();
+        Ok((indexing, first_words))
+    }
+
     fn chunks(&self, size: usize) -> Result<Chunker<impl Read + Send + use<>>, Problem> {
         Ok(Chunker::new(as_utf8(self.stream.read()?.0, &self.options)?, LINES, 1, size))
     }
@@ -168,6 +260,10 @@ impl Libsvm {
 }
 
 impl Table for Libsvm {
+    fn is_text(&self) -> bool {
+        true
+    }
+
     fn extension(&self) -> &'static str {
         "parquet"
     }
@@ -231,8 +327,12 @@ impl Unparsed<'_> {
         let indexed = self.request.binding.indexed.as_ref().expect("its schema has an indexing");
         let (first, mut least) = (u64::from(indexed.first), 0);
         while !pairs.is_empty() {
-            let (index, rest) = split_index(pairs)
-                .ok_or_else(|| format!("'{}' is not INDEX:VALUE", excerpt(split_word(pairs).0)))?;
+            let (index, rest) = split_index(pairs).ok_or_else(|| {
+                format!(
+                    "'{}' is not INDEX:VALUE; leave lines above the rows out with --skip-rows",
+                    excerpt(split_word(pairs).0)
+                )
+            })?;
             let (value, rest) = split_word(rest);
             if index < least {
                 return Err(format!(
@@ -265,19 +365,28 @@ impl Part for Unparsed<'_> {
     fn read(self: Box<Self>, _: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
         let (binding, spelling) = (
             self.request.binding,
-            Spelling::new(Some(Decimal::Point), Delimiter::Whitespace, &self.file.options.missing_values),
+            Spelling::new(
+                Some(Decimal::Point),
+                Delimiter::Whitespace,
+                &[&self.file.options.missing_values, self.request.markers].concat(),
+            ),
         );
         let (mut rows, mut spare, mut numbers, mut weights) =
             (SparseRows::default(), SparseRows::default(), Vec::new(), Vec::new());
         let mut carried: Vec<StringBuilder> = binding.carried.iter().map(|_| StringBuilder::new()).collect();
-        let mut lines = lines(&self.chunk.bytes, self.chunk.first_line).peekable();
+        let mut lines = lines(&self.chunk.bytes, self.chunk.first_line, &self.file.options).peekable();
         while let Some((number, Line { tags, pairs })) = lines.next() {
             let refuse = |complaint| Problem::Row { place: Place::Line(number), column: None, complaint };
             self.parse_pairs(pairs, &spelling, &mut rows).map_err(refuse)?;
+            // XGBoost gives a line without a weight the weight 1.
+            let tag = |place: usize| match self.file.tags[place] {
+                tag if TAGS[tag] == "weight" => tags[tag].or(Some(b"1")),
+                tag => tags[tag],
+            };
             weights.extend(
                 binding
                     .weights
-                    .map(|place| read_number(tags[place].unwrap_or(b"nan"), &spelling))
+                    .map(|place| read_number(tag(place).unwrap_or(b"nan"), &spelling))
                     .transpose()
                     .map_err(refuse)?,
             );
@@ -285,7 +394,7 @@ impl Part for Unparsed<'_> {
                 .carried
                 .iter()
                 .zip(&mut carried)
-                .for_each(|(&place, column)| column.append_option(tags[place].map(String::from_utf8_lossy)));
+                .for_each(|(&place, column)| column.append_option(tag(place).map(String::from_utf8_lossy)));
             numbers.push(number);
             if is_full(&rows, &self.request) || lines.peek().is_none() {
                 let block = self

@@ -1,18 +1,22 @@
 //! Delimited text. One thread cuts the stream into chunks of whole records, and any thread parses one.
 
 mod chunks;
+mod content;
 mod header;
+mod labels;
 pub(super) mod libsvm;
 mod number;
 mod parse;
 mod records;
 mod sniff;
+mod vector;
 
 use std::io::Read;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use self::chunks::{Chunker, HELD_BACK};
+use self::content::Content;
 use self::sniff::Layout;
 use super::{Footprint, Opened, Piece, Pieces, Request, Table};
 use crate::error::Problem;
@@ -56,6 +60,27 @@ impl std::fmt::Display for Delimiter {
     }
 }
 
+/// What stands around a field that holds delimiters or line breaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quote {
+    /// One ASCII character, which is doubled inside the field.
+    Byte(u8),
+    /// Nothing: quotes are plain text, and every line is a row.
+    None,
+}
+
+impl FromStr for Quote {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.as_bytes() {
+            b"none" => Ok(Self::None),
+            &[byte] if byte.is_ascii_punctuation() && !b".,+-".contains(&byte) => Ok(Self::Byte(byte)),
+            _ => Err("expected none, or one character that can't be part of a number".into()),
+        }
+    }
+}
+
 /// The decimal mark. The other mark may then group thousands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decimal {
@@ -82,15 +107,17 @@ impl FromStr for Decimal {
 pub struct TextOptions {
     /// What separates fields.
     pub delimiter: Option<Delimiter>,
+    /// The quote. The default is `"`, with an error where a pair of them seems to hold whole rows.
+    pub quote: Option<Quote>,
     /// The decimal mark.
     pub decimal: Option<Decimal>,
-    /// The number of header rows, of which the first has the names; 0 for none.
+    /// The number of header rows; 0 for none. The first has the names, and the others complete those that repeat.
     pub header_rows: Option<usize>,
     /// The lines above the table.
     pub skip_rows: Option<usize>,
     /// The lines below it, blank ones aside.
     pub skip_footer: Option<usize>,
-    /// More spellings of a missing value.
+    /// More markers of a missing value. A fit matches one that is a number by its value, in any format.
     pub missing_values: Vec<String>,
     /// A WHATWG label such as `latin1`. Without one, text is UTF-8, or what its byte-order mark says.
     pub encoding: Option<String>,
@@ -98,6 +125,8 @@ pub struct TextOptions {
     pub first_index: Option<u8>,
     /// In libsvm text, the number of columns, where the last ones may not occur.
     pub width: Option<usize>,
+    /// In libsvm text, whether lines start with XGBoost's `label:weight`.
+    pub label_weights: Option<bool>,
 }
 
 struct Text {
@@ -126,7 +155,22 @@ fn as_utf8<R: Read>(reader: R, options: &TextOptions) -> Result<impl Read + use<
         .build(reader))
 }
 
+/// Its lines of row, column and value would pass for a table of three features.
+pub(super) fn refuse_matrix_market(stream: &Stream, options: &TextOptions) -> Result<(), Problem> {
+    const BANNER: &[u8] = b"%matrixmarket";
+    let mut head = Vec::new();
+    stream.look(|reader| Ok(as_utf8(reader, options)?.take(32).read_to_end(&mut head)?))?;
+    if head.starts_with(b"%") && head.windows(BANNER.len()).any(|word| word.eq_ignore_ascii_case(BANNER)) {
+        return Err(Problem::Unsupported("this is a Matrix Market file, which is not read; convert it with scipy.io.mmread and scipy.sparse.save_npz, as a CSR matrix with one row for each sample".into()));
+    }
+    Ok(())
+}
+
 pub(super) fn open(stream: Stream, options: &TextOptions) -> Result<Opened, Problem> {
+    if matches!((options.delimiter, options.quote), (Some(Delimiter::Byte(a)), Some(Quote::Byte(b))) if a == b)
+    {
+        return Err(Problem::Unsupported("--quote and --delimiter must differ".into()));
+    }
     let (schema, layout) = stream.look(|reader| sniff::sniff(as_utf8(reader, options)?, options))?;
     let (skipped_empty_rows, skipped_comments) = Default::default();
     Ok((
@@ -142,12 +186,20 @@ impl Text {
 }
 
 impl Table for Text {
+    fn is_text(&self) -> bool {
+        true
+    }
+
     fn extension(&self) -> &'static str {
         "csv"
     }
 
     fn rows(&self) -> Option<u64> {
         self.layout.is_empty.then_some(0)
+    }
+
+    fn vector_width(&self, place: usize) -> Result<Option<usize>, Problem> {
+        Ok(if let Content::Vectors(length) = self.layout.contents[place] { Some(length) } else { None })
     }
 
     fn notes(&self) -> Vec<String> {
@@ -178,7 +230,7 @@ impl Table for Text {
         let mut reader = as_utf8(reader, &self.options)?;
         std::io::copy(&mut reader.by_ref().take(self.layout.body as u64), &mut std::io::sink())?;
         let chunks =
-            Chunker::new(reader, self.layout.delimiter, self.layout.body_line, self.chunk_bytes(&request));
+            Chunker::new(reader, self.layout.dialect, self.layout.body_line, self.chunk_bytes(&request));
         Ok(Box::new(chunks.map(move |chunk| {
             Ok(Piece {
                 rows: None,

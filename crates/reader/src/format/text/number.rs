@@ -1,6 +1,6 @@
 //! Numbers as people and spreadsheets spell them.
 
-use super::{Decimal, Delimiter};
+use super::{Decimal, Delimiter, vector};
 
 /// The spellings of a missing value in pandas, R, SQL exports, SAS, the UCI files and Excel.
 const MISSING: [&str; 13] =
@@ -20,6 +20,8 @@ pub(super) enum Cell {
     OtherMark,
     /// A number dressed in a way that we don't undo, such as `12%`, `$5` or `(3.1)`.
     Dressed,
+    /// A list of numbers in brackets, with its length.
+    Vector(usize),
     Word,
 }
 
@@ -63,7 +65,7 @@ impl Spelling {
             (None, None) if text.eq_ignore_ascii_case(b"true") => Cell::Boolean(true),
             (None, None) if text.eq_ignore_ascii_case(b"false") => Cell::Boolean(false),
             (None, None) if is_dressed(text) => Cell::Dressed,
-            (None, None) => Cell::Word,
+            (None, None) => vector::length(text).map_or(Cell::Word, Cell::Vector),
             // Points alone, in groups of three, are more often an address than a number.
             (None, Some(_)) if self.trusts_points && !text.contains(&b',') => Cell::Word,
             _ if self.decimal.is_some() => Cell::OtherMark,
@@ -90,6 +92,12 @@ fn parse(text: &[u8], decimal: Decimal) -> Option<f64> {
         short.get_mut(..text.len()).filter(|_| !text.contains(&(other as u8)) && !text.ends_with(b","))
     {
         copy.iter_mut().zip(text).for_each(|(to, &from)| *to = if from == mark as u8 { b'.' } else { from });
+        // Fortran writes a D for the E of a double. Without a mark or a sign, as in 5D2, it may be an id.
+        if let Some(at) = copy.iter().position(|byte| byte.eq_ignore_ascii_case(&b'd'))
+            && (copy[..at].contains(&b'.') || matches!(copy.get(at + 1), Some(b'+' | b'-')))
+        {
+            copy[at] = b'e';
+        }
         if let Ok(number) = fast_float2::parse(copy) {
             return Some(number);
         }
@@ -117,10 +125,10 @@ fn is_dressed(text: &[u8]) -> bool {
     let core = text.trim_matches(|character: char| {
         character.is_whitespace() || "$€£¥₹%‰()<>≤≥~+-−–'=".contains(character)
     });
-    let fortran = core.replacen(['D', 'd'], "e", usize::from(core.contains('.')));
+
     let foreign_digits = !core.is_ascii()
         && core.chars().all(|character| character.is_numeric() || ".,．".contains(character));
-    let reads = |decimal| parse(fortran.as_bytes(), decimal).is_some_and(f64::is_finite);
+    let reads = |decimal| parse(core.as_bytes(), decimal).is_some_and(f64::is_finite);
     foreign_digits || reads(Decimal::Point) || reads(Decimal::Comma)
 }
 
@@ -144,7 +152,10 @@ mod tests {
             (point, "12,5", Cell::OtherMark),
             (comma, "0.125", Cell::OtherMark),
             (point, "12 %", Cell::Dressed),
-            (point, "1.5D+03", Cell::Dressed),
+            (point, "1.5D+03", Cell::Number(1500.0)),
+            (point, "-2d-1", Cell::Number(-0.2)),
+            (point, "5D2", Cell::Word),
+            (point, "[1, 2.5]", Cell::Vector(2)),
             (point, "192.168.100.200", Cell::Word),
             (comma, "31.01.2024", Cell::Word),
             (point, "2024-01-31", Cell::Word),

@@ -8,10 +8,12 @@ use arrow_array::builder::StringBuilder;
 use eigenstream_block::{Block, Origin, Place, RowNumbers, Values};
 
 use super::chunks::{Chunk, HELD_BACK};
+use super::content::Content;
 use super::header::is_comment;
-use super::number::Cell;
-use super::records::{Field, Records, is_line_end};
-use super::{BLOCK_BYTES, Text};
+use super::number::{Cell, Spelling};
+use super::records::{Dialect, Field, Records, is_line_end};
+use super::sniff::{Style, is_fence};
+use super::{BLOCK_BYTES, Text, vector};
 use crate::error::Problem;
 use crate::format::{Batch, Buffers, Part, Request, Sink};
 
@@ -42,12 +44,16 @@ pub(super) struct Unparsed<'a> {
 struct Role {
     /// Its place in a row of features. The weight comes after the last of those.
     number: Option<usize>,
+    /// Whether it holds all the features, as a vector.
+    is_vector: bool,
     carried: Option<usize>,
 }
 
 struct Parser<'a> {
     text: &'a Text,
     request: Request<'a>,
+    /// The file's, with the markers of this scan.
+    spelling: Spelling,
     roles: Vec<Role>,
     /// The current row's features, and its weight.
     row: Vec<f64>,
@@ -67,9 +73,9 @@ impl Part for Unparsed<'_> {
     fn read(self: Box<Self>, _: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
         let (layout, options) = (&self.text.layout, &self.text.options);
         let bytes = if self.chunk.is_last { self.without_footer()? } else { &self.chunk.bytes };
-        let mut records = Records { bytes, delimiter: layout.delimiter, at: 0, line: self.chunk.first_line };
+        let mut records = Records { bytes, dialect: layout.dialect, at: 0, line: self.chunk.first_line };
         let mut parser = Parser::new(self.text, self.request);
-        let is_plain = layout.spelling.trusts_points && options.missing_values.is_empty();
+        let is_plain = layout.spelling.trusts_points && !self.request.binding.is_vector;
         let (block_rows, mut fields, mut last_row) = (self.request.block_rows(BLOCK_BYTES), Vec::new(), None);
         while !records.is_done() {
             let start = records.clone();
@@ -80,13 +86,18 @@ impl Part for Unparsed<'_> {
                     continue;
                 }
             }
+            if records.line > start.line + 1 && options.quote.is_none() {
+                parser.refuse_swallowed_rows(&bytes[start.at..records.at], start.line)?;
+            }
             parser.keep_row(start.line)?;
             last_row = Some(start);
             if parser.lines.len() == block_rows {
                 parser.flush(sink)?;
             }
         }
-        if let Some(mut last) = last_row.filter(|_| self.chunk.is_last && options.skip_footer.is_none()) {
+        let may_have_totals =
+            self.chunk.is_last && options.skip_footer.is_none() && layout.style == Style::Plain;
+        if let Some(mut last) = last_row.filter(|_| may_have_totals) {
             let line = last.line;
             last.record(&mut fields)?;
             refuse_totals(&fields, line)?;
@@ -97,8 +108,9 @@ impl Part for Unparsed<'_> {
 
 impl Unparsed<'_> {
     fn without_footer(&self) -> Result<&[u8], Problem> {
-        let (mut bytes, delimiter) = (&self.chunk.bytes[..], self.text.layout.delimiter);
-        for _ in 0..self.text.options.skip_footer.unwrap_or(0) {
+        let (mut bytes, delimiter) = (&self.chunk.bytes[..], self.text.layout.dialect.delimiter);
+        let is_fenced = self.text.layout.style == Style::Fenced && self.text.options.skip_footer.is_none();
+        for _ in 0..self.text.options.skip_footer.unwrap_or(usize::from(is_fenced)) {
             let filled =
                 bytes.iter().rposition(|&byte| !byte.is_ascii_whitespace() && !delimiter.separates(byte));
             let Some(filled) = filled else {
@@ -114,6 +126,9 @@ impl Unparsed<'_> {
             };
             bytes = &bytes
                 [..bytes[..filled].iter().rposition(|&byte| is_line_end(byte)).map_or(0, |end| end + 1)];
+        }
+        if is_fenced && !is_fence(&self.chunk.bytes[bytes.len()..], "table_end") {
+            return Err(Problem::damaged("its last line is not the mark that ends the table"));
         }
         Ok(bytes)
     }
@@ -137,19 +152,25 @@ impl<'a> Parser<'a> {
     fn new(text: &'a Text, request: Request<'a>) -> Self {
         let binding = request.binding;
         let mut roles = vec![Role::default(); request.schema.columns.len()];
-        binding
-            .features
-            .iter()
-            .chain(&binding.weights)
-            .enumerate()
-            .for_each(|(slot, &place)| roles[place].number = Some(slot));
-        binding.carried.iter().enumerate().for_each(|(slot, &place)| roles[place].carried = Some(slot));
+        for (slot, &place) in binding.features.iter().enumerate() {
+            roles[place].is_vector = binding.is_vector;
+            roles[place].number = (!binding.is_vector).then_some(slot);
+        }
+        if let Some(place) = binding.weights {
+            roles[place].number = Some(binding.width);
+        }
+        for (slot, &place) in binding.carried.iter().enumerate() {
+            roles[place].carried = Some(slot);
+        }
+        let mut spelling = text.layout.spelling.clone();
+        spelling.missing_values.extend_from_slice(request.markers);
         Self {
             text,
             request,
+            spelling,
             roles,
             row: vec![0.0; binding.width + 1],
-            carried: vec![Field { raw: &[], quoted: false }; binding.carried.len()],
+            carried: vec![Field { raw: &[], quote: None }; binding.carried.len()],
             values: Vec::new(),
             weights: Vec::new(),
             lines: Vec::new(),
@@ -170,7 +191,7 @@ impl<'a> Parser<'a> {
                     return false;
                 };
                 (self.row[slot], records.at) = (number, records.at + len);
-                Field { raw: &records.bytes[before_padding..records.at], quoted: false }
+                Field { raw: &records.bytes[before_padding..records.at], quote: None }
             } else {
                 let Some(field) = records.field() else { return false };
                 field
@@ -189,7 +210,7 @@ impl<'a> Parser<'a> {
     fn read_any(&mut self, fields: &[Field<'a>], line: u64) -> Result<bool, Problem> {
         let width = self.roles.len();
         // pandas writes a missing value that is alone in its row as "", to tell it from a blank line.
-        let is_blank = fields.iter().all(Field::is_empty) && !(width == 1 && fields[0].quoted);
+        let is_blank = fields.iter().all(Field::is_empty) && !(width == 1 && fields[0].is_quoted());
         if is_blank && (fields.len() != width || width == 1 || !self.request.keep_empty_rows) {
             self.text.skipped_empty_rows.fetch_or(fields.len() > 1, Ordering::Relaxed);
             return Ok(false);
@@ -208,9 +229,12 @@ impl<'a> Parser<'a> {
             );
             return Err(Problem::Row { place: Place::Line(line), column: None, complaint });
         }
-        for (place, (role, field)) in self.roles.iter().zip(fields).enumerate() {
+        for (place, field) in fields[..width].iter().enumerate() {
+            let role = self.roles[place];
             if let Some(slot) = role.number {
                 self.row[slot] = self.number(field, place, line)?;
+            } else if role.is_vector {
+                self.read_vector(field, place, line)?;
             }
             if let Some(slot) = role.carried {
                 self.carried[slot] = *field;
@@ -220,10 +244,10 @@ impl<'a> Parser<'a> {
     }
 
     fn number(&self, field: &Field<'_>, place: usize, line: u64) -> Result<f64, Problem> {
-        let advice = match self.text.layout.spelling.read(field.trimmed()) {
+        let advice = match self.spelling.read(field.trimmed()) {
             Cell::Number(number) => return Ok(number),
             Cell::Missing => return Ok(f64::NAN),
-            Cell::Boolean(value) if self.text.layout.booleans.contains(&place) => {
+            Cell::Boolean(value) if self.text.layout.contents[place] == Content::Booleans => {
                 return Ok(f64::from(value));
             }
             Cell::Ambiguous => {
@@ -236,11 +260,46 @@ impl<'a> Parser<'a> {
                 "is not a plain number; save the column without its formatting, or use --exclude"
             }
             _ if is_totals(&field) => "is not a number; leave a row of totals out with --skip-footer 1",
-            Cell::Word | Cell::Boolean(_) => {
+            Cell::Word | Cell::Boolean(_) | Cell::Vector(_) => {
                 "is not a number; correct it, name it with --na if it means missing, or use --exclude"
             }
         };
         Err(self.bad_cell(place, line, format!("'{}' {advice}", field.excerpt())))
+    }
+
+    fn read_vector(&mut self, field: &Field<'_>, place: usize, line: u64) -> Result<(), Problem> {
+        let features = &mut self.row[..self.request.binding.width];
+        match vector::read(field.trimmed(), features) {
+            Ok(()) => {}
+            Err(_) if self.spelling.read(field.trimmed()) == Cell::Missing => features.fill(f64::NAN),
+            Err(complaint) => {
+                return Err(self.bad_cell(place, line, format!("'{}' {complaint}", field.excerpt())));
+            }
+        }
+        Ok(())
+    }
+
+    /// Two stray quotes make one valid record of all the lines between them. A record of several lines
+    /// is taken for that if more than one of them would be a row by itself.
+    fn refuse_swallowed_rows(&self, record: &[u8], line: u64) -> Result<(), Problem> {
+        let dialect = Dialect { quote: None, ..self.text.layout.dialect };
+        let (mut lines, mut fields, mut rows) =
+            (Records { bytes: record, dialect, at: 0, line }, Vec::new(), 0);
+        while !lines.is_done() {
+            lines.record(&mut fields)?;
+            let fits = |(role, field): (&Role, &Field<'_>)| {
+                (role.number.is_none() && !role.is_vector)
+                    || self.spelling.read(field.trimmed()) != Cell::Word
+            };
+            rows += usize::from(fields.len() == self.roles.len() && self.roles.iter().zip(&fields).all(fits));
+        }
+        if rows < 2 {
+            return Ok(());
+        }
+        Err(Problem::Ambiguous(format!(
+            "a quote opens on line {line} and closes on line {}, and {rows} of those lines look like rows; give --quote none if quotes are plain text here, or --quote '\"' if the lines are one field",
+            lines.line - 1
+        )))
     }
 
     fn bad_cell(&self, place: usize, line: u64, complaint: String) -> Problem {
@@ -264,7 +323,7 @@ impl<'a> Parser<'a> {
                     "the text is not UTF-8; give --encoding, such as windows-1252".into(),
                 ));
             };
-            self.strings[slot].append_option((field.quoted || !text.is_empty()).then_some(text));
+            self.strings[slot].append_option((field.is_quoted() || !text.is_empty()).then_some(text));
         }
         Ok(())
     }

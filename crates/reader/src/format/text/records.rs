@@ -15,12 +15,25 @@ use crate::schema::MAX_COLUMNS;
 pub(super) struct Field<'a> {
     /// Without its quotes, and with inner quotes still doubled.
     pub raw: &'a [u8],
-    pub quoted: bool,
+    /// The quote that stood around it, if one did.
+    pub quote: Option<u8>,
+}
+
+/// How records are split into fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Dialect {
+    pub delimiter: Delimiter,
+    /// Without one, every line is a record.
+    pub quote: Option<u8>,
 }
 
 impl<'a> Field<'a> {
     pub fn trimmed(&self) -> &'a [u8] {
         self.raw.trim_ascii()
+    }
+
+    pub fn is_quoted(&self) -> bool {
+        self.quote.is_some()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -30,7 +43,12 @@ impl<'a> Field<'a> {
     /// The text, unless it is not UTF-8.
     pub fn text(&self) -> Option<Cow<'a, str>> {
         let text = std::str::from_utf8(self.raw).ok()?;
-        Some(if self.quoted && text.contains('"') { text.replace("\"\"", "\"").into() } else { text.into() })
+        Some(match self.quote.map(char::from) {
+            Some(quote) if text.contains(quote) => {
+                text.replace(&format!("{quote}{quote}"), &quote.to_string()).into()
+            }
+            _ => text.into(),
+        })
     }
 
     /// The start of the text, for a message.
@@ -57,10 +75,10 @@ pub(super) fn after_line_end(bytes: &[u8], at: usize) -> usize {
 
 /// The quote that closes the field opened at `opening`.
 pub(super) fn closing_quote(bytes: &[u8], opening: usize) -> Option<usize> {
-    let mut at = opening + 1;
+    let (quote, mut at) = (bytes[opening], opening + 1);
     loop {
-        at += memchr::memchr(b'"', &bytes[at..])?;
-        if bytes.get(at + 1) != Some(&b'"') {
+        at += memchr::memchr(quote, &bytes[at..])?;
+        if bytes.get(at + 1) != Some(&quote) {
             return Some(at);
         }
         at += 2;
@@ -85,7 +103,7 @@ impl Delimiter {
 #[derive(Clone)]
 pub(super) struct Records<'a> {
     pub bytes: &'a [u8],
-    pub delimiter: Delimiter,
+    pub dialect: Dialect,
     pub at: usize,
     /// The line of `at`.
     pub line: u64,
@@ -98,7 +116,7 @@ impl<'a> Records<'a> {
 
     #[inline]
     pub fn skip_padding(&mut self) {
-        while self.bytes.get(self.at).is_some_and(|&byte| self.delimiter.pads(byte)) {
+        while self.bytes.get(self.at).is_some_and(|&byte| self.dialect.delimiter.pads(byte)) {
             self.at += 1;
         }
     }
@@ -115,7 +133,7 @@ impl<'a> Records<'a> {
     #[inline(always)]
     pub fn end_field(&mut self) -> Option<bool> {
         let start = self.at;
-        if self.bytes.get(start).is_some_and(|&byte| self.delimiter == Delimiter::Byte(byte)) {
+        if self.bytes.get(start).is_some_and(|&byte| self.dialect.delimiter == Delimiter::Byte(byte)) {
             self.at += 1;
             return Some(false);
         }
@@ -125,10 +143,10 @@ impl<'a> Records<'a> {
                 (self.at, self.line) = (after_line_end(self.bytes, self.at), self.line + 1);
                 Some(true)
             }
-            Some(_) if self.delimiter == Delimiter::Whitespace => (self.at > start).then_some(false),
+            Some(_) if self.dialect.delimiter == Delimiter::Whitespace => (self.at > start).then_some(false),
             Some(&byte) => {
                 self.at += 1;
-                self.delimiter.separates(byte).then_some(false)
+                self.dialect.delimiter.separates(byte).then_some(false)
             }
         }
     }
@@ -138,22 +156,24 @@ impl<'a> Records<'a> {
     pub fn field(&mut self) -> Option<Field<'a>> {
         let before_padding = self.at;
         self.skip_padding();
-        if self.bytes.get(self.at) == Some(&b'"') {
+        if let Some(quote) = self.dialect.quote
+            && self.bytes.get(self.at) == Some(&quote)
+        {
             let closing = closing_quote(self.bytes, self.at)?;
             let raw = &self.bytes[self.at + 1..closing];
             self.at = closing + 1;
             if raw.iter().any(|&byte| is_line_end(byte)) {
                 self.line += count_lines(raw);
             }
-            return Some(Field { raw, quoted: true });
+            return Some(Field { raw, quote: Some(quote) });
         }
-        let start = if self.delimiter == Delimiter::Whitespace { self.at } else { before_padding };
+        let start = if self.dialect.delimiter == Delimiter::Whitespace { self.at } else { before_padding };
         let rest = &self.bytes[self.at..];
         self.at += rest
             .iter()
-            .position(|&byte| self.delimiter.separates(byte) || is_line_end(byte))
+            .position(|&byte| self.dialect.delimiter.separates(byte) || is_line_end(byte))
             .unwrap_or(rest.len());
-        Some(Field { raw: &self.bytes[start..self.at], quoted: false })
+        Some(Field { raw: &self.bytes[start..self.at], quote: None })
     }
 
     /// Reads the next record into `fields`.
@@ -162,9 +182,13 @@ impl<'a> Records<'a> {
         let complain = |complaint: &str| Problem::Row { place, column: None, complaint: complaint.into() };
         fields.clear();
         loop {
-            fields.push(self.field().ok_or_else(|| complain("a quote is opened and never closed"))?);
+            fields.push(self.field().ok_or_else(|| {
+                complain(
+                    "a quote is opened and never closed; if quotes are plain text here, give --quote none",
+                )
+            })?);
             if self.end_field().ok_or_else(|| {
-                complain("text follows a closing quote; a quote inside a quoted field must be doubled")
+                complain("text follows a closing quote; a quote inside a quoted field must be doubled, or give --quote none")
             })? {
                 return Ok(());
             } else if fields.len() >= MAX_COLUMNS {

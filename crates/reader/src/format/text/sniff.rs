@@ -7,10 +7,11 @@ use arrow_schema::DataType;
 use eigenstream_block::NumberType;
 
 use super::chunks::{last_line_end, too_long};
-use super::header::{self, Record};
+use super::content::{Content, are_serial_dates, classify};
+use super::header::{self, Heading, Record};
 use super::number::{Cell, Spelling, evidence};
-use super::records::{Field, Records};
-use super::{Decimal, Delimiter, MAX_RECORD, TextOptions, not_text};
+use super::records::{Dialect, Field, Records};
+use super::{Decimal, Delimiter, MAX_RECORD, Quote, TextOptions, not_text};
 use crate::error::Problem;
 use crate::schema::{Column, Kind, Role, Schema, is_index_name};
 
@@ -18,15 +19,30 @@ const SAMPLE_BYTES: usize = 256 << 10;
 /// The sample grows until it has this many lines, or is as long as a record may be.
 const SAMPLE_LINES: u64 = 8;
 const RECORDS_FOR_DELIMITER: usize = 200;
+/// With fewer numbers in a line, and no line of counts, a file is not taken for word vectors.
+const SHORTEST_WORD_VECTOR: usize = 16;
+/// Lines split at spaces, in which a quote is a character like any other.
+const WORDS: Dialect = Dialect { delimiter: Delimiter::Whitespace, quote: None };
+
+/// The kinds of table, where they differ in more than their dialect.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Style {
+    Plain,
+    /// A word and its numbers in each line, as word2vec, fastText and GloVe write them.
+    WordVectors,
+    /// A table between `!..table_begin` and `!..table_end`, as in GEO's series matrix.
+    Fenced,
+}
 
 pub(super) struct Layout {
-    pub delimiter: Delimiter,
+    pub dialect: Dialect,
+    pub style: Style,
     pub spelling: Spelling,
     /// Where the rows start, in bytes of UTF-8 and in lines.
     pub body: usize,
     pub body_line: u64,
-    /// The columns that hold only `true` and `false`.
-    pub booleans: Vec<usize>,
+    /// What each column holds.
+    pub contents: Vec<Content>,
     pub record_bytes: usize,
     pub is_empty: bool,
     pub guesses: Option<String>,
@@ -37,12 +53,34 @@ struct Sample {
     is_whole: bool,
     start: usize,
     start_line: u64,
+    style: Style,
+}
+
+/// Whether `line` is GEO's mark for the start or the end of its table, by its `ending`.
+pub(super) fn is_fence(line: &[u8], ending: &str) -> bool {
+    // A spreadsheet pads the line with delimiters.
+    let mark = line.split(|&byte| byte.is_ascii_whitespace() || byte == b',' || byte == b';').next();
+    mark.is_some_and(|mark| mark.starts_with(b"!") && mark.ends_with(ending.as_bytes()))
+}
+
+/// The number of lines up to a mark that starts the table, and whether there may be one further on.
+fn find_fence(bytes: &[u8]) -> (Option<usize>, bool) {
+    let mut lines = Records { bytes, dialect: WORDS, at: 0, line: 1 };
+    while let Some(&first) = bytes.get(lines.at) {
+        if !(b"!^#".contains(&first) || first.is_ascii_whitespace()) {
+            return (None, false);
+        } else if is_fence(&bytes[lines.at..], "table_begin") {
+            return (Some(lines.line as usize), false);
+        }
+        lines.skip_line();
+    }
+    (None, true)
 }
 
 impl Sample {
     fn read(mut reader: impl Read, options: &TextOptions) -> Result<Self, Problem> {
         let (mut bytes, mut size) = (Vec::new(), SAMPLE_BYTES);
-        let skipped = options.skip_rows.unwrap_or(0) as u64;
+
         loop {
             reader.by_ref().take((size - bytes.len()) as u64).read_to_end(&mut bytes)?;
             let head = &bytes[..bytes.len().min(4096)];
@@ -52,14 +90,18 @@ impl Sample {
                 return Err(not_text());
             }
             let (is_whole, lines) = (bytes.len() < size, super::records::count_lines(&bytes));
+            let (fence, is_in_preamble) =
+                if options.skip_rows.is_none() { find_fence(&bytes) } else { (None, false) };
+            let skipped = fence.or(options.skip_rows).unwrap_or(0) as u64;
             if is_whole
-                || lines >= skipped.saturating_add(SAMPLE_LINES)
+                || (lines >= skipped.saturating_add(SAMPLE_LINES) && !is_in_preamble)
                 || (size >= MAX_RECORD && lines > skipped)
             {
-                let mut records = Records { bytes: &bytes, delimiter: Delimiter::Whitespace, at: 0, line: 1 };
+                let mut records = Records { bytes: &bytes, dialect: WORDS, at: 0, line: 1 };
                 (0..skipped.min(lines + 1)).for_each(|_| records.skip_line());
                 let (start, start_line) = (records.at, records.line);
-                return Ok(Self { bytes, is_whole, start, start_line });
+                let style = if fence.is_some() { Style::Fenced } else { Style::Plain };
+                return Ok(Self { bytes, is_whole, start, start_line, style });
             } else if size >= MAX_RECORD {
                 return Err(too_long(lines + 1));
             }
@@ -68,13 +110,12 @@ impl Sample {
     }
 
     /// Up to `most` records that are not blank, and the error that ended them early, if one did.
-    fn records(&self, delimiter: Delimiter, most: usize) -> (Vec<Record<'_>>, Option<Problem>) {
+    fn records(&self, dialect: Dialect, most: usize) -> (Vec<Record<'_>>, Option<Problem>) {
         let cut = || {
-            last_line_end(&self.bytes[self.start..], delimiter)
-                .map_or(self.bytes.len(), |len| self.start + len)
+            last_line_end(&self.bytes[self.start..], dialect).map_or(self.bytes.len(), |len| self.start + len)
         };
         let bytes = &self.bytes[..if self.is_whole { self.bytes.len() } else { cut() }];
-        let mut reader = Records { bytes, delimiter, at: self.start, line: self.start_line };
+        let mut reader = Records { bytes, dialect, at: self.start, line: self.start_line };
         let mut records = Vec::new();
         while !reader.is_done() && records.len() < most {
             let mut record = Record { start: reader.at, line: reader.line, fields: Vec::new() };
@@ -89,12 +130,12 @@ impl Sample {
 
     /// The first delimiter that gives a steady table with numbers in it, unless a later one gives
     /// more numbers without merging fields.
-    fn guess_delimiter(&self) -> Delimiter {
+    fn guess_delimiter(&self, quote: Option<u8>) -> Delimiter {
         let candidates =
             [b'\t', b';', b'|', b','].map(Delimiter::Byte).into_iter().chain([Delimiter::Whitespace]);
         let mut best: Option<(Delimiter, usize, f64)> = None;
         for delimiter in candidates {
-            let (records, _) = self.records(delimiter, RECORDS_FOR_DELIMITER);
+            let (records, _) = self.records(Dialect { delimiter, quote }, RECORDS_FOR_DELIMITER);
             let (width, steady) = header::typical_rows(&records);
             let spelling = Spelling::new(None, delimiter, &[]);
             let cells = steady
@@ -125,6 +166,29 @@ impl Sample {
         }
         best.map_or(Delimiter::Byte(b','), |(delimiter, ..)| delimiter)
     }
+
+    /// If these are word vectors: the length of a vector, and the number of records above the first.
+    /// Their words can be quotes, `#` or numbers, which would all mislead the usual guesses.
+    fn word_vectors(&self) -> Option<(usize, usize)> {
+        let (records, _) = self.records(WORDS, RECORDS_FOR_DELIMITER);
+        let is_number = |field: &Field<'_>| fast_float2::parse::<f64, _>(field.raw).is_ok();
+        let whole = |field: &Field<'_>| field.text()?.parse::<usize>().ok();
+        let (length, above) = match &records.first()?.fields[..] {
+            [count, length] => (whole(count).and(whole(length)).filter(|&length| length > 1)?, 1),
+            fields if fields.len() > SHORTEST_WORD_VECTOR => (fields.len() - 1, 0),
+            _ => return None,
+        };
+        let rows = &records[above..];
+        let is_vector =
+            |row: &Record<'_>| row.fields[1..].len() == length && row.fields[1..].iter().all(is_number);
+        // Without a line of counts, the first line must not be a header of years or ids above labelled rows.
+        let is_headless = rows.first()?.fields[1..].iter().any(|field| field.raw.starts_with(b"-"));
+        let is_word = |row: &&Record<'_>| {
+            !is_number(&row.fields[0]) && !matches!(row.fields[0].raw, [b'"', _, .., b'"'])
+        };
+        let has_words = 2 * rows.iter().filter(is_word).count() > rows.len();
+        (rows.iter().all(is_vector) && (above == 1 || (has_words && is_headless))).then_some((length, above))
+    }
 }
 
 fn guess_decimal(records: &[Record<'_>]) -> Option<Decimal> {
@@ -138,41 +202,76 @@ fn guess_decimal(records: &[Record<'_>]) -> Option<Decimal> {
 
 pub(super) fn sniff(reader: impl Read, options: &TextOptions) -> Result<(Schema, Layout), Problem> {
     let sample = Sample::read(reader, options)?;
-    let delimiter = options.delimiter.unwrap_or_else(|| sample.guess_delimiter());
-    let (mut records, stopped) = sample.records(delimiter, usize::MAX);
+    let allows_words = options.delimiter.is_none_or(|delimiter| delimiter == Delimiter::Whitespace)
+        && options.quote.is_none_or(|quote| quote == Quote::None)
+        && options.header_rows.is_none_or(|rows| rows == 0);
+    let word_vectors = allows_words.then(|| sample.word_vectors()).flatten();
+    let quote = match options.quote {
+        None => Some(b'"'),
+        Some(Quote::Byte(quote)) => Some(quote),
+        Some(Quote::None) => None,
+    };
+    let (style, dialect) = match word_vectors {
+        Some(_) => (Style::WordVectors, WORDS),
+        None => {
+            let delimiter = options.delimiter.unwrap_or_else(|| sample.guess_delimiter(quote));
+            (sample.style, Dialect { delimiter, quote })
+        }
+    };
+    let (delimiter, (mut records, stopped)) = (dialect.delimiter, sample.records(dialect, usize::MAX));
     // The rows are parsed again later, so an error far enough down is reported then.
     let is_whole = sample.is_whole && stopped.is_none();
     if let Some(problem) = stopped.filter(|_| records.len() < 2) {
         return Err(problem);
     } else if is_whole {
-        records.truncate(records.len().saturating_sub(options.skip_footer.unwrap_or(0)));
+        records.truncate(
+            records.len().saturating_sub(options.skip_footer.unwrap_or(usize::from(style == Style::Fenced))),
+        );
     }
     let spelling = Spelling::new(
         options.decimal.or_else(|| guess_decimal(&records)),
         delimiter,
         &options.missing_values,
     );
-    let heading = header::find(&records, delimiter, &spelling, options)?;
+    let heading = match word_vectors {
+        Some((length, above)) => Heading {
+            names: (0..=length).map(|place| place.to_string()).collect(),
+            has_names: false,
+            labels: 1,
+            first_row: above,
+            guess: Some("each line is a word and its vector".into()),
+        },
+        // The marks say where the table starts, and its first row names the samples.
+        None if style == Style::Fenced => {
+            let options = TextOptions {
+                skip_rows: Some(0),
+                header_rows: options.header_rows.or(Some(1)),
+                ..options.clone()
+            };
+            Heading { labels: 1, ..header::find(&records, delimiter, &spelling, &options)? }
+        }
+        None => header::find(&records, delimiter, &spelling, options)?,
+    };
     let rows: Vec<&Record<'_>> = records[heading.first_row..]
         .iter()
         .filter(|record| record.fields.len() >= heading.names.len())
         .collect();
 
-    let mut booleans = Vec::new();
+    let content = |place: usize| match place {
+        0 if style == Style::WordVectors => Content::Words,
+        _ => classify(rows.iter().map(|row| &row.fields[place]), &spelling),
+    };
+    let contents: Vec<Content> = (0..heading.names.len()).map(content).collect();
     let column = |(place, name): (usize, &String)| {
         let fields = || rows.iter().map(|row| &row.fields[place]);
-        let kind = match header::classify(fields(), &spelling) {
+        let kind = match contents[place] {
             _ if is_whole && fields().all(Field::is_empty) => Kind::Blank,
-            header::Content::Words => Kind::Other,
-            header::Content::Booleans => {
-                booleans.push(place);
-                Kind::Number(NumberType::F64)
-            }
-            header::Content::Numbers | header::Content::Nothing => Kind::Number(NumberType::F64),
+            Content::Words => Kind::Other,
+            Content::Vectors(_) => Kind::Vector(NumberType::F64),
+            Content::Numbers | Content::Booleans | Content::Nothing => Kind::Number(NumberType::F64),
         };
         let field = Some(Arc::new(arrow_schema::Field::new(name, DataType::Utf8, true)));
-        let dates =
-            if header::are_serial_dates(name, fields(), &spelling) { Role::SerialDates } else { Role::Data };
+        let dates = if are_serial_dates(name, fields(), &spelling) { Role::SerialDates } else { Role::Data };
         Column {
             name: name.clone(),
             kind,
@@ -196,17 +295,18 @@ pub(super) fn sniff(reader: impl Read, options: &TextOptions) -> Result<(Schema,
     let (body, body_line) = match heading.first_row.checked_sub(1).map(|last| &records[last]) {
         None => (sample.start, sample.start_line),
         Some(last) => {
-            let mut reader = Records { bytes: &sample.bytes, delimiter, at: last.start, line: last.line };
+            let mut reader = Records { bytes: &sample.bytes, dialect, at: last.start, line: last.line };
             reader.record(&mut Vec::new())?;
             (reader.at, reader.line)
         }
     };
     let layout = Layout {
-        delimiter,
+        dialect,
+        style,
         spelling,
         body,
         body_line,
-        booleans,
+        contents,
         record_bytes: (sample.bytes.len() - body) / rows.len().max(1) + 1,
         is_empty: is_whole && heading.first_row == records.len(),
         guesses: (!guesses.is_empty() && !records.is_empty())

@@ -1,6 +1,5 @@
-//! URLs as object_store's clients, and its errors as ours. Neither lets a secret into a message.
+//! URLs as object_store's clients. No secret in one gets into a message.
 
-use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,16 +8,10 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::http::HttpBuilder;
 use object_store::{BackoffConfig, Certificate, ClientOptions, ObjectStore, RetryConfig};
 
-use super::credentials::{Credentials, Settings, choose};
+use super::aws;
+use super::failure::describe;
 use crate::error::Problem;
 
-/// Variables that object_store itself understands, and that say nothing of credentials.
-const PASSED_ON: [&str; 4] = [
-    "AWS_SERVER_SIDE_ENCRYPTION",
-    "AWS_SSE_KMS_KEY_ID",
-    "AWS_REQUEST_PAYER",
-    "AWS_VIRTUAL_HOSTED_STYLE_REQUEST",
-];
 const USUAL_ATTEMPTS: usize = 10;
 
 fn split(path: &Path) -> Option<(&str, &str)> {
@@ -68,127 +61,123 @@ impl<'a> Address<'a> {
             .map_err(|_| Problem::Unsupported("the key has an empty part, a '.' or a '..'".into()))
     }
 
-    pub fn connect(&self) -> Result<Arc<dyn ObjectStore>, Problem> {
+    pub async fn connect(&self) -> Result<Arc<dyn ObjectStore>, Problem> {
         // A program that has chosen another provider keeps it.
         #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and builds minutes sooner")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let variable = |name: &str| std::env::var(name).ok();
         let attempts =
             variable("AWS_MAX_ATTEMPTS").and_then(|text| text.parse().ok()).unwrap_or(USUAL_ATTEMPTS);
         let backoff = BackoffConfig { max_backoff: Duration::from_secs(5), ..BackoffConfig::default() };
         let retry =
             RetryConfig { max_retries: attempts.saturating_sub(1), backoff, ..RetryConfig::default() };
-        let mut options = ClientOptions::new().with_timeout(Duration::from_secs(120));
-        let bucket = match self {
-            Self::Bucket { bucket, .. } => *bucket,
+        let options = ClientOptions::new().with_timeout(Duration::from_secs(120));
+        match self {
+            Self::Bucket { bucket, .. } => Ok(Arc::new(
+                bucket_client(bucket, options).await?.with_retry(retry).build().map_err(describe)?,
+            )),
             Self::Web(url) => {
                 let options = options.with_allow_http(url.starts_with("http:"));
                 let built =
                     HttpBuilder::new().with_url(*url).with_client_options(options).with_retry(retry).build();
-                return Ok(Arc::new(
-                    built.map_err(|_| Problem::Unsupported("this is not a valid URL".into()))?,
-                ));
+                Ok(Arc::new(built.map_err(|_| Problem::Unsupported("this is not a valid URL".into()))?))
             }
-        };
-        let Settings { credentials, region, endpoint } =
-            choose(&variable, &|path| std::fs::read_to_string(path).ok()).map_err(Problem::Unsupported)?;
-        if let Some(path) = variable("AWS_CA_BUNDLE") {
-            let bundle = std::fs::read(path).ok().and_then(|pem| Certificate::from_pem_bundle(&pem).ok());
-            options = bundle
-                .ok_or_else(|| Problem::Unsupported("AWS_CA_BUNDLE names no file of certificates".into()))?
-                .into_iter()
-                .fold(options, ClientOptions::with_root_certificate);
         }
-        let is_web = |endpoint: &String| {
-            url::Url::parse(endpoint).is_ok_and(|url| url.scheme().starts_with("http") && url.has_host())
-        };
-        if !endpoint.iter().all(is_web)
-            || !region
-                .iter()
-                .flat_map(|region| region.bytes())
-                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-        {
-            return Err(Problem::Unsupported("the AWS endpoint must be an http:// or https:// URL, and the region a name such as eu-west-1".into()));
-        }
-        let options =
-            options.with_allow_http(endpoint.as_ref().is_some_and(|endpoint| endpoint.starts_with("http:")));
-        let mut builder =
-            AmazonS3Builder::new().with_bucket_name(bucket).with_client_options(options).with_retry(retry);
-        builder = region.into_iter().fold(builder, AmazonS3Builder::with_region);
-        builder = endpoint.into_iter().fold(builder, AmazonS3Builder::with_endpoint);
-        let mut settings: Vec<(&str, String)> =
-            PASSED_ON.iter().filter_map(|&name| Some((name, variable(name)?))).collect();
-        match credentials {
-            Credentials::Anonymous => builder = builder.with_skip_signature(true),
-            Credentials::Keys { id, secret, token } => {
-                builder = token.into_iter().fold(
-                    builder.with_access_key_id(id).with_secret_access_key(secret),
-                    AmazonS3Builder::with_token,
-                )
-            }
-            Credentials::Service(variables) => settings.extend(variables),
-            Credentials::InstanceRole => {}
-        }
-        for (name, value) in settings {
-            builder = builder.with_config(
-                name.to_ascii_lowercase().parse::<AmazonS3ConfigKey>().map_err(describe)?,
-                value,
-            );
-        }
-        Ok(Arc::new(builder.build().map_err(describe)?))
     }
 }
 
-/// The store's own text may quote a URL or a server's answer, and those may quote a key. So only the
-/// status, S3's code for it, or the innermost cause is kept.
-pub(super) fn describe(error: object_store::Error) -> Problem {
-    let text = error.to_string();
-    let after = |marker: &str| {
-        Some(
-            text.split_once(marker)?
-                .1
-                .split(|character: char| !character.is_ascii_alphanumeric())
-                .next()?
-                .to_owned(),
-        )
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn is_set(name: &str) -> bool {
+    variable(name)
+        .is_some_and(|value| ["true", "1", "yes", "on"].contains(&value.trim().to_ascii_lowercase().as_str()))
+}
+
+async fn bucket_client(bucket: &str, mut options: ClientOptions) -> Result<AmazonS3Builder, Problem> {
+    let no_bundle = || Problem::Unsupported("AWS_CA_BUNDLE names no file of certificates".into());
+    let bundle = variable("AWS_CA_BUNDLE").map(std::fs::read).transpose().map_err(|_| no_bundle())?;
+    if let Some(pem) = &bundle {
+        for certificate in Certificate::from_pem_bundle(pem).map_err(|_| no_bundle())? {
+            options = options.with_root_certificate(certificate);
+        }
+    }
+    let config = aws::load(bundle.as_deref()).await?;
+    let region = config.region().map(ToString::to_string).unwrap_or_default();
+    if !region.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+        return Err(Problem::Unsupported("the AWS region must be a name such as eu-west-1".into()));
+    }
+    // Not every store can delete in bulk, and we delete only a few objects.
+    let mut builder =
+        AmazonS3Builder::new().with_bucket_name(bucket).with_region(region).with_disable_bulk_delete(true);
+    let mut is_virtual_hosted = is_set("AWS_VIRTUAL_HOSTED_STYLE_REQUEST");
+    if let Some(endpoint) = aws::endpoint(&config) {
+        let url;
+        (url, is_virtual_hosted) = endpoint_for(bucket, &endpoint, is_virtual_hosted)?;
+        options = options.with_allow_http(url.starts_with("http:"));
+        builder = builder.with_endpoint(url);
+    }
+    builder = builder.with_virtual_hosted_style_request(is_virtual_hosted).with_client_options(options);
+
+    let key = variable("AWS_SSE_KMS_KEY_ID");
+    // object_store sends a key only together with a kind of encryption.
+    let encryption = variable("AWS_SERVER_SIDE_ENCRYPTION").or(key.as_ref().map(|_| "aws:kms".into()));
+    if key.is_some() && !encryption.as_ref().is_some_and(|kind| kind.starts_with("aws:kms")) {
+        return Err(Problem::Unsupported(
+            "AWS_SSE_KMS_KEY_ID needs AWS_SERVER_SIDE_ENCRYPTION to be aws:kms, aws:kms:dsse or unset".into(),
+        ));
+    }
+    let settings = [
+        ("aws_server_side_encryption", encryption),
+        ("aws_sse_kms_key_id", key),
+        ("aws_request_payer", variable("AWS_REQUEST_PAYER")),
+    ];
+    for (name, value) in settings {
+        if let Some(value) = value {
+            builder = builder.with_config(name.parse::<AmazonS3ConfigKey>().map_err(describe)?, value);
+        }
+    }
+    if is_set("AWS_SKIP_SIGNATURE") {
+        return Ok(builder.with_skip_signature(true));
+    }
+    // Asking now gives one clear error, in place of one for each request.
+    let credentials = aws::Credentials::new(&config);
+    credentials.get().await?;
+    Ok(builder.with_credentials(Arc::new(credentials)))
+}
+
+/// The endpoint as object_store wants it, and whether the bucket is then in its host's name. In the
+/// virtual-hosted style object_store takes that for granted, where AWS's tools put it there.
+fn endpoint_for(bucket: &str, endpoint: &str, is_virtual_hosted: bool) -> Result<(String, bool), Problem> {
+    let invalid = || Problem::Unsupported("the AWS endpoint must be an http:// or https:// URL".into());
+    let mut url = url::Url::parse(endpoint)
+        .ok()
+        .filter(|url| url.scheme().starts_with("http") && url.has_host())
+        .ok_or_else(invalid)?;
+    // An address in numbers has no room for a name.
+    let Some(host) = url.domain().filter(|_| is_virtual_hosted).map(String::from) else {
+        return Ok((endpoint.into(), false));
     };
-    let code = after("<Code>").map(|code| format!(" ({code})")).unwrap_or_default();
-    let failure = |kind, message: String| Problem::Io(io::Error::new(kind, message));
-    match (&error, after("status code: ").and_then(|status| status.parse::<u16>().ok())) {
-        (object_store::Error::Precondition { .. }, _) | (_, Some(412)) => Problem::Changed,
-        (object_store::Error::NotFound { .. }, _) | (_, Some(404)) => {
-            failure(ErrorKind::NotFound, format!("there is no such object{code}"))
-        }
-        (_, Some(401 | 403)) => {
-            failure(ErrorKind::PermissionDenied, format!("access is denied{code}; check the credentials"))
-        }
-        (object_store::Error::NotSupported { .. }, _) => Problem::Unsupported(
-            "the server does not answer requests for ranges; download the file, or pipe it in".into(),
-        ),
-        (_, Some(status @ (408 | 429 | 500..))) => {
-            failure(ErrorKind::Other, format!("the server keeps answering {status}{code}"))
-        }
-        (_, Some(status)) => failure(ErrorKind::InvalidInput, format!("the server answers {status}{code}")),
-        _ if text.contains("redirect without") => {
-            failure(ErrorKind::InvalidInput, "the bucket is in another region; set AWS_REGION".into())
-        }
-        _ => {
-            let causes =
-                std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            let cause = causes
-                .last()
-                .map(ToString::to_string)
-                .filter(|cause| !cause.contains(['/', '<', '=', '\n']))
-                .unwrap_or("the answer can't be used".into());
-            let what = if text.contains("/api/token") || text.contains("meta-data") {
-                "there are no AWS credentials, and asking for the machine's role failed"
-            } else {
-                "the request failed"
-            };
-            failure(
-                if cause.contains("certificate") { ErrorKind::InvalidInput } else { ErrorKind::Other },
-                format!("{what}: {cause}"),
-            )
+    if !host.starts_with(&format!("{bucket}.")) {
+        url.set_host(Some(&format!("{bucket}.{host}"))).map_err(|_| invalid())?;
+    }
+    Ok((url.as_str().trim_end_matches('/').into(), true))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bucket_is_named_once_in_either_style() {
+        for (endpoint, is_virtual_hosted, expected) in [
+            ("https://store.example", true, ("https://lake.store.example", true)),
+            ("https://lake.store.example:9000/", true, ("https://lake.store.example:9000", true)),
+            ("https://store.example", false, ("https://store.example", false)),
+            ("http://127.0.0.1:9000", true, ("http://127.0.0.1:9000", false)),
+        ] {
+            let (url, in_host) = endpoint_for("lake", endpoint, is_virtual_hosted).unwrap();
+            assert_eq!((url.as_str(), in_host), expected);
         }
     }
 }

@@ -1,25 +1,26 @@
 //! Objects behind URLs: finding, pinning, reading and writing them.
 
 mod ahead;
+mod aws;
 mod client;
-mod credentials;
+mod failure;
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{ErrorKind, Read};
+use std::io::{ErrorKind, Read, Write};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 pub(crate) use self::ahead::Ahead;
 pub(crate) use self::client::Address;
-use self::client::describe;
 pub use self::client::{is_url, shown};
+use self::failure::{describe, ignored_the_range};
 use super::{Fingerprint, Home, Object};
 use crate::error::{Problem, ReadError};
 
@@ -41,30 +42,48 @@ pub(crate) struct Pinned {
     id: u64,
     store: Arc<dyn ObjectStore>,
     meta: ObjectMeta,
+    /// A copy on disk, once the server has shown that it does not send ranges.
+    whole: tokio::sync::OnceCell<Object>,
 }
 
 impl Pinned {
     async fn get(&self, range: Range<u64>) -> Result<Bytes, Problem> {
+        let len = range.end - range.start;
+        if !self.whole.initialized()
+            && let Some(answer) = self.request(Some(range.clone())).await?
+        {
+            let bytes = answer.bytes().await.map_err(describe)?;
+            return if bytes.len() as u64 == len { Ok(bytes) } else { Err(cut_short()) };
+        }
+        let whole = self.whole.get_or_try_init(|| self.download()).await?;
+        Ok(whole.open()?.read(range.start, len as usize)?.into())
+    }
+
+    /// The answer for this version of the object; nothing if the server ignored the range.
+    async fn request(&self, range: Option<Range<u64>>) -> Result<Option<GetResult>, Problem> {
         // A weak tag never matches, so it is only compared afterwards.
         let if_match = self.meta.e_tag.clone().filter(|tag| !tag.starts_with("W/"));
-        let options = GetOptions { range: Some(range.clone().into()), if_match, ..GetOptions::default() };
-        let answer =
-            self.store.get_opts(&self.meta.location, options).await.map_err(|error| {
-                match describe(error) {
-                    Problem::Io(error) if error.kind() == ErrorKind::NotFound => Problem::Changed,
-                    other => other,
-                }
-            })?;
-        if fingerprint(&answer.meta) != fingerprint(&self.meta) {
-            return Err(Problem::Changed);
-        }
-        let bytes = answer.bytes().await.map_err(describe)?;
-        if bytes.len() as u64 == range.end - range.start {
-            Ok(bytes)
-        } else {
-            Err(Problem::Io(std::io::Error::other("an answer was cut short")))
+        let options = GetOptions { range: range.map(Into::into), if_match, ..GetOptions::default() };
+        match self.store.get_opts(&self.meta.location, options).await {
+            Ok(answer) if fingerprint(&answer.meta) == fingerprint(&self.meta) => Ok(Some(answer)),
+            Ok(_) | Err(object_store::Error::NotFound { .. }) => Err(Problem::Changed),
+            Err(error) if ignored_the_range(&error) => Ok(None),
+            Err(error) => Err(describe(error)),
         }
     }
+
+    async fn download(&self) -> Result<Object, Problem> {
+        let (mut file, mut body) =
+            (tempfile::tempfile()?, self.request(None).await?.ok_or_else(cut_short)?.into_stream());
+        while let Some(bytes) = body.try_next().await.map_err(describe)? {
+            file.write_all(&bytes)?;
+        }
+        Some(Object::unnamed(file)?).filter(|copy| copy.len() == self.meta.size).ok_or_else(cut_short)
+    }
+}
+
+fn cut_short() -> Problem {
+    Problem::Io(std::io::Error::other("an answer was cut short"))
 }
 
 /// The ETag stands in for the time of change, as a number before 1970.
@@ -97,14 +116,18 @@ impl Session {
     }
 
     fn wait<T>(&self, future: impl Future<Output = object_store::Result<T>>) -> Result<T, Problem> {
-        self.runtime.as_ref().expect("it is taken only when dropped").block_on(future).map_err(describe)
+        self.block_on(future).map_err(describe)
+    }
+
+    fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.runtime.as_ref().expect("it is taken only when dropped").block_on(future)
     }
 
     fn store(&self, address: &Address<'_>) -> Result<Arc<dyn ObjectStore>, Problem> {
-        let Address::Bucket { bucket, .. } = address else { return address.connect() };
+        let Address::Bucket { bucket, .. } = address else { return self.block_on(address.connect()) };
         let mut buckets = self.buckets.lock().unwrap_or_else(PoisonError::into_inner);
         if !buckets.contains_key(*bucket) {
-            buckets.insert((*bucket).into(), address.connect()?);
+            buckets.insert((*bucket).into(), self.block_on(address.connect())?);
         }
         Ok(buckets[*bucket].clone())
     }
@@ -114,7 +137,7 @@ impl Session {
         Object {
             path: shown(path),
             fingerprint,
-            home: Home::Remote(self.clone(), Arc::new(Pinned { id, store, meta })),
+            home: Home::Remote(self.clone(), Arc::new(Pinned { id, store, meta, whole: Default::default() })),
         }
     }
 
@@ -127,7 +150,14 @@ impl Session {
             Address::Web(_) => GetOptions { range: Some((0..1).into()), ..GetOptions::default() },
             Address::Bucket { .. } => GetOptions { head: true, ..GetOptions::default() },
         };
-        let meta = self.wait(store.get_opts(&key, options))?.meta;
+        let meta = match self.block_on(store.get_opts(&key, options)) {
+            Ok(answer) => answer.meta,
+            // An empty file has no range to give.
+            Err(error) if ignored_the_range(&error) || error.to_string().contains("status code: 416") => {
+                self.wait(store.get(&key))?.meta
+            }
+            Err(error) => return Err(describe(error)),
+        };
         Ok(self.pin(url, store, meta))
     }
 
@@ -202,6 +232,21 @@ impl Uploader {
         attempt().map_err(|problem| problem.in_file(shown(url).display()))
     }
 
+    /// The URLs of the objects that lie right in the folder at `url`; none if it may not be listed.
+    pub fn list(&self, url: &Path) -> Result<Vec<PathBuf>, ReadError> {
+        let mut urls = Vec::new();
+        self.with_store(url, |store, key| match self.session.wait(store.list_with_delimiter(Some(key))) {
+            Err(Problem::Io(error)) if error.kind() == ErrorKind::PermissionDenied => Ok(()),
+            listed => {
+                urls.extend(
+                    listed?.objects.iter().filter_map(|meta| Some(url.join(meta.location.filename()?))),
+                );
+                Ok(())
+            }
+        })?;
+        Ok(urls)
+    }
+
     /// Removes the object at `url`, if there is one.
     pub fn remove(&self, url: &Path) -> Result<(), ReadError> {
         self.with_store(url, |store, key| match self.session.wait(store.delete(key)) {
@@ -218,7 +263,7 @@ impl Uploader {
             let part = LEAST_PART.max(len / MOST_PARTS);
             let mut next_part = || {
                 let mut bytes = Vec::with_capacity(part.min(len) as usize);
-                file.by_ref().take(part).read_to_end(&mut bytes).map(|_| Bytes::from(bytes))
+                (&mut file).take(part).read_to_end(&mut bytes).map(|_| Bytes::from(bytes))
             };
             if len <= part {
                 return self.session.wait(store.put(key, next_part()?.into())).map(drop);
