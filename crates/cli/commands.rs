@@ -53,7 +53,7 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
         Command::Report(flags) => report(flags, runtime),
         Command::Export(flags) => {
             let model = load(&flags.model, flags.components, flags.missing)?;
-            let model = if let Some(MissingName::Error) = flags.missing { model.without_na() } else { model };
+            let model = if let Some(MissingName::Error) = flags.missing { model.with_na(&[]) } else { model };
             let options = ExportOptions { score_type: flags.dtype.map(score_type), verbatim: flags.verbatim };
             model.export_with(flags.to, options, file_name(&flags.output)?)?;
             Ok(wrote(&flags.output, Vec::new()))

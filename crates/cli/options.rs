@@ -19,6 +19,8 @@ pub struct Options {
     pub open: OpenOptions,
     /// The threads and the memory.
     pub runtime: Runtime,
+    /// Whether some option can be applied only to files.
+    pub needs_files: bool,
 }
 
 impl Options {
@@ -37,8 +39,26 @@ impl Options {
         let cli = Cli::try_parse_from(words)
             .map_err(|error| Error::InvalidOption(complaint(error).trim_start_matches("error: ").into()))?;
         let Command::Fit(fit) = &cli.command else { unreachable!("the command was given above") };
-        let runtime = runtime(&cli.global);
-        Ok(Self { pca: fitter(fit, runtime.clone()), open: open_options(&fit.rows.input), runtime })
+        let of_the_command = [
+            (
+                fit.align.is_some(),
+                "align and max_drift are not options here; call align() after the fit, and check the drift that it returns",
+            ),
+            (fit.output.is_some(), "output is not an option here; call save()"),
+            (fit.rows.input.files_from.is_some(), "files_from is not an option here; pass a list of paths"),
+            (
+                fit.dry_run || cli.global.json || cli.global.config.is_some(),
+                "dry_run, json and config are options of the command line only",
+            ),
+        ];
+        if let Some((_, complaint)) = of_the_command.into_iter().find(|(is_given, _)| *is_given) {
+            return Err(Error::InvalidOption(complaint.into()));
+        }
+        let (runtime, open) = (runtime(&cli.global), open_options(&fit.rows.input));
+        let mut for_any_rows = OpenOptions::default();
+        for_any_rows.text.missing_values.clone_from(&open.text.missing_values);
+        let needs_files = open != for_any_rows || fit.rows.cache.is_some();
+        Ok(Self { pca: fitter(fit, runtime.clone()), open, runtime, needs_files })
     }
 }
 

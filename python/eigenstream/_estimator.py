@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -15,12 +15,27 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from eigenstream import _native
 from eigenstream._fitted import Fit, FittedAttributes, Floats
 from eigenstream._flags import Flags, as_flags, parsed
-from eigenstream._inputs import are_paths, from_array, is_one_shot, to_data
+from eigenstream._inputs import are_paths, column_names, from_scores, is_float32, is_one_shot, to_data
 
 Path = str | os.PathLike[str]
 Names = str | Sequence[str] | None
 SWITCHES = ("whiten", "standardize", "normalize", "normalize_output")
+# The parameters that choose or read the rows of a fit, or say how it is solved. A model is past those.
+OF_FITTING = (
+    "columns",
+    "exclude",
+    "weights",
+    "counts",
+    "sample",
+    "solver",
+    "method",
+    "passes",
+    "tol",
+    "cache",
+)
+SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 VALUES = (
+    "na",
     "missing",
     "columns",
     "exclude",
@@ -35,6 +50,10 @@ VALUES = (
     "memory",
     "threads",
 )
+
+
+class ParameterError(ValueError, TypeError):
+    """A parameter has a wrong type or value. scikit-learn's error for that is of both kinds too."""
 
 
 class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -63,6 +82,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         standardize: bool = False,
         normalize: bool = False,
         normalize_output: bool = False,
+        na: str | float | Sequence[str | float] | None = None,
         missing: str | None = None,
         columns: Names = None,
         exclude: Names = None,
@@ -92,6 +112,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.standardize = standardize
         self.normalize = normalize
         self.normalize_output = normalize_output
+        self.na = na
         self.missing = missing
         self.columns = columns
         self.exclude = exclude
@@ -115,10 +136,19 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         return tags
 
     def _flags(self) -> Flags:
-        is_count = isinstance(self.n_components, Integral | str)
-        return as_flags(
+        kept = self.n_components
+        if self.svd_solver not in SVD_SOLVERS:
+            raise ParameterError(f"svd_solver must be one of {SVD_SOLVERS}, and is {self.svd_solver!r}")
+        if not (kept is None or kept == "mle" or (isinstance(kept, Real) and kept >= 0)):
+            raise ParameterError(f"n_components must be a count, a share, 'mle' or None, and is {kept!r}")
+        if self._keeps_none() and self.svd_solver in ("arpack", "randomized"):
+            bounds = "between 1 and min(n_samples, n_features)"
+            raise ParameterError(f"under svd_solver={self.svd_solver!r}, n_components must be {bounds}")
+        flags = as_flags(
             {
-                "components" if is_count else "variance": self.n_components,
+                "components" if isinstance(kept, Integral | str) else "variance": 1
+                if self._keeps_none()
+                else kept,
                 "tol": self.tol or None,
                 "no_center": not self.center,
                 "seed": self.random_state if isinstance(self.random_state, Integral) else None,
@@ -127,42 +157,81 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
                 **(self.options or {}),
             }
         )
+        try:
+            parsed(flags)
+        except ValueError as error:
+            raise ParameterError(str(error)) from None
+        return flags
+
+    def _keeps_none(self) -> bool:
+        return isinstance(self.n_components, Integral) and self.n_components == 0
 
     def _adopt(self, fit: Fit) -> Self:
-        self._fit, self.n_features_in_ = fit, fit.expected.width
+        self._fit, names = (
+            replace(fit, keeps_none=self._keeps_none()),
+            fit.expected.frame_names or fit.expected.names,
+        )
+        self.n_features_in_ = len(names) if names else fit.expected.width
         self.__dict__.pop("feature_names_in_", None)
-        if fit.expected.names is not None:
-            self.feature_names_in_ = np.array(fit.expected.names, dtype=object)
+        if names is not None:
+            self.feature_names_in_ = np.array(names, dtype=object)
         return self
 
-    def _warn_of_ignored(self, x: Any, ignored: list[str]) -> None:
-        """scikit-learn would have refused a frame's other columns."""
-        if ignored and self._fit.expected.names and not (are_paths(x) or self.columns or self.exclude):
+    def _adopt_first(self, fit: Fit, x: Any) -> Self:
+        """Adopts the fit of the first rows, `x`, whose columns and type the attributes follow."""
+        self._adopt(replace(fit, expected=fit.expected.of_frame(x), is_float32=is_float32(x)))
+        if fit.solved is None:
+            ignored, empty = fit.open_sums().describe()[2], []
+        else:
+            ignored, empty = self._fit.facts["ignored_columns"], self._fit.facts["empty_columns"]
+        # scikit-learn would have refused these.
+        if empty:
+            warnings.warn(f"these columns are missing in every row, and are left out: {empty}", stacklevel=3)
+        ignored = ignored[: len(ignored) - len(empty)]
+        if (
+            ignored
+            and fit.expected.names
+            and self.columns is None
+            and self.exclude is None
+            and not are_paths(x)
+        ):
             warnings.warn(
                 f"these columns are not features: {ignored}; choose with columns= or exclude=", stacklevel=3
             )
+        return self
 
     def _data(self, x: Any) -> tuple[_native.Data, _native.Options]:
+        """The rows that a fitted model is applied to."""
         options = parsed(self._flags())
+        if options.tested_keys() and set(options.tested_keys()) & set(column_names(x) or []):
+            options.require_no_files()
         return to_data(x, options, self._fitted.expected), options
+
+    def _rows_to_fit(self, x: Any, earlier: Fit | None, least_rows: int) -> _native.Data:
+        options = parsed(self._flags())
+        if not are_paths(x):
+            options.require_no_files()
+        return to_data(x, options, earlier.expected if earlier else None, least_rows)
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Fits to an array, a sparse matrix, a table, an Arrow stream, or one or more paths or URLs."""
         flags = self._flags()
-        model, notes, sums = parsed(flags).fit(to_data(X, parsed(flags), None, least_rows=2))
-        self._adopt(replace(Fit.of_model(flags, model, sums), notes=notes))
-        self._warn_of_ignored(X, self._fit.facts["ignored_columns"])
-        return self
+        model, notes, sums = parsed(flags).fit(self._rows_to_fit(X, None, least_rows=2))
+        if self.n_components is None and self.svd_solver == "arpack":
+            # ARPACK can't find the last component, and programs for it expect that shape.
+            model = model.changed(max(json.loads(model.describe())["components"] - 1, 1), None, None, [])
+        return self._adopt_first(replace(Fit.of_model(flags, model, sums), notes=notes), X)
 
     def partial_fit(self, X: Any, y: object = None, check_input: bool = True) -> Self:
         """Adds any number of rows, exactly. The sums are solved when a result is next needed."""
         flags, earlier = self._flags(), vars(self).get("_fit")
         sums = earlier.open_sums() if earlier else _native.Accumulator(b"")
-        sums.push(to_data(X, parsed(flags), earlier and earlier.expected), parsed(flags))
+        sums.push(self._rows_to_fit(X, earlier, least_rows=1), parsed(flags))
         if earlier:
-            return self._adopt(Fit(flags, earlier.expected, sums))
-        self._adopt(Fit.of_sums(flags, sums))._warn_of_ignored(X, sums.describe()[2])
-        return self
+            return self._adopt(
+                Fit(flags, earlier.expected, sums, is_float32=earlier.is_float32 and is_float32(X))
+            )
+        return self._adopt_first(Fit.of_sums(flags, sums), X)
 
     def merge(self, other: "PCA") -> Self:
         """Adds the rows that `other` has seen. Rows that both have seen are an error."""
@@ -174,8 +243,11 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def transform(self, X: Any) -> Any:
         """The scores, in float32 for float32 features. A row that was dropped has NaN."""
-        scores, _, _ = self._fitted.model.apply(*self._data(X), inverse=False, outliers=False)
-        return np.asarray(scores).reshape(-1, self.n_components_)
+        scores, _, _, dropped = self._fitted.model.apply(*self._data(X))
+        table = np.asarray(scores).reshape(-1, max(self.n_components_, 1))
+        if dropped:
+            warnings.warn(f"{dropped} of {len(table)} rows have NaN scores for missing values", stacklevel=3)
+        return table[:, : self.n_components_]
 
     def fit_transform(self, X: Any, y: object = None) -> Any:
         if is_one_shot(X) and not hasattr(X, "__array__"):
@@ -187,18 +259,26 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def inverse_transform(self, X: Any) -> Any:
         """The features that the scores stand for."""
         model, options = self._fitted.model, parsed(self._flags())
-        scores = to_data(X, options, None) if are_paths(X) else from_array(X, None, 1)
-        features, _, _ = model.apply(scores, options, inverse=True, outliers=False)
-        return np.asarray(features).reshape(-1, len(self.mean_))
+        if self._fitted.keeps_none:
+            return np.tile(self.mean_, (len(X), 1))
+        scores = to_data(X, options, None) if are_paths(X) else from_scores(X)
+        return np.asarray(model.apply(scores, options, inverse=True)[0]).reshape(-1, len(self.mean_))
 
     def score_samples(self, X: Any) -> Floats:
         """Each row's log-likelihood under probabilistic PCA, whether or not the scores are whitened."""
-        _, t2, q = map(np.asarray, self._fitted.model.apply(*self._data(X), inverse=False, outliers=True))
-        variances, rest = self.explained_variance_, len(self.mean_) - self.n_components_
-        if variances[-1] == 0 or (rest and self.noise_variance_ == 0):
+        fit = self._fitted
+        t2, q = map(np.asarray, fit.model.apply(*self._data(X), outliers=True)[1:3])
+        variances, rest = np.array(fit.facts["explained_variance"]), len(self.mean_) - self.n_components_
+        if fit.keeps_none:
+            t2, q = np.zeros_like(t2), q + t2 * json.loads(fit.model.describe())["explained_variance"][0]
+        if not variances.all() or (rest and self.noise_variance_ == 0):
             return np.full(len(t2), -np.inf)
         outside = q / self.noise_variance_ + rest * np.log(self.noise_variance_) if rest else 0
-        volume = np.log(variances).sum() + 2 * np.log(self.scale_).sum() + len(self.mean_) * np.log(2 * np.pi)
+        volume = (
+            np.log(variances).sum()
+            + 2 * np.log(self.scale_, dtype="f8").sum()
+            + len(self.mean_) * np.log(2 * np.pi)
+        )
         return np.asarray(-(t2 + outside + volume) / 2)
 
     def score(self, X: Any, y: object = None) -> float:
@@ -224,10 +304,12 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         keep: Sequence[str] | None = None,
         dtype: DTypeLike | None = None,
         outliers: bool = False,
+        stale: str | None = None,
+        verbatim: bool = False,
     ) -> dict[str, Any]:
         """Streams the scores to a file, a folder or a bucket, as `eigenstream transform` does."""
-        how = (keep, None if dtype is None else np.dtype(dtype).name, outliers)
-        return dict(json.loads(self._fitted.model.transform_to(*self._data(X), path, how)))
+        how = (keep, None if dtype is None else np.dtype(dtype).name, outliers, stale, verbatim)
+        return dict(json.loads(self._fitted.whole_model.transform_to(*self._data(X), path, how)))
 
     def evaluate(
         self,
@@ -239,16 +321,18 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         seed: int = 0,
     ) -> dict[str, Any]:
         """What `eigenstream evaluate --json` prints."""
-        return dict(json.loads(self._fitted.model.evaluate(*self._data(X), (k, metric, sample, seed))))
+        return dict(json.loads(self._fitted.whole_model.evaluate(*self._data(X), (k, metric, sample, seed))))
 
     def report(self, path: Path, X: Any = None, *, color: str | None = None) -> None:
         """Writes the page of `eigenstream report`."""
-        self._fitted.model.report(None if X is None else self._data(X)[0], parsed(self._flags()), path, color)
+        self._fitted.whole_model.report(
+            None if X is None else self._data(X)[0], parsed(self._flags()), path, color
+        )
 
-    def export(self, path: Path, to: str, *, dtype: DTypeLike | None = None) -> None:
+    def export(self, path: Path, to: str, *, dtype: DTypeLike | None = None, verbatim: bool = False) -> None:
         """Writes the projection as `npz`, `onnx`, `faiss` or `csv`."""
-        self._fitted.model.export(
-            parsed(self._flags()), path, to, None if dtype is None else np.dtype(dtype).name
+        self._fitted.whole_model.export(
+            parsed(self._flags()), path, to, None if dtype is None else np.dtype(dtype).name, verbatim
         )
 
     def align(self, previous: "PCA") -> dict[str, Any]:
@@ -259,7 +343,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def save(self, path: Path) -> None:
         """Writes the model file that the command line reads."""
-        self._fitted.model.save(path, parsed(self._flags()))
+        self._fitted.whole_model.save(path, parsed(self._flags()))
 
     def save_state(self, path: Path) -> None:
         """Writes the sums, as `eigenstream accumulate` does."""
@@ -267,20 +351,63 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     @classmethod
     def load(cls, path: Path, **parameters: Any) -> Self:
-        """Reads a model; or a state, which is solved by `parameters` and can take more rows."""
-        estimator = cls(**parameters)
+        """Reads a model; or a state, which is solved by `parameters` and can take more rows.
+
+        A model takes `n_components`, `confidence`, `missing` and `na` for the rows that it will
+        transform. A parameter that only a new fit could follow is an error.
+        """
+        estimator, defaults = cls(**parameters), cls().get_params()
         model, sums = _native.Accumulator.load(path, parsed(estimator._flags()))
+        given = {
+            name
+            for name, value in parameters.items()
+            if value is not None and repr(value) != repr(defaults[name])
+        }
         if sums is not None:
+            if fixed := sorted(given & {"columns", "exclude", "na"}):
+                raise ParameterError(f"a state's rows are already summed, so {fixed} can't be applied to it")
             return estimator._adopt(Fit.of_sums(estimator._flags(), sums))
         assert model is not None
-        return estimator._adopt_model(model)
+        facts = json.loads(model.describe())
+        differing = {
+            name for name in (*SWITCHES, "center") if bool(parameters.get(name, facts[name])) != facts[name]
+        }
+        if fixed := sorted(given & set(OF_FITTING) | differing):
+            raise ParameterError(
+                f"this model is already fitted, so {fixed} can't be applied to it; fit again"
+            )
+        markers = (
+            []
+            if estimator.na is None
+            else [str(marker) for marker in np.ravel(np.array(estimator.na, object))]
+        )
+        count = _count_within(facts["explained_variance_ratio"], estimator.n_components)
+        return estimator._adopt_model(
+            model.changed(count, parameters.get("confidence"), estimator.missing, markers)
+        )
 
     def _adopt_model(self, model: _native.Model) -> Self:
         """Also takes the parameters that the model shows."""
         facts = self._adopt(Fit.of_model(self._flags(), model))._fit.facts
         shown = {name: facts[name] for name in (*SWITCHES, "center", "missing")}
-        self.set_params(n_components=facts["components"], **shown)
+        self.set_params(
+            n_components=facts["components"],
+            confidence=facts["control_limits"]["confidence"],
+            na=facts["na"] or None,
+            **shown,
+        )
         return self
+
+
+def _count_within(shares: list[float], kept: Any) -> int | None:
+    """The count that `n_components` asks for, among the components of a model with these `shares`."""
+    if kept is None or isinstance(kept, Integral):
+        return None if kept is None else max(int(kept), 1)
+    if kept == "mle" or sum(shares) <= kept:
+        raise ParameterError(
+            f"n_components={kept!r} needs components that this model did not keep; fit again"
+        )
+    return int(np.searchsorted(np.cumsum(shares), kept, side="right")) + 1
 
 
 class IncrementalPCA(PCA):

@@ -25,6 +25,10 @@ class Fit:
     sums: _native.Accumulator | None
     solved: _native.Model | None = None
     notes: list[str] = field(default_factory=list)
+    # The attributes have the input's type, as scikit-learn's do.
+    is_float32: bool = False
+    # For `n_components=0`. A model has at least one component, which is then not shown.
+    keeps_none: bool = False
 
     @classmethod
     def of_model(cls, flags: Flags, model: _native.Model, sums: _native.Accumulator | None = None) -> "Fit":
@@ -36,7 +40,15 @@ class Fit:
         return cls(flags, Expected.of(**json.loads(sums.describe()[1])), sums)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fit, (self.flags, self.expected, self.sums, self.solved, self.notes)
+        return Fit, (
+            self.flags,
+            self.expected,
+            self.sums,
+            self.solved,
+            self.notes,
+            self.is_float32,
+            self.keeps_none,
+        )
 
     @property
     def model(self) -> _native.Model:
@@ -54,11 +66,26 @@ class Fit:
 
     @cached_property
     def facts(self) -> dict[str, Any]:
-        return dict(json.loads(self.model.describe()))
+        facts = dict(json.loads(self.model.describe()))
+        if self.keeps_none:
+            noise = facts["total_variance"] / min(facts["rows"], facts["features"])
+            facts |= dict.fromkeys(("explained_variance", "explained_variance_ratio", "relative_error"), [])
+            facts |= {"components": 0, "noise_variance": noise}
+        return facts
+
+    @property
+    def whole_model(self) -> _native.Model:
+        """The model, for what is written out."""
+        if self.keeps_none:
+            raise ValueError("a model without components can't be written; n_components must be at least 1")
+        return self.model
+
+    def floats(self, values: Any) -> Floats:
+        return np.array(values, "f4" if self.is_float32 else "f8")
 
     @cached_property
     def tensors(self) -> list[Floats]:
-        arrays = [np.asarray(floats) for floats in self.model.tensors()]
+        arrays = [np.asarray(floats, "f4" if self.is_float32 else "f8") for floats in self.model.tensors()]
         # They are copies, so changing one would change no result.
         for array in arrays:
             array.flags.writeable = False
@@ -79,7 +106,7 @@ class FittedAttributes:
     @property
     def components_(self) -> Floats:
         """One unit row for each component."""
-        return self._fitted.tensors[0].reshape(self.n_components_, -1)
+        return self._fitted.tensors[0].reshape(-1, len(self.mean_))[: self.n_components_]
 
     @property
     def mean_(self) -> Floats:
@@ -94,11 +121,11 @@ class FittedAttributes:
     @property
     def explained_variance_(self) -> Floats:
         """0 beyond the rank."""
-        return np.array(self._fitted.facts["explained_variance"])
+        return self._fitted.floats(self._fitted.facts["explained_variance"])
 
     @property
     def explained_variance_ratio_(self) -> Floats:
-        return np.array(self._fitted.facts["explained_variance_ratio"])
+        return self._fitted.floats(self._fitted.facts["explained_variance_ratio"])
 
     @property
     def relative_error_(self) -> Floats:
@@ -107,7 +134,9 @@ class FittedAttributes:
 
     @property
     def singular_values_(self) -> Floats:
-        return np.asarray(np.sqrt(self.explained_variance_) * np.sqrt(self.n_samples_ - 1))
+        return self._fitted.floats(
+            np.sqrt(self._fitted.facts["explained_variance"]) * np.sqrt(self.n_samples_ - 1)
+        )
 
     @property
     def noise_variance_(self) -> float:
@@ -126,7 +155,16 @@ class FittedAttributes:
         fit = self._fitted
         return int(fit.facts["rows"]) if fit.sums is None else fit.sums.rows()
 
-    n_samples_seen_ = n_samples_
+    @property
+    def n_samples_seen_(self) -> int:
+        return self.n_samples_
+
+    @n_samples_seen_.setter
+    def n_samples_seen_(self, rows: float) -> None:
+        """Programs for scikit-learn set it to a float, to avoid an overflow that can't happen here."""
+        if rows != self.n_samples_:
+            raise AttributeError("n_samples_seen_ is the number of rows in the sums, and can't be changed")
+
     _n_features_out = n_components_
 
     @property
@@ -134,9 +172,14 @@ class FittedAttributes:
         """Each feature's variance, divided by n as IncrementalPCA's is."""
         if self._fitted.sums is None:
             raise AttributeError("var_ needs the sums, which this model does not have")
-        return np.array(np.asarray(self._fitted.sums.variances()) * (1 - 1 / self.n_samples_))
+        names, empty = (
+            json.loads(self._fitted.sums.describe()[1])["names"],
+            set(self._fitted.facts["empty_columns"]),
+        )
+        variances = np.asarray(self._fitted.sums.variances())[[name not in empty for name in names]]
+        return np.array(variances * (1 - 1 / self.n_samples_))
 
     @property
     def summary_(self) -> dict[str, Any]:
         """What `eigenstream show --json` prints, and the notes of the run."""
-        return {**self._fitted.facts, "notes": self._fitted.notes}
+        return {**self._fitted.facts, "notes": self._fitted.notes + self._fitted.facts["notes"]}

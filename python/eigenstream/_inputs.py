@@ -1,9 +1,10 @@
 """Whatever holds the rows, as the engine's data sets."""
 
 import os
+import re
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,37 @@ class Expected:
 
     width: int
     names: list[str] | None
+    # All columns of the frame that was fitted, features or not.
+    frame_names: list[str] | None = None
 
     @classmethod
     def of(cls, names: list[str], naming: dict[str, Any]) -> "Expected":
         return cls(naming.get("width", len(names)), names if naming["by"] == "name" else None)
+
+    def of_frame(self, x: object) -> "Expected":
+        names = column_names(x)
+        return replace(self, frame_names=names) if self.names and names else self
+
+
+def column_names(x: Any) -> list[str] | None:
+    """Those of a pandas, Polars or Arrow table, if all are text. Asking a lazy frame would plan its query."""
+    found = (
+        None
+        if hasattr(type(x), "collect_batches")
+        else getattr(x, "column_names", getattr(x, "columns", None))
+    )
+    return None if found is None or not all(isinstance(name, str) for name in found) else list(found)
+
+
+def is_float32(x: Any) -> bool:
+    if hasattr(type(x), "collect_schema"):
+        types = x.collect_schema().dtypes()
+    elif hasattr(x, "dtypes") and hasattr(x, "columns"):
+        types = list(x.dtypes)
+    else:
+        types = [getattr(x, "dtype", None)]
+
+    return all(str(kind).lower() == "float32" for kind in types)
 
 
 @dataclass(frozen=True)
@@ -59,6 +87,11 @@ def _typed(array: NDArray[Any]) -> tuple[Any, str]:
 def from_array(
     x: Any, expected: Expected | None, least_rows: int, names: list[str] | None = None
 ) -> _native.Data:
+    # scikit-learn's conversion would drop the masks of a netCDF4 variable, or of a list of masked rows.
+    if hasattr(x, "__array__") and not hasattr(x, "columns"):
+        x = np.asanyarray(x)
+    elif isinstance(x, list | tuple) and any(isinstance(row, np.ma.MaskedArray) for row in x):
+        x = np.ma.array(x)
     if isinstance(x, np.ma.MaskedArray):
         x = np.ma.filled(x if x.dtype.kind == "f" else x.astype(float), np.nan)
     x = check_array(
@@ -71,11 +104,10 @@ def from_array(
     )
     width = x.shape[1]
     if expected is not None and names is None:
-        if width != expected.width:
-            raise ValueError(
-                f"X has {width} features, but PCA is expecting {expected.width} features as input."
-            )
-        if names := expected.names:
+        whole = len(expected.frame_names) if expected.frame_names else expected.width
+        if width not in (whole, expected.width):
+            raise ValueError(f"X has {width} features, but PCA is expecting {whole} features as input.")
+        if names := (width == whole and expected.frame_names) or expected.names:
             warnings.warn(
                 "X does not have valid feature names, but PCA was fitted with feature names", stacklevel=4
             )
@@ -87,16 +119,37 @@ def from_array(
     return _native.Data.matrix(_typed(x.T if by_columns else x), width, by_columns, names)
 
 
+def from_scores(x: Any) -> _native.Data:
+    """Columns that are named as our scores (`pc1`) or as scikit-learn's (`pca0`) go by their names."""
+    found = [re.fullmatch(r"pc(\d+)|[a-z]*pca(\d+)", name) for name in column_names(x) or []]
+    numbers = [int(match[1] or int(match[2]) + 1) for match in found if match]
+    return from_array(x, None, 1, [f"pc{number}" for number in numbers] if found and all(found) else None)
+
+
+def _sparse_matrix(frame: Any) -> Any:
+    """A frame of numbers, whose sparse columns are filled with 0, without writing their zeros out."""
+    arrays = [column.array for _, column in frame.items()]
+    rows = [
+        array.sp_index.indices if hasattr(array, "sp_index") else np.arange(len(array)) for array in arrays
+    ]
+    values = [getattr(array, "sp_values", array) for array in arrays]
+    starts = np.cumsum([0, *map(len, rows)])
+    return scipy.sparse.csc_array((np.concatenate(values), np.concatenate(rows), starts), frame.shape)
+
+
 def _from_pandas(frame: Any, expected: Expected | None, least_rows: int) -> _native.Data:
-    names, types = list(frame.columns), set(frame.dtypes)
-    if not names or not all(isinstance(name, str) for name in names):
-        return from_array(frame, expected, least_rows)
+    names, types = column_names(frame), set(frame.dtypes)
+    if sparse := [kind for kind in types if hasattr(kind, "fill_value")]:
+        are_numbers = all(getattr(kind, "subtype", kind) in STORED_TYPES for kind in types)
+        if are_numbers and all(kind.fill_value == 0 for kind in sparse):
+            return from_array(_sparse_matrix(frame), expected, least_rows, names)
+        frame = frame.copy(deep=False)
+        for place, (_, column) in enumerate(frame.items()):
+            frame.isetitem(place, column.sparse.to_dense() if column.dtype in sparse else column)
     is_matrix = len(types) == 1 and any(stored == next(iter(types)) for stored in STORED_TYPES)
     # Arrow would copy each column of a frame that wraps a matrix of rows.
-    if all(hasattr(kind, "fill_value") for kind in types) or (
-        is_matrix and not frame.iloc[:, 0].to_numpy().flags.contiguous
-    ):
-        return from_array(frame, expected, least_rows, names)
+    if not names or (is_matrix and not frame.iloc[:, 0].to_numpy().flags.contiguous):
+        return from_array(frame, expected, least_rows, names or None)
     import pyarrow
 
     return _native.Data.arrow(pyarrow.Table.from_pandas(frame, preserve_index=False), True, len(frame))
@@ -105,6 +158,10 @@ def _from_pandas(frame: Any, expected: Expected | None, least_rows: int) -> _nat
 def to_data(x: Any, options: _native.Options, expected: Expected | None, least_rows: int = 1) -> _native.Data:
     if are_paths(x):
         return _native.Data.files(x if isinstance(x, list | tuple) else [x], options)
+    if hasattr(type(x), "collect_schema") and hasattr(type(x), "cast"):
+        # Arrow has no 128-bit integers, so Polars exports them in a form of its own.
+        wide = {kind for kind in x.collect_schema().dtypes() if str(kind) in ("Int128", "UInt128")}
+        x = x.cast(dict.fromkeys(wide, float)) if wide else x
     # Polars' lazy frames and pyarrow's data sets are not streams, but start them.
     if hasattr(type(x), "collect_batches"):
         return _native.Data.arrow(_Query(x.collect_batches), True, None)

@@ -29,6 +29,7 @@ def merged(states: Iterable[bytes]) -> bytes:
 def solve(flags: Flags, sum_up: Callable[[bytes | None], bytes]) -> tuple[_native.Model, _native.Accumulator]:
     """The model and the sums. `sum_up` makes one pass over all rows, through a rotation if it gets one."""
     options = parsed(flags)
+    options.require_no_files()
     sums = _native.Accumulator(sum_up(None))
     model, second = sums.begin_fit(options)
     if second is not None:

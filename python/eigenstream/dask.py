@@ -10,7 +10,7 @@ from dask.delayed import delayed
 from eigenstream import _estimator, _native, _tree
 from eigenstream._fitted import Fit
 from eigenstream._flags import Flags, as_flags, parsed
-from eigenstream._inputs import Expected, from_array, to_data
+from eigenstream._inputs import Expected, from_scores, to_data
 
 __all__ = ["PCA"]
 
@@ -24,9 +24,13 @@ def _apply(rows: Any, model: _native.Model, expected: Expected | None, flags: Fl
     is_frame = hasattr(like, "columns")
     results = np.asarray(like)
     if rows.shape[0]:
-        data = to_data(rows, parsed(flags), expected) if expected else from_array(rows, None, 1)
-        floats, _, _ = model.apply(data, parsed(flags), inverse=expected is None, outliers=False)
-        results = np.asarray(floats).reshape(-1, like.shape[1]).astype(results.dtype, copy=False)
+        data = to_data(rows, parsed(flags), expected) if expected else from_scores(rows)
+        floats, *_ = model.apply(data, parsed(flags), inverse=expected is None, is_partition=True)
+        results = (
+            np.asarray(floats)
+            .reshape(rows.shape[0], -1)[:, : like.shape[1]]
+            .astype(results.dtype, copy=False)
+        )
     return type(like)(results, index=rows.index, columns=like.columns) if is_frame else results
 
 
@@ -62,14 +66,12 @@ class PCA(_estimator.PCA):
         if not is_dask_collection(X):
             return super().fit(X)
         model, sums = _tree.solve(self._flags(), lambda rotation: self._sum_up(X, rotation))
-        self._adopt(Fit.of_model(self._flags(), model, sums))._warn_of_ignored(
-            X, self._fit.facts["ignored_columns"]
-        )
-        return self
+        return self._adopt_first(Fit.of_model(self._flags(), model, sums), X)
 
     def partial_fit(self, X: Any, y: object = None, check_input: bool = True) -> Self:
         if not is_dask_collection(X):
             return super().partial_fit(X)
+        parsed(self._flags()).require_no_files()
         return self.merge(
             PCA()._adopt(Fit.of_sums(self._flags(), _native.Accumulator(self._sum_up(X, None))))
         )

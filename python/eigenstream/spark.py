@@ -250,7 +250,7 @@ class PCAModel(Model, _Parameters, MLReadable["PCAModel"], MLWritable):
             options = parsed(_for_this_task(()))
             for rows in batches:
                 data = _native.Data.arrow(pa.RecordBatch.from_struct_array(rows), False, len(rows))
-                scores = np.asarray(model.apply(data, options, inverse=False, outliers=False)[0], float)
+                scores = np.asarray(model.apply(data, options, is_partition=True)[0], float)
                 starts = np.arange(0, len(scores) + 1, count, dtype="i4")
                 yield pa.ListArray.from_arrays(starts, scores, mask=pa.array(np.isnan(scores[::count])))
 

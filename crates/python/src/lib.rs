@@ -40,6 +40,17 @@ impl Options {
         Ok(Self(eigenstream_cli::Options::parse(&flags).map_err(job::exception)?.into()))
     }
 
+    /// Fails if an option could not be applied to rows in memory.
+    fn require_no_files(&self) -> PyResult<()> {
+        let complaint = "where, cache and the options for reading apply only to files, and these rows are in memory; filter them before the fit, or pass paths";
+        if self.0.needs_files { Err(pyo3::exceptions::PyValueError::new_err(complaint)) } else { Ok(()) }
+    }
+
+    /// The folder keys that `where` tests.
+    fn tested_keys(&self) -> Vec<String> {
+        self.0.open.conditions.iter().map(|condition| condition.key().into()).collect()
+    }
+
     /// The model, the notes, and the sums where more rows can be added to them.
     fn fit(&self, py: Python<'_>, data: &Data) -> PyResult<(Model, Vec<String>, Option<Accumulator>)> {
         let data = data.0.clone();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
-use eigenstream::{EvaluationOptions, Output, ReportOptions, ScoreType};
+use eigenstream::{EvaluationOptions, ExportOptions, Missing, Output, ReportOptions, ScoreType};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict};
 
@@ -75,6 +75,9 @@ fn score_type(name: Option<String>) -> PyResult<Option<ScoreType>> {
     .transpose()
 }
 
+/// The columns to keep, the type, whether to score outliers, the policy for stale outputs, and whether CSV is verbatim.
+type Writing = (Option<Vec<String>>, Option<String>, bool, Option<String>, bool);
+
 /// A fitted model.
 #[pyclass(frozen, module = "eigenstream._native")]
 pub(crate) struct Model(pub Arc<eigenstream::Model>);
@@ -111,12 +114,32 @@ impl Model {
         [self.0.components(), self.0.mean(), self.0.scale()].map(Floats::of).into()
     }
 
+    /// The model with fewer components, other outlier limits, another policy for gaps, or more markers.
+    fn changed(
+        &self,
+        count: Option<usize>,
+        confidence: Option<f64>,
+        missing: Option<String>,
+        na: Vec<String>,
+    ) -> PyResult<Self> {
+        let unknown =
+            |_| pyo3::exceptions::PyValueError::new_err("missing must be 'error', 'drop' or 'mean'");
+        let missing: Option<Missing> =
+            missing.map(|name| serde_json::from_value(name.into())).transpose().map_err(unknown)?;
+        let model = self.0.with_na(&[self.0.na(), &na].concat());
+        let model = model.truncated(count.unwrap_or(model.n_components())).map_err(exception)?;
+        let model = model.with_missing(missing.unwrap_or(model.missing())).map_err(exception)?;
+        let confidence = confidence.unwrap_or(model.control_limits().confidence);
+        Ok(Self(model.with_confidence(confidence).map_err(exception)?.into()))
+    }
+
     fn aligned(&self, previous: &Self) -> PyResult<(Self, String)> {
         let (model, drift) = self.0.align(&previous.0).map_err(exception)?;
         Ok((Self(model.into()), serde_json::json!(drift).to_string()))
     }
 
-    /// The scores or the features, flat; then with `outliers`, t2 and q.
+    /// The scores or the features, flat; then with `outliers`, t2 and q; and the number of dropped rows.
+    #[pyo3(signature = (data, options, *, inverse = false, outliers = false, is_partition = false))]
     fn apply(
         &self,
         py: Python<'_>,
@@ -124,11 +147,15 @@ impl Model {
         options: &Options,
         inverse: bool,
         outliers: bool,
-    ) -> PyResult<(Floats, Floats, Floats)> {
+        is_partition: bool,
+    ) -> PyResult<(Floats, Floats, Floats, u64)> {
         let (model, data) = (self.0.clone(), data.0.clone());
         options.run(py, move |_, runtime| {
             let (output, rows) = (
-                Output::in_memory().with_runtime(runtime).with_outliers(outliers),
+                Output::in_memory()
+                    .with_runtime(runtime)
+                    .with_outliers(outliers)
+                    .with_partition(is_partition),
                 data.rows().unwrap_or(0) as usize,
             );
             let mut floats = [Floats::new(), Floats::new(), Floats::new()];
@@ -141,12 +168,13 @@ impl Model {
                     .skip(1)
                     .for_each(|(floats, column)| floats.extend_from(column, rows));
             };
-            if inverse {
+            let report = if inverse {
                 model.inverse_each(&data, &output, consume)
             } else {
                 model.transform_each(&data, &output, consume)
             }?;
-            Ok(floats.into())
+            let [results, t2, q] = floats;
+            Ok((results, t2, q, report.rows_dropped))
         })
     }
 
@@ -156,11 +184,19 @@ impl Model {
         data: &Data,
         options: &Options,
         path: PathBuf,
-        how: (Option<Vec<String>>, Option<String>, bool),
+        how: Writing,
     ) -> PyResult<String> {
-        let (keep, dtype, outliers) = how;
+        let (keep, dtype, outliers, stale, verbatim) = how;
         let (model, data) = (self.0.clone(), data.0.clone());
-        let output = keep.into_iter().fold(Output::to(path).with_outliers(outliers), Output::with_keep);
+        let output = keep
+            .into_iter()
+            .fold(Output::to(path).with_outliers(outliers).with_verbatim(verbatim), Output::with_keep);
+        let output = stale
+            .map(|name| name.parse())
+            .transpose()
+            .map_err(exception)?
+            .into_iter()
+            .fold(output, Output::with_stale);
         let output = score_type(dtype)?.into_iter().fold(output, Output::with_score_type);
         options.run(py, move |_, runtime| {
             Ok(serde_json::json!(model.transform(&data, &output.with_runtime(runtime))?).to_string())
@@ -207,8 +243,11 @@ impl Model {
         path: PathBuf,
         format: String,
         dtype: Option<String>,
+        verbatim: bool,
     ) -> PyResult<()> {
         let (model, score_type) = (self.0.clone(), score_type(dtype)?);
-        options.run(py, move |_, _| model.export(format.parse()?, score_type, path))
+        options.run(py, move |_, _| {
+            model.export_with(format.parse()?, ExportOptions { score_type, verbatim }, path)
+        })
     }
 }

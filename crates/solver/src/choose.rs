@@ -2,6 +2,9 @@
 
 use std::f64::consts::{LN_2, PI};
 
+/// Variances that differ by less than this share are equal but for rounding.
+const TIE: f64 = 1e-10;
+
 /// Which components to keep.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Keep {
@@ -38,8 +41,11 @@ impl Keep {
 
 /// Each candidate adds its own terms to running sums, so the whole search is quadratic.
 fn likeliest_count(variances: &[f64], width: usize, rows: f64) -> usize {
-    // Exact ties would make the evidence infinite.
-    let log_gap = |high: f64, low: f64| (high - low).max(f64::EPSILON * high).ln();
+    // Laplace's approximation lets the angle between two tied directions range without bound, which would
+    // make any count that splits or keeps a tie the likeliest. The gap put in its place gives half a turn.
+    let tied_gap = (2.0 / (PI * rows)).sqrt();
+    let log_gap =
+        |high: f64, low: f64| if high - low > TIE * high { high - low } else { tied_gap * high }.ln();
     // log Gamma(i / 2), by the recurrence from 1/2 and 1.
     let mut log_gamma = vec![f64::NAN, PI.ln() / 2.0, 0.0];
     (3..=width).for_each(|i| log_gamma.push(log_gamma[i - 2] + (i as f64 / 2.0 - 1.0).ln()));
@@ -66,4 +72,15 @@ fn likeliest_count(variances: &[f64], width: usize, rows: f64) -> usize {
         }
     }
     best.1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tied_variances_do_not_draw_the_estimate_to_them() {
+        let variances = [9.0, 4.0, 1.0, 1.0, 1.0 - 1e-15, 1.0 - 2e-15, 1.0 - 2e-15];
+        assert_eq!(Keep::Mle.count(&variances, 18.0, 7, 500.0), 2);
+    }
 }

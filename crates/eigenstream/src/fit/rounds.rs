@@ -5,9 +5,9 @@ use eigenstream_moments::{InstructionSet, Moments, Projection};
 
 use super::job::{Job, Purpose};
 use super::solve::{self, Fitting, Refining, Workshop};
-use super::{Inputs, Reading};
+use super::{Inputs, Method, Reading, check_preprocessing};
 use crate::dataset::Dataset;
-use crate::error::Result;
+use crate::error::{Result, require};
 use crate::model::Model;
 use crate::pca::Pca;
 use crate::plan::Budget;
@@ -49,11 +49,23 @@ fn in_workshop<T>(pca: &Pca, width: usize, work: impl FnOnce(Workshop<'_>) -> Re
     work(Workshop { pca, pool: &pca.runtime.pool()?, budget })
 }
 
+/// Refuses the options that a state can't follow.
+fn check(pca: &Pca, state: &State) -> Result<()> {
+    check_preprocessing(pca, &state.description.recipe)?;
+    require(pca.sample.is_none(), "--sample can't be used with states")?;
+    require(
+        pca.method.is_none_or(|method| method == Method::Covariance),
+        "states are solved by --method covariance",
+    )
+}
+
 pub(crate) fn fit_state(pca: &Pca, state: State) -> Result<Model> {
+    check(pca, &state)?;
     in_workshop(pca, state.features().width(), |shop| Ok(Fitting::new(shop, state, None)?.into_model(pca, 1)))
 }
 
 pub(crate) fn begin_fit(pca: &Pca, state: State) -> Result<Solution> {
+    check(pca, &state)?;
     let width = state.features().width();
     in_workshop(pca, width, |shop| {
         let first = Fitting::new(shop, state, None)?;

@@ -153,10 +153,10 @@ impl Model {
         Ok(model)
     }
 
-    /// The model for rows that have none of its [`na`](Self::na) markers.
-    pub fn without_na(&self) -> Self {
+    /// The model with other [`na`](Self::na) markers for the rows that it transforms.
+    pub fn with_na(&self, markers: &[String]) -> Self {
         let mut model = self.clone();
-        model.preprocessing.pipeline.na = Markers::default();
+        model.preprocessing.pipeline.na = Markers::default().and(markers);
         model
     }
 
