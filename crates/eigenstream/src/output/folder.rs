@@ -11,7 +11,7 @@ use eigenstream_reader::{Source, Uploader, is_url, shown};
 
 use super::format::Format;
 use super::{Stale, stamp};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::staged::{OutputFile, folder_of, lock_folder, private_folder, remove_abandoned, sync_folder};
 use crate::tensors::digest;
 
@@ -99,14 +99,16 @@ fn staging_for(root: &Path) -> Result<PathBuf> {
     let table = root.ancestors().find(|folder| !is_key(folder)).unwrap_or(&root);
     let outside = table.with_file_name(format!(".{}.eigenstream-staging", &stamp::id_of(&root)[..16]));
     let (probe, moved) = (outside.join("probe"), root.join(MARKERS).join(".probe"));
-    if fs::create_dir_all(&outside)
+    let tried = fs::create_dir_all(&outside)
         .and_then(|()| File::create(&probe))
-        .and_then(|_| fs::rename(&probe, &moved))
-        .is_ok()
-    {
+        .and_then(|_| fs::rename(&probe, &moved));
+    let Err(error) = tried.map_err(Error::io(&outside)) else {
         return remove_if_present(&moved).map(|()| outside);
+    };
+    let _ = fs::remove_file(probe).and_then(|()| fs::remove_dir(outside));
+    if error.kind() == ErrorKind::Transient {
+        return Err(error);
     }
-    let _ = fs::remove_dir_all(outside);
     fs::create_dir_all(&inside).map_err(Error::io(&inside))?;
     Ok(inside)
 }

@@ -1,5 +1,6 @@
 //! A Parquet footer, cut down to what a pass needs so that many files stay small in memory.
 
+use std::collections::HashSet;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
@@ -67,6 +68,7 @@ pub(super) struct Footer {
     /// What the whole footer takes once parsed.
     pub parsed_bytes: u64,
     pub own_metadata: Vec<(String, String)>,
+    pub int128_leaves: HashSet<usize>,
 }
 
 pub(super) fn load_metadata(ranges: &Arc<Ranges>) -> Result<ArrowReaderMetadata, Problem> {
@@ -135,7 +137,13 @@ impl Footer {
             .collect();
         Ok((
             schema,
-            Self { roots, groups, own_metadata, parsed_bytes: metadata.metadata().memory_size() as u64 },
+            Self {
+                roots,
+                groups,
+                own_metadata,
+                int128_leaves: super::types::int128_leaves(metadata.metadata().file_metadata()),
+                parsed_bytes: metadata.metadata().memory_size() as u64,
+            },
         ))
     }
 }

@@ -12,6 +12,7 @@ use super::column::{Bookmark, Column};
 use super::cursor::{ColumnBuffers, Cursor};
 use super::footer::{Group, load_metadata};
 use super::header::{PageHeader, PageKind};
+use super::types::with_int128_order;
 use super::widths::widest_row;
 use super::{PAGE_BYTES, Parquet};
 use crate::arrow::Numbers;
@@ -198,6 +199,20 @@ impl GroupPart<'_> {
         guarded(|| Ok(Some(builder.with_batch_size(batch_rows).build()?)))
     }
 
+    /// The Arrow reader's `batch`, with the true values of any 128-bit integers.
+    fn mended(&self, batch: RecordBatch) -> Result<RecordBatch, Problem> {
+        let footer = &self.file.footer;
+        if footer.int128_leaves.is_empty() {
+            return Ok(batch);
+        }
+        let mut columns = Vec::new();
+        for (column, &place) in batch.columns().iter().zip(&self.plan.by_arrow) {
+            let mut leaf = footer.roots[place].chunks.start;
+            columns.push(with_int128_order(column.clone(), &mut leaf, &footer.int128_leaves)?);
+        }
+        Ok(RecordBatch::try_new(batch.schema(), columns)?)
+    }
+
     /// Hands on `rows` of what the cursors last read, beside the Arrow reader's `batch`.
     fn emit(
         &self,
@@ -315,7 +330,10 @@ impl Part for GroupPart<'_> {
                 let next = |reader: &mut ParquetRecordBatchReader| {
                     let batch = guarded(|| Ok(reader.next().transpose()?))?
                         .filter(|batch| batch.num_rows() == within.len());
-                    batch.ok_or_else(|| Problem::damaged("a column has fewer rows than its row group"))
+                    self.mended(
+                        batch
+                            .ok_or_else(|| Problem::damaged("a column has fewer rows than its row group"))?,
+                    )
                 };
                 let batch = arrow.as_mut().map(next).transpose()?;
                 self.emit(&cursors, within, batch, row + start as u64, sink)?;

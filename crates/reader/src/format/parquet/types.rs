@@ -2,18 +2,21 @@
 //!
 //! - INT96 timestamps would become nanoseconds, which end in the year 2262 and which Spark can't read.
 //! - Intervals would lose their months, so they travel as their twelve bytes.
-//! - Polars' 128-bit integers would make the whole file unreadable.
+//! - Polars' 128-bit integers would make the whole file unreadable, so they are read as decimals.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, FieldRef, Schema, TimeUnit};
+use arrow_array::cast::AsArray;
+use arrow_array::types::Decimal128Type;
+use arrow_array::{Array, ArrayRef, make_array};
+use arrow_schema::{ArrowError, DataType, Field, FieldRef, Schema, TimeUnit};
 use base64::Engine;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::{ARROW_SCHEMA_META_KEY, ArrowSchemaConverter, encode_arrow_schema};
 use parquet::basic::{ConvertedType, Type as Physical};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{FileMetaData, ParquetMetaData};
+use parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData};
 use parquet::schema::types::{PrimitiveTypeBuilder, SchemaDescriptor, Type, TypePtr};
 
 use crate::error::Problem;
@@ -22,6 +25,9 @@ use crate::nested::map_leaves;
 
 /// The key and the value in the metadata of a field that holds intervals.
 const INTERVAL: (&str, &str) = ("parquet.converted_type", "INTERVAL");
+
+/// The key under which the mended footer lists the leaves that are 128-bit integers.
+const INT128_LEAVES: &str = "int128_leaves";
 
 /// Whether `field` holds Parquet's intervals: months, days and milliseconds, as 32-bit numbers.
 pub fn is_parquet_interval(field: &Field) -> bool {
@@ -95,10 +101,12 @@ pub(super) fn for_arrow(metadata: ParquetMetaData) -> Result<ArrowReaderMetadata
 
     let (embedded, mut pairs) = (embedded_schema(&file), file.key_value_metadata().cloned());
     let is_int128 = |leaf: usize| embedded.as_ref().is_some_and(|(_, wide)| wide.contains(&leaf));
-    if let Some((schema, _)) = embedded.as_ref().filter(|(_, wide)| !wide.is_empty()) {
+    if let Some((schema, wide)) = embedded.as_ref().filter(|(_, wide)| !wide.is_empty()) {
         for pair in pairs.iter_mut().flatten().filter(|pair| pair.key == ARROW_SCHEMA_META_KEY) {
             pair.value = Some(encode_arrow_schema(schema));
         }
+        let leaves: Vec<String> = wide.iter().map(usize::to_string).collect();
+        pairs.get_or_insert_default().push(KeyValue::new(INT128_LEAVES.into(), leaves.join(",")));
     }
     let annotation = |leaf| {
         is_interval(leaf).then_some(ConvertedType::NONE).or(is_int128(leaf).then_some(ConvertedType::DECIMAL))
@@ -125,4 +133,35 @@ pub(super) fn for_arrow(metadata: ParquetMetaData) -> Result<ArrowReaderMetadata
     };
     let wanted = Arc::new(map_leaves(plain.schema(), keep));
     Ok(ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new().with_schema(wanted))?)
+}
+
+/// The leaves of a mended footer that are 128-bit integers.
+pub(super) fn int128_leaves(file: &FileMetaData) -> HashSet<usize> {
+    let pairs = file.key_value_metadata().into_iter().flatten();
+    let listed = pairs.filter(|pair| pair.key == INT128_LEAVES).filter_map(|pair| pair.value.as_ref());
+    listed.flat_map(|list| list.split(',').filter_map(|leaf| leaf.parse().ok())).collect()
+}
+
+/// `array` with the bytes of its 128-bit integers reversed, since Polars stores them little-endian and
+/// decimals are big-endian. `leaf` is the number of its first leaf, and is moved past its last.
+pub(super) fn with_int128_order(
+    array: ArrayRef,
+    leaf: &mut usize,
+    int128_leaves: &HashSet<usize>,
+) -> Result<ArrayRef, ArrowError> {
+    let data = array.to_data();
+    if data.child_data().is_empty() {
+        *leaf += 1;
+        let decimals =
+            array.as_primitive_opt::<Decimal128Type>().filter(|_| int128_leaves.contains(&(*leaf - 1)));
+        let Some(decimals) = decimals else { return Ok(array) };
+        return Ok(Arc::new(
+            decimals.unary::<_, Decimal128Type>(i128::swap_bytes).with_data_type(schema::INT128),
+        ));
+    }
+    let mut children = Vec::new();
+    for child in data.child_data() {
+        children.push(with_int128_order(make_array(child.clone()), leaf, int128_leaves)?.to_data());
+    }
+    Ok(make_array(data.into_builder().child_data(children).build()?))
 }
