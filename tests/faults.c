@@ -1,6 +1,6 @@
 /* Preloaded into the program, this makes the Nth call of one kind fail, or kills the process there.
  *
- * FAULT_KIND is read, write, sync, rename or any; FAULT_AT counts from 1; FAULT_ACTION is an errno,
+ * FAULT_KIND is read, write, sync, rename, any (of those) or lock; FAULT_AT counts from 1; FAULT_ACTION is an errno,
  * kill, term, int, cut or touch (the last two change the file that is being read). Only files below
  * the working folder count. FAULT_DELAY slows each counted call by some microseconds, and FAULT_TRACE
  * prints each read to standard error. */
@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #include <utime.h>
@@ -75,4 +76,9 @@ int fsync(int descriptor) {
 
 int rename(const char *from, const char *to) {
     return strikes("rename", from) ? -1 : NEXT(rename)(from, to);
+}
+
+int flock(int descriptor, int operation) {
+    const char *wanted = getenv("FAULT_KIND");
+    return wanted && !strcmp(wanted, "lock") && fails("lock", descriptor, 0, 0) ? -1 : NEXT(flock)(descriptor, operation);
 }

@@ -13,7 +13,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from sklearn.decomposition import PCA
-from support import ROOT, close, lists, named, rows, save, scores, visible
+from support import ROOT, close, lapack, lists, named, rows, save, scores, visible
 
 X = rows(230, 6) * [1, 2, 3, 4, 5, 6] + 100
 READERS = {
@@ -219,3 +219,12 @@ def test_files_of_format_version_2_open(plain):
     close(plain.variances(fixtures / "state-v2.safetensors"), [1, 1 / 3])
     plain("transform", fixtures / "model-v2.safetensors", save("x.svm", "0 1:7\n"), "-o", "y.npy")
     close(np.load("y.npy"), [[3 / 10**0.5, -1 / 10**0.5]])
+
+
+def test_files_of_format_version_3_open(plain):
+    """Both are of the rows (3, -9, 0), (-9, -9, 5), (-1, -9, 1), with the marker -9 and gaps filled."""
+    fixtures = ROOT / "tests/fixtures"
+    close(plain.variances(fixtures / "state-v3.safetensors"), lapack([[3, 0], [1, 5], [-1, 1]]))
+    out = plain("transform", fixtures / "model-v3.safetensors", "-", "-o", "-", stdin=b"x,y,z\n-9,7,2\n")
+    assert out.splitlines()[0] == "pc1,pc2"
+    close(out.splitlines()[1].split(","), [0, 0], atol=1e-15)

@@ -22,9 +22,12 @@ def events():
 def test_the_nightly_script(events):
     script = save("nightly.sh", fenced("docs/scheduled-runs.md", "sh")[0])
     assert [shell(script, day) for day in ("2026-03-02", "2026-03-03")] == [0, 0]
-    assert len(pd.read_parquet("scores")) == 2000
+    first = pd.read_parquet("scores")
+    assert len(first) == 2000 and shell(script, "2026-03-02") == 0
+    pd.testing.assert_frame_equal(pd.read_parquet("scores"), first)
     save("events/day=2026-03-04/p.parquet", rows(500, 6, seed=9) * 9)
     assert shell(script, "2026-03-04") == 3
+    assert pd.read_parquet("scores/day=2026-03-04")["outlier"].mean() > 0.9
 
 
 def test_the_options_file(plain, events):

@@ -42,9 +42,9 @@ def test_what_unit_lengths_rule_out(plain):
     plain.fails("fit", "x.npy", "--normalize", "--missing", "mean", saying="gaps", status=2)
     plain("fit", "x.npy", "--normalize-output", "-o", "m"), plain("transform", "m", "x.npy", "-o", "z.npy")
     plain.fails("inverse", "m", "z.npy", "-o", "back.npy", saying="no inverse")
-    plain.fails(
-        "fit", save("gap.npy", X * np.where(np.arange(24) == 7, np.nan, 1)), "--normalize", saying="'7'"
-    )
+    gap = X.copy()
+    gap[3, 7] = np.nan
+    plain.fails("fit", save("gap.npy", gap), "--normalize", saying="'7'")
 
 
 @pytest.mark.parametrize("kind", ["npy", "parquet", "arrow", "npz", "csv"])

@@ -70,7 +70,9 @@ def test_float32_is_refused_where_it_would_blur_the_scores(plain):
 
 
 def test_names_stay_text_in_a_spreadsheet(plain):
-    names = ["=1+1", "+a", "-b", "@c", "\t=d", 'e,"f"', "g\nh", "é", "a=b"]
+    names = ["=1+1", "+f(1)", "-1+a|b", "@SUM(A1)", "\t=d", 'e,"f"', "g\nh", "-b", "a=b"]
     plain("fit", save("x.parquet", dict(zip(names, named(X).values(), strict=True))), "-o", "m")
     plain("export", "m", "--to", "csv", "-o", "out")
     assert pd.read_csv("out")["feature"].tolist() == ["'" + name for name in names[:5]] + names[5:]
+    plain("export", "m", "--to", "csv", "-o", "out", "--verbatim")
+    assert pd.read_csv("out")["feature"].tolist() == names

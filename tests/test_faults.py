@@ -106,3 +106,10 @@ def test_a_file_that_changes_during_the_run(plain, shim, name, action):
             assert status == 0 and at > 3
             return
         assert status == 75 and not Path("m").exists(), at
+
+
+def test_a_file_system_without_locks_is_not_a_held_lock(plain, shim):
+    save("t/0.parquet", rows(30, 2))
+    for job in (JOBS["fit"][:-1] + ("m",), JOBS["folder"][:-1] + ("out/",)):
+        assert run_with_fault(plain, shim, job, "lock", 1, errno.ENOSYS) == (0, True)
+    assert len(pd.read_parquet("out")) == 30

@@ -73,9 +73,10 @@ def test_dropped_rows_keep_their_place(es):
 
 
 def test_nothing_left(es):
-    data = save("x.npy", np.c_[rows(20, 2), np.full(20, np.nan)])
-    es.fails("fit", data, "--missing", "drop", saying="all 20 were dropped")
-    es.fails("fit", data, "--missing", "mean", saying="column '2' has no values")
+    x = rows(20, 2)
+    x[:10, 0] = x[10:, 1] = np.nan
+    es.fails("fit", save("x.npy", x), "--missing", "drop", saying="all 20 were dropped")
+    es.fails("fit", save("x.npy", x * np.nan), "--missing", "mean", saying="every row")
 
 
 @pytest.mark.parametrize(("flag", "keyword"), [("--weights", "aweights"), ("--counts", "fweights")])

@@ -196,10 +196,12 @@ def test_few_rows_and_every_component(es, solver):
         close(es.variances(save("x.npy", x), "--solver", solver), [*exact(x)[: len(x) - 1], 0], 1e-5)
 
 
-def test_a_column_of_mere_rounding_still_counts_towards_the_others(es):
+def test_a_column_that_varies_only_by_rounding_is_constant(es):
     small = rows(400, 1)[:, 0] * 8
     x = np.c_[small, 2**23 + (small > 0)].astype("f4")
-    close(es.variances(save("x.npy", x)), [exact(x)[0], 0], 1e-5)
+    summary = es.fit(save("x.npy", x))
+    close(summary["explained_variance"], [exact(x[:, :1])[0], 0], 1e-5)
+    assert summary["constant_columns"] == ["1"]
 
 
 def test_the_estimate_covers_the_error_of_the_scales(es):

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import subprocess
 import sys
 import uuid
@@ -229,7 +230,7 @@ def test_https(s3, port):
         assert not any(SECRET.encode() in content for content in visible().values())
         s3.fails("fit", "state", "-o", url, saying="s3://")
         proxy.fault = lambda *_: "whole"
-        s3.fails("fit", url, saying="ranges")
+        close(s3.variances(url), lapack(X))
 
 
 def test_the_commands_in_the_docs(s3):
@@ -238,3 +239,94 @@ def test_the_commands_in_the_docs(s3):
     for command in commands("docs/object-stores.md"):
         assert shell("-c", command.replace("s3://lake", s3.url), env=s3.env) == 0
     assert "scores/_SUCCESS" in s3.keys()
+
+
+def without_keys(s3, **more):
+    s3.env = {name: value for name, value in s3.env.items() if "KEY" not in name} | {"HOME": "home", **more}
+
+
+def signers(s3):
+    """The key ids with which the bucket is asked from now on."""
+    seen = set()
+
+    def note(_, request):
+        if s3.name in request.path:
+            seen.add(request.headers["Authorization"].split("Credential=")[1].split("/")[0])
+
+    s3.proxy.fault = note
+    return seen
+
+
+def test_a_profile_with_a_role_and_an_endpoint_of_its_own(s3):
+    url, seen = s3.put("x.npy", X), signers(s3)
+    profile = f"""
+[profile base]
+aws_access_key_id = base
+aws_secret_access_key = {SECRET}
+[profile work]
+role_arn = arn:aws:iam::123456789012:role/reader
+source_profile = base
+services = local
+[services local]
+s3 =
+  endpoint_url = {s3.proxy.url}
+sts =
+  endpoint_url = {s3.proxy.url}
+"""
+    save("home/.aws/config", profile)
+    without_keys(s3, AWS_PROFILE="work")
+    # Should the profile's endpoints be overlooked, this proxy keeps the requests on this machine.
+    s3.env |= {"HTTPS_PROXY": s3.env.pop("AWS_ENDPOINT_URL")}
+    close(s3.variances(url), lapack(X))
+    assert len(seen) == 1 and "base" not in seen
+
+
+def test_a_containers_credentials(s3):
+    keys = {
+        "AccessKeyId": "container",
+        "SecretAccessKey": "s",
+        "Token": "t",
+        "Expiration": "2999-01-01T00:00:00Z",
+    }
+    url = s3.put("x.npy", X)
+    s3.client.create_bucket(Bucket="agent")
+    s3.client.put_object(Bucket="agent", Key="keys", Body=json.dumps(keys), ACL="public-read")
+    seen = signers(s3)
+    without_keys(s3, AWS_CONTAINER_CREDENTIALS_FULL_URI=f"{s3.proxy.url}/agent/keys")
+    close(s3.variances(url), lapack(X))
+    assert seen == {"container"}
+
+
+def test_a_kms_key_alone_encrypts(s3):
+    s3.env["AWS_SSE_KMS_KEY_ID"] = "our-key"
+    s3("fit", save("x.npy", X), "-o", f"{s3.url}/m")
+    stored = s3.client.head_object(Bucket=s3.name, Key="m")
+    assert (stored["ServerSideEncryption"], stored["SSEKMSKeyId"]) == ("aws:kms", "our-key")
+
+
+def test_brackets_in_a_key_and_markers_of_folders(s3):
+    close(s3.variances(s3.put("run[1]/x[a].npy", X)), lapack(X))
+    for marker in ("run[1]", "run[1]/day=1", "run[1]/day=1_$folder$"):
+        s3.put(marker, b"")
+    s3.put("run[1]/day=1/y.npy", X)
+    assert s3.fit(f"{s3.url}/run[1]")["rows"] == 2 * len(X)
+
+
+def test_stale_outputs_go_without_a_bulk_delete(s3):
+    s3("fit", save("in/a.parquet", X), "-o", "m")
+    job = ("transform", "m", "in", "-o", f"{s3.url}/out/")
+    s3(*job)
+    Path("in/a.parquet").rename("in/b.parquet")
+    s3.proxy.fault = lambda _, request: 501 if request.path.endswith("?delete") else None
+    s3.fails(*job, saying=["a.parquet", "--stale"])
+    s3(*job, "--stale", "remove")
+    assert s3.keys() == ["out/_SUCCESS", "out/b.parquet"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"), [(400, 1), (405, 1), (501, 1), (408, 75), (429, 75), (502, 75)]
+)
+def test_only_answers_that_may_pass_are_worth_a_retry(s3, answer, status):
+    url, s3.env["AWS_MAX_ATTEMPTS"] = s3.put("x.npy", X), "1"
+    s3.proxy.fault = lambda *_: answer
+    s3.fails("fit", url, saying=str(answer), status=status)

@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import tracemalloc
 from pathlib import Path
 
 import duckdb
+import netCDF4
 import numpy as np
 import pandas as pd
 import polars
@@ -243,3 +245,86 @@ def test_the_wheel_installs_the_command():
     command = [Path(sys.executable).with_name("eigenstream"), "fit"]
     assert b"178" in subprocess.check_output([*command, ROOT / "data/wine.parquet"])
     assert subprocess.run([*command, "absent"], capture_output=True).returncode == 1
+
+
+def test_options_that_need_files_are_refused_for_a_frame():
+    frame = pd.DataFrame(named(X)).assign(day=1)
+    for options in ({"where": "day=1"}, {"align": "m"}, {"align": "m", "max_drift": 5}, {"delimiter": ";"}):
+        with pytest.raises(ValueError, match="align|only to files"):
+            PCA(2, options=options).fit(frame)
+
+
+def test_load_applies_a_parameter_or_refuses_it():
+    fitted = PCA(4).fit(X)
+    fitted.save("m")
+    close(PCA.load("m", n_components=2).transform(X), fitted.transform(X)[:, :2])
+    for level in (0.5, 0.999):
+        PCA.load("m", confidence=level).transform_to(X, "y.parquet", outliers=True)
+        close(pd.read_parquet("y.parquet")["outlier"].mean(), 1 - level, atol=0.08)
+    for parameters in ({"n_components": 5}, {"whiten": True}):
+        with pytest.raises(ValueError):
+            PCA.load("m", **parameters)
+
+
+def test_a_netcdf_variable_keeps_its_mask():
+    with netCDF4.Dataset("x.nc", "w") as file:
+        axes = [file.createDimension(name, size) for name, size in zip("rc", X.shape, strict=True)]
+        variable = file.createVariable("v", "f8", axes, fill_value=1e20)
+        variable[:] = np.ma.masked_array(X, np.arange(X.size).reshape(X.shape) == 9)
+        close(PCA(missing="drop").fit(variable).explained_variance_, lapack(np.delete(X, 1, axis=0)))
+        with pytest.raises(ValueError, match="missing"):
+            PCA().fit(variable)
+
+
+def test_frames_as_pipelines_make_them():
+    frame = pd.DataFrame(named(X))
+    chosen = PCA(2, columns=frame.columns[:3]).fit(frame)
+    close(chosen.explained_variance_, lapack(X[:, :3])[:2])
+    assert (
+        list(chosen.feature_names_in_) == list(frame) and len(chosen.get_feature_names_out(list(frame))) == 2
+    )
+    dummies = pd.get_dummies(frame.assign(kind=list("wxyz") * 100), sparse=True)
+    close(PCA(3).fit(dummies).explained_variance_, lapack(dummies.to_numpy(float))[:3])
+
+
+SWAP = """
+import eigenstream, sklearn.decomposition as module
+module.PCA, module.IncrementalPCA = eigenstream.PCA, eigenstream.IncrementalPCA
+"""
+# These assert a message, a private name, or a limit of scikit-learn's that we don't have. The score
+# differs because scikit-learn's changes with `whiten`, and a likelihood should not.
+NOT_FOR_US = """test_sparse_pca_solver_error test_pca_validation test_n_components_mle_error test_pca_score
+test_pca_svd_solver_auto test_fit_mle_too_few_samples test_incremental_pca_sparse
+test_incremental_pca_validation test_incremental_pca_set_params""".split()
+
+
+def test_scikit_learns_own_tests():
+    save("swap.py", SWAP)
+    modules = [f"sklearn.decomposition.tests.{name}" for name in ("test_pca", "test_incremental_pca")]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "swap", "--tb=no", "-rf", "--pyargs", *modules]
+    report = subprocess.run(command, capture_output=True, text=True).stdout
+    failed = re.findall(r"^FAILED \S*::(\w+)", report, re.MULTILINE)
+    assert set(failed) <= set(NOT_FOR_US) and len(failed) <= 35, report
+    assert int(re.search(r"(\d+) passed", report)[1]) > 350
+
+
+FOREIGN_FAULT = """
+import ctypes, os, signal, numpy, eigenstream
+signal.signal(signal.SIGBUS, lambda *_: print("theirs"))
+numpy.save("x.npy", numpy.random.default_rng(0).normal(size=(200_000, 8)))
+eigenstream.PCA().fit("x.npy")
+def handler():
+    action = ctypes.create_string_buffer(256)
+    ctypes.CDLL(None).sigaction(signal.SIGBUS, None, action)
+    return action.raw[:8]
+ours = handler()
+for _ in range(2):
+    os.kill(os.getpid(), signal.SIGBUS)
+print(handler() == ours)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the handler through the C library")
+def test_a_bus_error_that_is_not_ours_is_passed_on_each_time():
+    done = subprocess.run([sys.executable, "-c", FOREIGN_FAULT], capture_output=True, text=True)
+    assert done.stdout.split() == ["theirs", "theirs", "True"], done.stderr

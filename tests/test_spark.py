@@ -141,3 +141,12 @@ def test_the_example_in_the_docs(spark, plain):
     assert (
         plain.json("transform", "model.safetensors", ROOT / "data/wine.parquet", "-o", "y.npy")["rows"] == 178
     )
+
+
+def test_spark_reads_the_scores_of_its_own_table(spark, plain):
+    query = "select id * 1.5d as a, sin(id) as b, timestamp'9999-12-31 01:02:03' as valid_to from range(50)"
+    table, out = str(Path("t").resolve()), Path("scores").resolve()
+    spark.sql(query).write.parquet(table)
+    plain("fit", table, "-o", "m"), plain("transform", "m", table, "-o", f"{out}/")
+    before, after = (spark.read.parquet(str(path)).select("valid_to") for path in (table, out))
+    assert after.dtypes == before.dtypes and after.count() == 50 and after.exceptAll(before).count() == 0

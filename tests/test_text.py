@@ -170,7 +170,7 @@ def test_quoted_line_breaks_across_chunks_and_text_as_it_went_in(es):
     frame = pd.DataFrame({"id": [f"{i:07}" for i in range(n)], "a": x[:, 0], "note": notes, "b": x[:, 1]})
     data = save("x.csv", frame.to_csv(index=False, lineterminator="\r\n"))
     close(es.variances(data, "--exclude", "id", "--threads", 4, "-o", "m"), lapack(x))
-    es("transform", "m", data, "-o", "y.csv")
+    es("transform", "m", data, "-o", "y.csv", "--verbatim")
     es("transform", "m", data, "-o", "y.parquet")
     for out in (
         pd.read_csv("y.csv", dtype=str, keep_default_na=False),
@@ -198,3 +198,89 @@ def test_limits(plain):
     plain.fails("fit", save("line.csv", "1" * (65 << 20)), saying="64 MiB")
     plain.fails("fit", save("field.csv", CLEAN + '"' + "x\n" * (33 << 20)), saying=["line 42", "64 MiB"])
     plain.fails("fit", save("columns.csv", "1," * 2_200_000 + "1\n"), "--delimiter", ",", saying="2097152")
+
+
+SMALL = rows(60, 3).round(4)
+
+
+def lines(cells, separator=","):
+    return "".join(separator.join(map(str, line)) + "\n" for line in cells)
+
+
+def test_sample_numbers_in_the_header_never_become_a_row(es):
+    data = save(
+        "x.csv", lines([["gene", 10432, 10077, 10981], *([f"g{i}", *row] for i, row in enumerate(SMALL))])
+    )
+    es.fails("fit", data, saying="--header")
+    close(es.variances(data, "--header"), lapack(SMALL))
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_two_stray_quotes_never_swallow_rows(es, separator):
+    words = ['"the' if i == 10 else 'end"' if i == 32 else f"w{i}" for i in range(60)]
+    cells = [["word", "a", "b", "c"], *([word, *row] for word, row in zip(words, SMALL, strict=True))]
+    es.fails("fit", save("x.txt", lines(cells, separator)), saying="--quote")
+    close(es.variances("x.txt", "--quote", "none"), lapack(SMALL))
+
+
+def test_another_quote(es):
+    data = save("x.csv", lines([["name", "a", "b", "c"], *(["'Doe, J'", *row] for row in SMALL)]))
+    close(es.variances(data, "--quote", "'"), lapack(SMALL))
+
+
+def test_word_vectors(es):
+    words = ['"', "#", "1984", ",", *(f"w{i}" for i in range(56))]
+    body = lines(([word, *row, ""] for word, row in zip(words, SMALL, strict=True)), " ")
+    close(es.variances(save("x.vec", "60 3\n" + body), "-o", "m"), lapack(SMALL))
+    es("transform", "m", "x.vec", "-o", "y.parquet")
+    assert pq.read_table("y.parquet").column(0).to_pylist() == words
+
+
+def test_a_series_matrix(es):
+    table = lines(
+        [['"ID_REF"', '"S1"', '"S2"', '"S3"'], *([f'"p{i}"', *row] for i, row in enumerate(SMALL))], "\t"
+    )
+    text = '!Series_title\t"a, b"\n\n' * 30 + f"!series_matrix_table_begin\n{table}!series_matrix_table_end\n"
+    close(es.variances(save("x.txt", text)), lapack(SMALL))
+
+
+def test_fortran_exponents(es):
+    cells = ([f"{value:.6E}".replace("E", "D") for value in row] for row in SMALL)
+    close(es.variances(save("x.dat", lines(cells, "  "))), lapack(SMALL))
+
+
+@pytest.mark.parametrize("written", [lambda row: str(row.tolist()), lambda row: str(row)])
+def test_vectors_in_a_cell(es, written):
+    frame = pd.DataFrame({"id": range(60), "embedding": [written(row) for row in SMALL]})
+    close(es.variances(save("x.csv", frame.to_csv(index=False))), lapack(SMALL))
+    frame.loc[40, "embedding"] = "[1, 2]"
+    es.fails("fit", save("x.csv", frame.to_csv(index=False)), saying=["line 42", "embedding"])
+
+
+def test_two_header_rows_join_where_the_upper_names_repeat(es):
+    names = pd.MultiIndex.from_tuples([("temp", "north"), ("temp", "south"), ("flow", "north")])
+    data = save("x.csv", pd.DataFrame(SMALL, columns=names).to_csv(index=False))
+    close(es.variances(data, "--columns", "temp_north,flow"), lapack(SMALL[:, [0, 2]]))
+
+
+@pytest.mark.parametrize("separator", [" ", "\t"])
+@pytest.mark.parametrize("flags", [[], ["--skip-rows", 2]])
+def test_matrix_market_is_refused_by_name(plain, separator, flags):
+    text = "%%MatrixMarket matrix coordinate real general\n" + lines(
+        [[3, 3, 2], [1, 1, 5], [3, 2, 7]], separator
+    )
+    plain.fails("fit", save("x.mtx", text), *flags, saying="Matrix Market")
+
+
+def test_libsvm_below_a_title_and_with_weights_after_its_labels(es):
+    def entries(row):
+        return [f"{j + 1}:{value}" for j, value in enumerate(row)]
+
+    data = save("x.svm", "60 3 2\n" + lines(([1, *entries(row)] for row in SMALL), " "))
+    close(es.variances(data, "--skip-rows", 1), lapack(SMALL))
+    counts = 1 + np.arange(60) % 3
+    data = save(
+        "x.svm", lines(([f"1:{n}", *entries(row)] for n, row in zip(counts, SMALL, strict=True)), " ")
+    )
+    close(es.variances(data), lapack(SMALL))
+    close(es.variances(data, "--counts", "weight"), lapack(SMALL.repeat(counts, axis=0)))

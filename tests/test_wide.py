@@ -212,9 +212,8 @@ def test_bad_cells_and_too_few_rows(es, method, layout):
         es.fails("fit", save(f"x.{layout}", x), *flags, saying=[f"x.{layout}", "row 34", "650'", saying])
     es.fails("fit", save(f"x.{layout}", x[:1]), *flags, saying="only 1 row")
     es.fails("fit", save(f"x.{layout}", x[:0]), *flags, saying="no rows")
-    x[:, 650] = np.nan
+    x[:20, 650] = x[20:, 651] = x[33, 650] = np.nan
     es.fails("fit", save(f"x.{layout}", x), *flags, "--missing", "drop", saying="no rows left")
-    es.fails("fit", f"x.{layout}", *flags, "--missing", "mean", saying="no values")
     assert es.fit(save(f"x.{layout}", np.ones((9, 700))), *flags)["explained_variance"] == [0]
 
 

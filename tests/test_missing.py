@@ -1,0 +1,131 @@
+"""Markers of missing values, and columns that are missing in every row."""
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pyarrow as pa
+import pytest
+from support import close, lapack, lists, named, rows, save, scores
+
+X = rows(60, 5).round(3)
+ROUTES = ["covariance", "gram", "krylov"]
+
+
+def write(name, x):
+    if name.endswith(".csv"):
+        return save(name, pd.DataFrame(named(x)).to_csv(index=False))
+    return save(name, {"e": lists(x)} if name.startswith("vectors") else x)
+
+
+def with_empty(x):
+    return np.insert(x, [1, 4], np.nan, axis=1)
+
+
+@pytest.mark.parametrize("method", ROUTES)
+@pytest.mark.parametrize("name", ["x.csv", "x.parquet", "x.npy", "x.npz", "vectors.arrow"])
+def test_a_marker_matches_by_value_in_every_format(es, name, method):
+    x = X.copy()
+    x[5, 1] = -999
+    flags = ("--na=-999", "-k", 2, "--method", method)
+    es.fails("fit", write(name, x), *flags, saying="missing")
+    close(es.variances(name, *flags, "--missing", "drop"), lapack(np.delete(x, 5, axis=0))[:2], 1e-6)
+    x[5, 1] = np.delete(x[:, 1], 5).mean()
+    close(es.variances(name, *flags, "--missing", "mean"), lapack(x)[:2], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "marker"), [("f4", "-99.9"), ("i2", "-32768"), ("u1", "255"), ("f4", "1e20")]
+)
+def test_a_marker_matches_as_the_columns_type_stores_it(es, kind, marker):
+    x = (X * 10 + 100).astype(kind)
+    x[7, 2] = float(marker)
+    found = es.variances(save("x.npy", x), f"--na={marker}", "--missing", "drop")
+    close(found, lapack(np.delete(x, 7, axis=0)), 1e-5)
+
+
+def test_the_model_and_its_export_keep_the_marker(plain):
+    x = X.copy()
+    x[5, 1] = -999
+    plain("fit", save("x.npy", x), "--na=-999", "--missing", "mean", "-k", 2, "-o", "m")
+    plain("transform", "m", "x.npy", "-o", "marked.npy")
+    plain("transform", "m", save("gap.npy", np.where(x == -999, np.nan, x)), "-o", "filled.npy")
+    close(np.load("marked.npy"), np.load("filled.npy"))
+    plain("export", "m", "--to", "onnx", "-o", "m.onnx", "--dtype", "f64")
+    session = onnxruntime.InferenceSession("m.onnx")
+    close(session.run(None, {session.get_inputs()[0].name: x})[0], np.load("filled.npy"), atol=1e-12)
+
+
+def test_merged_states_keep_the_markers_of_each(plain):
+    plain("accumulate", save("a.npy", X), "--na=-999", "-o", "a")
+    plain("accumulate", save("b.npy", X + 1), "--na=9999", "-o", "b")
+    assert sorted(plain.fit("a", "b")["na"]) == ["-999", "9999"]
+
+
+@pytest.mark.parametrize("missing", ["error", "drop", "mean"])
+@pytest.mark.parametrize("method", ROUTES)
+@pytest.mark.parametrize("name", ["x.csv", "x.parquet", "x.npy", "x.npz", "vectors.parquet"])
+def test_an_empty_column_is_left_out_and_named(es, name, method, missing):
+    flags = ("-k", 2, "--method", method, "--missing", missing)
+    summary = es.fit(write(name, with_empty(X)), *flags, "-o", "m")
+    close(summary["explained_variance"], lapack(X)[:2], 1e-6)
+    assert (summary["rows"], len(summary["empty_columns"])) == (60, 2)
+    es("transform", "m", name, "-o", "y.parquet")
+    assert list(pd.read_parquet("y.parquet")) in (["pc1", "pc2"], ["e"])
+    es("transform", "m", name, "-o", "y.npy")
+    close(np.load("y.npy").var(axis=0, ddof=1), lapack(X)[:2], 1e-6)
+
+
+@pytest.mark.parametrize("missing", ["error", "drop", "mean"])
+def test_an_empty_column_in_a_pipe_in_states_and_in_the_cache(es, missing):
+    flags = ("--missing", missing)
+    text = write("x.csv", with_empty(X)).read_bytes()
+    close(es.variances("-", *flags, stdin=text), lapack(X))
+    for part in (0, 1):
+        es("accumulate", write(f"in/{part}.parquet", with_empty(X[part::2])), *flags, "-o", f"{part}.state")
+    close(es.variances("0.state", "1.state"), lapack(X))
+    for _ in range(2):
+        close(es.variances("in", "--cache", "cache", *flags), lapack(X))
+
+
+@pytest.mark.parametrize("method", ROUTES)
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_column_that_is_empty_in_one_file_only_is_a_gap(es, method, first):
+    x = X.copy()
+    x[:30, 1] = np.nan
+    save(f"in/{first}.parquet", x[:30]), save(f"in/{1 - first}.parquet", x[30:])
+    flags = ("-k", 2, "--method", method)
+    es.fails("fit", "in", *flags, saying=["c1", "missing"])
+    close(es.variances("in", *flags, "--missing", "drop"), lapack(x[30:])[:2], 1e-6)
+    filled = np.where(np.isnan(x), x[30:, 1].mean(), x)
+    close(es.variances("in", *flags, "--missing", "mean"), lapack(filled)[:2], 1e-6)
+
+
+def test_states_decide_over_all_their_rows(plain):
+    x = X.copy()
+    x[:30, 1] = np.nan
+    for missing in ("error", "drop"):
+        for name, part in (("a", x[:30]), ("b", x[30:])):
+            plain("accumulate", save(f"{name}.npy", part), "--missing", missing, "-o", f"{name}.{missing}")
+    plain.fails("fit", "a.error", "b.error", saying="missing")
+    summary = plain.fit("a.drop", "b.drop")
+    close(summary["explained_variance"], lapack(x[30:]))
+    assert summary["rows"] == 30
+
+
+def test_an_empty_column_that_was_asked_for_is_an_error(plain):
+    data = save("x.parquet", named(X) | {"void": pa.nulls(60, pa.float64())})
+    plain.fails("fit", data, "--columns", "c0,c1,void", saying="void")
+    close(plain.variances(data, "--columns", "*"), lapack(X))
+    plain("fit", save("full.parquet", named(X) | {"void": X[:, 0] ** 2}), "-o", "m")
+    plain.fails("fit", data, "--align", "m", saying="void")
+
+
+def test_a_transform_says_what_it_dropped(es):
+    x = X.copy()
+    es("fit", save("x.parquet", x), "--missing", "drop", "-o", "m")
+    x[:4, 3] = np.nan
+    assert es.json("transform", "m", save("x.parquet", x), "-o", "y.parquet")["rows_dropped"] == 4
+    kept = scores("y.parquet")
+    x[:, 3] = np.nan
+    es.fails("transform", "m", save("x.parquet", x), "-o", "y.parquet", saying="c3")
+    np.testing.assert_array_equal(scores("y.parquet"), kept)
