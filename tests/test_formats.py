@@ -16,7 +16,7 @@ TYPES = ["f2", "f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
 
 def check(es, *data, x=X, **options):
     """Both commands read the values exactly."""
-    close(es.variances(*data, "-o", "m", **options), lapack(x), 1e-5 if es.flags else 1e-11)
+    close(es.variances(*data, "-o", "m", **options), lapack(x), 1e-11)
     es("transform", "m", *data, "--dtype", "f64", "-o", "y.npy", **options)
     es("inverse", "m", "y.npy", "-o", "back.npy")
     close(np.load("back.npy"), x, 1e-12, 1e-12 * np.abs(x).max())

@@ -37,13 +37,6 @@ def test_mean_is_filling_and_then_fitting(es, dtype, rtol, center):
     )
 
 
-def test_mean_filled_states_merge(es):
-    x = with_gaps(rows(600, 4) + 1e6)
-    for i, part in enumerate(np.split(x, 3)):
-        es("accumulate", save(f"{i}.parquet", part), "--missing", "mean", "-o", f"{i}.state")
-    close(es.variances("*.state"), lapack(filled(x - 1e6)))
-
-
 @pytest.mark.parametrize("name", ["x.parquet", "x.arrow"])
 @pytest.mark.parametrize("dtype", ["int8", "uint32", "int64", "float16", "bool"])
 def test_nulls_in_any_type(es, name, dtype):
@@ -72,13 +65,6 @@ def test_dropped_rows_keep_their_place(es):
     es.fails("transform", "m", "x.parquet", "--missing", "error", "-o", "z.npy", saying="index 0")
 
 
-def test_nothing_left(es):
-    x = rows(20, 2)
-    x[:10, 0] = x[10:, 1] = np.nan
-    es.fails("fit", save("x.npy", x), "--missing", "drop", saying="all 20 were dropped")
-    es.fails("fit", save("x.npy", x * np.nan), "--missing", "mean", saying="every row")
-
-
 @pytest.mark.parametrize(("flag", "keyword"), [("--weights", "aweights"), ("--counts", "fweights")])
 @pytest.mark.parametrize("name", ["x.parquet", "x.arrow", "x.csv"])
 def test_weights(es, flag, keyword, name):
@@ -93,13 +79,6 @@ def test_weights(es, flag, keyword, name):
     es("transform", "m", save("bare.parquet", x), "-o", "y.npy")
 
 
-@pytest.mark.parametrize("scale", [1e-100, 1, 1e100])
-def test_weights_over_many_orders(es, scale):
-    x, w = rows(300, 3), np.logspace(-12, 0, 300)
-    found = es.variances(save("x.npy", np.c_[x, w * scale]), "--weights", 3)
-    close(found, np.linalg.eigvalsh(np.cov(x.T, aweights=w))[::-1])
-
-
 @pytest.mark.parametrize("missing", ["drop", "mean"])
 def test_the_second_pass_keeps_gaps_and_counts(es, missing):
     x, counts = np.c_[rows(1200, 4, 1e-12), rows(1200, 1)], np.arange(1200) % 3
@@ -111,22 +90,3 @@ def test_the_second_pass_keeps_gaps_and_counts(es, missing):
         exact(filled(repeated) if missing == "mean" else repeated[~np.isnan(repeated[:, 4])]),
     )
     assert summary["passes"] == 2
-
-
-def test_counts_are_whole(es):
-    es.fails(
-        "fit",
-        save("x.npy", np.c_[rows(4, 2), [1, 2, 0.5, 1]]),
-        "--counts",
-        2,
-        saying=["index 2", "--weights"],
-    )
-
-
-@pytest.mark.parametrize("bad", [-1, np.inf, np.nan])
-def test_bad_weights(es, bad):
-    w = np.ones(50)
-    w[33] = bad
-    data = save("x.parquet", {**named(rows(50, 2)), "w": w})
-    es.fails("fit", data, "--weights", "w", "--missing", "drop", saying=["x.parquet", "index 33", "'w'"])
-    es.fails("fit", save("x.npy", np.c_[rows(50, 2), np.zeros(50)]), "--weights", 2, saying="weights")

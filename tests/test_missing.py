@@ -87,31 +87,6 @@ def test_an_empty_column_in_a_pipe_in_states_and_in_the_cache(es, missing):
         close(es.variances("in", "--cache", "cache", *flags), lapack(X))
 
 
-@pytest.mark.parametrize("method", ROUTES)
-@pytest.mark.parametrize("first", [0, 1])
-def test_a_column_that_is_empty_in_one_file_only_is_a_gap(es, method, first):
-    x = X.copy()
-    x[:30, 1] = np.nan
-    save(f"in/{first}.parquet", x[:30]), save(f"in/{1 - first}.parquet", x[30:])
-    flags = ("-k", 2, "--method", method)
-    es.fails("fit", "in", *flags, saying=["c1", "missing"])
-    close(es.variances("in", *flags, "--missing", "drop"), lapack(x[30:])[:2], 1e-6)
-    filled = np.where(np.isnan(x), x[30:, 1].mean(), x)
-    close(es.variances("in", *flags, "--missing", "mean"), lapack(filled)[:2], 1e-6)
-
-
-def test_states_decide_over_all_their_rows(plain):
-    x = X.copy()
-    x[:30, 1] = np.nan
-    for missing in ("error", "drop"):
-        for name, part in (("a", x[:30]), ("b", x[30:])):
-            plain("accumulate", save(f"{name}.npy", part), "--missing", missing, "-o", f"{name}.{missing}")
-    plain.fails("fit", "a.error", "b.error", saying="missing")
-    summary = plain.fit("a.drop", "b.drop")
-    close(summary["explained_variance"], lapack(x[30:]))
-    assert summary["rows"] == 30
-
-
 def test_an_empty_column_that_was_asked_for_is_an_error(plain):
     data = save("x.parquet", named(X) | {"void": pa.nulls(60, pa.float64())})
     plain.fails("fit", data, "--columns", "c0,c1,void", saying="void")

@@ -148,7 +148,7 @@ def test_what_it_refuses(plain):
     plain.fails(
         "report", "m", "x.parquet", "--color", "absent", "-o", "page.html", saying=["absent", "--color"]
     )
-    plain.fails("report", "m", "--color", "c0", "-o", "page.html", saying="INPUT", status=2)
+    plain.fails("report", "m", "--color", "c0", "-o", "page.html", saying=["--color", "input"], status=2)
     for taken in ("m", "x.parquet"):
         plain.fails("report", "m", "x.parquet", "-o", taken, saying="overwrite")
     assert sorted(os.listdir()) == ["m", "x.parquet"]

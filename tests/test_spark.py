@@ -10,7 +10,7 @@ import psutil
 import pyarrow as pa
 import pyspark
 import pytest
-from eigenstream import _tree
+from eigenstream import _cluster
 from eigenstream.spark import PCA
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.linalg import Vectors
@@ -101,10 +101,10 @@ def test_numeric_columns_get_their_second_pass(spark):
 
 
 def test_the_driver_gets_few_states_and_weights_count(spark, monkeypatch):
-    weights, merged, counts = np.arange(600) % 4 + 1, _tree.merged, []
+    weights, merged, counts = np.arange(600) % 4 + 1, _cluster.merged, []
     # This runs only here, since executors import the module afresh.
     monkeypatch.setattr(
-        _tree, "merged", lambda states: counts.append(len(states := list(states))) or merged(states)
+        _cluster, "merged", lambda states: counts.append(len(states := list(states))) or merged(states)
     )
     data = frame(spark, {**named(X), "w": weights}).repartition(20, "c0").where("c0 > 0").repartition(20, "w")
     model = PCA(inputCols=list(named(X)), weightCol="w").fit(data)

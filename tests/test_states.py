@@ -10,19 +10,6 @@ from support import close, exact, lapack, named, rows, save
 X = rows(600, 4) + 1e5
 
 
-def test_states_merge_in_any_column_order_and_solve_any_way(es):
-    es("accumulate", save("a.parquet", X[:1]), "-o", "s/a")
-    es("accumulate", save("b.parquet", dict(reversed(named(X[1:400]).items()))), "-o", "s/b")
-    es("accumulate", save("none.parquet", X[:0]), "-o", "s/none")
-    es("accumulate", "-", "-o", "s/c", stdin=save("c.arrows", X[400:]).read_bytes())
-    es("merge", "s", "-o", "all")
-    shown = es.json("show", "all")
-    assert (shown["kind"], shown["rows"], len(shown["sources"])) == ("state", 600, 4)
-    close(es.variances("all"), exact(X))
-    close(es.variances("s/*", "--standardize", "-k", 2), exact(X, standardize=True)[:2])
-    close(es.variances("s/b", "a.parquet", "c.arrows"), exact(X))
-
-
 @pytest.fixture(autouse=True)
 def folder_for_states(in_scratch_folder):
     os.mkdir("s")

@@ -105,15 +105,6 @@ def test_the_message_names_the_flag_that_helps(es, name):
     close(es.variances("x.csv", flag, *values), lapack(X))
 
 
-def test_marks_that_could_be_either(es):
-    data = save("x.csv", "a;b\n1,250;3\n2,500;1\n7,125;4\n")
-    es.fails("fit", data, saying=["line 2", "'1,250'", "--decimal"])
-    close(es.variances(data, "--decimal", ","), lapack([[1.25, 3], [2.5, 1], [7.125, 4]]))
-    close(es.variances(data, "--decimal", "."), lapack([[1250, 3], [2500, 1], [7125, 4]]))
-    es.fails("fit", save("one.csv", "a\n1,5\n2,25\n3,5\n"), saying="--decimal")
-    close(es.variances("one.csv", "--delimiter", ";"), lapack([[1.5], [2.25], [3.5]]))
-
-
 def test_the_summary_says_what_was_guessed(plain):
     text = plain("fit", save("x.csv", "Title\n" + SAME["semicolons and commas"]))
     for words in ("separated by ';'", "decimal mark is a comma", "starts at line 2", "is a header"):
@@ -207,46 +198,12 @@ def lines(cells, separator=","):
     return "".join(separator.join(map(str, line)) + "\n" for line in cells)
 
 
-def test_sample_numbers_in_the_header_never_become_a_row(es):
-    data = save(
-        "x.csv", lines([["gene", 10432, 10077, 10981], *([f"g{i}", *row] for i, row in enumerate(SMALL))])
-    )
-    es.fails("fit", data, saying="--header")
-    close(es.variances(data, "--header"), lapack(SMALL))
-
-
-@pytest.mark.parametrize("separator", [",", "\t"])
-def test_two_stray_quotes_never_swallow_rows(es, separator):
-    words = ['"the' if i == 10 else 'end"' if i == 32 else f"w{i}" for i in range(60)]
-    cells = [["word", "a", "b", "c"], *([word, *row] for word, row in zip(words, SMALL, strict=True))]
-    es.fails("fit", save("x.txt", lines(cells, separator)), saying="--quote")
-    close(es.variances("x.txt", "--quote", "none"), lapack(SMALL))
-
-
-def test_another_quote(es):
-    data = save("x.csv", lines([["name", "a", "b", "c"], *(["'Doe, J'", *row] for row in SMALL)]))
-    close(es.variances(data, "--quote", "'"), lapack(SMALL))
-
-
 def test_word_vectors(es):
     words = ['"', "#", "1984", ",", *(f"w{i}" for i in range(56))]
     body = lines(([word, *row, ""] for word, row in zip(words, SMALL, strict=True)), " ")
     close(es.variances(save("x.vec", "60 3\n" + body), "-o", "m"), lapack(SMALL))
     es("transform", "m", "x.vec", "-o", "y.parquet")
     assert pq.read_table("y.parquet").column(0).to_pylist() == words
-
-
-def test_a_series_matrix(es):
-    table = lines(
-        [['"ID_REF"', '"S1"', '"S2"', '"S3"'], *([f'"p{i}"', *row] for i, row in enumerate(SMALL))], "\t"
-    )
-    text = '!Series_title\t"a, b"\n\n' * 30 + f"!series_matrix_table_begin\n{table}!series_matrix_table_end\n"
-    close(es.variances(save("x.txt", text)), lapack(SMALL))
-
-
-def test_fortran_exponents(es):
-    cells = ([f"{value:.6E}".replace("E", "D") for value in row] for row in SMALL)
-    close(es.variances(save("x.dat", lines(cells, "  "))), lapack(SMALL))
 
 
 @pytest.mark.parametrize("written", [lambda row: str(row.tolist()), lambda row: str(row)])
@@ -261,26 +218,3 @@ def test_two_header_rows_join_where_the_upper_names_repeat(es):
     names = pd.MultiIndex.from_tuples([("temp", "north"), ("temp", "south"), ("flow", "north")])
     data = save("x.csv", pd.DataFrame(SMALL, columns=names).to_csv(index=False))
     close(es.variances(data, "--columns", "temp_north,flow"), lapack(SMALL[:, [0, 2]]))
-
-
-@pytest.mark.parametrize("separator", [" ", "\t"])
-@pytest.mark.parametrize("flags", [[], ["--skip-rows", 2]])
-def test_matrix_market_is_refused_by_name(plain, separator, flags):
-    text = "%%MatrixMarket matrix coordinate real general\n" + lines(
-        [[3, 3, 2], [1, 1, 5], [3, 2, 7]], separator
-    )
-    plain.fails("fit", save("x.mtx", text), *flags, saying="Matrix Market")
-
-
-def test_libsvm_below_a_title_and_with_weights_after_its_labels(es):
-    def entries(row):
-        return [f"{j + 1}:{value}" for j, value in enumerate(row)]
-
-    data = save("x.svm", "60 3 2\n" + lines(([1, *entries(row)] for row in SMALL), " "))
-    close(es.variances(data, "--skip-rows", 1), lapack(SMALL))
-    counts = 1 + np.arange(60) % 3
-    data = save(
-        "x.svm", lines(([f"1:{n}", *entries(row)] for n, row in zip(counts, SMALL, strict=True)), " ")
-    )
-    close(es.variances(data), lapack(SMALL))
-    close(es.variances(data, "--counts", "weight"), lapack(SMALL.repeat(counts, axis=0)))

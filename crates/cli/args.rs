@@ -1,12 +1,11 @@
-//! The command line.
+//! The command line. The flags that serialise are the library's options of the same names. They stay
+//! text here, so that the library parses and checks them as it does for every other front end.
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use eigenstream::{
-    Condition, Decimal, Delimiter, ExportFormat, GradientOptions, Method, Metric, NumberType, Quote, Shard,
-    Stale,
-};
+use clap::{Args, Parser, Subcommand};
+use eigenstream::{ExportFormat, Metric, ScoreType, Shard, Stale};
+use serde::{Serialize, Serializer};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -103,40 +102,44 @@ pub enum Command {
     },
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Args, Serialize)]
 #[command(next_help_heading = "Running")]
 pub struct Global {
     /// Print one JSON object in place of the summary
     #[arg(long, global = true)]
+    #[serde(skip)]
     pub json: bool,
     /// The workers [default: the cores that the machine or container allows]
     #[arg(long, global = true, value_name = "N")]
-    pub threads: Option<usize>,
+    pub threads: Option<String>,
     /// A bound on peak memory, such as 512M or 4G [default: half of what the machine or container allows]
-    #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
-    pub memory: Option<u64>,
+    #[arg(long, global = true, value_name = "SIZE")]
+    pub memory: Option<String>,
     /// Show no progress
     #[arg(short, long, global = true)]
+    #[serde(skip)]
     pub quiet: bool,
     /// Take options from a TOML file; the command line overrides it
     #[arg(long, global = true, value_name = "FILE")]
+    #[serde(skip)]
     pub config: Option<PathBuf>,
     /// For tests: cut the rows into blocks this small
     #[arg(long, global = true, hide = true)]
-    pub block_rows: Option<usize>,
+    pub block_rows: Option<String>,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Args, Serialize)]
 pub struct Fit {
     /// The model to write
     #[arg(short, long, value_name = "MODEL")]
+    #[serde(skip)]
     pub output: Option<PathBuf>,
     /// The number of components, or `mle` to estimate it [default: all]
-    #[arg(short = 'k', long, value_name = "N|mle", value_parser = parse_count)]
-    pub components: Option<Count>,
+    #[arg(short = 'k', long, value_name = "N|mle")]
+    pub components: Option<String>,
     /// Keep the fewest components whose share of the variance exceeds this; 1 keeps the rank
     #[arg(long, value_name = "FRACTION", conflicts_with = "components")]
-    pub variance: Option<f64>,
+    pub variance: Option<String>,
     /// Divide each feature by its standard deviation
     #[arg(long)]
     pub standardize: bool,
@@ -148,55 +151,60 @@ pub struct Fit {
     pub normalize_output: bool,
     /// Fit on this many rows, drawn from all over the files
     #[arg(long, value_name = "N")]
-    pub sample: Option<u64>,
-    /// The seed of --sample
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub seed: u64,
+    pub sample: Option<String>,
+    /// The seed of --sample [default: 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<String>,
     /// Don't subtract the mean (truncated SVD)
     #[arg(long)]
     pub no_center: bool,
-    /// The share of ordinary rows that the model's outlier limits pass
-    #[arg(long, value_name = "FRACTION", default_value_t = 0.99)]
-    pub confidence: f64,
+    /// The share of ordinary rows that the model's outlier limits pass [default: 0.99]
+    #[arg(long, value_name = "FRACTION")]
+    pub confidence: Option<String>,
     /// Print the plan, and read no rows
     #[arg(long)]
+    #[serde(skip)]
     pub dry_run: bool,
     /// Keep signs continuous with this earlier model, and report the drift from it
     #[arg(long, value_name = "MODEL")]
+    #[serde(skip)]
     pub align: Option<PathBuf>,
     /// Exit with status 3, and write no model, if the subspace turned further than this
     #[arg(long, value_name = "DEGREES", requires = "align", value_parser = parse_degrees)]
+    #[serde(skip)]
     pub max_drift: Option<f64>,
     #[command(flatten)]
+    #[serde(flatten)]
     pub rows: Rows,
     #[command(flatten)]
+    #[serde(flatten)]
     pub solving: Solving,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Args, Serialize)]
 #[command(next_help_heading = "Solver")]
 pub struct Solving {
     /// Take this route: covariance, gram or krylov [default: chosen from the shape, k and --memory]
     #[arg(long, value_name = "ROUTE")]
-    pub method: Option<Method>,
-    /// The relative error that the krylov route reaches in each variance
-    #[arg(long, value_name = "X", default_value = "1e-6")]
-    pub tol: f64,
+    pub method: Option<String>,
+    /// The relative error that the krylov route reaches in each variance [default: 1e-6]
+    #[arg(long, value_name = "X")]
+    pub tol: Option<String>,
     /// Read the rows at most this often; the summary then says how exact the result is
     #[arg(long, value_name = "N")]
-    pub passes: Option<u32>,
-    /// How the components are found
-    #[arg(long, value_enum, default_value_t = SolverName::Auto)]
-    pub solver: SolverName,
-    /// The step of gradient ascent, in units of one over the variance
-    #[arg(long, value_name = "X", default_value_t = GradientOptions::default().step)]
-    pub gradient_step: f64,
-    /// The gradient, as a share of the variance, at which a component is done
-    #[arg(long, value_name = "X", default_value = format!("{:e}", GradientOptions::default().tolerance))]
-    pub gradient_tolerance: f64,
-    /// The most steps for one component
-    #[arg(long, value_name = "N", default_value_t = GradientOptions::default().max_iterations)]
-    pub gradient_iterations: usize,
+    pub passes: Option<String>,
+    /// How the components are found [default: auto]
+    #[arg(long, value_parser = ["auto", "eigen", "svd", "gradient"])]
+    pub solver: Option<String>,
+    /// The step of gradient ascent, in units of one over the variance [default: 1]
+    #[arg(long, value_name = "X")]
+    pub gradient_step: Option<String>,
+    /// The gradient, as a share of the variance, at which a component is done [default: 1e-12]
+    #[arg(long, value_name = "X")]
+    pub gradient_tolerance: Option<String>,
+    /// The most steps for one component [default: 100000]
+    #[arg(long, value_name = "N")]
+    pub gradient_iterations: Option<String>,
 }
 
 #[derive(Debug, Args)]
@@ -212,17 +220,19 @@ pub struct Accumulate {
 }
 
 /// How rows become sums.
-#[derive(Debug, Args)]
+#[derive(Debug, Args, Serialize)]
 pub struct Rows {
     /// Use just these columns, by name or glob [default: the numeric columns, or the one vector column]
     #[arg(long, value_name = "A,B,x*")]
+    #[serde(serialize_with = "joined")]
     pub columns: Vec<String>,
     /// Leave these columns out
     #[arg(long, value_name = "A,B,x*")]
+    #[serde(serialize_with = "joined")]
     pub exclude: Vec<String>,
     /// What a null or a NaN leads to [default: error]
-    #[arg(long, value_enum)]
-    pub missing: Option<MissingName>,
+    #[arg(long, value_name = "POLICY", value_parser = ["error", "drop", "mean"])]
+    pub missing: Option<String>,
     /// Scale each row to length 1 before anything else
     #[arg(long)]
     pub normalize: bool,
@@ -234,8 +244,10 @@ pub struct Rows {
     pub counts: Option<String>,
     /// Keep a state for each file here: later runs read only what changed, and a killed run resumes
     #[arg(long, value_name = "DIR")]
+    #[serde(skip)]
     pub cache: Option<PathBuf>,
     #[command(flatten)]
+    #[serde(flatten)]
     pub input: Input,
 }
 
@@ -251,8 +263,8 @@ pub struct Transform {
     #[arg(long, value_name = "FRACTION", requires = "outliers")]
     pub confidence: Option<f64>,
     /// What a null or a NaN leads to [default: the model's]
-    #[arg(long, value_enum)]
-    pub missing: Option<MissingName>,
+    #[arg(long, value_name = "POLICY", value_parser = ["error", "drop", "mean"])]
+    pub missing: Option<String>,
     /// Print the plan, and read no rows
     #[arg(long)]
     pub dry_run: bool,
@@ -314,11 +326,11 @@ pub struct Export {
     #[arg(short = 'k', long, value_name = "N")]
     pub components: Option<usize>,
     /// The type of the numbers [default: f64 in npz, f32 in onnx]
-    #[arg(long, value_enum)]
-    pub dtype: Option<TypeName>,
+    #[arg(long, value_name = "f16|f32|f64")]
+    pub dtype: Option<ScoreType>,
     /// What a NaN leads to; `error` also says that the rows have no --na markers [default: the model's]
-    #[arg(long, value_enum)]
-    pub missing: Option<MissingName>,
+    #[arg(long, value_name = "POLICY", value_parser = ["error", "drop", "mean"])]
+    pub missing: Option<String>,
     /// Write names in CSV unchanged, even those that a spreadsheet would run
     #[arg(long)]
     pub verbatim: bool,
@@ -336,8 +348,8 @@ pub struct Mapping {
     #[arg(long, value_name = "A,B,x*")]
     pub keep: Option<Vec<String>>,
     /// The type of the results [default: f32 for float32 or narrower floats, else f64]
-    #[arg(long, value_enum)]
-    pub dtype: Option<TypeName>,
+    #[arg(long, value_name = "f16|f32|f64")]
+    pub dtype: Option<ScoreType>,
     /// In a folder, what becomes of an earlier output whose input is gone: remove or keep [default: an error]
     #[arg(long, value_name = "remove|keep")]
     pub stale: Option<Stale>,
@@ -348,18 +360,21 @@ pub struct Mapping {
     pub input: Input,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Args, Serialize)]
 #[command(next_help_heading = "Input")]
 pub struct Input {
     /// Files, folders, globs, s3:// or https:// URLs, or - for standard input
     #[arg(value_name = "INPUT", required_unless_present = "files_from", help_heading = None::<&str>)]
+    #[serde(skip)]
     pub inputs: Vec<PathBuf>,
     /// Take more inputs from this file, one a line; - is standard input
     #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
     pub files_from: Option<PathBuf>,
     /// Read only the files whose folder key passes, such as 'day>=2026-01-01'; may be repeated
     #[arg(long = "where", id = "where", value_name = "TEST")]
-    pub conditions: Vec<Condition>,
+    #[serde(rename = "where")]
+    pub conditions: Vec<String>,
     /// Read the files as they are, whatever a table's log or a folder's own list says
     #[arg(long)]
     pub plain_files: bool,
@@ -368,26 +383,27 @@ pub struct Input {
     pub na: Vec<String>,
     /// Read headerless row-major binary: f16 bf16 f32 f64 i8 u8 i16 u16 i32 u32 i64 u64
     #[arg(long, value_name = "TYPE", requires = "width")]
-    pub raw: Option<NumberType>,
+    pub raw: Option<String>,
     /// The values in a row of --raw, or the columns of libsvm text [default there: up to its last index]
     #[arg(long, value_name = "N")]
-    pub width: Option<usize>,
+    pub width: Option<String>,
     #[command(flatten)]
+    #[serde(flatten)]
     pub text: Text,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Args, Serialize)]
 #[command(next_help_heading = "Text input (guessed unless given)")]
 pub struct Text {
     /// What separates fields: one character, tab or space
     #[arg(long, value_name = "CHAR")]
-    pub delimiter: Option<Delimiter>,
+    pub delimiter: Option<String>,
     /// What stands around a field that holds delimiters or line breaks: one character, or none
     #[arg(long, value_name = "CHAR|none")]
-    pub quote: Option<Quote>,
+    pub quote: Option<String>,
     /// The decimal mark: . or ,
     #[arg(long, value_name = "CHAR")]
-    pub decimal: Option<Decimal>,
+    pub decimal: Option<String>,
     /// The first row has the column names
     #[arg(long, group = "heading")]
     pub header: bool,
@@ -396,58 +412,22 @@ pub struct Text {
     pub no_header: bool,
     /// The header has N rows; the first has the names, and the others complete those that repeat
     #[arg(long, value_name = "N", group = "heading")]
-    pub header_rows: Option<usize>,
+    pub header_rows: Option<String>,
     /// The lines above the table
     #[arg(long, value_name = "N")]
-    pub skip_rows: Option<usize>,
+    pub skip_rows: Option<String>,
     /// The lines below the table
     #[arg(long, value_name = "N")]
-    pub skip_footer: Option<usize>,
+    pub skip_footer: Option<String>,
     /// The text's encoding, such as windows-1252 [default: UTF-8, or what a byte-order mark says]
     #[arg(long, value_name = "NAME")]
     pub encoding: Option<String>,
     /// The index of the first column in libsvm text [default: 0 if it occurs, or the model's, else 1]
-    #[arg(long, value_name = "0|1", value_parser = clap::value_parser!(u8).range(0..=1))]
-    pub first_index: Option<u8>,
+    #[arg(long, value_name = "0|1")]
+    pub first_index: Option<String>,
     /// Whether the lines of libsvm text start with XGBoost's label:weight
     #[arg(long, value_name = "true|false")]
-    pub label_weights: Option<bool>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Count {
-    Exactly(usize),
-    Mle,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum SolverName {
-    Auto,
-    Eigen,
-    Svd,
-    Gradient,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum MissingName {
-    Error,
-    Drop,
-    Mean,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-pub enum TypeName {
-    F16,
-    F32,
-    F64,
-}
-
-fn parse_count(text: &str) -> Result<Count, String> {
-    match text.parse() {
-        Ok(count) => Ok(Count::Exactly(count)),
-        Err(_) if text.eq_ignore_ascii_case("mle") => Ok(Count::Mle),
-        Err(_) => Err("expected a whole number or `mle`; for a share of the variance, use --variance".into()),
-    }
+    pub label_weights: Option<String>,
 }
 
 fn parse_degrees(text: &str) -> Result<f64, String> {
@@ -457,30 +437,7 @@ fn parse_degrees(text: &str) -> Result<f64, String> {
         .ok_or_else(|| "expected an angle from 0 to 90".into())
 }
 
-/// K, M, G and T are powers of 1024, with or without `B` or `iB`.
-fn parse_size(text: &str) -> Result<u64, String> {
-    let lower = text.trim().to_ascii_lowercase();
-    let (number, unit) =
-        lower.split_at(lower.find(|character: char| character.is_ascii_alphabetic()).unwrap_or(lower.len()));
-    let power = ["", "k", "m", "g", "t"]
-        .iter()
-        .position(|known| *known == unit.trim_end_matches('b').trim_end_matches('i'));
-    let bytes = number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .zip(power)
-        .map(|(number, power)| number * 1024_f64.powi(power as i32));
-    bytes
-        .filter(|&bytes| bytes >= 1.0)
-        .map(|bytes| bytes as u64)
-        .ok_or_else(|| "expected a size such as 512M or 4G".into())
-}
-
-/// Splits lists at their commas. `\,` is a comma inside a name.
-pub fn names(lists: &[String]) -> Vec<String> {
-    let split = |list: &String| {
-        list.replace("\\,", "\0").split(',').map(|name| name.replace('\0', ",")).collect::<Vec<_>>()
-    };
-    lists.iter().flat_map(split).filter(|name| !name.is_empty()).collect()
+/// Several lists of names as one.
+fn joined<S: Serializer>(lists: &[String], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&lists.join(","))
 }

@@ -5,12 +5,12 @@ use std::time::Instant;
 
 use eigenstream::{
     CancelToken, Dataset, Error, EvaluationOptions, ExportOptions, Model, OpenOptions, Output, OutputReport,
-    Pca, Plan, ReportOptions, Result, Runtime, Stored,
+    Pca, Plan, ReportOptions, Result, Runtime, Stored, split_names,
 };
 use serde_json::Value;
 
-use crate::args::{self, Cli, Command, MissingName};
-use crate::options::{self, fitter, open, open_for, pca, score_type};
+use crate::args::{self, Cli, Command};
+use crate::options::{load, open, options_of, with_flags};
 use crate::progress::Display;
 use crate::summary::{self, Run};
 use crate::{json, manual};
@@ -20,7 +20,7 @@ use crate::{json, manual};
 pub struct Outcome {
     pub text: String,
     pub json: Value,
-    /// Also in the text.
+    /// The notes that the text holds too, for when it is not printed.
     pub notes: Vec<String>,
     /// Whether the rows went to standard output, which leaves no room for a summary.
     pub stdout_is_taken: bool,
@@ -30,12 +30,12 @@ pub struct Outcome {
 pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
     let global = &cli.global;
     let display = Display::new(global.quiet);
-    let runtime = options::runtime(global).with_cancel_token(cancel).with_progress(display.hook());
+    let runtime = options_of(global)?.runtime().with_cancel_token(cancel).with_progress(display.hook());
     match &cli.command {
         Command::Fit(flags) => fit(flags, runtime),
         Command::Transform(flags) => transform(flags, global.json, runtime),
         Command::Inverse(flags) => map(flags, global.json, runtime, "features", |output, runtime| {
-            Model::load(&flags.model)?.inverse(&open(&flags.input, runtime)?, &output)
+            Model::load(&flags.model)?.inverse(&open(&flags.input, None, runtime)?, &output)
         }),
         Command::Show { file } => Ok(match Stored::load(file)? {
             Stored::Model(model) => Outcome {
@@ -52,17 +52,17 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
         Command::Evaluate(flags) => evaluate(flags, runtime),
         Command::Report(flags) => report(flags, runtime),
         Command::Export(flags) => {
-            let model = load(&flags.model, flags.components, flags.missing)?;
-            let model = if let Some(MissingName::Error) = flags.missing { model.with_na(&[]) } else { model };
-            let options = ExportOptions { score_type: flags.dtype.map(score_type), verbatim: flags.verbatim };
+            let model = load(&flags.model, flags.components, flags.missing.as_deref())?;
+            let model = if flags.missing.as_deref() == Some("error") { model.with_na(&[]) } else { model };
+            let options = ExportOptions { score_type: flags.dtype, verbatim: flags.verbatim };
             model.export_with(flags.to, options, file_name(&flags.output)?)?;
             Ok(wrote(&flags.output, Vec::new()))
         }
         Command::Completions { shell } => Ok(printed(manual::completions(*shell))),
         Command::Man { output } => manual::pages(output.as_deref()).map(printed),
         Command::Accumulate(flags) => {
-            let (start, data) = (Instant::now(), open(&flags.rows.input, &runtime)?);
-            accumulate(&pca(&flags.rows, runtime), &data, flags.shard, &flags.output, start)
+            let (start, data) = (Instant::now(), open(&flags.rows.input, None, &runtime)?);
+            accumulate(&pca(&flags.rows, &flags.rows, runtime)?, &data, flags.shard, &flags.output, start)
         }
         Command::Merge { inputs, output } => {
             let (start, data) =
@@ -76,6 +76,14 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
             accumulate(&Pca::new().with_runtime(runtime), &data, None, output, start)
         }
     }
+}
+
+/// The fit that some `flags` ask for, of which `rows` are a part.
+fn pca(flags: &impl serde::Serialize, rows: &args::Rows, runtime: Runtime) -> Result<Pca> {
+    let mut options = options_of(flags)?.fit;
+    // A path need not be text, so it is not among the named values.
+    options.cache.clone_from(&rows.cache);
+    Ok(Pca::from(options).with_runtime(runtime))
 }
 
 fn planned(plan: &Plan) -> Outcome {
@@ -96,14 +104,16 @@ fn file_name(path: &Path) -> Result<&Path> {
 }
 
 fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
-    let (start, data) = (Instant::now(), open(&flags.rows.input, &runtime)?);
-    let pca = fitter(flags, runtime);
+    let (start, data) = (Instant::now(), open(&flags.rows.input, None, &runtime)?);
+    let pca = pca(flags, &flags.rows, runtime)?;
     if flags.dry_run {
         return Ok(planned(&pca.plan(&data)?));
     }
 
     let previous = flags.align.as_ref().map(Model::load).transpose()?;
-    flags.output.iter().try_for_each(|path| data.check_output(file_name(path)?))?;
+    if let Some(path) = &flags.output {
+        data.check_output(file_name(path)?)?;
+    }
     let (model, report) = pca.fit_with_report(&data)?;
     let (model, drift) = match previous {
         Some(previous) => model.align(&previous).map(|(model, drift)| (model, Some(drift)))?,
@@ -120,12 +130,14 @@ fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
             )
         });
     let written = flags.output.as_deref().filter(|_| drift_failure.is_none());
-    written.iter().try_for_each(|path| model.save(path))?;
+    if let Some(path) = written {
+        model.save(path)?;
+    }
     let run = Run { report: &report, seconds: start.elapsed().as_secs_f64(), drift: drift.as_ref(), written };
     Ok(Outcome {
         text: summary::model(&model, Some(&run)),
         json: json::model(&model, Some(&run)),
-        notes: [report.notes.clone(), model.notes()].concat(),
+        notes: [report.notes.clone(), model.notes().iter().map(with_flags).collect()].concat(),
         drift_failure,
         ..Outcome::default()
     })
@@ -152,38 +164,32 @@ fn accumulate(
 }
 
 fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result<Outcome> {
-    let model = load(&flags.mapping.model, flags.components, flags.missing)?;
-    let model = flags
-        .confidence
-        .into_iter()
-        .try_fold(model, |model, confidence| model.with_confidence(confidence))?;
+    let model = load(&flags.mapping.model, flags.components, flags.missing.as_deref())?;
+    let model =
+        if let Some(confidence) = flags.confidence { model.with_confidence(confidence)? } else { model };
     if flags.dry_run {
-        let data = open_for(&model, &flags.mapping.input, &runtime)?;
+        let data = open(&flags.mapping.input, Some(&model), &runtime)?;
         return Ok(planned(
             &model.plan_transform(&data, &output(&flags.mapping, runtime).with_outliers(flags.outliers))?,
         ));
     }
     map(&flags.mapping, as_json, runtime, "components", |output, runtime| {
         model.transform(
-            &open_for(&model, &flags.mapping.input, runtime)?,
+            &open(&flags.mapping.input, Some(&model), runtime)?,
             &output.with_outliers(flags.outliers),
         )
     })
 }
 
 fn output(flags: &args::Mapping, runtime: Runtime) -> Output {
-    let output = flags.dtype.map(score_type).into_iter().fold(
-        Output::to(&flags.output).with_runtime(runtime).with_verbatim(flags.verbatim),
-        Output::with_score_type,
-    );
-    let output = flags.stale.into_iter().fold(output, Output::with_stale);
-    flags.keep.as_deref().map(args::names).into_iter().fold(output, Output::with_keep)
-}
-
-/// A model, cut to some `components` and with another policy for `missing` values where those are given.
-fn load(path: &Path, components: Option<usize>, missing: Option<MissingName>) -> Result<Model> {
-    let model = components.into_iter().try_fold(Model::load(path)?, |model, count| model.truncated(count))?;
-    missing.map(options::missing).into_iter().try_fold(model, |model, missing| model.with_missing(missing))
+    let mut output = Output::to(&flags.output).with_runtime(runtime).with_verbatim(flags.verbatim);
+    if let Some(score_type) = flags.dtype {
+        output = output.with_score_type(score_type);
+    }
+    if let Some(stale) = flags.stale {
+        output = output.with_stale(stale);
+    }
+    if let Some(lists) = &flags.keep { output.with_keep(split_names(&lists.join(","))) } else { output }
 }
 
 fn wrote(path: &Path, notes: Vec<String>) -> Outcome {
@@ -193,7 +199,7 @@ fn wrote(path: &Path, notes: Vec<String>) -> Outcome {
 
 fn evaluate(flags: &args::Evaluate, runtime: Runtime) -> Result<Outcome> {
     let model = Model::load(&flags.model)?;
-    let data = open_for(&model, &flags.input, &runtime)?;
+    let data = open(&flags.input, Some(&model), &runtime)?;
     let options = EvaluationOptions {
         counts: flags.components.clone(),
         metric: flags.metric,
@@ -213,7 +219,7 @@ fn evaluate(flags: &args::Evaluate, runtime: Runtime) -> Result<Outcome> {
 fn report(flags: &args::Report, runtime: Runtime) -> Result<Outcome> {
     let (model, has_data) =
         (Model::load(&flags.model)?, !flags.input.inputs.is_empty() || flags.input.files_from.is_some());
-    let data = has_data.then(|| open_for(&model, &flags.input, &runtime)).transpose()?;
+    let data = has_data.then(|| open(&flags.input, Some(&model), &runtime)).transpose()?;
     let options =
         ReportOptions { color: flags.color.clone(), sample: flags.sample, seed: flags.seed, runtime };
     model.write_report(data.as_ref(), &options, file_name(&flags.output)?)?;

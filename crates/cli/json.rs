@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use eigenstream::{Model, OutputReport, State};
+use eigenstream::{Message, Model, OutputReport, State};
 use serde_json::{Map, Value, json};
 
+use crate::options::with_flags;
 use crate::summary::Run;
 
 fn with_run(mut object: Value, run: Option<&Run<'_>>) -> Value {
@@ -17,7 +18,9 @@ fn with_run(mut object: Value, run: Option<&Run<'_>>) -> Value {
         object["seconds"] = json!(seconds);
         object["output"] = json!(written.map(Path::to_string_lossy));
         object["notes"] = json!(report.notes);
-        drift.iter().for_each(|drift| object["drift"] = json!(drift));
+        if let Some(drift) = drift {
+            object["drift"] = json!(drift);
+        }
     }
     object
 }
@@ -26,14 +29,9 @@ fn counts<'a>(missing: impl Iterator<Item = (&'a String, u64)>) -> Map<String, V
     missing.filter(|(_, count)| *count > 0).map(|(name, count)| (name.clone(), count.into())).collect()
 }
 
-/// What `show --json` prints of a model.
-pub fn describe(model: &Model) -> Value {
-    self::model(model, None)
-}
-
-pub fn model(model: &Model, run: Option<&Run<'_>>) -> Value {
-    let object = json!({
-        "kind": "model",
+/// What `show --json` prints of a model, with the options in its notes as `spell` writes them.
+pub fn describe(model: &Model, spell: fn(&Message) -> String) -> Value {
+    let mut object = json!({ "kind": "model",
         "rows": model.rows(),
         "rows_dropped": model.rows_dropped(),
         "features": model.n_features(),
@@ -61,9 +59,18 @@ pub fn model(model: &Model, run: Option<&Run<'_>>) -> Value {
         "empty_columns": model.empty_columns(),
         "constant_columns": model.constant_columns(),
         "missing_values": counts(model.missing_values().iter().map(|(name, count)| (name, *count))),
+    "notes": model.notes().iter().map(spell).collect::<Vec<_>>(),
     });
-    let mut object = with_run(object, run);
-    object["notes"] = json!([run.map_or(Vec::new(), |run| run.report.notes.clone()), model.notes()].concat());
+    for (option, value) in json!(model.row_pipeline()).as_object().into_iter().flatten() {
+        object[option] = value.clone();
+    }
+    object
+}
+
+pub fn model(model: &Model, run: Option<&Run<'_>>) -> Value {
+    let mut object = with_run(describe(model, with_flags), run);
+    let of_run = run.iter().flat_map(|run| run.report.notes.clone());
+    object["notes"] = of_run.chain(model.notes().iter().map(with_flags)).collect();
     object
 }
 

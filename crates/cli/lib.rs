@@ -18,7 +18,7 @@ use eigenstream::{CancelToken, Error, ErrorKind};
 
 use crate::commands::Outcome;
 pub use crate::json::describe;
-pub use crate::options::Options;
+use crate::summary::say;
 
 const FAILED: u8 = 1;
 const USAGE: u8 = 2;
@@ -38,10 +38,9 @@ pub fn run(arguments: Vec<std::ffi::OsString>) -> u8 {
     // The readers catch a decoder's panic on a damaged file, and report it as such.
     std::panic::set_hook(Box::new(|info| {
         let place = info.location().map(ToString::to_string).unwrap_or_default();
-        LAST_PANIC
-            .lock()
-            .iter_mut()
-            .for_each(|last| **last = format!("{} ({place})", info.payload_as_str().unwrap_or("unknown")));
+        if let Ok(mut last) = LAST_PANIC.lock() {
+            *last = format!("{} ({place})", info.payload_as_str().unwrap_or("unknown"));
+        }
     }));
     let cli = config::parse(arguments).unwrap_or_else(|error| error.exit());
     let cancel = stop_on_signals();
@@ -80,11 +79,9 @@ fn stop_on_signals() -> CancelToken {
 }
 
 fn present(outcome: &Outcome, as_json: bool) -> u8 {
-    outcome
-        .notes
-        .iter()
-        .filter(|_| as_json || outcome.stdout_is_taken)
-        .for_each(|note| say(&format!("note: {note}")));
+    for note in outcome.notes.iter().filter(|_| as_json || outcome.stdout_is_taken) {
+        say(&format!("note: {note}"));
+    }
     let text = if as_json { format!("{}\n", outcome.json) } else { outcome.text.clone() };
     let printed = if outcome.stdout_is_taken {
         Ok(())
@@ -109,15 +106,10 @@ fn report(error: &Error) -> u8 {
         ErrorKind::Transient => WORTH_RETRYING,
         ErrorKind::Cancelled => INTERRUPTED,
     };
-    complain(&error.to_string(), status)
+    complain(&options::with_flags(&error.message()), status)
 }
 
 fn complain(message: &str, status: u8) -> u8 {
     say(&format!("error: {message}"));
     status
-}
-
-/// Writes a line to standard error, which may be closed.
-fn say(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", summary::printable(line));
 }

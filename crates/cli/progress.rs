@@ -49,7 +49,7 @@ impl Display {
                     bar.set_message(message);
                 }
                 None if Instant::now() >= *next_line => {
-                    crate::say(&format!("{name}: {message}"));
+                    crate::summary::say(&format!("{name}: {message}"));
                     *next_line = Instant::now() + start.elapsed().min(LAST_INTERVAL);
                 }
                 None => {}
@@ -60,7 +60,9 @@ impl Display {
 
 impl Drop for Display {
     fn drop(&mut self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
     }
 }
 

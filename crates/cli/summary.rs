@@ -1,9 +1,12 @@
 //! Summaries for a person.
 
+use std::io::{self, Write};
 use std::path::Path;
 
 use eigenstream::{Drift, Evaluation, Features, FitReport, Model, OutputReport, Plan, State};
 use indicatif::HumanCount;
+
+use crate::options::with_flags;
 
 const COMPONENTS_SHOWN: usize = 12;
 const LOADINGS_SHOWN: (usize, usize) = (5, 4);
@@ -85,8 +88,12 @@ impl Page {
         if !notes.is_empty() || written.is_some() {
             self.line("");
         }
-        notes.iter().for_each(|note| self.line(format!("Note: {note}")));
-        written.iter().for_each(|path| self.line(format!("Wrote {}", path.display())));
+        for note in notes.iter() {
+            self.line(format!("Note: {note}"));
+        }
+        if let Some(path) = written {
+            self.line(format!("Wrote {}", path.display()));
+        }
     }
 }
 
@@ -139,16 +146,22 @@ pub fn model(model: &Model, run: Option<&Run<'_>>) -> String {
             model.solver()
         ),
     );
-    run.iter().for_each(|run| page.sources(run));
+    if let Some(run) = run {
+        page.sources(run);
+    }
 
     variances(&mut page, model);
     loadings(&mut page, model);
-    run.and_then(|run| run.drift).iter().for_each(|drift| drift_table(&mut page, drift));
+    if let Some(drift) = run.and_then(|run| run.drift) {
+        drift_table(&mut page, drift);
+    }
     for hint in model.hints() {
         page.line("");
-        page.line(format!("Hint: {hint}"));
+        page.line(format!("Hint: {}", with_flags(&hint)));
     }
-    run.iter().for_each(|run| page.ending(&run.report.notes, run.written));
+    if let Some(run) = run {
+        page.ending(&run.report.notes, run.written);
+    }
     page.0
 }
 
@@ -237,7 +250,9 @@ pub fn output(report: &OutputReport, what: &str, path: &Path, seconds: f64) -> S
     page.fact("Rows", format!("{}{dropped}", HumanCount(report.rows)));
     page.fact("Results", plural(report.width as u64, what.trim_end_matches('s')));
     page.names("Carried", &report.carried_columns);
-    report.outliers.iter().for_each(|&count| page.fact("Outliers", HumanCount(count).to_string()));
+    if let Some(count) = report.outliers {
+        page.fact("Outliers", HumanCount(count).to_string());
+    }
     let reused = if report.files_reused > 0 {
         format!(", {} already finished", report.files_reused)
     } else {
@@ -314,4 +329,9 @@ pub fn plan(plan: &Plan) -> String {
         ),
     );
     page.0
+}
+
+/// Writes a line to standard error, which may be closed.
+pub fn say(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
 }

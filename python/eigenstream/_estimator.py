@@ -14,8 +14,8 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 
 from eigenstream import _native
 from eigenstream._fitted import Fit, FittedAttributes, Floats
-from eigenstream._flags import Flags, as_flags, parsed
 from eigenstream._inputs import are_paths, column_names, from_scores, is_float32, is_one_shot, to_data
+from eigenstream._options import Options, checked, plain
 
 Path = str | os.PathLike[str]
 Names = str | Sequence[str] | None
@@ -135,7 +135,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _flags(self) -> Flags:
+    def _options(self) -> Options:
         kept = self.n_components
         if self.svd_solver not in SVD_SOLVERS:
             raise ParameterError(f"svd_solver must be one of {SVD_SOLVERS}, and is {self.svd_solver!r}")
@@ -144,24 +144,22 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         if self._keeps_none() and self.svd_solver in ("arpack", "randomized"):
             bounds = "between 1 and min(n_samples, n_features)"
             raise ParameterError(f"under svd_solver={self.svd_solver!r}, n_components must be {bounds}")
-        flags = as_flags(
-            {
-                "components" if isinstance(kept, Integral | str) else "variance": 1
-                if self._keeps_none()
-                else kept,
-                "tol": self.tol or None,
-                "no_center": not self.center,
-                "seed": self.random_state if isinstance(self.random_state, Integral) else None,
-                **{name: bool(getattr(self, name)) for name in SWITCHES},
-                **{name: getattr(self, name) for name in VALUES},
-                **(self.options or {}),
-            }
-        )
+        named = {
+            "components" if isinstance(kept, Integral | str) else "variance": 1
+            if self._keeps_none()
+            else kept,
+            "tol": self.tol or None,
+            "no_center": not self.center,
+            "seed": self.random_state if isinstance(self.random_state, Integral) else None,
+            **{name: bool(getattr(self, name)) for name in SWITCHES},
+            **{name: getattr(self, name) for name in VALUES},
+        }
         try:
-            parsed(flags)
+            options = plain({**named, **(self.options or {})})
+            checked(options)
         except ValueError as error:
             raise ParameterError(str(error)) from None
-        return flags
+        return options
 
     def _keeps_none(self) -> bool:
         return isinstance(self.n_components, Integral) and self.n_components == 0
@@ -202,43 +200,43 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def _data(self, x: Any) -> tuple[_native.Data, _native.Options]:
         """The rows that a fitted model is applied to."""
-        options = parsed(self._flags())
+        options = checked(self._options())
         if options.tested_keys() and set(options.tested_keys()) & set(column_names(x) or []):
             options.require_no_files()
         return to_data(x, options, self._fitted.expected), options
 
     def _rows_to_fit(self, x: Any, earlier: Fit | None, least_rows: int) -> _native.Data:
-        options = parsed(self._flags())
+        options = checked(self._options())
         if not are_paths(x):
             options.require_no_files()
         return to_data(x, options, earlier.expected if earlier else None, least_rows)
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Fits to an array, a sparse matrix, a table, an Arrow stream, or one or more paths or URLs."""
-        flags = self._flags()
-        model, notes, sums = parsed(flags).fit(self._rows_to_fit(X, None, least_rows=2))
+        options = self._options()
+        model, notes, sums = _native.fit(self._rows_to_fit(X, None, least_rows=2), checked(options))
         if self.n_components is None and self.svd_solver == "arpack":
             # ARPACK can't find the last component, and programs for it expect that shape.
             model = model.changed(max(json.loads(model.describe())["components"] - 1, 1), None, None, [])
-        return self._adopt_first(replace(Fit.of_model(flags, model, sums), notes=notes), X)
+        return self._adopt_first(replace(Fit.of_model(options, model, sums), notes=notes), X)
 
     def partial_fit(self, X: Any, y: object = None, check_input: bool = True) -> Self:
         """Adds any number of rows, exactly. The sums are solved when a result is next needed."""
-        flags, earlier = self._flags(), vars(self).get("_fit")
+        options, earlier = self._options(), vars(self).get("_fit")
         sums = earlier.open_sums() if earlier else _native.Accumulator(b"")
-        sums.push(self._rows_to_fit(X, earlier, least_rows=1), parsed(flags))
+        sums.push(self._rows_to_fit(X, earlier, least_rows=1), checked(options))
         if earlier:
             return self._adopt(
-                Fit(flags, earlier.expected, sums, is_float32=earlier.is_float32 and is_float32(X))
+                Fit(options, earlier.expected, sums, is_float32=earlier.is_float32 and is_float32(X))
             )
-        return self._adopt_first(Fit.of_sums(flags, sums), X)
+        return self._adopt_first(Fit.of_sums(options, sums), X)
 
     def merge(self, other: "PCA") -> Self:
         """Adds the rows that `other` has seen. Rows that both have seen are an error."""
         sums = self._fit.open_sums() if self.__sklearn_is_fitted__() else _native.Accumulator(b"")
         if other.__sklearn_is_fitted__():
             sums.merge(other._fit.open_sums())
-            self._adopt(Fit.of_sums(self._flags(), sums))
+            self._adopt(Fit.of_sums(self._options(), sums))
         return self
 
     def transform(self, X: Any) -> Any:
@@ -258,7 +256,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def inverse_transform(self, X: Any) -> Any:
         """The features that the scores stand for."""
-        model, options = self._fitted.model, parsed(self._flags())
+        model, options = self._fitted.model, checked(self._options())
         if self._fitted.keeps_none:
             return np.tile(self.mean_, (len(X), 1))
         scores = to_data(X, options, None) if are_paths(X) else from_scores(X)
@@ -326,13 +324,13 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def report(self, path: Path, X: Any = None, *, color: str | None = None) -> None:
         """Writes the page of `eigenstream report`."""
         self._fitted.whole_model.report(
-            None if X is None else self._data(X)[0], parsed(self._flags()), path, color
+            None if X is None else self._data(X)[0], checked(self._options()), path, color
         )
 
     def export(self, path: Path, to: str, *, dtype: DTypeLike | None = None, verbatim: bool = False) -> None:
         """Writes the projection as `npz`, `onnx`, `faiss` or `csv`."""
         self._fitted.whole_model.export(
-            parsed(self._flags()), path, to, None if dtype is None else np.dtype(dtype).name, verbatim
+            checked(self._options()), path, to, None if dtype is None else np.dtype(dtype).name, verbatim
         )
 
     def align(self, previous: "PCA") -> dict[str, Any]:
@@ -343,11 +341,11 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def save(self, path: Path) -> None:
         """Writes the model file that the command line reads."""
-        self._fitted.whole_model.save(path, parsed(self._flags()))
+        self._fitted.whole_model.save(path, checked(self._options()))
 
     def save_state(self, path: Path) -> None:
         """Writes the sums, as `eigenstream accumulate` does."""
-        self._fitted.open_sums().save(path, parsed(self._flags()))
+        self._fitted.open_sums().save(path, checked(self._options()))
 
     @classmethod
     def load(cls, path: Path, **parameters: Any) -> Self:
@@ -357,7 +355,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         transform. A parameter that only a new fit could follow is an error.
         """
         estimator, defaults = cls(**parameters), cls().get_params()
-        model, sums = _native.Accumulator.load(path, parsed(estimator._flags()))
+        model, sums = _native.Accumulator.load(path, checked(estimator._options()))
         given = {
             name
             for name, value in parameters.items()
@@ -366,7 +364,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         if sums is not None:
             if fixed := sorted(given & {"columns", "exclude", "na"}):
                 raise ParameterError(f"a state's rows are already summed, so {fixed} can't be applied to it")
-            return estimator._adopt(Fit.of_sums(estimator._flags(), sums))
+            return estimator._adopt(Fit.of_sums(estimator._options(), sums))
         assert model is not None
         facts = json.loads(model.describe())
         differing = {
@@ -388,7 +386,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def _adopt_model(self, model: _native.Model) -> Self:
         """Also takes the parameters that the model shows."""
-        facts = self._adopt(Fit.of_model(self._flags(), model))._fit.facts
+        facts = self._adopt(Fit.of_model(self._options(), model))._fit.facts
         shown = {name: facts[name] for name in (*SWITCHES, "center", "missing")}
         self.set_params(
             n_components=facts["components"],

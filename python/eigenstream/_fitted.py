@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 from eigenstream import _native
-from eigenstream._flags import Flags, parsed
 from eigenstream._inputs import Expected
+from eigenstream._options import Options, checked
 
 Floats = NDArray[np.floating[Any]]
 
@@ -20,7 +20,7 @@ Floats = NDArray[np.floating[Any]]
 class Fit:
     """A model, or sums that are solved when it is first needed, or both."""
 
-    flags: Flags
+    options: Options
     expected: Expected
     sums: _native.Accumulator | None
     solved: _native.Model | None = None
@@ -31,17 +31,19 @@ class Fit:
     keeps_none: bool = False
 
     @classmethod
-    def of_model(cls, flags: Flags, model: _native.Model, sums: _native.Accumulator | None = None) -> "Fit":
+    def of_model(
+        cls, options: Options, model: _native.Model, sums: _native.Accumulator | None = None
+    ) -> "Fit":
         facts = json.loads(model.describe())
-        return cls(flags, Expected.of(facts["feature_names"], facts["naming"]), sums, model)
+        return cls(options, Expected.of(facts["feature_names"], facts["naming"]), sums, model)
 
     @classmethod
-    def of_sums(cls, flags: Flags, sums: _native.Accumulator) -> "Fit":
-        return cls(flags, Expected.of(**json.loads(sums.describe()[1])), sums)
+    def of_sums(cls, options: Options, sums: _native.Accumulator) -> "Fit":
+        return cls(options, Expected.of(**json.loads(sums.describe()[1])), sums)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fit, (
-            self.flags,
+            self.options,
             self.expected,
             self.sums,
             self.solved,
@@ -53,7 +55,7 @@ class Fit:
     @property
     def model(self) -> _native.Model:
         if self.solved is None:
-            self.solved = self.open_sums().solve(parsed(self.flags))
+            self.solved = self.open_sums().solve(checked(self.options))
         return self.solved
 
     def open_sums(self) -> _native.Accumulator:

@@ -7,25 +7,27 @@ import numpy as np
 from dask.base import is_dask_collection
 from dask.delayed import delayed
 
-from eigenstream import _estimator, _native, _tree
+from eigenstream import _cluster, _estimator, _native
 from eigenstream._fitted import Fit
-from eigenstream._flags import Flags, as_flags, parsed
 from eigenstream._inputs import Expected, from_scores, to_data
+from eigenstream._options import Options, checked
 
 __all__ = ["PCA"]
 
 
-def _sum_up(rows: Any, flags: Flags, rotation: bytes | None) -> bytes:
-    return _tree.summed([to_data(rows, parsed(flags), None)] if rows.shape[0] else [], flags, rotation)
+def _answer(rows: Any, options: Options, request: bytes) -> bytes:
+    return _cluster.answered(
+        request, [to_data(rows, checked(options), None)] if rows.shape[0] else [], options
+    )
 
 
-def _apply(rows: Any, model: _native.Model, expected: Expected | None, flags: Flags, like: Any) -> Any:
+def _apply(rows: Any, model: _native.Model, expected: Expected | None, options: Options, like: Any) -> Any:
     """Scores, or without `expected` columns the features, in the form of the empty `like`."""
     is_frame = hasattr(like, "columns")
     results = np.asarray(like)
     if rows.shape[0]:
-        data = to_data(rows, parsed(flags), expected) if expected else from_scores(rows)
-        floats, *_ = model.apply(data, parsed(flags), inverse=expected is None, is_partition=True)
+        data = to_data(rows, checked(options), expected) if expected else from_scores(rows)
+        floats, *_ = model.apply(data, checked(options), inverse=expected is None, is_partition=True)
         results = (
             np.asarray(floats)
             .reshape(rows.shape[0], -1)[:, : like.shape[1]]
@@ -49,39 +51,37 @@ class PCA(_estimator.PCA):
     and `inverse_transform` are lazy. A task uses one thread, unless `threads` says otherwise.
     """
 
-    def _task_flags(self) -> Flags:
-        return self._flags() + as_flags({"threads": None if self.threads else 1})
+    def _task_options(self) -> Options:
+        return {"threads": 1, **self._options()}
 
-    def _sum_up(self, x: Any, rotation: bytes | None) -> bytes:
-        flags, shared = self._task_flags(), delayed(rotation)
-        states = [delayed(_sum_up)(part, flags, shared) for part in np.ravel(_whole_rows(x).to_delayed())]
+    def _run_pass(self, x: Any, request: bytes) -> bytes:
+        options, shared = delayed(self._task_options(), traverse=False), delayed(request)
+        states = [delayed(_answer)(part, options, shared) for part in np.ravel(_whole_rows(x).to_delayed())]
         while len(states) > 1:
             states = [
-                delayed(_tree.merged)(states[at : at + _tree.FAN_IN])
-                for at in range(0, len(states), _tree.FAN_IN)
+                delayed(_cluster.merged)(states[at : at + _cluster.FAN_IN])
+                for at in range(0, len(states), _cluster.FAN_IN)
             ]
         return bytes(states[0].compute())
 
     def fit(self, X: Any, y: object = None) -> Self:
         if not is_dask_collection(X):
             return super().fit(X)
-        model, sums = _tree.solve(self._flags(), lambda rotation: self._sum_up(X, rotation))
-        return self._adopt_first(Fit.of_model(self._flags(), model, sums), X)
+        model, sums = _cluster.fit(self._options(), lambda request: self._run_pass(X, request))
+        return self._adopt_first(Fit.of_model(self._options(), model, sums), X)
 
     def partial_fit(self, X: Any, y: object = None, check_input: bool = True) -> Self:
         if not is_dask_collection(X):
             return super().partial_fit(X)
-        parsed(self._flags()).require_no_files()
-        return self.merge(
-            PCA()._adopt(Fit.of_sums(self._flags(), _native.Accumulator(self._sum_up(X, None))))
-        )
+        sums = _cluster.sums(self._options(), lambda request: self._run_pass(X, request))
+        return self.merge(PCA()._adopt(Fit.of_sums(self._options(), sums)))
 
     def _lazily(self, x: Any, expected: Expected | None, names: list[str]) -> Any:
         # One node of the graph holds the model for all tasks.
         shared = (
             delayed(self._fitted.model),
             delayed(expected, traverse=False),
-            self._task_flags(),
+            delayed(self._task_options(), traverse=False),
         )
         if isinstance(x, dask.array.Array):
             like = np.empty((0, len(names)), "f4" if x.dtype in ("f2", "f4") else "f8")
@@ -90,8 +90,10 @@ class PCA(_estimator.PCA):
         import pandas
 
         types = x.dtypes[expected.names] if expected and expected.names else x.dtypes
-        is_narrow = all(kind in ("float16", "float32") for kind in types)
-        like = pandas.DataFrame(columns=names, dtype="f4" if is_narrow else "f8", index=x._meta.index)
+        is_single_precision = all(kind in ("float16", "float32") for kind in types)
+        like = pandas.DataFrame(
+            columns=names, dtype="f4" if is_single_precision else "f8", index=x._meta.index
+        )
         return x.map_partitions(_apply, *shared, like=like, meta=like)
 
     def transform(self, X: Any) -> Any:

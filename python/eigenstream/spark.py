@@ -27,8 +27,8 @@ from pyspark.ml.util import (
 from pyspark.sql import Column, DataFrame, functions, types
 from pyspark.sql.pandas.functions import arrow_udf
 
-from eigenstream import _native, _tree
-from eigenstream._flags import Flags, as_flags, parsed
+from eigenstream import _cluster, _native
+from eigenstream._options import Options, checked, plain
 
 if TYPE_CHECKING:
     import eigenstream
@@ -134,15 +134,27 @@ def _streamed(batches: Iterator[pa.RecordBatch], names: list[str]) -> Iterator[_
         yield _native.Data.arrow(reader, False, None)
 
 
-def _for_this_task(flags: Flags) -> Flags:
+def _for_this_task(options: Options) -> Options:
     context = TaskContext.get()
-    return (
-        *(flag for flag in flags if not flag.startswith("--threads")),
-        f"--threads={context.cpus() if context else 1}",
-    )
+    return {**options, "threads": context.cpus() if context else 1}
 
 
-def _sum_up(frame: DataFrame, flags: Flags, rotation: bytes | None) -> bytes:
+def _options_of(flags: list[str]) -> Options:
+    """The options that the `flags` parameter spells as on the command line."""
+    values: dict[str, list[str]] = {}
+    for word in flags:
+        if word.startswith("--") or word == "-k":
+            name, *given = word.lstrip("-").split("=", 1)
+            latest = values.setdefault("components" if name == "k" else name, [])
+            latest += given
+        elif values:
+            latest.append(word)
+        else:
+            raise ValueError(f"'{word}' is not a flag")
+    return {name: given if len(given) > 1 else given[0] if given else True for name, given in values.items()}
+
+
+def _run_pass(frame: DataFrame, options: Options, request: bytes) -> bytes:
     """Spark keeps the output of one attempt at each task, so a task that is retried counts once."""
 
     names, packed = frame.columns, _packed(frame)
@@ -150,22 +162,22 @@ def _sum_up(frame: DataFrame, flags: Flags, rotation: bytes | None) -> bytes:
 
     def sum_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         parts = (_unpacked(batch, names) for batch in batches) if is_packed else _streamed(batches, names)
-        yield pa.record_batch({"state": [_tree.summed(parts, _for_this_task(flags), rotation)]})
+        yield pa.record_batch({"state": [_cluster.answered(request, parts, _for_this_task(options))]})
 
     def merge_partition(index: int, numbered: Iterable[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
         # In a fixed order, so that the bits don't depend on which task finished first.
-        return [(index, _tree.merged(state for _, state in sorted(numbered)))]
+        return [(index, _cluster.merged(state for _, state in sorted(numbered)))]
 
     # mapInArrow takes a dot in a name for a field.
     sent = frame.toDF(*map(str, range(len(names)))) if packed is None else packed
     rows = sent.mapInArrow(sum_partition, "state binary").rdd
     states = rows.mapPartitionsWithIndex(lambda index, found: [(index, bytes(row.state)) for row in found])
-    # A round takes as long as a small job does, and narrow states are small.
-    fan_in = _tree.FAN_IN * (8 if is_packed and len(names) <= 256 else 1)
+    # A round takes as long as a small job does, and the states of few features are small.
+    fan_in = _cluster.FAN_IN * (8 if is_packed and len(names) <= 256 else 1)
     while (count := states.getNumPartitions()) > 2:
         groups = states.partitionBy(-(-count // fan_in), lambda index: index // fan_in)
         states = groups.mapPartitionsWithIndex(merge_partition)
-    return _tree.merged(state for _, state in states.collect())
+    return _cluster.merged(state for _, state in states.collect())
 
 
 class PCA(Estimator["PCAModel"], _Parameters, DefaultParamsReadable["PCA"], DefaultParamsWritable):
@@ -189,7 +201,19 @@ class PCA(Estimator["PCAModel"], _Parameters, DefaultParamsReadable["PCA"], Defa
         )
 
     def setParams(self, **parameters: Any) -> "PCA":
-        return self._set(**{name: value for name, value in parameters.items() if value is not None})
+        """A name that is no Spark parameter is taken for an option of the fit, and joins `flags`."""
+        for name, value in parameters.items():
+            if self.hasParam(name) and value is not None:
+                self._set(**{name: value})
+        for name, value in plain({k: v for k, v in parameters.items() if not self.hasParam(k)}).items():
+            texts = (
+                value
+                if isinstance(value, list)
+                else [str(value).lower() if isinstance(value, bool) else value]
+            )
+            self._set(flags=[*self._given("flags"), *(f"--{name}={text}" for text in texts)])
+        checked(plain(_options_of(self._given("flags"))))
+        return self
 
     def setK(self, value: int) -> "PCA":
         return self._set(k=value)
@@ -206,9 +230,9 @@ class PCA(Estimator["PCAModel"], _Parameters, DefaultParamsReadable["PCA"], Defa
             columns[VECTORS] = _nulls_as_gaps(dataset, columns[VECTORS])
         if weights:
             columns[WEIGHTS], options["weights"] = dataset[weights], WEIGHTS
-        flags = (*as_flags(options), *self._given("flags"))
+        options |= _options_of(self._given("flags"))
         frame = dataset.select(*(column.alias(name) for name, column in columns.items()))
-        model, _ = _tree.solve(flags, lambda rotation: _sum_up(frame, flags, rotation))
+        model, _ = _cluster.fit(plain(options), lambda request: _run_pass(frame, plain(options), request))
         return self._copyValues(PCAModel(model))
 
 
@@ -247,7 +271,7 @@ class PCAModel(Model, _Parameters, MLReadable["PCAModel"], MLWritable):
             raise ValueError(f"the output column '{output}' is there already")
 
         def score(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-            options = parsed(_for_this_task(()))
+            options = checked(_for_this_task({}))
             for rows in batches:
                 data = _native.Data.arrow(pa.RecordBatch.from_struct_array(rows), False, len(rows))
                 scores = np.asarray(model.apply(data, options, is_partition=True)[0], float)

@@ -1,6 +1,9 @@
-//! Blocks that are made from others: some of their rows or columns, or their rows at unit length.
+//! Blocks that are made from others: copies of some of their rows or columns.
 
-use crate::{Block, Layout, NumberType, Origin, Place, RowNumbers, Sparse, SparseRows, Values};
+use crate::block::{Block, Layout};
+use crate::origin::{Origin, Place, RowNumbers};
+use crate::sparse_rows::SparseRows;
+use crate::values::Values;
 
 impl Block<'_> {
     /// Calls `visit` with a copy of just the `kept` rows, in their own types and layout.
@@ -19,7 +22,9 @@ impl Block<'_> {
             Layout::Rows(values) => vec![gather(values, self.width())],
             Layout::Columns(columns) => columns.iter().map(|&column| gather(column, 1)).collect(),
             Layout::Sparse(_) => {
-                kept.iter().for_each(|&row| cells.push_row_of(self, row));
+                for &row in kept.iter() {
+                    cells.push_row_of(self, row);
+                }
                 Vec::new()
             }
         };
@@ -110,76 +115,5 @@ impl Block<'_> {
         };
         columns.retain(|&column| (1..self.rows()).all(|row| is_gap(row, column)));
         columns
-    }
-}
-
-/// The sum of the squares, in lanes so that it vectorises.
-fn squared_length(row: &[f64]) -> f64 {
-    let (chunks, rest) = row.as_chunks::<8>();
-    let mut sums = [0.0; 8];
-    chunks.iter().for_each(|chunk| sums.iter_mut().zip(chunk).for_each(|(sum, value)| *sum += value * value));
-    sums.into_iter().chain(rest.iter().map(|value| value * value)).sum()
-}
-
-/// Scales a row to length 1, by the cells that are not missing. One of zeros stays so, and one with an
-/// infinite cell stays as it is.
-pub fn scale_to_unit(row: &mut [f64]) {
-    let mut squares = squared_length(row);
-    if !(1e-280..1e280).contains(&squares) {
-        let largest = row.iter().fold(0.0, |largest, value| value.abs().max(largest));
-        if largest == 0.0 || largest.is_infinite() {
-            return;
-        }
-        row.iter_mut().for_each(|value| *value /= largest);
-        squares = row.iter().filter(|value| !value.is_nan()).map(|value| value * value).sum();
-    }
-    let factor = 1.0 / squares.sqrt();
-    row.iter_mut().for_each(|value| *value *= factor);
-}
-
-/// The buffers for rows at unit length.
-#[derive(Debug, Default)]
-pub struct UnitRows {
-    double: Vec<f64>,
-    single: Vec<f32>,
-    starts: Vec<usize>,
-}
-
-impl UnitRows {
-    /// The type that a column of `stored` has afterwards, if all columns are like it.
-    pub fn type_of(stored: NumberType) -> NumberType {
-        if stored.is_narrow_float() { NumberType::F32 } else { NumberType::F64 }
-    }
-
-    /// `block` with each row scaled to length 1.
-    pub fn of<'a>(&'a mut self, block: &Block<'a>) -> Block<'a> {
-        let (Self { double, single, starts }, is_narrow) =
-            (self, block.all_types(NumberType::is_narrow_float));
-        double.clear();
-        single.clear();
-        let scaled = if let Layout::Sparse(sparse) = block.layout() {
-            let span = sparse.span(0..block.rows());
-            starts.clear();
-            starts.extend(sparse.starts.iter().map(|start| start - span.start));
-            double.extend_from_slice(&sparse.values[span.clone()]);
-            starts.windows(2).for_each(|span| scale_to_unit(&mut double[span[0]..span[1]]));
-            let number_type = Self::type_of(sparse.number_type);
-            Block::from_sparse(
-                Sparse { starts, indices: &sparse.indices[span], values: double, number_type },
-                block.width(),
-            )
-        } else {
-            for row in 0..block.rows() {
-                let start = double.len();
-                block.copy_row(row, double);
-                scale_to_unit(&mut double[start..]);
-                if is_narrow {
-                    single.extend(double.iter().map(|&value| value as f32));
-                    double.clear();
-                }
-            }
-            Block::from_rows(if is_narrow { Values::of(single) } else { Values::of(double) }, block.width())
-        };
-        scaled.in_place_of(block)
     }
 }

@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use eigenstream_reader::{InMemory, OpenOptions, ScanOptions, Source, shown};
 
 use crate::error::{Error, Result, require};
+use crate::files::{OutputFile, is_state};
 use crate::preprocess::RowPipeline;
 use crate::runtime::{ALLOWED_MEMORY, Runtime, release_freed_memory};
-use crate::staged::OutputFile;
-use crate::tensors::is_state;
 
 /// Files that are read as one matrix. Opening reads their schemas and no rows, and pins each file:
 /// one that changes later is an error.
@@ -34,9 +33,9 @@ impl Dataset {
         require(!inputs.is_empty(), "there is no input; name a file, a folder, a glob or -")?;
         require(
             options.raw.is_none_or(|raw| raw.width > 0) && options.text.width != Some(0),
-            "--width must be at least 1",
+            "[[width]] must be at least 1",
         )?;
-        require(options.text.first_index <= Some(1), "--first-index must be 0 or 1")?;
+        require(options.text.first_index <= Some(1), "[[first_index]] must be 0 or 1")?;
         let source = runtime.pool()?.install(|| Source::open(&inputs, options))?;
         release_freed_memory();
         Ok(Self { source, options: options.clone() })
@@ -90,7 +89,7 @@ impl Dataset {
 
     /// Fails if any of `outputs` is one of these files or of `others`, under any name.
     pub(crate) fn refuse_inputs(&self, outputs: &[PathBuf], others: &[&Path]) -> Result<()> {
-        let reason = "this is an input, and the output would overwrite it; choose another -o".into();
+        let reason = "this is an input, and the output would overwrite it; choose another [[output]]".into();
         self.source
             .input_among(outputs, others)
             .map_or(Ok(()), |input| Err(Error::Output { path: shown(input), reason }))

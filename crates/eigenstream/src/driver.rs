@@ -6,15 +6,16 @@
 
 use std::collections::VecDeque;
 use std::sync::Barrier;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use eigenstream_reader::{Batch, Partition, Source};
 use rayon::ThreadPool;
 
+use crate::budget::ThreadLayout;
 use crate::error::{Error, Result};
-use crate::plan::Staffing;
 use crate::preprocess::{PreparedScan, ScanBuffers};
 use crate::runtime::{Progress, Runtime, Stage, release_freed_memory};
 
@@ -25,7 +26,7 @@ pub(crate) struct Pass<'a> {
     runtime: &'a Runtime,
     pool: &'a ThreadPool,
     scan: &'a PreparedScan<'a>,
-    staffing: Staffing,
+    layout: ThreadLayout,
     stage: Stage,
     stopped: AtomicBool,
     has_idle_threads: AtomicBool,
@@ -37,13 +38,13 @@ pub(crate) struct Pass<'a> {
 }
 
 /// What a worker has for one task.
-pub(crate) struct Hand<'a, R> {
+pub(crate) struct TaskContext<'a, R> {
     pass: &'a Pass<'a>,
     buffers: &'a mut ScanBuffers,
     results: &'a Sender<Result<R>>,
 }
 
-impl<R> Hand<'_, R> {
+impl<R> TaskContext<'_, R> {
     /// Decodes a partition. `consume` gets each batch, and a way to hand on a result.
     pub fn read(
         &mut self,
@@ -83,7 +84,7 @@ impl<'a> Pass<'a> {
         runtime: &'a Runtime,
         pool: &'a ThreadPool,
         scan: &'a PreparedScan<'a>,
-        staffing: Staffing,
+        layout: ThreadLayout,
         stage: Stage,
     ) -> Self {
         let (stopped, has_idle_threads, rows, done) = Default::default();
@@ -91,7 +92,7 @@ impl<'a> Pass<'a> {
             runtime,
             pool,
             scan,
-            staffing,
+            layout,
             stage,
             stopped,
             has_idle_threads,
@@ -142,10 +143,10 @@ impl<'a> Pass<'a> {
         &self,
         tasks: impl Iterator<Item = Result<T>> + Send,
         worker: impl Fn() -> W + Sync,
-        work: impl Fn(&mut W, T, &mut Hand<'_, R>) -> Result<()> + Sync,
+        work: impl Fn(&mut W, T, &mut TaskContext<'_, R>) -> Result<()> + Sync,
         consume: impl FnMut(R) -> Result<()>,
     ) -> Result<()> {
-        let Staffing { readers, window, queue, spare } = self.staffing;
+        let ThreadLayout { readers, window, queue, spare } = self.layout;
         let (offer_job, jobs) = bounded::<(T, Sender<Result<R>>)>(window);
         let (offer_turn, turns) = bounded(window);
         let (take_slot, slots) = bounded(window);
@@ -190,13 +191,17 @@ impl<'a> Pass<'a> {
         jobs: &Receiver<(T, Sender<Result<R>>)>,
         spare: u64,
         state: &mut W,
-        work: &impl Fn(&mut W, T, &mut Hand<'_, R>) -> Result<()>,
+        work: &impl Fn(&mut W, T, &mut TaskContext<'_, R>) -> Result<()>,
     ) {
         let mut buffers = ScanBuffers::new(spare);
         for (task, results) in jobs {
             let attempt = || {
                 self.check().and_then(|()| {
-                    work(state, task, &mut Hand { pass: self, buffers: &mut buffers, results: &results })
+                    work(
+                        state,
+                        task,
+                        &mut TaskContext { pass: self, buffers: &mut buffers, results: &results },
+                    )
                 })
             };
             match std::panic::catch_unwind(std::panic::AssertUnwindSafe(attempt)) {
@@ -250,12 +255,16 @@ fn fetched_ahead<T>(tasks: impl Iterator<Item = T>, source: &Source) -> impl Ite
     const MOST_IDLE: usize = 3;
     let (mut tasks, mut waiting, mut announced, mut idle) = (tasks.fuse(), VecDeque::new(), None, 0);
     std::iter::from_fn(move || {
-        while waiting.is_empty() || (waiting.len() < MOST && idle < MOST_IDLE && source.appetite().is_some())
+        while waiting.is_empty()
+            || (waiting.len() < MOST && idle < MOST_IDLE && source.prefetches_with_room().is_some())
         {
             let Some(task) = tasks.next() else { break };
             waiting.push_back(task);
-            idle =
-                if std::mem::replace(&mut announced, source.appetite()) == announced { idle + 1 } else { 0 };
+            idle = if std::mem::replace(&mut announced, source.prefetches_with_room()) == announced {
+                idle + 1
+            } else {
+                0
+            };
         }
         waiting.pop_front()
     })

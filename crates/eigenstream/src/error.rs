@@ -8,18 +8,19 @@ use eigenstream_moments::{BadCell, Fault};
 use eigenstream_reader::{Features, Problem, ReadError};
 use eigenstream_solver::SolveError;
 
+use crate::message::Message;
+
 /// The result of anything here that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call failed. Messages name the command line's flags, which the builders' methods mirror.
-#[derive(Debug, thiserror::Error)]
+/// Why a call failed. Its text names the method that would help, and [`message`](Self::message) lets
+/// another front end spell that its own way.
+#[derive(Debug)]
 #[non_exhaustive]
 pub enum Error {
     /// An input can't be read.
-    #[error(transparent)]
-    Read(#[from] ReadError),
+    Read(ReadError),
     /// A value can't be used.
-    #[error("{}{place}, column '{column}': {fault}{}", prefix(file), advice(fault))]
     Cell {
         /// The file; nothing for rows in memory.
         file: Option<String>,
@@ -31,7 +32,6 @@ pub enum Error {
         fault: Fault,
     },
     /// There is too little to take a variance of.
-    #[error("{}{reason}", prefix(input))]
     TooFewRows {
         /// The input, where it is one file.
         input: Option<String>,
@@ -39,7 +39,6 @@ pub enum Error {
         reason: String,
     },
     /// More components were asked for than there are.
-    #[error("{requested} components were asked for, and the largest possible -k is {largest}")]
     TooManyComponents {
         /// The request.
         requested: usize,
@@ -47,10 +46,8 @@ pub enum Error {
         largest: usize,
     },
     /// A parameter is out of range, or contradicts another.
-    #[error("{0}")]
     InvalidOption(String),
     /// The job does not fit the memory budget.
-    #[error("{job} needs {}M of memory, and the budget is {}M; raise --memory", needed.div_ceil(1 << 20), budget >> 20)]
     Memory {
         /// What needs it.
         job: String,
@@ -60,9 +57,6 @@ pub enum Error {
         budget: u64,
     },
     /// The iteration can't reach its tolerance.
-    #[error(
-        "after {passes} passes a variance may still be off by {error:.0e} of itself; raise --tol or --memory, or accept that with --passes"
-    )]
     NotConverged {
         /// The passes that it made.
         passes: u32,
@@ -70,10 +64,8 @@ pub enum Error {
         error: f64,
     },
     /// The solve failed.
-    #[error(transparent)]
     Solve(SolveError),
     /// A model or a state is damaged, of the other kind, or from a later version.
-    #[error("{}{reason}", prefix(file))]
     Stored {
         /// The file; nothing for bytes in memory.
         file: Option<String>,
@@ -81,10 +73,8 @@ pub enum Error {
         reason: String,
     },
     /// States or models that must agree do not.
-    #[error("{0}")]
     Incompatible(String),
     /// The output can't hold the result, or would destroy an input.
-    #[error("{}: {reason}", path.display())]
     Output {
         /// The output.
         path: PathBuf,
@@ -92,7 +82,6 @@ pub enum Error {
         reason: String,
     },
     /// The operating system refused or failed.
-    #[error("{}: {source}", path.display())]
     Io {
         /// The file.
         path: PathBuf,
@@ -100,10 +89,8 @@ pub enum Error {
         source: io::Error,
     },
     /// Another run holds this cache or output folder.
-    #[error("{}: another run is using this folder; try again when it ends", .0.display())]
     Busy(PathBuf),
     /// The [`CancelToken`](crate::CancelToken) was set.
-    #[error("interrupted")]
     Cancelled,
 }
 
@@ -126,14 +113,57 @@ fn prefix(file: &Option<String>) -> String {
 
 fn advice(fault: &Fault) -> &'static str {
     match fault {
-        Fault::Missing => "; use --missing drop or --missing mean, or --exclude the column",
-        Fault::Infinite => "; correct it, or --exclude the column",
+        Fault::Missing => "; use [[missing=drop]] or [[missing=mean]], or [[exclude]] the column",
+        Fault::Infinite => "; correct it, or [[exclude]] the column",
         Fault::Weight(_) => "",
-        Fault::Count(_) => "; for weights with fractions, use --weights",
+        Fault::Count(_) => "; for weights with fractions, use [[weights]]",
+    }
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.message().fmt(f)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        if let Self::Io { source, .. } = self { Some(source) } else { None }
     }
 }
 
 impl Error {
+    /// Its text, with the options that it mentions not yet spelt.
+    pub fn message(&self) -> Message {
+        Message(match self {
+            Self::Read(error) => error.to_string(),
+            Self::Cell { file, place, column, fault } => {
+                format!("{}{place}, column '{column}': {fault}{}", prefix(file), advice(fault))
+            }
+            Self::TooFewRows { input: file, reason } | Self::Stored { file, reason } => prefix(file) + reason,
+            Self::TooManyComponents { requested, largest } => {
+                format!(
+                    "{requested} components were asked for, and the largest possible [[components]] is {largest}"
+                )
+            }
+            Self::InvalidOption(reason) | Self::Incompatible(reason) => reason.clone(),
+            Self::Memory { job, needed, budget } => {
+                let (needed, budget) = (needed.div_ceil(1 << 20), budget >> 20);
+                format!("{job} needs {needed}M of memory, and the budget is {budget}M; raise [[memory]]")
+            }
+            Self::NotConverged { passes, error } => format!(
+                "after {passes} passes a variance may still be off by {error:.0e} of itself; raise [[tol]] or [[memory]], or accept that with [[passes]]"
+            ),
+            Self::Solve(error) => error.to_string(),
+            Self::Output { path, reason } => format!("{}: {reason}", path.display()),
+            Self::Io { path, source } => format!("{}: {source}", path.display()),
+            Self::Busy(path) => {
+                format!("{}: another run is using this folder; try again when it ends", path.display())
+            }
+            Self::Cancelled => "interrupted".into(),
+        })
+    }
+
     /// Whether trying again can help.
     pub fn kind(&self) -> ErrorKind {
         use io::ErrorKind::*;
@@ -165,6 +195,12 @@ impl Error {
             column,
             fault: bad.fault,
         }
+    }
+}
+
+impl From<ReadError> for Error {
+    fn from(error: ReadError) -> Self {
+        Self::Read(error)
     }
 }
 

@@ -19,27 +19,38 @@
 //! Its [`State`] merges with others, and [`Pca::fit_state`] solves it.
 //!
 //! A fit costs `rows * features^2` multiplications and holds a few `features^2` matrices, however
-//! many rows there are. Data too wide for that takes another [`Method`]. Nothing here prints. A [`Runtime`] sets the threads and the memory, and has
-//! the hooks for progress and cancellation.
+//! many rows there are. Data too wide for that takes another [`Method`]. Nothing here prints. A
+//! [`Runtime`] sets the threads and the memory, and has the hooks for progress and cancellation.
+//!
+//! The default features are `remote`, for `s3://` and `https://` URLs, and `report`, for the HTML page.
+//! Without them, no async runtime or TLS is built.
 
+mod accuracy;
+mod budget;
 mod csr;
 mod dataset;
 mod driver;
 mod error;
+mod exec;
 mod export;
+mod files;
 mod fit;
 mod inspect;
+mod lowest;
+mod message;
 mod model;
+mod options;
 mod output;
-mod pca;
+mod pass;
 mod plan;
 mod preprocess;
+mod profile;
+#[cfg(feature = "report")]
 mod report;
+mod routes;
 mod runtime;
-mod spreadsheet;
-mod staged;
 mod state;
-mod tensors;
+mod stored;
 
 pub use arrow_array;
 pub use csr::Csr;
@@ -52,15 +63,20 @@ pub use eigenstream_reader::{
 };
 pub use eigenstream_solver::{GradientOptions, SolveError, Solver};
 pub use error::{Error, ErrorKind, Result};
+pub use exec::FitReport;
 pub use export::{ExportFormat, ExportOptions};
-pub use fit::{FitReport, Method, SecondPass, Shard, Solution};
+pub use files::discard_unfinished_outputs;
+pub use fit::{DistributedFit, SecondPass, Solution, Turn};
 pub use inspect::{Evaluation, EvaluationOptions, Metric, Quality};
+pub use message::{Mention, Message};
 pub use model::{ComponentDrift, ControlLimits, Drift, Model};
+pub use options::{Count, FitOptions, Method, Options, Pca, ReadOptions, Shard, split_names};
 pub use output::{Output, OutputReport, ScoreType, Stale};
-pub use pca::Pca;
+pub use pass::Partial;
 pub use plan::Plan;
+pub use preprocess::RowPipeline;
+#[cfg(feature = "report")]
 pub use report::ReportOptions;
 pub use runtime::{CancelToken, Progress, Runtime, Stage};
-pub use staged::discard_unfinished_outputs;
 pub use state::{Accumulator, State};
-pub use tensors::Stored;
+pub use stored::Stored;

@@ -10,7 +10,7 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use crate::error::{Error, Result, require};
 
 const MAX_THREADS: usize = 1024;
-/// For a system that does not say.
+/// The memory that is assumed where the system doesn't report it.
 const ASSUMED_MEMORY: u64 = 4 << 30;
 
 pub(crate) static ALLOWED_MEMORY: LazyLock<u64> =
@@ -80,6 +80,7 @@ pub struct Runtime {
     progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
     cancel: CancelToken,
     pub(crate) block_rows: Option<usize>,
+    pub(crate) treats_jobs_as_large: bool,
 }
 
 impl std::fmt::Debug for Runtime {
@@ -123,6 +124,21 @@ impl Runtime {
         Self { block_rows: Some(rows.clamp(1, 1 << 16)), ..self }
     }
 
+    /// Uses float32 products wherever a large job would, so that small tests reach them.
+    #[doc(hidden)]
+    pub fn with_large_job_arithmetic(self) -> Self {
+        Self { treats_jobs_as_large: true, ..self }
+    }
+
+    pub(crate) fn with_limits(
+        threads: Option<usize>,
+        memory: Option<u64>,
+        block_rows: Option<usize>,
+    ) -> Self {
+        let runtime = Self { threads, memory, ..Self::default() };
+        block_rows.map_or(runtime.clone(), |rows| runtime.with_block_rows(rows))
+    }
+
     pub(crate) fn threads(&self) -> usize {
         self.threads
             .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS))
@@ -133,7 +149,7 @@ impl Runtime {
     }
 
     pub(crate) fn pool(&self) -> Result<ThreadPool> {
-        require((1..=MAX_THREADS).contains(&self.threads()), "--threads must be from 1 to 1024")?;
+        require((1..=MAX_THREADS).contains(&self.threads()), "[[threads]] must be from 1 to 1024")?;
         let pool = ThreadPoolBuilder::new().num_threads(self.threads()).build();
         pool.map_err(|error| Error::Io {
             path: "the worker threads".into(),
@@ -142,7 +158,9 @@ impl Runtime {
     }
 
     pub(crate) fn report(&self, progress: Progress) {
-        self.progress.iter().for_each(|hook| hook(progress));
+        if let Some(hook) = &self.progress {
+            hook(progress);
+        }
     }
 
     pub(crate) fn is_cancelled(&self) -> bool {

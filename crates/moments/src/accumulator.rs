@@ -3,19 +3,19 @@
 use std::ops::Range;
 
 use eigenstream_block::{Block, Layout, NumberType};
+use serde::{Deserialize, Serialize};
 
 use crate::aligned::{LARGE_PANELS, resident};
-use crate::kernel::Panels;
-use crate::kernel::scatter::{RUN, WIDEST_IN_CACHE, add_products, pair_rows};
+use crate::counts::{Counts, WeightKind};
+use crate::kernel::{Panels, RUN, WIDEST_IN_CACHE, add_products, pair_rows};
 use crate::pack::{Packer, Tally};
 use crate::screen::{BadCell, Hole, Missing, Omitted, find_holes, read_weights, screen};
 use crate::simd::{InstructionSet, Real};
 use crate::sparse::SparseStep;
-use crate::state::{Counts, Moments};
-use crate::summary::WeightKind;
+use crate::state::Moments;
 
 /// How products are formed. Their sums are always kept in float64.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Arithmetic {
     /// float64, for any input.
     #[default]
@@ -230,12 +230,16 @@ impl Settings {
         packer.pack(self.set, block, rows.clone(), &moments.frame);
         let holes = find_holes(block, rows.clone(), &packer.tally, self.missing)?;
         let weights = read_weights(block, rows.clone(), self.weights)?;
-        holes.iter().for_each(|hole| moments.missing[hole.column] += 1);
+        for hole in holes.iter() {
+            moments.missing[hole.column] += 1;
+        }
 
         let dropped = if self.missing == Missing::Drop { &holes[..] } else { &[] };
         if !dropped.is_empty() || weights.as_ref().is_some_and(|weights| weights.contains(&0.0)) {
             let mut keep = vec![true; rows.len()];
-            dropped.iter().for_each(|hole| keep[hole.row] = false);
+            for hole in dropped.iter() {
+                keep[hole.row] = false;
+            }
             moments.counts.dropped += keep.iter().filter(|&&keep| !keep).count() as u64;
             for (keep, _) in
                 keep.iter_mut().zip(weights.iter().flatten()).filter(|(_, weight)| **weight == 0.0)
@@ -243,7 +247,9 @@ impl Settings {
                 moments.counts.weightless += u64::from(std::mem::take(keep));
             }
             // The holes in the rows that stay are counted when those are packed.
-            holes.iter().filter(|hole| keep[hole.row]).for_each(|hole| moments.missing[hole.column] -= 1);
+            for hole in holes.iter().filter(|hole| keep[hole.row]) {
+                moments.missing[hole.column] -= 1;
+            }
             return Ok(Packed::Keep(rows.zip(keep).filter_map(|(row, keep)| keep.then_some(row)).collect()));
         }
 
@@ -266,7 +272,9 @@ impl Settings {
                 packer.pack(self.set, block, rows.clone(), &moments.frame);
             }
             if !holes.is_empty() || weights.is_some() {
-                holes.iter().for_each(|hole| *packer.panels.cell_mut(hole.row, hole.column) = T::default());
+                for hole in holes.iter() {
+                    *packer.panels.cell_mut(hole.row, hole.column) = T::default();
+                }
                 packer.weigh_and_recount(weights.as_deref());
             }
             moments.products.copy_diagonal(&mut squares);

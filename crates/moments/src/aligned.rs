@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
 use memmap2::MmapMut;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub(crate) const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
@@ -17,7 +18,7 @@ pub(crate) const LARGE_STATE: usize = 8 << 20;
 pub(crate) enum Aligned<C> {
     /// With the first cell that is aligned. Asking glibc for the alignment fragments its heap.
     Heap(Vec<C>, usize),
-    /// With the number of cells.
+    /// Anonymous huge pages, and the number of cells in them.
     Mapped(MmapMut, usize),
 }
 
@@ -75,5 +76,21 @@ impl<C: Pod> DerefMut for Aligned<C> {
             Self::Heap(cells, start) => &mut cells[*start..],
             Self::Mapped(map, len) => bytemuck::cast_slice_mut(&mut map[..*len * size_of::<C>()]),
         }
+    }
+}
+
+impl<C: Pod> Serialize for Aligned<C> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(bytemuck::cast_slice(self))
+    }
+}
+
+impl<'de, C: Pod> Deserialize<'de> for Aligned<C> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let bytes = <&[u8]>::deserialize(deserializer)?;
+        let mut cells = Self::zeros(bytes.len() / size_of::<C>(), LARGE_PANELS);
+        let room: &mut [u8] = bytemuck::cast_slice_mut(&mut cells);
+        room.copy_from_slice(&bytes[..room.len()]);
+        Ok(cells)
     }
 }

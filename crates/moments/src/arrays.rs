@@ -1,7 +1,12 @@
 //! A state as named arrays of float64, for storing. Nothing is rounded on the way.
 
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::counts::Counts;
 use crate::gaps::Gap;
-use crate::state::{Counts, Moments};
+use crate::state::Moments;
 
 impl Moments {
     /// Every number of the state.
@@ -10,8 +15,9 @@ impl Moments {
         let counts = [rows, dropped, weightless, single, precise].map(|count| count as f64);
         let width = self.width();
         let mut products = Vec::with_capacity(width * (width + 1) / 2);
-        (0..width)
-            .for_each(|column| products.extend((column..width).map(|row| self.products.get(row, column))));
+        for column in 0..width {
+            products.extend((column..width).map(|row| self.products.get(row, column)));
+        }
         vec![
             ("counts", [&counts[..], &[weight, freedom]].concat()),
             ("shift", self.frame.shift.clone()),
@@ -36,9 +42,9 @@ impl Moments {
         let products = sized("products", width.checked_mul(width + 1)? / 2)?;
         let mut moments = Self::new(width);
         let places = (0..width).flat_map(|column| (column..width).map(move |row| (row, column)));
-        places
-            .zip(products)
-            .for_each(|((row, column), product)| moments.products.add_at(row, column, product));
+        for ((row, column), product) in places.zip(products) {
+            moments.products.add_at(row, column, product);
+        }
 
         let counts = sized("counts", 7)?;
         let [rows, dropped, weightless, single, precise] = std::array::from_fn(|index| counts[index] as u64);
@@ -79,7 +85,10 @@ impl Moments {
         }
         Self {
             counts: self.counts,
-            frame: crate::pack::Frame { shift: pick(&self.frame.shift), scale: pick(&self.frame.scale) },
+            frame: crate::pack::ShiftAndScale {
+                shift: pick(&self.frame.shift),
+                scale: pick(&self.frame.scale),
+            },
             minima: pick(&self.minima),
             maxima: pick(&self.maxima),
             sums: pick(&self.sums),
@@ -89,5 +98,19 @@ impl Moments {
             epsilon: pick(&self.epsilon),
             ..moments
         }
+    }
+}
+
+impl Serialize for Moments {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.width(), BTreeMap::from_iter(self.to_arrays())).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Moments {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (width, arrays) = <(usize, BTreeMap<String, Vec<f64>>)>::deserialize(deserializer)?;
+        Self::from_arrays(width, |name| arrays.get(name).cloned())
+            .ok_or_else(|| serde::de::Error::custom("an array of the moments is absent or misshapen"))
     }
 }

@@ -47,8 +47,12 @@ impl Gaps {
             panels.copy_row(in_row[0].row, &mut values);
             for hole in in_row {
                 let gap = self.entry(hole.column);
-                gap.sums.iter_mut().zip(&values).for_each(|(sum, value)| *sum += root * value);
-                in_row.iter().for_each(|other| gap.shared[other.column] += weight);
+                for (sum, value) in gap.sums.iter_mut().zip(&values) {
+                    *sum += root * value;
+                }
+                for other in in_row.iter() {
+                    gap.shared[other.column] += weight;
+                }
             }
         }
     }
@@ -56,14 +60,20 @@ impl Gaps {
     pub fn add(&mut self, other: &Self) {
         for (column, theirs) in other.iter() {
             let ours = self.entry(column);
-            ours.sums.iter_mut().zip(&theirs.sums).for_each(|(ours, theirs)| *ours += theirs);
-            ours.shared.iter_mut().zip(&theirs.shared).for_each(|(ours, theirs)| *ours += theirs);
+            for (ours, theirs) in ours.sums.iter_mut().zip(&theirs.sums) {
+                *ours += theirs;
+            }
+            for (ours, theirs) in ours.shared.iter_mut().zip(&theirs.shared) {
+                *ours += theirs;
+            }
         }
     }
 
     pub fn scale(&mut self, factors: &[f64]) {
         for gap in self.0.iter_mut().flatten() {
-            gap.sums.iter_mut().zip(factors).for_each(|(sum, factor)| *sum *= factor);
+            for (sum, factor) in gap.sums.iter_mut().zip(factors) {
+                *sum *= factor;
+            }
         }
     }
 

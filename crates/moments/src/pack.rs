@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use eigenstream_block::{Block, Layout, Number, NumberType, Values, prefetch, with_number};
+use serde::{Deserialize, Serialize};
 
-use crate::kernel::Panels;
-use crate::kernel::scatter::RUN;
-use crate::simd::{InstructionSet, Isa, Job, MAX_LANES, Multiply, Real, Vector};
+use crate::kernel::{Panels, RUN};
+use crate::simd::{InstructionSet, Isa, MAX_LANES, Multiply, Real, Vector, VectorJob};
 
 /// Rows are summed in groups of this many before the groups are summed. That makes the tallied
 /// squares several times more accurate than the kernel's, which they are used to audit.
@@ -15,19 +15,19 @@ const GROUP: usize = 16;
 const LEAST_LEAD: usize = 4096;
 
 /// A packed value is `(x - shift) * scale`. Each scale is a power of two.
-#[derive(Clone, Debug)]
-pub(crate) struct Frame {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ShiftAndScale {
     pub shift: Vec<f64>,
     pub scale: Vec<f64>,
 }
 
 /// What packing saw in each column. A value that is not finite shows in its column's sum.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Tally<T = f64> {
-    /// Of the stored values, leaving out NaN.
+    /// The extremes of the stored values, leaving out NaN.
     pub minima: Vec<T>,
     pub maxima: Vec<T>,
-    /// Of the packed values.
+    /// The sums of the packed values, and of their squares.
     pub sums: Vec<T>,
     pub squares: Vec<T>,
 }
@@ -47,10 +47,18 @@ impl<T: Real> Tally<T> {
 impl Tally {
     #[inline(always)]
     fn absorb<T: Real>(&mut self, run: &Tally<T>) {
-        self.minima.iter_mut().zip(&run.minima).for_each(|(all, run)| *all = all.min(run.to_f64()));
-        self.maxima.iter_mut().zip(&run.maxima).for_each(|(all, run)| *all = all.max(run.to_f64()));
-        self.sums.iter_mut().zip(&run.sums).for_each(|(all, run)| *all += run.to_f64());
-        self.squares.iter_mut().zip(&run.squares).for_each(|(all, run)| *all += run.to_f64());
+        for (all, run) in self.minima.iter_mut().zip(&run.minima) {
+            *all = all.min(run.to_f64());
+        }
+        for (all, run) in self.maxima.iter_mut().zip(&run.maxima) {
+            *all = all.max(run.to_f64());
+        }
+        for (all, run) in self.sums.iter_mut().zip(&run.sums) {
+            *all += run.to_f64();
+        }
+        for (all, run) in self.squares.iter_mut().zip(&run.squares) {
+            *all += run.to_f64();
+        }
     }
 }
 
@@ -68,7 +76,13 @@ pub(crate) struct Packer<T> {
 
 impl<T: Real> Packer<T> {
     /// Packs `rows` of `block`. `T` must hold the block's values and the frame's shifts exactly.
-    pub fn pack(&mut self, set: InstructionSet, block: &Block<'_>, rows: Range<usize>, frame: &Frame) {
+    pub fn pack(
+        &mut self,
+        set: InstructionSet,
+        block: &Block<'_>,
+        rows: Range<usize>,
+        frame: &ShiftAndScale,
+    ) {
         self.pack_strip(set, block, rows, 0..block.width(), frame);
     }
 
@@ -79,7 +93,7 @@ impl<T: Real> Packer<T> {
         block: &Block<'_>,
         rows: Range<usize>,
         columns: Range<usize>,
-        frame: &Frame,
+        frame: &ShiftAndScale,
     ) {
         let (block, frame) =
             (&block.columns(columns.clone()), (&frame.shift[columns.clone()], &frame.scale[columns]));
@@ -137,8 +151,12 @@ impl<T: Real> Packer<T> {
                         *square += value * value;
                     }
                 }
-                sums.iter_mut().zip(group_sums).for_each(|(all, group)| *all += group);
-                squares.iter_mut().zip(group_squares).for_each(|(all, group)| *all += group);
+                for (all, group) in sums.iter_mut().zip(group_sums) {
+                    *all += group;
+                }
+                for (all, group) in squares.iter_mut().zip(group_squares) {
+                    *all += group;
+                }
             }
         }
     }
@@ -152,7 +170,7 @@ struct Pack<'a, T> {
     frame: (&'a [f64], &'a [f64]),
 }
 
-impl<T: Real> Job for Pack<'_, T> {
+impl<T: Real> VectorJob for Pack<'_, T> {
     #[inline(always)]
     fn run<I: Isa>(self) {
         let Self { packer, block, rows, frame: (shift, scale) } = self;

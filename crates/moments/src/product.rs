@@ -6,32 +6,32 @@
 use std::ops::Range;
 
 use eigenstream_block::{Block, Layout, Sparse, SparseRows};
+use serde::{Deserialize, Serialize};
 
 use crate::aligned::{Aligned, LARGE_PANELS, resident};
-use crate::kernel::fused::{Half, NextStrip, Strip};
-use crate::kernel::gather::Tiled;
-use crate::kernel::scatter::RUN;
-use crate::pack::{Frame, Packer};
-use crate::profile::{Centre, Measured, Profile};
+use crate::counts::{Counts, WeightKind};
+use crate::kernel::{Half, NextStrip, RUN, Strip, Tiled};
+use crate::pack::{Packer, ShiftAndScale};
+use crate::profile::{Centre, ColumnSums, Measured};
 use crate::screen::{BadCell, Missing, Omitted, find_holes, screen};
-use crate::simd::{InstructionSet, Isa, Job, MAX_LANES, Multiply, Real};
-use crate::state::{Counts, add_to};
-use crate::summary::WeightKind;
+use crate::simd::{InstructionSet, Isa, MAX_LANES, Multiply, Real, VectorJob};
+use crate::state::add_to;
 
 /// A packed row of a strip. With `RUN` rows, that strip and the next stay in the second-level cache.
 const STRIP_BYTES: usize = 1024;
 
 /// The vectors `Q`, packed for the kernels, with the centre of the rows. Threads share it.
-#[derive(Debug)]
-pub struct Multiplicand<'a> {
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Multiplicand {
+    #[serde(skip, default = "InstructionSet::best")]
     set: InstructionSet,
-    centre: &'a Centre,
+    centre: Centre,
     missing: Missing,
     weights: WeightKind,
     count: usize,
     /// The count, padded to whole vectors.
     depth: usize,
-    /// One of the two is empty.
+    /// The vectors in float32, or else in float64. The other field is empty.
     single: Aligned<f32>,
     double: Aligned<f64>,
     /// The scores of the mean, which are taken off each row's so that the second half cancels nothing.
@@ -41,12 +41,13 @@ pub struct Multiplicand<'a> {
     is_plain: bool,
 }
 
-impl<'a> Multiplicand<'a> {
+impl Multiplicand {
     /// `count` vectors, whose `entry(column, vector)` multiplies that column in its own units.
     pub fn new(
         set: InstructionSet,
-        centre: &'a Centre,
-        (missing, weights): (Missing, WeightKind),
+        centre: Centre,
+        missing: Missing,
+        weights: WeightKind,
         count: usize,
         entry: impl Fn(usize, usize) -> f64,
     ) -> Self {
@@ -69,63 +70,68 @@ impl<'a> Multiplicand<'a> {
         let depth = count.next_multiple_of(MAX_LANES);
         let mut bias = vec![0.0; depth];
         let (single, double) = match centre.is_single {
-            true => (pack(centre, count, &mut bias, entry), Aligned::default()),
-            false => (Aligned::default(), pack(centre, count, &mut bias, entry)),
+            true => (pack(&centre, count, &mut bias, entry), Aligned::default()),
+            false => (Aligned::default(), pack(&centre, count, &mut bias, entry)),
         };
         let shifted = centre.frame.shifted_columns();
         let is_plain = shifted.is_empty() && centre.frame.scale.iter().all(|&scale| scale == 1.0);
         Self { set, centre, missing, weights, count, depth, single, double, bias, shifted, is_plain }
     }
 
+    /// Whether the products are in float32.
+    pub fn is_single(&self) -> bool {
+        self.centre.is_single
+    }
+
     /// The sums of no rows. With `measures`, they will also hold each column's own.
-    pub fn images(&self, measures: bool) -> Images {
+    pub fn no_products(&self, measures: bool) -> Products {
         let width = self.centre.remainder.len();
-        Images {
+        Products {
             sums: Aligned::zeros(width * self.depth, LARGE_PANELS),
             totals: vec![0.0; self.depth],
             squares: vec![0.0; self.depth],
-            profile: measures.then(|| Profile::new(width)),
+            profile: measures.then(|| ColumnSums::new(width)),
         }
     }
 
     /// What the pass found of the columns, if it measured them. `epsilon` is that of each one's type.
-    pub fn measured(&self, images: &mut Images, epsilon: &[f64]) -> Option<Measured> {
-        Some(images.profile.take()?.finish(self.centre, self.weights, epsilon))
+    pub fn measured(&self, products: &mut Products, epsilon: &[f64]) -> Option<Measured> {
+        Some(products.profile.take()?.finish(&self.centre, self.weights, epsilon))
     }
 
     /// The scatter about `mean` times the vectors, as `entry(column, vector)`, with each column
     /// multiplied by its `factor`.
     pub fn finish<'i>(
         &self,
-        images: &'i mut Images,
+        products: &'i mut Products,
         mean: &[f64],
         factors: &[f64],
     ) -> impl Fn(usize, usize) -> f64 + Sync + use<'i> {
-        let (Frame { shift, scale }, depth) = (&self.centre.frame, self.depth);
-        for (column, row) in images.sums.chunks_exact_mut(depth).enumerate() {
+        let (ShiftAndScale { shift, scale }, depth) = (&self.centre.frame, self.depth);
+        for (column, row) in products.sums.chunks_exact_mut(depth).enumerate() {
             let (remainder, factor) =
                 ((mean[column] - shift[column]) * scale[column], factors[column] / scale[column]);
-            for (sum, total) in row[..self.count].iter_mut().zip(&images.totals) {
+            for (sum, total) in row[..self.count].iter_mut().zip(&products.totals) {
                 *sum = if factor == 0.0 { 0.0 } else { (*sum - remainder * total) * factor };
             }
         }
-        let sums = &images.sums[..];
+        let sums = &products.sums[..];
         move |column, vector| sums[column * depth + vector]
     }
 }
 
 /// The products of some rows with a [`Multiplicand`]. They merge.
-#[derive(Debug)]
-pub struct Images {
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Products {
     sums: Aligned<f64>,
-    /// Of the weighted scores.
+    /// The sum of the weighted scores along each vector.
     totals: Vec<f64>,
-    /// Of the weighted squares of the scores.
+    /// The sum of their weighted squares.
     squares: Vec<f64>,
-    profile: Option<Profile>,
+    profile: Option<ColumnSums>,
 }
 
-impl Images {
+impl Products {
     /// The most bytes that they take, as does their multiplicand.
     pub fn bytes_for(width: usize, count: usize) -> u64 {
         (resident(8 * width * count.next_multiple_of(MAX_LANES), LARGE_PANELS) + 56 * width) as u64
@@ -141,6 +147,13 @@ impl Images {
             .collect()
     }
 
+    /// Counts the rows that were left out before these were multiplied, if the columns are being measured.
+    pub fn add_omitted(&mut self, omitted: &Omitted) {
+        if let Some(profile) = &mut self.profile {
+            omitted.count(&mut profile.counts, &mut profile.missing);
+        }
+    }
+
     /// Moves the sums of `other` here, which leaves it ready for other rows.
     pub fn drain(&mut self, other: &mut Self) {
         for (ours, theirs) in [
@@ -148,15 +161,17 @@ impl Images {
             (&mut self.totals, &mut other.totals),
             (&mut self.squares, &mut other.squares),
         ] {
-            ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours += std::mem::take(theirs));
+            for (ours, theirs) in ours.iter_mut().zip(theirs) {
+                *ours += std::mem::take(theirs);
+            }
         }
         if let Some((ours, theirs)) = self.profile.as_mut().zip(other.profile.as_mut()) {
-            ours.merge(&std::mem::replace(theirs, Profile::new(ours.absent.len())));
+            ours.merge(&std::mem::replace(theirs, ColumnSums::new(ours.absent.len())));
         }
     }
 }
 
-/// The buffers that one thread needs to add rows to [`Images`].
+/// The buffers that one thread needs to add rows to [`Products`].
 #[derive(Debug, Default)]
 pub struct Multiplier {
     single: Buffers<f32>,
@@ -185,29 +200,26 @@ impl Multiplier {
     /// Adds the rows of `block`. Products in float32 need dense rows that float32 holds, and no weights.
     pub fn push(
         &mut self,
-        by: &Multiplicand<'_>,
-        images: &mut Images,
+        by: &Multiplicand,
+        products: &mut Products,
         block: &Block<'_>,
     ) -> Result<(), BadCell> {
-        let mut add = |images: &mut Images, block: &Block<'_>| match by.centre.is_single {
-            true => self.single.add(by, &by.single, images, block),
-            false => self.double.add(by, &by.double, images, block),
+        let mut add = |products: &mut Products, block: &Block<'_>| match by.centre.is_single {
+            true => self.single.add(by, &by.single, products, block),
+            false => self.double.add(by, &by.double, products, block),
         };
         // Packing finds any other fault by itself.
         if by.missing != Missing::Drop
             && block.weights().is_none()
             && !matches!(block.layout(), Layout::Sparse(_))
         {
-            return add(images, block);
+            return add(products, block);
         }
         let mut omitted = Omitted::default();
         screen(block, by.missing, by.weights, &mut omitted, |kept| {
-            add(images, kept).expect("they were screened")
+            add(products, kept).expect("they were screened")
         })?;
-        images
-            .profile
-            .iter_mut()
-            .for_each(|profile| omitted.count(&mut profile.counts, &mut profile.missing));
+        products.add_omitted(&omitted);
         Ok(())
     }
 }
@@ -215,51 +227,53 @@ impl Multiplier {
 impl<T: Real> Buffers<T> {
     fn add(
         &mut self,
-        by: &Multiplicand<'_>,
+        by: &Multiplicand,
         matrix: &[T],
-        images: &mut Images,
+        products: &mut Products,
         block: &Block<'_>,
     ) -> Result<(), BadCell> {
         let mut weights = Vec::new();
-        block.weights().iter().for_each(|stored| stored.widen_into(&mut weights));
+        if let Some(stored) = block.weights() {
+            stored.widen_into(&mut weights);
+        }
         weights.resize(block.rows(), 1.0);
-        if let Some(profile) = images.profile.as_mut().filter(|_| block.rows() > 0) {
+        if let Some(profile) = products.profile.as_mut().filter(|_| block.rows() > 0) {
             profile.counts.add(&Counts::of(block, 0..block.rows()));
         }
         if let Layout::Sparse(sparse) = block.layout() {
-            self.add_sparse(by, matrix, images, sparse, &weights);
+            self.add_sparse(by, matrix, products, sparse, &weights);
             return Ok(());
         }
         (0..block.rows())
             .step_by(RUN)
             .map(|start| start..block.rows().min(start + RUN))
-            .try_for_each(|rows| self.add_dense(by, matrix, images, block, rows.clone(), &weights[rows]))
+            .try_for_each(|rows| self.add_dense(by, matrix, products, block, rows.clone(), &weights[rows]))
     }
 
-    fn clear_scores(&mut self, by: &Multiplicand<'_>, rows: usize) {
+    fn clear_scores(&mut self, by: &Multiplicand, rows: usize) {
         self.scores.clear();
         self.scores.resize(rows * by.depth, 0.0);
     }
 
     /// Centres, weights and rounds the scores, ready for the second half.
-    fn finish_scores(&mut self, by: &Multiplicand<'_>, weights: &[f64], images: &mut Images) {
+    fn finish_scores(&mut self, by: &Multiplicand, weights: &[f64], products: &mut Products) {
         self.rounded.clear();
         for (scores, weight) in self.scores.chunks_exact_mut(by.depth).zip(weights) {
-            for ((score, bias), squares) in scores.iter_mut().zip(&by.bias).zip(&mut images.squares) {
+            for ((score, bias), squares) in scores.iter_mut().zip(&by.bias).zip(&mut products.squares) {
                 let centred = *score - bias;
                 *score = T::of(centred * weight).to_f64();
                 *squares += centred * *score;
             }
             self.rounded.extend(scores.iter().map(|&score| T::of(score)));
-            add_to(&mut images.totals, scores);
+            add_to(&mut products.totals, scores);
         }
     }
 
     fn add_dense(
         &mut self,
-        by: &Multiplicand<'_>,
+        by: &Multiplicand,
         matrix: &[T],
-        images: &mut Images,
+        products: &mut Products,
         block: &Block<'_>,
         rows: Range<usize>,
         weights: &[f64],
@@ -268,19 +282,19 @@ impl<T: Real> Buffers<T> {
         self.clear_scores(by, rows.len());
         for is_transposed in [false, true] {
             if is_transposed {
-                self.finish_scores(by, weights, images);
+                self.finish_scores(by, weights, products);
             }
             for left in (0..width).step_by(step) {
                 let columns = left..width.min(left + step);
-                let stored = stored_strip(by, block, &rows, &columns).filter(|_| images.profile.is_none());
+                let stored = stored_strip(by, block, &rows, &columns).filter(|_| products.profile.is_none());
                 if stored.is_none() {
-                    let profile = images.profile.as_mut().filter(|_| !is_transposed);
+                    let profile = products.profile.as_mut().filter(|_| !is_transposed);
                     self.pack(by, block, rows.clone(), columns.clone(), weights, profile)?;
                 }
                 let within = columns.start * depth..columns.end * depth;
                 let (factor, sums) = match is_transposed {
                     false => (&matrix[within], &mut self.scores[..]),
-                    true => (&self.rounded[..], &mut images.sums[within]),
+                    true => (&self.rounded[..], &mut products.sums[within]),
                 };
                 let next = next_strip(block, &rows, columns.end % width, step);
                 Half {
@@ -300,15 +314,15 @@ impl<T: Real> Buffers<T> {
     /// Packs a strip with its gaps filled, and adds it to any `profile`.
     fn pack(
         &mut self,
-        by: &Multiplicand<'_>,
+        by: &Multiplicand,
         block: &Block<'_>,
         rows: Range<usize>,
         columns: Range<usize>,
         weights: &[f64],
-        mut profile: Option<&mut Profile>,
+        mut profile: Option<&mut ColumnSums>,
     ) -> Result<(), BadCell> {
         let (strip, Centre { frame, remainder, .. }, left) =
-            (block.columns(columns.clone()), by.centre, columns.start);
+            (block.columns(columns.clone()), &by.centre, columns.start);
         self.packer.pack_strip(by.set, block, rows.clone(), columns.clone(), frame);
         let tally = &self.packer.tally;
         let is_clean = tally.sums.iter().fold(true, |all, sum| all & sum.is_finite());
@@ -322,24 +336,26 @@ impl<T: Real> Buffers<T> {
                 profile.as_mut().map(|profile| (&mut profile.absent[left..], &mut profile.missing[left..]));
             by.set.run(Mend { packer: &mut self.packer, fill: &remainder[columns], weights, gaps });
         }
-        profile.into_iter().for_each(|profile| profile.absorb(left, &self.packer.tally));
+        if let Some(profile) = profile {
+            profile.absorb(left, &self.packer.tally);
+        }
         Ok(())
     }
 
     fn add_sparse(
         &mut self,
-        by: &Multiplicand<'_>,
+        by: &Multiplicand,
         matrix: &[T],
-        images: &mut Images,
+        products: &mut Products,
         sparse: Sparse<'_>,
         weights: &[f64],
     ) {
         let rows = 0..weights.len();
-        let is_packed = !by.is_plain || images.profile.is_some();
+        let is_packed = !by.is_plain || products.profile.is_some();
         if is_packed {
             by.centre.frame.pack_sparse(sparse, rows.clone(), &by.shifted, &mut self.packed);
         }
-        if let Some(profile) = &mut images.profile {
+        if let Some(profile) = &mut products.profile {
             profile.tally.find_extremes(sparse, rows.clone(), &mut Vec::new());
             profile.tally.add_sparse(&self.packed, |row| weights[row]);
             for row in rows.clone().filter(|_| by.missing == Missing::Mean) {
@@ -357,14 +373,14 @@ impl<T: Real> Buffers<T> {
         );
         self.clear_scores(by, rows.len());
         self.tiled.add_product(by.set, matrix, &mut self.scores);
-        self.finish_scores(by, weights, images);
-        self.tiled.add_transposed_product(by.set, &self.rounded, &mut self.scratch, &mut images.sums);
+        self.finish_scores(by, weights, products);
+        self.tiled.add_transposed_product(by.set, &self.rounded, &mut self.scratch, &mut products.sums);
     }
 }
 
 /// The strip in place, if packing would only copy it.
 fn stored_strip<'a, T: Real>(
-    by: &Multiplicand<'_>,
+    by: &Multiplicand,
     block: &Block<'a>,
     rows: &Range<usize>,
     columns: &Range<usize>,
@@ -399,13 +415,15 @@ struct Mend<'a, T> {
     gaps: Option<(&'a mut [f64], &'a mut [u64])>,
 }
 
-impl<T: Real> Job for Mend<'_, T> {
+impl<T: Real> VectorJob for Mend<'_, T> {
     #[inline(always)]
     fn run<I: Isa>(mut self) {
         let lanes = T::Vector::<I>::LANES;
         for (index, fills) in self.fill.chunks(lanes).enumerate() {
             let (mut fill, panel) = ([T::default(); MAX_LANES], self.packer.panels.panel_mut(index));
-            fill.iter_mut().zip(fills).for_each(|(to, &from)| *to = T::of(from));
+            for (to, &from) in fill.iter_mut().zip(fills) {
+                *to = T::of(from);
+            }
             if let Some((absent, missing)) = &mut self.gaps {
                 let mut sums = [[0.0; MAX_LANES]; 4];
                 for (row, weight) in panel.chunks_exact(lanes).zip(self.weights) {

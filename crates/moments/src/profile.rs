@@ -2,20 +2,22 @@
 //! next pass can improve.
 
 use eigenstream_block::{Block, Layout};
+use serde::{Deserialize, Serialize};
 
-use crate::pack::{Frame, Tally};
-use crate::state::{Counts, add_to, scale_for_range};
-use crate::summary::{Margins, WeightKind};
+use crate::counts::{Counts, WeightKind};
+use crate::pack::{ShiftAndScale, Tally};
+use crate::state::{add_to, scale_for_range};
+use crate::stats::ColumnStats;
 
 /// The rows that a first guess at the centre looks at.
-const GLANCE: usize = 32;
+const FIRST_ROWS: usize = 32;
 /// Packed ranges within this factor of 1 have sums of squares that float32 holds.
 const SAFE_RANGE: f64 = (1u64 << 52) as f64;
 
 /// What is subtracted from the rows before they are multiplied.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Centre {
-    pub(crate) frame: Frame,
+    pub(crate) frame: ShiftAndScale,
     /// The packed mean, which fills gaps.
     pub(crate) remainder: Vec<f64>,
     pub(crate) is_single: bool,
@@ -27,9 +29,8 @@ impl Centre {
     /// The centre for columns of about this `mean` and these `deviations`. With `is_sparse`, a column
     /// keeps its zeros unless its mean outweighs its spread. float32 is used if it is asked for and
     /// holds the columns.
-    pub fn new(margins: &Margins, is_sparse: bool, wants_single: bool) -> Self {
-        let scale: Vec<f64> =
-            margins.deviations.iter().map(|&deviation| scale_for_range(deviation)).collect();
+    pub fn new(stats: &ColumnStats, is_sparse: bool, wants_single: bool) -> Self {
+        let scale: Vec<f64> = stats.deviations.iter().map(|&deviation| scale_for_range(deviation)).collect();
         let is_single = wants_single && scale.iter().all(|&scale| scale == 1.0);
         let shift = |(&mean, &deviation): (&f64, &f64)| match () {
             _ if mean.is_nan() || (is_sparse && mean.abs() <= 2.0 * deviation) => 0.0,
@@ -37,12 +38,12 @@ impl Centre {
             _ if is_single && !is_sparse => f64::from(mean as f32),
             _ => mean,
         };
-        let shift: Vec<f64> = margins.mean.iter().zip(&margins.deviations).map(shift).collect();
+        let shift: Vec<f64> = stats.mean.iter().zip(&stats.deviations).map(shift).collect();
         let remainder =
-            |j: usize| if margins.mean[j].is_nan() { 0.0 } else { (margins.mean[j] - shift[j]) * scale[j] };
+            |j: usize| if stats.mean[j].is_nan() { 0.0 } else { (stats.mean[j] - shift[j]) * scale[j] };
         Self {
             remainder: (0..shift.len()).map(remainder).collect(),
-            frame: Frame { shift, scale },
+            frame: ShiftAndScale { shift, scale },
             is_single,
             is_clean: false,
         }
@@ -51,34 +52,28 @@ impl Centre {
     /// For dense rows that were measured and have no gaps: subtracts nothing, so that they need no
     /// packing. The means then come off the scores and the sums. That costs digits in proportion to the
     /// means, and not to their squares as in a covariance, so it is only for small ones.
-    pub fn in_place(self, margins: &Margins) -> Self {
-        let remainder =
-            margins.mean.iter().zip(&self.frame.scale).map(|(mean, scale)| mean * scale).collect();
+    pub fn in_place(self, stats: &ColumnStats) -> Self {
+        let remainder = stats.mean.iter().zip(&self.frame.scale).map(|(mean, scale)| mean * scale).collect();
         Self {
-            frame: Frame { shift: vec![0.0; margins.mean.len()], ..self.frame },
+            frame: ShiftAndScale { shift: vec![0.0; stats.mean.len()], ..self.frame },
             remainder,
             is_clean: true,
             ..self
         }
     }
-
-    /// Whether the products are in float32.
-    pub fn is_single(&self) -> bool {
-        self.is_single
-    }
 }
 
-impl Margins {
+impl ColumnStats {
     /// Rough means and deviations, from the finite cells of a block's first rows.
-    pub fn glance(block: &Block<'_>) -> Self {
-        let (rows, width) = (block.rows().min(GLANCE), block.width());
+    pub fn of_first_rows(block: &Block<'_>) -> Self {
+        let (rows, width) = (block.rows().min(FIRST_ROWS), block.width());
         let (mut tally, mut counts) = (Tally::<f64>::default(), vec![0; width]);
         tally.reset(width);
         let mut take = |column: usize, value: f64| {
             if value.is_finite() {
                 (tally.minima[column], tally.maxima[column]) =
                     (value.min(tally.minima[column]), value.max(tally.maxima[column]));
-                tally.sums[column] += value / GLANCE as f64;
+                tally.sums[column] += value / FIRST_ROWS as f64;
                 counts[column] += 1;
             }
         };
@@ -94,7 +89,7 @@ impl Margins {
             let (low, high) = (tally.minima[j], tally.maxima[j]);
             let (low, high, count) =
                 if has_zeros { (low.min(0.0), high.max(0.0), rows) } else { (low, high, counts[j]) };
-            ((tally.sums[j] * (GLANCE as f64 / count as f64)).clamp(low, high), high / 4.0 - low / 4.0)
+            ((tally.sums[j] * (FIRST_ROWS as f64 / count as f64)).clamp(low, high), high / 4.0 - low / 4.0)
         };
         let (mean, deviations) = (0..width).map(column).unzip();
         Self { mean, deviations, ..Self::default() }
@@ -102,8 +97,8 @@ impl Margins {
 }
 
 /// The sums of some rows about a [`Centre`].
-#[derive(Debug)]
-pub(crate) struct Profile {
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ColumnSums {
     pub counts: Counts,
     pub tally: Tally,
     /// The weight and the number of each column's gaps.
@@ -114,8 +109,8 @@ pub(crate) struct Profile {
 /// What a pass found of the columns, and how well its centre served.
 #[derive(Debug)]
 pub struct Measured {
-    /// Rough where the cancellation is infinite.
-    pub margins: Margins,
+    /// The statistics, which are only rough if the cancellation is infinite.
+    pub stats: ColumnStats,
     /// The most that any column's squares about the centre exceed those about its mean, as a factor.
     pub worst_cancellation: f64,
     /// The same for all columns together.
@@ -124,7 +119,7 @@ pub struct Measured {
     pub has_gaps: bool,
 }
 
-impl Profile {
+impl ColumnSums {
     pub fn new(width: usize) -> Self {
         let mut tally = Tally::default();
         tally.reset(width);
@@ -133,8 +128,12 @@ impl Profile {
 
     /// Takes in the tally of the columns from `left` on.
     pub fn absorb(&mut self, left: usize, more: &Tally) {
-        self.tally.minima[left..].iter_mut().zip(&more.minima).for_each(|(all, more)| *all = all.min(*more));
-        self.tally.maxima[left..].iter_mut().zip(&more.maxima).for_each(|(all, more)| *all = all.max(*more));
+        for (all, more) in self.tally.minima[left..].iter_mut().zip(&more.minima) {
+            *all = all.min(*more);
+        }
+        for (all, more) in self.tally.maxima[left..].iter_mut().zip(&more.maxima) {
+            *all = all.max(*more);
+        }
         add_to(&mut self.tally.sums[left..], &more.sums);
         add_to(&mut self.tally.squares[left..], &more.squares);
     }
@@ -147,9 +146,9 @@ impl Profile {
     }
 
     pub fn finish(self, centre: &Centre, weights: WeightKind, epsilon: &[f64]) -> Measured {
-        let (Frame { shift, scale }, tally) = (&centre.frame, &self.tally);
-        let mut margins = Margins::counted(&self.counts, weights);
-        let (divisor, mut worst, mut norms) = (margins.divisor, 1.0_f64, [0.0_f64; 2]);
+        let (ShiftAndScale { shift, scale }, tally) = (&centre.frame, &self.tally);
+        let mut stats = ColumnStats::counted(&self.counts, weights);
+        let (divisor, mut worst, mut norms) = (stats.divisor, 1.0_f64, [0.0_f64; 2]);
         for j in 0..shift.len() {
             let (low, high) = (tally.minima[j], tally.maxima[j]);
             let remainder = tally.sums[j] / (self.counts.weight - self.absent[j]);
@@ -164,15 +163,15 @@ impl Profile {
                 _ if is_sound => (shift[j] + remainder / scale[j], deviation(centred)),
                 _ => (low / 2.0 + high / 2.0, high / 4.0 - low / 4.0),
             };
-            margins.push(mean, spread, (low, high), epsilon[j], self.missing[j]);
-            if margins.deviations[j] > 0.0 {
+            stats.push(mean, spread, (low, high), epsilon[j], self.missing[j]);
+            if stats.deviations[j] > 0.0 {
                 let about_centre = if is_sound { deviation(tally.squares[j]) } else { f64::INFINITY };
                 worst = worst.max((about_centre / spread).powi(2));
                 norms = [norms[0].hypot(about_centre), norms[1].hypot(spread)];
             }
         }
         Measured {
-            margins,
+            stats,
             worst_cancellation: worst,
             total_cancellation: if norms[1] > 0.0 { (norms[0] / norms[1]).powi(2) } else { 1.0 },
             has_gaps: self.absent.iter().any(|&weight| weight > 0.0),

@@ -3,10 +3,8 @@
 use eigenstream_block::{Block, Layout, NumberType, Sparse, Values};
 
 use crate::aligned::{LARGE_PANELS, resident};
-use crate::kernel::Panels;
-use crate::kernel::gather::{Strides, gather};
-use crate::kernel::project::multiply;
-use crate::pack::{Frame, Packer};
+use crate::kernel::{Panels, Strides, gather, multiply};
+use crate::pack::{Packer, ShiftAndScale};
 use crate::screen::{BadCell, Missing, find_holes, is_hole};
 use crate::simd::{InstructionSet, MAX_LANES, Real};
 
@@ -28,7 +26,7 @@ pub struct Projection {
 
 #[derive(Debug)]
 struct Packed<T> {
-    frame: Frame,
+    frame: ShiftAndScale,
     matrix: Panels<T>,
     bias: Vec<T>,
 }
@@ -48,7 +46,7 @@ impl<T: Real> Packed<T> {
             }
             packed_bias[output] = T::of(bias);
         }
-        Self { frame: Frame { scale: vec![1.0; shift.len()], shift }, matrix, bias: packed_bias }
+        Self { frame: ShiftAndScale { scale: vec![1.0; shift.len()], shift }, matrix, bias: packed_bias }
     }
 }
 

@@ -2,17 +2,18 @@
 
 use std::ops::Range;
 
-use eigenstream_block::{Block, Layout, Number, Values, with_number};
+use eigenstream_block::Number;
+use eigenstream_block::{Block, Layout, Values, with_number};
+use serde::{Deserialize, Serialize};
 
+use crate::counts::{Counts, WeightKind};
 use crate::pack::Tally;
-use crate::state::Counts;
-use crate::summary::WeightKind;
 
 /// What to do with a null or a NaN. Infinity is always an error.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Missing {
-    /// Stop.
+    /// Stop with an error that names the cell.
     #[default]
     Error,
     /// Leave the row out.
@@ -110,7 +111,9 @@ impl Omitted {
     pub fn merge(&mut self, other: &Self) {
         self.dropped += other.dropped;
         self.weightless += other.weightless;
-        other.missing.iter().for_each(|(&column, count)| *self.missing.entry(column).or_default() += count);
+        for (&column, count) in other.missing.iter() {
+            *self.missing.entry(column).or_default() += count;
+        }
     }
 
     /// Counts as dropped the `kept` rows that these were left out from, which all lack the `columns`.
@@ -133,7 +136,9 @@ impl Omitted {
     pub(crate) fn count(&self, counts: &mut Counts, missing: &mut [u64]) {
         counts.dropped += self.dropped;
         counts.weightless += self.weightless;
-        self.missing.iter().for_each(|(&column, count)| missing[column] += count);
+        for (&column, count) in self.missing.iter() {
+            missing[column] += count;
+        }
     }
 }
 
@@ -181,7 +186,9 @@ pub fn screen(
             kept.push(row);
             continue;
         }
-        holes.into_iter().for_each(|column| *omitted.missing.entry(column).or_default() += 1);
+        for column in holes {
+            *omitted.missing.entry(column).or_default() += 1;
+        }
     }
     match kept.len() {
         0 => {}

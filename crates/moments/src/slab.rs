@@ -3,10 +3,10 @@
 
 use eigenstream_block::{Block, NumberType, Sparse, SparseRows, Values};
 
+use crate::counts::{Counts, WeightKind};
 use crate::screen::{BadCell, Missing, is_hole};
-use crate::simd::{InstructionSet, Isa, Job};
-use crate::state::Counts;
-use crate::summary::{Margins, WeightKind};
+use crate::simd::{InstructionSet, Isa, VectorJob};
+use crate::stats::{ColumnStats, Scaling};
 
 /// The columns that stay in the cache through the sweeps over their rows.
 const STRIP: usize = 128;
@@ -17,10 +17,9 @@ pub struct Centring {
     weights: Vec<f64>,
     /// What each row is multiplied by, so that the Gram matrix has the variances as its eigenvalues.
     factors: Vec<f64>,
-    counted: Margins,
+    counted: ColumnStats,
     missing: Missing,
-    center: bool,
-    standardize: bool,
+    scaling: Scaling,
 }
 
 /// A column of a slab, before it is prepared.
@@ -29,27 +28,28 @@ struct Column {
     low: f64,
     high: f64,
     mean: f64,
-    /// Weighted, about the mean.
+    /// The variance, in units of the squared range.
     squares: f64,
     missing: u64,
 }
 
 impl Centring {
-    /// For rows with these positive `weights`, of which `narrow` says whether all are narrow floats.
+    /// For rows with these positive `weights`, of which `is_single_precision` says whether all are narrow floats.
     pub fn new(
         weights: Vec<f64>,
         kind: WeightKind,
-        narrow: bool,
+        is_single_precision: bool,
         missing: Missing,
-        (center, standardize): (bool, bool),
+        scaling: Scaling,
     ) -> Self {
-        let counted = Margins { narrow, ..Margins::counted(&Counts::weighted(&weights), kind) };
+        let counted =
+            ColumnStats { is_single_precision, ..ColumnStats::counted(&Counts::weighted(&weights), kind) };
         let factors = weights.iter().map(|weight| (weight / counted.divisor).sqrt()).collect();
-        Self { weights, factors, counted, missing, center, standardize }
+        Self { weights, factors, counted, missing, scaling }
     }
 
     /// The counts of the rows, without any column.
-    pub fn margins(&self) -> Margins {
+    pub fn stats(&self) -> ColumnStats {
         self.counted.clone()
     }
 
@@ -58,22 +58,24 @@ impl Centring {
         self.weights.iter().map(|weight| (weight / self.counted.weight).sqrt()).collect()
     }
 
-    /// Adds a column to `margins`, and returns how its cells are prepared.
-    fn note(&self, column: Column, epsilon: f64, margins: &mut Margins) -> Affine {
+    /// Adds a column to `stats`, and returns how its cells are prepared.
+    fn note(&self, column: Column, epsilon: f64, stats: &mut ColumnStats) -> Affine {
         let Column { low, high, .. } = column;
         let (mean, deviation) = match () {
             _ if low > high => (f64::NAN, 0.0),
             _ if low == high => (low, 0.0),
             _ => (column.mean, column.squares.sqrt() * (high - low)),
         };
-        margins.push(mean, deviation, (low, high), epsilon, column.missing);
-        match margins.deviations[margins.deviations.len() - 1] {
-            0.0 => {
-                Affine { shift: 0.0, scale: 0.0, offset: if self.center || low > high { 0.0 } else { mean } }
-            }
+        stats.push(mean, deviation, (low, high), epsilon, column.missing);
+        match stats.deviations[stats.deviations.len() - 1] {
+            0.0 => Affine {
+                shift: 0.0,
+                scale: 0.0,
+                offset: if low > high { 0.0 } else { mean - self.scaling.shift(mean) },
+            },
             _ => Affine {
-                shift: if self.center { mean } else { 0.0 },
-                scale: if self.standardize { 1.0 / deviation } else { 1.0 },
+                shift: self.scaling.shift(mean),
+                scale: 1.0 / self.scaling.divisor(deviation),
                 offset: 0.0,
             },
         }
@@ -97,14 +99,14 @@ pub struct Slab {
 }
 
 impl Slab {
-    /// Prepares the [`cells`](Self::cells), adds their columns to `margins`, and calls `visit` with
+    /// Prepares the [`cells`](Self::cells), adds their columns to `stats`, and calls `visit` with
     /// their transpose, in float32 if `single`. `epsilon` is that of each column's type.
     pub fn dense<R>(
         &mut self,
         centring: &Centring,
         epsilon: &[f64],
         single: bool,
-        margins: &mut Margins,
+        stats: &mut ColumnStats,
         visit: impl FnOnce(&Block<'_>) -> R,
     ) -> Result<R, BadCell> {
         let (width, mut outcome) = (epsilon.len(), Ok(()));
@@ -112,7 +114,7 @@ impl Slab {
             centring,
             cells: &mut self.cells,
             epsilon,
-            margins,
+            stats,
             outcome: &mut outcome,
         });
         outcome?;
@@ -133,7 +135,7 @@ impl Slab {
         sparse: Sparse<'_>,
         left: usize,
         epsilon: &[f64],
-        margins: &mut Margins,
+        stats: &mut ColumnStats,
     ) -> Block<'_> {
         let (rows, width) = (centring.weights.len(), epsilon.len());
         let within = |row: usize| {
@@ -143,8 +145,14 @@ impl Slab {
             indices[start..end].iter().map(|&index| index as usize - left).zip(&values[start..end])
         };
         let mut ends = vec![0; width + 1];
-        (0..rows).flat_map(within).for_each(|(column, _)| ends[column + 1] += 1);
-        (0..width).for_each(|column| ends[column + 1] += ends[column]);
+        for row in 0..rows {
+            for (column, _) in within(row) {
+                ends[column + 1] += 1;
+            }
+        }
+        for column in 0..width {
+            ends[column + 1] += ends[column];
+        }
         let mut cells = vec![(0, 0.0); ends[width]];
         for row in 0..rows {
             for (column, &value) in within(row) {
@@ -157,9 +165,9 @@ impl Slab {
         for (&end, &epsilon) in ends.iter().zip(epsilon) {
             let cells = &cells[std::mem::replace(&mut start, end)..end];
             let column = centring.measure_sparse(cells);
-            let Affine { shift, scale, offset } = centring.note(column, epsilon, margins);
+            let Affine { shift, scale, offset } = centring.note(column, epsilon, stats);
             let (mean, deviation) =
-                (margins.mean[margins.mean.len() - 1], margins.deviations[margins.mean.len() - 1]);
+                (stats.mean[stats.mean.len() - 1], stats.deviations[stats.mean.len() - 1]);
             let mut push = |row: usize, value: f64, shift: f64| {
                 let value = if !value.is_nan() {
                     value
@@ -171,12 +179,14 @@ impl Slab {
                 self.transposed.push(row, ((value - shift) * scale + offset) * centring.factors[row]);
             };
             if shift.abs() <= 2.0 * deviation && offset == 0.0 {
-                cells.iter().for_each(|&(row, value)| push(row, value, 0.0));
+                for &(row, value) in cells.iter() {
+                    push(row, value, 0.0);
+                }
             } else {
                 let mut listed = cells.iter().peekable();
-                (0..rows).for_each(|row| {
-                    push(row, listed.next_if(|cell| cell.0 == row).map_or(0.0, |cell| cell.1), shift)
-                });
+                for row in 0..rows {
+                    push(row, listed.next_if(|cell| cell.0 == row).map_or(0.0, |cell| cell.1), shift);
+                }
             }
             self.transposed.end_row();
         }
@@ -209,15 +219,15 @@ struct Prepare<'a> {
     centring: &'a Centring,
     cells: &'a mut [f64],
     epsilon: &'a [f64],
-    margins: &'a mut Margins,
+    stats: &'a mut ColumnStats,
     outcome: &'a mut Result<(), BadCell>,
 }
 
-impl Job for Prepare<'_> {
+impl VectorJob for Prepare<'_> {
     /// Selects in place of branches, so that the loops vectorise.
     #[inline(always)]
     fn run<I: Isa>(self) {
-        let Self { centring, cells, epsilon, margins, outcome } = self;
+        let Self { centring, cells, epsilon, stats, outcome } = self;
         let width = epsilon.len();
         for left in (0..width).step_by(STRIP) {
             let count = STRIP.min(width - left);
@@ -269,11 +279,11 @@ impl Job for Prepare<'_> {
                     missing: gaps[j] as u64,
                 };
                 Affine { shift: shift[j], scale: scale[j], offset: offset[j] } =
-                    centring.note(column, epsilon[left + j], margins);
-                if centring.center && low[j] < high[j] {
+                    centring.note(column, epsilon[left + j], stats);
+                if centring.scaling.center && low[j] < high[j] {
                     remainder[j] = beyond / unit[j] - (mean - rough[j]);
-                } else if !centring.center && low[j] <= high[j] {
-                    fill[j] = margins.mean[margins.mean.len() - 1];
+                } else if !centring.scaling.center && low[j] <= high[j] {
+                    fill[j] = stats.mean[stats.mean.len() - 1];
                 }
             }
             for (row, factor) in cells.chunks_exact_mut(width).zip(&centring.factors) {

@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use eigenstream_block::{Block, Layout, Sparse, SparseRows, Values};
 
-use crate::pack::{Frame, Tally};
-use crate::state::{Counts, Moments};
+use crate::counts::Counts;
+use crate::pack::{ShiftAndScale, Tally};
+use crate::state::Moments;
 
 /// The products that the dense kernel makes in the time of one that is scattered over a triangle.
 fn scattered_cost(width: usize) -> usize {
@@ -18,7 +19,7 @@ fn sparse_of<'a>(block: &Block<'a>) -> Sparse<'a> {
     sparse
 }
 
-impl Frame {
+impl ShiftAndScale {
     /// The columns whose zeros don't stay zero.
     pub fn shifted_columns(&self) -> Vec<u32> {
         (0..).zip(&self.shift).filter(|(_, shift)| **shift != 0.0).map(|(column, _)| column).collect()
@@ -40,7 +41,9 @@ impl Frame {
                 }
                 push(column, value);
             }
-            shifted.for_each(|column| push(column, 0.0));
+            for column in shifted {
+                push(column, 0.0);
+            }
             to.starts.push(to.indices.len());
         }
     }
@@ -147,7 +150,9 @@ pub(crate) fn with_dense<R>(block: &Block<'_>, rows: Range<usize>, visit: impl F
     fn spread<T: Default + Clone>(block: &Block<'_>, rows: Range<usize>, convert: fn(f64) -> T) -> Vec<T> {
         let mut dense = vec![T::default(); rows.len() * block.width()];
         for (row, to) in rows.zip(dense.chunks_exact_mut(block.width())) {
-            sparse_of(block).cells(row).for_each(|(column, value)| to[column] = convert(value));
+            for (column, value) in sparse_of(block).cells(row) {
+                to[column] = convert(value);
+            }
         }
         dense
     }

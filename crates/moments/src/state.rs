@@ -1,9 +1,10 @@
 //! The state of a pass: plain data that merges.
 
 use crate::aligned::{LARGE_STATE, resident};
+use crate::counts::Counts;
 use crate::gaps::Gaps;
-use crate::pack::{Frame, Tally};
-use crate::triangle::{Shape, Triangle};
+use crate::pack::{ShiftAndScale, Tally};
+use crate::triangle::{Triangle, TriangleShape};
 
 /// Counts, sums and products of some rows, taken about a shift that stays close to their mean.
 ///
@@ -11,7 +12,7 @@ use crate::triangle::{Shape, Triangle};
 #[derive(Clone, Debug)]
 pub struct Moments {
     pub(crate) counts: Counts,
-    pub(crate) frame: Frame,
+    pub(crate) frame: ShiftAndScale,
     pub(crate) minima: Vec<f64>,
     pub(crate) maxima: Vec<f64>,
     /// Weighted sums of the packed values.
@@ -28,62 +29,6 @@ pub struct Moments {
     pub(crate) gaps: Gaps,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Counts {
-    pub rows: u64,
-    pub dropped: u64,
-    /// Rows of weight 0, which count as read and add nothing.
-    pub weightless: u64,
-    /// Rows whose products were rounded to float32.
-    pub single: u64,
-    /// Rows with a feature that is not a float32 or a narrower float.
-    pub precise: u64,
-    pub weight: f64,
-    /// `weight - sum(w^2) / weight`, kept in a form that never subtracts.
-    pub freedom: f64,
-}
-
-impl Counts {
-    /// Rows of weight 1.
-    pub fn unweighted(rows: usize) -> Self {
-        Self { rows: rows as u64, weight: rows as f64, freedom: rows as f64 - 1.0, ..Self::default() }
-    }
-
-    pub fn weighted(weights: &[f64]) -> Self {
-        let mut counts = Self::default();
-        weights.iter().for_each(|&weight| counts.add(&Self { rows: 1, weight, ..Self::default() }));
-        counts
-    }
-
-    /// The rows of a screened block.
-    pub fn of(block: &eigenstream_block::Block<'_>, rows: std::ops::Range<usize>) -> Self {
-        let precise = if block.all_types(eigenstream_block::NumberType::is_narrow_float) {
-            0
-        } else {
-            rows.len() as u64
-        };
-        let counts = match block.weights() {
-            Some(weights) => Self::weighted(&rows.map(|row| weights.get(row)).collect::<Vec<_>>()),
-            None => Self::unweighted(rows.len()),
-        };
-        Self { precise, ..counts }
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        self.rows += other.rows;
-        self.dropped += other.dropped;
-        self.weightless += other.weightless;
-        self.single += other.single;
-        self.precise += other.precise;
-        let weight = self.weight + other.weight;
-        if weight > 0.0 {
-            let (ours, theirs) = (self.weight / weight, other.weight / weight);
-            self.freedom = self.freedom * ours + other.freedom * theirs + 2.0 * self.weight * theirs;
-        }
-        self.weight = weight;
-    }
-}
-
 /// Two states with different numbers of columns cannot merge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("one state has {0} columns and the other {1}")]
@@ -94,7 +39,7 @@ impl Moments {
     pub fn new(width: usize) -> Self {
         Self {
             counts: Counts::default(),
-            frame: Frame { shift: vec![0.0; width], scale: vec![1.0; width] },
+            frame: ShiftAndScale { shift: vec![0.0; width], scale: vec![1.0; width] },
             minima: vec![f64::INFINITY; width],
             maxima: vec![f64::NEG_INFINITY; width],
             sums: vec![0.0; width],
@@ -110,7 +55,7 @@ impl Moments {
     /// The most bytes that a state of `width` columns takes, with or without mean-filled gaps.
     pub fn bytes_for(width: usize, gaps: bool) -> u64 {
         let gap_sums = if gaps { 2 * width * width } else { 0 };
-        (resident(8 * Shape::new(width).len(), LARGE_STATE) + 8 * (12 * width + gap_sums)) as u64
+        (resident(8 * TriangleShape::new(width).len(), LARGE_STATE) + 8 * (12 * width + gap_sums)) as u64
     }
 
     /// The number of columns.
@@ -246,7 +191,7 @@ impl Moments {
 
     /// Restates the sums about another shift.
     pub(crate) fn move_shift(&mut self, shift: &[f64]) {
-        let Frame { shift: old, scale } = &self.frame;
+        let ShiftAndScale { shift: old, scale } = &self.frame;
         let distance = |column: usize| shift[column] * scale[column] - old[column] * scale[column];
         let moves: Vec<f64> = (0..self.width())
             .map(|column| if self.observed[column] > 0.0 { distance(column) } else { 0.0 })
@@ -272,7 +217,9 @@ impl Moments {
 }
 
 pub(crate) fn add_to<T: Copy + std::ops::AddAssign>(all: &mut [T], more: &[T]) {
-    all.iter_mut().zip(more).for_each(|(all, more)| *all += *more);
+    for (all, more) in all.iter_mut().zip(more) {
+        *all += *more;
+    }
 }
 
 /// The power of two that brings a range within 2^±40, where float32 holds sums of squares. It is 1

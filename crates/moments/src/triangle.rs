@@ -13,17 +13,17 @@ const PADDING: usize = 16;
 /// Entries above the diagonal or beyond the width hold nothing of use.
 #[derive(Clone, Debug)]
 pub(crate) struct Triangle {
-    shape: Shape,
+    shape: TriangleShape,
     entries: Aligned<f64>,
 }
 
 /// Where a triangle's entries lie.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Shape {
+pub(crate) struct TriangleShape {
     padded: usize,
 }
 
-impl Shape {
+impl TriangleShape {
     pub fn new(width: usize) -> Self {
         Self { padded: width.next_multiple_of(PADDING) }
     }
@@ -49,11 +49,11 @@ impl Shape {
 
 impl Triangle {
     pub fn zeros(width: usize) -> Self {
-        let shape = Shape::new(width);
+        let shape = TriangleShape::new(width);
         Self { shape, entries: Aligned::zeros(shape.len(), LARGE_STATE) }
     }
 
-    pub fn shape(&self) -> Shape {
+    pub fn shape(&self) -> TriangleShape {
         self.shape
     }
 
@@ -71,7 +71,9 @@ impl Triangle {
     pub fn copy_diagonal(&self, to: &mut [f64]) {
         for (strip, to) in to.chunks_mut(SIDE).enumerate() {
             let square = &self.entries[self.shape.index(strip * SIDE, strip * SIDE)..][..SQUARE];
-            to.iter_mut().zip(square.iter().step_by(SIDE + 1)).for_each(|(to, from)| *to = *from);
+            for (to, from) in to.iter_mut().zip(square.iter().step_by(SIDE + 1)) {
+                *to = *from;
+            }
         }
     }
 
@@ -95,7 +97,9 @@ impl Triangle {
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.entries.iter_mut().zip(other.entries.iter()).for_each(|(entry, addend)| *entry += addend);
+        for (entry, addend) in self.entries.iter_mut().zip(other.entries.iter()) {
+            *entry += addend;
+        }
     }
 
     /// Subtracts `a b' + b a'`.
@@ -132,7 +136,9 @@ impl Triangle {
         for left in (0..self.shape.padded).step_by(SIDE) {
             let tops = (left / PADDING * PADDING..self.shape.padded).step_by(SIDE);
             for (top, square) in tops.zip(&mut squares) {
-                square.iter_mut().enumerate().for_each(|(offset, run)| visit(top, left + offset, run));
+                for (offset, run) in square.iter_mut().enumerate() {
+                    visit(top, left + offset, run);
+                }
             }
         }
     }

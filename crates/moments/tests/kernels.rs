@@ -2,7 +2,7 @@
 
 use eigenstream_block::{Block, NumberType, SparseRows, Values};
 use eigenstream_moments::{
-    Accumulator, Arithmetic, Centre, Fault, InstructionSet, Margins, Missing, Moments, Multiplicand,
+    Accumulator, Arithmetic, Centre, ColumnStats, Fault, InstructionSet, Missing, Moments, Multiplicand,
     Multiplier, Projection, Projector, Summary, WeightKind,
 };
 
@@ -64,10 +64,10 @@ fn textbook_covariance(x: &[f64], width: usize, weights: &[f64]) -> Vec<f64> {
 
 #[track_caller]
 fn assert_covariance(found: &Summary, expected: &[f64], tolerance: f64, case: &str) {
-    let width = found.margins.mean.len();
+    let width = found.stats.mean.len();
     let places = (0..width).flat_map(|j| (j..width).map(move |i| (i, j)));
     for (((i, j), correlation), expected) in places.zip(&found.correlations).zip(expected) {
-        let scale = found.margins.deviations[i] * found.margins.deviations[j];
+        let scale = found.stats.deviations[i] * found.stats.deviations[j];
         assert!((correlation * scale - expected).abs() <= tolerance * scale, "{case}: entry ({i}, {j})");
     }
 }
@@ -234,7 +234,9 @@ fn gaps_and_weights_survive_any_split() {
             }
             random.shuffle(&mut parts);
             let mut total = Moments::new(width);
-            parts.into_iter().for_each(|part| total.merge(part).unwrap());
+            for part in parts {
+                total.merge(part).unwrap();
+            }
             assert_eq!(total.rows() + total.rows_dropped(), rows as u64);
             assert_eq!(
                 total.missing().iter().sum::<u64>(),
@@ -254,7 +256,7 @@ fn gaps_and_weights_survive_any_split() {
 /// Mostly zeros, but for a column that is full and far from 0.
 fn sparse_numbers(rows: usize, width: usize) -> (Vec<f64>, SparseRows) {
     let mut x = whole_numbers(rows * width, width as u64);
-    x.iter_mut().enumerate().for_each(|(index, value)| {
+    for (index, value) in x.iter_mut().enumerate() {
         *value = if index % width == 0 {
             100.0 + *value % 3.0
         } else if *value < 9.0 {
@@ -262,9 +264,11 @@ fn sparse_numbers(rows: usize, width: usize) -> (Vec<f64>, SparseRows) {
         } else {
             0.0
         }
-    });
+    }
     let mut sparse = SparseRows::default();
-    (0..rows).for_each(|row| sparse.push_row_of(&Block::from_rows(Values::of(&x), width), row));
+    for row in 0..rows {
+        sparse.push_row_of(&Block::from_rows(Values::of(&x), width), row);
+    }
     (x, sparse)
 }
 
@@ -297,11 +301,11 @@ fn sparse_rows_sum_and_project_as_dense_ones() {
 }
 
 #[test]
-fn products_with_a_scatter_that_is_never_formed() {
+fn no_products_with_a_scatter_that_is_never_formed() {
     let entry = |column: usize, vector: usize| ((5 * column + 3 * vector) % 11) as f64 - 5.0;
     for (rows, width, count) in [(3, 5, 1), (40, 288, 16), (264, 70, 33), (301, 1700, 80)] {
         let (x, sparse) = sparse_numbers(rows, width);
-        let margins = Margins::glance(&Block::from_rows(Values::of(&x), width));
+        let stats = ColumnStats::of_first_rows(&Block::from_rows(Values::of(&x), width));
         let mean: Vec<f64> =
             (0..width).map(|j| x[j..].iter().step_by(width).sum::<f64>() / rows as f64).collect();
         let mut expected = vec![0.0; width * count];
@@ -309,18 +313,17 @@ fn products_with_a_scatter_that_is_never_formed() {
             let centred: Vec<f64> = row.iter().zip(&mean).map(|(value, mean)| value - mean).collect();
             let scores: Vec<f64> =
                 (0..count).map(|vector| (0..width).map(|j| centred[j] * entry(j, vector)).sum()).collect();
-            expected
-                .iter_mut()
-                .enumerate()
-                .for_each(|(index, sum)| *sum += centred[index / count] * scores[index % count]);
+            for (index, sum) in expected.iter_mut().enumerate() {
+                *sum += centred[index / count] * scores[index % count];
+            }
         }
         let largest = expected.iter().fold(0.0, |largest, sum| sum.abs().max(largest));
         for (set, single) in InstructionSet::available().flat_map(|set| [(set, false), (set, true)]) {
             let check = |block: &Block<'_>, centre: Centre| {
-                let by = Multiplicand::new(set, &centre, (Missing::Error, WeightKind::Counts), count, entry);
-                let mut images = by.images(false);
-                Multiplier::default().push(&by, &mut images, block).unwrap();
-                let found = by.finish(&mut images, &mean, &vec![1.0; width]);
+                let by = Multiplicand::new(set, centre, Missing::Error, WeightKind::Counts, count, entry);
+                let mut products = by.no_products(false);
+                Multiplier::default().push(&by, &mut products, block).unwrap();
+                let found = by.finish(&mut products, &mean, &vec![1.0; width]);
                 let error = (0..width * count)
                     .map(|index| (found(index / count, index % count) - expected[index]).abs())
                     .fold(0.0, f64::max);
@@ -331,17 +334,15 @@ fn products_with_a_scatter_that_is_never_formed() {
                     error / largest
                 );
             };
-            let (centre, number_type) = (
-                Centre::new(&margins, false, single),
-                if single { NumberType::F32 } else { NumberType::F64 },
-            );
+            let (centre, number_type) =
+                (Centre::new(&stats, false, single), if single { NumberType::F32 } else { NumberType::F64 });
             in_both_layouts(&x, width, number_type, |block| check(block, centre.clone()));
             let narrow: Vec<f32> = x.iter().map(|&value| value as f32).collect();
             check(
                 &Block::from_rows(if single { Values::of(&narrow) } else { Values::of(&x) }, width),
-                centre.in_place(&margins),
+                centre.in_place(&stats),
             );
-            check(&sparse.block(width, NumberType::F64), Centre::new(&margins, true, single));
+            check(&sparse.block(width, NumberType::F64), Centre::new(&stats, true, single));
         }
     }
 }

@@ -11,8 +11,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-use crate::Options;
 use crate::job::exception;
+use crate::options::Options;
 
 /// Keeps an array alive and in place.
 struct Exported(PyBuffer<u8>);
@@ -46,7 +46,7 @@ fn batches_of(source: &Bound<'_, PyAny>) -> PyResult<BatchReader> {
     Ok(Box::new(reader.map_err(|error| PyValueError::new_err(format!("the data is not a table: {error}")))?))
 }
 
-/// An input.
+/// The rows of a fit or a transform.
 #[pyclass(frozen, module = "eigenstream._native")]
 pub(crate) struct Data(pub Arc<Dataset>);
 
@@ -58,7 +58,7 @@ fn in_memory(rows: InMemory, names: Option<Vec<String>>) -> PyResult<Data> {
 impl Data {
     #[staticmethod]
     fn files(py: Python<'_>, paths: Vec<PathBuf>, options: &Options) -> PyResult<Self> {
-        let open = options.0.open.clone();
+        let open = options.0.open_options().map_err(exception)?;
         options.run(py, move |_, runtime| Ok(Self(Dataset::open_all(paths, &open, &runtime)?.into())))
     }
 

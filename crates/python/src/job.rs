@@ -3,7 +3,7 @@
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use eigenstream::{CancelToken, Error, ErrorKind, Problem, ReadError};
+use eigenstream::{CancelToken, Error, ErrorKind, Mention, Message, Problem, ReadError};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
@@ -37,22 +37,25 @@ pub(crate) fn run<T: Send + 'static>(
     })
 }
 
-/// The message with the command line's flags spelt as parameters.
-fn in_python_terms(message: &str) -> String {
-    let word = |word: &str| match word.trim_start_matches('(').strip_prefix("--") {
-        _ if word.trim_end_matches([',', ';']) == "-k" || word.starts_with("--variance") => {
-            word.replace("-k", "n_components").replace("--variance", "n_components")
+/// The text of a `message`, with its options as Python's parameters.
+pub(crate) fn with_parameters(message: &Message) -> String {
+    message.spelt(|Mention { name, value }| {
+        let name = match name {
+            "components" | "variance" => "n_components",
+            "output" => "path",
+            other => other,
+        };
+        match value {
+            None => name.into(),
+            Some(number) if number.parse::<u64>().is_ok() => format!("{name}={number}"),
+            Some("false") => format!("{name}=False"),
+            Some(text) => format!("{name}='{text}'"),
         }
-        Some(flag) if flag.starts_with(char::is_alphabetic) => word.replacen("--", "", 1).replace('-', "_"),
-        _ => word.into(),
-    };
-    let message =
-        message.replace("--missing drop", "missing='drop'").replace("--missing mean", "missing='mean'");
-    message.split(' ').map(word).collect::<Vec<_>>().join(" ")
+    })
 }
 
 pub(crate) fn exception(error: Error) -> PyErr {
-    let message = in_python_terms(&error.to_string());
+    let message = with_parameters(&error.message());
     match (&error, error.kind()) {
         (Error::Io { source, .. } | Error::Read(ReadError { problem: Problem::Io(source), .. }), _) => {
             std::io::Error::new(source.kind(), message).into()

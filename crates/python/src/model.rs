@@ -3,76 +3,20 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, RecordBatch};
-use eigenstream::{EvaluationOptions, ExportOptions, Missing, Output, ReportOptions, ScoreType};
+use eigenstream::{EvaluationOptions, ExportOptions, Missing, Output, ReportOptions};
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyBytes, PyDict};
+use pyo3::types::PyBytes;
 
-use crate::Options;
 use crate::data::Data;
+use crate::floats::Floats;
 use crate::job::exception;
+use crate::job::with_parameters;
+use crate::options::Options;
 
-/// Floats that NumPy views without a copy.
-#[pyclass(frozen, module = "eigenstream._native")]
-pub(crate) struct Floats {
-    /// The words keep the floats aligned, and are never touched here once they are lent.
-    words: Vec<u64>,
-    address: usize,
-    len: usize,
-    size: usize,
-}
-
-#[pymethods]
-impl Floats {
-    #[getter]
-    fn __array_interface__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let interface = [("typestr", format!("<f{}", self.size))].into_py_dict(py)?;
-        interface.set_item("version", 3)?;
-        interface.set_item("shape", (self.len.min(8 * self.words.len()) / self.size,))?;
-        interface.set_item("data", (self.address, false))?;
-        Ok(interface)
-    }
-}
-
-impl Floats {
-    fn new() -> Self {
-        Self { words: Vec::new(), address: 8, len: 0, size: 8 }
-    }
-
-    /// Appends floats of `size` bytes, of which `expected` are to come in all, if that is known.
-    fn extend(&mut self, bytes: &[u8], size: usize, expected: usize) {
-        if self.words.is_empty() {
-            // Zeroed pages cost nothing until they are written.
-            self.words = vec![0; (expected * size).div_ceil(8)];
-        }
-        let end = self.len + bytes.len();
-        self.words.resize(end.div_ceil(8).max(self.words.len()), 0);
-        bytemuck::cast_slice_mut(&mut self.words)[self.len..end].copy_from_slice(bytes);
-        (self.address, self.len, self.size) = (self.words.as_mut_ptr().expose_provenance(), end, size);
-    }
-
-    fn extend_from(&mut self, array: &dyn Array, expected: usize) {
-        let (data, size) = (array.to_data(), array.data_type().primitive_width().unwrap_or(8));
-        self.extend(&data.buffers()[0][data.offset() * size..][..data.len() * size], size, expected);
-    }
-
-    pub fn of(values: &[f64]) -> Self {
-        let mut floats = Self::new();
-        floats.extend(bytemuck::cast_slice(values), 8, 0);
-        floats
-    }
-}
-
-fn score_type(name: Option<String>) -> PyResult<Option<ScoreType>> {
-    let known = [("float16", ScoreType::F16), ("float32", ScoreType::F32), ("float64", ScoreType::F64)];
-    let find = |name: String| known.into_iter().find(|(known, _)| *known == name).map(|(_, found)| found);
-    name.map(|name| {
-        find(name).ok_or_else(|| {
-            pyo3::exceptions::PyValueError::new_err("dtype must be float16, float32 or float64")
-        })
-    })
-    .transpose()
+fn parsed<T: std::str::FromStr<Err = eigenstream::Error>>(name: Option<String>) -> PyResult<Option<T>> {
+    name.map(|name| name.parse().map_err(exception)).transpose()
 }
 
 /// The columns to keep, the type, whether to score outliers, the policy for stale outputs, and whether CSV is verbatim.
@@ -104,7 +48,7 @@ impl Model {
 
     /// What `show --json` prints, and how the features are found.
     fn describe(&self) -> String {
-        let mut description = eigenstream_cli::describe(&self.0);
+        let mut description = eigenstream_cli::describe(&self.0, with_parameters);
         description["naming"] = serde_json::json!(self.0.features().naming);
         description.to_string()
     }
@@ -162,11 +106,9 @@ impl Model {
             let consume = |batch: RecordBatch| {
                 let results = batch.column(0).as_fixed_size_list();
                 floats[0].extend_from(results.values(), rows * results.value_length() as usize);
-                floats
-                    .iter_mut()
-                    .zip(batch.columns())
-                    .skip(1)
-                    .for_each(|(floats, column)| floats.extend_from(column, rows));
+                for (floats, column) in floats.iter_mut().zip(batch.columns()).skip(1) {
+                    floats.extend_from(column, rows);
+                }
             };
             let report = if inverse {
                 model.inverse_each(&data, &output, consume)
@@ -188,16 +130,16 @@ impl Model {
     ) -> PyResult<String> {
         let (keep, dtype, outliers, stale, verbatim) = how;
         let (model, data) = (self.0.clone(), data.0.clone());
-        let output = keep
-            .into_iter()
-            .fold(Output::to(path).with_outliers(outliers).with_verbatim(verbatim), Output::with_keep);
-        let output = stale
-            .map(|name| name.parse())
-            .transpose()
-            .map_err(exception)?
-            .into_iter()
-            .fold(output, Output::with_stale);
-        let output = score_type(dtype)?.into_iter().fold(output, Output::with_score_type);
+        let mut output = Output::to(path).with_outliers(outliers).with_verbatim(verbatim);
+        if let Some(keep) = keep {
+            output = output.with_keep(keep);
+        }
+        if let Some(stale) = parsed(stale)? {
+            output = output.with_stale(stale);
+        }
+        if let Some(score_type) = parsed(dtype)? {
+            output = output.with_score_type(score_type);
+        }
         options.run(py, move |_, runtime| {
             Ok(serde_json::json!(model.transform(&data, &output.with_runtime(runtime))?).to_string())
         })
@@ -245,7 +187,7 @@ impl Model {
         dtype: Option<String>,
         verbatim: bool,
     ) -> PyResult<()> {
-        let (model, score_type) = (self.0.clone(), score_type(dtype)?);
+        let (model, score_type) = (self.0.clone(), parsed(dtype)?);
         options.run(py, move |_, _| {
             model.export_with(format.parse()?, ExportOptions { score_type, verbatim }, path)
         })

@@ -1,22 +1,23 @@
-//! States that grow, merge and travel, and the second pass over rows that lie elsewhere.
+//! Fitting, and states that grow and merge.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use eigenstream::{Error, Solution, State, Stored};
+use eigenstream::{Error, State, Stored};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::Options;
 use crate::data::Data;
+use crate::floats::Floats;
 use crate::job::exception;
-use crate::model::{Floats, Model};
+use crate::model::Model;
+use crate::options::Options;
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn no_rows() -> Error {
+pub(crate) fn no_rows() -> Error {
     Error::TooFewRows { input: None, reason: "there are no rows".into() }
 }
 
@@ -85,15 +86,6 @@ impl Accumulator {
         })
     }
 
-    /// The sums of `data` under the rotation of a second pass.
-    #[staticmethod]
-    fn rotated(py: Python<'_>, data: &Data, options: &Options, rotation: Vec<u8>) -> PyResult<Self> {
-        let data = data.0.clone();
-        options.run(py, move |_, runtime| {
-            eigenstream::SecondPass::accumulate(&rotation, &data, &runtime).map(Self::holding)
-        })
-    }
-
     fn merge(&self, py: Python<'_>, other: &Self) -> PyResult<()> {
         let theirs = other.with(py, |state| Ok(state.clone()))?;
         self.with(py, |ours| match (ours.as_mut(), theirs) {
@@ -130,33 +122,16 @@ impl Accumulator {
         let state = self.copy(py)?;
         options.run(py, move |pca, _| Ok(Model(pca.fit_state(state)?.into())))
     }
-
-    /// The model, or else the second pass that it needs.
-    fn begin_fit(&self, py: Python<'_>, options: &Options) -> PyResult<(Option<Model>, Option<SecondPass>)> {
-        let state = self.copy(py)?;
-        Ok(match options.run(py, move |pca, _| pca.begin_fit(state))? {
-            Solution::Exact(model) => (Some(Model(model.into())), None),
-            Solution::NeedsRows(pass) => (None, Some(SecondPass(Mutex::new(Some(*pass))))),
-        })
-    }
 }
 
-/// A fit that waits for the sums of the rotated rows.
-#[pyclass(frozen, module = "eigenstream._native")]
-pub(crate) struct SecondPass(Mutex<Option<eigenstream::SecondPass>>);
-
-fn finished() -> PyErr {
-    pyo3::exceptions::PyRuntimeError::new_err("this fit is finished")
-}
-
-#[pymethods]
-impl SecondPass {
-    fn rotation<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        Ok(PyBytes::new(py, &lock(&self.0).as_ref().ok_or_else(finished)?.rotation().map_err(exception)?))
-    }
-
-    fn finish(&self, py: Python<'_>, rotated: &Accumulator, options: &Options) -> PyResult<Model> {
-        let (state, pass) = (rotated.copy(py)?, lock(&self.0).take().ok_or_else(finished)?);
-        options.run(py, move |_, _| Ok(Model(pass.finish(state)?.into())))
-    }
+/// The model of `data`, the notes of the run, and the sums where more rows can be added to them.
+#[pyfunction]
+pub(crate) fn fit(
+    py: Python<'_>,
+    data: &Data,
+    options: &Options,
+) -> PyResult<(Model, Vec<String>, Option<Accumulator>)> {
+    let data = data.0.clone();
+    let (model, report, state) = options.run(py, move |pca, _| pca.fit_keeping_state(&data))?;
+    Ok((Model(model.into()), report.notes, state.map(Accumulator::holding)))
 }

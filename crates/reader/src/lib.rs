@@ -1,36 +1,30 @@
 //! Files in; partitions of numeric blocks out.
 //!
-//! [`Source::open`] finds the files and reads their schemas. [`Source::scan`] binds them to some
+//! [`Source::open`] finds the files and reads their schemas. [`Scan::new`] binds them to some
 //! [`Features`], and the [`Scan`] lists [`Partition`]s, which any thread can read alone. Their
 //! boundaries depend on the data and never on the threads or the memory.
+//!
+//! A message mentions an option as `[[name]]` or `[[name=value]]`, for a front end to spell in its own way.
 
-mod arrow;
-mod binding;
-mod choose;
-mod discover;
+mod catalog;
+mod columns;
 mod error;
-mod features;
-mod filter;
 mod format;
-mod nested;
+mod options;
 mod sample;
 mod scan;
-mod schema;
 mod source;
-mod spark;
 mod storage;
 
-pub use arrow::{BatchBinding, to_array};
-pub use discover::is_same_file;
+pub use catalog::{Condition, is_same_file, open_url};
+pub use columns::{Chosen, Features, MAX_COLUMNS, Naming, Selection};
 pub use error::{Problem, ReadError};
-pub use features::{Chosen, Features, Naming, Selection};
-pub use filter::Condition;
-pub use format::memory::{BatchReader, InMemory, SharedArray};
-pub use format::parquet::types::{is_parquet_interval, parquet_schema_of};
-pub use format::text::{Decimal, Delimiter, Quote, TextOptions};
-pub use format::{Batch, Buffers, CARRIED_BYTES, Footprint, RawLayout, Sizes, sparse_rows};
+pub use format::{
+    Batch, BatchBinding, BatchReader, Buffers, CARRIED_BYTES, Footprint, InMemory, SharedArray, Sizes,
+    is_parquet_interval, parquet_schema_of, sparse_rows, to_array,
+};
+pub use options::{Decimal, Delimiter, OpenOptions, Quote, RawLayout, TextOptions};
 pub use sample::{Sample, priority};
-pub use scan::{Carry, Partition, PlainRows, Scan, ScanOptions};
-pub use schema::MAX_COLUMNS;
-pub use source::{OpenOptions, Source, TensorFile};
-pub use storage::{Fingerprint, Scratch, Uploader, is_url, open_url, shown};
+pub use scan::{Carry, Partition, Scan, ScanOptions};
+pub use source::{Source, TensorFile};
+pub use storage::{Fingerprint, Scratch, Uploader, is_url, shown};

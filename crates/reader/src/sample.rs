@@ -4,15 +4,13 @@ use std::ops::Range;
 
 use eigenstream_block::Place;
 
-use crate::source::Source;
-
 /// Which rows a scan keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sample {
     /// The rows are cut into equal stretches, and each gives one run of rows from a random place in it.
     /// What lies between the runs need not be read.
     Runs {
-        /// Of the random places.
+        /// The seed of the places where the runs start.
         seed: u64,
         /// The rows that there are.
         total: u64,
@@ -23,9 +21,9 @@ pub enum Sample {
     },
     /// The rows whose [`priority`] is at most a limit, for files whose rows can't be counted or skipped.
     UpTo {
-        /// Of the priorities.
+        /// The seed of the priorities.
         seed: u64,
-        /// The limit.
+        /// The highest priority that is kept.
         priority: u64,
     },
 }
@@ -45,21 +43,6 @@ pub fn priority(seed: u64, file: usize, place: Place) -> u64 {
 }
 
 impl Sample {
-    /// A sample of `rows` rows in runs, or all if there are no more, unless some file can't skip.
-    pub fn in_runs(source: &Source, rows: u64, seed: u64) -> Option<Self> {
-        let total = source.rows().filter(|_| source.files.iter().all(|file| file.table.can_skip()))?;
-        // A run costs a page of each column, or a request; in a plain matrix next to nothing.
-        let are_cheap =
-            !source.is_remote() && (0..source.file_count()).all(|file| source.format_of(file) == "npy");
-        let (rows, least) = (rows.min(total), if are_cheap { 4096 } else { 32 });
-        Some(Self::Runs {
-            seed,
-            total,
-            rows,
-            runs: rows.isqrt().max(least).max(2 * source.file_count() as u64).min(rows),
-        })
-    }
-
     /// The number of rows, where it is known from the start.
     pub fn rows(&self) -> Option<u64> {
         if let Self::Runs { rows, .. } = self { Some(*rows) } else { None }

@@ -6,15 +6,12 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::discover::{Found, discover, identity, is_standard_input, listed_beside};
+use crate::catalog::{Found, Key, discover, identity, is_standard_input, key_of, keys_of, listed_beside};
+use crate::columns::Schema;
 use crate::error::{Problem, ReadError};
-use crate::features::Features;
-use crate::filter::{Condition, Key, key_of, keys_of};
-use crate::format::memory::{self, InMemory};
-use crate::format::text::TextOptions;
-use crate::format::{self, RawLayout, Table};
-use crate::scan::{Scan, ScanOptions};
-use crate::schema::Schema;
+use crate::format::{FORMATS, Format, InMemory, Table, memory, open_table};
+use crate::options::OpenOptions;
+use crate::sample::Sample;
 use crate::storage::{Fingerprint, Object, Session, Stream};
 
 /// Files are opened this many at a time, so that equal schemas are shared before more pile up.
@@ -23,25 +20,14 @@ const OPENED_TOGETHER: usize = 256;
 const REMOTE_OPENERS: usize = 32;
 const ENDS_BYTES: u64 = 64 << 10;
 
-/// How to find and read files.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct OpenOptions {
-    /// Reads every file as headerless binary.
-    pub raw: Option<RawLayout>,
-    /// Overrides the guesses about text files.
-    pub text: TextOptions,
-    /// Keeps only the files whose folder keys pass all of these.
-    pub conditions: Vec<Condition>,
-    /// Reads the files as they are, whatever the log of a Delta table or a folder's own list says of them.
-    pub plain_files: bool,
-}
-
 pub(crate) struct File {
     pub name: String,
     pub found: Found,
     pub keys: Vec<Key>,
-    /// Nothing for a pipe, or for rows in memory.
+    /// Where its bytes lie, unless it is a pipe or in memory.
     pub object: Option<Object>,
+    /// The other files that its format owns.
+    pub companions: Vec<Object>,
     pub is_repeatable: bool,
     pub table: Box<dyn Table>,
     /// Its place among the source's schemas.
@@ -50,7 +36,11 @@ pub(crate) struct File {
 
 impl File {
     pub fn verify(&self) -> Result<(), ReadError> {
-        self.object.as_ref().map_or(Ok(()), Object::verify).map_err(|problem| problem.in_file(&self.name))
+        self.object
+            .iter()
+            .chain(&self.companions)
+            .try_for_each(Object::verify)
+            .map_err(|problem| problem.in_file(&self.name))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -87,7 +77,14 @@ impl std::fmt::Debug for Source {
 impl Source {
     /// Opens files, folders, patterns and `-`, on the current rayon pool.
     pub fn open(inputs: &[PathBuf], options: &OpenOptions) -> Result<Self, ReadError> {
-        let listing = discover(inputs, options)?;
+        Self::open_as(FORMATS, inputs, options)
+    }
+
+    fn open_as(formats: &[Format], inputs: &[PathBuf], options: &OpenOptions) -> Result<Self, ReadError> {
+        let mut listing = discover(inputs, &options.conditions, options.plain_files)?;
+        let owned: HashSet<PathBuf> =
+            listing.files.iter().flat_map(|found| companions_of(formats, found)).collect();
+        listing.files.retain(|found| !owned.contains(&found.path));
         let mut source = Self {
             files: Vec::new(),
             schemas: Vec::new(),
@@ -107,8 +104,13 @@ impl Source {
             let (group, later) = rest.split_at(
                 (OPENED_TOGETHER * 64 / width.max(64)).clamp(least, OPENED_TOGETHER).min(rest.len()),
             );
+            let session = source.session.as_ref();
             let open = || {
-                group.par_iter().with_max_len(1).map(|found| open_file(found, options)).collect::<Vec<_>>()
+                group
+                    .par_iter()
+                    .with_max_len(1)
+                    .map(|found| open_file(formats, found, session, options))
+                    .collect::<Vec<_>>()
             };
             let opened = openers.as_ref().map_or_else(open, |openers| openers.install(open));
             for (found, opened) in group.iter().zip(opened) {
@@ -130,7 +132,8 @@ impl Source {
         }
         let skips_lines = options.text.skip_rows.max(options.text.skip_footer) > Some(0);
         if skips_lines && !source.files.iter().any(|file| file.table.is_text()) {
-            let complaint = "--skip-rows and --skip-footer count lines of text, and this input is not text";
+            let complaint =
+                "[[skip_rows]] and [[skip_footer]] count lines of text, and this input is not text";
             return Err(source.blame(Problem::Unsupported(complaint.into())));
         }
         Ok(source)
@@ -141,7 +144,9 @@ impl Source {
         let ((mut schema, table), is_repeatable) =
             memory::open(rows).map_err(|problem| problem.in_file(name))?;
         if let Some(names) = names.filter(|names| !schema.named && names.len() == schema.columns.len()) {
-            schema.columns.iter_mut().zip(names).for_each(|(column, name)| column.name = name);
+            for (column, name) in schema.columns.iter_mut().zip(names) {
+                column.name = name;
+            }
             schema.named = true;
         }
         let found = Found { relative: "rows".into(), ..Found::default() };
@@ -150,6 +155,7 @@ impl Source {
             found,
             keys: Vec::new(),
             object: None,
+            companions: Vec::new(),
             is_repeatable,
             table,
             schema: 0,
@@ -176,8 +182,8 @@ impl Source {
     }
 
     /// The remote partitions that were asked for so far, if there is room to fetch more at once.
-    pub fn appetite(&self) -> Option<u64> {
-        self.session.as_ref()?.ahead.appetite()
+    pub fn prefetches_with_room(&self) -> Option<u64> {
+        self.session.as_ref()?.prefetches_with_room()
     }
 
     /// The number of files.
@@ -228,8 +234,14 @@ impl Source {
     /// The file, of these or of `others`, that is the same as one of `paths`, if there is one.
     pub fn input_among<'a>(&'a self, paths: &[PathBuf], others: &[&'a Path]) -> Option<&'a Path> {
         let wanted: HashSet<_> = paths.iter().filter_map(|path| identity(path)).collect();
-        let mut inputs =
-            self.files.iter().map(|file| file.found.path.as_path()).chain(others.iter().copied());
+        let mut inputs = self
+            .files
+            .iter()
+            .flat_map(|file| {
+                std::iter::once(file.found.path.as_path())
+                    .chain(file.companions.iter().map(|object| object.path.as_path()))
+            })
+            .chain(others.iter().copied());
         inputs
             .find(|input| !wanted.is_empty() && identity(input).is_some_and(|found| wanted.contains(&found)))
     }
@@ -245,11 +257,10 @@ impl Source {
         let is_versioned = |object: &&Object| {
             !object.is_remote() || (object.fingerprint.modified, object.fingerprint.changed) != (0, 0)
         };
-        self.files[file]
-            .object
-            .as_ref()
-            .filter(is_versioned)
-            .map(|object| (object.path.as_path(), object.fingerprint))
+        let File { object, companions, .. } = &self.files[file];
+        let object = object.as_ref().filter(is_versioned)?;
+        let version = companions.iter().fold(object.fingerprint, |all, other| all.joined(other.fingerprint));
+        Some((&object.path, version))
     }
 
     /// A file's folder keys, as `name=value`.
@@ -325,15 +336,43 @@ impl Source {
         )
     }
 
-    /// Finds `features` in every file, ready to read them.
-    pub fn scan<'a>(&'a self, features: &Features, options: &ScanOptions) -> Result<Scan<'a>, ReadError> {
-        Scan::new(self, features, options)
+    /// A sample of `rows` rows in runs, or all if there are no more, unless some file can't skip.
+    pub fn sample_in_runs(&self, rows: u64, seed: u64) -> Option<Sample> {
+        let total = self.rows().filter(|_| self.files.iter().all(|file| file.table.can_skip()))?;
+        // A run costs a page of each column, or a request; in a plain matrix next to nothing.
+        let are_cheap = !self.is_remote() && (0..self.file_count()).all(|file| self.format_of(file) == "npy");
+        let (rows, least) = (rows.min(total), if are_cheap { 4096 } else { 32 });
+        Some(Sample::Runs {
+            seed,
+            total,
+            rows,
+            runs: rows.isqrt().max(least).max(2 * self.file_count() as u64).min(rows),
+        })
     }
 }
 
-fn open_file(found: &Found, options: &OpenOptions) -> Result<Option<(File, Schema)>, ReadError> {
+fn companions_of(formats: &[Format], found: &Found) -> Vec<PathBuf> {
+    formats.iter().flat_map(|format| (format.companions)(&found.path)).collect()
+}
+
+fn open_file(
+    formats: &[Format],
+    found: &Found,
+    session: Option<&Arc<Session>>,
+    options: &OpenOptions,
+) -> Result<Option<(File, Schema)>, ReadError> {
     let path = &found.path;
     let name = if is_standard_input(path) { "standard input".into() } else { path.display().to_string() };
+    let mut companions = Vec::new();
+    for path in companions_of(formats, found) {
+        let object = match session.filter(|_| found.remote.is_some()) {
+            Some(session) => session.find(&path),
+            None => {
+                path.metadata().map(|metadata| Object::on_disk(path.clone(), &metadata)).map_err(Problem::Io)
+            }
+        };
+        companions.push(object.map_err(|problem| problem.in_file(path.display()))?);
+    }
     let open = || -> Result<_, Problem> {
         let (object, stream) = if let Some((_, object)) = &found.remote {
             // Formats are told by their first bytes, and most keep an index in their last, which grows with them.
@@ -355,7 +394,7 @@ fn open_file(found: &Found, options: &OpenOptions) -> Result<Option<(File, Schem
         if options.raw.is_none() && object.is_some() && is_safetensors(&stream.head(10)?) {
             return Ok(None);
         }
-        let opened = format::open(stream, path, options);
+        let opened = open_table(formats, stream, path, &companions, options);
         object.as_ref().map_or(Ok(()), Object::verify)?;
         Ok(Some((object, opened?)))
     };
@@ -368,6 +407,7 @@ fn open_file(found: &Found, options: &OpenOptions) -> Result<Option<(File, Schem
                 keys: keys_of(path),
                 is_repeatable: object.is_some(),
                 object,
+                companions,
                 table,
                 schema: 0,
             },
@@ -379,4 +419,46 @@ fn open_file(found: &Found, options: &OpenOptions) -> Result<Option<(File, Schem
 /// A 64-bit length, and then a JSON object.
 fn is_safetensors(head: &[u8]) -> bool {
     head.get(4..) == Some(b"\0\0\0\0{\"")
+}
+
+#[cfg(test)]
+mod tests {
+    use eigenstream_block::NumberType;
+
+    use super::*;
+    use crate::format::{Candidate, Opened, open_raw};
+    use crate::options::RawLayout;
+
+    /// Bytes in `NAME.cells`, and the number of them in a row in `NAME.width`.
+    const PAIR: Format = Format {
+        companions: |path| {
+            Vec::from_iter(
+                path.extension().is_some_and(|end| end == "cells").then(|| path.with_extension("width")),
+            )
+        },
+        ..Format::new("pair", |file| file.extension == "cells", open_pair)
+    };
+
+    fn open_pair(file: Candidate<'_>) -> Result<Opened, Problem> {
+        let width = file.companions[0].open()?.read(0, 1)?[0].into();
+        open_raw(file.stream, RawLayout { number_type: NumberType::U8, width })
+    }
+
+    #[test]
+    fn a_format_owns_its_companion_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Source::open_as(&[PAIR], &[folder.path().into()], &OpenOptions::default());
+        let width = folder.path().join("a.width");
+        std::fs::write(folder.path().join("a.cells"), [1; 12]).unwrap();
+        assert!(open().unwrap_err().to_string().contains("a.width"));
+
+        std::fs::write(&width, [3]).unwrap();
+        let before = open().unwrap();
+        assert_eq!((before.file_count(), before.rows()), (1, Some(4)));
+        assert!(before.input_among(std::slice::from_ref(&width), &[]).is_some());
+
+        std::fs::write(&width, [2, 0]).unwrap();
+        assert!(matches!(before.verify().unwrap_err().problem, Problem::Changed));
+        assert_ne!(before.version_of(0), open().unwrap().version_of(0));
+    }
 }

@@ -48,7 +48,9 @@ fn likeliest_count(variances: &[f64], width: usize, rows: f64) -> usize {
         |high: f64, low: f64| if high - low > TIE * high { high - low } else { tied_gap * high }.ln();
     // log Gamma(i / 2), by the recurrence from 1/2 and 1.
     let mut log_gamma = vec![f64::NAN, PI.ln() / 2.0, 0.0];
-    (3..=width).for_each(|i| log_gamma.push(log_gamma[i - 2] + (i as f64 / 2.0 - 1.0).ln()));
+    for i in 3..=width {
+        log_gamma.push(log_gamma[i - 2] + (i as f64 / 2.0 - 1.0).ln());
+    }
 
     let (mut prior, mut log_kept, mut curvature) = (0.0, 0.0, 0.0);
     let mut best = (f64::NEG_INFINITY, 1);

@@ -15,7 +15,7 @@ pub(crate) const PRODUCT_TASKS: usize = 8;
 
 /// A covariance matrix as deviations and correlations, which no scale can overflow.
 #[derive(Clone, Debug)]
-pub struct Parts {
+pub struct CovarianceParts {
     /// The number of rows behind the matrix.
     pub rows: u64,
     /// The number of unweighted rows that they are as good as.
@@ -32,11 +32,13 @@ pub struct Parts {
     pub resolution: Vec<f64>,
 }
 
-impl Parts {
+impl CovarianceParts {
     /// Divides each column by its `scale`.
     pub fn divide(&mut self, scale: &[f64]) {
         for values in [&mut self.deviations, &mut self.resolution] {
-            values.iter_mut().zip(scale).for_each(|(value, scale)| *value /= scale);
+            for (value, scale) in values.iter_mut().zip(scale) {
+                *value /= scale;
+            }
         }
     }
 
@@ -130,15 +132,15 @@ pub struct Covariance {
 
 impl Covariance {
     /// Leaves out the constant columns.
-    pub fn new(parts: Parts) -> Self {
+    pub fn new(parts: CovarianceParts) -> Self {
         let exact = vec![0.0; parts.deviations.len()];
         Self::with_jitter(parts, &exact)
     }
 
     /// For columns to which our own arithmetic added errors of deviation `jitter`. One that varies by
     /// little more is left out, since it would only blur the columns in smaller units.
-    pub(crate) fn with_jitter(parts: Parts, jitter: &[f64]) -> Self {
-        let Parts { deviations, mut correlations, .. } = parts;
+    pub(crate) fn with_jitter(parts: CovarianceParts, jitter: &[f64]) -> Self {
+        let CovarianceParts { deviations, mut correlations, .. } = parts;
         let width = deviations.len();
         let largest = deviations.iter().copied().fold(0.0, f64::max);
         let unit = f64::from_bits(largest.to_bits() & (0x7ff << 52)).max(f64::MIN_POSITIVE);
@@ -214,9 +216,9 @@ impl Covariance {
     /// The lower triangle of the correlations times a factor for each row and each column.
     pub(crate) fn lower(&self, factors: &[f64]) -> Mat<f64> {
         let mut matrix = Mat::zeros(self.order(), self.order());
-        (0..self.order()).for_each(|column| {
-            self.fill(&mut matrix.col_as_slice_mut(column)[column..], (column, column), factors)
-        });
+        for column in 0..self.order() {
+            self.fill(&mut matrix.col_as_slice_mut(column)[column..], (column, column), factors);
+        }
         matrix
     }
 
@@ -265,7 +267,9 @@ impl Covariance {
         };
         let mut parts: Vec<Mat<f64>> = (0..tasks).into_par_iter().map(part).collect();
         let mut sum = parts.swap_remove(0);
-        parts.iter().for_each(|part| sum += part);
+        for part in parts.iter() {
+            sum += part;
+        }
         sum
     }
 
@@ -276,16 +280,13 @@ impl Covariance {
             basis.row_mut(row).subcols_mut(0, self.order()).copy_from(vectors.row(place));
         }
         let constant = (0..self.width).filter(|column| self.varying.binary_search(column).is_err());
-        (self.order()..).zip(constant).for_each(|(j, row)| basis[(row, j)] = 1.0);
+        for (j, row) in (self.order()..).zip(constant) {
+            basis[(row, j)] = 1.0;
+        }
         basis
     }
 }
 
 fn column_start(order: usize, column: usize) -> usize {
     column * (2 * order + 1 - column) / 2
-}
-
-/// The mean of per-column `variances` along a unit `vector`.
-pub(crate) fn along(vector: &[f64], variances: &[f64]) -> f64 {
-    vector.iter().zip(variances).map(|(entry, variance)| entry * entry * variance).sum()
 }

@@ -32,13 +32,17 @@ pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
 
 /// `to += factor * from`.
 pub(crate) fn add_scaled(to: &mut [f64], factor: f64, from: &[f64]) {
-    to.iter_mut().zip(from).for_each(|(to, from)| *to += factor * from);
+    for (to, from) in to.iter_mut().zip(from) {
+        *to += factor * from;
+    }
 }
 
 /// Scales to unit length, and returns the length that it had.
 pub(crate) fn normalise(vector: &mut [f64]) -> f64 {
     let length = faer::ColRef::from_slice(vector).norm_l2();
-    vector.iter_mut().for_each(|entry| *entry /= length);
+    for entry in vector.iter_mut() {
+        *entry /= length;
+    }
     length
 }
 
@@ -57,4 +61,9 @@ pub(crate) fn deflate(vector: &mut [f64], basis: MatRef<'_, f64>) {
 pub(crate) fn seeded_vector(len: usize, seed: usize) -> Vec<f64> {
     let mut random = fastrand::Rng::with_seed(seed as u64);
     (0..len).map(|_| random.f64() - 0.5).collect()
+}
+
+/// The mean of per-column `variances` along a unit `vector`.
+pub(crate) fn along(vector: &[f64], variances: &[f64]) -> f64 {
+    vector.iter().zip(variances).map(|(entry, variance)| entry * entry * variance).sum()
 }

@@ -7,9 +7,10 @@ use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_
 
 use crate::covariance::Covariance;
 use crate::dense::tasks_for;
+use crate::error::SolveError;
 use crate::spectrum::Pairs;
+use crate::tail::Tail;
 use crate::tridiagonal::Tridiagonal;
-use crate::{SolveError, Tail};
 
 /// The error of any eigenvalue, as a share of the first.
 pub(crate) const BACKWARD_ERROR: f64 = 8.0 * f64::EPSILON;

@@ -11,9 +11,9 @@ use faer::linalg::matmul::matmul;
 use faer::linalg::svd::{ComputeSvdVectors, svd, svd_scratch};
 use faer::{Accum, Mat, Par};
 
-use crate::SolveError;
 use crate::covariance::Covariance;
 use crate::dense::{add_product, deflate, dot, normalise, product, tasks_for};
+use crate::error::SolveError;
 use crate::spectrum::Pairs;
 
 /// Columns whose cosine is below this count as orthogonal.
@@ -84,7 +84,9 @@ impl Cholesky {
             let Some(pivot) = (0..size).rev().filter(|&j| open[j]).max_by(largest) else { break };
             let step = order.len();
             let column = factor.col_as_slice_mut(step);
-            (0..pivot).for_each(|j| column[j] = covariance.below(j)[pivot - j]);
+            for (j, entry) in column[..pivot].iter_mut().enumerate() {
+                *entry = covariance.below(j)[pivot - j];
+            }
             column[pivot..].copy_from_slice(covariance.below(pivot));
             let (done, rest) = factor.split_at_col_mut(step);
             matmul(
@@ -109,11 +111,9 @@ impl Cholesky {
         }
         factor.truncate(size, order.len());
         for step in 0..order.len() {
-            factor
-                .col_as_slice_mut(step)
-                .iter_mut()
-                .zip(deviations)
-                .for_each(|(entry, deviation)| *entry *= deviation);
+            for (entry, deviation) in factor.col_as_slice_mut(step).iter_mut().zip(deviations) {
+                *entry *= deviation;
+            }
         }
         order.append(&mut dependent);
         Self { factor, order, hidden, discarded: (2.0 * discarded).sqrt() }

@@ -3,28 +3,14 @@
 use faer::linalg::matmul::matmul;
 use faer::{Accum, ColMut, ColRef, Mat, Par};
 
+use crate::choose::Keep;
 use crate::covariance::Covariance;
 use crate::dense::{add_scaled, deflate, dot, normalise, seeded_vector};
+use crate::eigen;
+use crate::error::SolveError;
+use crate::request::{GradientOptions, Request};
 use crate::spectrum::Pairs;
 use crate::tridiagonal::Tridiagonal;
-use crate::{Keep, Request, SolveError, eigen};
-
-/// The settings of [`Solver::Gradient`](crate::Solver::Gradient).
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct GradientOptions {
-    /// The step, in units of one over the current variance. At 1 a step is a power iteration.
-    pub step: f64,
-    /// A component is done when its gradient is below this share of its variance.
-    pub tolerance: f64,
-    /// The most steps for one component. Reaching it is an error.
-    pub max_iterations: usize,
-}
-
-impl Default for GradientOptions {
-    fn default() -> Self {
-        Self { step: 1.0, tolerance: 1e-12, max_iterations: 100_000 }
-    }
-}
 
 pub(crate) fn solve(
     covariance: &Covariance,
@@ -35,7 +21,9 @@ pub(crate) fn solve(
     let (order, rank) = (covariance.order(), eigen::rank(covariance));
     let mut matrix = covariance.lower(&covariance.deviations);
     for column in 1..order {
-        (0..column).for_each(|row| matrix[(row, column)] = matrix[(column, row)]);
+        for row in 0..column {
+            matrix[(row, column)] = matrix[(column, row)];
+        }
     }
     let count = wanted.unwrap_or(order);
     let mut pairs = Pairs { vectors: Mat::zeros(order, count), rank: Some(rank), ..Pairs::none() };

@@ -5,18 +5,19 @@ use faer::Mat;
 
 use crate::covariance::Covariance;
 use crate::eigen::BACKWARD_ERROR;
-use crate::krylov::{Extent, Krylov};
+use crate::error::SolveError;
+use crate::krylov::{BasisSize, Krylov};
+use crate::request::Request;
 use crate::spectrum::Pairs;
 use crate::tall::orthonormalise_in_order;
-use crate::{Request, SolveError};
 
 /// Up to this width, the tridiagonal form takes about a second and also gives the whole rank.
 const WIDEST_REDUCED: usize = 2048;
 const MAX_STEPS: usize = 600;
 
 /// The iteration for `count` pairs, if that is the better way.
-pub(crate) fn extent(width: usize, count: usize) -> Option<Extent> {
-    Extent::options(width, count).next().filter(|_| width > WIDEST_REDUCED && count <= width / 16)
+pub(crate) fn basis_size(width: usize, count: usize) -> Option<BasisSize> {
+    BasisSize::options(width, count).next().filter(|_| width > WIDEST_REDUCED && count <= width / 16)
 }
 
 pub(crate) fn solve(
@@ -26,7 +27,7 @@ pub(crate) fn solve(
 ) -> Result<Pairs, SolveError> {
     let order = covariance.order();
     let mut krylov =
-        Krylov::new(Extent::options(order, count).next().expect("there are options"), |_, _| {})?;
+        Krylov::new(BasisSize::options(order, count).next().expect("there are options"), |_, _| {})?;
     let doubt = crate::eigen::largest_doubt(covariance);
     for step in 1..=MAX_STEPS {
         if (request.cancelled)() {
@@ -59,7 +60,7 @@ pub(crate) fn solve(
                 error
             }
         };
-        if krylov.extent().block < order
+        if krylov.size().block < order
             && (0..count).any(|j| estimate.shortfalls[j] > (tolerance * values[j]).max(floor(j)))
         {
             continue;

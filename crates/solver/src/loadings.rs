@@ -2,9 +2,14 @@
 
 use faer::{MatMut, MatRef};
 
+use crate::choose::Keep;
 use crate::dense::normalise;
+use crate::error::SolveError;
+use crate::rank::Noise;
+use crate::request::Accuracy;
+use crate::spectrum::Spectrum;
+use crate::tail::Tail;
 use crate::tall::{orthonormalise, orthonormalise_in_order};
-use crate::{Accuracy, Keep, Noise, SolveError, Spectrum, Tail};
 
 impl Spectrum {
     /// Applies the rank rule to components whose loadings are known only now, and then cuts them down

@@ -5,8 +5,7 @@
 
 use faer::{Mat, MatRef};
 
-use crate::covariance::along;
-use crate::dense::{normalise, product};
+use crate::dense::{along, normalise, product};
 use crate::tridiagonal::Tridiagonal;
 
 /// How many more directions than were asked for a solver may seek, to get past those that are rounding.

@@ -6,9 +6,11 @@
 
 use faer::{Mat, MatRef};
 
-use crate::covariance::{Covariance, Parts, along};
-use crate::dense::product;
-use crate::{Noise, Request, SolveError, Solver, Spectrum, eigen, factor};
+use crate::covariance::Covariance;
+use crate::dense::{along, product};
+use crate::error::SolveError;
+use crate::rank::Noise;
+use crate::{eigen, factor};
 
 /// Beyond this ratio of deviations, the eigendecomposition mixes up the small columns.
 const GRADED: f64 = 1e3;
@@ -16,12 +18,12 @@ const GRADED: f64 = 1e3;
 /// An orthogonal matrix, and what is known of the rows that it rotates.
 #[derive(Clone, Debug)]
 pub struct Rotation {
-    basis: Mat<f64>,
+    pub(crate) basis: Mat<f64>,
     /// The rounding of the original columns, where a deviation of `unit` counts as 1.
     noise: Noise,
     unit: f64,
     /// The deviation of the rounding errors that rotating adds to each new column.
-    jitter: Vec<f64>,
+    pub(crate) jitter: Vec<f64>,
 }
 
 impl Rotation {
@@ -61,28 +63,8 @@ impl Rotation {
         (self.noise.in_units_of(rotated.unit / self.unit), product(used.as_ref(), vectors))
     }
 
-    /// The most bytes that making or solving with a rotation takes, beside one covariance.
-    pub fn bytes_for(width: usize, threads: usize) -> u64 {
-        Solver::Svd.bytes_for(width, crate::Keep::Count(width), threads) + 8 * (width * width) as u64
-    }
-
     /// The weight of the original column `from` in the rotated column `to`.
     pub fn entry(&self, from: usize, to: usize) -> f64 {
         self.basis[(from, to)]
-    }
-
-    /// Solves the covariance of the rotated rows, and turns the components back.
-    pub fn solve(&self, rotated: Parts, request: &Request<'_>) -> Result<Spectrum, SolveError> {
-        let covariance = Covariance::with_jitter(rotated, &self.jitter);
-        let request = &Request { solver: Solver::Svd, ..*request };
-        let mut spectrum = crate::solve_in_basis(&covariance, Some(self), request)?;
-        let (width, count) = (self.basis.nrows(), spectrum.variances.len());
-        let components =
-            product(self.basis.as_ref(), MatRef::from_column_major_slice(&spectrum.components, width, count));
-        for (index, component) in spectrum.components.chunks_mut(width).enumerate() {
-            component.copy_from_slice(components.col_as_slice(index));
-        }
-        spectrum.fix_signs(request.accuracy);
-        Ok(spectrum)
     }
 }

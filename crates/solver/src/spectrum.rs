@@ -2,14 +2,14 @@
 
 use faer::Mat;
 
-use crate::covariance::{Covariance, along};
+use crate::covariance::Covariance;
 use crate::dense::{add_scaled, dot, product};
-use crate::{Accuracy, Keep, Request, Rotation, SolveError, Solver, Tail};
+use crate::error::SolveError;
+use crate::request::{Accuracy, Solver};
+use crate::tail::Tail;
 
 /// LAPACK's own tests accept residuals and overlaps up to this many times `order * epsilon`.
 const CHECK_RATIO: f64 = 50.0;
-/// The share of its value by which the variance along a vector may differ from it.
-const LARGEST_MISFIT: f64 = 0.01;
 
 /// The kept components of a covariance matrix.
 #[derive(Clone, Debug)]
@@ -22,7 +22,7 @@ pub struct Spectrum {
     pub components: Vec<f64>,
     /// The sum of all variances, kept or not.
     pub total_variance: f64,
-    /// Those not kept, and the rounding that was set to 0.
+    /// The variances that are not kept, with the rounding that was set to 0.
     pub tail: Tail,
     /// The number of directions that are more than rounding.
     pub rank: usize,
@@ -70,7 +70,7 @@ impl Pairs {
 
     /// Checks that these are orthonormal eigenvectors, where a NaN fails. Returns how far the variance
     /// along each vector is from its value.
-    fn verify(&self, covariance: &Covariance) -> Result<Vec<f64>, SolveError> {
+    pub fn verify(&self, covariance: &Covariance) -> Result<Vec<f64>, SolveError> {
         let limit = CHECK_RATIO * covariance.order() as f64 * f64::EPSILON;
         let check = |check, error: f64, limit: f64| {
             if error <= limit { Ok(()) } else { Err(SolveError::CheckFailed { check, ratio: error / limit }) }
@@ -93,185 +93,6 @@ impl Pairs {
     }
 }
 
-/// One pair, judged.
-#[derive(Clone, Copy)]
-struct Direction {
-    /// Its column among the vectors.
-    index: usize,
-    /// 0 where it is rounding, or too small to resolve.
-    value: f64,
-    /// What the covariance's own errors add to the value's.
-    data_error: f64,
-    /// For a value of 0, the most that it may really be; 0 where that is rounding too.
-    ceiling: f64,
-}
-
-pub(crate) struct Judged<'a> {
-    covariance: &'a Covariance,
-    pairs: Pairs,
-    solver: Solver,
-    accuracy: Accuracy,
-    /// Descending.
-    directions: Vec<Direction>,
-    resolved: usize,
-    count: usize,
-    /// The directions whose accuracy the result depends on.
-    relevant: usize,
-}
-
-impl<'a> Judged<'a> {
-    /// Checks `pairs` and judges each. `rotation` is the one that the rows went through, if any.
-    pub fn new(
-        covariance: &'a Covariance,
-        rotation: Option<&Rotation>,
-        pairs: Pairs,
-        solver: Solver,
-        request: &Request<'_>,
-    ) -> Result<Self, SolveError> {
-        let misfits = pairs.verify(covariance)?;
-        let rounding_of = |index: usize| along(pairs.vectors.col_as_slice(index), &covariance.uncertainty);
-        let blur_of = |index: usize| covariance.crowding() * (rounding_of(index) + pairs.error);
-        // A vector that leaks into far larger directions would give scores without its variance.
-        let is_resolved = |index: usize| {
-            index < covariance.rank_limit
-                && pairs.values[index] > blur_of(index).max(misfits[index] / LARGEST_MISFIT)
-        };
-        let resolved_values: Vec<f64> = (0..pairs.values.len())
-            .map(|index| if is_resolved(index) { pairs.values[index] } else { 0.0 })
-            .collect();
-        let turned = rotation.map(|rotation| rotation.turn_back(covariance, pairs.vectors.as_ref()));
-        let (noise, vectors) =
-            turned.as_ref().map_or((&covariance.noise, &pairs.vectors), |(noise, vectors)| (noise, vectors));
-        let is_rounding = noise.rounding_among(&resolved_values, vectors.as_ref());
-
-        let judge = |(index, &value): (usize, &f64)| {
-            let jitter = along(pairs.vectors.col_as_slice(index), &covariance.jitter);
-            let data_error =
-                rounding_of(index) + jitter + 4.0 * (value.abs() * jitter / covariance.rows as f64).sqrt();
-            let most = value.max(0.0) + blur_of(index);
-            let (value, ceiling) = if !is_rounding[index] {
-                (value, 0.0)
-            } else if !is_resolved(index) && most > noise.threshold(vectors.col_as_slice(index)) {
-                (0.0, most)
-            } else {
-                (0.0, 0.0)
-            };
-            Direction { index, value, data_error, ceiling }
-        };
-        let mut directions: Vec<Direction> = pairs.values.iter().enumerate().map(judge).collect();
-        directions.sort_by(|a, b| b.value.total_cmp(&a.value));
-        let resolved = directions.partition_point(|direction| direction.value > 0.0);
-        if resolved == covariance.rank_limit {
-            directions.iter_mut().for_each(|direction| direction.ceiling = 0.0);
-        }
-        let values: Vec<f64> = directions[..resolved].iter().map(|direction| direction.value).collect();
-        let count = request.keep.count(&values, covariance.trace, covariance.width, covariance.samples);
-        // These two choices read the whole spectrum, unless the count they chose stands clear of its end.
-        let reads_to_the_end = matches!(request.keep, Keep::Mle | Keep::Share(_)) && count >= resolved;
-        let relevant = if reads_to_the_end { directions.len() } else { count.min(directions.len()) };
-        Ok(Self {
-            covariance,
-            pairs,
-            solver,
-            accuracy: request.accuracy,
-            directions,
-            resolved,
-            count,
-            relevant,
-        })
-    }
-
-    /// How many pairs beyond the kept ones the solver should seek, if too few of these were real.
-    pub fn spare_directions(&self) -> usize {
-        match self.pairs.values.last() {
-            Some(&last)
-                if self.resolved < self.count && last > self.accuracy.depth * self.pairs.values[0] =>
-            {
-                let unseen = self.covariance.order() - self.pairs.values.len();
-                if unseen > 0 { self.covariance.noise.spare_directions(self.count, last) } else { 0 }
-            }
-            _ => 0,
-        }
-    }
-
-    fn error(&self, direction: &Direction) -> f64 {
-        direction.data_error + self.pairs.error + self.pairs.hidden
-    }
-
-    /// The directions that the accuracy covers and that miss it.
-    fn misses(&self) -> impl Iterator<Item = &Direction> {
-        let deepest = self.accuracy.depth * self.directions.first().map_or(0.0, |first| first.value);
-        self.directions[..self.relevant].iter().filter(move |direction| match direction.value {
-            0.0 => direction.ceiling > deepest,
-            value => {
-                value + self.error(direction) > deepest
-                    && self.error(direction) > self.accuracy.tolerance * value
-            }
-        })
-    }
-
-    /// Whether a better solve of the same matrix could help: with the accuracy, or with directions
-    /// in small units that the rank counts and this solve lost.
-    pub fn is_held_back_by_solver(&self) -> bool {
-        let lost = self.relevant > self.resolved && self.pairs.rank.is_some_and(|rank| rank > self.resolved);
-        let blurred = self.directions[..self.relevant.min(self.resolved)].iter().any(|direction| {
-            self.pairs.error > direction.data_error.max(self.accuracy.tolerance * direction.value / 2.0)
-        });
-        lost || blurred
-    }
-
-    pub fn into_spectrum(self) -> Spectrum {
-        let covariance = self.covariance;
-        let kept = &self.directions[..self.count.min(self.directions.len())];
-        let relative_error = |direction: &Direction| match direction.value {
-            0.0 if direction.ceiling > 0.0 => 1.0,
-            0.0 => 0.0,
-            value => (self.error(direction) / value + self.pairs.relative_error).min(1.0),
-        };
-        let mut relative_errors: Vec<f64> = kept.iter().map(relative_error).collect();
-        let mut variances: Vec<f64> =
-            kept.iter().map(|direction| covariance.variance(direction.value)).collect();
-        relative_errors.resize(self.count, 0.0);
-        variances.resize(self.count, 0.0);
-
-        let mut components = vec![0.0; self.count * covariance.width];
-        let mut constant =
-            (0..covariance.width).filter(|column| covariance.varying.binary_search(column).is_err());
-        for (position, component) in components.chunks_mut(covariance.width).enumerate() {
-            if let Some(direction) = kept.get(position) {
-                let vector = self.pairs.vectors.col_as_slice(direction.index);
-                covariance.varying.iter().zip(vector).for_each(|(&column, &entry)| component[column] = entry);
-            } else if let Some(column) = constant.next() {
-                component[column] = 1.0;
-            }
-        }
-
-        let rank = match self.pairs.rank {
-            Some(rank) if self.resolved >= kept.len() => rank.max(self.resolved),
-            _ => self.resolved,
-        };
-        let (real, rounding) = self.directions.split_at(self.resolved);
-        let value_of = |direction: &Direction| self.pairs.values[direction.index];
-        let tail = Tail::of(real.iter().skip(kept.len()).map(value_of))
-            .join(Tail::of_rounding(rounding.iter().map(value_of).chain([covariance.left_out])))
-            .join(self.pairs.tail);
-        let mut spectrum = Spectrum {
-            // A variance that underflows in the data's own units is 0, and so beyond the rank.
-            rank: variances.iter().position(|&variance| variance == 0.0).unwrap_or(rank),
-            variances,
-            relative_errors,
-            components,
-            total_variance: covariance.variance(covariance.trace),
-            tail: Tail { sum: covariance.variance(tail.sum), ..tail },
-            rank_is_whole: self.pairs.rank_is_whole || self.resolved < kept.len(),
-            solver: self.solver,
-            accurate: self.misses().next().is_none(),
-        };
-        spectrum.fix_signs(self.accuracy);
-        spectrum
-    }
-}
-
 impl Spectrum {
     /// Makes each component's largest loading positive; the first, among those that tie to rounding.
     pub(crate) fn fix_signs(&mut self, accuracy: Accuracy) {
@@ -282,7 +103,9 @@ impl Spectrum {
             let sign =
                 component.iter().find(|loading| loading.abs() >= tie).map_or(1.0, |loading| loading.signum());
             // Adding 0 turns -0 into 0.
-            component.iter_mut().for_each(|loading| *loading = *loading * sign + 0.0);
+            for loading in component.iter_mut() {
+                *loading = *loading * sign + 0.0;
+            }
         }
     }
 }

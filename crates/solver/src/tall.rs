@@ -10,7 +10,8 @@ use faer::{Accum, Mat, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
 use crate::dense::{product, seeded_vector};
-use crate::{SolveError, eigen};
+use crate::eigen;
+use crate::error::SolveError;
 
 /// The rows of one task, whose piece of a block stays in the cache.
 const ROWS: usize = 1024;
@@ -54,7 +55,9 @@ pub(crate) fn fill(matrix: MatMut<'_, f64>, entry: impl Fn(usize, usize) -> f64 
     const FEW: usize = 64;
     matrix.par_row_chunks_mut(FEW).enumerate().for_each(|(index, piece)| {
         for (column, cells) in piece.col_iter_mut().enumerate() {
-            cells.iter_mut().enumerate().for_each(|(row, cell)| *cell = entry(index * FEW + row, column));
+            for (row, cell) in cells.iter_mut().enumerate() {
+                *cell = entry(index * FEW + row, column);
+            }
         }
     });
 }

@@ -10,8 +10,8 @@ use faer::linalg::householder::{
 use faer::{Conj, Mat, Par};
 use rayon::prelude::*;
 
-use crate::Tail;
 use crate::dense::{COLUMNS_PER_TASK, deflate, normalise, seeded_vector, tasks_for};
+use crate::tail::Tail;
 
 /// Values that are bisected together, so that their divisions overlap.
 const TOGETHER: usize = 16;
@@ -102,7 +102,9 @@ impl Tridiagonal {
             let around = beside[0] * beside[0] + beside[1] * beside[1];
             let terms =
                 [*diagonal, diagonal * diagonal + around, diagonal * (diagonal * diagonal + 3.0 * around)];
-            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+            for (sum, term) in sums.iter_mut().zip(terms) {
+                *sum += term;
+            }
         }
         let [sum, squares, cubes] = [1, 2, 3].map(|power| {
             sums[power as usize - 1] - leading.iter().map(|value| value.powi(power)).sum::<f64>()
@@ -177,7 +179,7 @@ impl Tridiagonal {
 struct Elimination {
     swapped: bool,
     multiplier: f64,
-    /// Of the pivot.
+    /// One over the pivot.
     inverse: f64,
     right: [f64; 2],
 }

@@ -1,7 +1,8 @@
 //! Matrices whose spectra are known by construction, through every solver.
 
 use eigenstream_solver::{
-    Accuracy, Covariance, GradientOptions, Keep, Parts, Request, SolveError, Solver, Spectrum, solve,
+    Accuracy, Covariance, CovarianceParts, GradientOptions, Keep, Request, SolveError, Solver, Spectrum,
+    solve,
 };
 
 type Matrix = Vec<Vec<f64>>;
@@ -15,7 +16,7 @@ fn covariance(matrix: &Matrix) -> Covariance {
     let order = matrix.len();
     let deviations: Vec<f64> = (0..order).map(|j| matrix[j][j].sqrt()).collect();
     let places = (0..order).flat_map(|j| (j..order).map(move |i| (i, j)));
-    Covariance::new(Parts {
+    Covariance::new(CovarianceParts {
         rows: 1_000_000,
         samples: 1e6,
         rank_limit: 999_999,
@@ -38,8 +39,10 @@ fn with_spectrum(values: &[f64], block: usize, seed: u64) -> Matrix {
         if a != b {
             let (sine, cosine) = (random.f64() * 6.0).sin_cos();
             let turn = |x: f64, y: f64| (cosine * x - sine * y, sine * x + cosine * y);
-            matrix.iter_mut().for_each(|row| (row[a], row[b]) = turn(row[a], row[b]));
-            (0..order).for_each(|j| (matrix[a][j], matrix[b][j]) = turn(matrix[a][j], matrix[b][j]));
+            for row in matrix.iter_mut() {
+                (row[a], row[b]) = turn(row[a], row[b]);
+            }
+            (matrix[a], matrix[b]) = matrix[a].iter().zip(&matrix[b]).map(|(&x, &y)| turn(x, y)).unzip();
         }
     }
     matrix
@@ -131,9 +134,9 @@ fn columns_in_very_different_units_keep_every_digit() {
         let mut units: Vec<f64> = (0..order).map(|i| 10f64.powf(-30.0 * i as f64 / order as f64)).collect();
         fastrand::Rng::with_seed(2).shuffle(&mut units);
         let mut matrix = with_spectrum(&values, order, 3);
-        (0..order * order)
-            .map(|i| (i / order, i % order))
-            .for_each(|(i, j)| matrix[i][j] *= units[i] * units[j]);
+        for (i, j) in (0..order * order).map(|i| (i / order, i % order)) {
+            matrix[i][j] *= units[i] * units[j];
+        }
         let spectrum = solve(&covariance(&matrix), &request(Solver::Auto, order)).unwrap();
         assert!(spectrum.accurate && spectrum.rank == order && spectrum.solver == Solver::Svd);
         let log_sum = |values: &[f64]| values.iter().map(|value| value.ln()).sum::<f64>();

@@ -1,17 +1,20 @@
 //! How well the first k components serve some data, for several k at once.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use eigenstream_block::{Block, Layout, scale_to_unit};
-use eigenstream_moments::{InstructionSet, Projection, Projector};
+use eigenstream_block::{Block, Layout};
+use eigenstream_moments::{Projection, Projector};
 use eigenstream_reader::{Batch, Carry, priority};
 use serde::Serialize;
 
 use super::neighbours::{Metric, Space};
-use super::{Lowest, Survey};
+use super::pass::ModelPass;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
+use crate::lowest::LowestKeys;
 use crate::model::Model;
+use crate::preprocess::scale_to_unit;
 use crate::runtime::{Progress, Runtime, Stage};
 
 const USUAL_SAMPLE: usize = 5000;
@@ -23,11 +26,11 @@ const MAX_SAMPLE: usize = 200_000;
 pub struct EvaluationOptions {
     /// The numbers of components. If there are none: the powers of two, and the model's own.
     pub counts: Vec<usize>,
-    /// For the neighbours.
+    /// What makes two rows neighbours.
     pub metric: Metric,
     /// The rows among which neighbours are sought. The default is 5,000, or what the memory holds.
     pub sample: Option<usize>,
-    /// Of that sample.
+    /// The seed by which that sample is drawn.
     pub seed: u64,
     /// The threads, the memory and the hooks.
     pub runtime: Runtime,
@@ -39,11 +42,11 @@ pub struct EvaluationOptions {
 pub struct Evaluation {
     /// The rows that were measured, each with the same weight.
     pub rows: u64,
-    /// Those left out for a missing value.
+    /// The rows that were left out for a missing value.
     pub rows_dropped: u64,
     /// The rows among which neighbours were sought.
     pub sample: usize,
-    /// For the neighbours.
+    /// What makes two rows neighbours.
     pub metric: Metric,
     /// One for each k, rising.
     pub results: Vec<Quality>,
@@ -75,7 +78,7 @@ struct Sums {
     total: f64,
     squares: Vec<f64>,
     /// Each row's features, and then its scores.
-    sample: Lowest<Vec<f64>>,
+    sample: LowestKeys<Vec<f64>>,
 }
 
 impl Model {
@@ -89,14 +92,14 @@ impl Model {
         }
         counts.sort_unstable();
         counts.dedup();
-        require(counts[0] > 0, "-k must be at least 1")?;
+        require(counts[0] > 0, "[[components]] must be at least 1")?;
         require(
             options.sample.is_none_or(|rows| (2..=MAX_SAMPLE).contains(&rows)),
-            "--sample must be from 2 to 200,000 here",
+            "[[sample]] must be from 2 to 200,000 here",
         )?;
-        let (model, survey) = (
+        let (model, pass) = (
             &self.truncated(counts[counts.len() - 1])?,
-            Survey::new(self, data, runtime, Carry::Nothing, None)?,
+            ModelPass::new(self, data, runtime, Carry::Nothing, None)?,
         );
         let row_bytes = 8 * (width + model.n_components()) as u64 + 64;
         // The size follows the budget and not the threads, since it changes the result.
@@ -105,9 +108,9 @@ impl Model {
         let size = size.min(data.rows().unwrap_or(u64::MAX).max(2) as usize);
         let searching =
             size as u64 * (row_bytes + 8 * width as u64) + Space::bytes_for(size, width, runtime.threads());
-        survey.budget.require(format!("a sample of {size} rows (see --sample)"), searching)?;
+        pass.budget.require(format!("a sample of {size} rows (see [[sample]])"), searching)?;
 
-        let sums = model.sum_up(&survey, size, options.seed, row_bytes)?;
+        let sums = model.sum_up(&pass, size, options.seed, row_bytes)?;
         if sums.rows < 2 {
             return Err(Error::TooFewRows {
                 input: data.name(),
@@ -128,7 +131,7 @@ impl Model {
             points.chunks_exact_mut(count).filter(|_| model.is_output_normalized()).for_each(scale_to_unit);
             Space::new(points, count, options.metric)
         };
-        let results = survey.pool.install(|| {
+        let results = pass.pool.install(|| {
             let whole = features(width);
             let truth = whole.neighbours(runtime)?;
             let quality = |&k: &usize| {
@@ -157,16 +160,10 @@ impl Model {
         })
     }
 
-    fn sum_up(&self, survey: &Survey<'_>, size: usize, seed: u64, row_bytes: u64) -> Result<Sums> {
-        let (count, width, mean, scale, fill) =
-            (self.n_components(), self.n_features(), self.mean(), self.scale(), self.fill());
-        let entry = |feature: usize, component: usize| self.component(component)[feature] / scale[feature];
-        let projection = Projection::new(InstructionSet::best(), mean, &vec![0.0; count], entry)
-            .with_missing(self.missing(), fill);
-        let filled = |column: usize, value: f64| if value.is_nan() { fill[column] } else { value };
-        let inverses: Vec<f64> = scale.iter().map(|scale| 1.0 / scale).collect();
-        let square =
-            |column: usize, value: f64| ((filled(column, value) - mean[column]) * inverses[column]).powi(2);
+    fn sum_up(&self, pass: &ModelPass<'_>, size: usize, seed: u64, row_bytes: u64) -> Result<Sums> {
+        let (count, width, projection) = (self.n_components(), self.n_features(), self.projection(|_| 1.0));
+        let filled = |column: usize, value: f64| if value.is_nan() { self.fill()[column] } else { value };
+        let square = |column: usize, value: f64| self.scaled(column, value).powi(2);
         let distance =
             |block: &Block<'_>, row: usize, cells: &mut Vec<f64>, listed: &mut [u64]| match block.layout() {
                 // The zeros' part comes from counting them, which cancels nothing.
@@ -196,11 +193,15 @@ impl Model {
             let rows = bytemuck::cast_slice::<u8, f64>(scores.values.bytes()).chunks_exact(count).enumerate();
             for (row, scores) in rows.filter(|(row, _)| scores.dropped.binary_search(row).is_err()) {
                 sums.total += distance(block, row, cells, &mut listed);
-                sums.squares.iter_mut().zip(scores).for_each(|(sum, score)| *sum += score * score);
+                for (sum, score) in sums.squares.iter_mut().zip(scores) {
+                    *sum += score * score;
+                }
                 sums.sample.offer(size, priority(seed, file, block.origin().place(row)), || {
                     let mut whole = Vec::with_capacity(width + count);
                     block.copy_row(row, &mut whole);
-                    whole.iter_mut().enumerate().for_each(|(column, value)| *value = filled(column, *value));
+                    for (column, value) in whole.iter_mut().enumerate() {
+                        *value = filled(column, *value);
+                    }
                     whole.extend(scores);
                     whole
                 });
@@ -216,10 +217,12 @@ impl Model {
         };
         let (mut all, held) =
             (Sums { squares: vec![0.0; count], ..Sums::default() }, 2 * size as u64 * row_bytes);
-        survey.run([held + Projection::bytes_for(width, count), row_bytes, held], fold, |sums| {
+        pass.run([held + Projection::bytes_for(width, count), row_bytes, held], fold, |sums| {
             (all.rows, all.dropped, all.total) =
                 (all.rows + sums.rows, all.dropped + sums.dropped, all.total + sums.total);
-            all.squares.iter_mut().zip(sums.squares).for_each(|(all, more)| *all += more);
+            for (all, more) in all.squares.iter_mut().zip(sums.squares) {
+                *all += more;
+            }
             all.sample.merge(size, sums.sample);
             bar.store(all.sample.bar, Relaxed);
         })?;

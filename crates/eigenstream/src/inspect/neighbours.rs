@@ -1,10 +1,11 @@
 //! Exact nearest neighbours among a sample, and how many of them another space keeps.
 
-use eigenstream_block::{Block, Values, scale_to_unit};
+use eigenstream_block::{Block, Values};
 use eigenstream_moments::{InstructionSet, Projection, Projector};
 use rayon::prelude::*;
 
 use crate::error::{Error, Result};
+use crate::preprocess::scale_to_unit;
 use crate::runtime::Runtime;
 
 pub(super) const NEIGHBOURS: usize = 10;
@@ -53,10 +54,9 @@ impl Space {
         }
         // Distances don't change with the origin or the unit, and products lose nothing about a point.
         let origin = points[..width].to_vec();
-        points
-            .iter_mut()
-            .zip(origin.iter().cycle())
-            .for_each(|(value, origin)| *value = *value / 2.0 - origin / 2.0);
+        for (value, origin) in points.iter_mut().zip(origin.iter().cycle()) {
+            *value = *value / 2.0 - origin / 2.0;
+        }
         scale_to_unit(&mut points);
         Self {
             offsets: points.chunks_exact(width).map(|point| dot(point, point) / 2.0).collect(),

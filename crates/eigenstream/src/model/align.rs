@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use eigenstream_solver::compare_spans;
 use serde::Serialize;
 
-use super::Model;
+use super::fitted::Model;
 use crate::error::{Error, Result};
 
 /// Variances within this many standard errors, or this share, of each other can trade places.
@@ -46,7 +46,7 @@ impl Model {
         let empty: HashSet<&String> = self.empty_columns().iter().collect();
         if let Some(name) = previous.features.names.iter().find(|name| empty.contains(name)) {
             return Err(Error::Incompatible(format!(
-                "column '{name}' is a feature of the model of --align, but is missing in every row now; to go on without it, use --exclude"
+                "column '{name}' is a feature of the model of [[align]], but is missing in every row now; to go on without it, use [[exclude]]"
             )));
         }
         let mut places: HashMap<&String, usize> = self.features.names.iter().zip(0..).collect();
@@ -57,16 +57,15 @@ impl Model {
         let earlier: Vec<usize> = previous.features.names.iter().map(&mut place_of).collect();
         let width = places.len();
         if width == self.n_features() + previous.n_features() {
-            return Err(Error::Incompatible("the model of --align has none of these features".into()));
+            return Err(Error::Incompatible("the model of [[align]] has none of these features".into()));
         }
         // Directions beyond the rank are arbitrary.
         let widened = |model: &Self, places: &[usize]| {
             let mut vectors = vec![0.0; model.rank().clamp(1, model.n_components()) * width];
             for (index, vector) in vectors.chunks_mut(width).enumerate() {
-                places
-                    .iter()
-                    .zip(model.component(index))
-                    .for_each(|(&place, &loading)| vector[place] = loading);
+                for (&place, &loading) in places.iter().zip(model.component(index)) {
+                    vector[place] = loading;
+                }
             }
             vectors
         };
@@ -100,7 +99,9 @@ impl Model {
             .zip(&components)
             .filter(|(_, drift)| drift.flipped)
         {
-            loadings.iter_mut().for_each(|loading| *loading = 0.0 - *loading);
+            for loading in loadings.iter_mut() {
+                *loading = 0.0 - *loading;
+            }
         }
         Ok((aligned, Drift { max_angle_degrees: angle.to_degrees(), components }))
     }

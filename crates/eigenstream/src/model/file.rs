@@ -5,19 +5,19 @@ use std::path::Path;
 use eigenstream_reader::Features;
 use serde::{Deserialize, Serialize};
 
-use super::{ControlLimits, Facts, Model, Preprocessing};
-use crate::error::Result;
-use crate::staged::OutputFile;
-use crate::tensors::{self, Container};
-
-pub(crate) const KIND: &str = "model";
+use super::facts::{FitFacts, Preprocessing};
+use super::fitted::Model;
+use super::limits::ControlLimits;
+use crate::error::{Error, Result};
+use crate::files::{Container, MODEL, OutputFile, container};
+use crate::options::check_confidence;
 
 #[derive(Serialize, Deserialize)]
 struct Metadata {
     features: Features,
     preprocessing: Preprocessing,
     control_limits: ControlLimits,
-    fit: Facts,
+    fit: FitFacts,
 }
 
 impl Model {
@@ -41,9 +41,9 @@ impl Model {
             if self.is_output_normalized() { 2 } else { 1 },
             if self.empty_columns().is_empty() { 1 } else { 3 },
         ];
-        tensors::encode(
-            KIND,
-            tensors::version_for(&self.features, versions.into_iter().fold(1, u32::max)),
+        container::encode(
+            MODEL,
+            container::version_for(&self.features, versions.into_iter().fold(1, u32::max)),
             metadata,
             &tensors,
         )
@@ -61,13 +61,9 @@ impl Model {
 
     /// Fails if `path` is the file that the model was read from.
     pub(crate) fn refuse_own_file(&self, path: &Path) -> Result<()> {
-        let reason = "this is the model, and the output would overwrite it; choose another -o".into();
+        let reason = "this is the model, and the output would overwrite it; choose another [[output]]".into();
         let is_own = self.path.as_ref().is_some_and(|own| eigenstream_reader::is_same_file(own, path));
-        if is_own {
-            Err(crate::Error::Output { path: eigenstream_reader::shown(path), reason })
-        } else {
-            Ok(())
-        }
+        if is_own { Err(Error::Output { path: eigenstream_reader::shown(path), reason }) } else { Ok(()) }
     }
 
     /// Reads a model.
@@ -76,7 +72,7 @@ impl Model {
     }
 
     fn decode(container: &Container<'_>) -> Result<Self> {
-        let Metadata { features, preprocessing, control_limits, fit } = container.open(KIND)?;
+        let Metadata { features, preprocessing, control_limits, fit } = container.open(MODEL)?;
         let (tensor, width, count) = (container.tensors()?, features.width(), fit.relative_error.len());
         let sized = |name: &str, len: usize| {
             let is_sound = |values: &Vec<f64>| {
@@ -91,7 +87,7 @@ impl Model {
             sized("explained_variance", count)?,
         ];
         if preprocessing.fill.as_ref().is_some_and(|fill| fill.len() != width)
-            || crate::pca::check_confidence(control_limits.confidence).is_err()
+            || check_confidence(control_limits.confidence).is_err()
         {
             return Err(container.damaged());
         }

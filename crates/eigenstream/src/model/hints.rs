@@ -1,23 +1,24 @@
 //! Signs that a model describes something other than what its user meant.
 
-use super::Model;
+use super::fitted::Model;
+use crate::message::Message;
 
 /// The share of the variance at which one column drowns the others.
 const DOMINANT: f64 = 0.9;
 
 impl Model {
     /// What a person should check before relying on the model, in sentences.
-    pub fn hints(&self) -> Vec<String> {
+    pub fn hints(&self) -> Vec<Message> {
         let counters = self.facts.row_counters.iter().take(3).map(|name| {
             format!(
-                "'{name}' seems to count the rows. If it is an id or an index, leave it out with --exclude."
+                "'{name}' seems to count the rows. If it is an id or an index, leave it out with [[exclude]]."
             )
         });
-        self.dominant_feature().into_iter().chain(counters).collect()
+        self.dominant_feature().into_iter().chain(counters).map(Message).collect()
     }
 
     /// What the fit left out without being asked to, and then the [`hints`](Self::hints).
-    pub fn notes(&self) -> Vec<String> {
+    pub fn notes(&self) -> Vec<Message> {
         const SHOWN: usize = 8;
         let empty = self.empty_columns();
         let more =
@@ -25,7 +26,7 @@ impl Model {
         let names = empty[..empty.len().min(SHOWN)].join("', '");
         let left_out =
             (!empty.is_empty()).then(|| format!("missing in every row, so left out: '{names}'{more}"));
-        left_out.into_iter().chain(self.hints()).collect()
+        left_out.into_iter().map(Message).chain(self.hints()).collect()
     }
 
     fn dominant_feature(&self) -> Option<String> {
@@ -34,7 +35,7 @@ impl Model {
         let share = loading * loading * self.explained_variance_ratio()[0];
         (share > DOMINANT && self.n_features() > 1 && !self.is_standardized()).then(|| {
             format!(
-                "'{name}' carries {:.1}% of the variance. If it is an id, leave it out with --exclude; if the columns have different units, use --standardize.",
+                "'{name}' carries {:.1}% of the variance. If it is an id, leave it out with [[exclude]]; if the columns have different units, use [[standardize]].",
                 100.0 * share
             )
         })

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Facts;
+use super::facts::FitFacts;
 
 /// Beyond this many degrees of freedom, an F distribution is a chi-squared one to six digits.
 const MANY: f64 = 1e8;
@@ -22,7 +22,7 @@ pub struct ControlLimits {
 }
 
 impl ControlLimits {
-    pub(super) fn new(confidence: f64, facts: &Facts, variances: &[f64]) -> Self {
+    pub(super) fn new(confidence: f64, facts: &FitFacts, variances: &[f64]) -> Self {
         let (count, tail) = (variances.iter().filter(|&&variance| variance > 0.0).count(), facts.tail());
         // The two are independent, so each passes the root of the share, where both can fire.
         let has_residual = facts.rank > count;

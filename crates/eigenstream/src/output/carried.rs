@@ -10,14 +10,15 @@ use arrow_schema::{ArrowError, DataType, Field, FieldRef, IntervalUnit};
 use eigenstream_reader::is_parquet_interval;
 
 use super::format::Format;
-use crate::spreadsheet::as_text;
+use crate::error::Result;
+use crate::files::as_text;
 
 /// A carried column as `format` holds it, or why it can't.
 pub(super) fn field_in(format: Format, field: &FieldRef) -> Result<FieldRef, String> {
     let retyped = |data_type: DataType| Ok(Arc::new(Field::new(field.name(), data_type, true)));
     match (format, field.data_type()) {
         (Format::Csv, nested) if nested.is_nested() => Err(format!(
-            "CSV can't hold the nested column '{}'; choose the columns to carry with --keep, or write Parquet",
+            "CSV can't hold the nested column '{}'; choose the columns to carry with [[keep]], or write Parquet",
             field.name()
         )),
         // An Arrow file has one dictionary for a column, where the input may have many, and CSV has none.

@@ -8,17 +8,18 @@ use arrow_array::types::{Float16Type, Float32Type, Float64Type};
 use arrow_array::{ArrayRef, ArrowPrimitiveType, FixedSizeListArray, PrimitiveArray, RecordBatch};
 use arrow_buffer::{NullBuffer, NullBufferBuilder};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
-use eigenstream_block::{Block, NumberType, UnitRows, Values};
+use eigenstream_block::{Block, NumberType, Values};
 use eigenstream_moments::Projector;
 use eigenstream_reader::{Features, Problem, ReadError};
 
-use super::ScoreType;
-use super::mapping::Mapping;
+use super::options::ScoreType;
 use super::outliers::Outliers;
 use crate::error::{Error, Result};
+use crate::model::Mapping;
+use crate::preprocess::RowBuffers;
 
 impl ScoreType {
-    pub(super) fn number_type(self) -> NumberType {
+    pub(crate) fn number_type(self) -> NumberType {
         [NumberType::F16, NumberType::F32, NumberType::F64][self as usize]
     }
 
@@ -34,7 +35,8 @@ impl ScoreType {
 
 /// The columns of an output: the carried ones, the results, and any outlier scores.
 #[derive(Debug)]
-pub(crate) struct Columns {
+pub(crate) struct Columns<'a> {
+    outliers: Option<Outliers<'a>>,
     pub schema: SchemaRef,
     pub carried: usize,
     pub width: usize,
@@ -43,13 +45,14 @@ pub(crate) struct Columns {
     pub score_type: ScoreType,
 }
 
-impl Columns {
+impl<'a> Columns<'a> {
     /// The error says which name would stand twice.
     pub fn new(
         carried: &[FieldRef],
         mapping: &Mapping,
         vector: Option<&str>,
         score_type: ScoreType,
+        outliers: Option<Outliers<'a>>,
     ) -> Result<Self, String> {
         let width = mapping.names.len();
         let item = vector.map(|_| Arc::new(Field::new_list_field(score_type.data_type(), true)));
@@ -58,18 +61,18 @@ impl Columns {
             None => mapping.names.iter().map(|name| Field::new(name, score_type.data_type(), true)).collect(),
         };
         let results: Vec<Field> =
-            results.into_iter().chain(mapping.outliers.iter().flat_map(|_| Outliers::fields())).collect();
+            results.into_iter().chain(outliers.iter().flat_map(|_| Outliers::fields())).collect();
         let taken: HashSet<&String> = results.iter().map(Field::name).collect();
         if let Some(clash) = carried.iter().find(|field| taken.contains(field.name())) {
             return Err(format!(
-                "the input's column '{}' has the name of a result; choose the columns to carry with --keep",
+                "the input's column '{}' has the name of a result; choose the columns to carry with [[keep]]",
                 clash.name()
             ));
         }
         let schema = Arc::new(Schema::new(
             carried.iter().cloned().chain(results.into_iter().map(Arc::new)).collect::<Vec<_>>(),
         ));
-        Ok(Self { schema, carried: carried.len(), width, item, score_type })
+        Ok(Self { outliers, schema, carried: carried.len(), width, item, score_type })
     }
 
     /// The columns that hold the results.
@@ -94,14 +97,14 @@ impl Columns {
 pub(crate) struct Worker {
     projector: Projector,
     for_outliers: Projector,
-    unit_rows: UnitRows,
+    buffers: RowBuffers,
 }
 
 impl Worker {
     pub fn map(
         &mut self,
         mapping: &Mapping,
-        columns: &Columns,
+        columns: &Columns<'_>,
         inputs: &Features,
         block: &Block<'_>,
         mut arrays: Vec<ArrayRef>,
@@ -110,9 +113,9 @@ impl Worker {
             .projector
             .project(&mapping.projection, block)
             .map_err(|bad| Error::cell(bad, block, inputs, None))?;
-        let values = mapping.finish(results.values, &mut self.unit_rows);
+        let values = mapping.finish(results.values, &mut self.buffers);
         if let Some(index) = find_overflow(values, columns, results.dropped) {
-            let advice = if columns.score_type == ScoreType::F64 { "" } else { "; use --dtype f64" };
+            let advice = if columns.score_type == ScoreType::F64 { "" } else { "; use [[dtype=f64]]" };
             let complaint = format!(
                 "its {} is too large for {}{advice}",
                 mapping.names[index % columns.width],
@@ -124,7 +127,9 @@ impl Worker {
         }
         let mut nulls = NullBufferBuilder::new(block.rows());
         nulls.append_n_non_nulls(block.rows());
-        results.dropped.iter().for_each(|&row| nulls.set_bit(row, false));
+        for &row in results.dropped {
+            nulls.set_bit(row, false);
+        }
         let rows = arrow_cast::cast(&eigenstream_reader::to_array(values), &columns.score_type.data_type())
             .expect("floats convert");
         arrays.extend(match columns.score_type {
@@ -132,8 +137,8 @@ impl Worker {
             ScoreType::F32 => columns.arrays::<Float32Type>(rows, nulls.finish()),
             ScoreType::F64 => columns.arrays::<Float64Type>(rows, nulls.finish()),
         });
-        if let Some(outliers) = &mapping.outliers {
-            arrays.extend(outliers.score(&mut self.for_outliers, block, results, &inputs.names));
+        if let Some(outliers) = &columns.outliers {
+            arrays.extend(outliers.score(&mut self.for_outliers, block, results));
         }
         Ok(RecordBatch::try_new(columns.schema.clone(), arrays)
             .expect("the arrays were made for this schema"))
@@ -141,7 +146,7 @@ impl Worker {
 }
 
 /// The first result that the output's type can't hold, outside the `dropped` rows.
-fn find_overflow(values: Values<'_>, columns: &Columns, dropped: &[usize]) -> Option<usize> {
+fn find_overflow(values: Values<'_>, columns: &Columns<'_>, dropped: &[usize]) -> Option<usize> {
     let limit = columns.score_type.overflow();
     let all_fit = match values.number_type() {
         NumberType::F32 => bytemuck::cast_slice::<u8, f32>(values.bytes())

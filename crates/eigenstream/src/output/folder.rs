@@ -10,10 +10,12 @@ use std::path::{Path, PathBuf};
 use eigenstream_reader::{Source, Uploader, is_url, shown};
 
 use super::format::Format;
-use super::{Stale, stamp};
+use super::options::Stale;
+use super::stamp;
 use crate::error::{Error, ErrorKind, Result};
-use crate::staged::{OutputFile, folder_of, lock_folder, private_folder, remove_abandoned, sync_folder};
-use crate::tensors::digest;
+use crate::files::{
+    OutputFile, digest, folder_of, lock_folder, private_folder, remove_abandoned, sync_folder,
+};
 
 /// The folder of the lock and of the marker files, all of which are empty.
 const MARKERS: &str = "_eigenstream";
@@ -119,7 +121,8 @@ impl<'a> Folder<'a> {
         source: &'a Source,
         paths: &'a [PathBuf],
         job: String,
-        (format, policy): (Format, Option<Stale>),
+        format: Format,
+        policy: Option<Stale>,
     ) -> Result<Self> {
         let (staging, destination) = if is_url(root) {
             let (uploader, folder) = (Uploader::new(root)?, private_folder()?);
@@ -150,7 +153,7 @@ impl<'a> Folder<'a> {
             let more =
                 if others.is_empty() { String::new() } else { format!(", and so are {} more", others.len()) };
             let reason = format!(
-                "this earlier output is of an input that is no longer there{more}, so its rows may count twice beside the new ones; give --stale remove or --stale keep"
+                "this earlier output is of an input that is no longer there{more}, so its rows may count twice beside the new ones; give [[stale=remove]] or [[stale=keep]]"
             );
             return Err(Error::Output { path: shown(first), reason });
         }

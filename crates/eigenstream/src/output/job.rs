@@ -8,13 +8,16 @@ use eigenstream_reader::{Carry, Features, ScanOptions, Selection};
 use rayon::ThreadPool;
 
 use super::columns::Columns;
-use super::format::{Encoder, Format};
-use super::mapping::Mapping;
-use super::sizing::{Shape, Sizing};
-use super::{Direction, Output, ScoreType, carried, components_among, folder, named_scores, score_features};
+use super::direction::{Direction, components_among};
+use super::encoder::Encoder;
+use super::format::Format;
+use super::options::{Output, ScoreType};
+use super::outliers::Outliers;
+use super::sizing::{OutputShape, Sizing};
+use super::{carried, folder};
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
-use crate::model::Model;
+use crate::model::{Mapping, Model, named_scores, score_features};
 use crate::plan::Plan;
 use crate::preprocess::{PreparedScan, RowPipeline};
 
@@ -22,11 +25,11 @@ pub(super) enum Target {
     Caller,
     Stdout,
     File,
-    /// With each input file's output.
+    /// A folder, with the path of each input file's output.
     Folder(Vec<PathBuf>),
 }
 
-pub(super) struct Job<'a> {
+pub(super) struct WriteJob<'a> {
     pub model: &'a Model,
     pub output: &'a Output,
     pub data: &'a Dataset,
@@ -35,7 +38,7 @@ pub(super) struct Job<'a> {
     pub inputs: Features,
     pub scan: PreparedScan<'a>,
     pub mapping: Mapping,
-    pub encoder: Encoder,
+    pub encoder: Encoder<'a>,
     pub sizing: Sizing,
     pub pool: ThreadPool,
     pub notes: Vec<String>,
@@ -55,7 +58,7 @@ fn choose_target(data: &Dataset, path: &Path) -> Result<(Target, Format)> {
     }
     let unknown = || {
         Error::InvalidOption(format!(
-            "{}: -o needs a .parquet, .npy, .arrow or .csv file, a folder that ends in /, or -",
+            "{}: [[output]] needs a .parquet, .npy, .arrow or .csv file, a folder that ends in /, or -",
             eigenstream_reader::shown(path).display()
         ))
     };
@@ -118,23 +121,26 @@ fn check(model: &Model, data: &Dataset, output: &Output) -> Result<(Target, Form
     }
     require(
         format != Format::Npy || !(output.names_columns() || output.outliers),
-        "a .npy file holds only the results; write .parquet, .arrow or .csv for --keep or --outliers",
+        "a .npy file holds only the results; write .parquet, .arrow or .csv for [[keep]] or [[outliers]]",
     )?;
     require(
         output.stale.is_none() || matches!(target, Target::Folder(_)),
-        "--stale applies only where the output is a folder",
+        "[[stale]] applies only where the output is a folder",
     )?;
     Ok((target, format))
 }
 
-impl<'a> Job<'a> {
+impl<'a> WriteJob<'a> {
     pub fn new(
         model: &'a Model,
         direction: Direction,
         data: &'a Dataset,
         output: &'a Output,
     ) -> Result<Self> {
-        require(direction == Direction::Forward || !output.outliers, "outliers are scored by `transform`")?;
+        require(
+            direction == Direction::Forward || !output.outliers,
+            "[[outliers]] applies only to a transform",
+        )?;
         direction.check(model)?;
         let ((target, format), source) = (check(model, data, output)?, &data.source);
         let ((inputs, components), outputs, pipeline, except) = match direction {
@@ -158,7 +164,7 @@ impl<'a> Job<'a> {
                 output
                     .keep
                     .clone()
-                    .map_or(Carry::Rest { except }, |patterns| Carry::Named { patterns, flag: "--keep" })
+                    .map_or(Carry::Rest { except }, |patterns| Carry::Named { patterns, flag: "[[keep]]" })
             },
             // A folder keeps its keys in its paths.
             carry_keys: output.names_columns() || !matches!(target, Target::Folder(_)),
@@ -173,8 +179,9 @@ impl<'a> Job<'a> {
             (format == Format::Npy && output.keep.is_none() && has_others).then(|| note.into()),
         );
 
-        let is_narrow = scan.all_types(NumberType::is_narrow_float);
-        let score_type = output.score_type.unwrap_or(if is_narrow { ScoreType::F32 } else { ScoreType::F64 });
+        let is_single_precision = scan.stored.all_types(NumberType::is_narrow_float);
+        let score_type =
+            output.score_type.unwrap_or(if is_single_precision { ScoreType::F32 } else { ScoreType::F64 });
         let vector = match format {
             _ if output.is_in_memory => Some("results"),
             Format::Npy => Some("rows"),
@@ -182,7 +189,7 @@ impl<'a> Job<'a> {
             Format::Parquet | Format::Arrow => direction.vector_column(model, scan.stored.vector_column()),
         };
         let columns = scan.stored.carried().len() + vector.map_or(outputs, |_| 1);
-        let shape = Shape {
+        let shape = OutputShape {
             inputs: inputs.width(),
             outputs,
             columns,
@@ -194,9 +201,10 @@ impl<'a> Job<'a> {
         let (pool, sizing) = (output.runtime.pool()?, Sizing::new(shape, model, &scan, &output.runtime)?);
 
         let mapping = match direction {
-            Direction::Forward if output.outliers => Mapping::forward_with_outliers(model),
-            Direction::Forward => Mapping::forward(model, score_type),
-            Direction::Backward => Mapping::backward(model, &components),
+            // Outlier scores need the scores in float64.
+            Direction::Forward if output.outliers => model.map_to_scores(NumberType::F64),
+            Direction::Forward => model.map_to_scores(score_type.number_type()),
+            Direction::Backward => model.map_to_features(&components),
         };
         let refuse = |reason| Error::Output { path: output.path.clone(), reason };
         let carried = scan
@@ -206,18 +214,29 @@ impl<'a> Job<'a> {
             .map(|field| carried::field_in(format, field))
             .collect::<Result<Vec<_>, _>>()
             .map_err(refuse)?;
-        let columns = Columns::new(&carried, &mapping, vector, score_type).map_err(refuse)?;
+        let columns = Columns::new(
+            &carried,
+            &mapping,
+            vector,
+            score_type,
+            output.outliers.then(|| Outliers::new(model)),
+        )
+        .map_err(refuse)?;
         let encoder =
             Encoder::new(format, columns, output.is_verbatim).map_err(|failure| failure.at(&output.path))?;
         let plan = Plan {
             method: "projection",
             rows: source.rows(),
             features: inputs.width(),
-            arithmetic: if mapping.is_single && is_narrow { "float32" } else { "float64" },
+            arithmetic: if scan.all_types(NumberType::is_narrow_float) {
+                mapping.arithmetic.name()
+            } else {
+                "float64"
+            },
             instruction_set: InstructionSet::best().name(),
             block_rows: sizing.sizes.max_block_rows,
             threads: pool.current_num_threads(),
-            readers: sizing.staffing.readers,
+            readers: sizing.layout.readers,
             second_pass_possible: false,
             peak_bytes: sizing.peak_bytes,
             budget_bytes: sizing.budget_bytes,

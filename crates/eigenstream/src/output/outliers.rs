@@ -9,26 +9,24 @@ use arrow_schema::{DataType, Field};
 use eigenstream_block::Block;
 use eigenstream_moments::{InstructionSet, Missing, Projected, Projection, Projector, ROUNDING_STEPS};
 
-use crate::model::{ControlLimits, Model};
+use crate::model::Model;
 
 pub(super) const FLAG: &str = "outlier";
 
 #[derive(Debug)]
-pub(crate) struct Outliers {
+pub(crate) struct Outliers<'a> {
+    model: &'a Model,
     /// From scores to two rows of scaled features: the reconstruction, and the gradient of T-squared.
     back: Projection,
     /// What each squared score adds to T-squared.
     weights: Vec<f64>,
-    mean: Vec<f64>,
-    fill: Vec<f64>,
-    scale: Vec<f64>,
+
     /// The features that the fit found constant.
     constant: Vec<usize>,
-    limits: ControlLimits,
 }
 
-impl Outliers {
-    pub fn new(model: &Model) -> Self {
+impl<'a> Outliers<'a> {
+    pub fn new(model: &'a Model) -> Self {
         let (variances, width) = (model.explained_variance(), model.n_features());
         // What turns a score into deviations. A direction beyond the rank is part of the residual.
         let standard = |component: usize| {
@@ -50,11 +48,8 @@ impl Outliers {
             back: Projection::new(InstructionSet::best(), &zeros, &vec![0.0; 2 * width], entry)
                 .with_missing(Missing::Drop, &zeros),
             weights: standards,
-            mean: model.mean().to_vec(),
-            fill: model.fill().to_vec(),
-            scale: model.scale().to_vec(),
+            model,
             constant: (0..width).filter(|&j| constant.contains(&model.features().names[j])).collect(),
-            limits: model.control_limits(),
         }
     }
 
@@ -75,9 +70,8 @@ impl Outliers {
         projector: &mut Projector,
         block: &Block<'_>,
         scores: Projected<'_>,
-        names: &[String],
     ) -> [ArrayRef; 4] {
-        let (count, width) = (self.weights.len(), block.width());
+        let (count, width, limits) = (self.weights.len(), block.width(), self.model.control_limits());
         let back = projector
             .project(&self.back, &Block::from_rows(scores.values, count))
             .expect("the scores were checked to be finite");
@@ -95,25 +89,24 @@ impl Outliers {
             block.copy_row(row, &mut cells);
             // The fit took these columns' rounding for nothing, so it must not raise an alarm here.
             for &column in &self.constant {
-                let (mean, epsilon) = (self.mean[column], block.column_type(column).epsilon());
+                let (mean, epsilon) = (self.model.mean()[column], block.column_type(column).epsilon());
                 if (cells[column] - mean).abs() <= ROUNDING_STEPS * epsilon * mean.abs() {
                     cells[column] = mean;
                 }
             }
             for (column, &stored) in cells.iter().enumerate() {
-                let value = (if stored.is_nan() { self.fill[column] } else { stored } - self.mean[column])
-                    / self.scale[column];
+                let value = self.model.scaled(column, stored);
                 let (residual, leverage) = ((value - back[column]).powi(2), value * back[width + column]);
                 q += residual;
                 top_of_q = if residual > top_of_q.0 { (residual, column) } else { top_of_q };
                 top_of_t2 = if leverage > top_of_t2.0 { (leverage, column) } else { top_of_t2 };
             }
             let is_kept = scores.dropped.binary_search(&row).is_err();
-            let (_, top) = if q / self.limits.q > t2 / self.limits.t2 { top_of_q } else { top_of_t2 };
+            let (_, top) = if q / limits.q > t2 / limits.t2 { top_of_q } else { top_of_t2 };
             t2s.append_option(is_kept.then_some(t2));
             qs.append_option(is_kept.then_some(q));
-            flags.append_option(is_kept.then_some(t2 > self.limits.t2 || q > self.limits.q));
-            tops.append_option(is_kept.then(|| &names[top]));
+            flags.append_option(is_kept.then_some(t2 > limits.t2 || q > limits.q));
+            tops.append_option(is_kept.then(|| &self.model.features().names[top]));
         }
         [Arc::new(t2s.finish()), Arc::new(qs.finish()), Arc::new(flags.finish()), Arc::new(tops.finish())]
     }

@@ -5,11 +5,12 @@ use std::cmp::Reverse;
 use eigenstream_moments::{Projection, Projector};
 use eigenstream_reader::{CARRIED_BYTES, Footprint, Sizes};
 
-use super::ScoreType;
-use super::format::{DICTIONARY_BYTES, Format, MOST_DICTIONARIES};
+use super::encoder::{DICTIONARY_BYTES, MOST_DICTIONARIES};
+use super::format::Format;
+use super::options::ScoreType;
+use crate::budget::{Budget, MemoryDemand, ThreadLayout, tiny_sizes};
 use crate::error::Result;
 use crate::model::Model;
-use crate::plan::{Budget, Demand, Staffing, tiny_sizes};
 use crate::preprocess::PreparedScan;
 use crate::runtime::Runtime;
 
@@ -32,10 +33,10 @@ const TASK_BYTES: u64 = 64 << 20;
 
 /// What goes in and out for each row.
 #[derive(Clone, Copy)]
-pub(super) struct Shape {
+pub(super) struct OutputShape {
     pub inputs: usize,
     pub outputs: usize,
-    /// Of the output, carried ones included.
+    /// The columns of the output, carried ones included.
     pub columns: usize,
     pub carried: usize,
     pub score_type: ScoreType,
@@ -46,12 +47,12 @@ pub(super) struct Shape {
 pub(super) struct Sizing {
     pub sizes: Sizes,
     pub piece_bytes: u64,
-    pub staffing: Staffing,
+    pub layout: ThreadLayout,
     pub peak_bytes: u64,
     pub budget_bytes: u64,
 }
 
-impl Shape {
+impl OutputShape {
     /// The float64 values that the products give for a row.
     fn products(&self) -> usize {
         self.outputs + if self.outliers { 2 * self.inputs } else { 0 }
@@ -73,7 +74,14 @@ impl Shape {
     }
 
     /// What a pass holds with pieces of `piece` bytes, beside the model.
-    fn demand(&self, piece: u64, block_rows: usize, reader: Footprint, rows: u64, threads: usize) -> Demand {
+    fn demand(
+        &self,
+        piece: u64,
+        block_rows: usize,
+        reader: Footprint,
+        rows: u64,
+        threads: usize,
+    ) -> MemoryDemand {
         let (row_bytes, columns) = (self.row_bytes(reader), self.columns as u64);
         // Text can be far longer than the mean that the files show, up to the readers' bound on a block.
         let long_text = if self.carried > 0 { CARRIED_BYTES } else { 0 };
@@ -82,7 +90,7 @@ impl Shape {
         let dictionaries = if has_dictionaries { self.carried as u64 * DICTIONARY_BYTES } else { 0 };
         let row_groups =
             if self.format == Format::Parquet { 2 * (rows.saturating_mul(row_bytes) / piece) + 1 } else { 0 };
-        Demand {
+        MemoryDemand {
             shared: row_groups.saturating_mul(columns * FOOTER_ENTRY).min(1 << 60) + self.encoded(unencoded),
             reader,
             worker: 2 * Projector::bytes_for(block_rows, self.inputs, self.products())
@@ -98,7 +106,12 @@ impl Shape {
 
 impl Sizing {
     /// The largest pieces among those that allow the most readers.
-    pub fn new(shape: Shape, model: &Model, scan: &PreparedScan<'_>, runtime: &Runtime) -> Result<Self> {
+    pub fn new(
+        shape: OutputShape,
+        model: &Model,
+        scan: &PreparedScan<'_>,
+        runtime: &Runtime,
+    ) -> Result<Self> {
         // A model is held up to three times over while it is read and cut to size.
         let loadings = size_of_val(model.components()) as u64;
         let maps = Projection::bytes_for(shape.inputs, shape.outputs)
@@ -127,14 +140,14 @@ impl Sizing {
         let wanted = if shape.format == Format::Parquet { row_group } else { USUAL_PIECE };
         let candidate = |piece: u64| {
             let demand = shape.demand(piece, sizes.max_block_rows, reader, rows, runtime.threads());
-            let staffing = demand.staff(&budget);
-            (piece, staffing, demand.bytes(staffing))
+            let layout = demand.best_layout(&budget);
+            (piece, layout, demand.bytes(layout))
         };
         let candidates =
             (0..).map(|halvings| wanted >> halvings).take_while(|&piece| piece >= LEAST_PIECE).map(candidate);
-        let (piece_bytes, staffing, bytes) = candidates
-            .min_by_key(|&(_, staffing, bytes)| {
-                (budget.peak(bytes).saturating_sub(budget.bytes), Reverse(staffing.readers))
+        let (piece_bytes, layout, bytes) = candidates
+            .min_by_key(|&(_, layout, bytes)| {
+                (budget.peak(bytes).saturating_sub(budget.bytes), Reverse(layout.readers))
             })
             .expect("the wanted size is a candidate");
         budget.require("this job", bytes)?;
@@ -144,7 +157,7 @@ impl Sizing {
         Ok(Self {
             sizes: Sizes { partition_rows, ..sizes },
             piece_bytes,
-            staffing,
+            layout,
             peak_bytes: budget.peak(bytes),
             budget_bytes: budget.bytes,
         })

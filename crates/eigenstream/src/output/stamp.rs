@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use eigenstream_reader::{Fingerprint, OpenOptions, Source};
 
-use crate::tensors::digest;
+use crate::files::digest;
 
 pub(super) const KEY: &str = "eigenstream.stamp";
 

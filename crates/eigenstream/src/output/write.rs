@@ -8,15 +8,16 @@ use eigenstream_block::{Block, Layout};
 use eigenstream_reader::Partition;
 
 use super::columns::Worker;
+use super::direction::Direction;
+use super::encoder::{Failure, Piece, Writer};
 use super::folder::Folder;
-use super::format::{Failure, Piece, Writer};
-use super::job::{Job, Target};
-use super::{Direction, OutputReport, carried, outliers, stamp};
-use crate::driver::{Hand, Pass, group};
+use super::job::{Target, WriteJob};
+use super::options::OutputReport;
+use super::{carried, outliers, stamp};
+use crate::driver::{Pass, TaskContext, group};
 use crate::error::{Error, Result};
+use crate::files::{OutputFile, digest};
 use crate::runtime::Stage;
-use crate::staged::OutputFile;
-use crate::tensors::digest;
 
 enum Task<'a> {
     Read(Vec<Partition<'a>>),
@@ -49,7 +50,7 @@ fn count_gaps(block: &Block<'_>, gaps: &mut BTreeMap<usize, u64>) {
     }
 }
 
-impl Job<'_> {
+impl WriteJob<'_> {
     fn encode(&self, batches: Vec<RecordBatch>) -> Result<Event> {
         let columns = &self.encoder.columns;
         let count = |of: &dyn Fn(&RecordBatch) -> usize| batches.iter().map(of).sum::<usize>() as u64;
@@ -67,12 +68,12 @@ impl Job<'_> {
         &self,
         worker: &mut Worker,
         partitions: Vec<Partition<'_>>,
-        hand: &mut Hand<'_, Event>,
+        context: &mut TaskContext<'_, Event>,
     ) -> Result<()> {
         let (columns, mut batches, mut bytes) = (&self.encoder.columns, Vec::new(), 0);
         let mut gaps = BTreeMap::new();
         for partition in partitions {
-            hand.read(partition, |batch, send| {
+            context.read(partition, |batch, send| {
                 if bytes >= self.sizing.piece_bytes {
                     send(self.encode(std::mem::take(&mut batches))?)?;
                     bytes = 0;
@@ -98,9 +99,9 @@ impl Job<'_> {
             })?;
         }
         if !gaps.is_empty() {
-            hand.send(Event::Gaps(gaps))?;
+            context.send(Event::Gaps(gaps))?;
         }
-        if batches.is_empty() { Ok(()) } else { hand.send(self.encode(batches)?) }
+        if batches.is_empty() { Ok(()) } else { context.send(self.encode(batches)?) }
     }
 
     /// The error for a transform that gave no row a score, with the features that lack most.
@@ -116,7 +117,7 @@ impl Job<'_> {
         let more =
             if gaps.len() > SHOWN { format!(" and {} more", gaps.len() - SHOWN) } else { String::new() };
         let reason = format!(
-            "every one of the {rows} rows was dropped for missing values (null or NaN), in {}{more}; use --missing mean to score them anyway",
+            "every one of the {rows} rows was dropped for missing values (null or NaN), in {}{more}; use [[missing=mean]] to score them anyway",
             named.join(", ")
         );
         Error::TooFewRows { input: self.data.name(), reason }
@@ -142,13 +143,13 @@ impl Job<'_> {
                     source,
                     paths,
                     digest(&self.model.to_bytes()?) + &digest(options.as_bytes()),
-                    (self.encoder.format, self.output.stale),
+                    self.encoder.format,
+                    self.output.stale,
                 )?)
             }
             _ => None,
         };
-        let pass =
-            Pass::new(&self.output.runtime, &self.pool, &self.scan, self.sizing.staffing, Stage::Write);
+        let pass = Pass::new(&self.output.runtime, &self.pool, &self.scan, self.sizing.layout, Stage::Write);
         // The input files of each output that is still to be written.
         let mut outputs = Vec::new();
         match &folder {
@@ -186,9 +187,9 @@ impl Job<'_> {
                 )
                 .chain(end)
         });
-        let work = |worker: &mut Worker, task, hand: &mut Hand<'_, Event>| match task {
-            Task::Read(partitions) => self.work(worker, partitions, hand),
-            Task::Signal(event) => hand.send(event),
+        let work = |worker: &mut Worker, task, context: &mut TaskContext<'_, Event>| match task {
+            Task::Read(partitions) => self.work(worker, partitions, context),
+            Task::Signal(event) => context.send(event),
         };
         let (mut writer, mut written, mut whole) = (None::<Writer>, 0, None);
         let mut gaps = BTreeMap::new();

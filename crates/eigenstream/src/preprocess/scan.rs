@@ -1,11 +1,9 @@
 //! A scan whose blocks come out of the row pipeline.
 
 use eigenstream_block::NumberType;
-use eigenstream_reader::{
-    Batch, Buffers, Features, Footprint, Partition, PlainRows, Scan, ScanOptions, Sizes, Source,
-};
+use eigenstream_reader::{Batch, Buffers, Features, Footprint, Partition, Scan, ScanOptions, Sizes, Source};
 
-use super::{RowBuffers, RowPipeline};
+use super::steps::{RowBuffers, RowPipeline};
 use crate::error::Result;
 
 /// The rows of a source as a fit or a model sees them.
@@ -13,6 +11,8 @@ pub(crate) struct PreparedScan<'a> {
     /// The rows as they are stored.
     pub stored: Scan<'a>,
     pipeline: RowPipeline,
+    /// The names of the features, if a step may have to blame one.
+    names: Vec<String>,
 }
 
 /// What one reader keeps from partition to partition.
@@ -36,7 +36,8 @@ impl<'a> PreparedScan<'a> {
         options: ScanOptions,
     ) -> Result<Self> {
         let options = ScanOptions { markers: pipeline.na.spellings().into(), ..options };
-        Ok(Self { stored: source.scan(features, &options)?, pipeline: pipeline.clone() })
+        let names = if pipeline.steps().is_empty() { Vec::new() } else { features.names.clone() };
+        Ok(Self { stored: Scan::new(source, features, &options)?, pipeline: pipeline.clone(), names })
     }
 
     pub fn source(&self) -> &'a Source {
@@ -56,24 +57,32 @@ impl<'a> PreparedScan<'a> {
         mut consume: impl FnMut(Batch<'_>) -> Result<()>,
     ) -> Result<()> {
         self.stored.read(partition, &mut buffers.decoding, |Batch { block, carried }| {
-            self.pipeline.apply(&block, &mut buffers.preparing, |&block| consume(Batch { block, carried }))
+            self.pipeline.apply(&block, &self.names, &mut buffers.preparing, |&block| {
+                consume(Batch { block, carried })
+            })
         })
+    }
+
+    fn computed_type(&self) -> Option<NumberType> {
+        self.pipeline.computed_type(|| self.stored.all_types(NumberType::is_narrow_float))
     }
 
     /// Whether the type of every prepared feature passes `test`.
     pub fn all_types(&self, test: impl Fn(NumberType) -> bool) -> bool {
-        self.stored.all_types(|stored| test(self.pipeline.type_of(stored)))
+        self.computed_type().map_or_else(|| self.stored.all_types(&test), &test)
     }
 
     /// The epsilon of the coarsest type that each prepared feature comes in.
     pub fn epsilons(&self) -> Vec<f64> {
-        let least = self.pipeline.type_of(NumberType::I64).epsilon();
-        self.stored.epsilons().into_iter().map(|epsilon| epsilon.max(least)).collect()
+        match self.computed_type() {
+            Some(number_type) => vec![number_type.epsilon(); self.names.len()],
+            None => self.stored.epsilons(),
+        }
     }
 
-    /// Where each file keeps its rows, if they can be used just as they lie there.
-    pub fn plain_rows(&self) -> Option<Vec<PlainRows<'a>>> {
-        self.stored.plain_rows().filter(|_| self.pipeline.copies() == 0)
+    /// Whether ranges of the prepared columns can be read straight from the files.
+    pub fn has_column_ranges(&self) -> bool {
+        self.pipeline.copies() == 0 && self.stored.has_column_ranges()
     }
 
     /// The memory that one reader needs.

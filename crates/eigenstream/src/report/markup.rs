@@ -29,7 +29,7 @@ pub(super) fn percent(share: f64) -> String {
     format!("{:.*}%", if share < 0.01 { 2 } else { 1 }, 100.0 * share)
 }
 
-/// With commas between the thousands.
+/// A count, written with commas between the thousands.
 pub(super) fn count(count: u64) -> String {
     if count < 1000 {
         count.to_string()

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use eigenstream_reader::Naming;
 
-use super::chart::{Frame, leading};
+use super::chart::{ShiftAndScale, leading};
 use super::markup::{number, percent, text};
-use crate::inspect::{Point, Points};
+use super::points::{Point, Points};
 use crate::model::Model;
 
 /// The style sheet's colours, of which the last is grey.
@@ -26,10 +26,9 @@ fn as_number(label: &str) -> Option<f64> {
 impl<'a> Palette<'a> {
     fn new(points: &'a [Point]) -> Self {
         let mut counts = BTreeMap::<&str, usize>::new();
-        points
-            .iter()
-            .filter_map(|point| point.label.as_deref())
-            .for_each(|label| *counts.entry(label).or_default() += 1);
+        for label in points.iter().filter_map(|point| point.label.as_deref()) {
+            *counts.entry(label).or_default() += 1;
+        }
         let mut labels: Vec<&str> = counts.keys().copied().collect();
         let mut numbers: Vec<f64> =
             points.iter().filter_map(|point| as_number(point.label.as_deref()?)).collect();
@@ -102,7 +101,7 @@ fn range(points: &[Point], axis: usize) -> [f64; 2] {
 }
 
 /// An arrow for each of the features that the two components explain most of.
-fn arrows(model: &Model, frame: &Frame) -> String {
+fn arrows(model: &Model, frame: &ShiftAndScale) -> String {
     let reach = |feature: usize| {
         [0, 1].map(|axis| {
             model.component(axis)[feature] * model.explained_variance()[axis] * model.whitening(axis)
@@ -139,7 +138,7 @@ fn arrows(model: &Model, frame: &Frame) -> String {
 /// The legend and the plot.
 pub(super) fn plot(model: &Model, points: &Points, color: Option<&str>) -> String {
     let (sample, palette) = (&points.sample, Palette::new(&points.sample));
-    let frame = Frame { size: [900.0, 540.0], ranges: [range(sample, 0), range(sample, 1)] };
+    let frame = ShiftAndScale { size: [900.0, 540.0], ranges: [range(sample, 0), range(sample, 1)] };
     let is_new =
         |point: &&Point| !sample.iter().any(|other| (other.file, other.place) == (point.file, point.place));
     let radius = if sample.len() > 500 { 2.5 } else { 4.0 };

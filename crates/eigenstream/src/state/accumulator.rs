@@ -2,15 +2,17 @@
 
 use arrow_array::RecordBatch;
 use eigenstream_block::{Block, Number, Values};
-use eigenstream_moments::{Accumulator as Engine, Arithmetic, Missing, Moments};
+use eigenstream_moments::{Accumulator as Engine, Arithmetic, Missing, Moments, WeightKind};
 use eigenstream_reader::{BatchBinding, Features};
 
-use super::{Covered, Description, Recipe, State, Sums, sums};
+use super::coverage::Covered;
+use super::summed::{Description, State};
+use super::sums::{self, Sums};
+use crate::budget::Budget;
 use crate::csr::Csr;
 use crate::error::{Error, Result, require};
-use crate::pca::Pca;
-use crate::plan::Budget;
-use crate::preprocess::RowBuffers;
+use crate::options::Pca;
+use crate::preprocess::{Recipe, RowBuffers, Weights};
 
 /// Takes rows in any number of pushes, on the calling thread, and multiplies them in float64.
 ///
@@ -34,25 +36,30 @@ use crate::preprocess::RowBuffers;
 #[derive(Debug)]
 pub struct Accumulator {
     pca: Pca,
+    weights: Option<Weights>,
     engine: Engine,
     state: Option<State>,
-    /// For the schema of the last batch.
+    /// Where the features lie in the last batch, which the next one usually shares.
     binding: Option<BatchBinding>,
 }
 
-impl Accumulator {
-    pub(crate) fn new(pca: &Pca) -> Self {
-        let engine = Engine::new(Arithmetic::Double, pca.missing.unwrap_or_default());
-        let engine = pca.weights.iter().map(|weights| weights.kind).fold(engine, Engine::with_weight_kind);
-        Self { pca: pca.clone(), engine, state: None, binding: None }
+impl Pca {
+    /// An accumulator for rows in memory, with these columns, weights and missing-value policy.
+    pub fn accumulator(&self) -> Accumulator {
+        let weights = self.options.row_weights();
+        let engine = Engine::new(Arithmetic::Double, self.options.missing.unwrap_or_default())
+            .with_weight_kind(weights.as_ref().map_or(WeightKind::Counts, |weights| weights.kind));
+        Accumulator { pca: self.clone(), weights, engine, state: None, binding: None }
     }
+}
 
+impl Accumulator {
     /// Adds the rows of `batch`. Its columns are matched by name.
     pub fn push_batch(&mut self, batch: &RecordBatch) -> Result<()> {
         if batch.num_rows() == 0 {
             return Ok(());
         } else if self.state.is_none() {
-            let chosen = BatchBinding::choose(&self.pca.selection(), batch)?;
+            let chosen = BatchBinding::choose(&self.pca.options.selection(self.weights.as_ref()), batch)?;
             self.begin(chosen.features, chosen.ignored)?;
         }
         let binding = match (self.binding.take(), &self.state) {
@@ -69,7 +76,7 @@ impl Accumulator {
 
     /// Adds rows of `width` values each, which lie one after another. NaN is a missing value.
     pub fn push_rows<N: Number>(&mut self, values: &[N], width: usize) -> Result<()> {
-        require(self.pca.weights.is_none(), "these rows need weights; use push_weighted_rows")?;
+        require(self.weights.is_none(), "these rows need weights; use push_weighted_rows")?;
         self.push_slice(Values::of(values), width, None)
     }
 
@@ -80,7 +87,7 @@ impl Accumulator {
         width: usize,
         weights: &[f64],
     ) -> Result<()> {
-        require(self.pca.weights.is_some(), "say what the weights mean with Pca::with_weights")?;
+        require(self.weights.is_some(), "say what the weights mean with Pca::with_weights")?;
         require(weights.len().checked_mul(width) == Some(values.len()), "each row needs one weight")?;
         self.push_slice(Values::of(values), width, Some(Values::of(weights)))
     }
@@ -88,7 +95,7 @@ impl Accumulator {
     /// Adds sparse rows, with a weight each if [`Pca::with_weights`] was given.
     pub fn push_csr(&mut self, rows: &Csr<'_>, weights: Option<&[f64]>) -> Result<()> {
         require(
-            weights.map(<[f64]>::len) == self.pca.weights.as_ref().map(|_| rows.rows()),
+            weights.map(<[f64]>::len) == self.weights.as_ref().map(|_| rows.rows()),
             "each row needs one weight if Pca::with_weights was given, and else none",
         )?;
         rows.with_block(|block| self.push_unnamed(&block.with_weights(weights.map(Values::of))))?
@@ -105,7 +112,7 @@ impl Accumulator {
     fn push_unnamed(&mut self, block: &Block<'_>) -> Result<()> {
         let width = block.width();
         require(
-            self.pca.columns.is_empty() && self.pca.exclude.is_empty(),
+            self.pca.options.columns.is_empty() && self.pca.options.exclude.is_empty(),
             "columns can be chosen only from record batches",
         )?;
         require(width <= eigenstream_reader::MAX_COLUMNS, "the rows are wider than MAX_COLUMNS")?;
@@ -122,16 +129,16 @@ impl Accumulator {
     }
 
     fn begin(&mut self, features: Features, ignored_columns: Vec<String>) -> Result<()> {
-        self.pca.validate()?;
-        let (width, missing) = (features.width(), self.pca.missing.unwrap_or_default());
+        self.pca.options.check()?;
+        let (width, missing) = (features.width(), self.pca.options.missing.unwrap_or_default());
         let bytes = 2 * Moments::bytes_for(width, missing == Missing::Mean)
             + Engine::bytes_for(width, Arithmetic::Double, missing);
         Budget::new(&self.pca.runtime, 0).require(format!("accumulating {width} features"), bytes)?;
         let recipe = Recipe {
             features,
             missing,
-            weights: self.pca.weights.clone(),
-            pipeline: self.pca.pipeline.clone(),
+            weights: self.weights.clone(),
+            pipeline: self.pca.options.pipeline(),
             empty_columns: Vec::new(),
         };
         let description =
@@ -144,7 +151,7 @@ impl Accumulator {
         self.pca.runtime.check()?;
         let State { description: Description { recipe, .. }, moments } =
             self.state.as_mut().expect("it was begun");
-        recipe.pipeline.apply(block, &mut RowBuffers::default(), |block| {
+        recipe.pipeline.apply(block, &recipe.features.names, &mut RowBuffers::default(), |block| {
             // One step is checked before any of it is added; all else goes through sums of its own.
             let has_no_empty_column = moments.empty_columns().is_some_and(|empty| empty.is_empty());
             if has_no_empty_column && block.rows() <= Engine::rows_per_step(block.width()) {

@@ -15,12 +15,12 @@ pub(crate) struct Covered {
     /// A file's real path, or a name that nothing else has.
     pub source: String,
     pub version: Option<Fingerprint>,
-    pub shard: Option<Slice>,
+    pub shard: Option<ShardId>,
 }
 
 /// One shard of a split job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Slice {
+pub(crate) struct ShardId {
     pub index: u64,
     pub count: u64,
     /// A digest of the file list and of how it was cut. Only shards that share it are disjoint.
@@ -28,7 +28,7 @@ pub(crate) struct Slice {
 }
 
 impl Covered {
-    pub fn file(path: &Path, version: Fingerprint, shard: Option<Slice>) -> Self {
+    pub fn file(path: &Path, version: Fingerprint, shard: Option<ShardId>) -> Self {
         Self {
             source: path.canonicalize().as_deref().unwrap_or(path).display().to_string(),
             version: Some(version),
@@ -37,7 +37,7 @@ impl Covered {
     }
 
     /// Rows that can't be named again.
-    pub fn unique(what: &str, shard: Option<Slice>) -> Self {
+    pub fn unique(what: &str, shard: Option<ShardId>) -> Self {
         let now =
             std::time::SystemTime::now().duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_nanos();
         let mark = fastrand::u128(..) ^ now ^ u128::from(std::process::id()) << 96;
@@ -67,7 +67,9 @@ pub(super) fn refuse_overlap(ours: &[Covered], theirs: &[Covered]) -> Result<()>
     let (mut by_source, mut by_inode) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
     for covered in theirs {
         by_source.entry(&covered.source).or_default().push(covered);
-        covered.inode().into_iter().for_each(|inode| by_inode.entry(inode).or_default().push(covered));
+        if let Some(inode) = covered.inode() {
+            by_inode.entry(inode).or_default().push(covered);
+        }
     }
     for covered in ours {
         let alike = by_source

@@ -9,8 +9,8 @@
 use eigenstream_block::{Block, Place};
 use eigenstream_moments::{Accumulator as Engine, Fault, Missing, Moments};
 
-use super::Recipe;
 use crate::error::{Error, Result};
+use crate::preprocess::Recipe;
 
 /// Rows are copied this much at a time to put zeros in their empty columns.
 const COPY_BYTES: usize = 2 << 20;
@@ -130,9 +130,14 @@ fn settle(
         (Missing::Error, Some(row)) => return Err(row.gap_in(name)),
         (Missing::Error, None) => {
             return Err(Error::Incompatible(format!(
-                "column '{name}' is missing (null or NaN) in all rows of one part, and has values in another; use --missing drop or --missing mean for both, or --exclude the column"
+                "column '{name}' is missing (null or NaN) in all rows of one part, and has values in another; use [[missing=drop]] or [[missing=mean]] for both, or [[exclude]] the column"
             )));
         }
     }
     Ok(())
+}
+
+/// The places below `width` that are not among the rising `places`.
+pub(crate) fn others(places: &[usize], width: usize) -> Vec<usize> {
+    (0..width).filter(|place| places.binary_search(place).is_err()).collect()
 }

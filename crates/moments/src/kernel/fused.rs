@@ -2,9 +2,10 @@
 
 use eigenstream_block::prefetch;
 
-use super::{Panels, next_tile_vectors};
+use super::panels::Panels;
+use super::panels::next_tile_vectors;
 use crate::aligned::CACHE_LINE;
-use crate::simd::{Cell, InstructionSet, Isa, Job, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Tile};
+use crate::simd::{Cell, InstructionSet, Isa, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Tile, VectorJob};
 
 /// Walks over the strip that comes next, so that its trip from memory hides behind the arithmetic.
 #[derive(Clone, Copy)]
@@ -82,7 +83,7 @@ pub(crate) struct Half<'a, C> {
     pub next: NextStrip,
 }
 
-impl<C: Cell> Job for Half<'_, C> {
+impl<C: Cell> VectorJob for Half<'_, C> {
     #[inline(always)]
     fn run<I: Isa>(self) {
         if self.is_transposed {

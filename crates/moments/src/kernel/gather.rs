@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use eigenstream_block::{Sparse, prefetch};
 
-use super::Panels;
+use super::panels::Panels;
 use crate::aligned::{Aligned, CACHE_LINE};
-use crate::simd::{Cell, InstructionSet, Isa, Job, Multiply, Real};
+use crate::simd::{Cell, InstructionSet, Isa, Multiply, Real, VectorJob};
 
 /// The vectors that one sweep over a row's cells takes.
 const VECTORS: usize = 4;
@@ -98,7 +98,7 @@ impl Gather<'_> {
     }
 }
 
-impl Job for Gather<'_> {
+impl VectorJob for Gather<'_> {
     #[inline(always)]
     fn run<I: Isa>(mut self) {
         let count = self.sums.len() / I::Double::LANES;
@@ -189,15 +189,15 @@ impl<C: Cell> Tiled<C> {
         set.run(Forward { rows: self, matrix, scores });
     }
 
-    /// Adds the transposed rows times `scores` to `images`. Both lie row after row.
+    /// Adds the transposed rows times `scores` to `products`. Both lie row after row.
     pub fn add_transposed_product(
         &self,
         set: InstructionSet,
         scores: &[C],
         scratch: &mut Aligned<C>,
-        images: &mut [f64],
+        products: &mut [f64],
     ) {
-        set.run(Backward { rows: self, scores, scratch, images });
+        set.run(Backward { rows: self, scores, scratch, products });
     }
 }
 
@@ -219,7 +219,7 @@ impl<C: Cell> Forward<'_, C> {
     }
 }
 
-impl<C: Cell> Job for Forward<'_, C> {
+impl<C: Cell> VectorJob for Forward<'_, C> {
     #[inline(always)]
     fn run<I: Isa>(mut self) {
         let count = self.rows.depth / C::Lanes::<I>::LANES;
@@ -231,8 +231,9 @@ impl<C: Cell> Job for Forward<'_, C> {
             } else {
                 0
             });
-            rows.step_by(CACHE_LINE / size_of::<C>())
-                .for_each(|cell| prefetch(std::ptr::from_ref(cell).cast()));
+            for cell in rows.step_by(CACHE_LINE / size_of::<C>()) {
+                prefetch(std::ptr::from_ref(cell).cast());
+            }
             for first in (0..count).step_by(VECTORS) {
                 by_vectors!(count - first, self.add::<C::Lanes<I>>(tile, first));
             }
@@ -243,9 +244,9 @@ impl<C: Cell> Job for Forward<'_, C> {
 struct Backward<'a, C> {
     rows: &'a Tiled<C>,
     scores: &'a [C],
-    /// One tile's sums in `C`; empty where they go straight to the images.
+    /// One tile's sums in `C`; empty where they go straight to the products.
     scratch: &'a mut Aligned<C>,
-    images: &'a mut [f64],
+    products: &'a mut [f64],
 }
 
 impl<C: Cell> Backward<'_, C> {
@@ -264,7 +265,7 @@ impl<C: Cell> Backward<'_, C> {
                     for product in &mut products {
                         *product = product.mul_add(V::splat(value), V::zero());
                     }
-                    add_vectors(products, &mut self.images[index as usize * depth + within.start..]);
+                    add_vectors(products, &mut self.products[index as usize * depth + within.start..]);
                     continue;
                 }
                 let sums = &mut scratch[(index as usize - left) * depth + within.start..][..within.len()];
@@ -276,7 +277,7 @@ impl<C: Cell> Backward<'_, C> {
     }
 }
 
-impl<C: Cell> Job for Backward<'_, C> {
+impl<C: Cell> VectorJob for Backward<'_, C> {
     #[inline(always)]
     fn run<I: Isa>(mut self) {
         let Tiled { depth, width, tile_width, cells, .. } = *self.rows;
@@ -292,7 +293,7 @@ impl<C: Cell> Job for Backward<'_, C> {
                 by_vectors!(count - first, self.add::<C::Lanes<I>>(tile, first));
             }
             for (image, sum) in
-                self.images[tile * tile_width * depth..].iter_mut().zip(self.scratch.iter_mut())
+                self.products[tile * tile_width * depth..].iter_mut().zip(self.scratch.iter_mut())
             {
                 *image += std::mem::take(sum).to_f64();
             }

@@ -1,82 +1,15 @@
 //! The register-blocked products, and the packed panels that they read.
 
-pub(crate) mod fused;
-pub(crate) mod gather;
-pub(crate) mod peak;
-pub(crate) mod project;
-pub(crate) mod scatter;
+mod fused;
+mod gather;
+mod panels;
+mod peak;
+mod project;
+mod scatter;
 
-use crate::aligned::{Aligned, CACHE_LINE, LARGE_PANELS};
-use crate::simd::{Cell, InstructionSet, MAX_TILE_COLUMNS, Multiply};
-
-/// A matrix cut into panels that are one vector wide, each stored row after row.
-#[derive(Debug, Default)]
-pub(crate) struct Panels<C> {
-    cells: Aligned<C>,
-    lanes: usize,
-    width: usize,
-    rows: usize,
-    stride: usize,
-}
-
-impl<C: Cell> Panels<C> {
-    /// Sets the shape, leaving the cells with any values. Memory is only ever added.
-    pub fn reshape(&mut self, set: InstructionSet, rows: usize, width: usize) {
-        let lanes = set.lanes::<C>();
-        // Room for a whole tile of rows, and an odd number of lines more, so that the panels
-        // start in different cache sets.
-        let stride = rows.next_multiple_of(MAX_TILE_COLUMNS) * lanes + 9 * CACHE_LINE / size_of::<C>();
-        (self.lanes, self.width, self.rows, self.stride) = (lanes, width, rows, stride);
-        if self.cells.len() < self.count() * stride {
-            self.cells = Aligned::default();
-            self.cells = Aligned::zeros(self.count() * stride, LARGE_PANELS);
-        }
-    }
-
-    pub fn rows(&self) -> usize {
-        self.rows
-    }
-
-    pub fn width(&self) -> usize {
-        self.width
-    }
-
-    pub fn lanes(&self) -> usize {
-        self.lanes
-    }
-
-    /// The number of panels.
-    pub fn count(&self) -> usize {
-        self.width.div_ceil(self.lanes)
-    }
-
-    #[inline(always)]
-    pub fn panel(&self, index: usize) -> &[C] {
-        &self.cells[index * self.stride..][..self.rows * self.lanes]
-    }
-
-    #[inline(always)]
-    pub fn panel_mut(&mut self, index: usize) -> &mut [C] {
-        &mut self.cells[index * self.stride..][..self.rows * self.lanes]
-    }
-
-    pub fn cell_mut(&mut self, row: usize, column: usize) -> &mut C {
-        let lanes = self.lanes;
-        &mut self.panel_mut(column / lanes)[row * lanes + column % lanes]
-    }
-
-    /// Copies one row out, as float64.
-    pub fn copy_row(&self, row: usize, to: &mut [f64]) {
-        for (index, to) in to.chunks_mut(self.lanes).enumerate() {
-            let from = &self.panel(index)[row * self.lanes..];
-            to.iter_mut().zip(from).for_each(|(to, from)| *to = from.to_f64());
-        }
-    }
-}
-
-/// How many of the `remaining` panels the next tile takes. Four go as two and two, because a tile
-/// of one vector waits on its loads.
-#[inline(always)]
-fn next_tile_vectors<V: Multiply>(remaining: usize) -> usize {
-    if remaining == 4 && V::TILE_VECTORS == 3 { 2 } else { remaining.min(V::TILE_VECTORS) }
-}
+pub(crate) use self::fused::{Half, NextStrip, Strip};
+pub(crate) use self::gather::{Strides, Tiled, gather};
+pub(crate) use self::panels::Panels;
+pub use self::peak::multiply_add_loop;
+pub(crate) use self::project::multiply;
+pub(crate) use self::scatter::{RUN, WIDEST_IN_CACHE, add_products, pair_rows};

@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use crate::simd::{InstructionSet, Isa, Job, MAX_LANES, Multiply};
+use crate::simd::{InstructionSet, Isa, MAX_LANES, Multiply, VectorJob};
 
 /// Enough independent sums to cover the latency of two multiply-add units.
 const SUMS: usize = 12;
@@ -16,7 +16,7 @@ pub fn multiply_add_loop(set: InstructionSet, rounds: usize) -> f64 {
 
 struct Rounds(usize);
 
-impl Job for Rounds {
+impl VectorJob for Rounds {
     #[inline(always)]
     fn run<I: Isa>(self) {
         let mut cells: [[f32; MAX_LANES]; SUMS] = black_box(std::array::from_fn(|sum| {

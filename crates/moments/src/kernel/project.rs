@@ -1,7 +1,8 @@
 //! The general product: packed rows times a packed matrix.
 
-use super::{Panels, next_tile_vectors};
-use crate::simd::{InstructionSet, Isa, Job, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Real, Tile};
+use super::panels::Panels;
+use super::panels::next_tile_vectors;
+use crate::simd::{InstructionSet, Isa, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Real, Tile, VectorJob};
 
 /// Writes `rows * matrix + bias` to `out`, row after row. `bias` is padded to whole panels. If `rows`
 /// are the strip of longer ones from a later column, `first`, their product is added to `out`.
@@ -24,7 +25,7 @@ struct Product<'a, C> {
     out: &'a mut [C],
 }
 
-impl<C: Real> Job for Product<'_, C> {
+impl<C: Real> VectorJob for Product<'_, C> {
     #[inline(always)]
     fn run<I: Isa>(self) {
         self.multiply::<C::Lanes<I>>();
@@ -86,9 +87,9 @@ impl<C: Real> Product<'_, C> {
             for (out, sums) in out[panel * V::LANES..].chunks_mut(V::LANES).zip(sums) {
                 // Starting the tile from `out` instead would keep it out of the registers.
                 if self.first > 0 {
-                    out.iter_mut()
-                        .zip(sums)
-                        .for_each(|(out, &sum)| *out = C::of(out.to_f64() + sum.to_f64()));
+                    for (out, &sum) in out.iter_mut().zip(sums) {
+                        *out = C::of(out.to_f64() + sum.to_f64());
+                    }
                 } else if out.len() == V::LANES {
                     V::read(sums).write(out);
                 } else {

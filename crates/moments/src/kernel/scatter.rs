@@ -5,10 +5,11 @@ use std::ops::Range;
 use eigenstream_block::prefetch;
 use rayon::prelude::*;
 
-use super::{Panels, next_tile_vectors};
+use super::panels::Panels;
+use super::panels::next_tile_vectors;
 use crate::aligned::CACHE_LINE;
-use crate::simd::{Cell, InstructionSet, Isa, Job, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Tile};
-use crate::triangle::{SIDE, SQUARE, Shape, Triangle};
+use crate::simd::{Cell, InstructionSet, Isa, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Tile, VectorJob};
+use crate::triangle::{SIDE, SQUARE, Triangle, TriangleShape};
 
 /// The rows summed in registers before the sums join the float64 triangle. It bounds the error of
 /// float32 sums, and keeps those of 8-bit values exact: 256 * 255^2 < 2^24.
@@ -47,7 +48,7 @@ pub(crate) fn add_products<C: Cell>(
 
 struct Band<'a, C> {
     panels: &'a Panels<C>,
-    shape: Shape,
+    shape: TriangleShape,
     /// Starts at a multiple of the widest vector.
     columns: Range<usize>,
     /// The triangle from the strip of the first column on.
@@ -62,7 +63,7 @@ struct Lookahead {
     pace: usize,
 }
 
-impl<C: Cell> Job for Band<'_, C> {
+impl<C: Cell> VectorJob for Band<'_, C> {
     #[inline(always)]
     fn run<I: Isa>(self) {
         self.multiply::<C::Lanes<I>>();
@@ -178,7 +179,7 @@ struct PairRows<'a> {
     pairs: &'a mut Panels<i32>,
 }
 
-impl Job for PairRows<'_> {
+impl VectorJob for PairRows<'_> {
     #[inline(always)]
     fn run<I: Isa>(self) {
         // Adding this leaves a small whole number's two's complement in the low bits, and unlike

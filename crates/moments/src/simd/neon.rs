@@ -3,7 +3,7 @@
 use std::arch::aarch64::*;
 
 use super::portable::Array;
-use super::{Isa, Multiply, Vector};
+use super::vector::{Cell, Isa, Multiply, Vector};
 
 pub(super) struct Neon;
 

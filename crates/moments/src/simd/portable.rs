@@ -3,7 +3,7 @@
 use std::array::from_fn;
 use std::ops::{Add, Mul};
 
-use super::{Cell, Isa, Multiply, Real, Vector};
+use super::vector::{Cell, Isa, Multiply, Real, Vector};
 
 pub(super) struct Portable;
 

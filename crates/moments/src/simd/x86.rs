@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::{Isa, Job, Multiply, Strided, Tile, Vector, outer_product};
+use super::vector::{Isa, Multiply, Strided, Tile, Vector, VectorJob, outer_product};
 
 pub(super) fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
@@ -16,17 +16,17 @@ pub(super) fn has_avx512() -> bool {
 }
 
 #[target_feature(enable = "avx2,fma")]
-pub(super) fn run_avx2(job: impl Job) {
+pub(super) fn run_avx2(job: impl VectorJob) {
     job.run::<Avx2>();
 }
 
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
-pub(super) fn run_avx512(job: impl Job) {
+pub(super) fn run_avx512(job: impl VectorJob) {
     job.run::<Avx512<false>>();
 }
 
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
-pub(super) fn run_avx512_vnni(job: impl Job) {
+pub(super) fn run_avx512_vnni(job: impl VectorJob) {
     job.run::<Avx512<true>>();
 }
 

@@ -3,14 +3,14 @@
 use std::io::Read;
 use std::sync::Arc;
 
-use eigenstream_block::{Number, NumberType, Place, SparseRows, Values, with_number};
+use eigenstream_block::Number;
+use eigenstream_block::{NumberType, Place, SparseRows, Values, with_number};
 
+use super::arrow::to_array;
 use super::sparse::{Picker, footprint, is_full};
-use super::{Batch, Buffers, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table};
-use crate::arrow::to_array;
-use crate::binding::Binding;
+use super::table::{Batch, Buffers, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table};
+use crate::columns::{Binding, Schema, check_width};
 use crate::error::Problem;
-use crate::schema::{Schema, check_width};
 
 /// From this size on, the indices and the values are inflated on a thread each.
 const SHARED_BYTES: usize = 1 << 20;
@@ -98,7 +98,7 @@ pub fn sparse_rows(
     indices: Values<'_>,
     values: Values<'_>,
     width: usize,
-) -> Result<SparseRows, crate::ReadError> {
+) -> Result<SparseRows, crate::error::ReadError> {
     let mut rows = SparseRows::default();
     for row in 0..starts.len().saturating_sub(1) {
         let [start, end] = [row, row + 1].map(|index| starts.get(index));

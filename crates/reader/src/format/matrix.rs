@@ -5,11 +5,13 @@ use std::ops::Range;
 
 use eigenstream_block::{Block, NumberType, Place, Values};
 
-use super::{Batch, Buffers, Footprint, Opened, Part, Piece, Pieces, RawLayout, Request, Sink, Table};
-use crate::arrow::to_array;
-use crate::binding::Binding;
+use super::arrow::to_array;
+use super::table::{
+    Batch, Buffers, ColumnRanges, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table,
+};
+use crate::columns::{Binding, Schema, check_width};
 use crate::error::Problem;
-use crate::schema::{Schema, check_width};
+use crate::options::RawLayout;
 use crate::storage::{Object, Stream, room};
 
 /// Large enough that mapping costs little, and small beside any memory budget.
@@ -18,7 +20,7 @@ const WINDOW_BYTES: usize = 8 << 20;
 const GRAIN_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Shape {
+pub(super) struct MatrixHeader {
     pub number_type: NumberType,
     pub width: usize,
     /// Where the values start.
@@ -31,7 +33,7 @@ pub(super) struct Shape {
     pub width_prefix: bool,
 }
 
-impl Shape {
+impl MatrixHeader {
     pub fn new(number_type: NumberType, width: usize) -> Self {
         Self {
             number_type,
@@ -60,7 +62,7 @@ impl Shape {
                 "its header promises {rows} rows of {row_bytes} bytes, but {bytes} bytes follow"
             ))),
             _ if !bytes.is_multiple_of(row_bytes) => {
-                let hint = if self.width_prefix { "" } else { "; check --raw and --width" };
+                let hint = if self.width_prefix { "" } else { "; check [[raw]] and [[width]]" };
                 Err(Problem::damaged(format!(
                     "{bytes} bytes are not whole rows of {width} {number_type} values{hint}"
                 )))
@@ -71,15 +73,15 @@ impl Shape {
 }
 
 struct Matrix {
-    shape: Shape,
+    shape: MatrixHeader,
     stream: Stream,
 }
 
-pub(super) fn open_raw(stream: Stream, layout: RawLayout) -> Result<Opened, Problem> {
-    open(stream, Shape::new(layout.number_type, check_width(layout.width as u64)?))
+pub(crate) fn open_raw(stream: Stream, layout: RawLayout) -> Result<Opened, Problem> {
+    open(stream, MatrixHeader::new(layout.number_type, check_width(layout.width as u64)?))
 }
 
-pub(super) fn open(stream: Stream, mut shape: Shape) -> Result<Opened, Problem> {
+pub(super) fn open(stream: Stream, mut shape: MatrixHeader) -> Result<Opened, Problem> {
     if shape.width == 0 {
         return Err(Problem::Nothing("the matrix has no columns".into()));
     }
@@ -111,12 +113,9 @@ impl Table for Matrix {
         self.stream.plain_file().and(self.shape.rows)
     }
 
-    fn plain_rows(&self, binding: &Binding) -> Option<(&Object, u64, NumberType)> {
-        (is_borrowed(&self.shape, binding) && !self.shape.by_columns).then_some((
-            self.stream.plain_file()?,
-            self.shape.offset,
-            self.shape.number_type,
-        ))
+    fn column_ranges(&self, binding: &Binding) -> Option<&dyn ColumnRanges> {
+        let is_local = self.stream.plain_file().is_some_and(|object| !object.is_remote());
+        (is_local && is_borrowed(&self.shape, binding) && !self.shape.by_columns).then_some(self)
     }
 
     fn can_skip(&self) -> bool {
@@ -173,9 +172,23 @@ impl Table for Matrix {
     }
 }
 
+impl ColumnRanges for Matrix {
+    fn read_columns(&self, columns: Range<usize>, to: &mut Vec<f64>) -> Result<(), Problem> {
+        let MatrixHeader { number_type, offset, rows, .. } = self.shape;
+        let ranges = self.stream.plain_file().expect("only a plain file offers ranges").open()?;
+        let (left, mut bytes) =
+            (columns.start * number_type.size(), vec![0; columns.len() * number_type.size()]);
+        for row in 0..rows.unwrap_or(0) {
+            ranges.read_into(offset + row * self.shape.row_bytes() as u64 + left as u64, &mut bytes)?;
+            Values::new(&bytes, number_type).widen_into(to);
+        }
+        Ok(())
+    }
+}
+
 /// Rows of a file.
 struct Stored<'a> {
-    shape: &'a Shape,
+    shape: &'a MatrixHeader,
     object: &'a Object,
     request: Request<'a>,
     rows: Range<u64>,
@@ -187,7 +200,7 @@ impl Stored<'_> {
         self.shape.offset + row * self.shape.row_bytes() as u64
     }
 
-    /// In Fortran order.
+    /// Where a cell lies in a matrix that is stored by columns.
     fn cell_offset(&self, row: u64, column: usize) -> u64 {
         self.shape.offset
             + (column as u64 * self.shape.rows.unwrap_or(0) + row) * self.shape.number_type.size() as u64
@@ -239,7 +252,7 @@ impl Part for Stored<'_> {
 
 /// Rows that came from a stream.
 struct Received<'a> {
-    shape: &'a Shape,
+    shape: &'a MatrixHeader,
     request: Request<'a>,
     first_row: u64,
     bytes: Vec<u8>,
@@ -260,12 +273,12 @@ impl Part for Received<'_> {
 }
 
 /// Whether the stored rows are a block as they are.
-fn is_borrowed(shape: &Shape, binding: &Binding) -> bool {
+fn is_borrowed(shape: &MatrixHeader, binding: &Binding) -> bool {
     !shape.big_endian && !shape.width_prefix && binding.features.iter().copied().eq(0..shape.width)
 }
 
 fn emit_rows(
-    shape: &Shape,
+    shape: &MatrixHeader,
     stored: &[u8],
     first_row: u64,
     request: &Request<'_>,
@@ -301,21 +314,25 @@ fn emit_rows(
 }
 
 /// Copies the columns at `places` out of each stored row.
-fn gather(shape: &Shape, stored: &[u8], places: &[usize], to: &mut Vec<u8>) {
+fn gather(shape: &MatrixHeader, stored: &[u8], places: &[usize], to: &mut Vec<u8>) {
     let size = shape.number_type.size();
     let span = |run: &[usize]| shape.prefix() + run[0] * size..shape.prefix() + (run[0] + run.len()) * size;
     let spans: Vec<Range<usize>> = places.chunk_by(|a, b| a + 1 == *b).map(span).collect();
     to.clear();
     to.reserve_exact(stored.len() / shape.row_bytes() * places.len() * size);
     for row in stored.chunks_exact(shape.row_bytes()) {
-        spans.iter().for_each(|span| to.extend_from_slice(&row[span.clone()]));
+        for span in spans.iter() {
+            to.extend_from_slice(&row[span.clone()]);
+        }
     }
     to_little_endian(shape, to);
 }
 
-fn to_little_endian(shape: &Shape, bytes: &mut [u8]) {
+fn to_little_endian(shape: &MatrixHeader, bytes: &mut [u8]) {
     fn reverse<const N: usize>(bytes: &mut [u8]) {
-        bytes.as_chunks_mut::<N>().0.iter_mut().for_each(|number| number.reverse());
+        for number in bytes.as_chunks_mut::<N>().0.iter_mut() {
+            number.reverse();
+        }
     }
     match shape.number_type.size() {
         2 if shape.big_endian => reverse::<2>(bytes),

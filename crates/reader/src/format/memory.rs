@@ -8,13 +8,13 @@ use arrow_schema::{ArrowError, SchemaRef};
 use bytes::Bytes;
 use eigenstream_block::NumberType;
 
+use super::arrow::first_vector_width;
+use super::csr;
 use super::ipc::Received;
-use super::matrix::{self, Shape};
-use super::{Footprint, Opened, Piece, Pieces, Request, Table, csr, split_rows};
-use crate::arrow::first_vector_width;
-use crate::binding::Binding;
+use super::matrix::{self, MatrixHeader};
+use super::table::{Footprint, Opened, Piece, Pieces, Request, Table, split_rows};
+use crate::columns::{Binding, Schema, check_width};
 use crate::error::Problem;
-use crate::schema::{Schema, check_width};
 use crate::storage::{Object, Stream};
 
 /// Numbers that something else owns. They are never copied whole.
@@ -68,11 +68,14 @@ pub enum InMemory {
     },
 }
 
-/// Also says whether the rows can be read again.
+/// Opens rows in memory as a table, and says whether they can be read again.
 pub(crate) fn open(rows: InMemory) -> Result<(Opened, bool), Problem> {
     Ok(match rows {
         InMemory::Matrix { values, width, by_columns } => {
-            let shape = Shape { by_columns, ..Shape::new(values.number_type, check_width(width as u64)?) };
+            let shape = MatrixHeader {
+                by_columns,
+                ..MatrixHeader::new(values.number_type, check_width(width as u64)?)
+            };
             (matrix::open(Stream::file(Object::in_memory(values.bytes)), shape)?, true)
         }
         InMemory::Csr { arrays, width } => {

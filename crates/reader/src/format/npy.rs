@@ -4,21 +4,20 @@ use std::io::Read;
 
 use eigenstream_block::NumberType;
 
-use super::Opened;
-use super::matrix::{self, Shape};
+use super::matrix::{self, MatrixHeader};
+use super::table::{Candidate, Format, Opened};
+use crate::columns::check_width;
 use crate::error::Problem;
-use crate::schema::check_width;
-use crate::storage::Stream;
 
-pub(super) const SIGNATURE: &[u8] = b"\x93NUMPY";
+pub(super) const NPY: Format = Format::new(".npy", |file| file.head.starts_with(b"\x93NUMPY"), open);
 const MAX_HEADER: u32 = 1 << 20;
 
-pub(super) fn open(stream: Stream) -> Result<Opened, Problem> {
+fn open(Candidate { stream, .. }: Candidate<'_>) -> Result<Opened, Problem> {
     let shape = stream.look(read_header)?;
     matrix::open(stream, shape)
 }
 
-pub(super) fn read_header(reader: &mut dyn Read) -> Result<Shape, Problem> {
+pub(super) fn read_header(reader: &mut dyn Read) -> Result<MatrixHeader, Problem> {
     let (mut start, mut length) = ([0; 8], [0; 4]);
     reader.read_exact(&mut start)?;
     let length_bytes = match start[6] {
@@ -36,10 +35,10 @@ pub(super) fn read_header(reader: &mut dyn Read) -> Result<Shape, Problem> {
     let mut header = vec![0; length as usize];
     reader.read_exact(&mut header)?;
     let shape = parse_dictionary(&String::from_utf8_lossy(&header))?;
-    Ok(Shape { offset: (start.len() + length_bytes + header.len()) as u64, ..shape })
+    Ok(MatrixHeader { offset: (start.len() + length_bytes + header.len()) as u64, ..shape })
 }
 
-fn parse_dictionary(header: &str) -> Result<Shape, Problem> {
+fn parse_dictionary(header: &str) -> Result<MatrixHeader, Problem> {
     let header = header.replace('"', "'");
     let malformed = |key: &str| Problem::damaged(format!("its header has no valid '{key}'"));
     let value = |key: &str| {
@@ -83,10 +82,10 @@ fn parse_dictionary(header: &str) -> Result<Shape, Problem> {
                 )));
             }
         };
-    Ok(Shape {
+    Ok(MatrixHeader {
         rows: Some(rows),
         by_columns,
         big_endian: descr.starts_with('>'),
-        ..Shape::new(number_type, width)
+        ..MatrixHeader::new(number_type, width)
     })
 }

@@ -6,7 +6,8 @@ use eigenstream_block::Values;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::csr::{self, Array};
-use super::{MAX_COMPRESSION, Opened, npy};
+use super::npy;
+use super::table::{Candidate, Format, MAX_COMPRESSION, Opened};
 use crate::error::Problem;
 use crate::storage::{Object, Stream};
 
@@ -39,7 +40,7 @@ impl Read for Checked {
 
 impl Member {
     fn read(&self) -> Result<Checked, Problem> {
-        let stored = self.object.open()?.onward(self.start..self.start.saturating_add(self.stored_len));
+        let stored = self.object.open()?.reader(self.start..self.start.saturating_add(self.stored_len));
         let reader: Box<dyn Read + Send> = match self.is_deflated {
             true => Box::new(flate2::bufread::DeflateDecoder::new(BufReader::with_capacity(1 << 16, stored))),
             false => Box::new(stored),
@@ -70,7 +71,16 @@ pub(super) fn not_a_matrix() -> Problem {
     Problem::Unsupported("this is a workbook or an archive, and no SciPy sparse matrix; save the table as CSV, or the array as .npy".into())
 }
 
-pub(super) fn open(stream: &Stream) -> Result<Opened, Problem> {
+pub(super) const NPZ: Format = Format::new(".npz", is_archive, |file| open(&file.stream));
+
+/// Spreadsheets are zip archives too, and raw values can spell the signature by chance.
+fn is_archive(file: &Candidate<'_>) -> bool {
+    file.head.starts_with(b"PK\x03\x04")
+        && file.options.raw.is_none()
+        && !["xlsx", "xlsm", "ods"].contains(&file.extension)
+}
+
+fn open(stream: &Stream) -> Result<Opened, Problem> {
     let Some(object) = stream.plain_file() else {
         return Err(Problem::Unsupported("an archive keeps its index at the end, so it can't come through a pipe or gzip; give the file itself".into()));
     };
@@ -80,7 +90,7 @@ pub(super) fn open(stream: &Stream) -> Result<Opened, Problem> {
         other => Problem::damaged(other),
     };
     let mut archive =
-        ZipArchive::new(BufReader::new(object.open()?.onward(0..object.len()))).map_err(failed)?;
+        ZipArchive::new(BufReader::new(object.open()?.reader(0..object.len()))).map_err(failed)?;
     let mut member = |name: &str| {
         let index = archive.index_for_name(&format!("{name}.npy")).ok_or_else(not_a_matrix)?;
         let entry = archive.by_index_raw(index).map_err(failed)?;

@@ -2,7 +2,7 @@
 
 use eigenstream_block::{Block, NumberType, SparseRows};
 
-use super::{Footprint, Request};
+use super::table::{Footprint, Request};
 
 /// A block ends with the row that reaches this many cells.
 const BLOCK_CELLS: usize = 128 << 10;
@@ -36,7 +36,9 @@ impl Picker {
     pub fn new(features: &[usize], columns: usize) -> Self {
         let places = (!features.iter().copied().eq(0..columns)).then(|| {
             let mut places = vec![UNUSED; columns];
-            features.iter().zip(0..).for_each(|(&column, place)| places[column] = place);
+            for (&column, place) in features.iter().zip(0..) {
+                places[column] = place;
+            }
             places
         });
         Self { places, width: features.len() }
@@ -53,9 +55,9 @@ impl Picker {
         spare.clear();
         for span in rows.starts.windows(2) {
             let cells = (span[0]..span[1]).map(|at| (places[rows.indices[at] as usize], rows.values[at]));
-            cells
-                .filter(|(place, _)| *place != UNUSED)
-                .for_each(|(place, value)| spare.push(place as usize, value));
+            for (place, value) in cells.filter(|(place, _)| *place != UNUSED) {
+                spare.push(place as usize, value);
+            }
             spare.end_row();
         }
         spare.block(self.width, number_type)

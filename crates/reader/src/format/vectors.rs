@@ -2,14 +2,15 @@
 
 use eigenstream_block::NumberType;
 
-use super::Opened;
-use super::matrix::{self, Shape};
+use super::matrix::{self, MatrixHeader};
+use super::table::{Candidate, Format, Opened};
+use crate::columns::check_width;
 use crate::error::Problem;
-use crate::schema::check_width;
-use crate::storage::Stream;
+
+pub(super) const VECTORS: Format = Format::new("vector", |file| Kind::of(file.extension).is_some(), open);
 
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+enum Kind {
     /// Each row starts with its width, as a 32-bit integer.
     Vecs(NumberType),
     /// The file starts with its rows and its width, as 32-bit integers.
@@ -30,20 +31,22 @@ impl Kind {
     }
 }
 
-pub(super) fn open(stream: Stream, kind: Kind) -> Result<Opened, Problem> {
+fn open(Candidate { stream, extension, .. }: Candidate<'_>) -> Result<Opened, Problem> {
     let head = stream.head(8)?;
     let integer = |index: usize| {
         let bytes =
             head.as_chunks().0.get(index).ok_or_else(|| Problem::damaged("it ends inside its header"));
         bytes.map(|bytes| u64::from(u32::from_le_bytes(*bytes)))
     };
-    let shape = match kind {
+    let shape = match Kind::of(extension).expect("it was recognised by that") {
         Kind::Vecs(number_type) => {
-            Shape { width_prefix: true, ..Shape::new(number_type, check_width(integer(0)?)?) }
+            MatrixHeader { width_prefix: true, ..MatrixHeader::new(number_type, check_width(integer(0)?)?) }
         }
-        Kind::Bin(number_type) => {
-            Shape { offset: 8, rows: Some(integer(0)?), ..Shape::new(number_type, check_width(integer(1)?)?) }
-        }
+        Kind::Bin(number_type) => MatrixHeader {
+            offset: 8,
+            rows: Some(integer(0)?),
+            ..MatrixHeader::new(number_type, check_width(integer(1)?)?)
+        },
     };
     matrix::open(stream, shape)
 }

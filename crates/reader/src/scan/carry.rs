@@ -6,9 +6,9 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, StringArray, new_null_array};
 use arrow_schema::{DataType, Field, FieldRef};
 
-use super::{Carry, Scan, ScanOptions};
+use super::partitions::{Carry, Scan, ScanOptions};
+use crate::columns::matching;
 use crate::error::{Problem, ReadError};
-use crate::features::matching;
 use crate::format::Batch;
 use crate::source::File;
 
@@ -54,7 +54,7 @@ impl Scan<'_> {
             let (places, mut carried) = (schema.places(), Vec::new());
             for (name, field) in names.iter().zip(&mut fields) {
                 let complain = |complaint: String| {
-                    Problem::column(name, complaint + "; choose the columns to carry with --keep")
+                    Problem::column(name, complaint + "; choose the columns to carry with [[keep]]")
                         .in_file(&file.name)
                 };
                 let place = places
@@ -105,7 +105,7 @@ impl Scan<'_> {
             arrow_cast::cast_with_options(&array, field.data_type(), &exact).map_err(|error| {
                 Problem::column(
                     field.name(),
-                    format!("can't be carried: {error}; choose the columns with --keep"),
+                    format!("can't be carried: {error}; choose the columns with [[keep]]"),
                 )
             })
         };

@@ -40,10 +40,9 @@ pub(super) fn fetch(file: &File, wanted: &[Range<u64>]) {
 }
 
 pub(super) fn forget(file: &File, spent: &[Range<u64>]) {
-    spent
-        .iter()
-        .filter(|range| !range.is_empty())
-        .for_each(|range| advise(file, range, libc::POSIX_FADV_DONTNEED));
+    for range in spent.iter().filter(|range| !range.is_empty()) {
+        advise(file, range, libc::POSIX_FADV_DONTNEED);
+    }
 }
 
 /// Asking for pages that are already in memory would cost a tenth of reading them.

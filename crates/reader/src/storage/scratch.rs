@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+use super::object::read_exact_at;
+
 /// Bytes that one thread appends, and that any may then read.
 #[derive(Debug)]
 pub struct Scratch {
@@ -26,6 +28,6 @@ impl Scratch {
 
     /// Fills `to` from `offset`.
     pub fn read_into(&self, offset: u64, to: &mut [u8]) -> io::Result<()> {
-        super::read_exact_at(&self.file, to, offset)
+        read_exact_at(&self.file, to, offset)
     }
 }

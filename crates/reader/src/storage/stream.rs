@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Cursor, Read};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::Object;
+use super::object::Object;
 use crate::error::Problem;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub(crate) struct Stream {
 
 enum Supply {
     File(Object),
-    /// Nothing, once it has been read.
+    /// A pipe, which is taken out when it is read.
     Pipe(Mutex<Option<Pipe>>),
 }
 
@@ -91,7 +91,7 @@ impl Stream {
     /// Reads from the start, for the last time if this is a pipe.
     pub fn read(&self) -> Result<(Box<dyn Read + Send>, Consumed), Problem> {
         let inner: Box<dyn Read + Send> = match &self.supply {
-            Supply::File(object) => Box::new(object.open()?.onward(0..u64::MAX)),
+            Supply::File(object) => Box::new(object.open()?.reader(0..u64::MAX)),
 
             Supply::Pipe(pipe) => {
                 let Pipe { seen, rest } = lock(pipe).take().ok_or_else(used_up)?;

@@ -105,7 +105,7 @@ mod watch {
             PREVIOUS.get_or_init(install);
             let slot = SLOTS.iter().find(|slot| !slot.taken.swap(true, SeqCst));
             let slot = slot.ok_or_else(|| {
-                Problem::TooLarge("too many files are mapped at once; lower --threads".into())
+                Problem::TooLarge("too many files are mapped at once; lower [[threads]]".into())
             })?;
             // SAFETY: `sysconf` only reads a constant.
             let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;

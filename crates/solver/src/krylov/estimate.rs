@@ -6,12 +6,18 @@
 
 use faer::{Mat, MatMut, MatRef};
 
-use super::Krylov;
+use super::basis::Krylov;
 use super::rounding::Rounding;
-use crate::covariance::{Covariance, Parts};
+use crate::choose::Keep;
+use crate::covariance::{Covariance, CovarianceParts};
 use crate::dense::product;
+use crate::error::SolveError;
+use crate::rank::Noise;
+use crate::request::Solver;
+use crate::spectrum::Spectrum;
+use crate::tail::Tail;
 use crate::tall::add_combination;
-use crate::{Keep, Noise, SolveError, Solver, Spectrum, Tail, eigen, factor};
+use crate::{eigen, factor};
 
 /// Fresh starts can't lessen rounding for ever.
 const MAX_REFRESHES: usize = 4;
@@ -47,16 +53,16 @@ pub struct Goal {
     pub rank_limit: usize,
 }
 
-/// What an iteration needs next.
+/// How far an iteration has come, and what holds it back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    /// Nothing.
+pub enum Convergence {
+    /// Every kept variance meets the tolerance.
     Done,
-    /// Another product.
+    /// Some variance needs another product.
     Unconverged,
-    /// A fresh start in float64, since rounding is what holds it back.
-    Blurred,
-    /// A block that holds about this many pairs.
+    /// Rounding holds it back, so it needs a fresh start in float64.
+    StalledByRounding,
+    /// The block is too narrow, and should hold about this many pairs.
     TooFew(usize),
     /// More than float64 can give.
     Stuck,
@@ -76,7 +82,7 @@ impl Krylov {
             return Ok((values.iter().map(|value| value * largest * largest).collect(), axes));
         }
         let places = (0..order).flat_map(|column| (column..order).map(move |row| (row, column)));
-        let covariance = Covariance::new(Parts {
+        let covariance = Covariance::new(CovarianceParts {
             rows: 1,
             samples: 1.0,
             rank_limit: order as u64,
@@ -97,7 +103,7 @@ impl Krylov {
     /// Where products go through the rows, `jitter` is the variance that rounding each column's terms adds
     /// to the mean score. That moves the diagonal of `H`, which has no asymmetry to show it.
     pub fn estimate(&self, trace: f64, trace_error: f64, jitter: &[f64]) -> Result<Estimate, SolveError> {
-        let (order, block) = (self.order(), self.extent.block);
+        let (order, block) = (self.order(), self.size.block);
         let (ritz, axes) = self.decompose(self.projected.as_ref())?;
         let coupled = product(self.coupling.as_ref(), axes.as_ref());
         let Rounding { roundings, raised } = self.rounding(&ritz, &axes, jitter);
@@ -106,7 +112,9 @@ impl Krylov {
         let live = raised.len();
         let beyond = Mat::from_fn(block, live, |row, j| coupled[(row, j)] / raised[j].sqrt());
         let mut gram = product(beyond.transpose(), beyond.as_ref());
-        (0..live).for_each(|j| gram[(j, j)] += ritz[j]);
+        for j in 0..live {
+            gram[(j, j)] += ritz[j];
+        }
         let (mut values, turn) = self.decompose(gram.as_ref())?;
         let factor = Mat::from_fn(order + block, live, |row, j| {
             if row < order { axes[(row, j)] * ritz[j].sqrt() } else { beyond[(row - order, j)] }
@@ -141,7 +149,7 @@ impl Krylov {
     /// The Ritz pairs themselves. They also serve a matrix that rounding has left indefinite, where
     /// the Nystrom approximation and the trace say nothing about the smallest values.
     pub(crate) fn ritz_estimate(&self, trace: f64) -> Result<Estimate, SolveError> {
-        let block = self.extent.block;
+        let block = self.size.block;
         let (mut values, axes) = self.decompose(self.projected.as_ref())?;
         values.truncate(block);
         let mut coefficients = axes.subcols(0, block).to_owned();
@@ -178,10 +186,10 @@ impl Krylov {
     /// some weight on every eigenvector. The products multiply that by a Chebyshev polynomial, and
     /// even as it was it would show in the largest `residual`.
     fn ceiling(&self, last: f64, residual: f64) -> f64 {
-        if self.order() == self.extent.width {
+        if self.order() == self.size.width {
             return 0.0;
         }
-        let dilution = (4.0 * self.extent.width as f64 / self.extent.block as f64).sqrt();
+        let dilution = (4.0 * self.size.width as f64 / self.size.block as f64).sqrt();
         let growth = (dilution.acosh() / (2 * self.steps - 1) as f64).sinh().powi(2);
         last.max(0.0) + (growth * last.max(0.0)).min(dilution * residual)
     }
@@ -190,13 +198,13 @@ impl Krylov {
     /// may still grow past its threshold stays in place, so that the iteration goes on with it.
     pub fn set_rounding_aside(&self, estimate: &mut Estimate, goal: &Goal) {
         let Estimate { values, shortfalls, .. } = &*estimate;
-        let (block, floor) = (self.extent.block, goal.noise.floor());
+        let (block, floor) = (self.size.block, goal.noise.floor());
         let first = values.partition_point(|&value| value > goal.noise.ceiling());
         let end = values.partition_point(|&value| value > floor).max(first);
         if first == end {
             return;
         }
-        let mut vectors = Mat::zeros(self.extent.width, end - first);
+        let mut vectors = Mat::zeros(self.size.width, end - first);
         let coefficients = estimate.coefficients.subcols(first, end - first);
         add_combination(vectors.as_mut(), self.columns(self.order() + block), coefficients, 1.0);
         let is_rounding = goal.noise.rounding_among(&values[first..end], vectors.as_ref());
@@ -212,54 +220,56 @@ impl Krylov {
     }
 
     /// How `estimate` stands against `goal`.
-    pub fn standing(&self, estimate: &Estimate, goal: &Goal) -> Standing {
+    pub fn convergence(&self, estimate: &Estimate, goal: &Goal) -> Convergence {
         let Estimate { values, shortfalls, roundings, trace, .. } = estimate;
-        let most = goal.keep.known_count().unwrap_or(self.extent.most_pairs()).min(self.extent.block);
+        let most = goal.keep.known_count().unwrap_or(self.size.most_pairs()).min(self.size.block);
         let (count, floor) = (estimate.count(goal, most), estimate.floor(goal));
         // Choosing by a share also needs to know that the next value does not count.
         let reads_on = matches!(goal.keep, Keep::Share(share) if share >= 1.0);
-        let candidates = self.extent.block - estimate.set_aside;
+        let candidates = self.size.block - estimate.set_aside;
         let wanted = (0..(count + usize::from(reads_on)).min(most).min(candidates))
             .filter(|&j| values[j] + shortfalls[j] + roundings[j] > floor);
         let is_blurred = wanted.clone().any(|j| roundings[j] > goal.tolerance / 2.0 * values[j]);
         let is_done = wanted.clone().all(|j| shortfalls[j] + roundings[j] <= goal.tolerance * values[j]);
         if let Keep::Share(share) = goal.keep
             && count == most
-            && most < self.extent.width
+            && most < self.size.width
             && values[most - 1] > floor
         {
             let lacking = share * trace - values[..most].iter().sum::<f64>();
             if lacking >= 0.0 && (is_done || (self.steps >= 3 && lacking > shortfalls[..most].iter().sum())) {
-                return Standing::TooFew((most + (lacking / values[most - 1]) as usize).max(2 * most));
+                return Convergence::TooFew((most + (lacking / values[most - 1]) as usize).max(2 * most));
             }
         }
         // Rounding may have filled the block, with real directions still below it.
         let is_crowded =
-            candidates <= count && estimate.smallest() > floor && self.extent.block < self.extent.width;
+            candidates <= count && estimate.smallest() > floor && self.size.block < self.size.width;
         let spare = if is_crowded { goal.noise.spare_directions(count, estimate.smallest()) } else { 0 };
         match () {
-            _ if is_done && spare > 0 => Standing::TooFew(self.extent.block + spare),
-            _ if is_done => Standing::Done,
-            _ if self.order() < self.extent.width && (!is_blurred || self.steps < 3) => Standing::Unconverged,
-            _ if self.refreshes < MAX_REFRESHES => Standing::Blurred,
-            _ => Standing::Stuck,
+            _ if is_done && spare > 0 => Convergence::TooFew(self.size.block + spare),
+            _ if is_done => Convergence::Done,
+            _ if self.order() < self.size.width && (!is_blurred || self.steps < 3) => {
+                Convergence::Unconverged
+            }
+            _ if self.refreshes < MAX_REFRESHES => Convergence::StalledByRounding,
+            _ => Convergence::Stuck,
         }
     }
 
     /// Writes the first vectors of `estimate` to `to`, which is 0. It stays 0 for a value of 0.
     pub(crate) fn write_vectors(&self, estimate: &Estimate, to: MatMut<'_, f64>) {
         let count = to.ncols().min(estimate.coefficients.ncols());
-        let basis = self.columns(self.order() + self.extent.block);
+        let basis = self.columns(self.order() + self.size.block);
         add_combination(to.subcols_mut(0, count), basis, estimate.coefficients.subcols(0, count), 1.0);
     }
 
     /// The kept pairs, where a value of 1 is a variance of `unit` squared. They still need
     /// [`Spectrum::orthonormalise`].
     pub fn spectrum(&self, estimate: &Estimate, goal: &Goal, unit: f64) -> Spectrum {
-        let (width, count) = (self.extent.width, estimate.count(goal, self.extent.most_pairs()));
+        let (width, count) = (self.size.width, estimate.count(goal, self.size.most_pairs()));
         let mut components = vec![0.0; count * width];
         self.write_vectors(estimate, MatMut::from_column_major_slice_mut(&mut components, width, count));
-        let candidates = self.extent.block - estimate.set_aside;
+        let candidates = self.size.block - estimate.set_aside;
         let error = |j: usize| match (estimate.values[j], estimate.shortfalls[j] + estimate.roundings[j]) {
             (value, error) if j >= candidates || value + error <= goal.noise.floor() => 0.0,
             (value, error) => (error / value).min(1.0),
@@ -281,7 +291,7 @@ impl Krylov {
             rank,
             rank_is_whole: ends || rank >= goal.rank_limit,
             solver: Solver::Eigen,
-            accurate: self.standing(estimate, goal) == Standing::Done,
+            accurate: self.convergence(estimate, goal) == Convergence::Done,
         }
     }
 }

@@ -2,9 +2,8 @@
 
 use faer::{Mat, MatRef};
 
-use super::{Extent, Krylov};
-use crate::covariance::along;
-use crate::dense::product;
+use super::basis::{BasisSize, Krylov};
+use crate::dense::{along, product};
 use crate::eigen::BACKWARD_ERROR;
 
 /// The Nystrom approximation divides by Ritz values, so one that rounding has lowered lifts the result
@@ -24,7 +23,7 @@ impl Krylov {
         let order = self.order();
         let (noise, misfit) = (self.noise_between(axes.as_ref()), self.misfit(ritz, axes.as_ref()));
         let sizes: Vec<f64> = (0..order).map(|a| self.projected[(a, a)].abs()).collect();
-        let basis = self.vectors.chunks_exact(self.extent.width).take(order);
+        let basis = self.vectors.chunks_exact(self.size.width).take(order);
         let jitters: Vec<f64> = basis.map(|vector| along(vector, jitter)).collect();
         let rounding = |j: usize| {
             let axis = axes.col_as_slice(j);
@@ -58,7 +57,7 @@ impl Krylov {
 
     /// The error of `H` as a share of its norm. Each restart adds that of one more decomposition.
     pub(super) fn backward_error(&self) -> f64 {
-        let Extent { block, capacity, .. } = self.extent;
+        let BasisSize { block, capacity, .. } = self.size;
         let restarts = 2 * (self.steps * block).saturating_sub(self.order()) / capacity;
         BACKWARD_ERROR * (1 + restarts) as f64
     }

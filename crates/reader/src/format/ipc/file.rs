@@ -9,13 +9,13 @@ use arrow_ipc::Block;
 use arrow_ipc::reader::read_footer_length;
 use arrow_schema::SchemaRef;
 
+use super::decoder::{Decoder, Extent, SLICE_BYTES, buffers_of, parse_message};
+use super::schema;
 use super::sliced::{Body, SlicedBatch};
-use super::{Decoder, Extent, SLICE_BYTES, buffers_of, parse_message, schema};
-use crate::arrow::{emit, first_vector_width};
-use crate::binding::Binding;
+use crate::columns::{Binding, Schema};
 use crate::error::Problem;
-use crate::format::{Buffers, Footprint, OWN_KEYS, Opened, Part, Piece, Pieces, Request, Sink, Table};
-use crate::schema::Schema;
+use crate::format::arrow::{emit, first_vector_width};
+use crate::format::table::{Buffers, Footprint, OWN_KEYS, Opened, Part, Piece, Pieces, Request, Sink, Table};
 use crate::storage::{Object, Ranges};
 
 /// The rows that are looked at together for the length of a vector.
@@ -224,7 +224,7 @@ struct Listed<'a> {
     file: &'a File,
     request: Request<'a>,
     index: usize,
-    /// Of the batch.
+    /// The place of the batch's first row in the file.
     first_row: u64,
     rows: Range<usize>,
 }

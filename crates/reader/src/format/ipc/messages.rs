@@ -8,8 +8,9 @@ use arrow_buffer::Buffer;
 use arrow_ipc::{CompressionType, MessageHeader};
 use arrow_schema::SchemaRef;
 
+use super::decoder::{Decoder, Extent, MARKER, MAX_METADATA, buffers_of, parse_message};
+use super::schema;
 use super::sliced::SlicedBatch;
-use super::{Decoder, Extent, MARKER, MAX_METADATA, buffers_of, parse_message, schema};
 use crate::error::Problem;
 use crate::storage::Object;
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, Schema};
 
+use crate::columns::map_leaves;
 use crate::error::Problem;
-use crate::nested::map_leaves;
 
 /// Polars writes 128-bit integers, which Arrow does not define. This type has the same bytes.
 pub(crate) const INT128: DataType = DataType::Decimal128(38, 0);
@@ -15,7 +15,10 @@ pub(crate) const INT128: DataType = DataType::Decimal128(38, 0);
 fn find_int128(field: arrow_ipc::Field<'_>, leaves: &mut usize, found: &mut Vec<(usize, usize)>) {
     let children = field.children().filter(|children| !children.is_empty() && field.dictionary().is_none());
     if let Some(children) = children {
-        return children.iter().for_each(|child| find_int128(child, leaves, found));
+        for child in children {
+            find_int128(child, leaves, found);
+        }
+        return;
     }
     if let Some(int) = field.type_as_int().filter(|int| int.bitWidth() == 128 && int.is_signed()) {
         found.push((

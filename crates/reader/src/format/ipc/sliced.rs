@@ -12,10 +12,10 @@ use arrow_data::{ArrayData, BufferSpec, ByteView};
 use arrow_ipc::MetadataVersion;
 use arrow_schema::{DataType, Field, FieldRef, SchemaRef};
 
-use super::{Decoder, SLICE_BYTES};
-use crate::arrow::emit;
+use super::decoder::{Decoder, SLICE_BYTES};
 use crate::error::{Problem, guarded};
-use crate::format::{Request, Sink};
+use crate::format::arrow::emit;
+use crate::format::table::{Request, Sink};
 use crate::storage::{Ranges, Window};
 
 /// The longest text that a view holds itself.

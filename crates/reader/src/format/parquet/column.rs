@@ -9,9 +9,9 @@ use parquet::basic::CompressionCodec;
 use super::footer::{Chunk, Leaf};
 use super::header::PageHeader;
 use super::hybrid::{Hybrid, Run, SLACK};
-use crate::arrow::wrong_length;
 use crate::error::Problem;
-use crate::format::MAX_COMPRESSION;
+use crate::format::arrow::wrong_length;
+use crate::format::table::MAX_COMPRESSION;
 use crate::storage::{Ranges, room};
 
 /// The start of a page: its offset in the file, and the number of levels before it.
@@ -23,7 +23,7 @@ pub(super) struct Bookmark {
 
 /// What a cursor reads.
 #[derive(Clone, Copy)]
-pub(super) struct Column<'a> {
+pub(crate) struct Column<'a> {
     pub ranges: &'a Ranges,
     pub chunk: &'a Chunk,
     pub leaf: &'a Leaf,
@@ -109,7 +109,9 @@ impl Column<'_> {
             for start in (0..bytes.len() / 4).step_by(narrow.len()) {
                 let wide = bytes[start * 4..].as_chunks::<4>().0;
                 let count = wide.len().min(narrow.len());
-                narrow.iter_mut().zip(wide).for_each(|(to, from)| to.copy_from_slice(&from[..N]));
+                for (to, from) in narrow.iter_mut().zip(wide) {
+                    to.copy_from_slice(&from[..N]);
+                }
                 bytes[start * N..][..count * N].copy_from_slice(narrow[..count].as_flattened());
             }
             bytes.len() / 4 * N

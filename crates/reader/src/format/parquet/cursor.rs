@@ -90,7 +90,9 @@ impl PageValues {
             (Self::Plain(rest), to) => {
                 let from = page[rest.clone()].get(..count * size)?;
                 rest.start += from.len();
-                to.into_iter().for_each(|to| to.copy_from_slice(from));
+                if let Some(to) = to {
+                    to.copy_from_slice(from);
+                }
                 Some(())
             }
             (Self::Indices(indices), None) => {
@@ -253,7 +255,9 @@ impl<'a> Cursor<'a> {
         }
         let size = self.out_type.size();
         // All ones is a NaN in every float type.
-        nulls.iter().for_each(|nulls| self.buffers.out[nulls.start * size..nulls.end * size].fill(0xff));
+        for nulls in nulls {
+            self.buffers.out[nulls.start * size..nulls.end * size].fill(0xff);
+        }
     }
 
     /// Loads the page that holds the next level, and moves to that level.

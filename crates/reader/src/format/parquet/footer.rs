@@ -18,10 +18,12 @@ use parquet::file::metadata::{
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::schema::types::ColumnDescriptor;
 
+use super::types;
+use crate::columns::Column;
+use crate::columns::{Kind, Schema};
 use crate::error::{Problem, behind_decoder, guarded};
-use crate::format::OWN_KEYS;
-use crate::schema::{Column, Kind, Schema};
-use crate::storage::{Onward, Ranges};
+use crate::format::table::OWN_KEYS;
+use crate::storage::{RangeReader, Ranges};
 
 /// A column whose values a cursor can decode.
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +48,7 @@ pub(super) struct Chunk {
     pub end: u64,
     pub levels: u64,
     pub uncompressed: u64,
-    /// As stored.
+    /// The stored size of the dictionary page.
     pub dictionary_bytes: u32,
     pub codec: CompressionCodec,
     /// Whether a cursor knows its codec and all its encodings.
@@ -78,9 +80,7 @@ pub(super) fn load_metadata(ranges: &Arc<Ranges>) -> Result<ArrowReaderMetadata,
         .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll);
     let reader = ParquetMetaDataReader::new().with_metadata_options(Some(options));
     guarded(|| {
-        super::types::for_arrow(without_false_dictionaries(
-            reader.parse_and_finish(&Shared(ranges.clone()))?,
-        )?)
+        types::for_arrow(without_false_dictionaries(reader.parse_and_finish(&Shared(ranges.clone()))?)?)
     })
 }
 
@@ -141,7 +141,7 @@ impl Footer {
                 roots,
                 groups,
                 own_metadata,
-                int128_leaves: super::types::int128_leaves(metadata.metadata().file_metadata()),
+                int128_leaves: types::int128_leaves(metadata.metadata().file_metadata()),
                 parsed_bytes: metadata.metadata().memory_size() as u64,
             },
         ))
@@ -231,7 +231,7 @@ impl ChunkReader for Shared {
     type T = io::BufReader<Noting>;
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        Ok(io::BufReader::with_capacity(1024, Noting(Onward::new(self.0.clone(), start..u64::MAX))))
+        Ok(io::BufReader::with_capacity(1024, Noting(RangeReader::new(self.0.clone(), start..u64::MAX))))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
@@ -240,7 +240,7 @@ impl ChunkReader for Shared {
 }
 
 /// Keeps the cause of a failed read, which the decoder would turn into text.
-pub(super) struct Noting(Onward);
+pub(super) struct Noting(RangeReader);
 
 impl Read for Noting {
     fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {

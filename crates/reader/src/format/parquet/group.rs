@@ -10,15 +10,15 @@ use rayon::prelude::*;
 
 use super::column::{Bookmark, Column};
 use super::cursor::{ColumnBuffers, Cursor};
+use super::file::{PAGE_BYTES, Parquet};
 use super::footer::{Group, load_metadata};
 use super::header::{PageHeader, PageKind};
 use super::types::with_int128_order;
 use super::widths::widest_row;
-use super::{PAGE_BYTES, Parquet};
-use crate::arrow::Numbers;
-use crate::binding::Binding;
+use crate::columns::Binding;
 use crate::error::{Problem, guarded};
-use crate::format::{Batch, Buffers, CARRIED_BYTES, Part, Request, Sink};
+use crate::format::arrow::Numbers;
+use crate::format::table::{Batch, Buffers, CARRIED_BYTES, Part, Request, Sink};
 use crate::storage::Ranges;
 
 /// A block stays in the second-level cache from decoding to packing.
@@ -27,7 +27,7 @@ pub(super) const BLOCK_BYTES: usize = 256 << 10;
 pub(super) const DECODERS: usize = 8;
 
 #[derive(Debug, Default)]
-pub(crate) struct PageBuffers {
+struct PageBuffers {
     columns: Vec<ColumnBuffers>,
     /// A page as it is stored.
     scratch: Vec<u8>,
@@ -77,7 +77,7 @@ pub(super) struct GroupPart<'a> {
     pub index: usize,
     pub plan: Arc<GroupPlan>,
     pub metadata: Arc<OnceLock<ArrowReaderMetadata>>,
-    /// Counted from the row group's first.
+    /// The rows to read, counted from the row group's first.
     pub rows: Range<u64>,
 }
 
@@ -301,7 +301,7 @@ impl Part for GroupPart<'_> {
         let starts = (0..self.plan.direct.len())
             .map(|direct| self.locate(&ranges, direct))
             .collect::<Result<Vec<_>, _>>()?;
-        let mut spare = std::mem::take(&mut buffers.pages.columns).into_iter();
+        let mut spare = std::mem::take(&mut buffers.of_format::<PageBuffers>().columns).into_iter();
         let cursor = |&(column, bookmark)| {
             Cursor::new(column, bookmark, self.rows.start, spare.next().unwrap_or_default())
         };
@@ -317,11 +317,15 @@ impl Part for GroupPart<'_> {
             let rows = (self.rows.end - row).min(slab_rows.unwrap_or(block_rows as u64)) as usize;
             if slab_rows.is_some() {
                 read_slab(&mut cursors, rows)?;
-            } else if !read_held(&mut cursors, rows, &mut buffers.pages.scratch, allowance)? {
-                cursors
-                    .iter_mut()
-                    .zip(&starts)
-                    .for_each(|(cursor, (_, bookmark))| cursor.rewind(*bookmark, row));
+            } else if !read_held(
+                &mut cursors,
+                rows,
+                &mut buffers.of_format::<PageBuffers>().scratch,
+                allowance,
+            )? {
+                for (cursor, (_, bookmark)) in cursors.iter_mut().zip(&starts) {
+                    cursor.rewind(*bookmark, row);
+                }
                 slab_rows = Some((allowance * 15 / 16 / block_bytes).max(1) * block_rows as u64);
                 continue;
             }
@@ -341,7 +345,8 @@ impl Part for GroupPart<'_> {
             row += rows as u64;
         }
         if slab_rows.is_none() {
-            buffers.pages.columns = cursors.into_iter().map(|cursor| cursor.buffers).collect();
+            buffers.of_format::<PageBuffers>().columns =
+                cursors.into_iter().map(|cursor| cursor.buffers).collect();
         }
         Ok(())
     }

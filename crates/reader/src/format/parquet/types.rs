@@ -19,9 +19,9 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData};
 use parquet::schema::types::{PrimitiveTypeBuilder, SchemaDescriptor, Type, TypePtr};
 
+use crate::columns::map_leaves;
 use crate::error::Problem;
 use crate::format::ipc::schema;
-use crate::nested::map_leaves;
 
 /// The key and the value in the metadata of a field that holds intervals.
 const INTERVAL: (&str, &str) = ("parquet.converted_type", "INTERVAL");

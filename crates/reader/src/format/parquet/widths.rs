@@ -5,14 +5,15 @@
 use std::sync::Arc;
 
 use parquet::basic::{Encoding, Type};
-use parquet::column::page::{Page, PageReader};
+use parquet::column::page::Page;
+use parquet::column::page::PageReader;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::footer::{Chunk, Shared};
 use super::header::{PageHeader, PageKind};
 use crate::error::{Problem, guarded};
-use crate::format::CARRIED_BYTES;
+use crate::format::table::CARRIED_BYTES;
 use crate::storage::Ranges;
 
 /// Values that share their prefixes show their lengths only when decoded, so few are taken at a time.

@@ -2,7 +2,6 @@
 
 use std::io::Read;
 
-use super::MAX_RECORD;
 use super::records::{Dialect, after_line_end, closing_quote, count_lines, is_line_end};
 use crate::error::Problem;
 
@@ -16,7 +15,7 @@ pub(super) struct Chunk {
 }
 
 pub(super) struct Chunker<R> {
-    /// Nothing after the end or an error.
+    /// The input, until it has ended or failed.
     reader: Option<R>,
     dialect: Dialect,
     line: u64,
@@ -26,7 +25,7 @@ pub(super) struct Chunker<R> {
 
 pub(super) fn too_long(line: u64) -> Problem {
     Problem::TooLarge(format!(
-        "line {line} is longer than the limit of {} MiB, or opens a quote that is never closed (see --quote)",
+        "line {line} is longer than the limit of {} MiB, or opens a quote that is never closed (see [[quote]])",
         MAX_RECORD >> 20
     ))
 }
@@ -86,3 +85,6 @@ pub(super) fn last_line_end(bytes: &[u8], dialect: Dialect) -> Option<usize> {
         };
     }
 }
+
+/// The most bytes in a record, the header and quoted line breaks included, and so in a field.
+pub(super) const MAX_RECORD: usize = 64 << 20;

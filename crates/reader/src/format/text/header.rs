@@ -8,10 +8,10 @@ use super::content::{Content, classify};
 use super::labels::FirstRow;
 use super::number::{Cell, Spelling};
 use super::records::Field;
-use super::{Delimiter, TextOptions};
 use crate::error::Problem;
+use crate::options::{Delimiter, TextOptions};
 
-const FLAGS: &str = "give --header if it has the column names, or --no-header if it is data";
+const FLAGS: &str = "give [[header]] if it has the column names, or [[no_header]] if it is data";
 
 /// A record of the sample.
 pub(super) struct Record<'a> {
@@ -49,7 +49,9 @@ pub(super) fn typical_rows<'r, 'a>(records: &'r [Record<'a>]) -> (usize, Vec<&'r
     let mut rows: Vec<&Record<'a>> = records.iter().filter(|record| !record.is_comment()).collect();
     rows.drain(..rows.len() / 2);
     let mut counts = BTreeMap::new();
-    rows.iter().for_each(|row| *counts.entry(row.fields.len()).or_insert(0) += 1);
+    for row in rows.iter() {
+        *counts.entry(row.fields.len()).or_insert(0) += 1;
+    }
     let width = counts.into_iter().max_by_key(|&(_, count)| count).map_or(0, |(width, _)| width);
     rows.retain(|row| row.fields.len() == width);
     (width, rows)
@@ -144,7 +146,7 @@ pub(super) fn find(
         (None, Some(_)) if repeats => 2,
         (None, Some(second)) => {
             return Err(Problem::Ambiguous(format!(
-                "line {} has no number, like a row of units or a second header; give --header-rows 2 if the names are above it, or --skip-rows {} if it has them",
+                "line {} has no number, like a row of units or a second header; give [[header_rows=2]] if the names are above it, or [[skip_rows={}]] if it has them",
                 second.line,
                 second.line - 1
             )));
@@ -348,7 +350,7 @@ impl Table<'_, '_> {
         let not_utf8 = || Problem::Row {
             place,
             column: None,
-            complaint: "the header is not UTF-8; give --encoding, such as windows-1252".into(),
+            complaint: "the header is not UTF-8; give [[encoding]], such as windows-1252".into(),
         };
         let name = |field: &Field<'_>| field.text().map(|text| text.trim().to_owned()).ok_or_else(not_utf8);
         let mut names = self.uncommented(header).iter().map(name).collect::<Result<Vec<_>, _>>()?;
@@ -370,7 +372,7 @@ impl Table<'_, '_> {
                 || self.content[0] == Content::Words)
             {
                 return Err(Problem::Ambiguous(format!(
-                    "{place}: the header has {} names for rows of {} fields; name every column, or if the commas are decimal marks, give --delimiter ';' --decimal ','",
+                    "{place}: the header has {} names for rows of {} fields; name every column, or if the commas are decimal marks, give [[delimiter=;]] [[decimal=,]]",
                     names.len(),
                     self.width
                 )));
@@ -378,11 +380,9 @@ impl Table<'_, '_> {
             names.insert(0, String::new());
         }
         let labels = names.iter().take_while(|name| name.is_empty()).count();
-        names
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, name)| name.is_empty())
-            .for_each(|(place, name)| *name = format!("Unnamed: {place}"));
+        for (place, name) in names.iter_mut().enumerate().filter(|(_, name)| name.is_empty()) {
+            *name = format!("Unnamed: {place}");
+        }
         Ok((names, labels))
     }
 }

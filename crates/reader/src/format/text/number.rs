@@ -1,6 +1,7 @@
 //! Numbers as people and spreadsheets spell them.
 
-use super::{Decimal, Delimiter, vector};
+use super::vector;
+use crate::options::{Decimal, Delimiter};
 
 /// The spellings of a missing value in pandas, R, SQL exports, SAS, the UCI files and Excel.
 const MISSING: [&str; 13] =
@@ -91,7 +92,9 @@ fn parse(text: &[u8], decimal: Decimal) -> Option<f64> {
     if let Some(copy) =
         short.get_mut(..text.len()).filter(|_| !text.contains(&(other as u8)) && !text.ends_with(b","))
     {
-        copy.iter_mut().zip(text).for_each(|(to, &from)| *to = if from == mark as u8 { b'.' } else { from });
+        for (to, &from) in copy.iter_mut().zip(text) {
+            *to = if from == mark as u8 { b'.' } else { from };
+        }
         // Fortran writes a D for the E of a double. Without a mark or a sign, as in 5D2, it may be an id.
         if let Some(at) = copy.iter().position(|byte| byte.eq_ignore_ascii_case(&b'd'))
             && (copy[..at].contains(&b'.') || matches!(copy.get(at + 1), Some(b'+' | b'-')))

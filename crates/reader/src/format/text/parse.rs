@@ -1,7 +1,7 @@
 //! Parsing one chunk into blocks.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow_array::ArrayRef;
 use arrow_array::builder::StringBuilder;
@@ -12,10 +12,12 @@ use super::content::Content;
 use super::header::is_comment;
 use super::number::{Cell, Spelling};
 use super::records::{Dialect, Field, Records, is_line_end};
-use super::sniff::{Style, is_fence};
-use super::{BLOCK_BYTES, Text, vector};
+use super::sniff::{Layout, Style, is_fence};
+use super::vector;
 use crate::error::Problem;
-use crate::format::{Batch, Buffers, Part, Request, Sink};
+use crate::format::table::{Batch, Buffers, Part, Request, Sink};
+use crate::options::TextOptions;
+use crate::storage::Stream;
 
 /// What a spreadsheet's last row is called when it sums up the others.
 const TOTALS: [&str; 12] = [
@@ -119,7 +121,7 @@ impl Unparsed<'_> {
                     Ok(&[])
                 } else {
                     Err(Problem::TooLarge(format!(
-                        "--skip-footer covers more than the limit of {} KiB",
+                        "[[skip_footer]] covers more than the limit of {} KiB",
                         HELD_BACK >> 10
                     )))
                 };
@@ -142,7 +144,7 @@ fn is_totals(field: &&Field<'_>) -> bool {
 fn refuse_totals(fields: &[Field<'_>], line: u64) -> Result<(), Problem> {
     fields.iter().find(is_totals).map_or(Ok(()), |label| {
         Err(Problem::Ambiguous(format!(
-            "line {line} is the last row and says '{}', like a row of totals; give --skip-footer 1 to leave it out, or --skip-footer 0 if it is data",
+            "line {line} is the last row and says '{}', like a row of totals; give [[skip_footer=1]] to leave it out, or [[skip_footer=0]] if it is data",
             label.excerpt()
         )))
     })
@@ -216,14 +218,14 @@ impl<'a> Parser<'a> {
             return Ok(false);
         }
         let has_label =
-            self.request.schema.columns[0].kind == crate::schema::Kind::Other && fields.len() == width;
+            self.request.schema.columns[0].kind == crate::columns::Kind::Other && fields.len() == width;
         if is_comment(fields) && !has_label {
             self.text.skipped_comments.store(true, Ordering::Relaxed);
             return Ok(false);
         }
         if fields.len() < width || !fields[width..].iter().all(Field::is_empty) {
             let complaint = format!(
-                "it has {} fields where the table has {width}, and starts with '{}'; check --delimiter, or leave notes out with --skip-rows or --skip-footer",
+                "it has {} fields where the table has {width}, and starts with '{}'; check [[delimiter]], or leave notes out with [[skip_rows]] or [[skip_footer]]",
                 fields.len(),
                 fields[0].excerpt()
             );
@@ -251,17 +253,17 @@ impl<'a> Parser<'a> {
                 return Ok(f64::from(value));
             }
             Cell::Ambiguous => {
-                "may have a decimal mark or grouped thousands; give --decimal . or --decimal ,"
+                "may have a decimal mark or grouped thousands; give [[decimal=.]] or [[decimal=,]]"
             }
             Cell::OtherMark => {
-                "has another decimal mark than the rest of the file; correct it, or give --decimal"
+                "has another decimal mark than the rest of the file; correct it, or give [[decimal]]"
             }
             Cell::Dressed => {
-                "is not a plain number; save the column without its formatting, or use --exclude"
+                "is not a plain number; save the column without its formatting, or use [[exclude]]"
             }
-            _ if is_totals(&field) => "is not a number; leave a row of totals out with --skip-footer 1",
+            _ if is_totals(&field) => "is not a number; leave a row of totals out with [[skip_footer=1]]",
             Cell::Word | Cell::Boolean(_) | Cell::Vector(_) => {
-                "is not a number; correct it, name it with --na if it means missing, or use --exclude"
+                "is not a number; correct it, name it with [[na]] if it means missing, or use [[exclude]]"
             }
         };
         Err(self.bad_cell(place, line, format!("'{}' {advice}", field.excerpt())))
@@ -297,7 +299,7 @@ impl<'a> Parser<'a> {
             return Ok(());
         }
         Err(Problem::Ambiguous(format!(
-            "a quote opens on line {line} and closes on line {}, and {rows} of those lines look like rows; give --quote none if quotes are plain text here, or --quote '\"' if the lines are one field",
+            "a quote opens on line {line} and closes on line {}, and {rows} of those lines look like rows; give [[quote=none]] if quotes are plain text here, or [[quote=\"]] if the lines are one field",
             lines.line - 1
         )))
     }
@@ -320,7 +322,7 @@ impl<'a> Parser<'a> {
                 return Err(self.bad_cell(
                     binding.carried[slot],
                     line,
-                    "the text is not UTF-8; give --encoding, such as windows-1252".into(),
+                    "the text is not UTF-8; give [[encoding]], such as windows-1252".into(),
                 ));
             };
             self.strings[slot].append_option((field.is_quoted() || !text.is_empty()).then_some(text));
@@ -344,4 +346,14 @@ impl<'a> Parser<'a> {
         self.lines.clear();
         Ok(())
     }
+}
+
+pub(super) const BLOCK_BYTES: usize = 256 << 10;
+
+pub(super) struct Text {
+    pub stream: Stream,
+    pub options: TextOptions,
+    pub layout: Layout,
+    pub skipped_empty_rows: AtomicBool,
+    pub skipped_comments: AtomicBool,
 }

@@ -7,9 +7,9 @@ use std::borrow::Cow;
 
 use eigenstream_block::Place;
 
-use super::Delimiter;
+use crate::columns::MAX_COLUMNS;
 use crate::error::Problem;
-use crate::schema::MAX_COLUMNS;
+use crate::options::Delimiter;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Field<'a> {
@@ -184,11 +184,11 @@ impl<'a> Records<'a> {
         loop {
             fields.push(self.field().ok_or_else(|| {
                 complain(
-                    "a quote is opened and never closed; if quotes are plain text here, give --quote none",
+                    "a quote is opened and never closed; if quotes are plain text here, give [[quote=none]]",
                 )
             })?);
             if self.end_field().ok_or_else(|| {
-                complain("text follows a closing quote; a quote inside a quoted field must be doubled, or give --quote none")
+                complain("text follows a closing quote; a quote inside a quoted field must be doubled, or give [[quote=none]]")
             })? {
                 return Ok(());
             } else if fields.len() >= MAX_COLUMNS {

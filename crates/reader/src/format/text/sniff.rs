@@ -6,14 +6,16 @@ use std::sync::Arc;
 use arrow_schema::DataType;
 use eigenstream_block::NumberType;
 
-use super::chunks::{last_line_end, too_long};
+use super::chunks::{MAX_RECORD, last_line_end, too_long};
 use super::content::{Content, are_serial_dates, classify};
+use super::encoding::not_text;
 use super::header::{self, Heading, Record};
 use super::number::{Cell, Spelling, evidence};
 use super::records::{Dialect, Field, Records};
-use super::{Decimal, Delimiter, MAX_RECORD, Quote, TextOptions, not_text};
+use crate::columns::Column;
+use crate::columns::{Kind, Role, Schema, is_index_name};
 use crate::error::Problem;
-use crate::schema::{Column, Kind, Role, Schema, is_index_name};
+use crate::options::{Decimal, Delimiter, Quote, TextOptions};
 
 const SAMPLE_BYTES: usize = 256 << 10;
 /// The sample grows until it has this many lines, or is as long as a record may be.
@@ -98,7 +100,9 @@ impl Sample {
                 || (size >= MAX_RECORD && lines > skipped)
             {
                 let mut records = Records { bytes: &bytes, dialect: WORDS, at: 0, line: 1 };
-                (0..skipped.min(lines + 1)).for_each(|_| records.skip_line());
+                for _ in 0..skipped.min(lines + 1) {
+                    records.skip_line();
+                }
                 let (start, start_line) = (records.at, records.line);
                 let style = if fence.is_some() { Style::Fenced } else { Style::Plain };
                 return Ok(Self { bytes, is_whole, start, start_line, style });

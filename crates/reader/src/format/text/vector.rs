@@ -21,14 +21,14 @@ fn value(item: &[u8]) -> Option<f64> {
 
 /// The number of items, if `text` is a vector. One that NumPy shortened counts too, so that it becomes
 /// an error and is not passed over as text.
-pub(super) fn length(text: &[u8]) -> Option<usize> {
+pub(crate) fn length(text: &[u8]) -> Option<usize> {
     items(text)?.try_fold(0, |count, item| (item == ELLIPSIS || value(item).is_some()).then_some(count + 1))
 }
 
 /// Reads a vector of exactly as many values as `to` holds, or says what is wrong with it.
 pub(super) fn read(text: &[u8], to: &mut [f64]) -> Result<(), String> {
     let mut count = 0;
-    for item in items(text).ok_or("is not a vector in brackets; correct it, or use --exclude")? {
+    for item in items(text).ok_or("is not a vector in brackets; correct it, or use [[exclude]]")? {
         let number = value(item).ok_or(if item == ELLIPSIS {
             "was shortened with '...' when it was printed; save the vectors whole, as lists or in Parquet"
         } else {
@@ -43,7 +43,7 @@ pub(super) fn read(text: &[u8], to: &mut [f64]) -> Result<(), String> {
         return Ok(());
     }
     Err(format!(
-        "has {count} values, where {} are expected; if this column is no feature, use --exclude",
+        "has {count} values, where {} are expected; if this column is no feature, use [[exclude]]",
         to.len()
     ))
 }

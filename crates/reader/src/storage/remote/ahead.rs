@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 
-use super::Pinned;
+use super::pinned::PinnedObject;
 use crate::error::Problem;
 
 /// A request costs as much time as this many bytes, or more.
@@ -18,7 +18,7 @@ const MOST_PIECE: u64 = 4 << 20;
 const CAPACITY: Range<u64> = 8 << 20..256 << 20;
 const MOST_REQUESTS: u64 = 64;
 
-pub(crate) struct Ahead {
+pub(crate) struct ReadAhead {
     runtime: tokio::runtime::Handle,
     state: Mutex<State>,
     arrived: Condvar,
@@ -30,7 +30,7 @@ type Key = (u64, u64);
 #[derive(Default)]
 struct State {
     pieces: BTreeMap<Key, Piece>,
-    queue: VecDeque<(Arc<Pinned>, Range<u64>)>,
+    queue: VecDeque<(Arc<PinnedObject>, Range<u64>)>,
     capacity: u64,
     held: u64,
     in_flight: u64,
@@ -41,7 +41,7 @@ struct State {
 
 struct Piece {
     len: u64,
-    /// Nothing while it is on its way.
+    /// The outcome of its request, once that has arrived.
     bytes: Option<Result<Bytes, Problem>>,
     /// The bytes that were read of it. Once that is all of them, it makes room for others.
     served: u64,
@@ -84,7 +84,7 @@ impl State {
     }
 }
 
-impl Ahead {
+impl ReadAhead {
     pub fn new(runtime: tokio::runtime::Handle) -> Arc<Self> {
         Arc::new(Self {
             runtime,
@@ -109,19 +109,19 @@ impl Ahead {
     }
 
     /// The partitions announced so far, if more could start at once.
-    pub fn appetite(&self) -> Option<u64> {
+    pub fn prefetches_with_room(&self) -> Option<u64> {
         let state = self.lock();
         state.queue.is_empty().then_some(state.announced)
     }
 
     /// Announces the ranges of a partition.
-    pub fn want_partition(self: &Arc<Self>, object: &Arc<Pinned>, ranges: &[Range<u64>]) {
+    pub fn want_partition(self: &Arc<Self>, object: &Arc<PinnedObject>, ranges: &[Range<u64>]) {
         self.lock().announced += 1;
         self.want(object, ranges);
     }
 
     /// Announces ranges that will be read side by side, each from its start.
-    pub fn want(self: &Arc<Self>, object: &Arc<Pinned>, ranges: &[Range<u64>]) {
+    pub fn want(self: &Arc<Self>, object: &Arc<PinnedObject>, ranges: &[Range<u64>]) {
         let mut state = self.lock();
         let step = (state.capacity / 2 / ranges.len().max(8) as u64).clamp(LEAST_PIECE, MOST_PIECE);
         let mut rest: Vec<Range<u64>> =
@@ -138,7 +138,7 @@ impl Ahead {
     }
 
     /// Drops what is held or queued inside `ranges`.
-    pub fn forget(self: &Arc<Self>, object: &Pinned, ranges: &[Range<u64>]) {
+    pub fn forget(self: &Arc<Self>, object: &PinnedObject, ranges: &[Range<u64>]) {
         let mut state = self.lock();
         for range in ranges.iter().filter(|range| !range.is_empty()) {
             for (key, piece) in state.pieces.range_mut((object.id, range.start)..(object.id, range.end)) {
@@ -163,7 +163,7 @@ impl Ahead {
     }
 
     /// Requests the parts of `range` that no piece has.
-    fn start(self: &Arc<Self>, state: &mut State, object: &Arc<Pinned>, mut range: Range<u64>) {
+    fn start(self: &Arc<Self>, state: &mut State, object: &Arc<PinnedObject>, mut range: Range<u64>) {
         while !range.is_empty() {
             if let Some((key, piece)) = state
                 .covering(object.id, range.start)
@@ -197,7 +197,7 @@ impl Ahead {
 
     pub fn read_into(
         self: &Arc<Self>,
-        object: &Arc<Pinned>,
+        object: &Arc<PinnedObject>,
         mut offset: u64,
         mut to: &mut [u8],
     ) -> Result<(), Problem> {

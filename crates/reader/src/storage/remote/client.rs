@@ -1,6 +1,5 @@
 //! URLs as object_store's clients. No secret in one gets into a message.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,50 +10,11 @@ use object_store::{BackoffConfig, Certificate, ClientOptions, ObjectStore, Retry
 use super::aws;
 use super::failure::describe;
 use crate::error::Problem;
+use crate::storage::url::Address;
 
 const USUAL_ATTEMPTS: usize = 10;
 
-fn split(path: &Path) -> Option<(&str, &str)> {
-    path.to_str()?
-        .split_once("://")
-        .filter(|(scheme, _)| scheme.len() > 1 && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()))
-}
-
-/// Whether `path` is a URL.
-pub fn is_url(path: &Path) -> bool {
-    split(path).is_some()
-}
-
-/// `path` as it may be shown and stored: a URL loses its user, password and query.
-pub fn shown(path: &Path) -> PathBuf {
-    let Some((scheme, rest)) = split(path) else { return path.into() };
-    let is_bucket = scheme.starts_with("s3");
-    // A secret key may hold slashes.
-    let has_user =
-        rest.split('/').next().is_some_and(|host| host.contains('@') || (is_bucket && host.contains(':')));
-    let rest = if has_user { rest.split_once('@').map_or("", |(_, rest)| rest) } else { rest };
-    let rest = if is_bucket { rest } else { rest.split(['?', '#']).next().unwrap_or("") };
-    format!("{}://{rest}", if is_bucket { "s3" } else { scheme }).into()
-}
-
-/// Where a URL leads.
-pub(crate) enum Address<'a> {
-    Bucket { bucket: &'a str, key: &'a str },
-    Web(&'a str),
-}
-
-impl<'a> Address<'a> {
-    pub fn of(path: &'a Path) -> Result<Self, Problem> {
-        match split(path) {
-            Some(("s3" | "s3a", rest)) => match rest.split_once('/').unwrap_or((rest, "")) {
-                (bucket, key) if !bucket.is_empty() && bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) => Ok(Self::Bucket { bucket, key }),
-                _ => Err(Problem::Unsupported("expected s3://BUCKET/KEY; credentials go in the environment or a profile".into())),
-            },
-            Some(("https" | "http", _)) => Ok(Self::Web(path.to_str().unwrap_or_default())),
-            _ => Err(Problem::Unsupported("of URLs, only s3:// and https:// are supported; for another store, set AWS_ENDPOINT_URL to its S3 interface".into())),
-        }
-    }
-
+impl Address<'_> {
     pub fn key(&self) -> Result<object_store::path::Path, Problem> {
         let key = if let Self::Bucket { key, .. } = self { *key } else { "" };
         object_store::path::Path::parse(key)
@@ -150,7 +110,7 @@ async fn bucket_client(bucket: &str, mut options: ClientOptions) -> Result<Amazo
 /// virtual-hosted style object_store takes that for granted, where AWS's tools put it there.
 fn endpoint_for(bucket: &str, endpoint: &str, is_virtual_hosted: bool) -> Result<(String, bool), Problem> {
     let invalid = || Problem::Unsupported("the AWS endpoint must be an http:// or https:// URL".into());
-    let mut url = url::Url::parse(endpoint)
+    let mut url = ::url::Url::parse(endpoint)
         .ok()
         .filter(|url| url.scheme().starts_with("http") && url.has_host())
         .ok_or_else(invalid)?;

@@ -1,0 +1,96 @@
+//! Sparse rows that own their cells.
+
+use crate::block::{Block, Layout};
+use crate::number::NumberType;
+use crate::sparse::Sparse;
+
+/// Sparse rows that own their cells, and are built one row at a time.
+#[derive(Clone, Debug)]
+pub struct SparseRows {
+    /// Where each row starts among the indices, and then where the last one ends.
+    pub starts: Vec<usize>,
+    /// Those of the finished rows, and then of the row that is being built.
+    pub indices: Vec<u32>,
+    /// The value at each of those indices.
+    pub values: Vec<f64>,
+}
+
+impl Default for SparseRows {
+    fn default() -> Self {
+        Self { starts: vec![0], indices: Vec::new(), values: Vec::new() }
+    }
+}
+
+impl SparseRows {
+    /// The finished rows.
+    pub fn rows(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// Removes all rows, and keeps the memory.
+    pub fn clear(&mut self) {
+        self.starts.truncate(1);
+        self.indices.clear();
+        self.values.clear();
+    }
+
+    /// Adds a cell to the row that is being built.
+    #[inline]
+    pub fn push(&mut self, column: usize, value: f64) {
+        self.indices.push(column as u32);
+        self.values.push(value);
+    }
+
+    /// Finishes a row. Its cells may have come in any order, and those of one column add up.
+    pub fn end_row(&mut self) {
+        let start = self.starts[self.rows()];
+        let indices = &self.indices[start..];
+        if !indices.iter().zip(indices.iter().skip(1)).fold(true, |rising, (a, b)| rising & (a < b)) {
+            let mut cells: Vec<(u32, f64)> =
+                self.indices.drain(start..).zip(self.values.drain(start..)).collect();
+            cells.sort_by_key(|(index, _)| *index);
+            for same in cells.chunk_by(|a, b| a.0 == b.0) {
+                self.push(same[0].0 as usize, same.iter().map(|(_, value)| value).sum());
+            }
+        }
+        self.starts.push(self.indices.len());
+    }
+
+    /// Adds one row of a block of any layout.
+    pub fn push_row_of(&mut self, block: &Block<'_>, row: usize) {
+        match block.layout() {
+            Layout::Sparse(sparse) => {
+                let (indices, values) = sparse.row(row);
+                self.indices.extend_from_slice(indices);
+                self.values.extend_from_slice(values);
+            }
+            _ => (0..block.width())
+                .map(|column| (column, block.get(row, column)))
+                .filter(|(_, value)| *value != 0.0)
+                .for_each(|(column, value)| self.push(column, value)),
+        }
+        self.starts.push(self.indices.len());
+    }
+
+    /// The finished rows as a block, whose values were stored as `number_type`.
+    pub fn block(&self, width: usize, number_type: NumberType) -> Block<'_> {
+        let Self { starts, indices, values } = self;
+        Block::from_sparse(Sparse { starts, indices, values, number_type }, width)
+    }
+}
+
+impl Sparse<'_> {
+    /// A copy with each column at its new `place`, and without those that have none.
+    pub fn remapped(&self, place: impl Fn(usize) -> Option<usize>) -> SparseRows {
+        let mut rows = SparseRows::default();
+        for row in 0..self.starts.len() - 1 {
+            for (column, value) in self.cells(row) {
+                if let Some(column) = place(column) {
+                    rows.push(column, value);
+                }
+            }
+            rows.end_row();
+        }
+        rows
+    }
+}

@@ -1,0 +1,160 @@
+//! Fitting a pass into the memory budget: how many threads read, and how much may wait between them.
+
+use eigenstream_moments::{Accumulator, Arithmetic};
+use eigenstream_reader::{Footprint, Sizes};
+
+use crate::error::{Error, Result};
+use crate::runtime::Runtime;
+
+/// The program's own code and data, and the allocator's slack.
+const PROCESS_BYTES: u64 = 24 << 20;
+/// A thread's stack and its allocator arena.
+const THREAD_BYTES: u64 = 256 << 10;
+/// The values in a partition: about a hundredth of a second of work where the features are few.
+const PARTITION_CELLS: usize = 4 << 20;
+
+/// How a pass uses its threads.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ThreadLayout {
+    /// The threads that have a partition open. The others share their products.
+    pub readers: usize,
+    /// The tasks that have been started and not yet consumed.
+    pub window: usize,
+    /// The results that one task may have waiting.
+    pub queue: usize,
+    /// What each reader may use beyond its least.
+    pub spare: u64,
+}
+
+/// What a pass holds, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MemoryDemand {
+    /// Bytes allocated once for the whole pass.
+    pub shared: u64,
+    /// What decoding takes.
+    pub reader: Footprint,
+    /// Bytes that each reader needs for its arithmetic.
+    pub worker: u64,
+    /// Bytes of each result that is waiting or being made.
+    pub result: u64,
+    /// The results that a task makes, which is as many as it is useful to queue.
+    pub results_per_task: usize,
+    pub most_readers: usize,
+}
+
+/// The memory that a job may use.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Budget {
+    pub bytes: u64,
+    /// What is resident whatever the stage.
+    pub base: u64,
+}
+
+impl Budget {
+    pub fn new(runtime: &Runtime, resident: u64) -> Self {
+        Self {
+            bytes: runtime.budget(),
+            base: PROCESS_BYTES + THREAD_BYTES * runtime.threads() as u64 + resident,
+        }
+    }
+
+    /// The peak of a stage that holds `bytes`, with room for the allocator's waste.
+    pub fn peak(&self, bytes: u64) -> u64 {
+        self.base.saturating_add(bytes).saturating_add(bytes / 12)
+    }
+
+    pub fn holds(&self, bytes: u64) -> bool {
+        self.peak(bytes) <= self.bytes
+    }
+
+    pub fn require(&self, job: impl Into<String>, bytes: u64) -> Result<()> {
+        if self.holds(bytes) {
+            Ok(())
+        } else {
+            Err(Error::Memory { job: job.into(), needed: self.peak(bytes), budget: self.bytes })
+        }
+    }
+}
+
+impl MemoryDemand {
+    /// A pass whose tasks each give one `result`, with `readers` threads at most.
+    pub fn new(reader: Footprint, result: u64, readers: usize) -> Self {
+        Self { shared: 0, reader, worker: 0, result, results_per_task: 1, most_readers: readers }
+    }
+    /// The bytes that the pass holds under `layout`.
+    pub fn bytes(&self, layout: ThreadLayout) -> u64 {
+        let ThreadLayout { readers, window, queue, spare } = layout;
+        // A task of several results makes one while the others wait.
+        let results = if self.results_per_task > 1 { queue + 1 } else { 1 };
+        self.shared
+            + self.reader.once
+            + readers as u64 * (self.reader.least + spare + self.worker)
+            + (window * results) as u64 * self.result
+            + (window as u64 + 2) * self.reader.queued
+    }
+
+    /// The layout that needs the least memory.
+    pub fn least(&self) -> ThreadLayout {
+        ThreadLayout { readers: 1, window: 1, queue: 1, spare: 0 }
+    }
+
+    /// The fastest layout within `budget`, or else the least.
+    pub fn best_layout(&self, budget: &Budget) -> ThreadLayout {
+        let fits = |layout: &ThreadLayout| budget.holds(self.bytes(*layout));
+        let ample = self.reader.ample - self.reader.least;
+        // A reader with a small part of its pages decodes each so often that it gains nothing.
+        let with_readers = |readers| ThreadLayout { readers, window: readers, queue: 1, spare: ample / 8 };
+        let mut best = (1..=self.most_readers).rev().map(with_readers).find(fits).unwrap_or(self.least());
+        let mut improve = |steps: usize, step: &dyn Fn(ThreadLayout, usize) -> ThreadLayout| {
+            best = (1..=steps).rev().map(|index| step(best, index)).find(fits).unwrap_or(best);
+            best
+        };
+        let readers =
+            improve(64, &|layout, index| ThreadLayout { spare: ample * index as u64 / 64, ..layout }).readers;
+        improve(self.results_per_task, &|layout, queue| ThreadLayout { queue, ..layout });
+        // Tasks ahead keep the readers busy while the oldest finishes.
+        let ahead = if self.result * self.results_per_task as u64 > 16 << 20 { 1 } else { readers.max(2) };
+        improve(ahead, &|layout, ahead| ThreadLayout { window: readers + ahead, ..layout })
+    }
+}
+
+/// The block and partition sizes of a fit. They depend on the width alone, so that the bits do too.
+pub(crate) fn fit_sizes(width: usize, runtime: &Runtime) -> Sizes {
+    let step_rows = Accumulator::rows_per_step(width);
+    // A partition's state costs as much to merge as a few hundred rows do to multiply.
+    let partition_rows = (PARTITION_CELLS / width).max(16 * width) as u64;
+    tiny_sizes(runtime).unwrap_or(Sizes { step_rows, max_block_rows: step_rows << 12, partition_rows })
+}
+
+pub(crate) fn tiny_sizes(runtime: &Runtime) -> Option<Sizes> {
+    runtime.block_rows.map(|rows| Sizes {
+        step_rows: rows,
+        max_block_rows: rows,
+        partition_rows: 3 * rows as u64,
+    })
+}
+
+/// How one pass of a fit runs on this machine.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PassLayout {
+    pub arithmetic: Arithmetic,
+    pub sizes: Sizes,
+    pub threads: ThreadLayout,
+    /// The peak of the pass, and of the solve that follows it.
+    pub bytes: u64,
+    /// Whether the Gram route's slabs stay in memory once this pass has read them.
+    pub keeps_slabs: bool,
+}
+
+impl PassLayout {
+    /// The fastest layout of `demand` within `budget`, or else the smallest.
+    pub fn new(arithmetic: Arithmetic, sizes: Sizes, demand: &MemoryDemand, budget: &Budget) -> Self {
+        let threads = demand.best_layout(budget);
+        Self { arithmetic, sizes, threads, bytes: demand.bytes(threads), keeps_slabs: false }
+    }
+
+    /// The same, where a later stage takes `bytes`.
+    pub fn followed_by(self, bytes: u64) -> Self {
+        Self { bytes: self.bytes.max(bytes), ..self }
+    }
+}

@@ -1,0 +1,95 @@
+//! The cache as an executor: it answers a request from an earlier run's results where it can, and
+//! otherwise asks the local executor and keeps the answer.
+//!
+//! Sums are kept for each file. Any other result depends on all files at once, and is kept whole. A
+//! route asks for the same passes when it gets the same answers, so a run that was killed replays them.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::file_states::{EXTENSION, FileStates, entry_path, is_current, wait_until_settled, write_entry};
+use super::local::LocalExecutor;
+use crate::budget::PassLayout;
+use crate::error::Result;
+use crate::files::lock_folder;
+use crate::pass::{Partial, PassRequest, decoded, encode_into};
+
+/// An entry that no run has used for this long is removed.
+const UNUSED_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+
+pub(crate) struct Cache {
+    folder: PathBuf,
+    /// The lasting entries of this run.
+    used: HashSet<PathBuf>,
+    _lock: File,
+}
+
+impl Cache {
+    pub fn open(folder: &Path) -> Result<Self> {
+        Ok(Self { folder: folder.into(), used: HashSet::new(), _lock: lock_folder(folder)? })
+    }
+
+    /// Answers a `request`, as [`LocalExecutor::run`] does.
+    pub fn run(
+        &mut self,
+        local: &mut LocalExecutor<'_>,
+        request: &PassRequest,
+        layout: &PassLayout,
+        number: u32,
+    ) -> Result<Partial> {
+        let (data, files) = (local.inputs.data, 0..local.profile.files);
+        // The checksum covers the release too. Another one may cut a file elsewhere, or read it more rightly.
+        let settings =
+            format!("{:?}", (&data.options.raw, &data.options.text, layout.sizes, layout.arithmetic));
+        let checksum = encode_into(&(request, &local.inputs.recipe, settings), std::io::sink())
+            .expect("a sink takes any bytes");
+        let (width, is_lasting) = match request {
+            PassRequest::Moments { recipe: Some(recipe), .. } => (recipe.features.width(), false),
+            _ => (local.profile.shape.width, true),
+        };
+        let states = FileStates {
+            folder: &self.folder,
+            source: &data.source,
+            key: checksum.to_string(),
+            width,
+            is_lasting,
+        };
+        let located: Vec<_> = files.map(|file| states.locate(file)).collect();
+        if let PassRequest::Moments { .. } = request {
+            self.used.extend(located.into_iter().flatten().filter(|_| is_lasting).map(|(place, ..)| place));
+            return local.run(request, layout, number, Some(&states));
+        }
+        // A pipe has no version, so nothing that depends on it can be kept.
+        let Some(located) = located.into_iter().collect::<Option<Vec<_>>>() else {
+            return local.run(request, layout, number, None);
+        };
+        let versions: Vec<_> =
+            located.iter().map(|(place, _, version)| (place.file_name(), version)).collect();
+        let place = entry_path(&self.folder, format!("{versions:?}").as_bytes());
+        self.used.insert(place.clone());
+        if let Some(partial) = fs::read(&place).ok().and_then(|bytes| decoded(&bytes).ok()) {
+            local.report.passes_reused = number;
+            return Ok(partial);
+        }
+        for (_, &version) in versions {
+            wait_until_settled(version);
+        }
+        let partial = local.run(request, layout, number, None)?;
+        write_entry(&place, |file| encode_into(&partial, file).map(drop))?;
+        Ok(partial)
+    }
+
+    /// Removes the entries that can't be of use again, or have not been for long.
+    pub fn close(self) {
+        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+            let (place, used) = (entry.path(), entry.metadata().and_then(|found| found.modified()));
+            let is_recent = used.is_ok_and(|time| time.elapsed().unwrap_or_default() < UNUSED_LIFETIME);
+            let is_entry = place.extension().is_some_and(|extension| extension == EXTENSION);
+            if is_entry && !self.used.contains(&place) && !(is_recent && is_current(&place)) {
+                let _ = fs::remove_file(place);
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The cache's state for each input file. A window of files is merged afresh from them each time, so
+//! nothing is ever subtracted.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use eigenstream_reader::{Fingerprint, Source, is_url};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::files::{Container, OutputFile, container, digest};
+use crate::state::{Sums, decode_moments, encode_moments};
+
+const KIND: &str = "cache entry";
+pub(super) const EXTENSION: &str = "eigenstream-cache";
+/// Checkpoints are at least this far apart, and far enough to take a fiftieth of the time.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The sums of a file's first partitions.
+pub(super) struct Entry {
+    pub file: usize,
+    pub sums: Sums,
+    pub partitions: u64,
+    pub is_complete: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Label {
+    path: String,
+    fingerprint: Fingerprint,
+    /// Whether a later run may ask for these sums again, as it may for those of a first pass.
+    is_lasting: bool,
+    partitions: u64,
+    is_complete: bool,
+}
+
+/// The states that answer one request.
+pub(crate) struct FileStates<'a> {
+    pub folder: &'a Path,
+    pub source: &'a Source,
+    /// A digest of the request, and of every option that its sums depend on.
+    pub key: String,
+    pub width: usize,
+    pub is_lasting: bool,
+}
+
+/// The place of the entry of this `name`. The underscore keeps a cache that lies inside its data set from being read as data.
+pub(super) fn entry_path(folder: &Path, name: &[u8]) -> PathBuf {
+    folder.join(format!("_{}.{EXTENSION}", digest(name)))
+}
+
+/// Writes an entry whole. It is not synced: one that a power cut damages fails its checksum, and is made again.
+pub(super) fn write_entry(
+    place: &Path,
+    write: impl FnOnce(&mut OutputFile) -> std::io::Result<()>,
+) -> Result<()> {
+    let mut file = OutputFile::beside(place)?;
+    write(&mut file).map_err(Error::io(place))?;
+    file.rename()
+}
+
+/// Whether the entry at `place` is a lasting state of a file as it still is.
+pub(super) fn is_current(place: &Path) -> bool {
+    let Some((_, Label { path, fingerprint, is_lasting: true, .. })) = container::peek(place) else {
+        return false;
+    };
+    // Asking a store about each object would cost a request, so its entries just age.
+    is_url(Path::new(&path)) || fs::metadata(path).is_ok_and(|found| Fingerprint::of(&found) == fingerprint)
+}
+
+impl FileStates<'_> {
+    /// Where a file's entry lies, and the version of the file. A pipe has neither.
+    pub(super) fn locate(&self, file: usize) -> Option<(PathBuf, PathBuf, Fingerprint)> {
+        let (path, fingerprint) = self.source.version_of(file)?;
+        let path = if is_url(path) { path.into() } else { path.canonicalize().ok()? };
+        Some((
+            entry_path(self.folder, &[path.as_os_str().as_encoded_bytes(), self.key.as_bytes()].concat()),
+            path,
+            fingerprint,
+        ))
+    }
+
+    /// The entry of this very version of a file. Any other, and a damaged one, counts as absent.
+    pub(super) fn load(&self, file: usize) -> Option<Entry> {
+        let (place, _, version) = self.locate(file)?;
+        let decode = |container: &Container<'_>| {
+            let Label { fingerprint, partitions, is_complete, .. } = container.open(KIND)?;
+            let sums = Sums { moments: decode_moments(container, self.width)?, first_row: None };
+            Ok((fingerprint == version).then_some(Entry { file, sums, partitions, is_complete }))
+        };
+        let entry = Container::load(&place, decode).ok().flatten();
+        if entry.is_some() {
+            // The time shows that the entry is in use. Failing to set it only makes it expire sooner.
+            let _ = File::options()
+                .append(true)
+                .open(&place)
+                .and_then(|entry| entry.set_modified(SystemTime::now()));
+        } else {
+            wait_until_settled(version);
+        }
+        entry
+    }
+
+    fn store(&self, Entry { file, sums, partitions, is_complete }: &Entry) -> Result<()> {
+        let Some((place, path, fingerprint)) = self.locate(*file) else { return Ok(()) };
+        let (path, partitions, is_complete) = (path.display().to_string(), *partitions, *is_complete);
+        let bytes = encode_moments(
+            KIND,
+            1,
+            Label { path, fingerprint, is_lasting: self.is_lasting, partitions, is_complete },
+            &sums.moments,
+        )?;
+        write_entry(&place, |file| file.write_all(&bytes))
+    }
+}
+
+/// File times move in ticks. A file that is read in the tick of its last change could change again
+/// without a trace, so the read waits for the next tick.
+pub(super) fn wait_until_settled(version: Fingerprint) {
+    let tick =
+        if version.changed % 1_000_000_000 == 0 { Duration::from_secs(2) } else { Duration::from_millis(20) };
+    let settled = SystemTime::UNIX_EPOCH + Duration::from_nanos(version.changed.max(0) as u64) + tick;
+    std::thread::sleep(settled.duration_since(SystemTime::now()).unwrap_or_default().min(tick));
+}
+
+/// Decides when the file that is being read is saved.
+pub(super) struct Checkpoints<'a> {
+    states: Option<&'a FileStates<'a>>,
+    due: Instant,
+}
+
+impl<'a> Checkpoints<'a> {
+    pub fn new(states: Option<&'a FileStates<'a>>) -> Self {
+        Self { states, due: Instant::now() + CHECKPOINT_INTERVAL }
+    }
+
+    pub fn offer(&mut self, entry: &Entry) -> Result<()> {
+        if Instant::now() < self.due { Ok(()) } else { self.save(entry) }
+    }
+
+    pub fn complete(&mut self, entry: Entry) -> Result<Entry> {
+        let entry = Entry { is_complete: true, ..entry };
+        self.save(&entry).map(|()| entry)
+    }
+
+    pub fn save(&mut self, entry: &Entry) -> Result<()> {
+        let start = Instant::now();
+        self.states.map_or(Ok(()), |states| states.store(entry))?;
+        self.due = Instant::now() + CHECKPOINT_INTERVAL.max(50 * start.elapsed());
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! What a fit is given: rows, states, or both.
+
+use std::path::Path;
+
+use eigenstream_reader::Chosen;
+
+use crate::dataset::Dataset;
+use crate::error::{Error, Result, require};
+use crate::files::{MODEL, STATE, container};
+use crate::options::FitOptions;
+use crate::preprocess::Recipe;
+use crate::state::{Covered, Description, State, different_features};
+
+/// The inputs, sorted into states and rows, and the recipe that they share.
+pub(crate) struct Inputs<'a> {
+    pub data: &'a Dataset,
+    pub states: Vec<&'a Path>,
+    pub recipe: Recipe,
+    pub ignored_columns: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+impl<'a> Inputs<'a> {
+    /// Chooses the features by the `options`, and follows any states among the files.
+    pub fn new(options: &FitOptions, data: &'a Dataset) -> Result<Self> {
+        options.check()?;
+        let (mut states, mut notes) = (Vec::new(), Vec::new());
+        for file in data.source.tensor_files() {
+            if !file.is_named && container::is_kind(&file.path, MODEL) {
+                notes.push(format!("{}: a model, so not read", file.path.display()));
+            } else {
+                states.push(file.path.as_path());
+            }
+        }
+        require(states.is_empty() || options.sample.is_none(), "[[sample]] can't be used with states")?;
+        let stated = states.first().map(|first| recipe_of(first)).transpose()?;
+        if let Some(recipe) = &stated {
+            options.check_against(recipe)?;
+        }
+        let (recipe, ignored_columns) = match stated {
+            _ if data.files() > 0 => choose_recipe(options, data, stated)?,
+            Some(recipe) => {
+                require(
+                    options.columns.is_empty() && options.exclude.is_empty(),
+                    "a state's features are fixed; give [[columns]] and [[exclude]] when its rows are summed",
+                )?;
+                require(
+                    data.with_own_markers(&recipe.pipeline).na.and(&options.na) == recipe.pipeline.na,
+                    "a state's values are fixed; give [[na]] when its rows are summed",
+                )?;
+                (recipe, Vec::new())
+            }
+            None => {
+                return Err(Error::TooFewRows {
+                    input: None,
+                    reason: "there are no data files or states".into(),
+                });
+            }
+        };
+        Ok(Self { data, states, recipe, ignored_columns, notes })
+    }
+
+    /// More rows for the `recipe` of an earlier pass.
+    pub fn with_recipe(data: &'a Dataset, recipe: Recipe) -> Self {
+        let paths = data.source.tensor_files().iter().map(|file| file.path.as_path());
+        let states = paths.filter(|path| container::is_state(path)).collect();
+        Self { data, states, recipe, ignored_columns: Vec::new(), notes: Vec::new() }
+    }
+
+    /// The description of sums of these inputs that hold the rows of `covers`.
+    pub fn description(&self, covers: Vec<Covered>) -> Description {
+        Description { recipe: self.recipe.clone(), ignored_columns: self.ignored_columns.clone(), covers }
+    }
+}
+
+/// The recipe of a state, from its header alone if that is sound.
+fn recipe_of(path: &Path) -> Result<Recipe> {
+    match container::peek::<Description>(path) {
+        Some((kind, description)) if kind == STATE => Ok(description.recipe),
+        _ => Ok(State::load(path)?.description.recipe),
+    }
+}
+
+/// The recipe for the rows of `data`, and their ignored columns. It follows the one that states have `stated`.
+fn choose_recipe(
+    options: &FitOptions,
+    data: &Dataset,
+    stated: Option<Recipe>,
+) -> Result<(Recipe, Vec<String>)> {
+    let (missing, weights, mut pipeline) = match &stated {
+        Some(stated) => (stated.missing, stated.weights.clone(), stated.pipeline.clone()),
+        None => (options.missing.unwrap_or_default(), options.row_weights(), options.pipeline()),
+    };
+    pipeline.na = data.with_own_markers(&pipeline).na.and(&options.na);
+    let Chosen { features, ignored, untyped } = data.source.choose(&options.selection(weights.as_ref()))?;
+    if let Some(Recipe { features: stated, .. }) = &stated {
+        // A column without any value that the states lack is dropped when they are merged.
+        let is_extra = |name: &String| untyped.contains(name) && !stated.names.contains(name);
+        let shared = features.without(
+            &(0..features.width()).filter(|&place| is_extra(&features.names[place])).collect::<Vec<_>>(),
+        );
+        if stated.places_of(&shared).is_none() {
+            return Err(different_features(stated, &shared));
+        }
+    }
+    Ok((Recipe { features, missing, weights, pipeline, empty_columns: Vec::new() }, ignored))
+}

@@ -1,0 +1,111 @@
+//! The passes of the Krylov route, over the input or over its spill file.
+
+use std::sync::{Mutex, PoisonError};
+
+use eigenstream_block::{Block, Values};
+use eigenstream_moments::{ColumnStats, Multiplicand, Multiplier, Products};
+use eigenstream_reader::Partition;
+
+use super::local::LocalExecutor;
+use super::spill_file::{Record, RecordBuffer, SpillFile};
+use crate::budget::PassLayout;
+use crate::driver::{TaskContext, group};
+use crate::error::Result;
+use crate::pass::FirstRows;
+use crate::runtime::Stage;
+
+enum Task<'a> {
+    Input(Vec<Partition<'a>>),
+    Spilled(&'a SpillFile, &'a [Record]),
+}
+
+impl LocalExecutor<'_> {
+    /// Up to `count` rows of the first block.
+    pub(super) fn first_rows(&self, count: usize, layout: &PassLayout) -> Result<FirstRows> {
+        let no_rows = Block::from_rows(Values::of::<f64>(&[]), self.profile.shape.width);
+        let mut first = FirstRows {
+            values: Vec::new(),
+            stats: ColumnStats::of_first_rows(&no_rows),
+            epsilons: self.scan.epsilons(),
+        };
+        let mut take = |block: &Block<'_>| {
+            first.stats = ColumnStats::of_first_rows(block);
+            first.values.reserve_exact(block.rows().min(count) * block.width());
+            for row in 0..block.rows().min(count) {
+                block.copy_row(row, &mut first.values);
+            }
+            false
+        };
+        match &self.spill {
+            None => self.peek(layout.sizes, take)?,
+            Some(spill) if spill.records.is_empty() => {}
+            Some(spill) => _ = take(&spill.read(&spill.records[0], &mut RecordBuffer::default())?),
+        }
+        Ok(first)
+    }
+
+    /// The products of all rows with `by`.
+    pub(super) fn products(
+        &self,
+        by: &Multiplicand,
+        measures: bool,
+        layout: &PassLayout,
+        stage: Stage,
+    ) -> Result<Products> {
+        let (recipe, sizes, mut pass) = (&self.inputs.recipe, layout.sizes, self.pass(layout.threads, stage));
+        let tasks: Box<dyn Iterator<Item = Result<Task<'_>>> + Send> = match &self.spill {
+            None => Box::new(
+                group(self.scan.partitions(sizes), sizes.partition_rows / 2)
+                    .map(|task| task.map(Task::Input)),
+            ),
+            Some(spill) => {
+                pass = pass.of_parts(spill.records.len() as u64);
+                let count = (spill.rows() / sizes.partition_rows).max(1).next_multiple_of(2) as usize;
+                let tasks = spill.records.chunks(spill.records.len().div_ceil(count).max(1));
+                Box::new(tasks.map(move |records| Ok(Task::Spilled(spill, records))))
+            }
+        };
+        // Fresh sums cost as much to fault in as to merge, so merged ones are used again.
+        let spare = Mutex::new(Vec::new());
+        let spare = || spare.lock().unwrap_or_else(PoisonError::into_inner);
+        let work = |(multiplier, buffer): &mut (Multiplier, RecordBuffer),
+                    task,
+                    context: &mut TaskContext<'_, Products>| {
+            let reused = spare().pop();
+            let mut products = reused.unwrap_or_else(|| by.no_products(measures));
+            let mut push = |block: &Block<'_>| {
+                multiplier.push(by, &mut products, block).map_err(|bad| recipe.blame(bad, block))
+            };
+            match task {
+                Task::Input(partitions) => {
+                    for partition in partitions {
+                        context.read(partition, |batch, _| push(&batch.block))?;
+                    }
+                }
+                Task::Spilled(spill, records) => {
+                    for record in records {
+                        push(&spill.read(record, buffer)?)?;
+                        context.count_part(record.rows as u64)?;
+                    }
+                }
+            }
+            context.send(products)
+        };
+        let mut total = None::<Products>;
+        pass.run(tasks, Default::default, work, |mut products| {
+            match &mut total {
+                None => total = Some(products),
+                Some(total) => {
+                    total.drain(&mut products);
+                    spare().push(products);
+                }
+            }
+            Ok(())
+        })?;
+        let mut total = total.unwrap_or_else(|| by.no_products(measures));
+        if let Some(spill) = &self.spill {
+            total.add_omitted(&spill.omitted);
+        }
+        Ok(total)
+    }
+}

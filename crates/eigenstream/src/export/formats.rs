@@ -1,0 +1,189 @@
+//! Writing a model in each format, and refusing one that a format can't express.
+
+use std::io::{Cursor, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Float64Array, RecordBatch, StringArray};
+use eigenstream_moments::Missing;
+
+use super::onnx;
+use crate::error::{Error, Result, require};
+use crate::files::{OutputFile, as_text, float_bytes};
+use crate::model::Model;
+use crate::output::{ScoreType, npy_header};
+
+/// The share of a score's deviation that float32 may cost it.
+const SINGLE_LOSS: f64 = 1e-3;
+
+/// What [`Model::export`] writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ExportFormat {
+    /// NumPy's archive, with `A` (k x d) and `b` of `y = A x + b`.
+    Npz,
+    /// A graph from `x` (rows x d) to `y` (rows x k).
+    Onnx,
+    /// A linear map for FAISS's `read_VectorTransform`.
+    Faiss,
+    /// A line for each feature: its name, its entries of `A`, and its mean.
+    Csv,
+}
+
+impl std::str::FromStr for ExportFormat {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let formats = [("npz", Self::Npz), ("onnx", Self::Onnx), ("faiss", Self::Faiss), ("csv", Self::Csv)];
+        let found = formats.into_iter().find(|(known, _)| *known == name);
+        found
+            .map(|(_, format)| format)
+            .ok_or_else(|| Error::InvalidOption("expected npz, onnx, faiss or csv".into()))
+    }
+}
+
+/// How [`Model::export_with`] writes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ExportOptions {
+    /// The type of the numbers in an archive, where the default is float64, or in an ONNX graph, where
+    /// it is float32.
+    pub score_type: Option<ScoreType>,
+    /// Whether names in CSV are written unchanged, even where a spreadsheet would run them.
+    pub verbatim: bool,
+}
+
+impl Model {
+    /// Writes the map from features to scores. `score_type` is that of the numbers in an archive,
+    /// where the default is float64, or in an ONNX graph, where it is float32. A step that the format
+    /// can't express is an error.
+    pub fn export(
+        &self,
+        format: ExportFormat,
+        score_type: Option<ScoreType>,
+        path: impl AsRef<Path>,
+    ) -> Result<()> {
+        self.export_with(format, ExportOptions { score_type, verbatim: false }, path)
+    }
+
+    /// As [`export`](Self::export), with all its options.
+    pub fn export_with(
+        &self,
+        format: ExportFormat,
+        options: ExportOptions,
+        path: impl AsRef<Path>,
+    ) -> Result<()> {
+        let ExportOptions { score_type, verbatim } = options;
+        let (path, has_choice) = (path.as_ref(), matches!(format, ExportFormat::Npz | ExportFormat::Onnx));
+        require(
+            score_type.is_none_or(|given| has_choice && given != ScoreType::F16),
+            "[[dtype]] is f32 or f64 here, and only for npz and onnx",
+        )?;
+        let is_single = score_type
+            .map_or(matches!(format, ExportFormat::Onnx | ExportFormat::Faiss), |given| {
+                given == ScoreType::F32
+            });
+        self.refuse_own_file(path)?;
+        let bytes = self.check_expressible(format, is_single).and_then(|()| match format {
+            ExportFormat::Npz => self.npz(is_single).map_err(|error| error.to_string()),
+            ExportFormat::Onnx => onnx::graph(self, is_single),
+            ExportFormat::Faiss => Ok(self.faiss()),
+            ExportFormat::Csv => self.csv(verbatim).map_err(|error| error.to_string()),
+        });
+        let bytes =
+            bytes.map_err(|reason| Error::Output { path: eigenstream_reader::shown(path), reason })?;
+        OutputFile::create(path)?.finish_with(&bytes)
+    }
+
+    fn check_expressible(&self, format: ExportFormat, is_single: bool) -> Result<(), String> {
+        let pipeline = &self.preprocessing.pipeline;
+        let (of_gaps, mut nonlinear) = (", or with [[missing=error]] for rows that have none", Vec::new());
+        nonlinear.extend(
+            pipeline
+                .steps()
+                .iter()
+                .map(|step| (format!("give the {} of {}", step.words(), step.option()), "")),
+        );
+        nonlinear.extend(
+            self.is_output_normalized().then(|| ("give the unit length of [[normalize_output]]".into(), "")),
+        );
+        nonlinear.extend(
+            pipeline.na.has_numbers().then(|| ("take the markers of [[na]] for missing".into(), of_gaps)),
+        );
+        nonlinear.extend((self.missing() == Missing::Mean).then(|| ("fill gaps with means".into(), of_gaps)));
+        if let Some((step, otherwise)) = nonlinear.first().filter(|_| format != ExportFormat::Onnx) {
+            return Err(format!("a linear map can't {step}; export [[to=onnx]]{otherwise}"));
+        }
+
+        let loses_digits = |component: usize| {
+            let deviation = self.explained_variance()[component].sqrt() * self.whitening(component);
+            let largest = self.folded(component).fold(0.0, |largest, entry| entry.abs().max(largest));
+            // The graph subtracts the means first. A linear map cancels them only after its rounded products.
+            let terms = self
+                .folded(component)
+                .zip(self.mean())
+                .map(|(entry, mean)| if format == ExportFormat::Onnx { 0.0 } else { entry * mean });
+            deviation > 0.0
+                && (![largest, deviation].iter().all(|size| (1e-30..1e30).contains(size))
+                    || terms.fold(0.0, f64::hypot) * f64::from(f32::EPSILON) > SINGLE_LOSS * deviation)
+        };
+        match (0..self.n_components()).find(|&component| {
+            is_single && (loses_digits(component) || self.mean().iter().any(|mean| mean.abs() > 1e37))
+        }) {
+            Some(component) => Err(format!(
+                "float32 can't give pc{} to three digits at this data's offset and scale; export [[to=onnx]] or npz with [[dtype=f64]]",
+                component + 1
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn npz(&self, is_single: bool) -> zip::result::ZipResult<Vec<u8>> {
+        let (count, width, mut archive) = (
+            self.n_components() as u64,
+            self.n_features() as u64,
+            zip::ZipWriter::new(Cursor::new(Vec::new())),
+        );
+        let arrays = [
+            ("A.npy", &[count, width][..], float_bytes(self.matrix(), is_single)),
+            ("b.npy", &[count], float_bytes(self.scores_of(|_| 0.0), is_single)),
+        ];
+        for (name, shape, bytes) in arrays {
+            archive
+                .start_file(name, zip::write::SimpleFileOptions::DEFAULT.large_file(bytes.len() > 1 << 31))?;
+            archive.write_all(&npy_header(if is_single { 4 } else { 8 }, shape))?;
+            archive.write_all(&bytes)?;
+        }
+        Ok(archive.finish()?.into_inner())
+    }
+
+    /// The tag, "has a bias", the two vectors with their lengths, the shape, and "is trained".
+    fn faiss(&self) -> Vec<u8> {
+        let vector = |bytes: Vec<u8>| [(bytes.len() as u64 / 4).to_le_bytes().to_vec(), bytes].concat();
+        let shape = [self.n_features(), self.n_components()].map(|size| (size as i32).to_le_bytes());
+        [
+            b"LTra\x01",
+            &vector(float_bytes(self.matrix(), true))[..],
+            &vector(float_bytes(self.scores_of(|_| 0.0), true)),
+            shape.as_flattened(),
+            &[1],
+        ]
+        .concat()
+    }
+
+    fn csv(&self, verbatim: bool) -> Result<Vec<u8>, arrow_schema::ArrowError> {
+        let names: ArrayRef = Arc::new(StringArray::from_iter_values(
+            self.features().names.iter().map(|name| if verbatim { name.into() } else { as_text(name) }),
+        ));
+        let numbers =
+            |name: String, values: Vec<f64>| (name, Arc::new(Float64Array::from(values)) as ArrayRef);
+        let loadings = (0..self.n_components())
+            .map(|component| numbers(format!("pc{}", component + 1), self.folded(component).collect()));
+        let columns = [("feature".into(), names)]
+            .into_iter()
+            .chain(loadings)
+            .chain([numbers("mean".into(), self.mean().to_vec())]);
+        let mut writer = arrow_csv::Writer::new(Vec::new());
+        writer.write(&RecordBatch::try_from_iter(columns)?)?;
+        Ok(writer.into_inner())
+    }
+}

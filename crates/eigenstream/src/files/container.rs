@@ -1,0 +1,191 @@
+//! The container of models and states: safetensors, with one JSON metadata entry and a checksum.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::path::Path;
+
+use eigenstream_reader::{Features, Naming, Problem, ReadError, is_url, open_url, shown};
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_128;
+
+use crate::error::{Error, Result};
+
+/// safetensors writes its metadata in hash order, so a second key would make the bytes vary.
+const KEY: &str = "eigenstream";
+/// The latest. A file has the earliest version that can express it.
+const VERSION: u32 = 3;
+pub(crate) const MODEL: &str = "model";
+pub(crate) const STATE: &str = "state";
+const UNSET: &str = "00000000000000000000000000000000";
+/// The limit of the safetensors format.
+const MAX_HEADER: u64 = 100_000_000;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    kind: String,
+    version: u32,
+    /// The digest of the whole file, taken with zeros in this field.
+    checksum: String,
+    #[serde(flatten)]
+    body: T,
+}
+
+pub(crate) type Tensor<'a> = (&'a str, Vec<usize>, &'a [f64]);
+
+/// A digest of 32 hexadecimal digits.
+pub(crate) fn digest(bytes: &[u8]) -> String {
+    format!("{:032x}", XxHash3_128::oneshot(bytes))
+}
+
+/// The place of `checksum`, which comes before any text of the user's.
+fn find(bytes: &[u8], checksum: &str) -> Option<std::ops::Range<usize>> {
+    let start = bytes.windows(UNSET.len()).position(|window| window == checksum.as_bytes())?;
+    Some(start..start + UNSET.len())
+}
+
+/// The format version of a file that has these features, and whose other contents need version `least`.
+pub(crate) fn version_for(features: &Features, least: u32) -> u32 {
+    least.max(match features.naming {
+        Naming::VectorPart { .. } => 3,
+        Naming::Index { .. } => 2,
+        _ => 1,
+    })
+}
+
+pub(crate) fn encode(
+    kind: &str,
+    version: u32,
+    body: impl Serialize,
+    tensors: &[Tensor<'_>],
+) -> Result<Vec<u8>> {
+    let refuse =
+        |cause: String| Error::Stored { file: None, reason: format!("the {kind} can't be stored: {cause}") };
+    let envelope = Envelope { kind: kind.into(), version, checksum: UNSET.into(), body };
+    let text = serde_json::to_string(&envelope).map_err(|error| refuse(error.to_string()))?;
+    let views = tensors.iter().map(|(name, shape, values)| {
+        (
+            *name,
+            TensorView::new(Dtype::F64, shape.clone(), bytemuck::cast_slice(values))
+                .expect("a tensor has its shape"),
+        )
+    });
+    let mut bytes = safetensors::serialize(views, Some(HashMap::from([(KEY.into(), text)])))
+        .map_err(|error| refuse(error.to_string()))?;
+    let (place, checksum) = (find(&bytes, UNSET).expect("the envelope was written"), digest(&bytes));
+    bytes[place].copy_from_slice(checksum.as_bytes());
+    Ok(bytes)
+}
+
+/// The bytes of a model or a state.
+pub(crate) struct Container<'a> {
+    bytes: &'a [u8],
+    file: Option<&'a Path>,
+}
+
+/// The entry in a header, which is all that `bytes` need to hold.
+fn envelope<T: DeserializeOwned>(bytes: &[u8]) -> Option<Envelope<T>> {
+    #[derive(Deserialize)]
+    struct Header {
+        __metadata__: HashMap<String, String>,
+    }
+    let (len, rest) = bytes.split_first_chunk()?;
+    let header: Header =
+        serde_json::from_slice(rest.get(..usize::try_from(u64::from_le_bytes(*len)).ok()?)?).ok()?;
+    serde_json::from_str(header.__metadata__.get(KEY)?).ok()
+}
+
+/// Reads a file's header, and with `whole` the rest. A file of another format is not read on.
+fn read(path: &Path, whole: bool) -> Result<Vec<u8>> {
+    let mut file: Box<dyn Read> = if is_url(path) {
+        Box::new(open_url(path)?)
+    } else {
+        Box::new(std::fs::File::open(path).map_err(Error::io(path))?)
+    };
+    let mut attempt = || {
+        let mut bytes = Vec::new();
+        file.by_ref().take(9).read_to_end(&mut bytes)?;
+        if let Some((len, b"{")) = bytes
+            .split_first_chunk()
+            .map(|(len, rest)| (u64::from_le_bytes(*len), rest))
+            .filter(|(len, _)| *len <= MAX_HEADER)
+        {
+            file.by_ref().take(len).read_to_end(&mut bytes)?;
+            if whole && envelope::<serde::de::IgnoredAny>(&bytes).is_some() {
+                file.read_to_end(&mut bytes)?;
+            }
+        }
+        Ok(bytes)
+    };
+    attempt().map_err(|error: std::io::Error| match error.downcast::<Problem>() {
+        Ok(problem) => ReadError { file: Some(shown(path).display().to_string()), problem }.into(),
+        Err(error) => Error::io(path)(error),
+    })
+}
+
+/// The kind and the metadata of a file, unchecked.
+pub(crate) fn peek<T: DeserializeOwned>(path: &Path) -> Option<(String, T)> {
+    envelope(&read(path, false).ok()?).map(|envelope: Envelope<T>| (envelope.kind, envelope.body))
+}
+
+pub(crate) fn is_kind(path: &Path, kind: &str) -> bool {
+    peek::<serde::de::IgnoredAny>(path).is_some_and(|(found, _)| found == kind)
+}
+
+pub(crate) fn is_state(path: &Path) -> bool {
+    is_kind(path, STATE)
+}
+
+impl<'a> Container<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, file: None }
+    }
+
+    pub fn load<T>(path: &Path, decode: impl FnOnce(&Container<'_>) -> Result<T>) -> Result<T> {
+        decode(&Container { bytes: &read(path, true)?, file: Some(path) })
+    }
+
+    fn refuse(&self, reason: String) -> Error {
+        Error::Stored { file: self.file.map(|path| shown(path).display().to_string()), reason }
+    }
+
+    pub fn damaged(&self) -> Error {
+        self.refuse("the file is damaged or cut short; restore it, or make it again".into())
+    }
+
+    /// Checks the kind, the version and the checksum, and returns the metadata.
+    pub fn open<T: DeserializeOwned>(&self, kind: &str) -> Result<T> {
+        let Some(found) = envelope::<serde::de::IgnoredAny>(self.bytes) else {
+            return Err(self.refuse(format!("this is not an eigenstream {kind}, or it is damaged")));
+        };
+        if found.version > VERSION {
+            return Err(self.refuse(format!(
+                "it has format version {}, and this release reads up to {VERSION}; upgrade eigenstream",
+                found.version
+            )));
+        }
+        let place = find(self.bytes, &found.checksum).ok_or_else(|| self.damaged())?;
+        let mut hasher = XxHash3_128::new();
+        [&self.bytes[..place.start], UNSET.as_bytes(), &self.bytes[place.end..]]
+            .into_iter()
+            .for_each(|part| hasher.write(part));
+        if format!("{:032x}", hasher.finish_128()) != found.checksum {
+            return Err(self.refuse("the file is damaged or cut short: its checksum does not match".into()));
+        } else if found.kind != kind {
+            let advice = if found.kind == STATE { "; a fit makes a model from it" } else { "" };
+            return Err(self.refuse(format!("this is a {}, where a {kind} is needed{advice}", found.kind)));
+        }
+        envelope(self.bytes).map(|envelope| envelope.body).ok_or_else(|| self.damaged())
+    }
+
+    /// A way to copy out each float64 tensor.
+    pub fn tensors(&self) -> Result<impl Fn(&str) -> Option<Vec<f64>> + 'a> {
+        let tensors = SafeTensors::deserialize(self.bytes).map_err(|_| self.damaged())?;
+        Ok(move |name: &str| {
+            let tensor = tensors.tensor(name).ok().filter(|tensor| tensor.dtype() == Dtype::F64)?;
+            Some(tensor.data().as_chunks().0.iter().copied().map(f64::from_le_bytes).collect())
+        })
+    }
+}

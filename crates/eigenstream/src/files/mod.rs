@@ -1,0 +1,14 @@
+//! Writing files whole, and the containers and encodings that go into them.
+
+pub(crate) mod container;
+mod onnx;
+mod spreadsheet;
+mod staged;
+
+pub(crate) use self::container::{Container, MODEL, STATE, digest, is_state};
+pub(crate) use self::onnx::{Graph, float_bytes};
+pub(crate) use self::spreadsheet::as_text;
+pub use self::staged::discard_unfinished_outputs;
+pub(crate) use self::staged::{
+    OutputFile, folder_of, lock_folder, private_folder, remove_abandoned, sync_folder,
+};

@@ -1,0 +1,168 @@
+//! Fitting and summing on this machine.
+
+use crate::dataset::Dataset;
+use crate::error::{Result, require};
+use crate::exec::{Cache, FitReport, Inputs, LocalExecutor};
+use crate::model::Model;
+use crate::options::{Method, Pca, Shard};
+use crate::pass::{Partial, PassRequest};
+use crate::plan::{CovariancePlan, FitPlan, Plan, Purpose};
+use crate::routes::{CovarianceRoute, GramRoute, KrylovRoute, Route, SECOND_PASS, SolveContext, Step};
+use crate::state::State;
+
+/// The state of a first pass is kept for the caller up to this many features.
+const WIDEST_KEPT: usize = 2048;
+
+impl Pca {
+    /// Fits in one pass or two, unless both sides of the matrix are large. `data` may hold states too.
+    pub fn fit(&self, data: &Dataset) -> Result<Model> {
+        self.fit_with_report(data).map(|(model, _)| model)
+    }
+
+    /// Fits, and also says what the run did.
+    pub fn fit_with_report(&self, data: &Dataset) -> Result<(Model, FitReport)> {
+        self.fit_watching(data, |_| ())
+    }
+
+    /// Fits, and keeps the state of the first pass for adding rows later. There is none after a
+    /// [`Method`] other than the covariance, after a sample, or beyond 2,048 features.
+    pub fn fit_keeping_state(&self, data: &Dataset) -> Result<(Model, FitReport, Option<State>)> {
+        let mut kept = None;
+        let (model, report) = self.fit_watching(data, |partial| match partial {
+            Partial::Moments(state) if kept.is_none() && state.features().width() <= WIDEST_KEPT => {
+                kept = Some((**state).clone())
+            }
+            _ => {}
+        })?;
+        Ok((model, report, kept.filter(|_| self.options.sample.is_none())))
+    }
+
+    /// How [`fit`](Self::fit) would run, without reading the rows.
+    pub fn plan(&self, data: &Dataset) -> Result<Plan> {
+        let pool = self.runtime.pool()?;
+        let local = LocalExecutor::new(self, &pool, Inputs::new(&self.options, data)?)?;
+        Ok(local.planned(|planner| planner.choose(self.options.method))?.summary().clone())
+    }
+
+    /// Follows the best route to a model, and shows `watch` the answer to each of its requests.
+    fn fit_watching(&self, data: &Dataset, mut watch: impl FnMut(&Partial)) -> Result<(Model, FitReport)> {
+        let pool = self.runtime.pool()?;
+        let mut local = LocalExecutor::new(self, &pool, Inputs::new(&self.options, data)?)?;
+        // A job that can't run is refused before anything is read or locked.
+        let (mut method, mut passes_given_up) = (self.options.method, 0);
+        local.planned(|planner| planner.choose(method))?;
+        let mut cache = self.options.cache.as_deref().map(Cache::open).transpose()?;
+        local.draw_sample()?;
+
+        let (mut route, mut answer) = (self.start_route(&mut local, method)?, None);
+        let mut model = loop {
+            match pool.install(|| route.next(answer.take()))? {
+                Step::Read { request, layout, number } => {
+                    let partial = match &mut cache {
+                        Some(cache) => cache.run(&mut local, request, &layout, number)?,
+                        None => local.run(request, &layout, number, None)?,
+                    };
+                    watch(answer.insert(partial));
+                }
+                Step::GiveUp(exact, passes) => {
+                    local.report.notes.push(format!(
+                        "after {passes} passes of iterating, the exact route was the shorter way"
+                    ));
+                    (method, passes_given_up) = (Some(exact), passes);
+                    route = self.start_route(&mut local, method)?;
+                }
+                Step::Done(model, note) => {
+                    local.report.notes.extend(note);
+                    break model;
+                }
+            }
+        };
+        model.facts.passes += passes_given_up;
+        if let Some(rows) = self.options.sample.filter(|&rows| data.rows().is_none_or(|all| rows < all)) {
+            local.report.notes.push(format!(
+                "this is the model of a sample of up to {rows} rows, and its errors are against those rows"
+            ));
+        }
+        if let Some(cache) = cache {
+            cache.close();
+        }
+        Ok((*model, local.into_report()))
+    }
+
+    /// Plans the route of `method`, or else the best one, and spills the rows if it needs that.
+    fn start_route(&self, local: &mut LocalExecutor<'_>, method: Option<Method>) -> Result<Box<dyn Route>> {
+        let mut plan = local.planned(|planner| planner.choose(method))?;
+        let reads_wide_rows_in_place =
+            !matches!(plan, FitPlan::Covariance(_)) && plan.spill().is_none() && !local.profile.is_spilled;
+        if reads_wide_rows_in_place && local.starts_with_empty_column()? {
+            local.profile.may_have_empty_columns = true;
+            plan = local.planned(|planner| planner.choose(method))?;
+        }
+        if let Some(spill) = plan.spill().filter(|_| !local.profile.is_spilled) {
+            // Only now is the shape known, and it may suit another route.
+            local.spill(&spill)?;
+            plan = local.planned(|planner| planner.choose(method))?;
+        }
+        local.report.plan = Some(plan.summary().clone());
+        let (context, inputs) =
+            (SolveContext { pca: self.clone(), input: local.inputs.data.name() }, &local.inputs);
+        Ok(match plan {
+            FitPlan::Covariance(plan) => Box::new(CovarianceRoute::new(context, plan)),
+            FitPlan::Gram(plan) => Box::new(GramRoute::new(context, plan, inputs.description(Vec::new()))),
+            FitPlan::Krylov(plan, fallback) => {
+                Box::new(KrylovRoute::new(context, plan, inputs.description(Vec::new()), fallback))
+            }
+        })
+    }
+
+    /// Reads `data`, or one shard of it, into a state, and merges in any states among its files.
+    pub fn accumulate(&self, data: &Dataset, shard: Option<Shard>) -> Result<(State, FitReport)> {
+        self.sum_up(Inputs::new(&self.options, data)?, &PassRequest::SUMS, shard)
+    }
+
+    /// Adds the rows of `data` to `state`, by its features and preprocessing. After an error it is as it was.
+    pub fn add_rows(&self, state: &mut State, data: &Dataset) -> Result<()> {
+        self.options.check_against(&state.description.recipe)?;
+        let mut recipe = state.description.recipe.clone();
+        recipe.pipeline.na = data.with_own_markers(&recipe.pipeline).na.and(&self.options.na);
+        let (mut more, report) = self.sum_up(Inputs::with_recipe(data, recipe), &PassRequest::SUMS, None)?;
+        // Rows without a file share one name, so that any number of small additions stay small.
+        if report.states == 0
+            && state.description.covers.last().is_some_and(|covered| covered.version.is_none())
+        {
+            more.description.covers.retain(|covered| covered.version.is_some());
+        }
+        state.merge(more)
+    }
+
+    /// Answers a `request` for sums that will leave this run.
+    pub(super) fn sum_up(
+        &self,
+        inputs: Inputs<'_>,
+        request: &PassRequest,
+        shard: Option<Shard>,
+    ) -> Result<(State, FitReport)> {
+        require(self.options.sample.is_none(), "a state holds all rows, so [[sample]] is only for a fit")?;
+        require(
+            shard.is_none() || (inputs.states.is_empty() && self.options.cache.is_none()),
+            "[[shard]] can't be used with states or with [[cache]]",
+        )?;
+        let pool = self.runtime.pool()?;
+        let mut local = LocalExecutor::new(self, &pool, inputs)?;
+        let plan = local.planned(|planner| CovariancePlan::new(planner, Purpose::Store))?;
+        let (layout, number) = match request {
+            PassRequest::Moments { rotation: Some(_), .. } => (plan.rotated, 2),
+            _ => (plan.first, 1),
+        };
+        plan.budget.require(SECOND_PASS, layout.bytes)?;
+        (local.shard, local.report.plan) = (shard, Some(plan.summary));
+        let partial = match &self.options.cache {
+            None => local.run(request, &layout, number, None)?,
+            Some(folder) => {
+                let mut cache = Cache::open(folder)?;
+                cache.run(&mut local, request, &layout, number).inspect(|_| cache.close())?
+            }
+        };
+        Ok((partial.into_state()?, local.into_report()))
+    }
+}

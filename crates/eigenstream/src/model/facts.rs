@@ -1,0 +1,63 @@
+//! What a model file says besides its tensors.
+
+use eigenstream_moments::Missing;
+use eigenstream_solver::Tail;
+use serde::{Deserialize, Serialize};
+
+use crate::preprocess::{RowPipeline, Weights};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Preprocessing {
+    pub center: bool,
+    pub standardize: bool,
+    pub whiten: bool,
+    #[serde(flatten)]
+    pub pipeline: RowPipeline,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub normalize_output: bool,
+    pub missing: Missing,
+    pub weights: Option<Weights>,
+    /// The means that fill gaps, where the `mean` tensor is 0 because nothing is centred.
+    pub fill: Option<Vec<f64>>,
+    /// The columns that had no value, and so are neither features nor carried.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub empty_columns: Vec<String>,
+}
+
+/// What the fit found besides the tensors.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FitFacts {
+    pub rows: u64,
+    pub rows_dropped: u64,
+    /// The number of unweighted rows that the data is as good as.
+    pub samples: f64,
+    pub rank: usize,
+    /// Whether the rank counts only the directions that an iteration met.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rank_is_partial: bool,
+    pub total_variance: f64,
+    /// The [`Tail`] of the variances that are not kept.
+    pub remaining_variance: [f64; 3],
+    /// The variance of the first component that is not kept. A model file does not hold it.
+    #[serde(skip)]
+    pub next_variance: Option<f64>,
+    pub relative_error: Vec<f64>,
+    pub method: String,
+    pub solver: String,
+    pub passes: u32,
+    pub ignored_columns: Vec<String>,
+    pub constant_columns: Vec<String>,
+    pub missing_values: Vec<(String, u64)>,
+    /// The features that seem to count the rows. A model file does not hold them.
+    #[serde(skip)]
+    pub row_counters: Vec<String>,
+}
+
+impl FitFacts {
+    pub fn tail(&self) -> Tail {
+        let [sum, squares, cubes] = self.remaining_variance;
+        // Without the next variance itself, the power sums give a close lower bound on it.
+        let largest = self.next_variance.map_or(cubes / squares, |next| next / sum);
+        Tail { sum, squares, cubes, largest: if sum > 0.0 { largest } else { 0.0 } }
+    }
+}

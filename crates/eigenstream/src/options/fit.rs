@@ -1,0 +1,162 @@
+//! The options of a fit, and the rules between them.
+
+use std::path::PathBuf;
+
+use eigenstream_moments::{Missing, Scaling, WeightKind};
+use eigenstream_reader::Selection;
+use eigenstream_solver::{GradientOptions, Keep, Solver};
+use serde::Deserialize;
+
+use super::names::parsed;
+use super::names::{Count, Method};
+use crate::error::{Error, Result, require};
+use crate::preprocess::{Markers, Recipe, RowPipeline, Weights};
+
+/// What to fit. The methods of [`Pca`](crate::Pca) set these fields, and say what each one means.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct FitOptions {
+    #[serde(deserialize_with = "parsed")]
+    pub components: Option<Count>,
+    pub variance: Option<f64>,
+    pub columns: Vec<String>,
+    pub exclude: Vec<String>,
+    pub na: Vec<String>,
+    pub normalize: bool,
+    /// Without one, that of any states among the inputs applies, or else [`Missing::Error`].
+    pub missing: Option<Missing>,
+    pub weights: Option<String>,
+    pub counts: Option<String>,
+    pub no_center: bool,
+    pub standardize: bool,
+    pub whiten: bool,
+    pub normalize_output: bool,
+    pub confidence: Option<f64>,
+    pub sample: Option<u64>,
+    pub seed: u64,
+    pub cache: Option<PathBuf>,
+    #[serde(deserialize_with = "parsed")]
+    pub method: Option<Method>,
+    pub tol: Option<f64>,
+    pub passes: Option<u32>,
+    #[serde(deserialize_with = "parsed")]
+    pub solver: Option<Solver>,
+    pub gradient_step: Option<f64>,
+    pub gradient_tolerance: Option<f64>,
+    pub gradient_iterations: Option<usize>,
+}
+
+pub(crate) fn check_confidence(confidence: f64) -> Result<()> {
+    require((0.5..1.0).contains(&confidence), "[[confidence]] must be at least 0.5 and below 1, such as 0.99")
+}
+
+impl FitOptions {
+    pub(crate) fn pipeline(&self) -> RowPipeline {
+        RowPipeline { na: Markers::default().and(&self.na), normalize: self.normalize }
+    }
+
+    pub(crate) fn scaling(&self) -> Scaling {
+        Scaling { center: !self.no_center, standardize: self.standardize }
+    }
+
+    pub(crate) fn row_weights(&self) -> Option<Weights> {
+        let weighted = |column: &Option<String>, kind| column.clone().map(|column| Weights { column, kind });
+        weighted(&self.weights, WeightKind::Importance).or(weighted(&self.counts, WeightKind::Counts))
+    }
+
+    /// The choice of features, in a table whose rows have these `weights`.
+    pub(crate) fn selection(&self, weights: Option<&Weights>) -> Selection {
+        let weights = weights.map(|weights| weights.column.clone());
+        Selection { columns: self.columns.clone(), exclude: self.exclude.clone(), weights }
+    }
+
+    /// Which components to keep, unless that is all of them.
+    pub(crate) fn keep(&self) -> Option<Keep> {
+        match self.components {
+            Some(Count::Exactly(count)) => Some(Keep::Count(count)),
+            Some(Count::Mle) => Some(Keep::Mle),
+            None => self.variance.map(Keep::Share),
+        }
+    }
+
+    /// Which components to keep of `width` features, which allow the `largest` number at most.
+    pub(crate) fn keep_within(&self, largest: usize, width: usize) -> Result<Keep> {
+        match self.keep().unwrap_or(Keep::Count(largest)) {
+            Keep::Count(requested) if requested > largest => {
+                Err(Error::TooManyComponents { requested, largest })
+            }
+            Keep::Mle if largest < width => Err(Error::TooFewRows {
+                input: None,
+                reason: format!(
+                    "[[components=mle]] needs at least as many rows as the {width} features; choose a count or a share"
+                ),
+            }),
+            keep => Ok(keep),
+        }
+    }
+
+    pub(crate) fn solver(&self) -> Solver {
+        let Some(Solver::Gradient(given)) = self.solver else { return self.solver.unwrap_or_default() };
+        Solver::Gradient(GradientOptions {
+            step: self.gradient_step.unwrap_or(given.step),
+            tolerance: self.gradient_tolerance.unwrap_or(given.tolerance),
+            max_iterations: self.gradient_iterations.unwrap_or(given.max_iterations),
+        })
+    }
+
+    pub(crate) fn tolerance(&self) -> f64 {
+        self.tol.unwrap_or(1e-6)
+    }
+
+    pub(crate) fn confidence(&self) -> f64 {
+        self.confidence.unwrap_or(0.99)
+    }
+
+    /// Refuses a value that is out of range, or that contradicts another.
+    pub(crate) fn check(&self) -> Result<()> {
+        require(
+            self.components.is_none() || self.variance.is_none(),
+            "[[components]] can't be used with [[variance]]",
+        )?;
+        require(
+            self.weights.is_none() || self.counts.is_none(),
+            "[[weights]] can't be used with [[counts]]",
+        )?;
+        require(self.sample.is_none() || self.cache.is_none(), "[[sample]] can't be used with [[cache]]")?;
+        require(self.components != Some(Count::Exactly(0)), "[[components]] must be at least 1")?;
+        require(
+            self.variance.is_none_or(|share| share > 0.0 && share <= 1.0),
+            "[[variance]] must be above 0 and at most 1, such as 0.95",
+        )?;
+        if let Solver::Gradient(GradientOptions { step, tolerance, .. }) = self.solver() {
+            require(step > 0.0 && step.is_finite(), "[[gradient_step]] must be above 0")?;
+            require(tolerance > 0.0 && tolerance < 1.0, "[[gradient_tolerance]] must be between 0 and 1")?;
+        }
+        require(
+            (1e-13..1.0).contains(&self.tolerance()),
+            "[[tol]] must be from 1e-13 to below 1, such as 1e-6",
+        )?;
+        require(self.sample.is_none_or(|rows| rows >= 2), "[[sample]] must be at least 2")?;
+        require(self.passes != Some(0), "[[passes]] must be at least 1")?;
+        self.pipeline().check_missing(self.missing.unwrap_or_default())?;
+        check_confidence(self.confidence())
+    }
+
+    /// Refuses the options that contradict the `recipe` of a state, which was fixed when its rows were summed.
+    pub(crate) fn check_against(&self, recipe: &Recipe) -> Result<()> {
+        let fixed = recipe.options();
+        let mut asked =
+            self.row_weights().map(|weights| weights.option()).into_iter().chain(self.pipeline().options());
+        if self.missing.is_none_or(|missing| missing == recipe.missing)
+            && asked.all(|option| fixed.contains(&option))
+        {
+            return Ok(());
+        }
+        Err(Error::Incompatible(format!(
+            "the state was made with {}, which can't be changed afterwards",
+            fixed.join(" ")
+        )))
+    }
+}

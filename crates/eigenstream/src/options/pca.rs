@@ -1,0 +1,149 @@
+//! The builder of a fit.
+
+use std::path::PathBuf;
+
+use eigenstream_moments::{Missing, WeightKind};
+use eigenstream_solver::Solver;
+
+use super::fit::FitOptions;
+use super::names::{Count, Method};
+use crate::runtime::Runtime;
+
+/// What to fit. The default keeps every component of the numeric columns, centred and unscaled.
+#[derive(Clone, Debug, Default)]
+pub struct Pca {
+    pub(crate) options: FitOptions,
+    pub(crate) runtime: Runtime,
+}
+
+impl From<FitOptions> for Pca {
+    fn from(options: FitOptions) -> Self {
+        Self { options, runtime: Runtime::new() }
+    }
+}
+
+pub(crate) fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+    items.into_iter().map(Into::into).collect()
+}
+
+impl Pca {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut FitOptions)) -> Self {
+        change(&mut self.options);
+        self
+    }
+
+    /// Keeps this many components.
+    pub fn with_components(self, count: usize) -> Self {
+        self.with(|options| (options.components, options.variance) = (Some(Count::Exactly(count)), None))
+    }
+
+    /// Keeps the fewest components whose share of the variance exceeds `share`; 1 keeps the rank.
+    pub fn with_variance(self, share: f64) -> Self {
+        self.with(|options| (options.components, options.variance) = (None, Some(share)))
+    }
+
+    /// Keeps as many components as Minka's estimate finds likeliest.
+    pub fn with_mle(self) -> Self {
+        self.with(|options| (options.components, options.variance) = (Some(Count::Mle), None))
+    }
+
+    /// Whether to subtract the mean. Without it, this is the truncated SVD.
+    pub fn with_center(self, center: bool) -> Self {
+        self.with(|options| options.no_center = !center)
+    }
+
+    /// Whether to divide each feature by its standard deviation.
+    pub fn with_standardize(self, standardize: bool) -> Self {
+        self.with(|options| options.standardize = standardize)
+    }
+
+    /// Whether to scale the scores to unit variance.
+    pub fn with_whiten(self, whiten: bool) -> Self {
+        self.with(|options| options.whiten = whiten)
+    }
+
+    /// Whether to scale each row to length 1 before anything else.
+    pub fn with_normalize(self, normalize: bool) -> Self {
+        self.with(|options| options.normalize = normalize)
+    }
+
+    /// Whether to scale each row of scores to length 1 after everything else.
+    pub fn with_normalize_output(self, normalize_output: bool) -> Self {
+        self.with(|options| options.normalize_output = normalize_output)
+    }
+
+    /// Fits on this many rows, drawn by `seed` from all over the files.
+    pub fn with_sample(self, rows: u64, seed: u64) -> Self {
+        self.with(|options| (options.sample, options.seed) = (Some(rows), seed))
+    }
+
+    /// Sets how the components are found.
+    pub fn with_solver(self, solver: Solver) -> Self {
+        self.with(|options| options.solver = Some(solver))
+    }
+
+    /// Takes this route, in place of the one that the shape, k and the memory suggest.
+    pub fn with_method(self, method: Method) -> Self {
+        self.with(|options| options.method = Some(method))
+    }
+
+    /// Sets the relative error that [`Method::Krylov`] reaches in each variance. The default is 1e-6.
+    pub fn with_tolerance(self, tolerance: f64) -> Self {
+        self.with(|options| options.tol = Some(tolerance))
+    }
+
+    /// Reads the rows at most this often. [`Model::relative_error`](crate::Model::relative_error) then says how far the fit came.
+    pub fn with_max_passes(self, passes: u32) -> Self {
+        self.with(|options| options.passes = Some(passes))
+    }
+
+    /// Uses just these columns, by name or glob.
+    pub fn with_columns(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|options| options.columns = strings(patterns))
+    }
+
+    /// Leaves these columns out, by name or glob.
+    pub fn with_exclude(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|options| options.exclude = strings(patterns))
+    }
+
+    /// Sets what a null or a NaN leads to. The model does the same when it transforms.
+    pub fn with_missing(self, missing: Missing) -> Self {
+        self.with(|options| options.missing = Some(missing))
+    }
+
+    /// Takes these values for missing, in the fit and in the model. A number matches by its value in
+    /// every format, and anything else matches as text.
+    pub fn with_na(self, markers: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|options| options.na = strings(markers))
+    }
+
+    /// Weights each row by `column`.
+    pub fn with_weights(self, column: impl Into<String>, kind: WeightKind) -> Self {
+        self.with(|options| match kind {
+            WeightKind::Importance => (options.weights, options.counts) = (Some(column.into()), None),
+            WeightKind::Counts => (options.weights, options.counts) = (None, Some(column.into())),
+        })
+    }
+
+    /// Sets the share of ordinary rows that the model's outlier limits pass. The default is 0.99.
+    pub fn with_confidence(self, confidence: f64) -> Self {
+        self.with(|options| options.confidence = Some(confidence))
+    }
+
+    /// Keeps a state for each file in `folder`, so that a later fit reads only the files that
+    /// changed, and a killed one continues from its last checkpoint.
+    pub fn with_cache(self, folder: impl Into<PathBuf>) -> Self {
+        self.with(|options| options.cache = Some(folder.into()))
+    }
+
+    /// Sets the threads, the memory and the hooks.
+    pub fn with_runtime(self, runtime: Runtime) -> Self {
+        Self { runtime, ..self }
+    }
+}

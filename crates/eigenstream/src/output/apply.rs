@@ -1,0 +1,210 @@
+//! Using a model: on files, on record batches and on slices.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use eigenstream_block::{Block, Number, NumberType, Values};
+use eigenstream_moments::Projector;
+use eigenstream_reader::{BatchBinding, Features};
+
+use super::columns::{Columns, Worker};
+use super::direction::{Direction, components_among};
+use super::job::WriteJob;
+use super::options::{Output, OutputReport, ScoreType};
+use crate::csr::Csr;
+use crate::dataset::Dataset;
+use crate::error::{Error, Result};
+use crate::model::{Mapping, Model, named_scores, score_features};
+use crate::plan::Plan;
+use crate::preprocess::RowBuffers;
+
+impl Model {
+    /// Writes the scores of every row of `data`, in order, in bounded memory.
+    pub fn transform(&self, data: &Dataset, output: &Output) -> Result<OutputReport> {
+        WriteJob::new(self, Direction::Forward, data, output)?.run(&mut drop)
+    }
+
+    /// Hands the scores of `data` to `consume` in order, for an [`Output::in_memory`].
+    pub fn transform_each(
+        &self,
+        data: &Dataset,
+        output: &Output,
+        mut consume: impl FnMut(RecordBatch),
+    ) -> Result<OutputReport> {
+        WriteJob::new(self, Direction::Forward, data, output)?.run(&mut consume)
+    }
+
+    /// Hands the features that `scores` stand for to `consume` in order, for an [`Output::in_memory`].
+    pub fn inverse_each(
+        &self,
+        scores: &Dataset,
+        output: &Output,
+        mut consume: impl FnMut(RecordBatch),
+    ) -> Result<OutputReport> {
+        WriteJob::new(self, Direction::Backward, scores, output)?.run(&mut consume)
+    }
+
+    /// How [`transform`](Self::transform) would run, without reading or writing rows.
+    pub fn plan_transform(&self, data: &Dataset, output: &Output) -> Result<Plan> {
+        Ok(WriteJob::new(self, Direction::Forward, data, output)?.plan)
+    }
+
+    /// Writes the features that `scores` stand for. They may be of any of the components, by their
+    /// names, or of the first ones in a matrix or a vector.
+    pub fn inverse(&self, scores: &Dataset, output: &Output) -> Result<OutputReport> {
+        WriteJob::new(self, Direction::Backward, scores, output)?.run(&mut drop)
+    }
+
+    /// The batch's other columns, and then its scores: `pc1`..`pcK`, or one fixed-size list column
+    /// where the features were a list. Scores are float32 for float32 features, and else float64.
+    ///
+    /// ```
+    /// use std::sync::Arc;
+    /// use eigenstream::Pca;
+    /// use eigenstream::arrow_array::{ArrayRef, Float64Array, RecordBatch, StringArray};
+    ///
+    /// let batch = RecordBatch::try_from_iter([
+    ///     ("id", Arc::new(StringArray::from(vec!["a", "b", "c"])) as ArrayRef),
+    ///     ("x", Arc::new(Float64Array::from(vec![1.0, 2.0, 4.0]))),
+    ///     ("y", Arc::new(Float64Array::from(vec![2.0, 3.0, 9.0]))),
+    /// ])?;
+    /// let pca = Pca::new().with_components(1);
+    /// let mut accumulator = pca.accumulator();
+    /// accumulator.push_batch(&batch)?;
+    /// let scores = pca.fit_state(accumulator.into_state()?)?.transform_batch(&batch)?;
+    /// assert!(scores.schema().fields().iter().map(|field| field.name()).eq(["id", "pc1"]));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn transform_batch(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        self.map_batch(Direction::Forward, self.mapping(Direction::Forward)?, self.features(), batch)
+    }
+
+    /// Undoes [`transform_batch`](Self::transform_batch), as far as the kept components can.
+    pub fn inverse_batch(&self, scores: &RecordBatch) -> Result<RecordBatch> {
+        let fields = scores.schema_ref().fields();
+        let named = components_among(fields.iter().map(|field| field.name().as_str()), self)?;
+        let column = self.features().vector_column().or_else(|| Some(fields.last()?.name().as_str()));
+        let (inputs, mapping) = match column {
+            _ if !named.is_empty() && named.len() < self.n_components() => {
+                Direction::Backward.check(self)?;
+                (named_scores(&named), &self.map_to_features(&named))
+            }
+            Some(column) if named.is_empty() => {
+                (Features::vector(column, self.n_components()), self.mapping(Direction::Backward)?)
+            }
+            _ => (score_features(self.n_components()), self.mapping(Direction::Backward)?),
+        };
+        self.map_batch(Direction::Backward, mapping, &inputs, scores)
+    }
+
+    /// The k scores of each row of d values, one row after another. A dropped row's are NaN.
+    pub fn transform_rows<N: Number>(&self, rows: &[N]) -> Result<Vec<f64>> {
+        self.map_rows(Direction::Forward, self.features(), Values::of(rows))
+    }
+
+    /// The k scores of each sparse row, one row after another. It costs k multiplications for a cell.
+    pub fn transform_csr(&self, rows: &Csr<'_>) -> Result<Vec<f64>> {
+        if rows.width != self.n_features() {
+            return Err(Error::Incompatible(format!(
+                "the rows have {} columns, and the model {} features",
+                rows.width,
+                self.n_features()
+            )));
+        }
+        rows.with_block(|block| self.map_block(Direction::Forward, self.features(), &block))?
+    }
+
+    /// The scores of one row. It costs `d * k` multiplications.
+    pub fn transform_vector<N: Number>(&self, row: &[N]) -> Result<Vec<f64>> {
+        if row.len() != self.n_features() {
+            return Err(Error::Incompatible(format!(
+                "the vector has {} values, and the model {} features",
+                row.len(),
+                self.n_features()
+            )));
+        }
+        self.transform_rows(row)
+    }
+
+    /// The d features of each row of k scores, one row after another.
+    pub fn inverse_rows<N: Number>(&self, scores: &[N]) -> Result<Vec<f64>> {
+        self.map_rows(Direction::Backward, &score_features(self.n_components()), Values::of(scores))
+    }
+
+    fn mapping(&self, direction: Direction) -> Result<&Mapping> {
+        direction.check(self)?;
+        Ok(match direction {
+            Direction::Forward => self.forward.get_or_init(|| self.map_to_scores(NumberType::F64)),
+            Direction::Backward => {
+                self.backward.get_or_init(|| self.map_to_features(&Vec::from_iter(0..self.n_components())))
+            }
+        })
+    }
+
+    /// Calls `visit` with the rows as the map in that `direction` takes them.
+    fn prepared<R>(
+        &self,
+        direction: Direction,
+        block: &Block<'_>,
+        visit: impl FnOnce(&Block<'_>) -> Result<R>,
+    ) -> Result<R> {
+        match direction {
+            Direction::Forward => {
+                self.row_pipeline().apply(block, &self.features().names, &mut RowBuffers::default(), visit)
+            }
+            Direction::Backward => visit(block),
+        }
+    }
+
+    fn map_rows(&self, direction: Direction, inputs: &Features, values: Values<'_>) -> Result<Vec<f64>> {
+        if !values.len().is_multiple_of(inputs.width()) {
+            return Err(Error::Incompatible(format!(
+                "{} values are not whole rows of {}",
+                values.len(),
+                inputs.width()
+            )));
+        }
+        self.map_block(direction, inputs, &Block::from_rows(values, inputs.width()))
+    }
+
+    fn map_block(&self, direction: Direction, inputs: &Features, block: &Block<'_>) -> Result<Vec<f64>> {
+        let (mut projector, mapping) = (Projector::default(), self.mapping(direction)?);
+        self.prepared(direction, block, |block| {
+            let mapped = projector
+                .project(&mapping.projection, block)
+                .map_err(|bad| Error::cell(bad, block, inputs, None))?;
+            let mut results = Vec::new();
+            mapping.finish(mapped.values, &mut RowBuffers::default()).widen_into(&mut results);
+            Ok(results)
+        })
+    }
+
+    fn map_batch(
+        &self,
+        direction: Direction,
+        mapping: &Mapping,
+        inputs: &Features,
+        batch: &RecordBatch,
+    ) -> Result<RecordBatch> {
+        let binding = BatchBinding::new(batch.schema_ref(), inputs, None)?;
+        let features: std::collections::HashSet<&usize> = binding.feature_columns().iter().collect();
+        let is_carried = |place: &usize| {
+            !features.contains(place)
+                && (direction == Direction::Backward
+                    || !self.empty_columns().contains(batch.schema_ref().field(*place).name()))
+        };
+        let others: Vec<usize> = (0..batch.num_columns()).filter(is_carried).collect();
+        let fields: Vec<_> =
+            others.iter().map(|&place| Arc::clone(&batch.schema_ref().fields()[place])).collect();
+        let score_type = if binding.is_single_precision() { ScoreType::F32 } else { ScoreType::F64 };
+        let vector = direction.vector_column(self, binding.vector_column());
+        let columns =
+            Columns::new(&fields, mapping, vector, score_type, None).map_err(Error::Incompatible)?;
+        let carried = others.iter().map(|&place| batch.column(place).clone()).collect();
+        binding.with_block(batch, |block| {
+            self.prepared(direction, &block, |block| {
+                Worker::default().map(mapping, &columns, inputs, block, carried)
+            })
+        })?
+    }
+}

@@ -1,0 +1,151 @@
+//! Where and how results are written, and what a run reports.
+
+use std::path::PathBuf;
+
+use crate::error::{Error, Result};
+use crate::options::strings;
+use crate::runtime::Runtime;
+
+/// The type of the numbers that are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum ScoreType {
+    F16,
+    F32,
+    F64,
+}
+
+impl std::str::FromStr for ScoreType {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "f16" | "float16" => Ok(Self::F16),
+            "f32" | "float32" => Ok(Self::F32),
+            "f64" | "float64" => Ok(Self::F64),
+            _ => Err(Error::InvalidOption("[[dtype]] must be f16, f32 or f64".into())),
+        }
+    }
+}
+
+/// What becomes of an earlier output in a folder, whose input has been replaced by a file of another name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stale {
+    /// It is deleted when the new outputs are put in place.
+    Remove,
+    /// It stays beside them.
+    Keep,
+}
+
+impl std::str::FromStr for Stale {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "remove" => Ok(Self::Remove),
+            "keep" => Ok(Self::Keep),
+            _ => Err(Error::InvalidOption("expected remove or keep".into())),
+        }
+    }
+}
+
+/// Where and how [`Model::transform`](crate::Model::transform) and [`Model::inverse`](crate::Model::inverse) write.
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub(super) path: PathBuf,
+    pub(super) is_in_memory: bool,
+    pub(super) keep: Option<Vec<String>>,
+    pub(super) score_type: Option<ScoreType>,
+    pub(super) outliers: bool,
+    pub(super) is_verbatim: bool,
+    pub(super) stale: Option<Stale>,
+    pub(super) is_partition: bool,
+    pub(super) runtime: Runtime,
+}
+
+impl Output {
+    /// A `.parquet`, `.npy`, `.arrow` or `.csv` file; `-` for CSV on standard output; or a folder,
+    /// which gets one file for each input file. A file or a folder may be an `s3://` URL.
+    pub fn to(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            is_in_memory: false,
+            keep: None,
+            score_type: None,
+            outliers: false,
+            is_verbatim: false,
+            stale: None,
+            is_partition: false,
+            runtime: Runtime::new(),
+        }
+    }
+
+    /// Record batches for [`Model::transform_each`](crate::Model::transform_each): any columns that are kept, then one fixed-size
+    /// list column, `results`, and then any outlier scores.
+    pub fn in_memory() -> Self {
+        Self { is_in_memory: true, keep: Some(Vec::new()), ..Self::to("the results") }
+    }
+
+    /// Carries just these columns, by name or glob, in place of all that are not features.
+    pub fn with_keep(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { keep: Some(strings(patterns)), ..self }
+    }
+
+    /// Sets the type of the results. The default is float32 for float32 or narrower floats, and
+    /// else float64.
+    pub fn with_score_type(self, score_type: ScoreType) -> Self {
+        Self { score_type: Some(score_type), ..self }
+    }
+
+    /// Whether to add `t2`, `q`, `outlier` and `top_feature` to the scores.
+    pub fn with_outliers(self, outliers: bool) -> Self {
+        Self { outliers, ..self }
+    }
+
+    /// Whether to write CSV cells unchanged. By default, text that a spreadsheet would run as a formula
+    /// gets a `'` before it.
+    pub fn with_verbatim(self, is_verbatim: bool) -> Self {
+        Self { is_verbatim, ..self }
+    }
+
+    /// Says what to do with stale outputs in a folder. Without this, one is an error.
+    pub fn with_stale(self, stale: Stale) -> Self {
+        Self { stale: Some(stale), ..self }
+    }
+
+    /// Whether the rows are one partition of a larger table. Dropping all of them is then no error.
+    pub fn with_partition(self, is_partition: bool) -> Self {
+        Self { is_partition, ..self }
+    }
+
+    pub(super) fn names_columns(&self) -> bool {
+        self.keep.as_ref().is_some_and(|keep| !keep.is_empty())
+    }
+
+    /// Sets the threads, the memory and the hooks.
+    pub fn with_runtime(self, runtime: Runtime) -> Self {
+        Self { runtime, ..self }
+    }
+}
+
+/// What a transform or an inverse did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct OutputReport {
+    /// The rows that were written.
+    pub rows: u64,
+    /// Those among them whose results are null for a missing value.
+    pub rows_dropped: u64,
+    /// The results in each row.
+    pub width: usize,
+    /// The rows that were flagged, if outliers were asked for.
+    pub outliers: Option<u64>,
+    /// The columns beside the results.
+    pub carried_columns: Vec<String>,
+    /// The input files whose rows were read.
+    pub files_read: usize,
+    /// The input files whose outputs an earlier run had finished.
+    pub files_reused: usize,
+    /// What was guessed or passed over, for a person to check.
+    pub notes: Vec<String>,
+}

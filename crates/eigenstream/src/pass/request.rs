@@ -1,0 +1,58 @@
+//! Requests: what to compute over all rows.
+
+use eigenstream_moments::{Multiplicand, Scaling};
+use serde::{Deserialize, Serialize};
+
+use crate::preprocess::Recipe;
+
+/// One pass over the prepared rows. Each kind is answered by the [`Partial`](crate::Partial) of the same name.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum PassRequest {
+    /// The sums and the products of the columns.
+    Moments {
+        /// The features and steps of an earlier pass. Without one, the options choose them.
+        recipe: Option<Box<Recipe>>,
+        rotation: Option<LinearMap>,
+    },
+    /// Up to this many of the first rows, from which an iteration starts.
+    FirstRows(usize),
+    /// The scatter matrix times some vectors.
+    Products {
+        by: Box<Multiplicand>,
+        /// Whether each column's own statistics are wanted too.
+        measures: bool,
+    },
+    /// The products of the scaled rows with one another.
+    Gram { scaling: Scaling, rotation: Option<LinearMap> },
+    /// The scaled columns times some vectors that have an entry for each row.
+    Loadings { scaling: Scaling, vectors: LinearMap },
+}
+
+impl PassRequest {
+    /// The first pass of the covariance route, which is also what a state holds.
+    pub const SUMS: Self = Self::Moments { recipe: None, rotation: None };
+}
+
+/// The map from `x` to `(x - shift) * matrix`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct LinearMap {
+    pub shift: Vec<f64>,
+    /// One column after another.
+    matrix: Vec<f64>,
+}
+
+impl LinearMap {
+    pub fn new(shift: Vec<f64>, outputs: usize, entry: impl Fn(usize, usize) -> f64) -> Self {
+        let matrix =
+            (0..shift.len() * outputs).map(|index| entry(index % shift.len(), index / shift.len())).collect();
+        Self { shift, matrix }
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.matrix.len() / self.shift.len()
+    }
+
+    pub fn entry(&self, from: usize, to: usize) -> f64 {
+        self.matrix[to * self.shift.len() + from]
+    }
+}

@@ -1,0 +1,170 @@
+//! The choice of route, from the shape, k and the budget. It never depends on the threads, since the
+//! routes differ in their last digits.
+
+use eigenstream_solver::{BasisSize, Keep};
+
+use super::covariance::{CovariancePlan, Purpose};
+use super::gram::GramPlan;
+use super::krylov::{KrylovPlan, iterated_pairs};
+use super::planner::Planner;
+use super::spill::SpillPlan;
+use super::summary::Plan;
+use crate::error::{Error, Result, require};
+use crate::options::Method;
+use crate::profile::{InputProfile, MatrixShape};
+
+/// Up to this many features, the covariance is always cheap.
+const FEW_FEATURES: usize = 256;
+/// Up to this many, it is kept for what only it can do: a cache of each file, and a pipe without a copy.
+const STREAMABLE: usize = 8192;
+const NOMINAL_THREADS: usize = 4;
+
+/// The plan of one route.
+#[derive(Clone, Debug)]
+pub(crate) enum FitPlan {
+    Covariance(CovariancePlan),
+    Gram(GramPlan),
+    Krylov(KrylovPlan, Option<Fallback>),
+}
+
+/// An exact route that an iteration turns to once it has cost as much.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fallback {
+    pub method: Method,
+    pub work: f64,
+}
+
+impl FitPlan {
+    fn new(planner: &Planner<'_>, method: Method, fallback: Option<Fallback>) -> Result<Self> {
+        Ok(match method {
+            Method::Covariance => Self::Covariance(CovariancePlan::new(planner, Purpose::Solve)?),
+            Method::Gram => Self::Gram(GramPlan::new(planner)?),
+            Method::Krylov => Self::Krylov(KrylovPlan::new(planner)?, fallback),
+        })
+    }
+
+    pub fn summary(&self) -> &Plan {
+        match self {
+            Self::Covariance(plan) => &plan.summary,
+            Self::Gram(plan) => &plan.summary,
+            Self::Krylov(plan, _) => &plan.summary,
+        }
+    }
+
+    /// How the rows are copied first, if the route reads a copy.
+    pub fn spill(&self) -> Option<SpillPlan> {
+        match self {
+            Self::Covariance(_) => None,
+            Self::Gram(plan) => plan.spill,
+            Self::Krylov(plan, _) => plan.spill,
+        }
+    }
+}
+
+impl Planner<'_> {
+    /// The plan of the `method` that is given, or else of the best route that fits the budget. If none
+    /// does, the error has the least memory that any needs.
+    pub fn choose(&self, method: Option<Method>) -> Result<FitPlan> {
+        let (options, shape) = (&self.pca.options, self.input.shape);
+        // Too few rows have an error of their own, and counts can stand for more rows than there are.
+        let bounds_count = shape.is_counted && shape.rows > 1 && self.recipe.weights.is_none();
+        options.keep_within(
+            shape.width.min(if bounds_count { shape.rows as usize } else { usize::MAX }),
+            shape.width,
+        )?;
+
+        let mut candidates: Vec<(Method, InputProfile)> =
+            self.ranked(method)?.into_iter().map(|method| (method, self.input)).collect();
+        let may_be_gram = shape.width > FEW_FEATURES
+            && method.is_none_or(|method| method == Method::Gram)
+            && !self.input.has_states;
+        if may_be_gram && !shape.is_counted {
+            // Only reading can tell whether the rows are few enough.
+            let place =
+                if self.input.is_repeatable || shape.width <= STREAMABLE { candidates.len() } else { 0 };
+            candidates.insert(
+                place,
+                (Method::Gram, InputProfile { shape: MatrixShape { rows: 2, ..shape }, ..self.input }),
+            );
+        }
+        let nominal = self.pca.clone().with_runtime(self.pca.runtime.clone().with_threads(NOMINAL_THREADS));
+        let chosen = Planner { pca: &nominal, ..*self }
+            .first_that_fit(&candidates)
+            .or_else(|_| self.first_that_fit(&candidates));
+        let chosen = chosen.map_err(|error| match error {
+            Error::Memory { job, needed, budget }
+                if options.keep().is_none() && shape.width > FEW_FEATURES =>
+            {
+                Error::Memory {
+                    job: format!("keeping all components, for want of [[components]], {job}"),
+                    needed,
+                    budget,
+                }
+            }
+            other => other,
+        })?;
+        let (method, input) = chosen[0];
+        let fallback =
+            chosen.get(1).map(|&(method, _)| Fallback { method, work: input.exact_work(options, method) });
+        FitPlan::new(&Planner { input, ..*self }, method, fallback)
+    }
+
+    /// The first candidate that fits the budget and, after an iteration, the next one too.
+    fn first_that_fit(&self, candidates: &[(Method, InputProfile)]) -> Result<Vec<(Method, InputProfile)>> {
+        let (mut fitting, mut shortfalls) = (Vec::new(), Vec::new());
+        for &(method, input) in candidates {
+            match FitPlan::new(&Planner { input, ..*self }, method, None) {
+                Ok(FitPlan::Krylov(..)) => fitting.push((method, input)),
+                Ok(_) => return Ok([fitting, vec![(method, input)]].concat()),
+                Err(error @ Error::Memory { needed, .. }) => shortfalls.push((needed, error)),
+                Err(error) => return Err(error),
+            }
+        }
+        match shortfalls.into_iter().min_by_key(|(needed, _)| *needed) {
+            Some((_, error)) if fitting.is_empty() => Err(error),
+            _ => Ok(fitting),
+        }
+    }
+
+    /// The routes that can do the job, the best first.
+    fn ranked(&self, given: Option<Method>) -> Result<Vec<Method>> {
+        let (options, input, shape) = (&self.pca.options, &self.input, self.input.shape);
+        if let Some(method) = given {
+            require(
+                method == Method::Covariance || !input.has_states,
+                "states are solved by [[method=covariance]]",
+            )?;
+            require(
+                method == Method::Covariance || shape.width > 1,
+                "one feature is solved by [[method=covariance]]",
+            )?;
+            require(
+                method != Method::Krylov || iterated_pairs(options).is_some(),
+                "[[method=krylov]] needs a count of [[components]] or a share of the variance, and [[solver=auto]]",
+            )?;
+            return Ok(vec![method]);
+        } else if shape.width <= FEW_FEATURES || input.has_states || options.keep() == Some(Keep::Mle) {
+            return Ok(vec![Method::Covariance]);
+        }
+        // The covariance route reads the input itself, and spilling has used a pipe up.
+        let mut methods = match shape.rows < shape.width as u64 {
+            _ if input.is_spilled && !input.is_repeatable => vec![Method::Gram],
+            true => vec![Method::Covariance, Method::Gram],
+            false => vec![Method::Covariance],
+        };
+        let wants_covariance = shape.width <= STREAMABLE && (options.cache.is_some() || !input.is_repeatable);
+        if !wants_covariance {
+            methods.sort_by(|&a, &b| input.exact_work(options, a).total_cmp(&input.exact_work(options, b)));
+        }
+        if let Some(basis) =
+            iterated_pairs(options).and_then(|pairs| BasisSize::options(shape.width, pairs).next())
+        {
+            let is_better = |method: Method| {
+                (wants_covariance && method == Method::Covariance)
+                    || !input.is_worth_iterating(basis, input.exact_work(options, method))
+            };
+            methods.insert(methods.iter().take_while(|&&method| is_better(method)).count(), Method::Krylov);
+        }
+        Ok(methods)
+    }
+}

@@ -1,0 +1,61 @@
+//! The plan of copying the rows to a spill file, and the size of the blocks that the wide routes read.
+
+use eigenstream_moments::{Arithmetic, Multiplier};
+use eigenstream_reader::Sizes;
+
+use super::planner::Planner;
+use crate::budget::{MemoryDemand, PassLayout, tiny_sizes};
+use crate::error::Result;
+
+/// The size of a block. It follows the budget and never the threads, since it changes the last digits.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct BlockSize {
+    pub rows: usize,
+    pub cells: usize,
+    pub bytes: u64,
+}
+
+impl BlockSize {
+    pub fn new(Planner { pca, input, .. }: &Planner<'_>) -> Self {
+        let (shape, size, allowed) =
+            (input.shape, input.value_bytes, (pca.runtime.budget() / 8).min(64 << 20) as usize);
+        let (rows, cell_bytes) = match shape.listed {
+            Some(listed) => (((allowed / 128) as f64 / listed.max(16.0)) as usize, 12),
+            None => ((allowed / (size * shape.width) / 8 * 8).clamp(8, Multiplier::ROWS), size),
+        };
+        let rows = pca
+            .runtime
+            .block_rows
+            .unwrap_or(rows)
+            .min(shape.rows.max(1) as usize * if shape.is_counted { 1 } else { 128 })
+            .max(1);
+        let cells =
+            shape.listed.map_or(rows * shape.width, |listed| (rows as f64 * listed.max(16.0)) as usize);
+        Self { rows, cells, bytes: ((cells + shape.width) * cell_bytes + 16 * rows) as u64 }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SpillPlan {
+    pub size: BlockSize,
+    pub layout: PassLayout,
+}
+
+impl SpillPlan {
+    pub fn new(planner: &Planner<'_>) -> Result<Self> {
+        let (Planner { pca, recipe, input, .. }, size) = (*planner, BlockSize::new(planner));
+        let step_rows = size.rows.min(if input.shape.listed.is_some() { 64 } else { 16 });
+        let sizes = tiny_sizes(&pca.runtime).unwrap_or(Sizes {
+            step_rows,
+            max_block_rows: size.rows.next_multiple_of(step_rows),
+            partition_rows: size.rows as u64,
+        });
+        let kept_rows = if recipe.may_omit_rows() { size.bytes } else { 0 };
+        let demand = MemoryDemand {
+            worker: 3 * size.bytes / 2 + kept_rows + 8 * input.shape.width as u64,
+            results_per_task: 3,
+            ..MemoryDemand::new((planner.footprint)(sizes)?, size.bytes, pca.runtime.threads())
+        };
+        Ok(Self { size, layout: PassLayout::new(Arithmetic::Double, sizes, &demand, &planner.budget()) })
+    }
+}

@@ -1,0 +1,82 @@
+//! Everything that decides which numbers a fit sums up: the features, the steps, the gaps and the weights.
+
+use std::collections::HashSet;
+
+use eigenstream_block::Block;
+use eigenstream_moments::{BadCell, Missing, WeightKind};
+use eigenstream_reader::Features;
+use serde::{Deserialize, Serialize};
+
+use super::steps::RowPipeline;
+use crate::error::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Weights {
+    pub column: String,
+    pub kind: WeightKind,
+}
+
+/// How rows become sums. States merge only if they agree on it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Recipe {
+    pub features: Features,
+    pub missing: Missing,
+    pub weights: Option<Weights>,
+    #[serde(flatten)]
+    pub pipeline: RowPipeline,
+    /// The features that a solve has left out because they have no value. A stored state still has them all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub empty_columns: Vec<String>,
+}
+
+impl Recipe {
+    /// The recipe without the `empty` features. That is an error for one that the user `named`.
+    pub fn without(&self, empty: &[usize], named: &[String]) -> Result<Self> {
+        let names: Vec<String> = empty.iter().map(|&column| self.features.names[column].clone()).collect();
+        let named: HashSet<&str> = named.iter().flat_map(|name| [name, name.trim()]).collect();
+        let reason = if let Some(name) = names.iter().find(|name| named.contains(name.as_str())) {
+            format!("column '{name}' is missing (null or NaN) in every row; take it out of [[columns]]")
+        } else if names.len() == self.features.width() {
+            "there are no values: every feature is missing (null or NaN) in every row".into()
+        } else {
+            return Ok(Self { features: self.features.without(empty), empty_columns: names, ..self.clone() });
+        };
+        Err(Error::TooFewRows { input: None, reason })
+    }
+
+    /// Whether a row can be left out: for a gap, or for a weight of 0.
+    pub fn may_omit_rows(&self) -> bool {
+        self.missing == Missing::Drop || self.weights.is_some()
+    }
+
+    pub fn weight_column(&self) -> Option<&str> {
+        self.weights.as_ref().map(|weights| weights.column.as_str())
+    }
+
+    pub fn weight_kind(&self) -> WeightKind {
+        self.weights.as_ref().map_or(WeightKind::Counts, |weights| weights.kind)
+    }
+
+    pub fn blame(&self, bad: BadCell, block: &Block<'_>) -> Error {
+        Error::cell(bad, block, &self.features, self.weight_column())
+    }
+
+    /// The options that it stands for, apart from the features and the markers, as a message mentions them.
+    pub fn options(&self) -> Vec<String> {
+        let missing = format!("[[missing={:?}]]", self.missing).to_lowercase();
+        [missing]
+            .into_iter()
+            .chain(self.weights.as_ref().map(Weights::option))
+            .chain(self.pipeline.options())
+            .collect()
+    }
+}
+
+impl Weights {
+    pub fn option(&self) -> String {
+        match self.kind {
+            WeightKind::Counts => format!("[[counts]] {}", self.column),
+            WeightKind::Importance => format!("[[weights]] {}", self.column),
+        }
+    }
+}

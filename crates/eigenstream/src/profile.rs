@@ -1,0 +1,49 @@
+//! What is known of an input before its rows are read. Plans are made from this alone.
+
+use eigenstream_block::NumberType;
+
+/// The matrix, as far as it is known.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct MatrixShape {
+    /// An estimate, unless `is_counted`.
+    pub rows: u64,
+    pub is_counted: bool,
+    pub width: usize,
+    /// The mean number of cells that a row lists, if the rows are sparse.
+    pub listed: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct InputProfile {
+    pub shape: MatrixShape,
+    /// The rows of all files before any sample, where they state them.
+    pub stated_rows: Option<u64>,
+    pub files: usize,
+    /// The bytes of the largest type among the prepared features.
+    pub value_bytes: usize,
+    /// Whether every prepared feature is float32 or a narrower float.
+    pub is_single_precision: bool,
+    /// Whether float32 holds every prepared value exactly, as it does small integers.
+    pub fits_single: bool,
+    /// Whether states are among the inputs. Their rows can't be read at all.
+    pub has_states: bool,
+    pub is_repeatable: bool,
+    pub is_in_memory: bool,
+    /// Whether reading the files costs much more than reading a binary copy of them would.
+    pub is_slow: bool,
+    /// Whether the files are too large to stay in the system's cache.
+    pub exceeds_memory: bool,
+    /// Whether some columns of all rows can be read without the others.
+    pub has_column_ranges: bool,
+    /// Whether the first rows have a column without values. The wide routes can leave it out only of a copy.
+    pub may_have_empty_columns: bool,
+    /// Whether the rows have been copied to a spill file, which uses a pipe up.
+    pub is_spilled: bool,
+    /// The memory that the open files take.
+    pub resident_bytes: u64,
+}
+
+/// Whether float32 holds every value of this type.
+pub(crate) fn fits_single(number_type: NumberType) -> bool {
+    number_type.is_narrow_float() || number_type.size() <= 2
+}

@@ -1,0 +1,155 @@
+//! The sections of the page, in their order.
+
+use std::path::Path;
+
+use super::markup::{count, number, percent, table, text};
+use super::points::{Points, ReportOptions};
+use super::{chart, scatter};
+use crate::dataset::Dataset;
+use crate::error::{Error, Result, require};
+use crate::files::OutputFile;
+use crate::model::Model;
+
+const PANELS: usize = 6;
+
+const OUTLIERS_LISTED: usize = 10;
+
+const NAMES_LISTED: usize = 12;
+
+impl Model {
+    /// Writes the page. With `data`, it also has a plot of the scores and the outliers.
+    pub fn write_report(
+        &self,
+        data: Option<&Dataset>,
+        options: &ReportOptions,
+        path: impl AsRef<Path>,
+    ) -> Result<()> {
+        require(data.is_some() || options.color.is_none(), "[[color]] needs the data; give an input too")?;
+        self.refuse_own_file(path.as_ref())?;
+        data.iter().try_for_each(|data| data.check_output(&path))?;
+        let output = OutputFile::create(path)?;
+        let rows = data
+            .map(|data| {
+                Ok::<_, Error>(self.rows_section(data, &Points::gather(self, data, options)?, options))
+            })
+            .transpose()?;
+        let panels: String = (0..self.n_components().min(self.rank()).min(PANELS))
+            .map(|component| chart::loadings(self, component))
+            .collect();
+        let kept = percent(self.explained_variance_ratio().iter().sum());
+        let headline = format!(
+            "{} components of {} features, with {kept} of the variance of {} rows",
+            count(self.n_components() as u64),
+            count(self.n_features() as u64),
+            count(self.rows())
+        );
+        let page = [
+            "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n",
+            "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n",
+            &format!("<title>Principal components</title>\n<style>\n{}</style>\n", include_str!("style.css")),
+            &format!("<h1>Principal components</h1>\n<p>{headline}.</p>\n"),
+            &format!(
+                "<h2>Variance</h2>\n<p>{}</p>\n<div class=\"panels pair\">{}</div>\n",
+                self.milestones(),
+                chart::scree(self)
+            ),
+            &format!("<h2>Leading loadings</h2>\n<div class=\"panels\">{panels}</div>\n"),
+            &rows.unwrap_or_default(),
+            &format!("<h2>The run</h2>\n<table>\n{}</table>\n</html>\n", self.facts_rows()),
+        ];
+        output.finish_with(page.concat().as_bytes())
+    }
+
+    /// The components that some usual shares take.
+    fn milestones(&self) -> String {
+        let sums = chart::running_shares(self);
+        let needed = |wanted: u32| {
+            let last = sums.iter().position(|&sum| sum > f64::from(wanted) / 100.0)?;
+            Some(format!("{} for {wanted}%", count(last as u64 + 1)))
+        };
+        match [50, 80, 90, 95, 99].into_iter().filter_map(needed).collect::<Vec<_>>() {
+            reached if reached.is_empty() => "The kept components hold less than half of it.".into(),
+            reached => format!("Components needed: {}.", reached.join(", ")),
+        }
+    }
+
+    fn rows_section(&self, data: &Dataset, points: &Points, options: &ReportOptions) -> String {
+        let (limits, plot) = (self.control_limits(), scatter::plot(self, points, options.color.as_deref()));
+        let scored = match data.rows().filter(|&rows| rows > points.scored) {
+            Some(rows) => format!("{} rows scored, of {}", count(points.scored), count(rows)),
+            None => format!("{} rows", count(points.scored)),
+        };
+        let drawn = if points.sample.len() as u64 == points.scored {
+            format!("All {scored}")
+        } else {
+            format!("A random {} of the {scored}, and the worst outliers", count(points.sample.len() as u64))
+        };
+        let listed = points.worst.iter().take(OUTLIERS_LISTED).map(|point| {
+            let file = if data.files() > 1 {
+                text(&data.source.relative_path(point.file).to_string_lossy(), 120) + ", "
+            } else {
+                String::new()
+            };
+            let label = options.color.as_ref().map(|_| text(point.label.as_deref().unwrap_or(""), 60));
+            [
+                format!("{file}{}", point.place),
+                number(point.t2),
+                number(point.q),
+                text(&point.top_feature, 60),
+            ]
+            .into_iter()
+            .chain(label)
+            .collect()
+        });
+        let color = options.color.as_deref().map(|column| text(column, 60));
+        let heads: Vec<&str> =
+            ["Row", "t2", "q", "Feature that adds most"].into_iter().chain(color.as_deref()).collect();
+        let flagged = format!(
+            "{} of the {scored} ({}) exceed the limit of {} on t2, within the components, or of {} on q, outside them. Of Gaussian rows, {} would.",
+            count(points.outliers),
+            percent(points.outliers as f64 / points.scored as f64),
+            number(limits.t2),
+            number(limits.q),
+            percent(1.0 - limits.confidence)
+        );
+        let worst = if points.worst.is_empty() { String::new() } else { table(&heads, listed) };
+        format!(
+            "<h2>Scores</h2>\n<p>{drawn}. A point beyond the axes lies on their edge.</p>\n{plot}<h2>Outliers</h2>\n<p>{flagged}</p>\n{worst}"
+        )
+    }
+
+    fn facts_rows(&self) -> String {
+        let list = |names: &mut dyn ExactSizeIterator<Item = String>| {
+            let more = names.len().saturating_sub(NAMES_LISTED);
+            let shown = names.take(NAMES_LISTED).map(|name| text(&name, 60)).collect::<Vec<_>>().join(", ");
+            if more > 0 { format!("{shown} and {} more", count(more as u64)) } else { shown }
+        };
+        let error = self.worst_relative_error();
+        let facts = [
+            ("Rows", count(self.rows())),
+            (
+                "Rows dropped",
+                if self.rows_dropped() > 0 { count(self.rows_dropped()) } else { String::new() },
+            ),
+            ("Features", list(&mut self.features().names.iter().cloned())),
+            ("Ignored columns", list(&mut self.ignored_columns().iter().cloned())),
+            ("Constant columns", list(&mut self.constant_columns().iter().cloned())),
+            (
+                "Missing values",
+                list(&mut self.missing_values().iter().map(|(name, cells)| format!("{name} ({cells})"))),
+            ),
+            ("Preprocessing", self.steps().join(", ")),
+            ("Rank", count(self.rank() as u64) + if self.rank_is_partial() { " or more" } else { "" }),
+            ("Total variance", number(self.total_variance())),
+            ("Method", format!("{}, {} solver", text(self.method(), 20), text(self.solver(), 20))),
+            ("Passes", self.passes().to_string()),
+            ("Error of a variance", format!("at most about {error:.0e} of itself")),
+            ("Page made by", format!("eigenstream {}", env!("CARGO_PKG_VERSION"))),
+        ];
+        facts
+            .iter()
+            .filter(|(_, value)| !value.is_empty())
+            .map(|(name, value)| format!("<tr><th>{name}</th><td>{value}</td></tr>\n"))
+            .collect()
+    }
+}

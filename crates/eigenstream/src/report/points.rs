@@ -1,0 +1,161 @@
+//! The rows that a report draws: a uniform sample, and the worst outliers.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Float64Type;
+use arrow_array::{Array, RecordBatch};
+use arrow_schema::DataType;
+use eigenstream_block::{NumberType, Place};
+use eigenstream_moments::Projection;
+use eigenstream_reader::{Batch, Carry, Sample, priority};
+
+use crate::dataset::Dataset;
+use crate::error::{Error, Result, require};
+use crate::inspect::ModelPass;
+use crate::lowest::LowestKeys;
+use crate::model::Model;
+use crate::output::{Columns, Outliers, ScoreType, Worker};
+use crate::runtime::Runtime;
+
+const DRAWN: usize = 3000;
+const WORST: usize = 100;
+/// Scoring more rows than take this many multiplications would keep a page waiting.
+const MOST_WORK: f64 = 3e11;
+const LABEL_CHARACTERS: usize = 60;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Point {
+    pub file: usize,
+    pub place: Place,
+    /// The first two scores; with one component, the score and the residual.
+    pub position: [f64; 2],
+    pub t2: f64,
+    pub q: f64,
+    pub is_outlier: bool,
+    pub top_feature: String,
+    pub label: Option<String>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Points {
+    pub sample: Vec<Point>,
+    /// The worst first.
+    pub worst: Vec<Point>,
+    pub scored: u64,
+    pub outliers: u64,
+}
+
+#[derive(Default)]
+struct Gathered {
+    sample: LowestKeys<Point>,
+    worst: LowestKeys<Point>,
+    scored: u64,
+    outliers: u64,
+}
+
+impl Points {
+    pub fn gather(model: &Model, data: &Dataset, options: &ReportOptions) -> Result<Self> {
+        let (width, count, seed, limits) =
+            (model.n_features(), model.n_components(), options.seed, model.control_limits());
+        let most =
+            options.sample.unwrap_or(((MOST_WORK / (width * (count + 16)) as f64) as u64).max(DRAWN as u64));
+        require(most > 0, "[[sample]] must be at least 1")?;
+        let thinned =
+            |rows: u64| Sample::UpTo { seed, priority: (most as f64 / rows as f64 * u64::MAX as f64) as u64 };
+        let sample = data
+            .rows()
+            .filter(|&rows| rows > most)
+            .map(|rows| data.source.sample_in_runs(most, seed).unwrap_or(thinned(rows)));
+        let carry = options
+            .color
+            .clone()
+            .map_or(Carry::Nothing, |column| Carry::Named { patterns: vec![column], flag: "[[color]]" });
+        let pass = ModelPass::new(model, data, &options.runtime, carry, sample)?;
+        let is_drawable = |field: &arrow_schema::FieldRef| {
+            !field.data_type().is_nested() && arrow_cast::can_cast_types(field.data_type(), &DataType::Utf8)
+        };
+        require(
+            pass.scan.stored.carried().len() <= 1 && pass.scan.stored.carried().iter().all(is_drawable),
+            "[[color]] needs one column of numbers, text or dates",
+        )?;
+        let maps = Projection::bytes_for(width, count) + Projection::bytes_for(count, 2 * width);
+        pass.budget.require("this job", maps)?;
+        let mapping = model.map_to_scores(NumberType::F64);
+        let columns = Columns::new(&[], &mapping, Some("scores"), ScoreType::F64, Some(Outliers::new(model)))
+            .expect("nothing is carried");
+
+        let fold = |worker: &mut Worker, gathered: &mut Gathered, file: usize, batch: &Batch<'_>| {
+            let mapped: RecordBatch =
+                worker.map(&mapping, &columns, model.features(), &batch.block, Vec::new())?;
+            let scores = mapped.column(0).as_fixed_size_list();
+            let [values, t2, q] = [scores.values(), mapped.column(1), mapped.column(2)]
+                .map(|array| array.as_primitive::<Float64Type>().values());
+            let label = |row: usize| {
+                let text = arrow_cast::cast(&batch.carried.first()?.slice(row, 1), &DataType::Utf8).ok()?;
+                Some(text.as_string::<i32>().iter().next()??.chars().take(LABEL_CHARACTERS).collect())
+            };
+            for row in (0..scores.len()).filter(|&row| scores.is_valid(row)) {
+                let (place, is_outlier) =
+                    (batch.block.origin().place(row), mapped.column(3).as_boolean().value(row));
+                let point = || Point {
+                    file,
+                    place,
+                    position: [values[row * count], if count > 1 { values[row * count + 1] } else { q[row] }],
+                    t2: t2[row],
+                    q: q[row],
+                    is_outlier,
+                    top_feature: mapped
+                        .column(4)
+                        .as_string::<i32>()
+                        .value(row)
+                        .chars()
+                        .take(LABEL_CHARACTERS)
+                        .collect(),
+                    label: label(row),
+                };
+                gathered.sample.offer(DRAWN, priority(!seed, file, place), point);
+                if is_outlier {
+                    // The bits of positive floats rise with them.
+                    gathered.worst.offer(
+                        WORST,
+                        !(t2[row] / limits.t2).max(q[row] / limits.q).to_bits(),
+                        point,
+                    );
+                }
+                (gathered.scored, gathered.outliers) =
+                    (gathered.scored + 1, gathered.outliers + u64::from(is_outlier));
+            }
+            Ok(())
+        };
+        let mut all = Gathered::default();
+        pass.run([maps + (8 << 20), 16 * (width + 2 * count) as u64, 2 << 20], fold, |more| {
+            all.sample.merge(DRAWN, more.sample);
+            all.worst.merge(WORST, more.worst);
+            (all.scored, all.outliers) = (all.scored + more.scored, all.outliers + more.outliers);
+        })?;
+        if all.scored == 0 {
+            return Err(Error::TooFewRows { input: data.name(), reason: "there are no rows to draw".into() });
+        }
+        let points = |lowest: LowestKeys<Point>, count| {
+            lowest.into_sorted(count).into_iter().map(|(_, point)| point).collect()
+        };
+        Ok(Self {
+            sample: points(all.sample, DRAWN),
+            worst: points(all.worst, WORST),
+            scored: all.scored,
+            outliers: all.outliers,
+        })
+    }
+}
+
+/// How [`Model::write_report`] draws the rows.
+#[derive(Clone, Debug, Default)]
+pub struct ReportOptions {
+    /// The column or folder key that colours the points.
+    pub color: Option<String>,
+    /// The most rows to score, where the files state theirs. The default is what takes a few seconds.
+    pub sample: Option<u64>,
+    /// The seed by which the rows are drawn.
+    pub seed: u64,
+    /// The threads, the memory and the hooks.
+    pub runtime: Runtime,
+}

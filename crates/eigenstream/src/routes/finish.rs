@@ -1,0 +1,78 @@
+//! From what a route found to a model.
+
+use eigenstream_moments::{ColumnStats, Missing};
+use eigenstream_solver::Spectrum;
+
+use super::route::SolveContext;
+use crate::model::{FitFacts, Model, Preprocessing};
+use crate::options::Method;
+use crate::preprocess::ColumnScaling;
+use crate::state::Description;
+
+impl SolveContext {
+    pub(super) fn model(
+        &self,
+        description: Description,
+        columns: ColumnScaling,
+        spectrum: Spectrum,
+        method: Method,
+        passes: u32,
+    ) -> Box<Model> {
+        let Description { recipe, mut ignored_columns, .. } = description;
+        let (ColumnScaling { stats, scaling, scale, scale_error, samples, .. }, options) =
+            (columns, &self.pca.options);
+        let (names, errors) = (&recipe.features.names, spectrum.relative_errors.iter());
+        let named = |test: &dyn Fn(usize) -> bool| {
+            (0..names.len()).filter(|&column| test(column)).map(|column| names[column].clone()).collect()
+        };
+        let with_gaps = names.iter().zip(&stats.missing).filter(|(_, count)| **count > 0);
+        ignored_columns.extend_from_slice(&recipe.empty_columns);
+        let facts = FitFacts {
+            rows: stats.rows + stats.weightless,
+            rows_dropped: stats.dropped,
+            samples,
+            rank: spectrum.rank,
+            rank_is_partial: !spectrum.rank_is_whole,
+            total_variance: spectrum.total_variance,
+            remaining_variance: [spectrum.tail.sum, spectrum.tail.squares, spectrum.tail.cubes],
+            next_variance: Some(spectrum.tail.sum * spectrum.tail.largest),
+            relative_error: errors
+                .map(|&error| if error > 0.0 { (error + scale_error).min(1.0) } else { 0.0 })
+                .collect(),
+            method: method.name().into(),
+            solver: spectrum.solver.name().into(),
+            passes,
+            ignored_columns,
+            constant_columns: named(&|column| stats.deviations[column] == 0.0),
+            row_counters: named(&|column| counts_rows(&stats, column)),
+            missing_values: with_gaps.map(|(name, &count)| (name.clone(), count)).collect(),
+        };
+        let preprocessing = Preprocessing {
+            center: scaling.center,
+            standardize: scaling.standardize,
+            whiten: options.whiten,
+            pipeline: recipe.pipeline,
+            normalize_output: options.normalize_output,
+            missing: recipe.missing,
+            weights: recipe.weights,
+            empty_columns: recipe.empty_columns,
+            fill: (recipe.missing == Missing::Mean && !scaling.center).then(|| stats.mean.clone()),
+        };
+        let mean = stats.mean.into_iter().map(|mean| scaling.shift(mean)).collect();
+        let tensors = [spectrum.components, mean, scale, spectrum.variances];
+        Model::new(recipe.features, preprocessing, facts, options.confidence(), tensors).into()
+    }
+}
+
+/// Whether a column has the mean and the variance of consecutive whole numbers, one for each row.
+fn counts_rows(stats: &ColumnStats, column: usize) -> bool {
+    let (rows, mean) = ((stats.rows + stats.weightless + stats.dropped) as f64, stats.mean[column]);
+    let (first, excess) =
+        (mean - (rows - 1.0) / 2.0, stats.deviations[column].powi(2) / (rows * (rows + 1.0) / 12.0) - 1.0);
+    if stats.weight == rows {
+        rows >= 8.0 && excess.abs() < 1e-6 && (first - first.round()).abs() < 1e-6 * rows
+    } else {
+        // Dropped and weighted rows blur both, so only a count from the start is recognised.
+        rows >= 50.0 && excess.abs() < 3.0 / rows.sqrt() && first.abs() < rows.sqrt()
+    }
+}

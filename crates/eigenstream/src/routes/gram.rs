@@ -1,0 +1,179 @@
+//! The Gram route: the PCA of the transposed matrix. Its columns are the samples, so the solvers and the
+//! rotation of the covariance route serve unchanged, at the size of the rows.
+
+use eigenstream_moments::{Arithmetic, Moments, Summary, WeightKind};
+use eigenstream_solver::{Covariance, CovarianceParts, Keep, Rotation, Spectrum, solve};
+
+use super::route::{ROUGH, Route, SolveContext, Step, central_moments, unasked};
+use crate::accuracy::{Refinement, refinement};
+use crate::budget::PassLayout;
+use crate::error::Result;
+use crate::options::Method;
+use crate::pass::{GramSums, LinearMap, Partial, PassRequest};
+use crate::plan::GramPlan;
+use crate::preprocess::ColumnScaling;
+use crate::state::Description;
+
+pub(crate) struct GramRoute {
+    context: SolveContext,
+    plan: GramPlan,
+    description: Description,
+    request: Option<PassRequest>,
+    /// The passes that read a file. Those over slabs in memory don't count.
+    passes: u32,
+    are_slabs_in_memory: bool,
+    solution: Option<GramSolution>,
+    rotation: Option<Rotation>,
+}
+
+/// The eigenvectors of the Gram matrix, whose loadings are still to be found.
+struct GramSolution {
+    columns: ColumnScaling,
+    keep: Keep,
+    /// Those to keep, and spares for any that the loadings will show to be rounding.
+    sought: Keep,
+    spectrum: Spectrum,
+}
+
+impl Route for GramRoute {
+    fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>> {
+        let scaling = self.context.pca.options.scaling();
+        self.request = None;
+        match (answer, self.solution.take(), self.rotation.take()) {
+            (None, ..) => Ok(self.read(PassRequest::Gram { scaling, rotation: None }, self.plan.first)),
+            (Some(Partial::Gram(sums)), None, None) => self.solve_sums(*sums),
+            (Some(Partial::Gram(sums)), Some(rough), Some(rotation)) => {
+                let parts = gram_matrix(sums.moments, &rough.columns, 0.0);
+                let spectrum = self
+                    .context
+                    .solve(&rough.columns, rough.sought, true, |request| rotation.solve(parts, request))?;
+                self.read_loadings(GramSolution { spectrum, ..rough })
+            }
+            (
+                Some(Partial::Loadings(loadings)),
+                Some(GramSolution { columns, keep, mut spectrum, .. }),
+                None,
+            ) => {
+                spectrum.components = loadings;
+                self.context.solve(&columns, keep, true, |request| {
+                    spectrum.drop_rounding(&columns.noise(), keep);
+                    spectrum.orthonormalise(request.accuracy)
+                })?;
+                let note = (!spectrum.accurate).then(|| ROUGH.into());
+                Ok(Step::Done(
+                    self.context.model(
+                        self.description.clone(),
+                        columns,
+                        spectrum,
+                        Method::Gram,
+                        self.passes,
+                    ),
+                    note,
+                ))
+            }
+            _ => Err(unasked()),
+        }
+    }
+}
+
+impl GramRoute {
+    pub fn new(context: SolveContext, plan: GramPlan, description: Description) -> Self {
+        Self {
+            context,
+            plan,
+            description,
+            request: None,
+            passes: 0,
+            are_slabs_in_memory: false,
+            solution: None,
+            rotation: None,
+        }
+    }
+
+    fn read(&mut self, request: PassRequest, layout: PassLayout) -> Step<'_> {
+        self.passes += u32::from(!self.are_slabs_in_memory);
+        self.are_slabs_in_memory = layout.keeps_slabs;
+        Step::Read { request: self.request.insert(request), layout, number: self.passes }
+    }
+
+    /// Solves the first Gram matrix, and asks for a better one or for the loadings.
+    fn solve_sums(&mut self, GramSums { moments, stats, uncentred }: GramSums) -> Result<Step<'_>> {
+        let (context, plan, order) = (&self.context, &mut self.plan, moments.width());
+        let (columns, keep) = context.columns(&self.description.recipe, stats, 2.0 * f64::EPSILON)?;
+        let (noise, has_room) = (columns.noise(), context.has_room_for_svd(&plan.budget, order));
+        let mut parts = gram_matrix(moments, &columns, noise.floor());
+        if plan.first.arithmetic == Arithmetic::Single {
+            // The cells were rounded to float32 too, which the sums did not measure.
+            for rounding in &mut parts.rounding {
+                *rounding += f64::from(f32::EPSILON) / 8.0;
+            }
+        }
+        if let Some(direction) = uncentred {
+            parts.project_out(&direction);
+        }
+        let (covariance, mut sought) = (Covariance::new(parts), keep);
+        let mut spectrum = context.solve(&columns, keep, has_room, |request| solve(&covariance, request))?;
+        let count = spectrum.variances.len();
+        let spare = noise.spare_directions(count, spectrum.variances[count - 1]).min(order - count);
+        if spare > 0 && keep != Keep::Mle {
+            sought = Keep::Count(count + spare);
+            spectrum = context.solve(&columns, sought, has_room, |request| solve(&covariance, request))?;
+        }
+
+        let refining = plan.rotated(&context.pca).bytes;
+        let can_keep_slabs =
+            plan.budget.holds(refining.max(plan.loadings(spectrum.variances.len()).bytes) + plan.slab_bytes);
+        let can_refine = can_keep_slabs || context.pca.options.passes.is_none_or(|most| most > 2);
+        // A rotation mends float32 products too, and the slabs that it keeps then serve the loadings.
+        if refinement(&spectrum, keep, plan.first.arithmetic) == Refinement::Unneeded || !can_refine {
+            drop(covariance);
+            return self.read_loadings(GramSolution { columns, keep, sought, spectrum });
+        }
+        plan.budget
+            .require("refining the Gram matrix, which exact variances call for on this data,", refining)?;
+        if can_keep_slabs {
+            plan.keep_slabs();
+        }
+        let rotation = context.solve(&columns, sought, has_room, |_| Rotation::new(&covariance))?;
+        drop(covariance);
+        let map = LinearMap::new(vec![0.0; order], order, |row, to| rotation.entry(row, to));
+        let (request, layout) =
+            (PassRequest::Gram { scaling: columns.scaling, rotation: Some(map) }, plan.rotated(&context.pca));
+        (self.solution, self.rotation) =
+            (Some(GramSolution { columns, keep, sought, spectrum }), Some(rotation));
+        Ok(self.read(request, layout))
+    }
+
+    fn read_loadings(&mut self, solution: GramSolution) -> Result<Step<'_>> {
+        let Spectrum { variances, components, .. } = &solution.spectrum;
+        let (count, order, layout) =
+            (variances.len(), components.len() / variances.len(), self.plan.loadings(variances.len()));
+        self.plan.budget.require(
+            format!("keeping {count} components of {} features", solution.columns.scale.len()),
+            layout.bytes,
+        )?;
+        // Dividing by the deviation keeps each loading in range.
+        let factor = |to: usize| if variances[to] > 0.0 { 1.0 / variances[to].sqrt() } else { 0.0 };
+        let vectors =
+            LinearMap::new(vec![0.0; order], count, |row, to| components[to * order + row] * factor(to));
+        let request = PassRequest::Loadings { scaling: solution.columns.scaling, vectors };
+        self.solution = Some(solution);
+        Ok(self.read(request, layout))
+    }
+}
+
+/// The Gram matrix, from the moments of the transposed slabs. `noise` is the rounding in any direction.
+fn gram_matrix(moments: Moments, columns: &ColumnScaling, noise: f64) -> CovarianceParts {
+    let (order, center) = (moments.width(), columns.scaling.center);
+    let Summary { stats, correlations, rounding } = moments.summarise(WeightKind::Counts);
+    let mut parts = central_moments(&stats, correlations, rounding, columns.samples);
+    parts.add_outer(
+        &stats.mean.iter().map(|mean| mean * (stats.weight / stats.divisor).sqrt()).collect::<Vec<_>>(),
+    );
+    parts.divide(&vec![1.0 / stats.divisor.sqrt(); order]);
+    let varying = columns.stats.deviations.iter().filter(|&&deviation| deviation > 0.0 || !center).count();
+    // The solver adds its allowance for chance correlation, which `noise` already has.
+    let floor = (noise / (1.0 + order as f64 / stats.rows as f64)).sqrt();
+    let resolution = parts.deviations.iter().map(|deviation| floor.hypot(1e-15 * deviation)).collect();
+    CovarianceParts { rank_limit: varying.min(order - usize::from(center)) as u64, resolution, ..parts }
+}

@@ -1,0 +1,150 @@
+//! The Krylov route: one product with the rows in each pass, until the variances meet the tolerance.
+
+use eigenstream_solver::{Convergence, Spectrum};
+
+use super::iteration::Iteration;
+use super::route::{Route, SolveContext, Step, unasked};
+use crate::accuracy::promise;
+use crate::error::{Error, Result};
+use crate::options::Method;
+use crate::pass::{Partial, PassRequest};
+use crate::plan::{Fallback, KrylovPlan};
+use crate::preprocess::ColumnScaling;
+use crate::state::Description;
+
+/// Without a cap, an iteration that takes this many passes has failed.
+const MAX_PASSES: u32 = 400;
+
+pub(crate) struct KrylovRoute {
+    context: SolveContext,
+    plan: KrylovPlan,
+    description: Description,
+    fallback: Option<Fallback>,
+    request: Option<PassRequest>,
+    iteration: Option<Iteration>,
+    /// The passes that had been made when the basis last grew.
+    passes_at_growth: u32,
+}
+
+impl Route for KrylovRoute {
+    fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>> {
+        let iteration = match (answer, self.request.take(), self.iteration.take()) {
+            (None, ..) => return Ok(self.read(PassRequest::FirstRows(self.plan.basis.block), 0)),
+            (Some(Partial::FirstRows(rows)), _, None) => {
+                Iteration::start(rows, self.context.pca.options.scaling(), &self.plan)?
+            }
+            (
+                Some(Partial::Products(products)),
+                Some(PassRequest::Products { by, .. }),
+                Some(mut iteration),
+            ) => {
+                iteration.absorb(*by, products, &self.context, &self.description.recipe)?;
+                iteration
+            }
+            _ => return Err(unasked()),
+        };
+        if iteration.has_product {
+            self.decide(iteration)
+        } else if iteration.passes == self.cap() {
+            let (made, needed) = (iteration.passes, iteration.passes + 1);
+            Err(Error::InvalidOption(format!(
+                "finding the means and scales took {made} of the passes; [[passes]] must be at least {needed} here"
+            )))
+        } else {
+            Ok(self.multiply(iteration))
+        }
+    }
+}
+
+impl KrylovRoute {
+    pub fn new(
+        context: SolveContext,
+        plan: KrylovPlan,
+        description: Description,
+        fallback: Option<Fallback>,
+    ) -> Self {
+        // A user who caps the passes wants whatever they give.
+        let fallback = fallback.filter(|_| context.pca.options.passes.is_none());
+        Self { context, plan, description, fallback, request: None, iteration: None, passes_at_growth: 0 }
+    }
+
+    fn cap(&self) -> u32 {
+        self.context.pca.options.passes.unwrap_or(MAX_PASSES)
+    }
+
+    fn read(&mut self, request: PassRequest, number: u32) -> Step<'_> {
+        Step::Read { request: self.request.insert(request), layout: self.plan.layout, number }
+    }
+
+    fn multiply(&mut self, iteration: Iteration) -> Step<'_> {
+        let (request, number) = (iteration.request(&self.description.recipe), iteration.passes + 1);
+        self.iteration = Some(iteration);
+        self.read(request, number)
+    }
+
+    /// Ends the iteration, gives it up, or goes on with it, from a larger basis or a new start if need be.
+    fn decide(&mut self, mut iteration: Iteration) -> Result<Step<'_>> {
+        let (columns, goal, estimate) = iteration.assess(&self.context, &self.description.recipe)?;
+        let (convergence, passes, input) =
+            (iteration.krylov.convergence(&estimate, &goal), iteration.passes, self.plan.input);
+        if matches!(convergence, Convergence::Done | Convergence::Stuck) || passes == self.cap() {
+            let spectrum = iteration.krylov.spectrum(&estimate, &goal, iteration.unit);
+            drop(iteration);
+            return self.finish(columns, spectrum, convergence, passes);
+        }
+        let grown = match convergence {
+            Convergence::TooFew(pairs) => Some(self.plan.for_pairs(pairs.min(input.shape.width))),
+            _ => None,
+        };
+        if let Some(Fallback { method, work }) = self.fallback {
+            let spent = f64::from(passes - self.passes_at_growth) * input.pass_work(self.plan.basis);
+            let is_too_large = |grown: &Result<KrylovPlan>| {
+                !grown.as_ref().is_ok_and(|plan| input.is_worth_iterating(plan.basis, work))
+            };
+            if spent > work || grown.as_ref().is_some_and(is_too_large) {
+                return Ok(Step::GiveUp(method, passes));
+            }
+        }
+        if let Some(grown) = grown {
+            (self.plan, self.passes_at_growth) = (grown?, passes);
+        }
+        if convergence != Convergence::Unconverged {
+            iteration =
+                iteration.restarted(self.plan.basis, convergence == Convergence::StalledByRounding)?;
+        }
+        Ok(self.multiply(iteration))
+    }
+
+    fn finish(
+        &self,
+        columns: ColumnScaling,
+        mut spectrum: Spectrum,
+        convergence: Convergence,
+        passes: u32,
+    ) -> Result<Step<'static>> {
+        let (options, error) = (
+            &self.context.pca.options,
+            spectrum.relative_errors.iter().copied().fold(0.0, f64::max) + columns.scale_error,
+        );
+        let note = match (convergence, options.passes, self.fallback) {
+            (Convergence::Done, ..) => format!(
+                "an exact route would take too long or too much memory, so {passes} passes found each variance to within the tolerance"
+            ),
+            (_, Some(_), _) => format!(
+                "the iteration ended after {passes} passes, short of the tolerance: a variance may be too low by {error:.0e} of itself{}",
+                if options.variance.is_some() {
+                    "; the components may fall short of the share that was asked for"
+                } else {
+                    ""
+                }
+            ),
+            (_, None, Some(fallback)) => return Ok(Step::GiveUp(fallback.method, passes)),
+            (_, None, None) => return Err(Error::NotConverged { passes, error }),
+        };
+        spectrum.orthonormalise(promise(&columns.stats))?;
+        Ok(Step::Done(
+            self.context.model(self.description.clone(), columns, spectrum, Method::Krylov, passes),
+            Some(note),
+        ))
+    }
+}

@@ -1,0 +1,14 @@
+//! The routes from rows to components. Each is a state machine that asks for passes and solves what
+//! they give. None of them opens a file or starts a thread.
+
+mod covariance;
+mod finish;
+mod gram;
+mod iteration;
+mod krylov;
+mod route;
+
+pub(crate) use self::covariance::{CovarianceRoute, SECOND_PASS};
+pub(crate) use self::gram::GramRoute;
+pub(crate) use self::krylov::KrylovRoute;
+pub(crate) use self::route::{Route, SolveContext, Step, unasked};

@@ -1,0 +1,107 @@
+//! What a route is, and the steps that all routes share.
+
+use eigenstream_moments::ColumnStats;
+use eigenstream_solver::{CovarianceParts, Keep, Request, SolveError, Solver};
+
+use crate::accuracy::promise;
+use crate::budget::{Budget, PassLayout};
+use crate::error::{Error, Result};
+use crate::model::Model;
+use crate::options::{Method, Pca};
+use crate::pass::{Partial, PassRequest};
+use crate::plan::solving_bytes;
+use crate::preprocess::{ColumnScaling, Recipe, check_enough};
+use crate::runtime::{Progress, Stage, release_freed_memory};
+
+/// What a route wants next.
+pub(crate) enum Step<'a> {
+    Read {
+        request: &'a PassRequest,
+        /// How the plan runs that pass on this machine.
+        layout: PassLayout,
+        /// How often the rows will have been read, counting this time.
+        number: u32,
+    },
+    /// The model, with any note on how it was found.
+    Done(Box<Model>, Option<String>),
+    /// An exact route has become the cheaper one, after this many passes.
+    GiveUp(Method, u32),
+}
+
+pub(crate) trait Route: Send {
+    /// Takes the answer to the last request, or nothing at the start. It computes on the current rayon pool.
+    fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>>;
+}
+
+/// The note for a result that more passes would have improved.
+pub(super) const ROUGH: &str = "these rows can't be read a second time, so the smallest variances are only as exact as relative_error says";
+
+/// The error for an answer of another kind than was asked for.
+pub(crate) fn unasked() -> Error {
+    Error::Incompatible("this partial result does not answer the last request".into())
+}
+
+/// What a route knows of its job besides its plan.
+pub(crate) struct SolveContext {
+    pub pca: Pca,
+    /// The input's name in a message about all of it.
+    pub input: Option<String>,
+}
+
+impl SolveContext {
+    /// The measured columns as the solver sees them, and the components to keep of them. `rounding` is
+    /// the relative error of their squared deviations.
+    pub fn columns(
+        &self,
+        recipe: &Recipe,
+        stats: ColumnStats,
+        rounding: f64,
+    ) -> Result<(ColumnScaling, Keep)> {
+        check_enough(&stats, recipe, self.input.clone())?;
+        let columns = ColumnScaling::new(stats, self.pca.options.scaling(), recipe.weight_kind(), rounding)?;
+        let keep = self.pca.options.keep_within(columns.most_components, columns.scale.len())?;
+        Ok((columns, keep))
+    }
+
+    /// Whether `budget` lets the solver turn to the SVD of a matrix of this `order`.
+    pub fn has_room_for_svd(&self, budget: &Budget, order: usize) -> bool {
+        budget.holds(solving_bytes(&self.pca, order, Solver::Svd, 0))
+    }
+
+    /// Runs one decomposition for an exact route, between two releases of memory.
+    pub fn solve<T>(
+        &self,
+        columns: &ColumnScaling,
+        keep: Keep,
+        room_for_svd: bool,
+        run: impl FnOnce(&Request<'_>) -> Result<T, SolveError>,
+    ) -> Result<T> {
+        let runtime = &self.pca.runtime;
+        runtime.report(Progress { stage: Stage::Solve, rows: columns.stats.rows, fraction: None });
+        release_freed_memory();
+        let (solver, accuracy) = (self.pca.options.solver(), promise(&columns.stats));
+        let outcome =
+            run(&Request { solver, keep, accuracy, room_for_svd, cancelled: &|| runtime.is_cancelled() })?;
+        release_freed_memory();
+        runtime.check().map(|()| outcome)
+    }
+}
+
+/// The central moments of some summarised columns, which are as good as this many `samples`.
+pub(super) fn central_moments(
+    stats: &ColumnStats,
+    correlations: Vec<f64>,
+    rounding: Vec<f64>,
+    samples: f64,
+) -> CovarianceParts {
+    let (deviations, resolution) = (stats.deviations.clone(), stats.resolution.clone());
+    CovarianceParts {
+        rows: stats.rows,
+        samples,
+        rank_limit: stats.rows - 1,
+        deviations,
+        correlations,
+        rounding,
+        resolution,
+    }
+}

@@ -1,0 +1,222 @@
+//! A state: the sums of some rows, with what they are sums of.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use eigenstream_moments::{Missing, Moments};
+use eigenstream_reader::{Features, Naming};
+use serde::{Deserialize, Serialize};
+
+use super::coverage::{self, Covered};
+use super::sums;
+use super::sums::others;
+use crate::error::{Error, Result};
+use crate::files::{Container, OutputFile, STATE, container};
+use crate::preprocess::Recipe;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Description {
+    #[serde(flatten)]
+    pub recipe: Recipe,
+    pub ignored_columns: Vec<String>,
+    pub covers: Vec<Covered>,
+}
+
+/// The counts, means and centred products of some rows: all that a fit needs of them.
+///
+/// Its size depends on the features alone. It is unscaled, so the number of components,
+/// standardizing and whitening are chosen when it is solved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct State {
+    pub(crate) description: Description,
+    pub(crate) moments: Moments,
+}
+
+impl State {
+    /// The features.
+    pub fn features(&self) -> &Features {
+        &self.description.recipe.features
+    }
+
+    /// The columns of its inputs that are not features.
+    pub fn ignored_columns(&self) -> &[String] {
+        &self.description.ignored_columns
+    }
+
+    /// The rows that it holds.
+    pub fn rows(&self) -> u64 {
+        self.moments.rows()
+    }
+
+    /// The rows that were left out for a missing value.
+    pub fn rows_dropped(&self) -> u64 {
+        self.moments.rows_dropped()
+    }
+
+    /// The missing cells of each feature.
+    pub fn missing_values(&self) -> &[u64] {
+        self.moments.missing()
+    }
+
+    /// Each feature's variance, with the divisor of a fit's. It sweeps the sums once.
+    pub fn variances(&self) -> Vec<f64> {
+        let deviations =
+            self.moments.clone().summarise(self.description.recipe.weight_kind()).stats.deviations;
+        deviations.iter().map(|deviation| deviation * deviation).collect()
+    }
+
+    /// What its rows came from: files, shards of files, pipes and accumulators.
+    pub fn sources(&self) -> Vec<String> {
+        self.description.covers.iter().map(Covered::to_string).collect()
+    }
+
+    /// Adds the rows of `other`. It fails, and leaves `self` as it was, if their features or
+    /// preprocessing differ, or if they cover any of the same rows.
+    pub fn merge(&mut self, other: Self) -> Result<()> {
+        // A column without values has no type, so the other side may have found text in it.
+        let (ours, theirs) = (self.empty_beyond(other.features()), other.empty_beyond(self.features()));
+        if !theirs.is_empty() {
+            return self.merge(other.ignoring(&theirs));
+        } else if !ours.is_empty() {
+            let mut reduced = self.ignoring(&ours);
+            reduced.merge(other)?;
+            *self = reduced;
+            return Ok(());
+        }
+        let (ours, theirs) = (&self.description.recipe, &other.description.recipe);
+        let order = theirs
+            .features
+            .places_of(&ours.features)
+            .ok_or_else(|| different_features(&ours.features, &theirs.features))?;
+        if ours.options() != theirs.options() {
+            return Err(Error::Incompatible(format!(
+                "the states' preprocessing differs: one has {}, and the other {}",
+                ours.options().join(" "),
+                theirs.options().join(" ")
+            )));
+        }
+        if matches!((&ours.features.naming, &theirs.features.naming), (Naming::Index { first: a, .. }, Naming::Index { first: b, .. }) if a != b)
+        {
+            return Err(Error::Incompatible("one state counts libsvm's indices from 0 and the other from 1; make both with [[first_index]] and [[width]]".into()));
+        }
+        coverage::refuse_overlap(&self.description.covers, &other.description.covers)?;
+        let moments = if order.is_sorted() { other.moments } else { other.moments.reordered(&order) };
+        sums::merge_moments((&mut self.moments, None), (moments, None), ours)?;
+        // Each side's markers were applied to its own rows, and new rows may come from either.
+        self.description.recipe.pipeline.na = ours.pipeline.na.and(theirs.pipeline.na.spellings());
+        self.description.covers.extend(other.description.covers);
+        let ignored = &mut self.description.ignored_columns;
+        let known: HashSet<String> = ignored.iter().cloned().collect();
+        ignored.extend(other.description.ignored_columns.into_iter().filter(|name| !known.contains(name)));
+        Ok(())
+    }
+
+    /// The named features that are empty here, and that `others` lack.
+    fn empty_beyond(&self, others: &Features) -> Vec<usize> {
+        let mut empty = self.moments.empty_columns().unwrap_or_default();
+        if empty.is_empty()
+            || empty.len() == self.features().width()
+            || self.features().naming != Naming::Name
+        {
+            return Vec::new();
+        }
+        let known: HashSet<&String> = others.names.iter().collect();
+        empty.retain(|&column| !known.contains(&self.features().names[column]));
+        empty
+    }
+
+    /// The state in which the features at these rising places are ignored columns.
+    fn ignoring(&self, columns: &[usize]) -> Self {
+        let mut description = self.description.clone();
+        description
+            .ignored_columns
+            .extend(columns.iter().map(|&column| self.features().names[column].clone()));
+        description.recipe.features = self.features().without(columns);
+        Self { description, moments: self.moments.reordered(&others(columns, self.features().width())) }
+    }
+
+    /// The state that is solved: without the features that have no value, unless the user `named` one.
+    pub(crate) fn without_empty_columns(mut self, named: &[String]) -> Result<Self> {
+        // One row says nothing of its columns, and has an error of its own.
+        let empty = self
+            .moments
+            .empty_columns()
+            .filter(|_| self.rows() + self.rows_dropped() > 1)
+            .unwrap_or_default();
+        if !empty.is_empty() {
+            self.moments = self.moments.reordered(&others(&empty, self.features().width()));
+            self.description.recipe = self.description.recipe.without(&empty, named)?;
+        }
+        Ok(self)
+    }
+
+    /// The state as a safetensors file.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let recipe = &self.description.recipe;
+        // Earlier releases would take the zeros of an empty column for values.
+        let has_zeros = recipe.missing != Missing::Mean
+            && self.moments.empty_columns().is_some_and(|empty| !empty.is_empty());
+        let version = container::version_for(
+            self.features(),
+            recipe.pipeline.format_version().max(if has_zeros { 3 } else { 1 }),
+        );
+        encode_moments(STATE, version, &self.description, &self.moments)
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) made.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::decode(&Container::new(bytes))
+    }
+
+    /// Writes the state so that `path` is the old file or the new one, whatever happens.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        OutputFile::create(path)?.finish_with(&self.to_bytes()?)
+    }
+
+    /// Reads a state.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Container::load(path.as_ref(), Self::decode)
+    }
+
+    fn decode(container: &Container<'_>) -> Result<Self> {
+        let description: Description = container.open(STATE)?;
+        Ok(Self { moments: decode_moments(container, description.recipe.features.width())?, description })
+    }
+
+    /// A warning for each split job of which it has only some shards.
+    pub(crate) fn missing_shards(&self) -> Vec<String> {
+        coverage::missing_shards(&self.description.covers)
+    }
+}
+
+pub(crate) fn encode_moments(
+    kind: &str,
+    version: u32,
+    metadata: impl Serialize,
+    moments: &Moments,
+) -> Result<Vec<u8>> {
+    let arrays = moments.to_arrays();
+    container::encode(
+        kind,
+        version,
+        metadata,
+        &arrays.iter().map(|(name, values)| (*name, vec![values.len()], &values[..])).collect::<Vec<_>>(),
+    )
+}
+
+pub(crate) fn decode_moments(container: &Container<'_>, width: usize) -> Result<Moments> {
+    Moments::from_arrays(width, container.tensors()?).filter(|_| width > 0).ok_or_else(|| container.damaged())
+}
+
+pub(crate) fn different_features(ours: &Features, theirs: &Features) -> Error {
+    let only_in = |a: &Features, b: &Features| {
+        let known: HashSet<&String> = b.names.iter().collect();
+        a.names.iter().find(|name| !known.contains(name)).cloned()
+    };
+    let example = only_in(ours, theirs).or_else(|| only_in(theirs, ours)).unwrap_or_default();
+    Error::Incompatible(format!(
+        "the features differ: there are {} and {}, and only one side has '{example}'; use the same [[columns]] for both",
+        ours.width(),
+        theirs.width()
+    ))
+}

@@ -1,0 +1,144 @@
+//! Making inputs, and comparing results.
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+
+use eigenstream::{Dataset, InMemory, Model, NumberType, Options, Pca, Result, Runtime, SharedArray};
+use serde_json::Value;
+
+use crate::reference::Rows;
+
+#[track_caller]
+pub fn assert_close(found: &[f64], expected: &[f64], relative: f64, absolute: f64) {
+    assert_eq!(found.len(), expected.len());
+    assert!(
+        found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= absolute + relative * b.abs()),
+        "{found:?} is not {expected:?}"
+    );
+}
+
+/// Checks that `outcome` is an error that says all these `words`, with options spelt as `<name>`.
+#[track_caller]
+pub fn assert_fails(outcome: Result<impl Debug>, words: &[&str]) {
+    let message = outcome.unwrap_err().message().spelt(|option| format!("<{}>", option.name));
+    assert!(words.iter().all(|words| message.contains(words)), "{message}");
+}
+
+/// Correlated rows with three decimals, so that text holds them exactly.
+pub fn rows(count: usize, width: usize) -> Rows {
+    let mut random = fastrand::Rng::with_seed((count * width) as u64);
+    let mut row = || {
+        let shared = random.i32(-900..900);
+        (0..width).map(|_| f64::from(shared + random.i32(-500..500)) / 1e3).collect()
+    };
+    (0..count).map(|_| row()).collect()
+}
+
+/// The usual block size, and one that puts a boundary everywhere.
+pub fn runtimes() -> [Runtime; 2] {
+    [Runtime::new(), Runtime::new().with_block_rows(5)]
+}
+
+fn shared(values: impl Iterator<Item = f64>, number_type: NumberType) -> SharedArray {
+    let bytes: Vec<u8> = match number_type {
+        NumberType::U8 => values.map(|value| value as u8).collect(),
+        NumberType::U32 => values.flat_map(|value| (value as u32).to_le_bytes()).collect(),
+        NumberType::F32 => values.flat_map(|value| (value as f32).to_le_bytes()).collect(),
+        _ => values.flat_map(f64::to_le_bytes).collect(),
+    };
+    SharedArray::new(bytes, number_type)
+}
+
+pub fn dense(rows: &Rows, number_type: NumberType) -> Dataset {
+    let values = shared(rows.iter().flatten().copied(), number_type);
+    Dataset::in_memory(InMemory::Matrix { values, width: rows[0].len(), by_columns: false }, None).unwrap()
+}
+
+pub fn sparse(rows: &Rows, number_type: NumberType) -> Dataset {
+    let (mut starts, mut cells) = (vec![0.0], Vec::new());
+    for row in rows {
+        cells.extend(row.iter().enumerate().filter(|(_, value)| **value != 0.0));
+        starts.push(cells.len() as f64);
+    }
+    let arrays = [
+        shared(starts.into_iter(), NumberType::U32),
+        shared(cells.iter().map(|(column, _)| *column as f64), NumberType::U32),
+        shared(cells.iter().map(|(_, value)| **value), number_type),
+    ];
+    Dataset::in_memory(InMemory::Csr { arrays, width: rows[0].len() }, None).unwrap()
+}
+
+/// A line of text for each row, as `line` writes it from its place and its cells.
+pub fn lines(rows: &Rows, line: impl Fn(usize, Vec<String>) -> String) -> String {
+    rows.iter()
+        .enumerate()
+        .map(|(place, row)| line(place, row.iter().map(f64::to_string).collect()) + "\n")
+        .collect()
+}
+
+/// CSV with the columns `c0`, `c1`, and so on.
+pub fn csv(rows: &[Vec<f64>], width: usize) -> String {
+    let names: Vec<String> = (0..width).map(|j| format!("c{j}")).collect();
+    names.join(",") + "\n" + &lines(&rows.to_vec(), |_, cells| cells.join(","))
+}
+
+/// A temporary folder of inputs.
+pub struct Folder(tempfile::TempDir);
+
+impl Folder {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn save(&self, name: &str, text: &str) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), text).unwrap();
+    }
+
+    /// The fit and the data set that some named `options` make of the files of these `names`.
+    pub fn job(&self, names: &[&str], options: &Value, runtime: &Runtime) -> Result<(Pca, Dataset)> {
+        let options = Options::from_values(options.as_object().unwrap())?;
+        let data =
+            Dataset::open_all(names.iter().map(|name| self.path(name)), &options.open_options()?, runtime)?;
+        Ok((Pca::from(options.fit).with_runtime(runtime.clone()), data))
+    }
+
+    /// Fits at both block sizes, which must agree.
+    pub fn fit(&self, names: &[&str], options: Value) -> Result<Model> {
+        let [usual, tiny] = runtimes()
+            .map(|runtime| self.job(names, &options, &runtime).and_then(|(pca, data)| pca.fit(&data)));
+        match (&usual, &tiny) {
+            (Ok(usual), Ok(tiny)) => {
+                assert_close(tiny.explained_variance(), usual.explained_variance(), 1e-6, 0.0)
+            }
+            _ => assert_eq!(
+                usual.as_ref().err().map(ToString::to_string),
+                tiny.err().map(|error| error.to_string())
+            ),
+        }
+        usual
+    }
+
+    /// Sums the files of these `names` into the state `to`.
+    pub fn accumulate(&self, names: &[&str], options: Value, to: &str) -> Result<()> {
+        let (pca, data) = self.job(names, &options, &runtimes()[1])?;
+        pca.accumulate(&data, None)?.0.save(self.path(to))
+    }
+}
+
+/// Checks that a fit found the variances of these `rows`, as many as it kept.
+#[track_caller]
+pub fn assert_fits(model: Result<Model>, rows: &Rows) {
+    let model = model.unwrap();
+    let tolerance = if model.method() == "krylov" { 1e-6 } else { 1e-9 };
+    assert_close(
+        model.explained_variance(),
+        &crate::reference::variances(rows)[..model.n_components()],
+        tolerance,
+        0.0,
+    );
+}

@@ -1,0 +1,83 @@
+//! The packed panels that the kernels read.
+
+use crate::aligned::Aligned;
+use crate::aligned::CACHE_LINE;
+use crate::aligned::LARGE_PANELS;
+use crate::simd::Cell;
+use crate::simd::InstructionSet;
+use crate::simd::MAX_TILE_COLUMNS;
+use crate::simd::Multiply;
+
+/// A matrix cut into panels that are one vector wide, each stored row after row.
+#[derive(Debug, Default)]
+pub(crate) struct Panels<C> {
+    pub(super) cells: Aligned<C>,
+    pub(super) lanes: usize,
+    pub(super) width: usize,
+    pub(super) rows: usize,
+    pub(super) stride: usize,
+}
+
+impl<C: Cell> Panels<C> {
+    /// Sets the shape, leaving the cells with any values. Memory is only ever added.
+    pub fn reshape(&mut self, set: InstructionSet, rows: usize, width: usize) {
+        let lanes = set.lanes::<C>();
+        // Room for a whole tile of rows, and an odd number of lines more, so that the panels
+        // start in different cache sets.
+        let stride = rows.next_multiple_of(MAX_TILE_COLUMNS) * lanes + 9 * CACHE_LINE / size_of::<C>();
+        (self.lanes, self.width, self.rows, self.stride) = (lanes, width, rows, stride);
+        if self.cells.len() < self.count() * stride {
+            self.cells = Aligned::default();
+            self.cells = Aligned::zeros(self.count() * stride, LARGE_PANELS);
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    pub fn lanes(&self) -> usize {
+        self.lanes
+    }
+
+    /// The number of panels.
+    pub fn count(&self) -> usize {
+        self.width.div_ceil(self.lanes)
+    }
+
+    #[inline(always)]
+    pub fn panel(&self, index: usize) -> &[C] {
+        &self.cells[index * self.stride..][..self.rows * self.lanes]
+    }
+
+    #[inline(always)]
+    pub fn panel_mut(&mut self, index: usize) -> &mut [C] {
+        &mut self.cells[index * self.stride..][..self.rows * self.lanes]
+    }
+
+    pub fn cell_mut(&mut self, row: usize, column: usize) -> &mut C {
+        let lanes = self.lanes;
+        &mut self.panel_mut(column / lanes)[row * lanes + column % lanes]
+    }
+
+    /// Copies one row out, as float64.
+    pub fn copy_row(&self, row: usize, to: &mut [f64]) {
+        for (index, to) in to.chunks_mut(self.lanes).enumerate() {
+            let from = &self.panel(index)[row * self.lanes..];
+            for (to, from) in to.iter_mut().zip(from) {
+                *to = from.to_f64();
+            }
+        }
+    }
+}
+
+/// How many of the `remaining` panels the next tile takes. Four go as two and two, because a tile
+/// of one vector waits on its loads.
+#[inline(always)]
+pub(super) fn next_tile_vectors<V: Multiply>(remaining: usize) -> usize {
+    if remaining == 4 && V::TILE_VECTORS == 3 { 2 } else { remaining.min(V::TILE_VECTORS) }
+}

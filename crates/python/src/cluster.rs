@@ -1,0 +1,89 @@
+//! A fit on a cluster. Requests and answers travel as bytes, and the answer of no rows has none.
+
+use std::sync::{Arc, Mutex};
+
+use eigenstream::{DistributedFit, Partial, Turn};
+use pyo3::prelude::*;
+
+use crate::data::Data;
+use crate::job::exception;
+use crate::model::Model;
+use crate::options::Options;
+use crate::state::no_rows;
+use crate::state::{Accumulator, lock};
+
+fn decode(answer: &[u8]) -> eigenstream::Result<Option<Partial>> {
+    (!answer.is_empty()).then(|| Partial::from_bytes(answer)).transpose()
+}
+
+/// The answer to one request, for the rows so far.
+#[pyclass(frozen, module = "eigenstream._native")]
+#[derive(Default)]
+pub(crate) struct Answer(Arc<Mutex<Option<Partial>>>);
+
+#[pymethods]
+impl Answer {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds what `request` gives for the rows of `data`.
+    fn add(&self, py: Python<'_>, request: Vec<u8>, data: &Data, options: &Options) -> PyResult<()> {
+        let (so_far, data) = (self.0.clone(), data.0.clone());
+        options.run(py, move |pca, _| pca.answer(&request, &data, &mut lock(&so_far)))
+    }
+
+    /// Adds the answer for the rows that follow.
+    fn merge(&self, later: &[u8]) -> PyResult<()> {
+        match (&mut *lock(&self.0), decode(later).map_err(exception)?) {
+            (Some(ours), Some(theirs)) => ours.merge(theirs).map_err(exception)?,
+            (ours, theirs) => *ours = ours.take().or(theirs),
+        }
+        Ok(())
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        lock(&self.0).as_ref().map(Partial::to_bytes).unwrap_or_default()
+    }
+
+    /// The sums in the `answer` to a fit's first request.
+    #[staticmethod]
+    fn sums(answer: &[u8]) -> PyResult<Accumulator> {
+        let state = decode(answer).and_then(|answer| answer.ok_or_else(no_rows)?.into_state());
+        Ok(Accumulator::holding(state.map_err(exception)?))
+    }
+}
+
+/// The side of the fit that solves.
+#[pyclass(frozen, module = "eigenstream._native")]
+#[derive(Default)]
+pub(crate) struct ClusterFit(Arc<Mutex<Option<DistributedFit>>>);
+
+#[pymethods]
+impl ClusterFit {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes the answer to the last request, or nothing at the start. Returns the next request, or else the model.
+    fn next(
+        &self,
+        py: Python<'_>,
+        answer: Option<Vec<u8>>,
+        options: &Options,
+    ) -> PyResult<(Vec<u8>, Option<Model>)> {
+        let fit = self.0.clone();
+        options.run(py, move |pca, runtime| {
+            let (answer, mut fit) =
+                (answer.map(|bytes| decode(&bytes)?.ok_or_else(no_rows)).transpose()?, lock(&fit));
+            let fit = fit.get_or_insert_with(|| pca.distributed_fit());
+            fit.set_runtime(runtime);
+            Ok(match fit.next(answer)? {
+                Turn::Read(request) => (request, None),
+                Turn::Done(model) => (Vec::new(), Some(Model(model.into()))),
+            })
+        })
+    }
+}

@@ -1,0 +1,55 @@
+//! The options of an estimator.
+
+use eigenstream::{CancelToken, Pca, Runtime};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::job;
+use crate::job::exception;
+
+/// The options of an estimator, which the library has checked.
+#[pyclass(frozen, module = "eigenstream._native")]
+pub(crate) struct Options(pub eigenstream::Options);
+
+impl Options {
+    /// Runs `work` so that Ctrl-C stops it.
+    pub fn run<T: Send + 'static>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(Pca, Runtime) -> eigenstream::Result<T> + Send + 'static,
+    ) -> PyResult<T> {
+        let token = CancelToken::default();
+        let runtime = self.0.runtime().with_cancel_token(token.clone());
+        let pca = Pca::from(self.0.fit.clone()).with_runtime(runtime.clone());
+        job::run(py, &token, move || work(pca, runtime))
+    }
+}
+
+#[pymethods]
+impl Options {
+    /// From a JSON object of named values.
+    #[new]
+    fn new(values: &str) -> PyResult<Self> {
+        let values =
+            serde_json::from_str(values).map_err(|error| PyValueError::new_err(error.to_string()))?;
+        Ok(Self(eigenstream::Options::from_values(&values).map_err(exception)?))
+    }
+
+    /// Fails if an option could not be applied to rows in memory.
+    fn require_no_files(&self) -> PyResult<()> {
+        let complaint = "where, cache and the options for reading apply only to files, and these rows are in memory; filter them before the fit, or pass paths";
+        if self.0.needs_files() { Err(PyValueError::new_err(complaint)) } else { Ok(()) }
+    }
+
+    /// The folder keys that `where` tests.
+    fn tested_keys(&self) -> PyResult<Vec<String>> {
+        Ok(self
+            .0
+            .open_options()
+            .map_err(exception)?
+            .conditions
+            .iter()
+            .map(|test| test.key().into())
+            .collect())
+    }
+}

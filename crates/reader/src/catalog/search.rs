@@ -1,0 +1,291 @@
+//! Walking paths, folders and patterns to a list of files.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::identity::{identity, is_standard_input};
+use super::keys::{Condition, key_of, keys_of, natural_order};
+use super::listing::{Disk, Listings, READ_ANYWAY, Tree};
+use crate::error::{Problem, ReadError};
+use crate::storage::{Object, Session, is_url, shown};
+
+/// Files that sit beside data without being data. In a folder they are passed over, and named.
+const DOCUMENT_EXTENSIONS: [&str; 13] =
+    ["md", "rst", "json", "yaml", "yml", "toml", "py", "ipynb", "sh", "log", "pdf", "html", "png"];
+
+const DOCUMENT_NAMES: [&str; 6] = ["readme", "license", "licence", "manifest", "thumbs", "desktop"];
+
+/// The folders that mark a transactional table.
+pub(super) const TABLE_MARKS: [(&str, &str); 3] =
+    [("_delta_log", "a Delta"), (".hoodie", "a Hudi"), ("metadata", "an Iceberg")];
+
+/// A file to read.
+#[derive(Clone, Default)]
+pub(crate) struct Found {
+    pub path: PathBuf,
+    /// The path below the folder or pattern that led to it.
+    pub relative: PathBuf,
+    /// Whether the user named this very file.
+    pub is_named: bool,
+    /// For a URL: the whole of it, which may hold secrets, and its object.
+    pub remote: Option<(PathBuf, Object)>,
+}
+
+#[derive(Default)]
+pub(crate) struct Discovered {
+    /// The connections, if any file is remote.
+    pub session: Option<Arc<Session>>,
+    pub files: Vec<Found>,
+    /// Documents that were passed over.
+    pub skipped: Vec<PathBuf>,
+    /// Files that their folder's own list leaves out, each with the name of that list.
+    pub unlisted: Vec<(PathBuf, &'static str)>,
+}
+
+/// Inputs keep their order, and the files of a folder or pattern are sorted.
+pub(crate) fn discover(
+    inputs: &[PathBuf],
+    conditions: &[Condition],
+    plain_files: bool,
+) -> Result<Discovered, ReadError> {
+    let mut search = Search::new(conditions, plain_files);
+    for input in inputs {
+        let pattern = input.to_str().filter(|text| text.contains(['*', '?', '[']));
+        match (input.metadata(), pattern) {
+            _ if is_standard_input(input) => search.add(input, None)?,
+            (Ok(metadata), _) if metadata.is_dir() => search.walk(input, input)?,
+            (Ok(_), _) => search.consider(input, None)?,
+            _ if is_url(input) => search.add_url(input)?,
+            (Err(_), Some(pattern)) => search.expand(pattern)?,
+            (Err(error), None) => return Err(Problem::Io(error).in_file(input.display())),
+        }
+    }
+    if let ([], [(file, list), ..]) = (&search.listing.files[..], &search.listing.unlisted[..]) {
+        let complaint = format!("{list} does not list this file, and no other is left; {READ_ANYWAY}");
+        return Err(Problem::Nothing(complaint).in_file(file.display()));
+    }
+    if search.listing.files.is_empty() {
+        let what =
+            if conditions.is_empty() { "there are no data files" } else { "no data file passes [[where]]" };
+        let file = if let [only] = inputs { Some(shown(only).display().to_string()) } else { None };
+        return Err(ReadError { file, problem: Problem::Nothing(what.into()) });
+    }
+    refuse_repeats(&search.listing.files)?;
+    Ok(search.listing)
+}
+
+/// The files that belong to the same table as `file` and lie in its folder, whether or not they were asked for.
+pub(crate) fn listed_beside(
+    file: &Path,
+    session: Option<&Arc<Session>>,
+    plain_files: bool,
+) -> Result<Vec<PathBuf>, ReadError> {
+    let (folder, mut search) = (file.parent().unwrap_or(file), Search::new(&[], plain_files));
+    if is_url(file) {
+        search.listing.session = session.cloned();
+        search.add_url(&folder.join(""))?;
+    } else {
+        for name in Disk.names(folder).iter().filter(|name| !is_bookkeeping(name.as_ref())) {
+            search.consider(&folder.join(name), Some(folder))?;
+        }
+    }
+    Ok(search
+        .listing
+        .files
+        .into_iter()
+        .map(|found| found.path)
+        .filter(|path| path.parent() == Some(folder))
+        .collect())
+}
+
+pub(super) struct Search<'a> {
+    pub listing: Discovered,
+    pub conditions: &'a [Condition],
+    /// Whether to pay no heed to the logs and lists of tables.
+    pub plain_files: bool,
+    pub lists: Listings,
+    /// Folders known not to be a transactional table's.
+    pub checked: HashSet<PathBuf>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(conditions: &'a [Condition], plain_files: bool) -> Self {
+        Self {
+            listing: Discovered::default(),
+            conditions,
+            plain_files,
+            lists: Listings::default(),
+            checked: HashSet::new(),
+        }
+    }
+
+    pub fn add(&mut self, path: &Path, root: Option<&Path>) -> Result<(), ReadError> {
+        let keys = keys_of(path);
+        let mut admitted = true;
+        for condition in self.conditions {
+            let Some((_, value)) = keys.iter().rfind(|(name, _)| *name == condition.key) else {
+                let complaint =
+                    format!("[[where]] needs a folder named {}=VALUE above this file", condition.key);
+                return Err(Problem::Unsupported(complaint).in_file(path.display()));
+            };
+            admitted &= condition.admits(value.as_deref());
+        }
+        if admitted {
+            let relative =
+                root.or(path.parent()).and_then(|root| path.strip_prefix(root).ok()).unwrap_or(path);
+            self.listing.files.push(Found {
+                path: path.into(),
+                relative: relative.into(),
+                is_named: root.is_none(),
+                remote: None,
+            });
+        }
+        Ok(())
+    }
+
+    /// Adds a local file if it is part of its table. One without a `root` was named, perhaps by the shell.
+    pub fn consider(&mut self, path: &Path, root: Option<&Path>) -> Result<(), ReadError> {
+        self.refuse_tables(path.parent().unwrap_or(path))?;
+        if self.is_wanted(&Disk, path, root.is_none())? { self.add(path, root) } else { Ok(()) }
+    }
+
+    /// Whether a file is data, and is in any list that its folder keeps. The others are noted.
+    pub fn is_wanted(&mut self, tree: &dyn Tree, path: &Path, is_named: bool) -> Result<bool, ReadError> {
+        if is_document(path) && !is_named {
+            self.listing.skipped.push(path.into());
+            return Ok(false);
+        }
+        let whole = if is_url(path) {
+            path.into()
+        } else {
+            std::path::absolute(path).unwrap_or_else(|_| path.into())
+        };
+        let list = if self.plain_files { None } else { self.lists.excluding(tree, &whole)? };
+        self.listing.unlisted.extend(list.map(|list| (path.into(), list)));
+        Ok(list.is_none())
+    }
+
+    pub fn walk(&mut self, folder: &Path, root: &Path) -> Result<(), ReadError> {
+        self.refuse_tables(folder)?;
+        let conditions = self.conditions;
+        let ruled_out = |name: &OsStr| {
+            key_of(name).is_some_and(|(key, value)| {
+                conditions.iter().any(|test| test.key == key && !test.admits(value.as_deref()))
+            })
+        };
+        let entries = walkdir::WalkDir::new(folder)
+            .min_depth(1)
+            .follow_links(true)
+            .sort_by(|a, b| natural_order(a.file_name().as_ref(), b.file_name().as_ref()))
+            .into_iter();
+        let wanted = |entry: &walkdir::DirEntry| {
+            !(is_bookkeeping(entry.file_name()) || entry.file_type().is_dir() && ruled_out(entry.file_name()))
+        };
+        for entry in entries.filter_entry(wanted) {
+            match entry {
+                Ok(entry) if entry.file_type().is_dir() => {}
+                Ok(entry) => self.consider(entry.path(), Some(root))?,
+                // An editor's lock is a link to nothing.
+                Err(error) if error.path().and_then(Path::file_name).is_some_and(is_bookkeeping) => {}
+                Err(error) => {
+                    let path = error.path().unwrap_or(folder).display().to_string();
+                    let looped = || Problem::Unsupported("a link leads back to a folder above it".into());
+                    return Err(error.into_io_error().map_or_else(looped, Problem::Io).in_file(path));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn expand(&mut self, pattern: &str) -> Result<(), ReadError> {
+        let has_no = |marks: &'static [char]| move |part: &&OsStr| !part.to_string_lossy().contains(marks);
+        // Brackets in the name of a folder that exists are no pattern.
+        let literal: PathBuf = Path::new(pattern).iter().take_while(has_no(&['*', '?'])).collect();
+        let literal = if literal.is_dir() {
+            literal
+        } else {
+            Path::new(pattern).iter().take_while(has_no(&['*', '?', '['])).collect()
+        };
+        let root: PathBuf = literal.iter().filter(|part| *part != ".").collect();
+        let rest = Path::new(pattern).strip_prefix(&literal).unwrap_or(Path::new(pattern));
+        let escaped = Path::new(&glob::Pattern::escape(&literal.to_string_lossy())).join(rest);
+        let matches = glob::glob(&escaped.to_string_lossy())
+            .map_err(|error| Problem::Unsupported(error.to_string()).in_file(pattern))?;
+        let mut paths = matches
+            .map(|found| found.map_err(|error| (error.path().to_owned(), std::io::Error::from(error))))
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|(path, error)| Problem::Io(error).in_file(path.display()))?;
+        paths.retain(|path| !path.strip_prefix(&root).unwrap_or(path).iter().any(is_bookkeeping));
+        paths.sort_by(|a, b| natural_order(a, b));
+        if paths.is_empty() {
+            return Err(Problem::Nothing("no file matches this pattern".into()).in_file(pattern));
+        }
+        // `**/*` matches a folder and also the files in it.
+        paths.dedup_by(|later, earlier| later.starts_with(earlier));
+        paths.iter().try_for_each(|path| {
+            if path.is_dir() { self.walk(path, &root) } else { self.consider(path, Some(&root)) }
+        })
+    }
+
+    pub fn refuse_tables(&mut self, folder: &Path) -> Result<(), ReadError> {
+        if self.plain_files {
+            return Ok(());
+        }
+        let absolute = std::path::absolute(folder.join(".")).unwrap_or_else(|_| folder.into());
+        for folder in absolute.ancestors().take_while(|folder| self.checked.insert(folder.into())) {
+            let has_snapshot = |inner: PathBuf| {
+                inner
+                    .read_dir()
+                    .is_ok_and(|entries| entries.flatten().any(|entry| is_snapshot(&entry.file_name())))
+            };
+            let is_marked = |mark: &str| {
+                if mark == "metadata" { has_snapshot(folder.join(mark)) } else { folder.join(mark).is_dir() }
+            };
+            if let Some((_, kind)) = TABLE_MARKS.into_iter().find(|(mark, _)| is_marked(mark)) {
+                return Err(transactional(kind, folder));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn is_snapshot(name: &OsStr) -> bool {
+    name.to_string_lossy().contains(".metadata.json")
+}
+
+pub(super) fn transactional(kind: &str, folder: &Path) -> ReadError {
+    let complaint = format!(
+        "this is {kind} table, whose files include deleted and replaced rows; export its current rows to Parquet, pipe them in, or {READ_ANYWAY}"
+    );
+    Problem::Unsupported(complaint).in_file(folder.display())
+}
+
+/// `_SUCCESS`, `_temporary`, checksums, hidden files and spreadsheets' locks. `_key=1` is data.
+pub(super) fn is_bookkeeping(name: &OsStr) -> bool {
+    let name = name.to_string_lossy();
+    let marked =
+        name.starts_with('.') || name.starts_with("~$") || (name.starts_with('_') && !name.contains('='));
+    (marked && name != "." && name != "..") || name.ends_with(".crc") || name.ends_with("_$folder$")
+}
+
+fn is_document(path: &Path) -> bool {
+    let among = |part: Option<&OsStr>, names: &[&str]| {
+        part.is_some_and(|part| names.iter().any(|name| part.eq_ignore_ascii_case(name)))
+    };
+    let plain = path.extension().is_none() || among(path.extension(), &["txt", "db", "ini"]);
+    among(path.extension(), &DOCUMENT_EXTENSIONS) || (plain && among(path.file_stem(), &DOCUMENT_NAMES))
+}
+
+fn refuse_repeats(files: &[Found]) -> Result<(), ReadError> {
+    let mut seen = HashMap::new();
+    for Found { path, remote, .. } in files {
+        // Two addresses that differ only in their queries are two files if their contents differ.
+        let version = remote.as_ref().map(|(_, object)| object.fingerprint);
+        if let Some(earlier) = identity(path).and_then(|identity| seen.insert((identity, version), path)) {
+            return Err(Problem::Repeated(earlier.display().to_string()).in_file(path.display()));
+        }
+    }
+    Ok(())
+}

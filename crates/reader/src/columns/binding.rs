@@ -1,0 +1,204 @@
+//! Where each file keeps the features.
+
+use eigenstream_block::{Block, NumberType};
+
+use super::features::{Features, Naming};
+use super::schema::{Indexing, Kind, Schema};
+use crate::error::Problem;
+
+/// Where one schema keeps what a scan needs, as places among its columns.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Binding {
+    pub features: Vec<usize>,
+    /// Whether the one feature column holds a vector in each row.
+    pub is_vector: bool,
+    /// The values that are read of each row.
+    pub width: usize,
+    /// The places of the features among those values, where they are only part of a vector.
+    pub part: Option<Vec<usize>>,
+    pub weights: Option<usize>,
+    pub carried: Vec<usize>,
+    /// How indices map to features in libsvm text, whose schema has only the labels.
+    pub indexed: Option<Indexed>,
+}
+
+/// The matrix that libsvm's indices stand for.
+#[derive(Clone, Debug)]
+pub(crate) struct Indexed {
+    pub first: u8,
+    pub width: usize,
+    /// Its columns that are the features.
+    pub features: Vec<usize>,
+}
+
+impl Indexed {
+    fn new(indexing: &Indexing, features: &Features) -> Result<Self, Problem> {
+        let (width, fitted) = match features.naming {
+            Naming::Index { width, first } => (width, Some(first)),
+            Naming::Position { width } => (width, None),
+            _ => (features.width(), None),
+        };
+        let shown = indexing.has_zero.then_some(0).or((indexing.highest >= width).then_some(1));
+        let first = indexing.first.or(fitted).or(shown).ok_or_else(|| {
+            Problem::Ambiguous("it uses neither the first nor the last column, so its indices may count from 0 or from 1; give [[first_index]]".into())
+        })?;
+        let place =
+            |(place, name): (usize, &String)| match features.naming {
+                Naming::Vector { .. } => Ok(place),
+                _ => name.parse().ok().filter(|&place| place < width).ok_or_else(|| {
+                    Problem::column(name, "is not in this input, whose columns have no names")
+                }),
+            };
+        Ok(Self {
+            first,
+            width,
+            features: features.names.iter().enumerate().map(place).collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+impl Binding {
+    /// A vector column and a whole matrix without names can stand in for each other.
+    pub fn new(schema: &Schema, features: &Features, weights: Option<&str>) -> Result<Self, Problem> {
+        let is_read_whole = || match features.naming {
+            Naming::VectorPart { .. } => true,
+            _ => {
+                schema.named
+                    && schema.columns.iter().filter(|column| matches!(column.kind, Kind::Vector(_))).count()
+                        == 1
+            }
+        };
+        if is_read_whole()
+            && let Some((whole, places)) = features.as_part()
+        {
+            return Ok(Self { part: Some(places), ..Self::new(schema, &whole, weights)? });
+        }
+        let width = features.width();
+        let is_whole = features.is_whole_matrix();
+        if schema.is_matrix()
+            && schema.columns.len() == width
+            && weights.is_none()
+            && (is_whole || features.vector_column().is_some())
+        {
+            return Ok(Self { features: (0..width).collect(), width, ..Self::default() });
+        }
+        let (places, indexed) = (
+            schema.places(),
+            schema.indexing.as_ref().map(|indexing| Indexed::new(indexing, features)).transpose()?,
+        );
+        let find = |name: &str, vector: bool| {
+            let absent = || {
+                Problem::column(
+                    name,
+                    "is not in this input; each input needs every feature (see [[columns]] and [[exclude]])",
+                )
+            };
+            let place = places
+                .get(name)
+                .ok_or_else(absent)?
+                .ok_or_else(|| Problem::column(name, "appears more than once"))?;
+            let column = &schema.columns[place];
+            match (column.kind, vector) {
+                (Kind::Blank, _) | (Kind::Number(_), false) | (Kind::Vector(_), true) => Ok(place),
+                _ => {
+                    let (wanted, found) =
+                        (if vector { "lists of numbers" } else { "numbers" }, column.carried_field());
+                    Err(Problem::column(
+                        name,
+                        format!(
+                            "must hold {wanted}, but holds {} here; convert it, or use [[exclude]]",
+                            found.data_type()
+                        ),
+                    ))
+                }
+            }
+        };
+        let expect_width = |expected: usize| match schema.columns.len() {
+            found if found == expected => Ok(()),
+            found => Err(Problem::Unsupported(format!(
+                "it has {found} columns without names, where {expected} are expected"
+            ))),
+        };
+        let vectors: Vec<&str> = schema
+            .columns
+            .iter()
+            .filter(|column| matches!(column.kind, Kind::Vector(_)))
+            .map(|column| column.name.as_str())
+            .collect();
+        let by_name =
+            |names: &[String]| names.iter().map(|name| find(name, false)).collect::<Result<Vec<_>, _>>();
+
+        let (columns, is_vector) = match (&features.naming, &vectors[..]) {
+            _ if indexed.is_some() => (Vec::new(), false),
+            (Naming::Vector { .. }, _) if !schema.named => {
+                expect_width(width)?;
+                (by_name(&Features::positional(width).names)?, false)
+            }
+            (Naming::Vector { column }, _) => (vec![find(column, true)?], true),
+            (_, [only]) if is_whole => (vec![find(only, true)?], true),
+            (Naming::Position { width } | Naming::Index { width, .. }, _) if !schema.named => {
+                expect_width(*width)?;
+                (by_name(&features.names)?, false)
+            }
+            _ => (by_name(&features.names)?, false),
+        };
+        let absent = |name| Problem::column(name, "is not in this input, and each input needs the weights");
+        let weights =
+            weights.map(|name| if places.contains_key(name) { find(name, false) } else { Err(absent(name)) });
+        Ok(Self {
+            features: columns,
+            is_vector,
+            width,
+            part: None,
+            weights: weights.transpose()?,
+            carried: Vec::new(),
+            indexed,
+        })
+    }
+
+    /// The number of features.
+    pub fn feature_count(&self) -> usize {
+        self.part.as_ref().map_or(self.width, Vec::len)
+    }
+
+    /// Calls `visit` with the features among the values that were read.
+    pub fn pick<R>(&self, block: &Block<'_>, visit: impl FnOnce(&Block<'_>) -> R) -> R {
+        match &self.part {
+            Some(places) => block.with_columns(places, visit),
+            None => visit(block),
+        }
+    }
+
+    /// The type of each feature column. A blank one fits any, and is left out.
+    pub fn types<'a>(&'a self, schema: &'a Schema) -> impl Iterator<Item = NumberType> + 'a {
+        self.features
+            .iter()
+            .filter_map(|&place| match schema.columns[place].kind {
+                Kind::Number(number_type) | Kind::Vector(number_type) => Some(number_type),
+                Kind::Blank | Kind::Other => None,
+            })
+            .chain(self.indexed.as_ref().map(|_| NumberType::F64))
+    }
+
+    pub fn all_types(&self, schema: &Schema, test: impl Fn(NumberType) -> bool) -> bool {
+        self.types(schema).all(test)
+    }
+
+    /// Whether the features are Spark's vectors, which may be sparse.
+    pub fn is_spark(&self, schema: &Schema) -> bool {
+        self.is_vector
+            && matches!(
+                schema.columns[self.features[0]].carried_field().data_type(),
+                arrow_schema::DataType::Struct(_)
+            )
+    }
+
+    /// Every column that is read, once each and in file order.
+    pub fn projection(&self) -> Vec<usize> {
+        let mut columns: Vec<usize> =
+            self.features.iter().chain(&self.weights).chain(&self.carried).copied().collect();
+        columns.sort_unstable();
+        columns.dedup();
+        columns
+    }
+}

@@ -1,0 +1,15 @@
+//! The columns of a file, which of them are features, and where each feature is found.
+
+mod binding;
+mod features;
+mod nested;
+mod schema;
+
+pub(crate) use self::binding::Binding;
+pub use self::features::{Chosen, Features, Naming, Selection};
+pub(crate) use self::features::{matching, pick};
+pub(crate) use self::nested::map_leaves;
+pub use self::schema::MAX_COLUMNS;
+pub(crate) use self::schema::{
+    Column, Indexing, Kind, Role, Schema, check_width, data_type_of, is_index_name, number_type_of,
+};

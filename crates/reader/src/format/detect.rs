@@ -1,0 +1,90 @@
+//! Choosing the format of a file. Its first bytes decide, and its extension only where there is no signature.
+
+use std::path::Path;
+
+use super::ipc::ARROW;
+use super::matrix;
+use super::npy::NPY;
+use super::npz::{self, NPZ};
+use super::parquet::PARQUET;
+use super::table::{Candidate, Format, Opened};
+use super::text::{is_libsvm, not_text, open_delimited, open_libsvm, refuse_matrix_market};
+use super::vectors::VECTORS;
+use crate::error::Problem;
+use crate::options::OpenOptions;
+use crate::storage::{Codec, Object, Stream};
+
+/// The binary formats, in the order in which they are tried. Any other file is taken for text.
+pub(crate) const FORMATS: &[Format] = &[NPY, PARQUET, VECTORS, ARROW, NPZ];
+
+const CODECS: [(&[u8], Codec); 3] =
+    [(b"\x1f\x8b\x08", Codec::Gzip), (b"\x28\xb5\x2f\xfd", Codec::Zstd), (b"\x50\x2a\x4d\x18", Codec::Zstd)];
+
+/// Opens `stream` as one of the `formats`, as raw binary or as text.
+pub(crate) fn open_table(
+    formats: &[Format],
+    mut stream: Stream,
+    path: &Path,
+    companions: &[Object],
+    options: &OpenOptions,
+) -> Result<Opened, Problem> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let (plain_name, mut head) = (name.trim_end_matches(".gz").trim_end_matches(".zst"), stream.head(8)?);
+    // Raw values can spell a short signature by chance, so they are inflated only if their name says so.
+    if (options.raw.is_none() || plain_name != name)
+        && let Some((_, codec)) = CODECS.into_iter().find(|(signature, _)| head.starts_with(signature))
+    {
+        stream = stream.with_codec(codec);
+        head = stream.head(8)?;
+    }
+    refuse_other_codecs(&head)?;
+    let extension = plain_name.rsplit_once('.').map_or("", |(_, extension)| extension);
+    let file = Candidate { stream, head, extension, options, companions };
+    match (formats.iter().find(|format| (format.recognises)(&file)), options.raw) {
+        (Some(Format { name, .. }), Some(_)) => Err(Problem::Unsupported(format!(
+            "this is a {name} file, which states its own type and shape; leave out [[raw]]"
+        ))),
+        (Some(format), None) => (format.open)(file),
+        (None, Some(layout)) => matrix::open_raw(file.stream, layout),
+        (None, None) => open_as_text(file),
+    }
+}
+
+fn refuse_other_codecs(head: &[u8]) -> Result<(), Problem> {
+    let (codec, tool) = match head {
+        [b'B', b'Z', b'h', b'1'..=b'9', b'1', b'A', b'Y', b'&'] | [b'B', b'Z', b'h', _, 0x17, 0x72, ..] => {
+            ("bzip2", "bzcat")
+        }
+        _ if head.starts_with(b"\xfd7zXZ\0") => ("xz", "xzcat"),
+        _ => return Ok(()),
+    };
+    Err(Problem::Unsupported(format!(
+        "it is compressed with {codec}, and only gzip and zstd are read; unpack it, or pipe it in through {tool}"
+    )))
+}
+
+/// Opens a file of no binary format, unless something shows that it is not text either.
+fn open_as_text(
+    Candidate { stream, head, extension, options, .. }: Candidate<'_>,
+) -> Result<Opened, Problem> {
+    if head.starts_with(b"PARE") && head.iter().any(|byte| !byte.is_ascii_graphic()) {
+        return Err(Problem::Unsupported("encrypted Parquet is not supported".into()));
+    } else if head.starts_with(b"PK\x03\x04") || head.starts_with(b"\xd0\xcf\x11\xe0") {
+        return Err(npz::not_a_matrix());
+    } else if ["parquet", "pq", "npy", "npz", "arrow", "arrows", "feather", "ipc"].contains(&extension) {
+        return Err(Problem::damaged(format!("it does not start as a .{extension} file does")));
+    } else if ["bin", "raw"].contains(&extension) {
+        return Err(not_text());
+    }
+    let options = &options.text;
+    refuse_matrix_market(&stream, options)?;
+    if ["libsvm", "svm", "svmlight"].contains(&extension)
+        || (options.delimiter.is_none() && is_libsvm(&stream, options)?)
+    {
+        open_libsvm(stream, options)
+    } else if options.width.is_some() {
+        Err(Problem::Unsupported("[[width]] needs [[raw]], unless the input is libsvm text".into()))
+    } else {
+        open_delimited(stream, options)
+    }
+}

@@ -1,0 +1,132 @@
+//! What a user can say about how files are found and read.
+
+use std::str::FromStr;
+
+use eigenstream_block::NumberType;
+
+use crate::catalog::Condition;
+
+/// How to find and read files.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OpenOptions {
+    /// Reads every file as headerless binary.
+    pub raw: Option<RawLayout>,
+    /// Overrides the guesses about text files.
+    pub text: TextOptions,
+    /// Keeps only the files whose folder keys pass all of these.
+    pub conditions: Vec<Condition>,
+    /// Reads the files as they are, whatever the log of a Delta table or a folder's own list says of them.
+    pub plain_files: bool,
+}
+
+/// The shape of headerless binary: little-endian rows, one after another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RawLayout {
+    /// The type of every value.
+    pub number_type: NumberType,
+    /// The values in a row.
+    pub width: usize,
+}
+
+/// What separates fields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delimiter {
+    /// One ASCII character.
+    Byte(u8),
+    /// Any run of spaces and tabs.
+    Whitespace,
+}
+
+impl FromStr for Delimiter {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text, text.as_bytes()) {
+            ("tab" | "\\t", _) => Ok(Self::Byte(b'\t')),
+            ("space" | "whitespace" | " ", _) => Ok(Self::Whitespace),
+            (_, &[byte]) if !byte.is_ascii_alphanumeric() && !b"\"\r\n.+-".contains(&byte) => {
+                Ok(Self::Byte(byte))
+            }
+            _ => Err("expected tab, space, or one character that can't be part of a number".into()),
+        }
+    }
+}
+
+impl std::fmt::Display for Delimiter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Self::Byte(b'\t') => f.write_str("tabs"),
+            Self::Byte(byte) => write!(f, "'{}'", char::from(byte)),
+            Self::Whitespace => f.write_str("spaces"),
+        }
+    }
+}
+
+/// What stands around a field that holds delimiters or line breaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quote {
+    /// One ASCII character, which is doubled inside the field.
+    Byte(u8),
+    /// Nothing: quotes are plain text, and every line is a row.
+    None,
+}
+
+impl FromStr for Quote {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.as_bytes() {
+            b"none" => Ok(Self::None),
+            &[byte] if byte.is_ascii_punctuation() && !b".,+-".contains(&byte) => Ok(Self::Byte(byte)),
+            _ => Err("expected none, or one character that can't be part of a number".into()),
+        }
+    }
+}
+
+/// The decimal mark. The other mark may then group thousands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decimal {
+    /// `1,234.5`
+    Point,
+    /// `1.234,5`
+    Comma,
+}
+
+impl FromStr for Decimal {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "." | "point" => Ok(Self::Point),
+            "," | "comma" => Ok(Self::Comma),
+            _ => Err("expected . or ,".into()),
+        }
+    }
+}
+
+/// What the user knows of a text file. Whatever is left unset is guessed from its start.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TextOptions {
+    /// What separates fields.
+    pub delimiter: Option<Delimiter>,
+    /// The quote. The default is `"`, with an error where a pair of them seems to hold whole rows.
+    pub quote: Option<Quote>,
+    /// The decimal mark.
+    pub decimal: Option<Decimal>,
+    /// The number of header rows; 0 for none. The first has the names, and the others complete those that repeat.
+    pub header_rows: Option<usize>,
+    /// The lines above the table.
+    pub skip_rows: Option<usize>,
+    /// The lines below it, blank ones aside.
+    pub skip_footer: Option<usize>,
+    /// More markers of a missing value. A fit matches one that is a number by its value, in any format.
+    pub missing_values: Vec<String>,
+    /// A WHATWG label such as `latin1`. Without one, text is UTF-8, or what its byte-order mark says.
+    pub encoding: Option<String>,
+    /// In libsvm text, the index of the first column: 0 or 1.
+    pub first_index: Option<u8>,
+    /// In libsvm text, the number of columns, where the last ones may not occur.
+    pub width: Option<usize>,
+    /// In libsvm text, whether lines start with XGBoost's `label:weight`.
+    pub label_weights: Option<bool>,
+}

@@ -1,0 +1,371 @@
+//! A source bound to some features: its partitions, and the reading of one.
+
+use std::ops::Range;
+
+use arrow_array::UInt64Array;
+use arrow_schema::FieldRef;
+use eigenstream_block::{Block, NumberType, Place};
+
+use crate::columns::{Binding, Features, Kind, Schema};
+use crate::error::{Problem, ReadError};
+use crate::format::{Batch, Buffers, Footprint, Piece, Request, Sizes};
+use crate::sample::{Sample, priority};
+use crate::source::{File, Source};
+use crate::storage::Object;
+
+/// Measuring a Parquet file's pages reads from it, so only the bulkiest few are measured.
+const FILES_PROBED: usize = 4;
+
+/// Which columns travel beside the features.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Carry {
+    /// No column is carried.
+    #[default]
+    Nothing,
+    /// Every column and folder key that is no feature.
+    Rest {
+        /// The columns that are left behind too.
+        except: Vec<String>,
+    },
+    /// These names or globs, features or not.
+    Named {
+        /// The names or globs.
+        patterns: Vec<String>,
+        /// The option that asked for them, as a message mentions it.
+        flag: &'static str,
+    },
+}
+
+/// What a scan reads beside the features.
+#[derive(Clone, Debug, Default)]
+pub struct ScanOptions {
+    /// The column of weights.
+    pub weights: Option<String>,
+    /// The columns to hand on.
+    pub carry: Carry,
+    /// Whether folder keys are handed on as columns.
+    pub carry_keys: bool,
+    /// Whether a line of nothing but delimiters is a row of missing values. Otherwise it is blank.
+    pub keep_empty_rows: bool,
+    /// Whether the files are too large to stay in the system's cache. They are then dropped from it
+    /// behind the readers, so that they push nothing else out.
+    pub exceeds_memory: bool,
+    /// The job's memory, of which remote files take a share to be fetched ahead into.
+    pub budget: u64,
+    /// Text that stands for a missing value, besides what the files were opened with.
+    pub markers: Vec<String>,
+    /// The rows to keep, if not all.
+    pub sample: Option<Sample>,
+}
+
+/// Some consecutive rows of one file.
+pub struct Partition<'a> {
+    file: usize,
+    piece: Piece<'a>,
+    object: Option<&'a Object>,
+}
+
+impl Partition<'_> {
+    /// The file's place in the source.
+    pub fn file(&self) -> usize {
+        self.file
+    }
+
+    /// The number of rows, unless the partition already holds its bytes, or has to be parsed to tell.
+    pub fn rows(&self) -> Option<u64> {
+        self.piece.rows
+    }
+
+    /// The stored bytes that it stands for, where its file does not state its rows.
+    pub fn stored_bytes(&self) -> u64 {
+        self.piece.stored_bytes
+    }
+
+    /// The bytes that it holds while it waits to be read.
+    pub fn held_bytes(&self) -> u64 {
+        self.piece.part.held_bytes()
+    }
+
+    /// Brings its bytes from the disk into the system's cache, which may take as long as the disk does.
+    pub fn prefetch(&self) {
+        let ranges = self.piece.part.ranges();
+        if let Some(object) = self.object.filter(|_| !ranges.is_empty()) {
+            object.prefetch(&ranges);
+        }
+    }
+}
+
+/// A source with the features found in every file.
+pub struct Scan<'a> {
+    pub(super) source: &'a Source,
+    /// For each schema; nothing where only files without rows have it, and it lacks a feature.
+    pub(super) bindings: Vec<Option<Binding>>,
+    pub(super) carried: Vec<FieldRef>,
+    /// For each schema and carried field, its place among that schema's carried columns.
+    pub(super) carried_places: Vec<Vec<Option<usize>>>,
+    options: ScanOptions,
+    /// For each file, the rows of those before it.
+    rows_before: Vec<u64>,
+    fetching_bytes: u64,
+}
+
+impl<'a> Scan<'a> {
+    /// Finds `features` in every file of `source`, ready to read them.
+    pub fn new(source: &'a Source, features: &Features, options: &ScanOptions) -> Result<Self, ReadError> {
+        let mut bindings: Vec<Option<Binding>> = vec![None; source.schemas.len()];
+        for file in source.deciding_files() {
+            if bindings[file.schema].is_none() {
+                let binding =
+                    Binding::new(&source.schemas[file.schema], features, options.weights.as_deref());
+                bindings[file.schema] = Some(binding.map_err(|problem| problem.in_file(&file.name))?);
+            }
+        }
+        let carried_places = vec![Vec::new(); bindings.len()];
+        let mut scan = Self {
+            source,
+            bindings,
+            carried: Vec::new(),
+            carried_places,
+            options: options.clone(),
+            rows_before: source
+                .files
+                .iter()
+                .scan(0u64, |sum, file| {
+                    Some(std::mem::replace(sum, sum.saturating_add(file.table.rows().unwrap_or(0))))
+                })
+                .collect(),
+            fetching_bytes: source.session.as_ref().map_or(0, |session| session.fit_into(options.budget)),
+        };
+        scan.choose_carried(options)?;
+        Ok(scan)
+    }
+
+    pub(super) fn binding(&self, file: &File) -> &Binding {
+        self.bindings[file.schema].as_ref().expect("every file with rows is bound")
+    }
+
+    fn request<'s>(&'s self, file: &'s File, sizes: Sizes) -> Request<'s> {
+        let (schema, binding) = (&self.source.schemas[file.schema], self.binding(file));
+        Request {
+            file: &file.name,
+            schema,
+            binding,
+            sizes,
+            keep_empty_rows: self.options.keep_empty_rows,
+            markers: &self.options.markers,
+            sample: None,
+            listed_per_row: file.table.listed_per_row(schema, binding),
+        }
+    }
+
+    /// The source.
+    pub fn source(&self) -> &'a Source {
+        self.source
+    }
+
+    /// The columns of [`Batch::carried`].
+    pub fn carried(&self) -> &[FieldRef] {
+        &self.carried
+    }
+
+    /// The name of the column of vectors, if the first file with rows keeps the features in one.
+    pub fn vector_column(&self) -> Option<&'a str> {
+        let file = self.source.deciding_files().next()?;
+        let binding = self.binding(file);
+        binding.is_vector.then(|| self.source.schemas[file.schema].columns[binding.features[0]].name.as_str())
+    }
+
+    /// Whether the type of every feature in every file passes `test`.
+    pub fn all_types(&self, test: impl Fn(NumberType) -> bool) -> bool {
+        self.bindings
+            .iter()
+            .zip(&self.source.schemas)
+            .all(|(binding, schema)| binding.iter().all(|binding| binding.all_types(schema, &test)))
+    }
+
+    /// The epsilon of the coarsest type that each feature comes in.
+    pub fn epsilons(&self) -> Vec<f64> {
+        let mut epsilons = Vec::new();
+        for (binding, schema) in self.bindings.iter().zip(&self.source.schemas) {
+            let Some(binding) = binding else { continue };
+            epsilons.resize(binding.feature_count(), 0.0);
+            for (feature, epsilon) in epsilons.iter_mut().enumerate() {
+                let kind = binding
+                    .features
+                    .get(feature)
+                    .or(binding.features.first())
+                    .map(|&place| schema.columns[place].kind);
+                *epsilon = f64::max(
+                    *epsilon,
+                    match kind {
+                        Some(Kind::Number(number_type) | Kind::Vector(number_type)) => number_type.epsilon(),
+                        Some(_) => 0.0,
+                        None => f64::EPSILON,
+                    },
+                );
+            }
+        }
+        epsilons
+    }
+
+    /// The mean number of cells that a row lists, if the rows are sparse enough to gain by staying so.
+    pub fn listed_per_row(&self) -> Option<f64> {
+        let (mut cells, mut rows, mut width) = (0.0, 0.0, 0.0);
+        for file in self.source.files.iter().filter(|file| !file.is_empty()) {
+            let (binding, count) = (self.binding(file), file.table.rows().unwrap_or(1) as f64);
+            width = binding.width as f64;
+            cells += count
+                * file.table.listed_per_row(&self.source.schemas[file.schema], binding).unwrap_or(width);
+            rows += count;
+        }
+        (cells < rows * width / 3.0).then_some(cells / rows)
+    }
+
+    /// Whether every file can give some of the features of all its rows without reading the others.
+    pub fn has_column_ranges(&self) -> bool {
+        let has = |file: &File| {
+            self.binding(file).part.is_none() && file.table.column_ranges(self.binding(file)).is_some()
+        };
+        self.options.sample.is_none() && self.source.files.iter().filter(|file| !file.is_empty()).all(has)
+    }
+
+    /// Appends these `columns` of each row in turn. Panics unless the scan [has such ranges](Self::has_column_ranges).
+    pub fn read_columns(&self, columns: Range<usize>, to: &mut Vec<f64>) -> Result<(), ReadError> {
+        for file in self.source.files.iter().filter(|file| !file.is_empty()) {
+            let ranges = file.table.column_ranges(self.binding(file)).expect("the caller has checked");
+            let outcome = ranges.read_columns(columns.clone(), to);
+            // A change explains any other complaint about the bytes.
+            file.verify()?;
+            outcome.map_err(|problem| problem.in_file(&file.name))?;
+        }
+        Ok(())
+    }
+
+    /// The file and the place in it of a `row` that is counted over all files, which must state their rows.
+    pub fn locate(&self, row: u64) -> (&'a str, Place) {
+        let file = self.rows_before.partition_point(|&before| before <= row) - 1;
+        (&self.source.files[file].name, Place::Row(row - self.rows_before[file]))
+    }
+
+    /// The memory that the open source takes.
+    pub fn resident_bytes(&self) -> u64 {
+        let columns = |schema: &Schema| schema.columns.len() as u64 * if schema.named { 400 } else { 100 };
+        self.fetching_bytes
+            + self.source.schemas.iter().map(columns).sum::<u64>()
+            + self.source.files.iter().map(|file| 1024 + file.table.resident_bytes()).sum::<u64>()
+    }
+
+    /// The memory that one reader needs.
+    pub fn footprint(&self, sizes: Sizes) -> Result<Footprint, ReadError> {
+        let mut files: Vec<(u64, &File)> = self
+            .source
+            .files
+            .iter()
+            .filter(|file| !file.is_empty())
+            .map(|file| (file.table.bulk(self.binding(file)), file))
+            .collect();
+        files.sort_by_key(|(bulk, _)| std::cmp::Reverse(*bulk));
+        let probed = if self.source.is_remote() { 1 } else { FILES_PROBED };
+        let measured = files.iter().enumerate().filter(|(rank, (bulk, _))| *rank < probed || *bulk == 0);
+        measured.map(|(_, (_, file))| file).try_fold(Footprint::default(), |all, file| {
+            let request = self.request(file, sizes);
+            let own = file.table.footprint(&request).map_err(|problem| problem.in_file(&file.name))?;
+            // A sample and a part of a vector are each a copy of a block.
+            let copies = u64::from(self.options.sample.is_some()) + u64::from(request.binding.part.is_some());
+            let rows = file.table.rows().unwrap_or(u64::MAX).min(request.block_rows(8 << 20) as u64);
+            let (block, more) =
+                (rows * request.row_bytes() as u64, copies * rows * request.row_bytes() as u64);
+            // The smallest type decides how far a block can grow as float64.
+            let size =
+                [8, 4, 2].into_iter().find(|&size| request.row_bytes() >= size * request.binding.width);
+            let own = Footprint { widened_block: block * 8 / size.unwrap_or(1) as u64, ..own };
+            Ok(all.max(Footprint { least: own.least + more, ample: own.ample + more, ..own }))
+        })
+    }
+
+    /// The partitions of one file, in order. For a stream, this is what reads the bytes.
+    pub fn partitions_of(
+        &self,
+        index: usize,
+        sizes: Sizes,
+    ) -> impl Iterator<Item = Result<Partition<'_>, ReadError>> + Send {
+        let file = &self.source.files[index];
+        let pieces = (!file.is_empty()).then(|| {
+            file.table
+                .pieces(Request {
+                    sample: self.options.sample.map(|sample| (sample, self.rows_before[index])),
+                    ..self.request(file, sizes)
+                })
+                .unwrap_or_else(|problem| Box::new(std::iter::once(Err(problem))))
+        });
+        pieces.into_iter().flatten().map(move |piece| match piece {
+            Ok(piece) => Ok(Partition { file: index, piece, object: file.object.as_ref() }),
+            Err(problem) => file.verify().and(Err(problem.in_file(&file.name))),
+        })
+    }
+
+    /// The partitions of all files, in order.
+    pub fn partitions(&self, sizes: Sizes) -> impl Iterator<Item = Result<Partition<'_>, ReadError>> + Send {
+        (0..self.source.files.len()).flat_map(move |index| self.partitions_of(index, sizes))
+    }
+
+    /// Decodes a partition, and hands its rows to `consume` in order.
+    pub fn read<E: From<ReadError>>(
+        &self,
+        partition: Partition<'_>,
+        buffers: &mut Buffers,
+        mut consume: impl FnMut(Batch<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let file = &self.source.files[partition.file];
+        let forgets = self.options.exceeds_memory || partition.object.is_some_and(Object::is_remote);
+        let (mut refusal, spent) = (None, forgets.then(|| partition.piece.part.spent()));
+        let mut hand_on = |block: &Block<'_>, carried| {
+            self.binding(file).pick(block, |&block| consume(Batch { block, carried })).map_err(|error| {
+                refusal = Some(error);
+                Problem::Stopped
+            })
+        };
+        let outcome = partition.piece.part.read(buffers, &mut |batch| {
+            let carried = self.align_carried(file, &batch)?;
+            let Some(kept) = self.sampled(partition.file, &batch.block) else {
+                return hand_on(&batch.block, carried);
+            };
+            let places = UInt64Array::from_iter_values(kept.iter().map(|&row| row as u64));
+            let carried = arrow_select::take::take_arrays(&carried, &places, None)?;
+            if kept.is_empty() {
+                Ok(())
+            } else {
+                batch.block.with_rows(&kept, |block| hand_on(block, carried))
+            }
+        });
+
+        if let Some((object, spent)) = partition.object.zip(spent) {
+            object.forget(&spent);
+        }
+        // A change explains any other complaint about the bytes.
+        file.verify()?;
+        match refusal {
+            Some(error) => Err(error),
+            None => Ok(outcome.map_err(|problem| problem.in_file(&file.name))?),
+        }
+    }
+
+    /// The rows of `block` that the sample keeps, unless it keeps all.
+    fn sampled(&self, file: usize, block: &Block<'_>) -> Option<Vec<usize>> {
+        let (rows, origin) = (0..block.rows(), block.origin());
+        let kept: Vec<usize> = match self.options.sample.filter(|_| !rows.is_empty())? {
+            Sample::UpTo { seed, priority: most } => {
+                rows.filter(|&row| priority(seed, file, origin.place(row)) <= most).collect()
+            }
+            runs => {
+                let (Place::Row(first) | Place::Line(first)) = origin.place(0);
+                let first = self.rows_before[file] + first;
+                runs.runs_within(first..first + rows.end as u64)
+                    .flatten()
+                    .map(|row| (row - first) as usize)
+                    .collect()
+            }
+        };
+        (kept.len() < block.rows()).then_some(kept)
+    }
+}

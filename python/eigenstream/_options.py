@@ -1,0 +1,43 @@
+"""Parameters as the library's options, which it checks as it does for the command line."""
+
+import json
+import os
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from eigenstream import _native
+
+Options = Mapping[str, Any]
+
+# These options of `fit` are no options of the library. Each comes with what to do instead.
+OF_THE_COMMAND = {
+    "align": "call align() after the fit",
+    "max_drift": "check the drift that align() returns",
+    "output": "call save()",
+    "files_from": "pass a list of paths",
+}
+
+
+def _plain(value: Any) -> Any:
+    """A switch, text or a list of texts, which can't change afterwards."""
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return [_plain(item) for item in value]
+    if isinstance(value, bool):
+        return value
+    return str(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def plain(options: Options) -> Options:
+    """The options that are set, under the library's names and in a form that pickles."""
+    given = {name.replace("-", "_"): value for name, value in options.items() if value is not None}
+    for name in given.keys() & OF_THE_COMMAND:
+        raise ValueError(f"{name} is not an option here; {OF_THE_COMMAND[name]}")
+    return {name: _plain(value) for name, value in given.items()}
+
+
+_checked = lru_cache(maxsize=64)(_native.Options)
+
+
+def checked(options: Options) -> _native.Options:
+    return _checked(json.dumps(options))
