@@ -236,6 +236,9 @@ pub struct Rows {
     /// Scale each row to length 1 before anything else
     #[arg(long)]
     pub normalize: bool,
+    /// Scale each row so that its features sum to T
+    #[arg(long, value_name = "T")]
+    pub row_total: Option<String>,
     /// Weight each row by this column, as numpy.cov's aweights
     #[arg(long, value_name = "COL")]
     pub weights: Option<String>,

@@ -20,6 +20,8 @@ from eigenstream._options import Options, checked, plain
 Path = str | os.PathLike[str]
 Names = str | Sequence[str] | None
 SWITCHES = ("whiten", "standardize", "normalize", "normalize_output")
+# The parameters that a model shows. Its description leaves out some of those that are not set.
+OF_THE_MODEL = (*SWITCHES, "center", "row_total")
 # The parameters that choose or read the rows of a fit, or say how it is solved. A model is past those.
 OF_FITTING = (
     "columns",
@@ -36,6 +38,7 @@ OF_FITTING = (
 SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 VALUES = (
     "na",
+    "row_total",
     "missing",
     "columns",
     "exclude",
@@ -81,6 +84,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         center: bool = True,
         standardize: bool = False,
         normalize: bool = False,
+        row_total: float | None = None,
         normalize_output: bool = False,
         na: str | float | Sequence[str | float] | None = None,
         missing: str | None = None,
@@ -111,6 +115,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.center = center
         self.standardize = standardize
         self.normalize = normalize
+        self.row_total = row_total
         self.normalize_output = normalize_output
         self.na = na
         self.missing = missing
@@ -368,7 +373,10 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         assert model is not None
         facts = json.loads(model.describe())
         differing = {
-            name for name in (*SWITCHES, "center") if bool(parameters.get(name, facts[name])) != facts[name]
+            name for name in given & set(OF_THE_MODEL) if parameters[name] != (facts.get(name) or False)
+        }
+        differing |= {
+            name for name in (*SWITCHES, "center") if facts.get(name) and not parameters.get(name, True)
         }
         if fixed := sorted(given & set(OF_FITTING) | differing):
             raise ParameterError(
@@ -387,7 +395,9 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def _adopt_model(self, model: _native.Model) -> Self:
         """Also takes the parameters that the model shows."""
         facts = self._adopt(Fit.of_model(self._options(), model))._fit.facts
-        shown = {name: facts[name] for name in (*SWITCHES, "center", "missing")}
+        shown = {
+            name: facts.get(name, False if name in SWITCHES else None) for name in (*OF_THE_MODEL, "missing")
+        }
         self.set_params(
             n_components=facts["components"],
             confidence=facts["control_limits"]["confidence"],

@@ -21,6 +21,7 @@ const OPTIONS: [(&str, &[&str]); 5] = [
             "normalize",
             "normalize_output",
             "outliers",
+            "row_total",
             "sample",
             "solver",
             "stale",

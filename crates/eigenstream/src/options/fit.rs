@@ -25,6 +25,7 @@ pub struct FitOptions {
     pub exclude: Vec<String>,
     pub na: Vec<String>,
     pub normalize: bool,
+    pub row_total: Option<f64>,
     /// Without one, that of any states among the inputs applies, or else [`Missing::Error`].
     pub missing: Option<Missing>,
     pub weights: Option<String>,
@@ -54,7 +55,11 @@ pub(crate) fn check_confidence(confidence: f64) -> Result<()> {
 
 impl FitOptions {
     pub(crate) fn pipeline(&self) -> RowPipeline {
-        RowPipeline { na: Markers::default().and(&self.na), normalize: self.normalize }
+        RowPipeline {
+            na: Markers::default().and(&self.na),
+            normalize: self.normalize,
+            row_total: self.row_total,
+        }
     }
 
     pub(crate) fn scaling(&self) -> Scaling {
@@ -140,6 +145,14 @@ impl FitOptions {
         )?;
         require(self.sample.is_none_or(|rows| rows >= 2), "[[sample]] must be at least 2")?;
         require(self.passes != Some(0), "[[passes]] must be at least 1")?;
+        require(
+            !self.normalize || self.row_total.is_none(),
+            "[[normalize]] can't be used with [[row_total]]",
+        )?;
+        require(
+            self.row_total.is_none_or(|total| (1e-100..=1e100).contains(&total)),
+            "[[row_total]] must be from 1e-100 to 1e100, such as 10000",
+        )?;
         self.pipeline().check_missing(self.missing.unwrap_or_default())?;
         check_confidence(self.confidence())
     }

@@ -72,6 +72,11 @@ impl Pca {
         self.with(|options| options.normalize = normalize)
     }
 
+    /// Scales each row so that its features sum to `total`. A row of zeros stays so.
+    pub fn with_row_total(self, total: f64) -> Self {
+        self.with(|options| options.row_total = Some(total))
+    }
+
     /// Whether to scale each row of scores to length 1 after everything else.
     pub fn with_normalize_output(self, normalize_output: bool) -> Self {
         self.with(|options| options.normalize_output = normalize_output)

@@ -21,6 +21,7 @@ enum Step {
     Standardize,
     Whiten,
     Normalize,
+    RowTotal,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +77,7 @@ impl Case {
             Step::Standardize => pca.with_standardize(true),
             Step::Whiten => pca.with_whiten(true),
             Step::Normalize => pca.with_normalize(true),
+            Step::RowTotal => pca.with_row_total(50.0),
         }
     }
 
@@ -91,6 +93,7 @@ impl Case {
             for value in row {
                 *value = match self.step {
                     Step::Normalize => *value / dot(&whole, &whole).sqrt(),
+                    Step::RowTotal => *value * 50.0 / whole.iter().sum::<f64>(),
                     _ => *value,
                 };
             }
@@ -121,7 +124,7 @@ impl Case {
     fn check(&self) {
         println!("{self:?}");
         let (data, pca) = (self.data(), self.pca());
-        if self.missing == Missing::Mean && matches!(self.step, Step::Normalize) {
+        if self.missing == Missing::Mean && matches!(self.step, Step::Normalize | Step::RowTotal) {
             return crate::support::assert_fails(pca.fit(&data), &["<missing>"]);
         }
         let (rows, variances) = self.expected();
@@ -170,7 +173,7 @@ impl Case {
 
 fn check_all(is_sparse: bool, number_type: NumberType) {
     use Step::*;
-    for step in [Plain, NoCenter, Standardize, Whiten, Normalize] {
+    for step in [Plain, NoCenter, Standardize, Whiten, Normalize, RowTotal] {
         for missing in [Missing::Error, Missing::Drop, Missing::Mean] {
             for weights in [None, Some(WeightKind::Counts), Some(WeightKind::Importance)] {
                 Case { is_sparse, number_type, step, missing, weights }.check();

@@ -3,6 +3,7 @@
 //! To add one, give it a module that implements [`RowStep`], a field in [`RowPipeline`] and an option.
 
 mod markers;
+mod row_total;
 mod step;
 mod unit_length;
 
@@ -12,6 +13,7 @@ use eigenstream_reader::{Problem, ReadError};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::markers::Markers;
+use self::row_total::RowTotal;
 pub(crate) use self::step::RowBuffers;
 use self::step::{Refusal, RowStep};
 use self::unit_length::UnitLength;
@@ -25,6 +27,8 @@ pub struct RowPipeline {
     pub(crate) na: Markers,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) normalize: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) row_total: Option<f64>,
 }
 
 impl RowPipeline {
@@ -33,6 +37,9 @@ impl RowPipeline {
         let mut steps: Vec<Box<dyn RowStep>> = Vec::new();
         if self.normalize {
             steps.push(Box::new(UnitLength));
+        }
+        if let Some(total) = self.row_total {
+            steps.push(Box::new(RowTotal(total)));
         }
         steps
     }

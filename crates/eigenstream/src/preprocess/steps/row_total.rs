@@ -1,0 +1,81 @@
+//! Scaling each row to one sum, as is usual for counts from samples of different depths.
+
+use super::step::{Refusal, RowStep};
+use crate::files::Graph;
+
+pub(super) struct RowTotal(pub f64);
+
+impl RowStep for RowTotal {
+    fn apply(&self, row: &mut [f64]) -> Result<(), Refusal> {
+        let sum_of = |row: &[f64]| row.iter().filter(|value| !value.is_nan()).sum::<f64>();
+        let mut sum = sum_of(row);
+        if !(self.0 / sum).is_normal() {
+            // A row of zeros stays so, and an infinite cell is left for the fit to name.
+            let largest = row.iter().fold(0.0, |largest, value| value.abs().max(largest));
+            if largest == 0.0 || largest.is_infinite() {
+                return Ok(());
+            }
+            for value in row.iter_mut() {
+                *value /= largest;
+            }
+            sum = sum_of(row);
+        }
+        if sum == 0.0 {
+            return Err(Refusal {
+                column: None,
+                complaint: "its values sum to 0, so [[row_total]] can't scale them".into(),
+            });
+        }
+        let factor = self.0 / sum;
+        for value in row {
+            *value *= factor;
+        }
+        Ok(())
+    }
+
+    fn add_to(&self, graph: &mut Graph, width: usize) {
+        let rows = graph.last.clone();
+        graph.constant("shares", &[width, 1], vec![1.0 / self.0; width]);
+        graph.constant("no_size", &[], [0.0]);
+        graph.constant("usual_size", &[], [1.0]);
+        graph.step("MatMul", &[&rows, "shares"], "sizes");
+        graph.step("Equal", &["sizes", "no_size"], "is_blank");
+        graph.step("Where", &["is_blank", "usual_size", "sizes"], "divisors");
+        graph.step("Div", &[&rows, "divisors"], "totalled");
+    }
+
+    fn option(&self) -> String {
+        format!("[[row_total={}]]", self.0)
+    }
+
+    fn words(&self) -> &'static str {
+        "rows at one total"
+    }
+
+    fn needs_whole_row(&self) -> bool {
+        true
+    }
+
+    fn format_version(&self) -> u32 {
+        3
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn totalled(mut row: Vec<f64>) -> Option<Vec<f64>> {
+        RowTotal(8.0).apply(&mut row).ok().map(|()| row)
+    }
+
+    #[test]
+    fn rows_of_any_size_reach_the_total() {
+        for unit in [1.0, 2_f64.powi(1022), 2_f64.powi(-1022) / 1024.0] {
+            assert_eq!(totalled(vec![unit, 0.0, unit, 2.0 * unit]).unwrap(), [2.0, 0.0, 2.0, 4.0]);
+        }
+        assert_eq!(totalled(vec![0.0; 2]).unwrap(), [0.0; 2]);
+        assert_eq!(totalled(vec![f64::NAN, 2.0]).unwrap()[1], 8.0);
+        assert_eq!(totalled(vec![1.0, -1.0]), None);
+    }
+}
