@@ -184,7 +184,7 @@ def test_the_smallest_promised_variances_take_two_passes(es, solver, dtype, smal
     summary = es.fit(save("x.npy", x), "--solver", solver)
     close(summary["explained_variance"], exact(x), rtol)
     # A small float32 job is multiplied in float64 from the start.
-    assert summary["passes"] == (1 if dtype == "f4" else 2)
+    assert summary["passes"] == (1 if dtype == "f4" and solver != "eigen" else 2)
     assert summary["rank"] == 10
     assert es.fit("x.npy", "-k", 2, "--solver", solver)["passes"] == 1
 

@@ -73,7 +73,7 @@ def test_partial_fit_is_exact_at_any_batch_size(batch):
     ours, theirs = IncrementalPCA(5), decomposition.IncrementalPCA(5).fit(X + 1e6)
     for start in range(0, len(X), batch):
         ours.partial_fit(X[start : start + batch] + 1e6)
-        with pytest.raises(ValueError, match="row 2.*missing='drop'"):
+        with pytest.raises(ValueError, match='row 2.*missing="drop"'):
             ours.partial_fit(X[:2] * [[1], [np.nan]])
     close(ours.explained_variance_, exact(X + 1e6)[:5])
     close(ours.var_, theirs.var_, 1e-8)

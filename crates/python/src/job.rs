@@ -49,7 +49,7 @@ pub(crate) fn with_parameters(message: &Message) -> String {
             None => name.into(),
             Some(number) if number.parse::<u64>().is_ok() => format!("{name}={number}"),
             Some("false") => format!("{name}=False"),
-            Some(text) => format!("{name}='{text}'"),
+            Some(text) => format!("{name}={text:?}"),
         }
     })
 }
