@@ -150,3 +150,14 @@ def test_spark_reads_the_scores_of_its_own_table(spark, plain):
     plain("fit", table, "-o", "m"), plain("transform", "m", table, "-o", f"{out}/")
     before, after = (spark.read.parquet(str(path)).select("valid_to") for path in (table, out))
     assert after.dtypes == before.dtypes and after.count() == 50 and after.exceptAll(before).count() == 0
+
+
+@pytest.mark.parametrize(
+    "steps", [{"row_total": 50, "log1p": True}, {"flags": ["--row-total", "50", "--log1p"]}]
+)
+def test_row_steps(spark, steps):
+    data = frame(spark, {"id": np.arange(len(X)), "v": lists(X)}).repartition(3)
+    model = PCA(k=2, inputCol="v", outputCol="scores", **steps).fit(data)
+    expected = lapack(np.log1p(X * 50 / X.sum(axis=1, keepdims=True)))[:2]
+    close(model.summary["explained_variance"], expected)
+    close(scores_of(model, data).var(axis=0, ddof=1), expected)

@@ -239,6 +239,9 @@ pub struct Rows {
     /// Scale each row so that its features sum to T
     #[arg(long, value_name = "T")]
     pub row_total: Option<String>,
+    /// Take the logarithm of one plus each value, after any scaling of the row
+    #[arg(long)]
+    pub log1p: bool,
     /// Weight each row by this column, as numpy.cov's aweights
     #[arg(long, value_name = "COL")]
     pub weights: Option<String>,

@@ -19,7 +19,7 @@ from eigenstream._options import Options, checked, plain
 
 Path = str | os.PathLike[str]
 Names = str | Sequence[str] | None
-SWITCHES = ("whiten", "standardize", "normalize", "normalize_output")
+SWITCHES = ("whiten", "standardize", "normalize", "log1p", "normalize_output")
 # The parameters that a model shows. Its description leaves out some of those that are not set.
 OF_THE_MODEL = (*SWITCHES, "center", "row_total")
 # The parameters that choose or read the rows of a fit, or say how it is solved. A model is past those.
@@ -85,6 +85,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         standardize: bool = False,
         normalize: bool = False,
         row_total: float | None = None,
+        log1p: bool = False,
         normalize_output: bool = False,
         na: str | float | Sequence[str | float] | None = None,
         missing: str | None = None,
@@ -116,6 +117,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.standardize = standardize
         self.normalize = normalize
         self.row_total = row_total
+        self.log1p = log1p
         self.normalize_output = normalize_output
         self.na = na
         self.missing = missing

@@ -14,6 +14,7 @@ const OPTIONS: [(&str, &[&str]); 5] = [
             "confidence",
             "exclude",
             "keep",
+            "log1p",
             "memory",
             "method",
             "missing",

@@ -26,6 +26,7 @@ pub struct FitOptions {
     pub na: Vec<String>,
     pub normalize: bool,
     pub row_total: Option<f64>,
+    pub log1p: bool,
     /// Without one, that of any states among the inputs applies, or else [`Missing::Error`].
     pub missing: Option<Missing>,
     pub weights: Option<String>,
@@ -59,6 +60,7 @@ impl FitOptions {
             na: Markers::default().and(&self.na),
             normalize: self.normalize,
             row_total: self.row_total,
+            log1p: self.log1p,
         }
     }
 

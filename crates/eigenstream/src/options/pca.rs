@@ -77,6 +77,11 @@ impl Pca {
         self.with(|options| options.row_total = Some(total))
     }
 
+    /// Whether to take the logarithm of one plus each value, after any scaling of the row.
+    pub fn with_log1p(self, log1p: bool) -> Self {
+        self.with(|options| options.log1p = log1p)
+    }
+
     /// Whether to scale each row of scores to length 1 after everything else.
     pub fn with_normalize_output(self, normalize_output: bool) -> Self {
         self.with(|options| options.normalize_output = normalize_output)

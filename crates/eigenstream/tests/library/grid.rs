@@ -22,6 +22,7 @@ enum Step {
     Whiten,
     Normalize,
     RowTotal,
+    Log1p,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -78,6 +79,7 @@ impl Case {
             Step::Whiten => pca.with_whiten(true),
             Step::Normalize => pca.with_normalize(true),
             Step::RowTotal => pca.with_row_total(50.0),
+            Step::Log1p => pca.with_log1p(true),
         }
     }
 
@@ -94,6 +96,7 @@ impl Case {
                 *value = match self.step {
                     Step::Normalize => *value / dot(&whole, &whole).sqrt(),
                     Step::RowTotal => *value * 50.0 / whole.iter().sum::<f64>(),
+                    Step::Log1p => (1.0 + *value).ln(),
                     _ => *value,
                 };
             }
@@ -173,7 +176,7 @@ impl Case {
 
 fn check_all(is_sparse: bool, number_type: NumberType) {
     use Step::*;
-    for step in [Plain, NoCenter, Standardize, Whiten, Normalize, RowTotal] {
+    for step in [Plain, NoCenter, Standardize, Whiten, Normalize, RowTotal, Log1p] {
         for missing in [Missing::Error, Missing::Drop, Missing::Mean] {
             for weights in [None, Some(WeightKind::Counts), Some(WeightKind::Importance)] {
                 Case { is_sparse, number_type, step, missing, weights }.check();

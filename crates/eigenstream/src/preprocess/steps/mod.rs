@@ -2,6 +2,7 @@
 //!
 //! To add one, give it a module that implements [`RowStep`], a field in [`RowPipeline`] and an option.
 
+mod log1p;
 mod markers;
 mod row_total;
 mod step;
@@ -12,6 +13,7 @@ use eigenstream_moments::Missing;
 use eigenstream_reader::{Problem, ReadError};
 use serde::{Deserialize, Serialize};
 
+use self::log1p::Log1p;
 pub(crate) use self::markers::Markers;
 use self::row_total::RowTotal;
 pub(crate) use self::step::RowBuffers;
@@ -29,6 +31,8 @@ pub struct RowPipeline {
     pub(crate) normalize: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) row_total: Option<f64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) log1p: bool,
 }
 
 impl RowPipeline {
@@ -40,6 +44,9 @@ impl RowPipeline {
         }
         if let Some(total) = self.row_total {
             steps.push(Box::new(RowTotal(total)));
+        }
+        if self.log1p {
+            steps.push(Box::new(Log1p));
         }
         steps
     }

@@ -1,0 +1,58 @@
+//! The logarithm of one plus each value, which evens out counts and keeps their zeros.
+
+use super::step::{Refusal, RowStep};
+use crate::files::Graph;
+
+pub(super) struct Log1p;
+
+impl RowStep for Log1p {
+    fn apply(&self, row: &mut [f64]) -> Result<(), Refusal> {
+        // Counts are mostly zeros, and the logarithm is slow.
+        for (column, value) in row.iter_mut().enumerate().filter(|(_, value)| **value != 0.0) {
+            if *value <= -1.0 {
+                let complaint = format!("the value is {value}, and [[log1p]] needs values above -1");
+                return Err(Refusal { column: Some(column), complaint });
+            }
+            *value = value.ln_1p();
+        }
+        Ok(())
+    }
+
+    fn inverse(&self) -> Option<fn(&mut [f64])> {
+        Some(|row| {
+            for value in row {
+                *value = value.exp_m1();
+            }
+        })
+    }
+
+    /// ONNX has only the plain logarithm, and adding 1 rounds a small value. The ratio of the value to
+    /// what is left of it after that rounding gives the digits back.
+    fn add_to(&self, graph: &mut Graph, _: usize) {
+        let rows = graph.last.clone();
+        graph.constant("one", &[], [1.0]);
+        graph.step("Add", &[&rows, "one"], "raised");
+        graph.step("Sub", &["raised", "one"], "rounded");
+        graph.step("Div", &[&rows, "rounded"], "correction");
+        graph.step("Log", &["raised"], "rough");
+        graph.step("Mul", &["rough", "correction"], "corrected");
+        graph.step("Equal", &["raised", "one"], "is_tiny");
+        graph.step("Where", &["is_tiny", &rows, "corrected"], "logarithms");
+    }
+
+    fn option(&self) -> String {
+        "[[log1p]]".into()
+    }
+
+    fn words(&self) -> &'static str {
+        "logarithms"
+    }
+
+    fn needs_whole_row(&self) -> bool {
+        false
+    }
+
+    fn format_version(&self) -> u32 {
+        3
+    }
+}
