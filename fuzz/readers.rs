@@ -3,7 +3,9 @@
 //! format in `SEEDS`: `FUZZ_EXTENSION=parquet cargo fuzz run --sanitizer none readers SEEDS`.
 #![no_main]
 
-use eigenstream_reader::{Buffers, Carry, OpenOptions, ReadError, ScanOptions, Selection, Sizes, Source};
+use eigenstream_reader::{
+    Buffers, Carry, OpenOptions, ReadError, Scan, ScanOptions, Selection, Sizes, Source,
+};
 
 /// A few bytes can stand for any number of equal rows.
 const MOST_CELLS: u64 = 1 << 20;
@@ -11,7 +13,7 @@ const MOST_CELLS: u64 = 1 << 20;
 fn read(path: std::path::PathBuf, spare: u64) -> Result<(), ReadError> {
     let source = Source::open(&[path], &OpenOptions::default())?;
     let features = source.choose(&Selection::default())?.features;
-    let scan = source.scan(&features, &ScanOptions { carry: Carry::Rest, ..ScanOptions::default() })?;
+    let scan = Scan::new(&source, &features, &ScanOptions { carry: Carry::Rest, ..ScanOptions::default() })?;
     let (sizes, mut buffers) =
         (Sizes { step_rows: 4, max_block_rows: 8, partition_rows: 16 }, Buffers::new(spare));
     if scan.footprint(sizes)?.least > 1 << 28

@@ -6,4 +6,5 @@ mod pass;
 
 pub use self::evaluate::{Evaluation, EvaluationOptions, Quality};
 pub use self::neighbours::Metric;
+#[cfg(feature = "report")]
 pub(crate) use self::pass::ModelPass;

@@ -14,7 +14,10 @@ mod sizing;
 mod stamp;
 mod write;
 
-pub(crate) use self::columns::{Columns, Worker};
 pub(crate) use self::encoder::npy_header;
 pub use self::options::{Output, OutputReport, ScoreType, Stale};
-pub(crate) use self::outliers::Outliers;
+#[cfg(feature = "report")]
+pub(crate) use self::{
+    columns::{Columns, Worker},
+    outliers::Outliers,
+};
