@@ -40,6 +40,7 @@ def test_the_total_is_over_the_features_and_states_keep_the_steps(plain):
     close(plain.variances("0.state", "1.state", "-o", "m"), lapack(PREPARED))
     for path in ("m", "0.state"):
         assert json.loads(safe_open(path, "np").metadata()["eigenstream"])["version"] == 3
+    assert plain.json("show", "0.state")["row_total"] == 1e4 and "logarithms" in plain("show", "0.state")
     plain("accumulate", "1.npy", "--row-total", 1, "--log1p", "--exclude", 30, "-o", "other")
     plain.fails("fit", "0.state", "other", saying=["--row-total 10000", "--row-total 1 "])
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use eigenstream::{Message, Model, OutputReport, State};
+use eigenstream::{Message, Model, OutputReport, RowPipeline, State};
 use serde_json::{Map, Value, json};
 
 use crate::options::with_flags;
@@ -31,7 +31,7 @@ fn counts<'a>(missing: impl Iterator<Item = (&'a String, u64)>) -> Map<String, V
 
 /// What `show --json` prints of a model, with the options in its notes as `spell` writes them.
 pub fn describe(model: &Model, spell: fn(&Message) -> String) -> Value {
-    let mut object = json!({ "kind": "model",
+    let object = json!({ "kind": "model",
         "rows": model.rows(),
         "rows_dropped": model.rows_dropped(),
         "features": model.n_features(),
@@ -59,9 +59,13 @@ pub fn describe(model: &Model, spell: fn(&Message) -> String) -> Value {
         "empty_columns": model.empty_columns(),
         "constant_columns": model.constant_columns(),
         "missing_values": counts(model.missing_values().iter().map(|(name, count)| (name, *count))),
-    "notes": model.notes().iter().map(spell).collect::<Vec<_>>(),
+        "notes": model.notes().iter().map(spell).collect::<Vec<_>>(),
     });
-    for (option, value) in json!(model.row_pipeline()).as_object().into_iter().flatten() {
+    with_row_steps(object, model.row_pipeline())
+}
+
+fn with_row_steps(mut object: Value, pipeline: &RowPipeline) -> Value {
+    for (option, value) in json!(pipeline).as_object().into_iter().flatten() {
         object[option] = value.clone();
     }
     object
@@ -85,7 +89,7 @@ pub fn state(state: &State, run: Option<&Run<'_>>) -> Value {
         "missing_values": counts(state.features().names.iter().zip(state.missing_values().iter().copied())),
         "sources": state.sources(),
     });
-    with_run(object, run)
+    with_run(with_row_steps(object, state.row_pipeline()), run)
 }
 
 /// The results in each row are called `what`.

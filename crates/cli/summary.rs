@@ -231,6 +231,8 @@ pub fn state(state: &State, run: Option<&Run<'_>>) -> String {
     let counted = state.features().names.iter().zip(state.missing_values()).filter(|(_, count)| **count > 0);
     let missing = counted.map(|(name, count)| format!("{name} ({count})")).collect();
     page.inputs((state.rows(), state.rows_dropped()), state.features(), state.ignored_columns(), missing);
+    let steps: Vec<String> = state.row_pipeline().words().into_iter().map(Into::into).collect();
+    page.names("Steps", &steps);
     page.names("Covers", &state.sources());
     if let Some(run) = run {
         page.sources(run);

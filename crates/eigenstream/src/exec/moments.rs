@@ -109,7 +109,7 @@ impl LocalExecutor<'_> {
         done: u64,
     ) -> impl Iterator<Item = Result<Partition<'a>>> + Send {
         files.flat_map(move |file| {
-            self.scan.stored.partitions_of(file, sizes).zip(0u64..).filter_map(move |(partition, index)| {
+            self.scan.partitions_of(file, sizes).zip(0u64..).filter_map(move |(partition, index)| {
                 match partition {
                     Ok(partition)
                         if index < done

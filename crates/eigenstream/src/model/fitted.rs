@@ -285,8 +285,7 @@ impl Model {
 
     /// What happens to a row, in order and in words.
     pub fn steps(&self) -> Vec<&'static str> {
-        let mut steps = Vec::from_iter((!self.na().is_empty()).then_some("markers taken for missing"));
-        steps.extend(self.preprocessing.pipeline.steps().iter().map(|step| step.words()));
+        let mut steps = self.row_pipeline().words();
         let later = [
             (self.missing() == Missing::Mean, "gaps filled with means"),
             (true, if self.is_centered() { "centred" } else { "not centred" }),

@@ -178,7 +178,7 @@ impl WriteJob<'_> {
             let [start, end] =
                 [Event::Start(files.start), Event::End(files.start)].map(|event| [Ok(Task::Signal(event))]);
             let partitions = files
-                .flat_map(|file| self.scan.stored.partitions_of(file, self.sizing.sizes))
+                .flat_map(|file| self.scan.partitions_of(file, self.sizing.sizes))
                 .map(|partition| Ok(partition?));
             start
                 .into_iter()

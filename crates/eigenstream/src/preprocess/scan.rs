@@ -1,10 +1,15 @@
 //! A scan whose blocks come out of the row pipeline.
 
 use eigenstream_block::NumberType;
-use eigenstream_reader::{Batch, Buffers, Features, Footprint, Partition, Scan, ScanOptions, Sizes, Source};
+use eigenstream_reader::{
+    Batch, Buffers, Features, Footprint, Partition, ReadError, Scan, ScanOptions, Sizes, Source,
+};
 
 use super::steps::{RowBuffers, RowPipeline};
 use crate::error::Result;
+
+/// A block that the pipeline copies is cut to about this size as float64, so that the copy stays in the cache.
+const COPIED_BLOCK_BYTES: usize = 1 << 20;
 
 /// The rows of a source as a fit or a model sees them.
 pub(crate) struct PreparedScan<'a> {
@@ -13,6 +18,8 @@ pub(crate) struct PreparedScan<'a> {
     pipeline: RowPipeline,
     /// The names of the features, if a step may have to blame one.
     names: Vec<String>,
+    /// The rows to which a block is cut, where the pipeline copies dense rows.
+    copied_rows: Option<usize>,
 }
 
 /// What one reader keeps from partition to partition.
@@ -37,7 +44,10 @@ impl<'a> PreparedScan<'a> {
     ) -> Result<Self> {
         let options = ScanOptions { markers: pipeline.na.spellings().into(), ..options };
         let names = if pipeline.steps().is_empty() { Vec::new() } else { features.names.clone() };
-        Ok(Self { stored: Scan::new(source, features, &options)?, pipeline: pipeline.clone(), names })
+        let stored = Scan::new(source, features, &options)?;
+        let copies_dense_rows = pipeline.copies() > 0 && stored.listed_per_row().is_none();
+        let copied_rows = copies_dense_rows.then(|| COPIED_BLOCK_BYTES / (8 * features.width().max(1)));
+        Ok(Self { stored, pipeline: pipeline.clone(), names, copied_rows })
     }
 
     pub fn source(&self) -> &'a Source {
@@ -46,7 +56,22 @@ impl<'a> PreparedScan<'a> {
 
     /// The partitions of all files, in order.
     pub fn partitions(&self, sizes: Sizes) -> impl Iterator<Item = Result<Partition<'_>>> + Send {
-        self.stored.partitions(sizes).map(|partition| Ok(partition?))
+        self.stored.partitions(self.cut(sizes)).map(|partition| Ok(partition?))
+    }
+
+    /// The partitions of one file, in order.
+    pub fn partitions_of(
+        &self,
+        file: usize,
+        sizes: Sizes,
+    ) -> impl Iterator<Item = Result<Partition<'_>, ReadError>> + Send {
+        self.stored.partitions_of(file, self.cut(sizes))
+    }
+
+    fn cut(&self, sizes: Sizes) -> Sizes {
+        let Some(rows) = self.copied_rows else { return sizes };
+        let whole_steps = (rows / sizes.step_rows).max(1) * sizes.step_rows;
+        Sizes { max_block_rows: whole_steps.min(sizes.max_block_rows), ..sizes }
     }
 
     /// Decodes a partition, and hands its prepared rows to `consume` in order.
@@ -87,7 +112,7 @@ impl<'a> PreparedScan<'a> {
 
     /// The memory that one reader needs.
     pub fn footprint(&self, sizes: Sizes) -> Result<Footprint> {
-        let stored = self.stored.footprint(sizes)?;
+        let stored = self.stored.footprint(self.cut(sizes))?;
         let copies = self.pipeline.copies() * stored.widened_block;
         Ok(Footprint { least: stored.least + copies, ample: stored.ample + copies, ..stored })
     }

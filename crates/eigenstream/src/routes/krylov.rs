@@ -127,6 +127,9 @@ impl KrylovRoute {
             spectrum.relative_errors.iter().copied().fold(0.0, f64::max) + columns.scale_error,
         );
         let note = match (convergence, options.passes, self.fallback) {
+            (Convergence::Done, ..) if options.method == Some(Method::Krylov) => {
+                format!("each variance met the tolerance after pass {passes}")
+            }
             (Convergence::Done, ..) => format!(
                 "an exact route would take too long or too much memory, so {passes} passes found each variance to within the tolerance"
             ),

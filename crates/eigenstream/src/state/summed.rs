@@ -13,6 +13,7 @@ use super::sums::others;
 use crate::error::{Error, Result};
 use crate::files::{Container, OutputFile, STATE, container};
 use crate::preprocess::Recipe;
+use crate::preprocess::RowPipeline;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Description {
@@ -33,6 +34,11 @@ pub struct State {
 }
 
 impl State {
+    /// The steps that each row went through before it was summed.
+    pub fn row_pipeline(&self) -> &RowPipeline {
+        &self.description.recipe.pipeline
+    }
+
     /// The features.
     pub fn features(&self) -> &Features {
         &self.description.recipe.features

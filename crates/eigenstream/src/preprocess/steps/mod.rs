@@ -51,6 +51,12 @@ impl RowPipeline {
         steps
     }
 
+    /// What it does to a row, in order and in words.
+    pub fn words(&self) -> Vec<&'static str> {
+        let markers = (!self.na.is_empty()).then_some("markers taken for missing");
+        markers.into_iter().chain(self.steps().iter().map(|step| step.words())).collect()
+    }
+
     /// Calls `visit` with the prepared rows of `block`, whose columns have these `names`.
     pub(crate) fn apply<R>(
         &self,
