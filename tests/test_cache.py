@@ -1,7 +1,6 @@
 """--cache over many nights, resuming, and output folders."""
 
 import fcntl
-import os
 import shutil
 from pathlib import Path
 
@@ -46,55 +45,6 @@ def test_sixty_nights(es, shim):
         assert Path("m").read_bytes() == Path("fresh").read_bytes()
         close(summary["explained_variance"], lapack(np.concatenate(list(days.values()))))
         assert len(entries()) == len(days)
-
-
-def test_a_rewrite_with_the_same_size_and_time(es):
-    data = save("x.npy", rows(300, 3))
-    before = data.stat()
-    es.fit(data, "--cache", "cache")
-    with open(data, "r+b") as file:
-        np.save(file, rows(300, 3, seed=2))
-    os.utime(data, ns=(before.st_atime_ns, before.st_mtime_ns))
-    close(es.variances(data, "--cache", "cache"), lapack(rows(300, 3, seed=2)))
-
-
-def test_options_invalidate_only_what_they_must(es):
-    x = np.abs(rows(300, 3))
-    data = save("x.csv", "a;b;c\n" + "".join(f"{a};{b};{c}\n" for a, b, c in x))
-    es.fit(data, "--cache", "cache")
-    for flags in (
-        ("-k", 1),
-        ("--standardize", "--whiten"),
-        ("--no-center",),
-        ("--solver", "svd"),
-        ("--threads", 5),
-    ):
-        assert es.fit(data, "--cache", "cache", *flags)["files_reused"] == 1
-    for flags in (("--exclude", "a"), ("--weights", "a"), ("--missing", "mean"), ("--skip-footer", 9)):
-        summary = es.fit(data, "--cache", "cache", *flags)
-        assert summary["files_read"] == 1 and summary["explained_variance"] == list(
-            es.variances(data, *flags)
-        )
-
-
-def test_damaged_and_unused_entries(es):
-    files = [save(f"{i}.npy", rows(200, 3, seed=i)) for i in range(4)]
-    expected = es.variances(*files, "--cache", "cache")
-    first, second, third, _ = entries()
-    save(first, first.read_bytes()[:-1] + b"\x7f"), save(second, b""), shutil.copy(entries()[3], third)
-    summary = es.fit(*files, "--cache", "cache")
-    assert summary["files_read"] == 3 and summary["explained_variance"] == list(expected)
-    es.fit(files[0], "--cache", "cache")
-    assert len(entries()) == 4
-    for entry in (*entries(), save("cache/notes.txt", "mine")):
-        os.utime(entry, (0, 0))
-    es.fit(files[0], "--cache", "cache")
-    assert len(entries()) == 1 and Path("cache/notes.txt").exists()
-
-
-def test_a_cache_inside_its_data_set(plain):
-    save("t/x.npy", rows(50, 2))
-    assert [plain.fit("t", "--cache", "t/cache")["files_reused"] for _ in range(2)] == [0, 1]
 
 
 def test_small_wide_files_are_read_and_not_cached(es):

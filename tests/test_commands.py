@@ -13,7 +13,7 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from sklearn.decomposition import PCA
-from support import ROOT, close, lapack, lists, named, rows, save, scores, visible
+from support import ROOT, close, lists, named, rows, save, scores, visible
 
 X = rows(230, 6) * [1, 2, 3, 4, 5, 6] + 100
 READERS = {
@@ -190,14 +190,6 @@ def test_the_model_opens_in_numpy_and_show_repeats_the_fit(plain):
     assert plain.json("show", "m").items() <= fitted.items()
 
 
-def test_files_of_format_version_1_open(plain):
-    fixtures = ROOT / "tests/fixtures"
-    close(plain.json("show", fixtures / "model-v1.safetensors")["explained_variance"], [12, 4 / 3])
-    close(plain.variances(fixtures / "state-v1.safetensors"), [9, 1])
-    out = plain("transform", fixtures / "model-v1.safetensors", "-", "-o", "-", stdin=b"x,y\n2,0\n")
-    close(out.splitlines()[1].split(","), [2**0.5] * 2)
-
-
 def test_the_summary(plain):
     wine = ROOT / "data/wine.parquet"
     status, text, err = plain.attempt("fit", wine, "-k", 3)
@@ -211,20 +203,3 @@ def test_the_summary(plain):
 @pytest.mark.parametrize("command", ["", "fit", "transform", "inverse", "show", "accumulate", "merge"])
 def test_help_has_examples(plain, command):
     assert "\n  eigenstream " + command in plain(*command.split(), "--help")
-
-
-def test_files_of_format_version_2_open(plain):
-    """Both are of the rows (3, 0), (0, 5), (-2, 0) as libsvm text, at unit length."""
-    fixtures = ROOT / "tests/fixtures"
-    close(plain.variances(fixtures / "state-v2.safetensors"), [1, 1 / 3])
-    plain("transform", fixtures / "model-v2.safetensors", save("x.svm", "0 1:7\n"), "-o", "y.npy")
-    close(np.load("y.npy"), [[3 / 10**0.5, -1 / 10**0.5]])
-
-
-def test_files_of_format_version_3_open(plain):
-    """Both are of the rows (3, -9, 0), (-9, -9, 5), (-1, -9, 1), with the marker -9 and gaps filled."""
-    fixtures = ROOT / "tests/fixtures"
-    close(plain.variances(fixtures / "state-v3.safetensors"), lapack([[3, 0], [1, 5], [-1, 1]]))
-    out = plain("transform", fixtures / "model-v3.safetensors", "-", "-o", "-", stdin=b"x,y,z\n-9,7,2\n")
-    assert out.splitlines()[0] == "pc1,pc2"
-    close(out.splitlines()[1].split(","), [0, 0], atol=1e-15)

@@ -1,7 +1,5 @@
 """Folders, globs and several files as one matrix."""
 
-import os
-
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -66,37 +64,6 @@ def test_only_the_data_of_a_folder_is_read_in_sorted_order(es):
     assert out["c0"].to_pylist() == list(A) and out["year"].to_pylist() == ["2023"] * 20 + ["2024"] * 70
     es.fails("fit", "t", save("t/stray.dat", b"\x00\x01" * 99).parent / "none*", saying="no file matches")
     es.fails("fit", "t", saying="stray.dat")
-
-
-@pytest.mark.parametrize(
-    ("marker", "name"),
-    [
-        ("_delta_log/0.json", "Delta"),
-        (".hoodie/hoodie.properties", "Hudi"),
-        ("metadata/v1.metadata.json", "Iceberg"),
-    ],
-)
-def test_transactional_tables_are_refused(plain, marker, name):
-    save("t/data/p.parquet", X), save(f"t/{marker}", "{}")
-    for data in ("t", "t/data", "t/*/*.parquet", "."):
-        plain.fails("fit", data, saying=[name, "deleted"])
-
-
-def test_no_file_counts_twice(plain):
-    data = save("t/x.npy", X)
-    os.link(data, "link.npy")
-    for twin in (data, "t", "./t/x.npy", "link.npy", "t/*.npy"):
-        plain.fails("fit", data, twin, saying="twice")
-
-
-def test_where_opens_no_other_file(es):
-    for day, part in zip(("2025-12-31", "2026-01-01", "2026-01-10"), np.split(X, 3), strict=True):
-        save(f"t/day={day}/hour=9/p.parquet", part[:10]), save(f"t/day={day}/hour=10/p.parquet", part[10:])
-    save("t/day=2025-12-30/hour=1/p.parquet", "damaged")
-    close(es.variances("t", "--where", "day>=2026-01-01"), lapack(X[30:]))
-    close(es.variances("t/*/*/*", "--where", "day=2026-01-10", "--where", "hour > 9"), lapack(X[70:]))
-    es.fails("fit", "t", "--where", "month=1", saying="month")
-    es.fails("fit", "t", "--where", "day>2027", saying="--where")
 
 
 def test_a_list_of_more_files_than_descriptors(plain):

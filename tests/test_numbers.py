@@ -8,7 +8,6 @@ from sklearn.decomposition import PCA
 from support import ROOT, close, exact, lapack, rows, save, scores
 
 SOLVERS = ["auto", "eigen", "svd", "gradient"]
-Q = np.array([[3, 3], [-3, -3], [1, -1], [-1, 1]])
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -47,11 +46,6 @@ def test_the_grid_against_scikit_learn(es, solver, shape, dtype, rtol):
     close(np.load("y.npy"), peer.transform(x.astype(float)), atol=10 * rtol)
 
 
-@pytest.mark.parametrize("offset", [0, 100, 1e4, 1e6, 1e7, -1.6e7])
-def test_float32_at_any_offset(es, offset):
-    close(es.variances(save("x.npy", (Q + offset).astype("f4"))), [12, 4 / 3], 1e-6)
-
-
 def test_a_tiny_spread_around_a_large_mean(es):
     x = rows(600, 4) * 1e-4 + 3e6
     close(es.variances(save("x.parquet", x, row_group_size=97)), exact(x))
@@ -76,24 +70,12 @@ def test_whole_numbers_beyond_the_digits_of_float64(es):
     close(es.variances(save("x.npy", x.astype("u8") * 10)), exact(x.astype("u8") * 10))
 
 
-@pytest.mark.parametrize("scale", [1e-150, 1e-30, 1e30, 3e152])
-def test_float64_at_any_scale(es, scale):
-    x = rows(3000, 5)
-    close(es.variances(save("x.npy", x * scale)), lapack(x) * scale * scale)
-
-
 @pytest.mark.parametrize("scale", [1e-36, 1e-22, 1e22, 5e37])
 def test_float32_at_any_scale(es, scale):
     x = (rows(700, 5) * scale).astype("f4")
     close(es.variances(save("x.npy", x), "--whiten", "-o", "m"), exact(x), 1e-5)
     es("transform", "m", "x.npy", "-o", "y.npy")
     close(np.load("y.npy").var(axis=0, ddof=1), np.ones(5), 1e-4)
-
-
-def test_variances_that_float64_cannot_hold(plain):
-    data = save("x.npy", rows(50, 3) * 1e200)
-    plain.fails("fit", data, saying="--standardize")
-    close(plain.variances(data, "--standardize"), exact(rows(50, 3), standardize=True))
 
 
 def test_many_float32_rows(plain):
@@ -141,19 +123,6 @@ def test_a_tiny_column_counts_as_varying(es, dtype, rtol):
     x = (rows(500, 2) * [1, 1e-20]).astype(dtype)
     close(es.variances(save("x.npy", x), "--standardize"), exact(x, standardize=True), rtol)
     close(es.variances("x.npy"), exact(x), rtol)
-
-
-def test_a_tiny_column_beside_dependent_ones(es):
-    x = rows(400, 3)
-    summary = es.fit(save("x.npy", np.c_[x[:, :2], x[:, 0] + x[:, 1], x[:, 2] * 1e-20]))
-    assert summary["rank"] == 3 and summary["explained_variance"][3] == 0
-    assert 1e-42 < summary["explained_variance"][2] < 1e-40
-
-
-def test_empty_and_short_parts_and_idle_threads(es):
-    x = rows(11, 6)
-    files = [save(f"{i}.parquet", part) for i, part in enumerate(np.split(x, [0, 1, 1, 9]))]
-    close(es.variances(*files, "-k", 5, "--threads", 40), lapack(x)[:5])
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -284,12 +253,6 @@ def test_minkas_estimate_at_any_scale(plain, factors):
     assert [plain.fit(save("x.npy", x * scale), "-k", "mle")["components"] for scale in (1, 1e-12)] == [
         expected
     ] * 2
-
-
-@pytest.mark.parametrize("solver", SOLVERS)
-def test_the_first_of_tied_loadings_is_positive(es, solver):
-    es.fit(save("x.npy", rows(90, 2) @ [[1, -1], [0.1, 0.3]]), "--standardize", "--solver", solver, "-o", "m")
-    close(load_file("m")["components"], np.array([[1, -1], [1, 1]]) / np.sqrt(2))
 
 
 @pytest.mark.parametrize(

@@ -122,27 +122,6 @@ def test_whole_numbers_and_then_a_fraction(plain, delimiter, late):
     plain.fails("fit", data, saying=["line 90004", "'b'", "'2.o'"])
 
 
-@pytest.mark.parametrize("header", [[HEADER], []], ids=["header", "no header"])
-def test_a_numeric_column_never_turns_into_text(es, header):
-    def with_first(line):
-        return save("x.csv", joined(*header, line, *LINES))
-
-    for token in ("NA", "", "#N/A", "null"):
-        es.fails("fit", with_first(f"1.5,{token},3"), saying=[f"line {len(header) + 1}", "--missing"])
-        assert es.fit("x.csv", "--missing", "drop")["rows_dropped"] == 1
-    for token in ("2.o", "#DIV/0!", "n.d.", "12%"):
-        es.fails("fit", with_first(f"1.5,{token},3"), saying=[f"line {len(header) + 1}", token])
-    es.fails(
-        "fit", save("x.csv", joined(*header, *[line + "%" for line in LINES])), saying="not a plain number"
-    )
-    es.fails("fit", save("x.csv", joined(*header, *["1.5,n.d.,3"] * 60, *LINES)), saying="n.d.")
-
-
-def test_more_spellings_of_missing(es):
-    data = save("x.csv", joined(HEADER, "1,-999,3", *LINES, "n.d.,1,2"))
-    close(es.variances(data, "--na", "-999", "--na", "n.d.", "--missing", "drop"), lapack(X))
-
-
 def test_rows_of_bare_delimiters_are_missing_where_that_is_allowed(es):
     es.fit(save("x.csv", joined(HEADER, *LINES[:3], ",,", *LINES[3:])), "--missing", "drop", "-o", "m")
     es("transform", "m", "x.csv", "-o", "y.npy")
@@ -172,17 +151,8 @@ def test_quoted_line_breaks_across_chunks_and_text_as_it_went_in(es):
     es.fails("fit", data, saying=f"line {n + 2 * n // 5 + 2}, column 'b'")
 
 
-def test_malformed_text(es):
-    es.fails("fit", save("x.csv", joined(HEADER, *LINES, "1,2")), saying=["line 42", "2 fields"])
-    es.fails("fit", save("x.csv", joined(HEADER, *LINES, "1,2,3,4", *LINES)), saying=["line 42", "4 fields"])
-    es.fails(
-        "fit", save("x.csv", joined(HEADER, *LINES, '"1,2,3', *LINES)), saying=["line 42", "never closed"]
-    )
-    es.fails("fit", save("x.csv", joined(HEADER, *LINES, HEADER, *LINES)), saying="line 42")
-    es.fails("fit", save("x.csv", joined("a,b,a", *LINES)), saying="more than once")
+def test_compressed_text_that_is_cut(es):
     es.fails("fit", save("x.csv.gz", gzip.compress(CLEAN.encode())[:-5]), saying="cut short")
-    for text in ("", "\n\n", HEADER):
-        es.fails("fit", save("x.csv", text), saying="no rows")
 
 
 def test_limits(plain):

@@ -34,6 +34,10 @@ pub fn rows(count: usize, width: usize) -> Rows {
     (0..count).map(|_| row()).collect()
 }
 
+pub fn mapped(rows: &Rows, change: impl Fn(f64) -> f64) -> Rows {
+    rows.iter().map(|row| row.iter().copied().map(&change).collect()).collect()
+}
+
 /// The usual block size, and one that puts a boundary everywhere.
 pub fn runtimes() -> [Runtime; 2] {
     [Runtime::new(), Runtime::new().with_block_rows(5)]

@@ -94,3 +94,50 @@ fn libsvm_below_a_title_and_with_weights_after_its_labels() {
     let repeated = x.iter().enumerate().flat_map(|(i, row)| vec![row.clone(); 1 + i % 3]).collect();
     assert_fits(fit("x.svm", &weighted, json!({"counts": "weight"})), &repeated);
 }
+
+/// The lines of a clean file of `x`, without its header.
+fn body(x: &Rows) -> String {
+    lines(x, |_, cells| cells.join(","))
+}
+
+#[test]
+fn a_numeric_column_never_turns_into_text() {
+    let rest = body(&rows(40, 3));
+    for (header, line) in [("a,b,c\n", "line 2"), ("", "line 1")] {
+        let with_first =
+            |cell: &str, options| fit("x.csv", &format!("{header}1.5,{cell},3\n{rest}"), options);
+        for cell in ["NA", "", "#N/A", "null"] {
+            assert_fails(with_first(cell, json!({})), &[line, "<missing>"]);
+            assert_eq!(with_first(cell, json!({"missing": "drop"})).unwrap().rows_dropped(), 1);
+        }
+        for cell in ["2.o", "#DIV/0!", "n.d.", "12%"] {
+            assert_fails(with_first(cell, json!({})), &[line, cell]);
+        }
+        let percentages = header.to_owned() + &rest.replace('\n', "%\n");
+        assert_fails(fit("x.csv", &percentages, json!({})), &["not a plain number"]);
+        let words_first = header.to_owned() + &"1.5,n.d.,3\n".repeat(60) + &rest;
+        assert_fails(fit("x.csv", &words_first, json!({})), &["n.d."]);
+    }
+}
+
+#[test]
+fn more_spellings_of_missing() {
+    let x = rows(40, 3);
+    let text = format!("a,b,c\n1,-999,3\n{}n.d.,1,2\n", body(&x));
+    assert_fits(fit("x.csv", &text, json!({"na": ["-999", "n.d."], "missing": "drop"})), &x);
+}
+
+#[test]
+fn malformed_text_is_named_by_its_line() {
+    let rest = body(&rows(40, 3));
+    for (line, words) in
+        [("1,2", "2 fields"), ("1,2,3,4", "4 fields"), ("\"1,2,3", "never closed"), ("a,b,c", "'a'")]
+    {
+        assert_fails(fit("x.csv", &format!("a,b,c\n{rest}{line}\n{rest}"), json!({})), &["line 42", words]);
+    }
+    assert_fails(fit("x.csv", &format!("a,b,c\n{rest}1,2\n"), json!({})), &["line 42", "2 fields"]);
+    assert_fails(fit("x.csv", &format!("a,b,a\n{rest}"), json!({})), &["more than once"]);
+    for text in ["", "\n\n", "a,b,c"] {
+        assert_fails(fit("x.csv", text, json!({})), &["no rows"]);
+    }
+}

@@ -1,0 +1,85 @@
+//! Models and states of every format version open, and damaged ones don't.
+
+use std::path::{Path, PathBuf};
+
+use eigenstream::{Dataset, Model, NumberType, Output, Pca, State};
+use serde_json::json;
+
+use crate::support::{Folder, assert_close, assert_fails, assert_fits, dense, rows};
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/fixtures/{name}.safetensors"))
+}
+
+fn solved(state: &str) -> eigenstream::Result<Model> {
+    Pca::new().fit(&Dataset::open(fixture(state))?)
+}
+
+/// The scores that a stored model gives the one row of a text file.
+fn scores(model: &str, name: &str, text: &str) -> Vec<f64> {
+    let folder = Folder::new();
+    folder.save(name, text);
+    let data = Dataset::open(folder.path(name)).unwrap();
+    Model::load(fixture(model)).unwrap().transform(&data, &Output::to(folder.path("y.csv"))).unwrap();
+    let written = std::fs::read_to_string(folder.path("y.csv")).unwrap();
+    let (names, cells) = written.trim().split_once('\n').unwrap();
+    let columns = names.split(',').zip(cells.split(','));
+    columns.filter(|(name, _)| name.starts_with("pc")).map(|(_, cell)| cell.parse().unwrap()).collect()
+}
+
+#[test]
+fn version_1() {
+    assert_close(
+        Model::load(fixture("model-v1")).unwrap().explained_variance(),
+        &[12.0, 4.0 / 3.0],
+        1e-9,
+        0.0,
+    );
+    assert_close(solved("state-v1").unwrap().explained_variance(), &[9.0, 1.0], 1e-9, 0.0);
+    assert_close(&scores("model-v1", "x.csv", "x,y\n2,0\n"), &[2_f64.sqrt(); 2], 1e-9, 0.0);
+}
+
+/// Both files are of the rows (3, 0), (0, 5), (-2, 0) as libsvm text, at unit length.
+#[test]
+fn version_2() {
+    assert_close(solved("state-v2").unwrap().explained_variance(), &[1.0, 1.0 / 3.0], 1e-9, 0.0);
+    assert_close(
+        &scores("model-v2", "x.svm", "0 1:7\n"),
+        &[3.0, -1.0].map(|score| score / 10_f64.sqrt()),
+        1e-9,
+        0.0,
+    );
+}
+
+/// Both files are of the rows (3, -9, 0), (-9, -9, 5), (-1, -9, 1), with the marker -9 and gaps filled.
+#[test]
+fn version_3() {
+    assert_fits(solved("state-v3"), &vec![vec![3.0, 0.0], vec![1.0, 5.0], vec![-1.0, 1.0]]);
+    assert_close(&scores("model-v3", "x.csv", "x,y,z\n-9,7,2\n"), &[0.0; 2], 0.0, 1e-15);
+}
+
+#[test]
+fn every_flipped_or_missing_byte_is_noticed() {
+    let model = Pca::new().fit(&dense(&rows(20, 2), NumberType::F64)).unwrap().to_bytes().unwrap();
+    let state = std::fs::read(fixture("state-v3")).unwrap();
+    let opens = |bytes: &[u8]| Model::from_bytes(bytes).is_ok() || State::from_bytes(bytes).is_ok();
+    for whole in [model, state] {
+        assert!(opens(&whole));
+        for at in 0..whole.len() {
+            let mut flipped = whole.clone();
+            flipped[at] ^= 1;
+            assert!(!opens(&flipped) && !opens(&whole[..at]), "byte {at}");
+        }
+    }
+}
+
+#[test]
+fn a_state_keeps_its_row_steps() {
+    let folder = Folder::new();
+    folder.save("x.csv", "a,b\n1,3\n2,2\n");
+    folder.save("y.csv", "a,b\n0,8\n");
+    folder.accumulate(&["x.csv"], json!({"row_total": 8, "log1p": true}), "state").unwrap();
+    let expected = [[3.0, 7.0], [5.0, 5.0], [1.0, 9.0]].map(|row| row.map(f64::ln).to_vec()).to_vec();
+    assert_fits(folder.fit(&["state", "y.csv"], json!({})), &expected);
+    assert_fails(folder.fit(&["state"], json!({"row_total": 9})), &["<row_total>"]);
+}
