@@ -328,3 +328,13 @@ print(handler() == ours)
 def test_a_bus_error_that_is_not_ours_is_passed_on_each_time():
     done = subprocess.run([sys.executable, "-c", FOREIGN_FAULT], capture_output=True, text=True)
     assert done.stdout.split() == ["theirs", "theirs", "True"], done.stderr
+
+
+def test_pickles_of_format_version_2_open():
+    """They are a whitened fit and a partial fit of these rows, and an estimator that is not fitted."""
+    x = np.array([[3.0, 3], [-3, -3], [1, -1], [-1, 1]])
+    fitted, summed, fresh = pickle.loads((ROOT / "tests/fixtures/estimators-v2.pickle").read_bytes())
+    close(fitted.transform(x[:1]), [[1.5**0.5]])
+    close(summed.explained_variance_, [12])
+    close(summed.partial_fit(x).explained_variance_, [72 / 7])
+    assert fresh.get_params() == PCA(2).get_params()

@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from eigenstream import _native
 from eigenstream._fitted import Fit, FittedAttributes, Floats
 from eigenstream._inputs import are_paths, column_names, from_scores, is_float32, is_one_shot, to_data
-from eigenstream._options import Options, checked, plain
+from eigenstream._options import Options, checked, from_flags, plain
 
 Path = str | os.PathLike[str]
 Names = str | Sequence[str] | None
@@ -134,6 +134,12 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.memory = memory
         self.threads = threads
         self.options = options
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Opens pickles of earlier releases too, which lack later parameters and hold options as flags."""
+        super().__setstate__(vars(PCA()) | state)
+        if "_fit" in state and isinstance(self._fit.options, tuple):
+            self._fit.options = plain(from_flags(self._fit.options))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -36,6 +36,24 @@ def plain(options: Options) -> Options:
     return {name: _plain(value) for name, value in given.items()}
 
 
+def from_flags(flags: Iterable[str]) -> Options:
+    """The options that some flags spell, as Spark's `flags` parameter and earlier pickles hold them."""
+    values: dict[str, list[str]] = {}
+    for word in flags:
+        if word.startswith("--") or word == "-k":
+            name, *given = word.lstrip("-").split("=", 1)
+            latest = values.setdefault("components" if name == "k" else name, [])
+            latest += given
+        elif values:
+            latest.append(word)
+        else:
+            raise ValueError(f"'{word}' is not a flag")
+    for name in values.keys() & {"columns", "exclude"}:
+        # Each of these flags holds a list, which the library splits.
+        values[name] = [",".join(values[name])]
+    return {name: given if len(given) > 1 else given[0] if given else True for name, given in values.items()}
+
+
 _checked = lru_cache(maxsize=64)(_native.Options)
 
 

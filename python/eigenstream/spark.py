@@ -28,7 +28,7 @@ from pyspark.sql import Column, DataFrame, functions, types
 from pyspark.sql.pandas.functions import arrow_udf
 
 from eigenstream import _cluster, _native
-from eigenstream._options import Options, checked, plain
+from eigenstream._options import Options, checked, from_flags, plain
 
 if TYPE_CHECKING:
     import eigenstream
@@ -139,21 +139,6 @@ def _for_this_task(options: Options) -> Options:
     return {**options, "threads": context.cpus() if context else 1}
 
 
-def _options_of(flags: list[str]) -> Options:
-    """The options that the `flags` parameter spells as on the command line."""
-    values: dict[str, list[str]] = {}
-    for word in flags:
-        if word.startswith("--") or word == "-k":
-            name, *given = word.lstrip("-").split("=", 1)
-            latest = values.setdefault("components" if name == "k" else name, [])
-            latest += given
-        elif values:
-            latest.append(word)
-        else:
-            raise ValueError(f"'{word}' is not a flag")
-    return {name: given if len(given) > 1 else given[0] if given else True for name, given in values.items()}
-
-
 def _run_pass(frame: DataFrame, options: Options, request: bytes) -> bytes:
     """Spark keeps the output of one attempt at each task, so a task that is retried counts once."""
 
@@ -212,7 +197,7 @@ class PCA(Estimator["PCAModel"], _Parameters, DefaultParamsReadable["PCA"], Defa
                 else [str(value).lower() if isinstance(value, bool) else value]
             )
             self._set(flags=[*self._given("flags"), *(f"--{name}={text}" for text in texts)])
-        checked(plain(_options_of(self._given("flags"))))
+        checked(plain(from_flags(self._given("flags"))))
         return self
 
     def setK(self, value: int) -> "PCA":
@@ -230,7 +215,7 @@ class PCA(Estimator["PCAModel"], _Parameters, DefaultParamsReadable["PCA"], Defa
             columns[VECTORS] = _nulls_as_gaps(dataset, columns[VECTORS])
         if weights:
             columns[WEIGHTS], options["weights"] = dataset[weights], WEIGHTS
-        options |= _options_of(self._given("flags"))
+        options |= from_flags(self._given("flags"))
         frame = dataset.select(*(column.alias(name) for name, column in columns.items()))
         model, _ = _cluster.fit(plain(options), lambda request: _run_pass(frame, plain(options), request))
         return self._copyValues(PCAModel(model))
