@@ -13,7 +13,11 @@ const MOST_CELLS: u64 = 1 << 20;
 fn read(path: std::path::PathBuf, spare: u64) -> Result<(), ReadError> {
     let source = Source::open(&[path], &OpenOptions::default())?;
     let features = source.choose(&Selection::default())?.features;
-    let scan = Scan::new(&source, &features, &ScanOptions { carry: Carry::Rest, ..ScanOptions::default() })?;
+    let scan = Scan::new(
+        &source,
+        &features,
+        &ScanOptions { carry: Carry::Rest { except: Vec::new() }, ..ScanOptions::default() },
+    )?;
     let (sizes, mut buffers) =
         (Sizes { step_rows: 4, max_block_rows: 8, partition_rows: 16 }, Buffers::new(spare));
     if scan.footprint(sizes)?.least > 1 << 28

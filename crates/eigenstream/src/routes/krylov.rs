@@ -128,7 +128,7 @@ impl KrylovRoute {
         );
         let note = match (convergence, options.passes, self.fallback) {
             (Convergence::Done, ..) if options.method == Some(Method::Krylov) => {
-                format!("each variance met the tolerance after pass {passes}")
+                format!("passes needed for each variance to meet the tolerance: {passes}")
             }
             (Convergence::Done, ..) => format!(
                 "an exact route would take too long or too much memory, so {passes} passes found each variance to within the tolerance"
