@@ -31,7 +31,8 @@ fn counts<'a>(missing: impl Iterator<Item = (&'a String, u64)>) -> Map<String, V
 
 /// What `show --json` prints of a model, with the options in its notes as `spell` writes them.
 pub fn describe(model: &Model, spell: fn(&Message) -> String) -> Value {
-    let object = json!({ "kind": "model",
+    let object = json!({
+        "kind": "model",
         "rows": model.rows(),
         "rows_dropped": model.rows_dropped(),
         "features": model.n_features(),

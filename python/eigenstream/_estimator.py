@@ -23,36 +23,9 @@ SWITCHES = ("whiten", "standardize", "normalize", "log1p", "normalize_output")
 # The parameters that a model shows. Its description leaves out some of those that are not set.
 OF_THE_MODEL = (*SWITCHES, "center", "row_total")
 # The parameters that choose or read the rows of a fit, or say how it is solved. A model is past those.
-OF_FITTING = (
-    "columns",
-    "exclude",
-    "weights",
-    "counts",
-    "sample",
-    "solver",
-    "method",
-    "passes",
-    "tol",
-    "cache",
-)
+OF_FITTING = ("columns", "exclude", "weights", "counts", "sample", "solver", "method", "passes", "cache")
 SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
-VALUES = (
-    "na",
-    "row_total",
-    "missing",
-    "columns",
-    "exclude",
-    "weights",
-    "counts",
-    "sample",
-    "solver",
-    "method",
-    "passes",
-    "confidence",
-    "cache",
-    "memory",
-    "threads",
-)
+VALUES = ("na", "row_total", "missing", *OF_FITTING, "confidence", "memory", "threads")
 
 
 class ParameterError(ValueError, TypeError):
@@ -157,10 +130,9 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         if self._keeps_none() and self.svd_solver in ("arpack", "randomized"):
             bounds = "between 1 and min(n_samples, n_features)"
             raise ParameterError(f"under svd_solver={self.svd_solver!r}, n_components must be {bounds}")
+        how_many = "components" if isinstance(kept, Integral | str) else "variance"
         named = {
-            "components" if isinstance(kept, Integral | str) else "variance": 1
-            if self._keeps_none()
-            else kept,
+            how_many: 1 if self._keeps_none() else kept,
             "tol": self.tol or None,
             "no_center": not self.center,
             "seed": self.random_state if isinstance(self.random_state, Integral) else None,
@@ -178,10 +150,8 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         return isinstance(self.n_components, Integral) and self.n_components == 0
 
     def _adopt(self, fit: Fit) -> Self:
-        self._fit, names = (
-            replace(fit, keeps_none=self._keeps_none()),
-            fit.expected.frame_names or fit.expected.names,
-        )
+        self._fit = replace(fit, keeps_none=self._keeps_none())
+        names = fit.expected.frame_names or fit.expected.names
         self.n_features_in_ = len(names) if names else fit.expected.width
         self.__dict__.pop("feature_names_in_", None)
         if names is not None:
@@ -214,7 +184,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def _data(self, x: Any) -> tuple[_native.Data, _native.Options]:
         """The rows that a fitted model is applied to."""
         options = checked(self._options())
-        if options.tested_keys() and set(options.tested_keys()) & set(column_names(x) or []):
+        if (keys := options.tested_keys()) and set(keys) & set(column_names(x) or []):
             options.require_no_files()
         return to_data(x, options, self._fitted.expected), options
 
@@ -386,7 +356,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         differing |= {
             name for name in (*SWITCHES, "center") if facts.get(name) and not parameters.get(name, True)
         }
-        if fixed := sorted(given & set(OF_FITTING) | differing):
+        if fixed := sorted(given & {*OF_FITTING, "tol"} | differing):
             raise ParameterError(
                 f"this model is already fitted, so {fixed} can't be applied to it; fit again"
             )

@@ -159,10 +159,12 @@ impl<'a> LocalExecutor<'a> {
     pub fn planned<T>(&self, plan: impl FnOnce(&Planner<'_>) -> Result<T>) -> Result<T> {
         let footprint = |sizes: Sizes| {
             let mut known = self.footprints.lock().unwrap_or_else(PoisonError::into_inner);
-            if !known.iter().any(|(other, _)| *other == sizes) {
-                known.push((sizes, self.scan.footprint(sizes)?));
+            if let Some(&(_, footprint)) = known.iter().find(|(other, _)| *other == sizes) {
+                return Ok(footprint);
             }
-            Ok(known.iter().find(|(other, _)| *other == sizes).expect("it was just added").1)
+            let footprint = self.scan.footprint(sizes)?;
+            known.push((sizes, footprint));
+            Ok(footprint)
         };
         plan(&Planner {
             pca: self.pca,

@@ -8,13 +8,13 @@ const MOST_BARS: usize = 64;
 const MOST_VERTICES: usize = 400;
 const LOADINGS_SHOWN: usize = 8;
 
-/// A plot area inside its stats, with the values at its edges.
-pub(super) struct ShiftAndScale {
+/// A plot area inside its margins, with the values at its edges.
+pub(super) struct Frame {
     pub size: [f64; 2],
     pub ranges: [[f64; 2]; 2],
 }
 
-impl ShiftAndScale {
+impl Frame {
     const LEFT: f64 = 64.0;
     const BOTTOM: f64 = 42.0;
     const PADDING: f64 = 14.0;
@@ -109,10 +109,8 @@ pub(super) fn running_shares(model: &Model) -> Vec<f64> {
 /// Each component's share, and the running sum of the shares.
 pub(super) fn scree(model: &Model) -> String {
     let (shares, sums) = (model.explained_variance_ratio(), running_shares(model));
-    let frame = |top: f64| ShiftAndScale {
-        size: [440.0, 270.0],
-        ranges: [[0.4, shares.len() as f64 + 0.6], [0.0, top]],
-    };
+    let frame =
+        |top: f64| Frame { size: [440.0, 270.0], ranges: [[0.4, shares.len() as f64 + 0.6], [0.0, top]] };
     let (each, running) = (frame(if shares[0] > 0.0 { 1.05 * shares[0] } else { 1.0 }), frame(1.0));
     let (mut bars, mut dots) = (String::new(), running.curve(&sums));
     for (number, (&share, &sum)) in (1..).zip(shares.iter().zip(&sums)).filter(|_| shares.len() <= MOST_BARS)

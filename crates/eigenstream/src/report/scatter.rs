@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use eigenstream_reader::Naming;
 
-use super::chart::{ShiftAndScale, leading};
+use super::chart::{Frame, leading};
 use super::markup::{number, percent, text};
 use super::points::{Point, Points};
 use crate::model::Model;
@@ -101,7 +101,7 @@ fn range(points: &[Point], axis: usize) -> [f64; 2] {
 }
 
 /// An arrow for each of the features that the two components explain most of.
-fn arrows(model: &Model, frame: &ShiftAndScale) -> String {
+fn arrows(model: &Model, frame: &Frame) -> String {
     let reach = |feature: usize| {
         [0, 1].map(|axis| {
             model.component(axis)[feature] * model.explained_variance()[axis] * model.whitening(axis)
@@ -138,7 +138,7 @@ fn arrows(model: &Model, frame: &ShiftAndScale) -> String {
 /// The legend and the plot.
 pub(super) fn plot(model: &Model, points: &Points, color: Option<&str>) -> String {
     let (sample, palette) = (&points.sample, Palette::new(&points.sample));
-    let frame = ShiftAndScale { size: [900.0, 540.0], ranges: [range(sample, 0), range(sample, 1)] };
+    let frame = Frame { size: [900.0, 540.0], ranges: [range(sample, 0), range(sample, 1)] };
     let is_new =
         |point: &&Point| !sample.iter().any(|other| (other.file, other.place) == (point.file, point.place));
     let radius = if sample.len() > 500 { 2.5 } else { 4.0 };

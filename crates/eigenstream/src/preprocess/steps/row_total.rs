@@ -1,6 +1,6 @@
 //! Scaling each row to one sum, as is usual for counts from samples of different depths.
 
-use super::step::{Refusal, RowStep};
+use super::step::{Refusal, RowStep, bring_into_range};
 use crate::files::Graph;
 
 pub(super) struct RowTotal(pub f64);
@@ -10,13 +10,8 @@ impl RowStep for RowTotal {
         let sum_of = |row: &[f64]| row.iter().filter(|value| !value.is_nan()).sum::<f64>();
         let mut sum = sum_of(row);
         if !(self.0 / sum).is_normal() {
-            // A row of zeros stays so, and an infinite cell is left for the fit to name.
-            let largest = row.iter().fold(0.0, |largest, value| value.abs().max(largest));
-            if largest == 0.0 || largest.is_infinite() {
+            if !bring_into_range(row) {
                 return Ok(());
-            }
-            for value in row.iter_mut() {
-                *value /= largest;
             }
             sum = sum_of(row);
         }

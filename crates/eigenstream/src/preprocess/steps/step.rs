@@ -38,6 +38,19 @@ pub(crate) trait RowStep {
     fn format_version(&self) -> u32;
 }
 
+/// Divides a row by its largest magnitude, so that its sums neither overflow nor vanish. It returns false,
+/// and changes nothing, for a row of zeros and for one with an infinite cell, which is left for the fit to name.
+pub(super) fn bring_into_range(row: &mut [f64]) -> bool {
+    let largest = row.iter().fold(0.0, |largest, value| value.abs().max(largest));
+    if largest == 0.0 || largest.is_infinite() {
+        return false;
+    }
+    for value in row {
+        *value /= largest;
+    }
+    true
+}
+
 /// Why a step can't take a row.
 pub(crate) struct Refusal {
     /// The place of the value that is to blame, if one is.

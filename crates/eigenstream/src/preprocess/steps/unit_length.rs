@@ -1,6 +1,6 @@
 //! Scaling each row to length 1, as is usual for embeddings.
 
-use super::step::{Refusal, RowStep};
+use super::step::{Refusal, RowStep, bring_into_range};
 use crate::error::Result;
 use crate::files::Graph;
 
@@ -52,12 +52,8 @@ fn squared_length(row: &[f64]) -> f64 {
 pub(crate) fn scale_to_unit(row: &mut [f64]) {
     let mut squares = squared_length(row);
     if !(1e-280..1e280).contains(&squares) {
-        let largest = row.iter().fold(0.0, |largest, value| value.abs().max(largest));
-        if largest == 0.0 || largest.is_infinite() {
+        if !bring_into_range(row) {
             return;
-        }
-        for value in row.iter_mut() {
-            *value /= largest;
         }
         squares = row.iter().filter(|value| !value.is_nan()).map(|value| value * value).sum();
     }
