@@ -6,7 +6,7 @@ use eigenstream_block::NumberType;
 use eigenstream_moments::{Arithmetic, ColumnStats};
 use eigenstream_solver::{Accuracy, Keep, Spectrum};
 
-use crate::options::{Method, Pca};
+use crate::options::{FitOptions, Method, Pca};
 use crate::preprocess::Recipe;
 use crate::profile::InputProfile;
 
@@ -16,12 +16,38 @@ const SINGLE_PROMISE: Accuracy = Accuracy { tolerance: 1e-5, depth: 1e-10 };
 const LEAST_SINGLE_WORK: f64 = 2e9;
 /// Below this tolerance, the rounding of float32 products would be most of it.
 const LEAST_SINGLE_TOLERANCE: f64 = 9e-7;
+/// Below this many, 16-bit products save less than looking at the first rows takes.
+const LEAST_SHORT_WORK: f64 = 4e10;
+/// With fewer features, packing takes more time than the products.
+const LEAST_SHORT_WIDTH: usize = 128;
 /// float32 products keep five digits of a score whose variance is this far below the first.
 const SINGLE_SPREAD: f64 = 1e4;
 
 /// The accuracy that is promised for columns with these statistics.
 pub(crate) fn promise(stats: &ColumnStats) -> Accuracy {
     if stats.is_single_precision { SINGLE_PROMISE } else { DOUBLE_PROMISE }
+}
+
+/// The relative error that an iteration reaches. By default the choice of route costs no promised digit.
+pub(crate) fn tolerance(options: &FitOptions, input: &InputProfile) -> f64 {
+    options.tol.unwrap_or(if input.fits_single { 1e-6 } else { DOUBLE_PROMISE.tolerance })
+}
+
+/// The kept count and the rows to look at, if those might show that 16-bit products can replace float32 ones.
+pub(crate) fn look_for_short(options: &FitOptions, input: &InputProfile) -> Option<(usize, usize)> {
+    let (Some(Keep::Count(count)), width) = (options.keep(), input.shape.width) else { return None };
+    let rows = (2 * count).max(128);
+    let is_large =
+        width >= LEAST_SHORT_WIDTH && input.shape.rows as f64 * (width as f64).powi(2) >= LEAST_SHORT_WORK;
+    (is_large && input.shape.is_counted && 3 * count <= width && Arithmetic::has_fast_short())
+        .then_some((count, rows))
+}
+
+/// Whether the first rows have shown that the error of 16-bit products will keep the promise.
+fn allows_short(input: &InputProfile) -> bool {
+    input
+        .least_kept_level
+        .is_some_and(|level| Arithmetic::short_error(level, input.shape.rows) <= SINGLE_PROMISE.tolerance)
 }
 
 /// The fastest arithmetic for the first pass of `method`. On the covariance route, float32 needs a
@@ -52,10 +78,14 @@ pub(crate) fn arithmetic_of_fit(
         Method::Krylov => {
             !is_weighted
                 && (input.fits_single || !is_dense)
-                && pca.options.tolerance() >= LEAST_SINGLE_TOLERANCE
+                && tolerance(&pca.options, input) >= LEAST_SINGLE_TOLERANCE
         }
     };
-    if allows_single { Arithmetic::Single } else { Arithmetic::Double }
+    match allows_single {
+        true if method == Method::Covariance && allows_short(input) => Arithmetic::Short,
+        true => Arithmetic::Single,
+        false => Arithmetic::Double,
+    }
 }
 
 /// The fastest arithmetic for scores with these `variances` that will be stored as `written`.
@@ -72,7 +102,7 @@ pub(crate) enum Refinement {
     Unneeded,
     /// float32 found each variance roughly, so the same pass in float64 finds it a billion times better.
     Repeat,
-    /// The rows are read again, rotated by the components found.
+    /// The rows are read again, rotated by the components that need it.
     Rotate,
 }
 
@@ -80,9 +110,9 @@ pub(crate) enum Refinement {
 pub(crate) fn refinement(spectrum: &Spectrum, keep: Keep, arithmetic: Arithmetic) -> Refinement {
     let is_resolved =
         matches!(keep, Keep::Count(_)) && spectrum.relative_errors.iter().all(|&error| error < 0.1);
-    match arithmetic {
+    match () {
         _ if spectrum.accurate => Refinement::Unneeded,
-        Arithmetic::Single if is_resolved => Refinement::Repeat,
+        _ if arithmetic.is_rough() && is_resolved => Refinement::Repeat,
         _ => Refinement::Rotate,
     }
 }

@@ -134,6 +134,12 @@ pub(crate) fn tiny_sizes(runtime: &Runtime) -> Option<Sizes> {
     })
 }
 
+/// How many results of these `bytes` the workers merge before they hand them on. A branch holds one more
+/// result, and tasks with a very large one take so long that merging them is no burden.
+pub(crate) fn fan_in(bytes: u64) -> usize {
+    if bytes <= 16 << 20 { 8 } else { 1 }
+}
+
 /// How one pass of a fit runs on this machine.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PassLayout {

@@ -25,6 +25,7 @@ pub(crate) struct InputProfile {
     pub is_single_precision: bool,
     /// Whether float32 holds every prepared value exactly, as it does small integers.
     pub fits_single: bool,
+    pub is_weighted: bool,
     /// Whether states are among the inputs. Their rows can't be read at all.
     pub has_states: bool,
     pub is_repeatable: bool,
@@ -39,8 +40,17 @@ pub(crate) struct InputProfile {
     pub may_have_empty_columns: bool,
     /// Whether the rows have been copied to a spill file, which uses a pipe up.
     pub is_spilled: bool,
+    /// About the least kept variance as a share of the columns' mean variance, if the first rows have shown it.
+    pub least_kept_level: Option<f64>,
     /// The memory that the open files take.
     pub resident_bytes: u64,
+}
+
+impl InputProfile {
+    /// Whether an iteration reads a binary copy of the rows in place of the files.
+    pub fn is_iterated_from_a_copy(&self) -> bool {
+        self.is_slow || !self.is_repeatable || self.shape.listed.is_some() || self.may_have_empty_columns
+    }
 }
 
 /// Whether float32 holds every value of this type.

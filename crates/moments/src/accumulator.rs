@@ -3,53 +3,17 @@
 use std::ops::Range;
 
 use eigenstream_block::{Block, Layout, NumberType};
-use serde::{Deserialize, Serialize};
 
 use crate::aligned::{LARGE_PANELS, resident};
+use crate::arithmetic::Arithmetic;
 use crate::counts::{Counts, WeightKind};
-use crate::kernel::{Panels, RUN, WIDEST_IN_CACHE, add_products, pair_rows};
+use crate::holes::{Holes, weight_of};
+use crate::kernel::{Pairs, RUN, WIDEST_IN_CACHE, add_products};
 use crate::pack::{Packer, Tally};
-use crate::screen::{BadCell, Hole, Missing, Omitted, find_holes, read_weights, screen};
+use crate::screen::{BadCell, Missing, Omitted, check_cells, read_weights, screen};
 use crate::simd::{InstructionSet, Real};
 use crate::sparse::SparseStep;
 use crate::state::Moments;
-
-/// How products are formed. Their sums are always kept in float64.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Arithmetic {
-    /// float64, for any input.
-    #[default]
-    Double,
-    /// float32 over 256 centred rows at a time, for float32 and narrower floats.
-    Single,
-    /// Exact integer products, for 8-bit input.
-    Integer,
-}
-
-impl Arithmetic {
-    /// `float64`, `float32` or `integer`.
-    pub fn name(self) -> &'static str {
-        ["float64", "float32", "integer"][self as usize]
-    }
-
-    /// Whether columns of this type can use it.
-    pub fn suits(self, number_type: NumberType) -> bool {
-        match self {
-            Self::Double => true,
-            Self::Single => number_type.is_narrow_float(),
-            Self::Integer => number_type.size() == 1,
-        }
-    }
-
-    /// The nearest shift that this arithmetic holds exactly.
-    fn representable(self, shift: f64) -> f64 {
-        match self {
-            Self::Double => shift,
-            Self::Single => f64::from(shift as f32),
-            Self::Integer => shift.round(),
-        }
-    }
-}
 
 /// Adds blocks to [`Moments`]. It holds only settings and buffers, so one serves many states.
 #[derive(Debug)]
@@ -57,7 +21,7 @@ pub struct Accumulator {
     settings: Settings,
     single: Packer<f32>,
     double: Packer<f64>,
-    pairs: Panels<i32>,
+    pairs: Pairs,
     sparse: SparseStep,
 }
 
@@ -68,11 +32,12 @@ struct Settings {
     missing: Missing,
     weights: WeightKind,
     shared: bool,
+    is_guarded: bool,
 }
 
 /// Packed rows that are ready to multiply.
 struct Prepared {
-    holes: Vec<Hole>,
+    holes: Holes,
     weights: Option<Vec<f64>>,
     counts: Counts,
     observed: Vec<f64>,
@@ -97,10 +62,11 @@ impl Accumulator {
                 missing,
                 weights: WeightKind::Importance,
                 shared: false,
+                is_guarded: false,
             },
             single: Packer::default(),
             double: Packer::default(),
-            pairs: Panels::default(),
+            pairs: Pairs::default(),
             sparse: SparseStep::default(),
         }
     }
@@ -114,6 +80,11 @@ impl Accumulator {
     /// Lets idle threads of the current rayon pool share each product. The bits stay the same.
     pub fn share_products(&mut self, shared: bool) {
         self.settings.shared = shared;
+    }
+
+    /// Whether to keep the states exact for rows that can't be read again, by a factor where they need one.
+    pub fn guard_sums(&mut self, is_guarded: bool) {
+        self.settings.is_guarded = is_guarded;
     }
 
     /// Says what the blocks' weights mean. Counts must be whole numbers.
@@ -137,7 +108,7 @@ impl Accumulator {
     pub fn bytes_for(width: usize, arithmetic: Arithmetic, missing: Missing) -> u64 {
         let cells = (Self::rows_per_step(width) + 32) * (width + 16);
         let sizes: &[usize] = if arithmetic == Arithmetic::Double { &[8] } else { &[8, 4, 2] };
-        // A copy of the rows that stay, and the list of holes.
+        // A copy of the rows that stay, and the lists of rows with holes.
         let screened = if missing == Missing::Error { 0 } else { 24 };
         (sizes.iter().map(|size| resident(size * cells, LARGE_PANELS)).sum::<usize>() + screened * cells)
             as u64
@@ -165,7 +136,7 @@ impl Accumulator {
     /// Adds screened rows: pair by pair, or where that would be slower, one dense step at a time.
     fn push_sparse(&mut self, moments: &mut Moments, block: &Block<'_>) {
         for rows in steps(block) {
-            if !self.sparse.add(moments, block, rows.clone()) {
+            if !self.sparse.add(moments, block, rows.clone(), self.settings.is_guarded) {
                 crate::sparse::with_dense(block, rows.clone(), |dense| {
                     self.push_rows(moments, dense, 0..rows.len())
                 })
@@ -198,20 +169,27 @@ impl Accumulator {
 
         let (products, upcoming) = (&mut moments.products, upcoming(block, &rows));
         match arithmetic {
-            Arithmetic::Double => add_products(set, &self.double.panels, products, upcoming, shared),
-            Arithmetic::Integer if set.has_fast_pairs() => {
-                pair_rows(set, &self.single.panels, &mut self.pairs);
-                add_products(set, &self.pairs, products, upcoming, shared);
+            Arithmetic::Double => add_products(set, (&self.double.panels, &[]), products, upcoming, shared),
+            Arithmetic::Single => add_products(set, (&self.single.panels, &[]), products, upcoming, shared),
+            Arithmetic::Integer if !set.has_fast_pairs() => {
+                add_products(set, (&self.single.panels, &[]), products, upcoming, shared)
             }
-            _ => add_products(set, &self.single.panels, products, upcoming, shared),
+            Arithmetic::Integer | Arithmetic::Short => {
+                match arithmetic {
+                    Arithmetic::Short => self.pairs.round(set, &self.single.panels),
+                    _ => self.pairs.copy(set, &self.single.panels),
+                }
+                add_products(set, (&self.pairs.panels, &self.pairs.units), products, upcoming, shared);
+            }
         }
 
         let count = rows.len() as u64;
-        prepared.counts.single = if arithmetic == Arithmetic::Single { count } else { 0 };
+        prepared.counts.single = if arithmetic.is_rough() { count } else { 0 };
+        prepared.counts.short = if arithmetic == Arithmetic::Short { count } else { 0 };
         prepared.counts.precise = if block.all_types(NumberType::is_narrow_float) { 0 } else { count };
         match arithmetic {
-            Arithmetic::Double => record(moments, &self.double, &prepared),
-            _ => record(moments, &self.single, &prepared),
+            Arithmetic::Double => record(set, moments, &self.double, &prepared),
+            _ => record(set, moments, &self.single, &prepared),
         }
         Ok(())
     }
@@ -228,17 +206,15 @@ impl Settings {
         rows: Range<usize>,
     ) -> Result<Packed, BadCell> {
         packer.pack(self.set, block, rows.clone(), &moments.frame);
-        let holes = find_holes(block, rows.clone(), &packer.tally, self.missing)?;
+        check_cells(block, rows.clone(), &packer.tally, self.missing)?;
+        let holes = Holes::find(self.set, &packer.panels, &packer.tally.sums);
         let weights = read_weights(block, rows.clone(), self.weights)?;
-        for hole in holes.iter() {
-            moments.missing[hole.column] += 1;
-        }
 
-        let dropped = if self.missing == Missing::Drop { &holes[..] } else { &[] };
-        if !dropped.is_empty() || weights.as_ref().is_some_and(|weights| weights.contains(&0.0)) {
+        let drops_rows = self.missing == Missing::Drop && !holes.is_empty();
+        if drops_rows || weights.as_ref().is_some_and(|weights| weights.contains(&0.0)) {
             let mut keep = vec![true; rows.len()];
-            for hole in dropped.iter() {
-                keep[hole.row] = false;
+            for (row, _) in holes.cells().filter(|_| drops_rows) {
+                keep[row] = false;
             }
             moments.counts.dropped += keep.iter().filter(|&&keep| !keep).count() as u64;
             for (keep, _) in
@@ -247,22 +223,23 @@ impl Settings {
                 moments.counts.weightless += u64::from(std::mem::take(keep));
             }
             // The holes in the rows that stay are counted when those are packed.
-            for hole in holes.iter().filter(|hole| keep[hole.row]) {
-                moments.missing[hole.column] -= 1;
+            for (_, column) in holes.cells().filter(|&(row, _)| !keep[row]) {
+                moments.missing[column] += 1;
             }
             return Ok(Packed::Keep(rows.zip(keep).filter_map(|(row, keep)| keep.then_some(row)).collect()));
         }
 
         let counts = weights.as_deref().map_or_else(|| Counts::unweighted(rows.len()), Counts::weighted);
         let mut observed = vec![counts.weight; block.width()];
-        for hole in &holes {
-            observed[hole.column] -= weights.as_ref().map_or(1.0, |weights| weights[hole.row]);
-        }
-        for (column, observed) in observed.iter_mut().enumerate().filter(|_| !holes.is_empty()) {
+        for (column, mask) in holes.masks() {
+            moments.missing[column] += weight_of(mask.iter().copied(), None) as u64;
             // Subtracting every weight may leave a rounding error.
-            if packer.tally.minima[column] > packer.tally.maxima[column] {
-                *observed = 0.0;
-            }
+            let has_value = packer.tally.minima[column] <= packer.tally.maxima[column];
+            observed[column] = if has_value {
+                counts.weight - weight_of(mask.iter().copied(), weights.as_deref())
+            } else {
+                0.0
+            };
         }
 
         let mut stale = moments.extend_range(&packer.tally.minima, &packer.tally.maxima);
@@ -272,12 +249,10 @@ impl Settings {
                 packer.pack(self.set, block, rows.clone(), &moments.frame);
             }
             if !holes.is_empty() || weights.is_some() {
-                for hole in holes.iter() {
-                    *packer.panels.cell_mut(hole.row, hole.column) = T::default();
-                }
-                packer.weigh_and_recount(weights.as_deref());
+                packer.clear_gaps_and_weigh(self.set, weights.as_deref());
             }
             moments.products.copy_diagonal(&mut squares);
+            moments.prepare_guard(self.is_guarded, &squares, &packer.tally.squares);
             // This ends: each move cuts some column's sum of squares by a quarter.
             match self.better_shift(moments, &squares, &packer.tally, &observed) {
                 Some(shift) => moments.move_shift(&shift),
@@ -331,12 +306,15 @@ fn steps(block: &Block<'_>) -> impl Iterator<Item = Range<usize>> + use<> {
 }
 
 /// Adds everything but the products, which are already in.
-fn record<T: Real>(moments: &mut Moments, packer: &Packer<T>, prepared: &Prepared) {
+fn record<T: Real>(set: InstructionSet, moments: &mut Moments, packer: &Packer<T>, prepared: &Prepared) {
     moments.record(&packer.tally, &prepared.squares, &prepared.observed);
     if !prepared.holes.is_empty() {
-        moments.gaps.record(&packer.panels, &prepared.holes, prepared.weights.as_deref());
+        moments.gaps.record(set, &packer.panels, &prepared.holes, prepared.weights.as_deref());
     }
     moments.counts.add(&prepared.counts);
+    moments.extend_factor(|factor| {
+        factor.push_packed(&packer.panels, &prepared.holes, prepared.weights.as_deref())
+    });
 }
 
 /// The bytes of the rows that are packed after `rows`, where they lie together.

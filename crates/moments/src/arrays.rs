@@ -5,20 +5,21 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::counts::Counts;
+use crate::factor::Factor;
 use crate::gaps::Gap;
 use crate::state::Moments;
 
 impl Moments {
     /// Every number of the state.
     pub fn to_arrays(&self) -> Vec<(&'static str, Vec<f64>)> {
-        let Counts { rows, dropped, weightless, single, precise, weight, freedom } = self.counts;
+        let Counts { rows, dropped, weightless, single, short, precise, weight, freedom } = self.counts;
         let counts = [rows, dropped, weightless, single, precise].map(|count| count as f64);
         let width = self.width();
         let mut products = Vec::with_capacity(width * (width + 1) / 2);
         for column in 0..width {
             products.extend((column..width).map(|row| self.products.get(row, column)));
         }
-        vec![
+        let mut arrays = vec![
             ("counts", [&counts[..], &[weight, freedom]].concat()),
             ("shift", self.frame.shift.clone()),
             ("scale", self.frame.scale.clone()),
@@ -33,7 +34,20 @@ impl Moments {
             ("gap_columns", self.gaps.iter().map(|(column, _)| column as f64).collect()),
             ("gap_sums", self.gaps.iter().flat_map(|(_, gap)| &gap.sums).copied().collect()),
             ("gap_shared", self.gaps.iter().flat_map(|(_, gap)| &gap.shared).copied().collect()),
-        ]
+        ];
+        if short > 0 {
+            arrays.push(("short_rows", vec![short as f64]));
+        }
+        if let Some(Factor { flagged, rows }) = &self.guard.factor {
+            arrays.push(("factor_flags", flagged.iter().map(|&column| column as f64).collect()));
+            arrays.push(("factor", rows.col_iter().flat_map(|column| column.iter().copied()).collect()));
+        }
+        arrays
+    }
+
+    /// Whether it has arrays that the first two versions of the format lack.
+    pub fn has_later_arrays(&self) -> bool {
+        self.has_factor() || self.counts.short > 0
     }
 
     /// The state of `width` columns whose arrays `array` gives; nothing if one is absent or misshapen.
@@ -48,8 +62,17 @@ impl Moments {
 
         let counts = sized("counts", 7)?;
         let [rows, dropped, weightless, single, precise] = std::array::from_fn(|index| counts[index] as u64);
-        moments.counts =
-            Counts { rows, dropped, weightless, single, precise, weight: counts[5], freedom: counts[6] };
+        let short = sized("short_rows", 1).map_or(0, |rows| rows[0] as u64);
+        moments.counts = Counts {
+            rows,
+            dropped,
+            weightless,
+            single,
+            short,
+            precise,
+            weight: counts[5],
+            freedom: counts[6],
+        };
         moments.frame.shift = sized("shift", width)?;
         moments.frame.scale = sized("scale", width)?;
         moments.minima = sized("minima", width)?;
@@ -68,6 +91,19 @@ impl Moments {
             *moments.gaps.0.get_mut(column as usize)? =
                 Some(Box::new(Gap { sums: row(&sums), shared: row(&shared) }));
         }
+        if let Some(cells) = array("factor") {
+            let flagged: Vec<usize> =
+                array("factor_flags")?.into_iter().map(|column| column as usize).collect();
+            let columns = 1 + flagged.len() + width;
+            if !cells.len().is_multiple_of(columns)
+                || !flagged.iter().chain([&width]).is_sorted_by(|a, b| a < b)
+            {
+                return None;
+            }
+            let rows =
+                faer::MatRef::from_column_major_slice(&cells, cells.len() / columns, columns).to_owned();
+            moments.guard.factor = Some(Factor { flagged, rows });
+        }
         Some(moments)
     }
 
@@ -83,6 +119,7 @@ impl Moments {
                 .as_ref()
                 .map(|gap| Box::new(Gap { sums: pick(&gap.sums), shared: pick(&gap.shared) }));
         }
+        moments.guard.factor = self.guard.factor.as_ref().map(|factor| factor.reordered(order));
         Self {
             counts: self.counts,
             frame: crate::pack::ShiftAndScale {

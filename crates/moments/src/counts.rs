@@ -10,6 +10,8 @@ pub(crate) struct Counts {
     pub weightless: u64,
     /// Rows whose products were rounded to float32.
     pub single: u64,
+    /// Those among them whose values were first rounded to 16 bits.
+    pub short: u64,
     /// Rows with a feature that is not a float32 or a narrower float.
     pub precise: u64,
     pub weight: f64,
@@ -50,6 +52,7 @@ impl Counts {
         self.dropped += other.dropped;
         self.weightless += other.weightless;
         self.single += other.single;
+        self.short += other.short;
         self.precise += other.precise;
         let weight = self.weight + other.weight;
         if weight > 0.0 {

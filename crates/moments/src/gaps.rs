@@ -5,9 +5,10 @@
 //! rows with a gap to follow that. Moving every shift to the mean at the end gives the scatter of
 //! the mean-filled data.
 
-use crate::kernel::Panels;
-use crate::screen::Hole;
-use crate::simd::Real;
+use crate::holes::{Holes, rows_of, weight_of};
+use crate::kernel::{Panels, RowList, add_listed_rows};
+use crate::simd::{InstructionSet, Isa, Real, VectorJob};
+use crate::state::add_to;
 use crate::triangle::Triangle;
 
 /// Sums over the rows in which one column is missing.
@@ -28,10 +29,12 @@ impl Gaps {
         Self(vec![None; width])
     }
 
-    fn entry(&mut self, column: usize) -> &mut Gap {
+    /// Takes out a column's sums, which are zeros if it has had no gap.
+    fn take(&mut self, column: usize) -> Box<Gap> {
         let width = self.0.len();
         self.0[column]
-            .get_or_insert_with(|| Box::new(Gap { sums: vec![0.0; width], shared: vec![0.0; width] }))
+            .take()
+            .unwrap_or_else(|| Box::new(Gap { sums: vec![0.0; width], shared: vec![0.0; width] }))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (usize, &Gap)> {
@@ -39,33 +42,39 @@ impl Gaps {
     }
 
     /// Adds the rows with `holes`, as packed: already times the root of their weight.
-    pub fn record<T: Real>(&mut self, panels: &Panels<T>, holes: &[Hole], weights: Option<&[f64]>) {
-        let mut values = vec![0.0; self.0.len()];
-        for in_row in holes.chunk_by(|a, b| a.row == b.row) {
-            let weight = weights.map_or(1.0, |weights| weights[in_row[0].row]);
-            let root = weight.sqrt();
-            panels.copy_row(in_row[0].row, &mut values);
-            for hole in in_row {
-                let gap = self.entry(hole.column);
-                for (sum, value) in gap.sums.iter_mut().zip(&values) {
-                    *sum += root * value;
-                }
-                for other in in_row.iter() {
-                    gap.shared[other.column] += weight;
-                }
-            }
+    pub fn record<T: Real>(
+        &mut self,
+        set: InstructionSet,
+        panels: &Panels<T>,
+        holes: &Holes,
+        weights: Option<&[f64]>,
+    ) {
+        let roots: Vec<T> =
+            (0..panels.rows()).map(|row| T::of(weights.map_or(1.0, |weights| weights[row].sqrt()))).collect();
+        let mut gaps: Vec<Box<Gap>> = holes.masks().map(|(column, _)| self.take(column)).collect();
+        let mut lists = Vec::with_capacity(gaps.len());
+        for (gap, (_, mask)) in gaps.iter_mut().zip(holes.masks()) {
+            let mut rows = Vec::with_capacity(panels.rows());
+            rows_of(mask.iter().copied()).for_each(|row| rows.push(row as u32));
+            lists.push(RowList {
+                factors: rows.iter().map(|&row| roots[row as usize]).collect(),
+                rows,
+                sums: &mut gap.sums,
+            });
+        }
+        add_listed_rows(set, panels, &mut lists);
+        set.run(AddShared { holes, weights, gaps: &mut gaps });
+        for (gap, (column, _)) in gaps.into_iter().zip(holes.masks()) {
+            self.0[column] = Some(gap);
         }
     }
 
     pub fn add(&mut self, other: &Self) {
         for (column, theirs) in other.iter() {
-            let ours = self.entry(column);
-            for (ours, theirs) in ours.sums.iter_mut().zip(&theirs.sums) {
-                *ours += theirs;
-            }
-            for (ours, theirs) in ours.shared.iter_mut().zip(&theirs.shared) {
-                *ours += theirs;
-            }
+            let mut ours = self.take(column);
+            add_to(&mut ours.sums, &theirs.sums);
+            add_to(&mut ours.shared, &theirs.shared);
+            self.0[column] = Some(ours);
         }
     }
 
@@ -92,6 +101,24 @@ impl Gaps {
                     terms * moves[column] * (*sum - moves[other] * (absent - shared / 2.0)),
                 );
                 *sum -= moves[other] * (absent - shared);
+            }
+        }
+    }
+}
+
+/// Adds, for each two columns with holes, the weight of the rows in which both are missing.
+struct AddShared<'a> {
+    holes: &'a Holes,
+    weights: Option<&'a [f64]>,
+    gaps: &'a mut [Box<Gap>],
+}
+
+impl VectorJob for AddShared<'_> {
+    #[inline(always)]
+    fn run<I: Isa>(self) {
+        for (gap, (_, ours)) in self.gaps.iter_mut().zip(self.holes.masks()) {
+            for (other, theirs) in self.holes.masks() {
+                gap.shared[other] += weight_of(ours.iter().zip(theirs).map(|(a, b)| a & b), self.weights);
             }
         }
     }

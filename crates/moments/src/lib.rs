@@ -6,14 +6,19 @@
 
 mod accumulator;
 mod aligned;
+mod arithmetic;
 mod arrays;
 mod counts;
+mod factor;
 mod gaps;
+mod guard;
+mod holes;
 mod kernel;
 mod pack;
 mod product;
 mod profile;
 mod projection;
+mod rotation;
 mod screen;
 mod simd;
 mod slab;
@@ -23,12 +28,14 @@ mod stats;
 mod summary;
 mod triangle;
 
-pub use accumulator::{Accumulator, Arithmetic};
+pub use accumulator::Accumulator;
+pub use arithmetic::Arithmetic;
 pub use counts::WeightKind;
 pub use kernel::multiply_add_loop;
 pub use product::{Multiplicand, Multiplier, Products};
 pub use profile::{Centre, Measured};
 pub use projection::{Projected, Projection, Projector};
+pub use rotation::{LinearMap, PackedMap, Rotator};
 pub use screen::{BadCell, Fault, Missing, Omitted, screen};
 pub use simd::InstructionSet;
 pub use slab::{Centring, Slab};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::kernel::{Panels, RUN};
 use crate::simd::{InstructionSet, Isa, MAX_LANES, Multiply, Real, Vector, VectorJob};
+use crate::state::add_to;
 
 /// Rows are summed in groups of this many before the groups are summed. That makes the tallied
 /// squares several times more accurate than the kernel's, which they are used to audit.
@@ -100,12 +101,18 @@ impl<T: Real> Packer<T> {
         self.panels.reshape(set, rows.len(), block.width());
         set.run(Pack { packer: self, block, rows: rows.clone(), frame });
         if !block.all_types(|number_type| !matches!(number_type, NumberType::I64 | NumberType::U64)) {
-            self.restore_low_bits(block, rows, frame.1);
+            self.restore_low_bits(set, block, rows, frame.1);
         }
     }
 
     /// Gives back to 64-bit integers what rounding them to float64 took.
-    fn restore_low_bits(&mut self, block: &Block<'_>, rows: Range<usize>, scale: &[f64]) {
+    fn restore_low_bits(
+        &mut self,
+        set: InstructionSet,
+        block: &Block<'_>,
+        rows: Range<usize>,
+        scale: &[f64],
+    ) {
         const EXACT: f64 = (1u64 << 53) as f64;
         let mut changed = false;
         for (column, scale) in scale.iter().enumerate() {
@@ -124,39 +131,49 @@ impl<T: Real> Packer<T> {
             changed = true;
         }
         if changed {
-            self.weigh_and_recount(None);
+            set.run(Recount { packer: self, weights: None, clears_gaps: false });
         }
     }
 
-    /// Multiplies each packed row by the root of its weight, and tallies the sums and squares again.
-    pub fn weigh_and_recount(&mut self, weights: Option<&[f64]>) {
-        let roots: Vec<f64> = match weights {
+    /// Puts 0 in the missing cells, multiplies each row by the root of its weight, and tallies the sums and
+    /// squares again.
+    pub fn clear_gaps_and_weigh(&mut self, set: InstructionSet, weights: Option<&[f64]>) {
+        set.run(Recount { packer: self, weights, clears_gaps: true });
+    }
+}
+
+struct Recount<'a, T> {
+    packer: &'a mut Packer<T>,
+    weights: Option<&'a [f64]>,
+    clears_gaps: bool,
+}
+
+impl<T: Real> VectorJob for Recount<'_, T> {
+    #[inline(always)]
+    fn run<I: Isa>(self) {
+        let (Packer { panels, tally, .. }, lanes) = (self.packer, T::Vector::<I>::LANES);
+        let roots: Vec<f64> = match self.weights {
             Some(weights) => weights.iter().map(|weight| weight.sqrt()).collect(),
-            None => vec![1.0; self.panels.rows()],
+            None => vec![1.0; panels.rows()],
         };
-        let lanes = self.panels.lanes();
-        let tallies = self.tally.sums.chunks_mut(lanes).zip(self.tally.squares.chunks_mut(lanes));
-        for (index, (sums, squares)) in tallies.enumerate() {
+        for (index, (sums, squares)) in
+            tally.sums.chunks_mut(lanes).zip(tally.squares.chunks_mut(lanes)).enumerate()
+        {
             sums.fill(0.0);
             squares.fill(0.0);
-            for (group, roots) in
-                self.panels.panel_mut(index).chunks_mut(GROUP * lanes).zip(roots.chunks(GROUP))
-            {
+            for (group, roots) in panels.panel_mut(index).chunks_mut(GROUP * lanes).zip(roots.chunks(GROUP)) {
                 let (mut group_sums, mut group_squares) = ([0.0; MAX_LANES], [0.0; MAX_LANES]);
                 for (row, root) in group.chunks_exact_mut(lanes).zip(roots) {
-                    for ((cell, sum), square) in row.iter_mut().zip(&mut group_sums).zip(&mut group_squares) {
-                        let value = cell.to_f64() * root;
-                        *cell = T::of(value);
-                        *sum += value * root;
-                        *square += value * value;
+                    for lane in 0..lanes {
+                        let cell = row[lane].to_f64();
+                        let value = if self.clears_gaps & cell.is_nan() { 0.0 } else { cell * root };
+                        row[lane] = T::of(value);
+                        group_sums[lane] += value * root;
+                        group_squares[lane] += value * value;
                     }
                 }
-                for (all, group) in sums.iter_mut().zip(group_sums) {
-                    *all += group;
-                }
-                for (all, group) in squares.iter_mut().zip(group_squares) {
-                    *all += group;
-                }
+                add_to(sums, &group_sums);
+                add_to(squares, &group_squares);
             }
         }
     }

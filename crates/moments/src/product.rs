@@ -13,7 +13,7 @@ use crate::counts::{Counts, WeightKind};
 use crate::kernel::{Half, NextStrip, RUN, Strip, Tiled};
 use crate::pack::{Packer, ShiftAndScale};
 use crate::profile::{Centre, ColumnSums, Measured};
-use crate::screen::{BadCell, Missing, Omitted, find_holes, screen};
+use crate::screen::{BadCell, Missing, Omitted, check_cells, screen};
 use crate::simd::{InstructionSet, Isa, MAX_LANES, Multiply, Real, VectorJob};
 use crate::state::add_to;
 
@@ -81,6 +81,11 @@ impl Multiplicand {
     /// Whether the products are in float32.
     pub fn is_single(&self) -> bool {
         self.centre.is_single
+    }
+
+    /// The most bytes of its products.
+    pub fn products_bytes(&self) -> u64 {
+        Products::bytes_for(self.centre.remainder.len(), self.count)
     }
 
     /// The sums of no rows. With `measures`, they will also hold each column's own.
@@ -326,11 +331,7 @@ impl<T: Real> Buffers<T> {
         self.packer.pack_strip(by.set, block, rows.clone(), columns.clone(), frame);
         let tally = &self.packer.tally;
         let is_clean = tally.sums.iter().fold(true, |all, sum| all & sum.is_finite());
-        let has_infinity =
-            || tally.minima.contains(&f64::NEG_INFINITY) || tally.maxima.contains(&f64::INFINITY);
-        if !is_clean && (by.missing == Missing::Error || has_infinity()) {
-            find_holes(&strip, rows, tally, by.missing).map_err(|bad| bad.beyond(left))?;
-        }
+        check_cells(&strip, rows, tally, by.missing).map_err(|bad| bad.beyond(left))?;
         if !is_clean || (profile.is_some() && block.weights().is_some()) {
             let gaps =
                 profile.as_mut().map(|profile| (&mut profile.absent[left..], &mut profile.missing[left..]));

@@ -3,9 +3,10 @@
 use eigenstream_block::{Block, Layout, NumberType, Sparse, Values};
 
 use crate::aligned::{LARGE_PANELS, resident};
+use crate::holes::Holes;
 use crate::kernel::{Panels, Strides, gather, multiply};
 use crate::pack::{Packer, ShiftAndScale};
-use crate::screen::{BadCell, Missing, find_holes, is_hole};
+use crate::screen::{BadCell, Missing, check_cells, is_hole};
 use crate::simd::{InstructionSet, MAX_LANES, Real};
 
 /// The packed rows that stay in the second-level cache while the matrix passes by.
@@ -92,12 +93,10 @@ impl Projection {
     fn origin(&self) -> &[f64] {
         let Packed { frame, matrix, bias } = &self.double;
         self.origin.get_or_init(|| {
-            let lanes = matrix.lanes();
             let centre = |output: usize| -> f64 {
-                let entries = matrix.panel(output / lanes).iter().skip(output % lanes).step_by(lanes);
-                entries.zip(&frame.shift).map(|(entry, shift)| entry * shift).sum()
+                matrix.column(output).zip(&frame.shift).map(|(entry, shift)| entry * shift).sum()
             };
-            (0..matrix.count() * lanes)
+            (0..matrix.count() * matrix.lanes())
                 .map(|output| if output < self.outputs() { bias[output] - centre(output) } else { 0.0 })
                 .collect()
         })
@@ -218,16 +217,15 @@ impl<T: Real> Buffers<T> {
             for left in (0..width).step_by(strip) {
                 let columns = left..width.min(left + strip);
                 self.packer.pack_strip(projection.set, block, rows.clone(), columns.clone(), &map.frame);
-                let holes =
-                    find_holes(&block.columns(columns), rows.clone(), &self.packer.tally, projection.missing)
-                        .map_err(|bad| bad.beyond(left))?;
-                for hole in &holes {
-                    let filled = projection.fill[left + hole.column] - map.frame.shift[left + hole.column];
-                    *self.packer.panels.cell_mut(hole.row, hole.column) = T::of(filled);
+                check_cells(&block.columns(columns), rows.clone(), &self.packer.tally, projection.missing)
+                    .map_err(|bad| bad.beyond(left))?;
+                for (row, column) in
+                    Holes::find(projection.set, &self.packer.panels, &self.packer.tally.sums).cells()
+                {
+                    let filled = projection.fill[left + column] - map.frame.shift[left + column];
+                    *self.packer.panels.cell_mut(row, column) = T::of(filled);
+                    gappy.extend((projection.missing == Missing::Drop).then_some(row));
                 }
-                gappy.extend(
-                    holes.iter().filter(|_| projection.missing == Missing::Drop).map(|hole| hole.row),
-                );
                 multiply(projection.set, (&self.packer.panels, left), &map.matrix, &map.bias, out);
             }
             gappy.sort_unstable();

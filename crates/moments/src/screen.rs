@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use eigenstream_block::Number;
-use eigenstream_block::{Block, Layout, Values, with_number};
+use eigenstream_block::{Block, Layout, Number, Values, with_number};
 use serde::{Deserialize, Serialize};
 
 use crate::counts::{Counts, WeightKind};
@@ -58,33 +57,29 @@ impl BadCell {
     }
 }
 
-/// A missing cell. The row counts from the first packed one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Hole {
-    pub row: usize,
-    pub column: usize,
-}
-
-/// The missing cells of `rows`, in row order, looking only where the sums say that one may be.
-pub(crate) fn find_holes(
+/// Fails at the first cell of the packed `rows` that is infinite, or missing where that is an error. It
+/// looks at cells only if their `tally` shows that there is one.
+pub(crate) fn check_cells(
     block: &Block<'_>,
     rows: Range<usize>,
     tally: &Tally,
     missing: Missing,
-) -> Result<Vec<Hole>, BadCell> {
-    let mut holes = Vec::new();
+) -> Result<(), BadCell> {
     if tally.sums.iter().fold(true, |all, sum| all & sum.is_finite()) {
-        return Ok(holes);
+        return Ok(());
     }
-    let suspects: Vec<usize> = (0..block.width()).filter(|&column| !tally.sums[column].is_finite()).collect();
-    for row in rows.clone() {
+    let is_suspect = |&column: &usize| {
+        tally.minima[column] == f64::NEG_INFINITY
+            || tally.maxima[column] == f64::INFINITY
+            || (missing == Missing::Error && !tally.sums[column].is_finite())
+    };
+    let suspects: Vec<usize> = (0..block.width()).filter(is_suspect).collect();
+    for row in rows {
         for &column in &suspects {
-            if is_hole(block.get(row, column), row, column, missing)? {
-                holes.push(Hole { row: row - rows.start, column });
-            }
+            is_hole(block.get(row, column), row, column, missing)?;
         }
     }
-    Ok(holes)
+    Ok(())
 }
 
 /// Whether a value is missing, unless that or infinity makes it an error.

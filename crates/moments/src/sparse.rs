@@ -88,7 +88,13 @@ pub(crate) struct SparseStep {
 
 impl SparseStep {
     /// Adds screened `rows`, unless they have gaps or are too full to gain by it.
-    pub fn add(&mut self, moments: &mut Moments, block: &Block<'_>, rows: Range<usize>) -> bool {
+    pub fn add(
+        &mut self,
+        moments: &mut Moments,
+        block: &Block<'_>,
+        rows: Range<usize>,
+        is_guarded: bool,
+    ) -> bool {
         let (sparse, width) = (sparse_of(block), block.width());
         let shifted = moments.frame.shifted_columns().len();
         let pairs: usize = rows.clone().map(|row| (sparse.row(row).0.len() + shifted).pow(2)).sum();
@@ -116,6 +122,7 @@ impl SparseStep {
             self.tally.reset(width);
             self.tally.add_sparse(&self.packed, weight);
             moments.products.copy_diagonal(&mut squares);
+            moments.prepare_guard(is_guarded, &squares, &self.tally.squares);
             let better = |(j, (&shift, scale)): (usize, (&f64, &f64))| {
                 let (sum, weight) =
                     (moments.sums[j] + self.tally.sums[j], moments.observed[j] + counts.weight);
@@ -141,6 +148,7 @@ impl SparseStep {
         }
         moments.record(&self.tally, &squares, &vec![counts.weight; width]);
         moments.counts.add(&counts);
+        moments.extend_factor(|factor| factor.push_sparse(packed, weight));
         true
     }
 }

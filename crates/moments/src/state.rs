@@ -3,6 +3,7 @@
 use crate::aligned::{LARGE_STATE, resident};
 use crate::counts::Counts;
 use crate::gaps::Gaps;
+use crate::guard::Guard;
 use crate::pack::{ShiftAndScale, Tally};
 use crate::triangle::{Triangle, TriangleShape};
 
@@ -27,6 +28,7 @@ pub struct Moments {
     pub(crate) epsilon: Vec<f64>,
     pub(crate) products: Triangle,
     pub(crate) gaps: Gaps,
+    pub(crate) guard: Guard,
 }
 
 /// Two states with different numbers of columns cannot merge.
@@ -49,6 +51,7 @@ impl Moments {
             epsilon: vec![0.0; width],
             products: Triangle::zeros(width),
             gaps: Gaps::none(width),
+            guard: Guard::default(),
         }
     }
 
@@ -100,10 +103,13 @@ impl Moments {
         *self = Self { counts: Counts { dropped, ..Counts::default() }, missing, ..Self::new(width) };
     }
 
-    /// Adds the rows of `other`. The cost is a few sweeps over the triangle.
+    /// Adds the rows of `other`. The cost is a few sweeps over the triangle, unless both sides have a factor.
     pub fn merge(&mut self, mut other: Self) -> Result<(), WidthMismatch> {
         if other.width() != self.width() {
             return Err(WidthMismatch(self.width(), other.width()));
+        }
+        if !(self.has_factor() && other.has_factor()) {
+            (self.guard.factor, other.guard.factor) = (None, None);
         }
         let width = self.width();
         self.extend_range(&other.minima, &other.maxima);
@@ -127,6 +133,10 @@ impl Moments {
         self.products.add(&other.products);
         self.gaps.add(&other.gaps);
         self.counts.add(&other.counts);
+        self.guard.raise_floor(&other.guard);
+        if let Some(theirs) = other.guard.factor {
+            self.extend_factor(|ours| ours.push_factor(theirs));
+        }
         Ok(())
     }
 
@@ -146,6 +156,12 @@ impl Moments {
     #[inline]
     pub(crate) fn square(&self, column: usize) -> f64 {
         self.products.get(column, column)
+    }
+
+    /// The mean of each column's packed values.
+    pub(crate) fn remainders(&self) -> Vec<f64> {
+        let mean = |(sum, &observed): (&f64, &f64)| if observed > 0.0 { sum / observed } else { 0.0 };
+        self.sums.iter().zip(&self.observed).map(mean).collect()
     }
 
     /// Takes in new extremes, and returns whether the frame changed with them: a column's first
@@ -186,6 +202,7 @@ impl Moments {
         }
         self.products.scale(&factors);
         self.gaps.scale(&factors);
+        self.guard.scale(&factors);
         true
     }
 
@@ -210,12 +227,16 @@ impl Moments {
             self.sums.iter().zip(moves).map(|(sum, distance)| sum - half * distance).collect();
         self.products.subtract_outer(moves, &midway);
         self.gaps.translate(&mut self.products, moves);
+        if let Some(factor) = &mut self.guard.factor {
+            factor.translate(moves);
+        }
         for ((sum, observed), distance) in self.sums.iter_mut().zip(&self.observed).zip(moves) {
             *sum -= observed * distance;
         }
     }
 }
 
+#[inline(always)]
 pub(crate) fn add_to<T: Copy + std::ops::AddAssign>(all: &mut [T], more: &[T]) {
     for (all, more) in all.iter_mut().zip(more) {
         *all += *more;

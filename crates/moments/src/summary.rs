@@ -1,5 +1,6 @@
 //! A finished state: means, deviations and correlations, with how far each can be trusted.
 
+use crate::arithmetic::{SHORT_JITTER, SHORT_MARGIN};
 use crate::counts::WeightKind;
 use crate::state::Moments;
 use crate::stats::ColumnStats;
@@ -13,16 +14,28 @@ pub struct Summary {
     pub correlations: Vec<f64>,
     /// The relative error that arithmetic left in each column's products.
     pub rounding: Vec<f64>,
+    /// The variance of the errors that rounding to 16 bits added to each column's values, as a share of
+    /// the column's own.
+    pub jitter: Vec<f64>,
+}
+
+impl Summary {
+    /// The largest relative error of a column's variance.
+    pub fn largest_error(&self) -> f64 {
+        let error = |(rounding, jitter): (&f64, &f64)| {
+            rounding + jitter + (jitter / self.stats.rows.max(1) as f64).sqrt()
+        };
+        self.rounding.iter().zip(&self.jitter).map(error).fold(0.0, f64::max)
+    }
 }
 
 impl Moments {
     /// Centres the products on the mean and normalises them.
     pub fn summarise(mut self, weights: WeightKind) -> Summary {
+        self.guard.factor = None;
         let width = self.width();
         let about_shift: Vec<f64> = (0..width).map(|column| self.square(column)).collect();
-        let remainders: Vec<f64> = (self.sums.iter().zip(&self.observed))
-            .map(|(sum, &observed)| if observed > 0.0 { sum / observed } else { 0.0 })
-            .collect();
+        let remainders = self.remainders();
         self.translate(&remainders);
 
         let norms: Vec<f64> = (0..width).map(|column| self.square(column).max(0.0).sqrt()).collect();
@@ -44,12 +57,15 @@ impl Moments {
                 (norms[j] / stats.divisor.sqrt() / scale, (self.minima[j], self.maxima[j]));
             stats.push(mean, deviation, range, self.epsilon[j], self.missing[j]);
         }
-        Summary { stats, correlations, rounding: self.rounding(&about_shift, &inverses) }
+        let (rounding, jitter) = self.errors(&about_shift, &inverses);
+        Summary { stats, correlations, rounding, jitter }
     }
 
+    /// The rounding and the jitter of each column.
+    ///
     /// A column's measured drift is one draw from its errors, and can be small by luck. So none is
     /// taken below the typical drift, or below what independent roundings would leave.
-    fn rounding(&self, about_shift: &[f64], inverses: &[f64]) -> Vec<f64> {
+    fn errors(&self, about_shift: &[f64], inverses: &[f64]) -> (Vec<f64>, Vec<f64>) {
         let relative = |amount: f64, column: usize| amount * inverses[column] * inverses[column];
         let measured: Vec<f64> = (0..self.width()).map(|j| relative(self.drift[j].abs(), j)).collect();
         let varying = inverses.iter().filter(|&&inverse| inverse > 0.0).count().max(1);
@@ -57,6 +73,16 @@ impl Moments {
         let runs = (self.counts.single as f64 / 256.0).max(1.0);
         let single = f64::from(f32::EPSILON) * (2.0 / runs.sqrt() + 1.0 / 16.0);
         let least = if self.counts.single > 0 { single } else { 2.0 * f64::EPSILON };
-        (0..self.width()).map(|j| measured[j].max(typical).max(relative(least * about_shift[j], j))).collect()
+        let errors = |j: usize| {
+            let (drift, inflation) = (measured[j].max(typical), relative(about_shift[j], j));
+            if self.counts.short == 0 {
+                return (drift.max(least * inflation), 0.0);
+            }
+            // Errors of variance `v` in the values leave a drift of about `2 sqrt(v / rows)`. A single
+            // column's may be a few times that by chance.
+            let implied = (drift / 3.0).max(typical).powi(2) * self.counts.rows as f64 / 4.0;
+            (least * inflation, SHORT_MARGIN * implied.max(SHORT_JITTER * inflation))
+        };
+        (0..self.width()).map(errors).unzip()
     }
 }

@@ -1,16 +1,21 @@
 //! Checking eigenpairs, and giving each an error and its place within or beyond the rank.
 
+use faer::{Mat, MatRef};
+
 use crate::choose::Keep;
 use crate::covariance::Covariance;
 use crate::dense::along;
 use crate::error::SolveError;
+use crate::rank::Noise;
 use crate::request::{Accuracy, Request, Solver};
-use crate::rotation::Rotation;
 use crate::spectrum::{Pairs, Spectrum};
 use crate::tail::Tail;
 
 /// The share of its value by which the variance along a vector may differ from it.
 const LARGEST_MISFIT: f64 = 0.01;
+
+/// For a matrix of rotated rows: the rounding of the original columns in its units, and a way to turn its vectors back.
+pub(crate) type Original<'a> = (Noise, &'a dyn Fn(MatRef<'_, f64>) -> Mat<f64>);
 
 /// One pair, checked.
 #[derive(Clone, Copy)]
@@ -27,6 +32,7 @@ struct Direction {
 
 pub(crate) struct CheckedPairs<'a> {
     covariance: &'a Covariance,
+    noise: &'a Noise,
     pairs: Pairs,
     solver: Solver,
     accuracy: Accuracy,
@@ -39,10 +45,10 @@ pub(crate) struct CheckedPairs<'a> {
 }
 
 impl<'a> CheckedPairs<'a> {
-    /// Checks `pairs` and judges each. `rotation` is the one that the rows went through, if any.
+    /// Checks `pairs` and judges each. The rank is judged in the `original` columns, if the rows were rotated.
     pub fn new(
         covariance: &'a Covariance,
-        rotation: Option<&Rotation>,
+        original: Option<&'a Original<'_>>,
         pairs: Pairs,
         solver: Solver,
         request: &Request<'_>,
@@ -58,9 +64,11 @@ impl<'a> CheckedPairs<'a> {
         let resolved_values: Vec<f64> = (0..pairs.values.len())
             .map(|index| if is_resolved(index) { pairs.values[index] } else { 0.0 })
             .collect();
-        let turned = rotation.map(|rotation| rotation.turn_back(covariance, pairs.vectors.as_ref()));
-        let (noise, vectors) =
-            turned.as_ref().map_or((&covariance.noise, &pairs.vectors), |(noise, vectors)| (noise, vectors));
+        let turned = original.map(|(_, turn_back)| turn_back(pairs.vectors.as_ref()));
+        let (noise, vectors) = (
+            original.map_or(&covariance.noise, |(noise, _)| noise),
+            turned.as_ref().unwrap_or(&pairs.vectors),
+        );
         let is_rounding = noise.rounding_among(&resolved_values, vectors.as_ref());
 
         let judge = |(index, &value): (usize, &f64)| {
@@ -92,6 +100,7 @@ impl<'a> CheckedPairs<'a> {
         let relevant = if reads_to_the_end { directions.len() } else { count.min(directions.len()) };
         Ok(Self {
             covariance,
+            noise,
             pairs,
             solver,
             accuracy: request.accuracy,
@@ -109,7 +118,7 @@ impl<'a> CheckedPairs<'a> {
                 if self.resolved < self.count && last > self.accuracy.depth * self.pairs.values[0] =>
             {
                 let unseen = self.covariance.order() - self.pairs.values.len();
-                if unseen > 0 { self.covariance.noise.spare_directions(self.count, last) } else { 0 }
+                if unseen > 0 { self.noise.spare_directions(self.count, last) } else { 0 }
             }
             _ => 0,
         }
@@ -139,6 +148,16 @@ impl<'a> CheckedPairs<'a> {
             self.pairs.error > direction.data_error.max(self.accuracy.tolerance * direction.value / 2.0)
         });
         lost || blurred
+    }
+
+    /// The same, or whether the solver's error is most of what leaves a kept direction unresolved.
+    pub fn is_blurred_by_solver(&self) -> bool {
+        self.is_held_back_by_solver()
+            || self.misses().any(|direction| self.pairs.error > direction.data_error)
+    }
+
+    pub fn into_pairs(self) -> Pairs {
+        self.pairs
     }
 
     pub fn into_spectrum(self) -> Spectrum {

@@ -1,10 +1,13 @@
 //! The matrix to be solved, with what is known of its errors.
 
-use faer::{Mat, MatRef};
+use faer::linalg::matmul::matmul;
+use faer::{Accum, ColMut, Mat, MatRef, Par};
 use rayon::prelude::*;
 
-use crate::dense::add_product;
+use crate::dense::{add_product, product};
+use crate::parts::CovarianceParts;
 use crate::rank::Noise;
+use crate::reflections::Reflections;
 
 /// A column this far below the largest has squares that float64 cannot hold beside it.
 const NEGLIGIBLE: f64 = 1e-140;
@@ -12,98 +15,6 @@ const NEGLIGIBLE: f64 = 1e-140;
 const TWINS: f64 = 0.999;
 /// The parts that a product with a few vectors is summed in.
 pub(crate) const PRODUCT_TASKS: usize = 8;
-
-/// A covariance matrix as deviations and correlations, which no scale can overflow.
-#[derive(Clone, Debug)]
-pub struct CovarianceParts {
-    /// The number of rows behind the matrix.
-    pub rows: u64,
-    /// The number of unweighted rows that they are as good as.
-    pub samples: f64,
-    /// The highest rank that so many rows allow.
-    pub rank_limit: u64,
-    /// Each column's deviation.
-    pub deviations: Vec<f64>,
-    /// The lower triangle of the correlations, by columns.
-    pub correlations: Vec<f64>,
-    /// The relative error that arithmetic left in each column's products.
-    pub rounding: Vec<f64>,
-    /// The deviation that the rounding of each column's stored values can account for.
-    pub resolution: Vec<f64>,
-}
-
-impl CovarianceParts {
-    /// Divides each column by its `scale`.
-    pub fn divide(&mut self, scale: &[f64]) {
-        for values in [&mut self.deviations, &mut self.resolution] {
-            for (value, scale) in values.iter_mut().zip(scale) {
-                *value /= scale;
-            }
-        }
-    }
-
-    /// Adds `offset * offset'`, which turns central moments into moments about zero.
-    pub fn add_outer(&mut self, offset: &[f64]) {
-        let totals: Vec<f64> =
-            self.deviations.iter().zip(offset).map(|(deviation, offset)| deviation.hypot(*offset)).collect();
-        let shares = |parts: &[f64]| -> Vec<f64> {
-            parts
-                .iter()
-                .zip(&totals)
-                .map(|(part, &total)| if total > 0.0 { part / total } else { 0.0 })
-                .collect()
-        };
-        let (spread, shifted) = (shares(&self.deviations), shares(offset));
-        let places =
-            (0..totals.len()).flat_map(|column| (column..totals.len()).map(move |row| (row, column)));
-        for ((row, column), entry) in places.zip(&mut self.correlations) {
-            *entry = *entry * spread[row] * spread[column] + shifted[row] * shifted[column];
-        }
-        for (column, rounding) in self.rounding.iter_mut().enumerate() {
-            *rounding = *rounding * spread[column] + 2.0 * f64::EPSILON;
-            self.resolution[column] = self.resolution[column].hypot(1e-14 * offset[column]);
-        }
-        self.deviations = totals;
-        self.rank_limit += 1;
-    }
-
-    /// Projects the unit vector `direction` out of both sides, which centres a Gram matrix.
-    pub fn project_out(&mut self, direction: &[f64]) {
-        let (order, unit) =
-            (direction.len(), self.deviations.iter().copied().fold(f64::MIN_POSITIVE, f64::max));
-        let old: Vec<f64> = self.deviations.iter().map(|deviation| deviation / unit).collect();
-        let places = || (0..order).flat_map(|column| (column..order).map(move |row| (row, column)));
-        let mut image = vec![0.0; order];
-        for ((row, column), entry) in places().zip(&mut self.correlations) {
-            *entry *= old[row] * old[column];
-            image[row] += *entry * direction[column];
-            image[column] += if row == column { 0.0 } else { *entry * direction[row] };
-        }
-        let half = crate::dense::dot(&image, direction) / 2.0;
-        crate::dense::add_scaled(&mut image, -half, direction);
-        let taken =
-            |row: usize, column: usize| image[row] * direction[column] + direction[row] * image[column];
-        // A row that is the mean keeps only rounding, which must not pass for exactly 0.
-        let before: Vec<f64> =
-            (0..order).map(|j| old[j] * old[j] + 2.0 * half * direction[j].powi(2)).collect();
-        let new: Vec<f64> = (0..order)
-            .map(|j| (old[j] * old[j] - taken(j, j)).max(f64::EPSILON * before[j]).sqrt())
-            .collect();
-        for ((row, column), entry) in places().zip(&mut self.correlations) {
-            *entry = if row == column {
-                1.0
-            } else {
-                ((*entry - taken(row, column)) / (new[row] * new[column]).max(f64::MIN_POSITIVE))
-                    .clamp(-1.0, 1.0)
-            };
-        }
-        for j in (0..order).filter(|&j| new[j] > 0.0) {
-            self.rounding[j] =
-                (self.rounding[j] + 2.0 * f64::EPSILON) * (before[j] / (new[j] * new[j])).max(1.0);
-        }
-        self.deviations = new.iter().map(|deviation| deviation * unit).collect();
-    }
-}
 
 /// The matrix of the columns that vary, scaled by a power of two to a largest entry near 1.
 #[derive(Clone, Debug)]
@@ -165,7 +76,7 @@ impl Covariance {
         let squared = |value: f64| (value / unit).powi(2);
         let uncertainty = varying
             .iter()
-            .zip(twins)
+            .zip(&twins)
             .map(|(&j, twins)| (4.0 + twins) * parts.rounding[j] * squared(deviations[j]));
         Self {
             width,
@@ -179,7 +90,11 @@ impl Covariance {
             correlations,
             uncertainty: uncertainty.collect(),
             noise: Noise::new(varying.iter().map(|&j| squared(parts.resolution[j])).collect(), parts.rows),
-            jitter: varying.iter().map(|&j| squared(jitter[j])).collect(),
+            jitter: varying
+                .iter()
+                .zip(&twins)
+                .map(|(&j, twins)| squared(jitter[j]) + twins * parts.jitter[j] * squared(deviations[j]))
+                .collect(),
             varying,
         }
     }
@@ -273,12 +188,80 @@ impl Covariance {
         sum
     }
 
+    /// `Q' C Q` for the `reflections` Q, without the rows and columns of their pivots. Its columns are the
+    /// varying ones here. Each entry keeps the accuracy of its own two columns.
+    pub(crate) fn without_pivots(self, reflections: &Reflections) -> Self {
+        let Reflections { there, back, pivots } = reflections;
+        // `Q' C Q` is `C - back * cross' - cross * back'`.
+        let mut cross = self.times(there.as_ref());
+        let inner = product(there.transpose(), cross.as_ref());
+        add_product(cross.as_mut(), back.as_ref(), inner.as_ref(), -0.5);
+        let order = self.order();
+        let Self { deviations: old, mut correlations, .. } = self;
+        let remaining = |j: usize| {
+            (old[j] * old[j] - 2.0 * (back.row(j) * cross.row(j).transpose()))
+                .max(f64::EPSILON * old[j] * old[j])
+        };
+        let mut deviations: Vec<f64> = (0..order).map(|j| remaining(j).sqrt()).collect();
+        for column in 0..order {
+            let entries = &mut correlations[column_start(order, column)..][..order - column];
+            for (entry, deviation) in entries.iter_mut().zip(&old[column..]) {
+                *entry *= deviation * old[column];
+            }
+            for (left, right) in [(back, &cross), (&cross, back)] {
+                matmul(
+                    ColMut::from_slice_mut(entries),
+                    Accum::Add,
+                    left.get(column.., ..),
+                    right.row(column).transpose(),
+                    -1.0,
+                    Par::Seq,
+                );
+            }
+            for (entry, deviation) in entries.iter_mut().zip(&deviations[column..]) {
+                *entry /= deviation * deviations[column];
+            }
+            entries[0] = 1.0;
+        }
+        let rounding =
+            (0..order).map(|j| self.uncertainty[j] / 5.0 / deviations[j] / deviations[j]).collect();
+        for &pivot in pivots {
+            deviations[pivot] = 0.0;
+        }
+        Self::new(CovarianceParts {
+            rows: self.rows,
+            samples: self.samples,
+            rank_limit: self.rank_limit.saturating_sub(pivots.len()) as u64,
+            resolution: self.noise.variances().iter().map(|variance| variance.sqrt()).collect(),
+            jitter: vec![0.0; order],
+            deviations,
+            correlations,
+            rounding,
+        })
+    }
+
+    /// Some `numbers` for the columns that vary, with a 0 for each of the others.
+    pub(crate) fn for_all_columns(&self, numbers: &[f64]) -> Vec<f64> {
+        let mut all = vec![0.0; self.width];
+        for (&column, &number) in self.varying.iter().zip(numbers) {
+            all[column] = number;
+        }
+        all
+    }
+
+    /// Some `vectors` with an entry of 0 for each column that was left out.
+    pub(crate) fn with_all_columns(&self, vectors: MatRef<'_, f64>) -> Mat<f64> {
+        let mut all = Mat::zeros(self.width, vectors.ncols());
+        for (place, &row) in self.varying.iter().enumerate() {
+            all.row_mut(row).copy_from(vectors.row(place));
+        }
+        all
+    }
+
     /// All pairs' `vectors` with the columns that were left out, and then an axis for each of those.
     pub(crate) fn widen(&self, vectors: MatRef<'_, f64>) -> Mat<f64> {
-        let mut basis = Mat::zeros(self.width, self.width);
-        for (place, &row) in self.varying.iter().enumerate() {
-            basis.row_mut(row).subcols_mut(0, self.order()).copy_from(vectors.row(place));
-        }
+        let mut basis = self.with_all_columns(vectors);
+        basis.resize_with(self.width, self.width, |_, _| 0.0);
         let constant = (0..self.width).filter(|column| self.varying.binary_search(column).is_err());
         for (j, row) in (self.order()..).zip(constant) {
             basis[(row, j)] = 1.0;

@@ -2,69 +2,207 @@
 //!
 //! Forming a covariance squares the condition number. Rows that are first rotated by approximate
 //! eigenvectors have columns of very different sizes but little correlation, and the products of
-//! those lose nothing.
+//! those lose nothing. Only the directions that need it are rotated: the few that are kept, or the
+//! small ones among many.
 
 use faer::{Mat, MatRef};
 
+use crate::choose::Keep;
 use crate::covariance::Covariance;
-use crate::dense::{along, product};
+use crate::dense::{add_product, along, product};
 use crate::error::SolveError;
+use crate::parts::CovarianceParts;
 use crate::rank::Noise;
+use crate::reflections::Reflections;
+use crate::request::{Request, Solver};
+use crate::settled::Settled;
+use crate::solve::{solve, solve_in_basis};
+use crate::spectrum::Spectrum;
 use crate::{eigen, factor};
 
 /// Beyond this ratio of deviations, the eigendecomposition mixes up the small columns.
 const GRADED: f64 = 1e3;
 
-/// An orthogonal matrix, and what is known of the rows that it rotates.
+/// Orthonormal columns, and what is known of the rows that they rotate.
 #[derive(Clone, Debug)]
 pub struct Rotation {
-    pub(crate) basis: Mat<f64>,
+    turn: Turn,
     /// The rounding of the original columns, where a deviation of `unit` counts as 1.
     noise: Noise,
     unit: f64,
     /// The deviation of the rounding errors that rotating adds to each new column.
-    pub(crate) jitter: Vec<f64>,
+    jitter: Vec<f64>,
+}
+
+#[derive(Clone, Debug)]
+enum Turn {
+    /// All the eigenvectors. The rows are not projected on those that are settled.
+    Eigenvectors(Mat<f64>, Option<Settled>),
+    /// The kept eigenvectors become axes. It also has the rank that the first pass showed.
+    Leading(Reflections, usize),
 }
 
 impl Rotation {
-    /// The approximate eigenvectors of `covariance`.
-    pub fn new(covariance: &Covariance) -> Result<Self, SolveError> {
-        let (width, order) = (covariance.width, covariance.order());
-        let largest = covariance.deviations.iter().copied().fold(0.0, f64::max);
-        let vectors = if covariance.deviations.iter().any(|deviation| deviation * GRADED < largest) {
-            factor::solve(covariance, Some(order))?.vectors
+    /// The rotation that mends the `rough` spectrum of `covariance`, which was found for `request`.
+    pub fn new(covariance: &Covariance, rough: Spectrum, request: &Request<'_>) -> Result<Self, SolveError> {
+        let (width, deviations) = (covariance.width, covariance.for_all_columns(&covariance.deviations));
+        let resolved = rough.variances.partition_point(|&variance| variance > 0.0).max(1);
+        // Reflecting would blur a direction in tiny units, which lies far below all that is promised.
+        let is_shallow = rough.variances[resolved - 1] >= 1e-4 * request.accuracy.depth * rough.variances[0];
+        let is_few = request.keep.known_count().is_some_and(|count| eigen::finds_only_leading(width, count));
+        let (turn, sizes) = if is_few && (is_shallow || !request.room_for_svd) {
+            let reflections = Reflections::new(rough.vectors().subcols(0, resolved));
+            let sizes = reflected_sizes(&reflections, deviations);
+            (Turn::Leading(reflections, rough.rank), sizes)
         } else {
-            eigen::decompose(covariance.lower(&covariance.deviations))?.1
+            let (vectors, settled) = eigenvectors(covariance, rough, request)?;
+            let variances: Vec<f64> = deviations.iter().map(|deviation| deviation * deviation).collect();
+            let size = |j: usize| {
+                along(vectors.col_as_slice(j), &variances).sqrt() * (1.0 + covariance.crowding() / 4.0)
+            };
+            let sizes = (0..width).map(size).collect();
+            (Turn::Eigenvectors(vectors, settled), sizes)
         };
-
-        let variances: Vec<f64> =
-            covariance.deviations.iter().map(|deviation| deviation * deviation).collect();
-        let error = covariance.unit * f64::EPSILON * (1.0 + covariance.crowding() / 4.0);
-        let jitter = |j: usize| {
-            if j < order { along(vectors.col_as_slice(j), &variances).sqrt() * error } else { 0.0 }
-        };
-        let mut noise = vec![0.0; width];
-        for (&column, &variance) in covariance.varying.iter().zip(covariance.noise.variances()) {
-            noise[column] = variance;
-        }
         Ok(Self {
-            basis: covariance.widen(vectors.as_ref()),
-            noise: Noise::new(noise, covariance.rows),
+            turn,
+            noise: Noise::new(covariance.for_all_columns(covariance.noise.variances()), covariance.rows),
             unit: covariance.unit,
-            jitter: (0..width).map(jitter).collect(),
+            jitter: sizes.iter().map(|size| size * covariance.unit * f64::EPSILON).collect(),
         })
     }
 
-    /// The rounding of the original columns in the units of `rotated`, and some of its `vectors` in
-    /// those columns.
-    pub(crate) fn turn_back(&self, rotated: &Covariance, vectors: MatRef<'_, f64>) -> (Noise, Mat<f64>) {
-        let used =
-            Mat::from_fn(self.basis.nrows(), rotated.order(), |row, j| self.basis[(row, rotated.varying[j])]);
-        (self.noise.in_units_of(rotated.unit / self.unit), product(used.as_ref(), vectors))
+    fn settled_count(&self) -> usize {
+        if let Turn::Eigenvectors(_, Some(settled)) = &self.turn { settled.count } else { 0 }
     }
 
-    /// The weight of the original column `from` in the rotated column `to`.
-    pub fn entry(&self, from: usize, to: usize) -> f64 {
-        self.basis[(from, to)]
+    /// The number of values in a rotated row.
+    pub fn outputs(&self) -> usize {
+        self.jitter.len() - self.settled_count()
     }
+
+    /// Lets the rows be projected on the settled directions too. Returns whether there were any.
+    pub fn unsettle(&mut self) -> bool {
+        match &mut self.turn {
+            Turn::Eigenvectors(_, settled) => settled.take().is_some(),
+            Turn::Leading(..) => false,
+        }
+    }
+
+    /// The matrix that multiplies each row. Where there is a second, the rotated row is the row itself
+    /// less that product times the second's transpose.
+    pub fn matrices(&self) -> (MatRef<'_, f64>, Option<MatRef<'_, f64>>) {
+        match &self.turn {
+            Turn::Eigenvectors(vectors, _) => (vectors.get(.., self.settled_count()..), None),
+            Turn::Leading(Reflections { there, back, .. }, _) => (there.as_ref(), Some(back.as_ref())),
+        }
+    }
+
+    /// Some `rows` of the original columns, rotated.
+    fn rotate(&self, rows: MatRef<'_, f64>) -> Mat<f64> {
+        let (there, back) = self.matrices();
+        let scores = product(rows, there);
+        let Some(back) = back else { return scores };
+        let mut rotated = rows.to_owned();
+        add_product(rotated.as_mut(), scores.as_ref(), back.transpose(), -1.0);
+        rotated
+    }
+
+    /// Some `vectors` of the rotated columns, in the original ones.
+    fn turn_back(&self, vectors: Mat<f64>) -> Mat<f64> {
+        match &self.turn {
+            Turn::Eigenvectors(..) => product(self.matrices().0, vectors.as_ref()),
+            Turn::Leading(reflections, _) => reflections.times(vectors),
+        }
+    }
+
+    /// One row of the original columns, rotated.
+    pub fn rotate_row(&self, row: &[f64]) -> Vec<f64> {
+        self.rotate(MatRef::from_row_major_slice(row, 1, row.len())).row(0).iter().copied().collect()
+    }
+
+    /// One rotated row, in the original columns.
+    pub fn restore_row(&self, row: &[f64]) -> Vec<f64> {
+        self.turn_back(Mat::from_fn(row.len(), 1, |j, _| row[j])).col_as_slice(0).to_vec()
+    }
+
+    /// The rotated covariance, from some rows, one after another, whose products are the original one.
+    /// The caller still has to say how many rows they stand for.
+    pub fn covariance_of(&self, factor: &[f64]) -> CovarianceParts {
+        let width = self.jitter.len();
+        CovarianceParts::of_products(
+            self.rotate(MatRef::from_row_major_slice(factor, factor.len() / width, width)).as_ref(),
+        )
+    }
+
+    /// Solves the covariance of the rotated rows, and turns the components back.
+    pub fn solve(&self, mut rotated: CovarianceParts, request: &Request<'_>) -> Result<Spectrum, SolveError> {
+        let (skipped, samples) = (self.settled_count(), rotated.samples);
+        rotated.rank_limit = rotated.rank_limit.saturating_sub(skipped as u64).max(1);
+        let inner = match &self.turn {
+            Turn::Eigenvectors(_, None) => Request { solver: Solver::Svd, ..*request },
+            Turn::Eigenvectors(..) => {
+                Request { solver: Solver::Svd, keep: Keep::Count(rotated.deviations.len()), ..*request }
+            }
+            Turn::Leading(..) => {
+                // Directions that are not kept have no vectors, so only the most rounding of any can judge them.
+                rotated.resolution.fill(self.noise.ceiling().sqrt() * self.unit);
+                Request { solver: Solver::Auto, ..*request }
+            }
+        };
+        let covariance = Covariance::with_jitter(rotated, &self.jitter[skipped..]);
+        let turn_back = |vectors: MatRef<'_, f64>| self.turn_back(covariance.with_all_columns(vectors));
+        let noise = self.noise.in_units_of(covariance.unit / self.unit);
+        let mut spectrum = solve_in_basis(&covariance, Some(&(noise, &turn_back)), &inner)?;
+        let components = self.turn_back(spectrum.vectors().to_owned());
+        spectrum.components = components.col_iter().flat_map(|column| column.iter().copied()).collect();
+        match &self.turn {
+            Turn::Eigenvectors(vectors, Some(settled)) => {
+                spectrum = settled.join(|j| vectors.col_as_slice(j), &spectrum, samples, request)
+            }
+            Turn::Leading(_, rank) if spectrum.rank >= spectrum.variances.len() => {
+                spectrum.rank = spectrum.rank.max(*rank);
+                spectrum.rank_is_whole = spectrum.rank >= covariance.rank_limit;
+            }
+            _ => {}
+        }
+        spectrum.fix_signs(request.accuracy);
+        Ok(spectrum)
+    }
+}
+
+/// A vector for each column of `covariance`, and the pairs among them that need no second pass.
+fn eigenvectors(
+    covariance: &Covariance,
+    rough: Spectrum,
+    request: &Request<'_>,
+) -> Result<(Mat<f64>, Option<Settled>), SolveError> {
+    let all = if rough.variances.len() == covariance.width && !matches!(rough.solver, Solver::Gradient(_)) {
+        rough
+    } else {
+        drop(rough);
+        solve(covariance, &Request { solver: Solver::Auto, keep: Keep::Count(covariance.width), ..*request })?
+    };
+    let settled = Settled::new(covariance, &all, request.accuracy);
+    let largest = covariance.deviations.iter().copied().fold(0.0, f64::max);
+    let is_graded = covariance.deviations.iter().any(|deviation| deviation * GRADED < largest);
+    if settled.is_none() && is_graded && all.solver != Solver::Svd {
+        drop(all);
+        return Ok((
+            covariance.widen(factor::solve(covariance, Some(covariance.order()))?.vectors.as_ref()),
+            None,
+        ));
+    }
+    Ok((all.vectors().to_owned(), settled))
+}
+
+/// The size of the terms that each reflected column is summed from, for columns with these `deviations`.
+fn reflected_sizes(Reflections { there, back, .. }: &Reflections, mut deviations: Vec<f64>) -> Vec<f64> {
+    let size = |column: faer::ColRef<'_, f64>| {
+        column.iter().zip(&deviations).map(|(entry, deviation)| entry.abs() * deviation).sum()
+    };
+    let scores: Vec<f64> = there.col_iter().map(size).collect();
+    for (row, deviation) in back.row_iter().zip(&mut deviations) {
+        *deviation += row.iter().zip(&scores).map(|(entry, score)| entry.abs() * score).sum::<f64>();
+    }
+    deviations
 }

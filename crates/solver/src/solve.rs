@@ -1,36 +1,54 @@
 //! Choosing a solver, running it, and turning to another where it falls short.
 
-use faer::MatRef;
-
-use crate::checked::CheckedPairs;
-use crate::covariance::{Covariance, CovarianceParts};
-use crate::dense::product;
+use crate::checked::{CheckedPairs, Original};
+use crate::covariance::Covariance;
 use crate::error::SolveError;
 use crate::request::{Request, Solver};
-use crate::rotation::Rotation;
-use crate::spectrum::Pairs;
-use crate::spectrum::Spectrum;
-use crate::{eigen, factor, gradient, leading};
+use crate::spectrum::{Pairs, Spectrum};
+use crate::{deflation, eigen, factor, gradient, leading};
 
 /// Finds the components of `covariance`. The bits do not depend on the number of threads.
 pub fn solve(covariance: &Covariance, request: &Request<'_>) -> Result<Spectrum, SolveError> {
-    solve_in_basis(covariance, None, request)
-}
-
-/// As [`solve`], for the covariance of rows that went through `rotation`, if there is one.
-pub(crate) fn solve_in_basis(
-    covariance: &Covariance,
-    rotation: Option<&Rotation>,
-    request: &Request<'_>,
-) -> Result<Spectrum, SolveError> {
     if !covariance.in_range() {
         return Err(SolveError::OutOfRange);
     }
+    solve_in_basis(covariance, None, request)
+}
+
+/// As [`solve`], where the rows may have been rotated from some `original` columns.
+pub(crate) fn solve_in_basis(
+    covariance: &Covariance,
+    original: Option<&Original<'_>>,
+    request: &Request<'_>,
+) -> Result<Spectrum, SolveError> {
+    let kept = request.keep.known_count().map(|count| count.min(covariance.order()));
+    // The plan set the memory aside by the kept count and the whole width, so those choose the method.
+    let is_few = kept.is_some_and(|kept| eigen::finds_only_leading(covariance.width, kept));
+    let is_iterated = kept.is_some_and(|kept| leading::basis_size(covariance.width, kept).is_some());
+    let find_leading = |covariance: &Covariance, count: usize| match is_iterated {
+        true => leading::solve(covariance, count, request),
+        false => eigen::solve(covariance, Some(count)),
+    };
     let by = |solver| -> Result<CheckedPairs<'_>, SolveError> {
         let mut spare = 0;
         loop {
-            let pairs = find_pairs(covariance, solver, spare, request)?;
-            let checked = CheckedPairs::new(covariance, rotation, pairs, solver, request)?;
+            let wanted = kept.map(|count| (count + spare).min(covariance.order()));
+            let pairs = match (solver, wanted) {
+                _ if covariance.order() == 0 => Pairs::none(),
+                (Solver::Svd, _) => factor::solve(covariance, wanted)?,
+                (Solver::Gradient(options), _) => gradient::solve(covariance, wanted, options, request)?,
+                (_, Some(wanted)) if is_few => find_leading(covariance, wanted)?,
+                _ => eigen::solve(covariance, None)?,
+            };
+            let mut checked = CheckedPairs::new(covariance, original, pairs, solver, request)?;
+            if request.solver == Solver::Auto
+                && solver == Solver::Eigen
+                && is_few
+                && checked.is_blurred_by_solver()
+            {
+                let pairs = deflation::solve(covariance, checked.into_pairs(), &find_leading)?;
+                checked = CheckedPairs::new(covariance, original, pairs, solver, request)?;
+            }
             // Directions that were rounding may have taken the places of real ones.
             match checked.spare_directions() {
                 more if more > spare => spare = more,
@@ -45,45 +63,4 @@ pub(crate) fn solve_in_basis(
         checked = by(Solver::Svd).or_else(|_| by(Solver::Eigen))?;
     }
     Ok(checked.into_spectrum())
-}
-
-/// The pairs that `request` keeps, and `spare` more.
-fn find_pairs(
-    covariance: &Covariance,
-    solver: Solver,
-    spare: usize,
-    request: &Request<'_>,
-) -> Result<Pairs, SolveError> {
-    let kept = request.keep.known_count().map(|count| count.min(covariance.order()));
-    let wanted = kept.map(|count| (count + spare).min(covariance.order()));
-    // The plan set the memory aside by the kept count and the whole width, so those choose the method.
-    match (solver, kept.zip(wanted)) {
-        _ if covariance.order() == 0 => Ok(Pairs::none()),
-        (Solver::Svd, _) => factor::solve(covariance, wanted),
-        (Solver::Gradient(options), _) => gradient::solve(covariance, wanted, options, request),
-        (_, Some((kept, wanted))) if leading::basis_size(covariance.width, kept).is_some() => {
-            leading::solve(covariance, wanted, request)
-        }
-        (_, Some((kept, _))) if eigen::finds_only_leading(covariance.width, kept) => {
-            eigen::solve(covariance, wanted)
-        }
-        _ => eigen::solve(covariance, None),
-    }
-}
-
-impl Rotation {
-    /// Solves the covariance of the rotated rows, and turns the components back.
-    pub fn solve(&self, rotated: CovarianceParts, request: &Request<'_>) -> Result<Spectrum, SolveError> {
-        let covariance = Covariance::with_jitter(rotated, &self.jitter);
-        let request = &Request { solver: Solver::Svd, ..*request };
-        let mut spectrum = solve_in_basis(&covariance, Some(self), request)?;
-        let (width, count) = (self.basis.nrows(), spectrum.variances.len());
-        let components =
-            product(self.basis.as_ref(), MatRef::from_column_major_slice(&spectrum.components, width, count));
-        for (index, component) in spectrum.components.chunks_mut(width).enumerate() {
-            component.copy_from_slice(components.col_as_slice(index));
-        }
-        spectrum.fix_signs(request.accuracy);
-        Ok(spectrum)
-    }
 }

@@ -1,6 +1,6 @@
 //! From a solver's raw pairs to a checked spectrum: errors, rank, the count and the signs.
 
-use faer::Mat;
+use faer::{Mat, MatRef};
 
 use crate::covariance::Covariance;
 use crate::dense::{add_scaled, dot, product};
@@ -94,6 +94,12 @@ impl Pairs {
 }
 
 impl Spectrum {
+    /// The components, as columns.
+    pub(crate) fn vectors(&self) -> MatRef<'_, f64> {
+        let count = self.variances.len();
+        MatRef::from_column_major_slice(&self.components, self.components.len() / count, count)
+    }
+
     /// Makes each component's largest loading positive; the first, among those that tie to rounding.
     pub(crate) fn fix_signs(&mut self, accuracy: Accuracy) {
         let width = self.components.len() / self.variances.len();

@@ -22,6 +22,7 @@ fn covariance(matrix: &Matrix) -> Covariance {
         rank_limit: 999_999,
         correlations: places.map(|(i, j)| matrix[i][j] / deviations[i] / deviations[j]).collect(),
         rounding: vec![2.0 * f64::EPSILON; order],
+        jitter: vec![0.0; order],
         resolution: deviations.iter().map(|deviation| deviation * 1e-13).collect(),
         deviations,
     })

@@ -46,6 +46,7 @@ impl Cache {
         let checksum = encode_into(&(request, &local.inputs.recipe, settings), std::io::sink())
             .expect("a sink takes any bytes");
         let (width, is_lasting) = match request {
+            PassRequest::Moments { rotation: Some(map), .. } => (map.outputs(), false),
             PassRequest::Moments { recipe: Some(recipe), .. } => (recipe.features.width(), false),
             _ => (local.profile.shape.width, true),
         };

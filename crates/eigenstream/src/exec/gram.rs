@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 
 use eigenstream_block::{Block, Layout, NumberType};
 use eigenstream_moments::{
-    Accumulator as Engine, Arithmetic, BadCell, Centring, ColumnStats, Missing, Moments, Projector, Scaling,
-    Slab,
+    Accumulator as Engine, Arithmetic, BadCell, Centring, ColumnStats, LinearMap, Missing, Moments, Rotator,
+    Scaling, Slab,
 };
 use eigenstream_solver::SolveError;
 
@@ -16,7 +16,7 @@ use super::spill_file::SpillFile;
 use crate::budget::PassLayout;
 use crate::driver::TaskContext;
 use crate::error::{Error, Result};
-use crate::pass::{GramSums, LinearMap};
+use crate::pass::GramSums;
 use crate::preprocess::check_enough;
 use crate::runtime::Stage;
 
@@ -24,7 +24,7 @@ use crate::runtime::Stage;
 #[derive(Default)]
 struct Worker {
     slab: Slab,
-    projector: Projector,
+    rotator: Rotator,
 }
 
 /// A slab has no bad cell but one that centring or scaling pushed out of range.
@@ -124,26 +124,22 @@ impl LocalExecutor<'_> {
         stage: Stage,
     ) -> Result<GramSums> {
         let (slabs, order, count) = (self.slabs(), self.slabs().order, self.slabs().count());
-        let (pass, rotation) = (
-            self.pass(layout.threads, stage).of_parts(count as u64),
-            rotation.map(|map| slabs.projection(map)),
-        );
+        let outputs = rotation.map_or(order, LinearMap::outputs);
+        let (pass, rotation) =
+            (self.pass(layout.threads, stage).of_parts(count as u64), rotation.map(|map| slabs.packed(map)));
         let per_task = (layout.sizes.partition_rows as usize).div_ceil(slabs.step);
         let per_task = count.div_ceil(count.div_ceil(per_task).next_multiple_of(2));
         let tasks = (0..count).step_by(per_task).map(|first| Ok(first..count.min(first + per_task)));
         let worker = || (Worker::default(), Engine::new(layout.arithmetic, Missing::Error));
-        let work = |(Worker { slab, projector }, engine): &mut (Worker, Engine),
+        let work = |(Worker { slab, rotator }, engine): &mut (Worker, Engine),
                     indices: Range<usize>,
                     context: &mut TaskContext<'_, _>| {
-            let (mut moments, mut stats) = (Moments::new(order), slabs.centring.stats());
+            let (mut moments, mut stats) = (Moments::new(outputs), slabs.centring.stats());
             for index in indices {
                 engine.share_products(order >= SHARED_ORDER && pass.has_idle_threads());
                 self.read_slab(index, slab, layout.arithmetic, &mut stats, |block| match &rotation {
                     None => engine.push(&mut moments, block),
-                    Some(rotation) => engine.push(
-                        &mut moments,
-                        &Block::from_rows(projector.project(rotation, block)?.values, order),
-                    ),
+                    Some(rotation) => engine.push(&mut moments, &rotator.apply(rotation, block)?),
                 })?;
                 context.count_part(0)?;
             }
@@ -169,18 +165,19 @@ impl LocalExecutor<'_> {
         stage: Stage,
     ) -> Result<Vec<f64>> {
         let (slabs, count, width) = (self.slabs(), vectors.outputs(), self.profile.shape.width);
-        let (projection, mut components) = (slabs.projection(vectors), vec![0.0; count * width]);
-        let work =
-            |Worker { slab, projector }: &mut Worker, index: usize, context: &mut TaskContext<'_, _>| {
-                let mut loadings = Vec::new();
-                self.read_slab(index, slab, layout.arithmetic, &mut ColumnStats::default(), |block| {
-                    projector
-                        .project(&projection, block)
-                        .map(|projected| projected.values.widen_into(&mut loadings))
-                })?;
-                context.count_part(0)?;
-                context.send((index, loadings))
-            };
+        let (projection, mut components) = (slabs.packed(vectors), vec![0.0; count * width]);
+        let work = |Worker { slab, rotator }: &mut Worker, index: usize, context: &mut TaskContext<'_, _>| {
+            let mut loadings = Vec::new();
+            self.read_slab(index, slab, layout.arithmetic, &mut ColumnStats::default(), |block| {
+                let mapped = rotator.apply(&projection, block)?;
+                for row in 0..mapped.rows() {
+                    mapped.copy_row(row, &mut loadings);
+                }
+                Ok(())
+            })?;
+            context.count_part(0)?;
+            context.send((index, loadings))
+        };
         // They come a feature at a time, and are transposed in tiles that stay in the cache.
         let transpose = |(index, loadings): (usize, Vec<f64>)| {
             for (tile, left) in loadings.chunks(64 * count).zip(slabs.columns(index).step_by(64)) {

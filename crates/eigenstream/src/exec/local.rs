@@ -2,30 +2,27 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use eigenstream_block::{Block, NumberType};
+use eigenstream_block::NumberType;
 use eigenstream_moments::Missing;
-use eigenstream_reader::{Batch, Footprint, Sample, ScanOptions, Sizes};
+use eigenstream_reader::{Footprint, Sample, ScanOptions, Sizes};
 use rayon::ThreadPool;
 
 use super::file_states::FileStates;
 use super::inputs::Inputs;
+use super::moments::Summing;
 use super::report::FitReport;
 use super::slabs::Slabs;
 use super::spill_file::SpillFile;
 use crate::budget::{PassLayout, ThreadLayout};
 use crate::driver::Pass;
-use crate::error::{Error, Result, require};
+use crate::error::{Result, require};
 use crate::options::{Pca, Shard};
 use crate::pass::{Partial, PassRequest};
 use crate::plan::Planner;
-use crate::preprocess::{PreparedScan, ScanBuffers};
-use crate::profile::fits_single;
-use crate::profile::{InputProfile, MatrixShape};
+use crate::preprocess::PreparedScan;
+use crate::profile::{InputProfile, MatrixShape, fits_single};
 use crate::runtime::Stage;
-use crate::state::common;
 
-/// Scattered gaps hardly ever fill this many rows of one column.
-const PEEKED_ROWS: usize = 256;
 /// From this order on, one product is worth sharing between threads.
 pub(super) const SHARED_ORDER: usize = 512;
 
@@ -87,6 +84,7 @@ impl<'a> LocalExecutor<'a> {
                 .unwrap_or(8),
             is_single_precision: scan.all_types(NumberType::is_narrow_float),
             fits_single: scan.all_types(fits_single),
+            is_weighted: inputs.recipe.weights.is_some(),
             has_states: !inputs.states.is_empty(),
             is_repeatable: source.is_repeatable(),
             is_in_memory: source.is_in_memory(),
@@ -124,12 +122,13 @@ impl<'a> LocalExecutor<'a> {
         (self.report.files_reused, self.report.rows_reused) = (0, 0);
         let stage = Stage::Pass(number);
         Ok(match request {
-            PassRequest::Moments { recipe, rotation } => {
+            PassRequest::Moments { recipe, rotation, is_guarded } => {
                 if let Some(recipe) = recipe.as_deref().filter(|recipe| **recipe != self.inputs.recipe) {
                     self.inputs.recipe = recipe.clone();
                     self.bind_again()?;
                 }
-                Partial::Moments(self.state(rotation.as_ref(), layout, stage, states)?.into())
+                let summing = Summing { rotation: rotation.as_ref(), is_guarded: *is_guarded };
+                Partial::Moments(self.state(summing, layout, stage, states)?.into())
             }
             PassRequest::FirstRows(count) => Partial::FirstRows(self.first_rows(*count, layout)?),
             PassRequest::Products { by, measures } => {
@@ -176,32 +175,6 @@ impl<'a> LocalExecutor<'a> {
 
     pub(super) fn pass(&self, threads: ThreadLayout, stage: Stage) -> Pass<'_> {
         Pass::new(&self.pca.runtime, self.pool, &self.scan, threads, stage)
-    }
-
-    /// Hands the first blocks to `visit` on this thread, for as long as it returns true.
-    pub(super) fn peek(&self, sizes: Sizes, mut visit: impl FnMut(&Block<'_>) -> bool) -> Result<()> {
-        for partition in self.scan.partitions(sizes) {
-            let stop_when_asked =
-                |batch: Batch<'_>| if visit(&batch.block) { Ok(()) } else { Err(Error::Cancelled) };
-            match self.scan.read(partition?, &mut ScanBuffers::new(0), stop_when_asked) {
-                Err(Error::Cancelled) => break,
-                outcome => outcome?,
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether some column has no value in the first rows, and so may have none at all.
-    pub fn starts_with_empty_column(&self) -> Result<bool> {
-        let sizes = Sizes { step_rows: 8, max_block_rows: 8, partition_rows: 1 << 16 };
-        let (mut empty, mut rows) = (None::<Vec<usize>>, 0);
-        self.peek(sizes, |block| {
-            let here = block.empty_columns();
-            rows += block.rows();
-            let still_empty = common(empty.as_ref().unwrap_or(&here), &here);
-            !empty.insert(still_empty).is_empty() && rows < PEEKED_ROWS
-        })?;
-        Ok(empty.is_some_and(|empty| !empty.is_empty()))
     }
 
     /// The report of the whole run. The readers have their notes only now.

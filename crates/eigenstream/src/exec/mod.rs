@@ -5,6 +5,7 @@ mod file_states;
 mod gram;
 mod inputs;
 mod local;
+mod look;
 mod moments;
 mod products;
 mod report;
@@ -12,6 +13,7 @@ mod sample;
 mod slabs;
 mod spill;
 mod spill_file;
+mod tree;
 
 pub(crate) use self::cache::Cache;
 pub(crate) use self::inputs::Inputs;

@@ -1,21 +1,21 @@
-//! The pass that sums the products of the columns. Tasks merge into their file's state and files into the total, always in
-//! order, so the bits are the same with any threads, and with or without a cache or a restart.
+//! The pass that sums the products of the columns. Tasks merge into branches, those into their file's state, and files into the
+//! total, always in order. So the bits are the same with any threads, and with or without a cache or a restart.
 
 use std::ops::Range;
 
-use eigenstream_block::{Block, Place};
-use eigenstream_moments::{Accumulator as Engine, InstructionSet, Missing, Moments, Projection, Projector};
+use eigenstream_block::Place;
+use eigenstream_moments::{Accumulator as Engine, LinearMap, Missing, Moments, Rotator};
 use eigenstream_reader::{Partition, Sizes, shown};
 
 use super::file_states::{Checkpoints, Entry, FileStates};
 use super::local::{LocalExecutor, SHARED_ORDER};
 use super::report::FitReport;
-use crate::budget::PassLayout;
+use super::tree::{Leaf, OpenBranch, leaves};
+use crate::budget::{PassLayout, fan_in};
 use crate::driver::{Pass, TaskContext, group};
 use crate::error::{Error, Result};
 use crate::files::digest;
 use crate::options::Shard;
-use crate::pass::LinearMap;
 use crate::runtime::Stage;
 use crate::state::{Covered, RowLocation, ShardId, State, Sums};
 
@@ -23,43 +23,42 @@ use crate::state::{Covered, RowLocation, ShardId, State, Sums};
 const CHEAP_STATE: u64 = 32 << 10;
 
 enum Task<'a> {
-    /// Rows to read, of the file that has a state of its own, or of small files that share one.
-    Read(Vec<Partition<'a>>, Option<usize>),
+    Read(Vec<Partition<'a>>, Leaf<Summed>),
     Done(Outcome),
 }
 
+/// The sums of some partitions, and their number.
+type Summed = (Sums, u64);
+
 enum Outcome {
-    /// The sums of some more partitions.
-    Sums {
-        sums: Box<Sums>,
-        partitions: u64,
-        file: Option<usize>,
-    },
-    /// What the cache has of a file.
-    Cached(Box<Entry>),
-    FileEnd(usize),
+    /// A task has added its sums to its branch.
+    Added(Leaf<Summed>),
+    /// The next tasks are of this file, which has a state of its own. It has what the cache holds of it.
+    FileStart(usize, Option<Box<Entry>>),
+    /// That file has ended, or some small files that share a state.
+    End,
+}
+
+/// What a pass sums: the rows through any rotation, and with or without a guard.
+#[derive(Clone, Copy)]
+pub(super) struct Summing<'a> {
+    pub rotation: Option<&'a LinearMap>,
+    pub is_guarded: bool,
 }
 
 type Tasks<'a> = Box<dyn Iterator<Item = Result<Task<'a>>> + Send + 'a>;
 
 impl LocalExecutor<'_> {
-    /// The sums of the rows, through `rotation` if there is one, with each of the input states merged in.
+    /// The sums of the rows, with each of the input states merged in.
     pub(super) fn state(
         &mut self,
-        rotation: Option<&LinearMap>,
+        summing: Summing<'_>,
         layout: &PassLayout,
         stage: Stage,
         states: Option<&FileStates<'_>>,
     ) -> Result<State> {
-        // The rotation fills gaps with the means that it subtracts, and marks the rows to drop with NaN.
-        let projection = rotation.map(|map| {
-            Projection::new(InstructionSet::best(), &map.shift, &vec![0.0; map.outputs()], |from, to| {
-                map.entry(from, to)
-            })
-            .with_missing(self.inputs.recipe.missing, &map.shift)
-        });
         let mut reused = FitReport::default();
-        let moments = self.moments(projection.as_ref(), layout, stage, states, &mut reused)?;
+        let moments = self.moments(summing, layout, stage, states, &mut reused)?;
         (self.report.files_reused, self.report.rows_reused) = (reused.files_reused, reused.rows_reused);
         let mut state = State { description: self.inputs.description(self.covers(layout.sizes)), moments };
         for path in &self.inputs.states {
@@ -133,6 +132,8 @@ impl LocalExecutor<'_> {
         states: Option<&'a FileStates<'a>>,
     ) -> impl Iterator<Item = Result<Task<'a>>> + Send {
         let files = Vec::from_iter(0..self.profile.files);
+        let fan_in =
+            fan_in(Moments::bytes_for(self.profile.shape.width, self.inputs.recipe.missing == Missing::Mean));
         let runs = files
             .chunk_by(|&a, &b| !self.stands_alone(a) && !self.stands_alone(b))
             .map(|run| run[0]..run[0] + run.len());
@@ -145,116 +146,138 @@ impl LocalExecutor<'_> {
                 pass.pass_over_file(files.start, entry.sums.moments.rows());
             }
             let unread = self.partitions(pass, sizes, if is_complete { 0..0 } else { files }, done);
-            let reads = group(unread, sizes.partition_rows / 2)
-                .map(move |partitions| Ok(Task::Read(partitions?, file)));
-            let done = |outcome| Ok(Task::Done(outcome));
-            let cached = cached.map(|entry| Outcome::Cached(entry.into()));
-            Box::new(cached.map(done).into_iter().chain(reads).chain(file.map(Outcome::FileEnd).map(done)))
+            let reads = group(unread, sizes.partition_rows / 2).zip(leaves(fan_in));
+            let reads = reads.map(|(partitions, leaf)| Ok(Task::Read(partitions?, leaf)));
+            let start = file.map(|file| Ok(Task::Done(Outcome::FileStart(file, cached.map(Box::new)))));
+            Box::new(start.into_iter().chain(reads).chain([Ok(Task::Done(Outcome::End))]))
         })
     }
 
     fn moments(
         &self,
-        rotation: Option<&Projection>,
+        Summing { rotation, is_guarded }: Summing<'_>,
         layout: &PassLayout,
         stage: Stage,
         states: Option<&FileStates<'_>>,
         report: &mut FitReport,
     ) -> Result<Moments> {
-        let (recipe, source, width) = (&self.inputs.recipe, self.scan.source(), self.profile.shape.width);
+        let (recipe, pass) = (&self.inputs.recipe, self.pass(layout.threads, stage));
+        let width = rotation.map_or(self.profile.shape.width, LinearMap::outputs);
+        // The rotation fills gaps with the means that it subtracts, and marks the rows to drop with NaN.
         let missing = if rotation.is_some() && recipe.missing == Missing::Mean {
             Missing::Error
         } else {
             recipe.missing
         };
-        let pass = self.pass(layout.threads, stage);
+        let rotation = rotation.map(|map| map.packed(recipe.missing));
         let worker = || {
-            (
-                Engine::new(layout.arithmetic, missing).with_weight_kind(recipe.weight_kind()),
-                Projector::default(),
-            )
+            let mut engine = Engine::new(layout.arithmetic, missing).with_weight_kind(recipe.weight_kind());
+            engine.guard_sums(is_guarded);
+            (engine, Rotator::default())
         };
-        let work =
-            |(engine, projector): &mut (Engine, Projector), task, context: &mut TaskContext<'_, Outcome>| {
-                let (partitions, file) = match task {
-                    Task::Read(partitions, file) => (partitions, file),
-                    Task::Done(outcome) => return context.send(outcome),
-                };
-                let (mut sums, count) = (Box::new(Sums::new(width)), partitions.len() as u64);
-                for partition in partitions {
-                    context.read(partition, |batch, _| {
-                        let block = batch.block;
-                        engine.share_products(width >= SHARED_ORDER && pass.has_idle_threads());
-                        let Some(rotation) = rotation else { return sums.push(engine, recipe, &block) };
-                        let pushed = projector.project(rotation, &block).and_then(|rotated| {
-                            engine.push(
-                                &mut sums.moments,
-                                &Block::from_rows(rotated.values, width).with_weights(block.weights()),
-                            )
-                        });
-                        pushed.map_err(|bad| recipe.blame(bad, &block))
-                    })?;
-                }
-                context.send(Outcome::Sums { sums, partitions: count, file })
+        let merge = |ours: &mut Sums, theirs: Sums| ours.merge(theirs, recipe, is_guarded);
+        let work = |(engine, rotator): &mut (Engine, Rotator),
+                    task,
+                    context: &mut TaskContext<'_, Outcome>| {
+            let (partitions, leaf) = match task {
+                Task::Read(partitions, leaf) => (partitions, leaf),
+                Task::Done(outcome) => return context.send(outcome),
             };
-
-        let (mut total, mut current, mut checkpoints) = (None, None::<Entry>, Checkpoints::new(states));
-        let mut add_to_total = |sums: Sums| match &mut total {
-            Some(total) => Sums::merge(total, sums, recipe),
-            None => {
-                total = Some(sums);
-                Ok(())
+            let (mut sums, count) = (Sums::new(width), partitions.len() as u64);
+            for partition in partitions {
+                context.read(partition, |batch, _| {
+                    engine.share_products(width >= SHARED_ORDER && pass.has_idle_threads());
+                    let Some(rotation) = &rotation else { return sums.push(engine, recipe, &batch.block) };
+                    let pushed = rotator
+                        .apply(rotation, &batch.block)
+                        .and_then(|rotated| engine.push(&mut sums.moments, &rotated));
+                    pushed.map_err(|bad| recipe.blame(bad, &batch.block))
+                })?;
             }
+            leaf.add((sums, count), |ours, theirs| {
+                ours.1 += theirs.1;
+                merge(&mut ours.0, theirs.0)
+            })?;
+            context.send(Outcome::Added(leaf))
         };
-        let consume = |outcome| {
-            match outcome {
-                Outcome::Sums { sums, file: None, .. } => add_to_total(*sums)?,
-                Outcome::Sums { sums, partitions, file: Some(file) } => {
-                    let entry = match &mut current {
-                        Some(entry) => {
-                            entry.sums.merge(*sums, recipe)?;
-                            entry.partitions += partitions;
-                            entry
-                        }
-                        None => current.insert(Entry { file, sums: *sums, partitions, is_complete: false }),
-                    };
-                    checkpoints.offer(entry)?;
-                }
-                Outcome::Cached(mut entry) => {
+
+        let mut totals = Totals {
+            merge: &merge,
+            width,
+            all: None,
+            file: None,
+            entry: None,
+            checkpoints: Checkpoints::new(states),
+        };
+        let mut open = OpenBranch::none();
+        let consume = |outcome| match outcome {
+            Outcome::Added(leaf) => totals.add(open.advance(leaf)),
+            Outcome::FileStart(file, mut cached) => {
+                if let Some(entry) = &mut cached {
                     entry.sums.first_row = Some(RowLocation {
-                        file: Some(source.file_name(entry.file).into()),
+                        file: Some(self.scan.source().file_name(file).into()),
                         place: Place::Row(0),
                     });
                     report.files_reused += usize::from(entry.is_complete);
                     report.rows_reused += entry.sums.moments.rows();
-                    current = Some(*entry);
                 }
-                Outcome::FileEnd(file) => {
-                    let empty = || {
-                        states.map(|_| Entry {
-                            file,
-                            sums: Sums::new(width),
-                            partitions: 0,
-                            is_complete: false,
-                        })
-                    };
-                    if let Some(entry) = current.take().or_else(empty) {
-                        let entry = if entry.is_complete { entry } else { checkpoints.complete(entry)? };
-                        if entry.partitions > 0 {
-                            add_to_total(entry.sums)?;
-                        }
-                    }
-                }
+                (totals.file, totals.entry) = (Some(file), cached.map(|entry| *entry));
+                Ok(())
             }
-            Ok(())
+            Outcome::End => totals.add(open.close()).and_then(|()| totals.end_file()),
         };
         let outcome = pass.run(self.tasks(&pass, layout.sizes, states), worker, work, consume);
-        if let Some(entry) = current.filter(|entry| !entry.is_complete) {
+        if let Some(entry) = totals.entry.filter(|entry| !entry.is_complete) {
             // The failure that stopped the pass is the one to report.
-            let _ = checkpoints.save(&entry);
+            let _ = totals.checkpoints.save(&entry);
         }
-        outcome?;
+        outcome.map(|()| totals.all.map_or_else(|| Moments::new(width), |total| total.moments))
+    }
+}
 
-        Ok(total.map_or_else(|| Moments::new(width), |total| total.moments))
+/// The top of the merge tree: the sums of the file that is being read, and of all before it.
+struct Totals<'a> {
+    merge: &'a dyn Fn(&mut Sums, Sums) -> Result<()>,
+    width: usize,
+    all: Option<Sums>,
+    /// The file that is being read, if it has a state of its own.
+    file: Option<usize>,
+    entry: Option<Entry>,
+    checkpoints: Checkpoints<'a>,
+}
+
+impl Totals<'_> {
+    fn add_to_all(&mut self, sums: Sums) -> Result<()> {
+        match &mut self.all {
+            Some(all) => (self.merge)(all, sums)?,
+            None => self.all = Some(sums),
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, branch: Option<Summed>) -> Result<()> {
+        let Some((sums, partitions)) = branch else { return Ok(()) };
+        let Some(file) = self.file else { return self.add_to_all(sums) };
+        let entry = match &mut self.entry {
+            Some(entry) => {
+                (self.merge)(&mut entry.sums, sums)?;
+                entry.partitions += partitions;
+                entry
+            }
+            None => self.entry.insert(Entry { file, sums, partitions, is_complete: false }),
+        };
+        self.checkpoints.offer(entry)
+    }
+
+    fn end_file(&mut self) -> Result<()> {
+        let Some(file) = self.file.take() else { return Ok(()) };
+        let entry = self.entry.take().unwrap_or_else(|| Entry {
+            file,
+            sums: Sums::new(self.width),
+            partitions: 0,
+            is_complete: false,
+        });
+        let entry = if entry.is_complete { entry } else { self.checkpoints.complete(entry)? };
+        if entry.partitions > 0 { self.add_to_all(entry.sums) } else { Ok(()) }
     }
 }

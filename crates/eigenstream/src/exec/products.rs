@@ -8,7 +8,8 @@ use eigenstream_reader::Partition;
 
 use super::local::LocalExecutor;
 use super::spill_file::{Record, RecordBuffer, SpillFile};
-use crate::budget::PassLayout;
+use super::tree::{Leaf, OpenBranch, leaves};
+use crate::budget::{PassLayout, fan_in};
 use crate::driver::{TaskContext, group};
 use crate::error::Result;
 use crate::pass::FirstRows;
@@ -68,9 +69,14 @@ impl LocalExecutor<'_> {
         // Fresh sums cost as much to fault in as to merge, so merged ones are used again.
         let spare = Mutex::new(Vec::new());
         let spare = || spare.lock().unwrap_or_else(PoisonError::into_inner);
+        let merge = |total: &mut Products, mut products| {
+            total.drain(&mut products);
+            spare().push(products);
+            Ok(())
+        };
         let work = |(multiplier, buffer): &mut (Multiplier, RecordBuffer),
-                    task,
-                    context: &mut TaskContext<'_, Products>| {
+                    (task, leaf): (Task<'_>, Leaf<Products>),
+                    context: &mut TaskContext<'_, _>| {
             let reused = spare().pop();
             let mut products = reused.unwrap_or_else(|| by.no_products(measures));
             let mut push = |block: &Block<'_>| {
@@ -89,19 +95,20 @@ impl LocalExecutor<'_> {
                     }
                 }
             }
-            context.send(products)
+            leaf.add(products, merge)?;
+            context.send(leaf)
         };
-        let mut total = None::<Products>;
-        pass.run(tasks, Default::default, work, |mut products| {
-            match &mut total {
-                None => total = Some(products),
-                Some(total) => {
-                    total.drain(&mut products);
-                    spare().push(products);
-                }
+        let (mut total, mut open) = (None::<Products>, OpenBranch::none());
+        let mut add = |branch: Option<Products>| match (&mut total, branch) {
+            (Some(total), Some(products)) => merge(total, products),
+            (total, branch) => {
+                *total = total.take().or(branch);
+                Ok(())
             }
-            Ok(())
-        })?;
+        };
+        let tasks = tasks.zip(leaves(fan_in(by.products_bytes()))).map(|(task, leaf)| Ok((task?, leaf)));
+        pass.run(tasks, Default::default, work, |leaf| add(open.advance(leaf)))?;
+        add(open.close())?;
         let mut total = total.unwrap_or_else(|| by.no_products(measures));
         if let Some(spill) = &self.spill {
             total.add_omitted(&spill.omitted);

@@ -4,9 +4,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use eigenstream_block::SparseRows;
-use eigenstream_moments::{Centring, InstructionSet, Projection};
-
-use crate::pass::LinearMap;
+use eigenstream_moments::{Centring, LinearMap, Missing, PackedMap};
 
 /// How the slabs are cut and prepared, and what is held of them in memory.
 pub(super) struct Slabs {
@@ -35,13 +33,10 @@ impl Slabs {
     }
 
     /// `map` for the kernels, so that it also takes off any means that the slabs still have.
-    pub fn projection(&self, map: &LinearMap) -> Projection {
-        let (direction, count) = (self.uncentred.as_ref().unwrap_or(&map.shift), map.outputs());
-        let along: Vec<f64> = (0..count)
-            .map(|to| (0..self.order).map(|row| direction[row] * map.entry(row, to)).sum())
-            .collect();
-        Projection::new(InstructionSet::best(), &map.shift, &vec![0.0; count], |row, to| {
-            map.entry(row, to) - direction[row] * along[to]
-        })
+    pub fn packed(&self, map: &LinearMap) -> PackedMap {
+        match &self.uncentred {
+            Some(direction) => map.without(direction).packed(Missing::Error),
+            None => map.packed(Missing::Error),
+        }
     }
 }

@@ -10,12 +10,11 @@ use crate::options::{Method, Pca};
 use crate::pass::{Partial, PassRequest, decoded, encoded};
 use crate::plan::{CovariancePlan, Planner, Purpose};
 use crate::profile::{InputProfile, MatrixShape};
-use crate::routes::Route;
-use crate::routes::{CovarianceRoute, SolveContext, Step, unasked};
+use crate::routes::{CovarianceRoute, Route, SolveContext, Step, unasked};
 use crate::runtime::Runtime;
 use crate::state::State;
 
-/// The side of a distributed fit that solves. It takes the covariance route, so it asks for one pass or two.
+/// The side of a distributed fit that solves. It takes the covariance route, so it usually asks for one pass or two.
 ///
 /// ```
 /// use eigenstream::{Dataset, InMemory, NumberType, Pca, SharedArray, Turn};
@@ -112,12 +111,12 @@ impl Pca {
                 Inputs::with_recipe(data, (**recipe).clone())
             }
             (PassRequest::Moments { .. }, Some(Partial::Moments(state))) => {
-                return self.add_rows(state, data);
+                return self.add_rows_for(state, data, Purpose::Answer);
             }
             (PassRequest::Moments { .. }, None) => Inputs::new(&self.options, data)?,
             _ => return Err(unasked()),
         };
-        let more = Partial::Moments(self.sum_up(inputs, &request, None)?.0.into());
+        let more = Partial::Moments(self.sum_up(inputs, &request, None, Purpose::Answer, None)?.0.into());
         match so_far {
             Some(partial) => partial.merge(more)?,
             None => *so_far = Some(more),
@@ -125,8 +124,8 @@ impl Pca {
         Ok(())
     }
 
-    /// Solves a state. Its rows can't be read again, so [`Model::relative_error`] says how good each
-    /// variance is, and one that is too small to resolve is beyond the rank.
+    /// Solves a state. It is as exact as a fit of its rows, unless it was kept from a fit or stored by an earlier
+    /// release. [`Model::is_rough`] says whether that has cost digits.
     pub fn fit_state(&self, state: State) -> Result<Model> {
         self.options.check()?;
         match self.clone().with_max_passes(1).begin_fit(state)? {
@@ -138,7 +137,7 @@ impl Pca {
     /// Solves a state whose rows can be read again elsewhere, should exact variances call for that. It
     /// is a [`DistributedFit`] whose first pass has been made already.
     pub fn begin_fit(&self, state: State) -> Result<Solution> {
-        let mut fit = self.distributed_fit();
+        let mut fit = self.clone().with_max_passes(self.options.passes.unwrap_or(2).min(2)).distributed_fit();
         Ok(match fit.next(Some(Partial::Moments(state.into())))? {
             Turn::Done(model) => Solution::Exact(model),
             Turn::Read(request) => Solution::NeedsRows(SecondPass { fit, request }.into()),
@@ -180,7 +179,7 @@ impl SecondPass {
     pub fn finish(mut self, rotated: State) -> Result<Model> {
         match self.fit.next(Some(Partial::Moments(rotated.into())))? {
             Turn::Done(model) => Ok(*model),
-            Turn::Read(_) => unreachable!("the second pass is the last"),
+            Turn::Read(_) => unreachable!("only two passes were allowed"),
         }
     }
 }

@@ -1,5 +1,8 @@
 //! Fitting and summing on this machine.
 
+use eigenstream_moments::Moments;
+
+use crate::budget::PassLayout;
 use crate::dataset::Dataset;
 use crate::error::{Result, require};
 use crate::exec::{Cache, FitReport, Inputs, LocalExecutor};
@@ -7,8 +10,8 @@ use crate::model::Model;
 use crate::options::{Method, Pca, Shard};
 use crate::pass::{Partial, PassRequest};
 use crate::plan::{CovariancePlan, FitPlan, Plan, Purpose};
-use crate::routes::{CovarianceRoute, GramRoute, KrylovRoute, Route, SECOND_PASS, SolveContext, Step};
-use crate::state::State;
+use crate::routes::{CovarianceRoute, GramRoute, KrylovRoute, Route, SolveContext, Step};
+use crate::state::{State, needs_no_guard};
 
 /// The state of a first pass is kept for the caller up to this many features.
 const WIDEST_KEPT: usize = 2048;
@@ -37,11 +40,11 @@ impl Pca {
         Ok((model, report, kept.filter(|_| self.options.sample.is_none())))
     }
 
-    /// How [`fit`](Self::fit) would run, without reading the rows.
+    /// How [`fit`](Self::fit) would run, without reading more than the first few rows.
     pub fn plan(&self, data: &Dataset) -> Result<Plan> {
         let pool = self.runtime.pool()?;
-        let local = LocalExecutor::new(self, &pool, Inputs::new(&self.options, data)?)?;
-        Ok(local.planned(|planner| planner.choose(self.options.method))?.summary().clone())
+        let mut local = LocalExecutor::new(self, &pool, Inputs::new(&self.options, data)?)?;
+        Ok(plan_after_a_look(&mut local, self.options.method)?.summary().clone())
     }
 
     /// Follows the best route to a model, and shows `watch` the answer to each of its requests.
@@ -58,10 +61,7 @@ impl Pca {
         let mut model = loop {
             match pool.install(|| route.next(answer.take()))? {
                 Step::Read { request, layout, number } => {
-                    let partial = match &mut cache {
-                        Some(cache) => cache.run(&mut local, request, &layout, number)?,
-                        None => local.run(request, &layout, number, None)?,
-                    };
+                    let partial = run_pass(&mut local, cache.as_mut(), request, &layout, number)?;
                     watch(answer.insert(partial));
                 }
                 Step::GiveUp(exact, passes) => {
@@ -91,13 +91,7 @@ impl Pca {
 
     /// Plans the route of `method`, or else the best one, and spills the rows if it needs that.
     fn start_route(&self, local: &mut LocalExecutor<'_>, method: Option<Method>) -> Result<Box<dyn Route>> {
-        let mut plan = local.planned(|planner| planner.choose(method))?;
-        let reads_wide_rows_in_place =
-            !matches!(plan, FitPlan::Covariance(_)) && plan.spill().is_none() && !local.profile.is_spilled;
-        if reads_wide_rows_in_place && local.starts_with_empty_column()? {
-            local.profile.may_have_empty_columns = true;
-            plan = local.planned(|planner| planner.choose(method))?;
-        }
+        let mut plan = plan_after_a_look(local, method)?;
         if let Some(spill) = plan.spill().filter(|_| !local.profile.is_spilled) {
             // Only now is the shape known, and it may suit another route.
             local.spill(&spill)?;
@@ -117,15 +111,25 @@ impl Pca {
 
     /// Reads `data`, or one shard of it, into a state, and merges in any states among its files.
     pub fn accumulate(&self, data: &Dataset, shard: Option<Shard>) -> Result<(State, FitReport)> {
-        self.sum_up(Inputs::new(&self.options, data)?, &PassRequest::SUMS, shard)
+        self.sum_up(Inputs::new(&self.options, data)?, &PassRequest::SUMS, shard, Purpose::Store, None)
     }
 
     /// Adds the rows of `data` to `state`, by its features and preprocessing. After an error it is as it was.
     pub fn add_rows(&self, state: &mut State, data: &Dataset) -> Result<()> {
+        self.add_rows_for(state, data, Purpose::Store)
+    }
+
+    pub(super) fn add_rows_for(&self, state: &mut State, data: &Dataset, purpose: Purpose) -> Result<()> {
         self.options.check_against(&state.description.recipe)?;
         let mut recipe = state.description.recipe.clone();
         recipe.pipeline.na = data.with_own_markers(&recipe.pipeline).na.and(&self.options.na);
-        let (mut more, report) = self.sum_up(Inputs::with_recipe(data, recipe), &PassRequest::SUMS, None)?;
+        let (mut more, report) = self.sum_up(
+            Inputs::with_recipe(data, recipe),
+            &PassRequest::SUMS,
+            None,
+            purpose,
+            Some(&state.moments),
+        )?;
         // Rows without a file share one name, so that any number of small additions stay small.
         if report.states == 0
             && state.description.covers.last().is_some_and(|covered| covered.version.is_none())
@@ -135,12 +139,14 @@ impl Pca {
         state.merge(more)
     }
 
-    /// Answers a `request` for sums that will leave this run.
+    /// Answers a `request` for sums that will leave this run, and may be added to `earlier` ones.
     pub(super) fn sum_up(
         &self,
         inputs: Inputs<'_>,
         request: &PassRequest,
         shard: Option<Shard>,
+        purpose: Purpose,
+        earlier: Option<&Moments>,
     ) -> Result<(State, FitReport)> {
         require(self.options.sample.is_none(), "a state holds all rows, so [[sample]] is only for a fit")?;
         require(
@@ -149,20 +155,54 @@ impl Pca {
         )?;
         let pool = self.runtime.pool()?;
         let mut local = LocalExecutor::new(self, &pool, inputs)?;
-        let plan = local.planned(|planner| CovariancePlan::new(planner, Purpose::Store))?;
-        let (layout, number) = match request {
-            PassRequest::Moments { rotation: Some(_), .. } => (plan.rotated, 2),
-            _ => (plan.first, 1),
+        let plan = local.planned(|planner| CovariancePlan::new(planner, purpose))?;
+        (local.shard, local.report.plan) = (shard, Some(plan.summary.clone()));
+        let mut cache = self.options.cache.as_deref().map(Cache::open).transpose()?;
+        let mut read = |request: &PassRequest, layout: PassLayout, number| {
+            plan.budget.require("this job", layout.bytes)?;
+            run_pass(&mut local, cache.as_mut(), request, &layout, number)?.into_state()
         };
-        plan.budget.require(SECOND_PASS, layout.bytes)?;
-        (local.shard, local.report.plan) = (shard, Some(plan.summary));
-        let partial = match &self.options.cache {
-            None => local.run(request, &layout, number, None)?,
-            Some(folder) => {
-                let mut cache = Cache::open(folder)?;
-                cache.run(&mut local, request, &layout, number).inspect(|_| cache.close())?
-            }
+        let mut state = match request {
+            PassRequest::Moments { rotation: Some(_), .. } => read(request, plan.rotated, 2)?,
+            PassRequest::Moments { recipe: Some(_), .. } => read(request, plan.first, 2)?,
+            _ => read(&plan.first_request(), plan.first, 1)?,
         };
-        Ok((partial.into_state()?, local.into_report()))
+        // Most sums are exact as they are, and the plain pass is the faster.
+        if let Some(layout) = plan.guarded
+            && !needs_no_guard(&mut state.moments, earlier)
+        {
+            drop(state);
+            state = read(&PassRequest::GUARDED_SUMS, layout, 2)?;
+        }
+        if let Some(cache) = cache {
+            cache.close();
+        }
+        Ok((state, local.into_report()))
     }
+}
+
+fn run_pass(
+    local: &mut LocalExecutor<'_>,
+    cache: Option<&mut Cache>,
+    request: &PassRequest,
+    layout: &PassLayout,
+    number: u32,
+) -> Result<Partial> {
+    match cache {
+        Some(cache) => cache.run(local, request, layout, number),
+        None => local.run(request, layout, number, None),
+    }
+}
+
+/// The plan of `method` or of the best route, made again where the first rows show a need or a gain.
+fn plan_after_a_look(local: &mut LocalExecutor<'_>, method: Option<Method>) -> Result<FitPlan> {
+    match local.planned(|planner| planner.choose(method))? {
+        FitPlan::Covariance(CovariancePlan { look: Some((count, rows)), .. }) => {
+            local.look_at_spectrum(count, rows)?
+        }
+        plan @ FitPlan::Covariance(_) => return Ok(plan),
+        plan if plan.spill().is_some() || local.profile.is_spilled => return Ok(plan),
+        _ => local.profile.may_have_empty_columns = local.starts_with_empty_column()?,
+    }
+    local.planned(|planner| planner.choose(method))
 }

@@ -35,6 +35,9 @@ pub(crate) struct FitFacts {
     /// Whether the rank counts only the directions that an iteration met.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rank_is_partial: bool,
+    /// Whether the variances needed the rows again, and could not have them. A model file does not hold it.
+    #[serde(skip)]
+    pub is_rough: bool,
     pub total_variance: f64,
     /// The [`Tail`] of the variances that are not kept.
     pub remaining_variance: [f64; 3],

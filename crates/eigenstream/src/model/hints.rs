@@ -6,7 +6,15 @@ use crate::message::Message;
 /// The share of the variance at which one column drowns the others.
 const DOMINANT: f64 = 0.9;
 
+const ROUGH: &str = "these rows can't be read a second time, so the smallest variances are only as exact as relative_error says";
+
 impl Model {
+    /// Whether the smallest variances needed another pass over rows that were not to be had. That takes a
+    /// cap on the passes, or sums that were kept from a fit or stored by an earlier release.
+    pub fn is_rough(&self) -> bool {
+        self.facts.is_rough
+    }
+
     /// What a person should check before relying on the model, in sentences.
     pub fn hints(&self) -> Vec<Message> {
         let counters = self.facts.row_counters.iter().take(3).map(|name| {
@@ -17,7 +25,7 @@ impl Model {
         self.dominant_feature().into_iter().chain(counters).map(Message).collect()
     }
 
-    /// What the fit left out without being asked to, and then the [`hints`](Self::hints).
+    /// Whether the fit is rough, what it left out without being asked to, and then the [`hints`](Self::hints).
     pub fn notes(&self) -> Vec<Message> {
         const SHOWN: usize = 8;
         let empty = self.empty_columns();
@@ -26,7 +34,8 @@ impl Model {
         let names = empty[..empty.len().min(SHOWN)].join("', '");
         let left_out =
             (!empty.is_empty()).then(|| format!("missing in every row, so left out: '{names}'{more}"));
-        left_out.into_iter().map(Message).chain(self.hints()).collect()
+        let rough = self.is_rough().then(|| ROUGH.into());
+        rough.into_iter().chain(left_out).map(Message).chain(self.hints()).collect()
     }
 
     fn dominant_feature(&self) -> Option<String> {

@@ -113,10 +113,6 @@ impl FitOptions {
         })
     }
 
-    pub(crate) fn tolerance(&self) -> f64 {
-        self.tol.unwrap_or(1e-6)
-    }
-
     pub(crate) fn confidence(&self) -> f64 {
         self.confidence.unwrap_or(0.99)
     }
@@ -142,7 +138,7 @@ impl FitOptions {
             require(tolerance > 0.0 && tolerance < 1.0, "[[gradient_tolerance]] must be between 0 and 1")?;
         }
         require(
-            (1e-13..1.0).contains(&self.tolerance()),
+            self.tol.is_none_or(|tolerance| (1e-13..1.0).contains(&tolerance)),
             "[[tol]] must be from 1e-13 to below 1, such as 1e-6",
         )?;
         require(self.sample.is_none_or(|rows| rows >= 2), "[[sample]] must be at least 2")?;

@@ -102,7 +102,8 @@ impl Pca {
         self.with(|options| options.method = Some(method))
     }
 
-    /// Sets the relative error that [`Method::Krylov`] reaches in each variance. The default is 1e-6.
+    /// Sets the relative error that [`Method::Krylov`] reaches in each variance. The default is 1e-9, or 1e-6
+    /// where float32 holds all values.
     pub fn with_tolerance(self, tolerance: f64) -> Self {
         self.with(|options| options.tol = Some(tolerance))
     }

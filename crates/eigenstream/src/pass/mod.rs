@@ -8,4 +8,4 @@ mod request;
 
 pub(crate) use self::bytes::{decoded, encode_into, encoded};
 pub use self::partial::{FirstRows, GramSums, Partial};
-pub(crate) use self::request::{LinearMap, PassRequest};
+pub(crate) use self::request::PassRequest;

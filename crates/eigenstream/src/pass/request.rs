@@ -1,6 +1,6 @@
 //! Requests: what to compute over all rows.
 
-use eigenstream_moments::{Multiplicand, Scaling};
+use eigenstream_moments::{LinearMap, Multiplicand, Scaling};
 use serde::{Deserialize, Serialize};
 
 use crate::preprocess::Recipe;
@@ -13,6 +13,8 @@ pub(crate) enum PassRequest {
         /// The features and steps of an earlier pass. Without one, the options choose them.
         recipe: Option<Box<Recipe>>,
         rotation: Option<LinearMap>,
+        /// Whether the rows won't be read again, so that ill-conditioned sums need a factor beside them.
+        is_guarded: bool,
     },
     /// Up to this many of the first rows, from which an iteration starts.
     FirstRows(usize),
@@ -30,29 +32,7 @@ pub(crate) enum PassRequest {
 
 impl PassRequest {
     /// The first pass of the covariance route, which is also what a state holds.
-    pub const SUMS: Self = Self::Moments { recipe: None, rotation: None };
-}
-
-/// The map from `x` to `(x - shift) * matrix`.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct LinearMap {
-    pub shift: Vec<f64>,
-    /// One column after another.
-    matrix: Vec<f64>,
-}
-
-impl LinearMap {
-    pub fn new(shift: Vec<f64>, outputs: usize, entry: impl Fn(usize, usize) -> f64) -> Self {
-        let matrix =
-            (0..shift.len() * outputs).map(|index| entry(index % shift.len(), index / shift.len())).collect();
-        Self { shift, matrix }
-    }
-
-    pub fn outputs(&self) -> usize {
-        self.matrix.len() / self.shift.len()
-    }
-
-    pub fn entry(&self, from: usize, to: usize) -> f64 {
-        self.matrix[to * self.shift.len() + from]
-    }
+    pub const SUMS: Self = Self::Moments { recipe: None, rotation: None, is_guarded: false };
+    /// The same, for rows that won't be read again.
+    pub const GUARDED_SUMS: Self = Self::Moments { recipe: None, rotation: None, is_guarded: true };
 }

@@ -27,11 +27,11 @@ pub(crate) enum FitPlan {
     Krylov(KrylovPlan, Option<Fallback>),
 }
 
-/// An exact route that an iteration turns to once it has cost as much.
+/// An exact route that an iteration turns to once that looks cheaper.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Fallback {
     pub method: Method,
-    pub work: f64,
+    pub cost: f64,
 }
 
 impl FitPlan {
@@ -90,6 +90,7 @@ impl Planner<'_> {
         let nominal = self.pca.clone().with_runtime(self.pca.runtime.clone().with_threads(NOMINAL_THREADS));
         let chosen = Planner { pca: &nominal, ..*self }
             .first_that_fit(&candidates)
+            .and_then(|chosen| self.first_that_fit(&chosen))
             .or_else(|_| self.first_that_fit(&candidates));
         let chosen = chosen.map_err(|error| match error {
             Error::Memory { job, needed, budget }
@@ -105,7 +106,7 @@ impl Planner<'_> {
         })?;
         let (method, input) = chosen[0];
         let fallback =
-            chosen.get(1).map(|&(method, _)| Fallback { method, work: input.exact_work(options, method) });
+            chosen.get(1).map(|&(method, _)| Fallback { method, cost: input.exact_cost(options, method) });
         FitPlan::new(&Planner { input, ..*self }, method, fallback)
     }
 
@@ -154,14 +155,14 @@ impl Planner<'_> {
         };
         let wants_covariance = shape.width <= STREAMABLE && (options.cache.is_some() || !input.is_repeatable);
         if !wants_covariance {
-            methods.sort_by(|&a, &b| input.exact_work(options, a).total_cmp(&input.exact_work(options, b)));
+            methods.sort_by(|&a, &b| input.exact_cost(options, a).total_cmp(&input.exact_cost(options, b)));
         }
         if let Some(basis) =
             iterated_pairs(options).and_then(|pairs| BasisSize::options(shape.width, pairs).next())
         {
             let is_better = |method: Method| {
                 (wants_covariance && method == Method::Covariance)
-                    || !input.is_worth_iterating(basis, input.exact_work(options, method))
+                    || !input.is_worth_iterating(options, basis, input.exact_cost(options, method))
             };
             methods.insert(methods.iter().take_while(|&&method| is_better(method)).count(), Method::Krylov);
         }

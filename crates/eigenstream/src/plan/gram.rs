@@ -1,15 +1,16 @@
 //! The plan of the Gram route, which reads the matrix as slabs: some columns of all rows at a time.
 
-use eigenstream_moments::{Accumulator as Engine, Arithmetic, Missing, Moments, Projection, Projector};
+use eigenstream_moments::{
+    Accumulator as Engine, Arithmetic, Missing, Moments, Projection, Projector, Rotator,
+};
 use eigenstream_reader::{Footprint, Sizes};
 use eigenstream_solver::{Keep, Solver};
 
-use super::planner::{Planner, model_bytes, refining_bytes, rotating_bytes, solving_bytes};
-use super::spill::SpillPlan;
+use super::planner::{Planner, model_bytes, refining_bytes, rotated_columns, rotating_bytes, solving_bytes};
+use super::spill::{BlockSize, SpillPlan};
 use super::summary::Plan;
 use crate::accuracy::arithmetic_of_fit;
-use crate::budget::fit_sizes;
-use crate::budget::{Budget, MemoryDemand, PassLayout};
+use crate::budget::{Budget, MemoryDemand, PassLayout, fit_sizes};
 use crate::error::Result;
 use crate::options::{Method, Pca};
 
@@ -26,7 +27,6 @@ pub(crate) struct GramPlan {
     pub budget: Budget,
     /// Its sizes count columns: those of a slab, and those of a task.
     pub first: PassLayout,
-
     /// What the slabs would add by staying in memory; 0 if they do already.
     pub slab_bytes: u64,
     demand: MemoryDemand,
@@ -41,10 +41,10 @@ impl GramPlan {
         let job = format!("this job, with its {width} features,");
         let reads_in_place =
             input.has_column_ranges && !input.may_have_empty_columns && !recipe.may_omit_rows();
-        let spill = (!reads_in_place).then(|| SpillPlan::new(planner)).transpose()?;
-        let spilling = spill.map_or(0, |spill| spill.layout.bytes);
-        budget.require(&job, spilling)?;
-        let spill_peak = budget.peak(spilling);
+        let spill = (!reads_in_place)
+            .then(|| BlockSize::largest_for(planner, |size| SpillPlan::new(planner, size)))
+            .transpose()?;
+        let spill_peak = budget.peak(spill.map_or(0, |spill| spill.layout.bytes));
 
         let mut slab_bytes =
             (order as f64 * shape.listed.map_or(8.0 * width as f64, |listed| 12.0 * listed + 8.0)) as u64;
@@ -71,10 +71,12 @@ impl GramPlan {
         // A share of the variance may be met by few components, so that is checked when it is known.
         let least = if matches!(keep, Some(Keep::Share(_))) { 1 } else { count };
         let solving = |solver| solving_bytes(pca, order, solver, state);
-        let bytes = first.bytes.max(solving(pca.options.solver())).max(plan.loadings(least).bytes);
-        budget.require(job, bytes)?;
         let (refining, loading) = (plan.rotated(pca).bytes, plan.loadings(count).bytes);
-        let optional = [solving(Solver::Svd), refining, loading, refining.max(loading) + slab_bytes];
+        // Only the rows can show whether the matrix needs refining, so the budget has to allow for that.
+        let bytes =
+            first.bytes.max(solving(pca.options.solver())).max(plan.loadings(least).bytes).max(refining);
+        budget.require(job, bytes)?;
+        let optional = [solving(Solver::Svd), loading, refining.max(loading) + slab_bytes];
         let peak = optional.into_iter().filter(|&bytes| budget.holds(bytes)).fold(bytes, u64::max);
         plan.summary.peak_bytes = budget.peak(peak).max(spill_peak);
         Ok(plan)
@@ -95,10 +97,10 @@ impl GramPlan {
 
     /// The pass that refines the Gram matrix.
     pub fn rotated(&self, pca: &Pca) -> PassLayout {
+        let columns = rotated_columns(pca, self.order);
         let demand = MemoryDemand {
-            shared: self.demand.shared + rotating_bytes(self.order),
-            worker: self.demand.worker
-                + Projector::bytes_for(self.first.sizes.step_rows, self.order, self.order),
+            shared: self.demand.shared + rotating_bytes(self.order, columns),
+            worker: self.demand.worker + Rotator::bytes_for(self.first.sizes.step_rows, self.order, columns),
             ..self.demand
         };
         self.later_pass(&demand).followed_by(refining_bytes(pca, self.order))

@@ -8,7 +8,7 @@ use super::planner::{Planner, model_bytes};
 use super::spill::{BlockSize, SpillPlan};
 use super::summary::Plan;
 use crate::accuracy::arithmetic_of_fit;
-use crate::budget::{Budget, MemoryDemand, PassLayout, ThreadLayout, tiny_sizes};
+use crate::budget::{Budget, MemoryDemand, PassLayout, ThreadLayout, fan_in, tiny_sizes};
 use crate::error::Result;
 use crate::options::{FitOptions, Method};
 use crate::profile::{InputProfile, MatrixShape};
@@ -45,12 +45,14 @@ pub(crate) struct KrylovPlan {
 
 impl KrylovPlan {
     pub fn new(planner: &Planner<'_>) -> Result<Self> {
-        let (Planner { pca, recipe, input, .. }, budget, block) =
-            (*planner, planner.budget(), BlockSize::new(planner));
+        BlockSize::largest_for(planner, |block| Self::with_blocks(planner, block))
+    }
+
+    fn with_blocks(planner: &Planner<'_>, block: BlockSize) -> Result<Self> {
+        let (Planner { pca, recipe, input, .. }, budget) = (*planner, planner.budget());
         let (shape, width) = (input.shape, input.shape.width);
-        let is_spilled =
-            input.is_slow || !input.is_repeatable || shape.listed.is_some() || input.may_have_empty_columns;
-        let spill = is_spilled.then(|| SpillPlan::new(planner)).transpose()?;
+        let is_spilled = input.is_iterated_from_a_copy();
+        let spill = is_spilled.then(|| SpillPlan::new(planner, block)).transpose()?;
         let row_cells = shape.listed.unwrap_or(width as f64).max(1.0);
         let least_rows =
             (TASK_ROWS as f64 * width as f64 / row_cells / if is_spilled { 8.0 } else { 1.0 }) as u64;
@@ -100,7 +102,9 @@ impl KrylovPlan {
             let (products, cells) =
                 (Products::bytes_for(width, basis.block), listed.map_or(0, |_| block.cells + width));
             MemoryDemand {
-                shared: basis.bytes() + (2 * products).max(model_bytes(width, pairs) / 2),
+                shared: basis.bytes()
+                    + (2 * products + if fan_in(products) > 1 { products } else { 0 })
+                        .max(model_bytes(width, pairs) / 2),
                 worker: self.demand.worker + Multiplier::bytes_for(basis.block, block.rows, cells),
                 result: products,
                 ..self.demand
@@ -110,11 +114,12 @@ impl KrylovPlan {
             demand(basis).bytes(ThreadLayout { readers, window: readers, queue: 1, spare: 0 })
         };
         let options = || BasisSize::options(width, pairs);
-        let basis = options()
+        let fitting = || options().filter(|&basis| self.budget.holds(bytes_with(1, basis)));
+        let basis = fitting()
             .find(|&basis| {
                 basis.capacity > 2 * basis.block && self.nominal_budget.holds(bytes_with(2, basis))
             })
-            .or_else(|| options().find(|&basis| self.nominal_budget.holds(bytes_with(1, basis))))
+            .or_else(|| fitting().find(|&basis| self.nominal_budget.holds(bytes_with(1, basis))))
             .or_else(|| options().min_by_key(|&basis| bytes_with(1, basis)))
             .expect("there are options");
         let layout = PassLayout::new(self.layout.arithmetic, self.layout.sizes, &demand(basis), &self.budget);

@@ -67,14 +67,25 @@ pub(crate) fn solving_bytes(pca: &Pca, order: usize, solver: Solver, state_bytes
     Covariance::bytes_for(order) + solving.max(state_bytes)
 }
 
-/// The peak of making a rotation, or of solving with one.
-pub(super) fn refining_bytes(pca: &Pca, order: usize) -> u64 {
-    Rotation::bytes_for(order, pca.runtime.threads()) + Covariance::bytes_for(order)
+/// The most columns of the matrix that refines one of this `order`.
+pub(super) fn rotated_columns(pca: &Pca, order: usize) -> usize {
+    Rotation::columns_for(order, pca.options.keep().unwrap_or(Keep::Count(order)))
 }
 
-/// What a rotation takes during a pass: the solver's, the request's and the kernels' copy.
-pub(super) fn rotating_bytes(order: usize) -> u64 {
-    16 * (order * order) as u64 + Projection::bytes_for(order, order)
+/// The peak of making a rotation, or of solving with one.
+pub(super) fn refining_bytes(pca: &Pca, order: usize) -> u64 {
+    Rotation::bytes_for(order, rotated_columns(pca, order), pca.runtime.threads())
+        + Covariance::bytes_for(order)
+}
+
+/// What a rotation of so many `columns` takes during a pass: the solver's, the request's and the kernels' copy.
+pub(super) fn rotating_bytes(order: usize, columns: usize) -> u64 {
+    let back = if columns < order {
+        16 * (order * columns) as u64 + Projection::bytes_for(columns, order)
+    } else {
+        0
+    };
+    16 * (order * columns) as u64 + Projection::bytes_for(order, columns) + back
 }
 
 /// The components as they are made, and as they are copied on their way to a file.

@@ -5,7 +5,10 @@ use eigenstream_reader::Sizes;
 
 use super::planner::Planner;
 use crate::budget::{MemoryDemand, PassLayout, tiny_sizes};
-use crate::error::Result;
+use crate::error::{Error, Result};
+
+const LEAST_BLOCK: u64 = 2 << 20;
+const LARGEST_BLOCK: u64 = 64 << 20;
 
 /// The size of a block. It follows the budget and never the threads, since it changes the last digits.
 #[derive(Clone, Copy, Debug)]
@@ -16,9 +19,22 @@ pub(crate) struct BlockSize {
 }
 
 impl BlockSize {
-    pub fn new(Planner { pca, input, .. }: &Planner<'_>) -> Self {
-        let (shape, size, allowed) =
-            (input.shape, input.value_bytes, (pca.runtime.budget() / 8).min(64 << 20) as usize);
+    /// What `plan` makes of the largest blocks for which it fits the budget. Trying smaller ones keeps a
+    /// larger budget from failing where a smaller one works.
+    pub fn largest_for<T>(planner: &Planner<'_>, plan: impl Fn(Self) -> Result<T>) -> Result<T> {
+        let mut allowed = (planner.pca.runtime.budget() / 8).clamp(LEAST_BLOCK, LARGEST_BLOCK);
+        loop {
+            match plan(Self::new(planner, allowed as usize)) {
+                Err(Error::Memory { .. }) if allowed > LEAST_BLOCK => {
+                    allowed = (allowed / 2).max(LEAST_BLOCK)
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn new(Planner { pca, input, .. }: &Planner<'_>, allowed: usize) -> Self {
+        let (shape, size) = (input.shape, input.value_bytes);
         let (rows, cell_bytes) = match shape.listed {
             Some(listed) => (((allowed / 128) as f64 / listed.max(16.0)) as usize, 12),
             None => ((allowed / (size * shape.width) / 8 * 8).clamp(8, Multiplier::ROWS), size),
@@ -42,8 +58,8 @@ pub(crate) struct SpillPlan {
 }
 
 impl SpillPlan {
-    pub fn new(planner: &Planner<'_>) -> Result<Self> {
-        let (Planner { pca, recipe, input, .. }, size) = (*planner, BlockSize::new(planner));
+    pub fn new(planner: &Planner<'_>, size: BlockSize) -> Result<Self> {
+        let Planner { pca, recipe, input, .. } = *planner;
         let step_rows = size.rows.min(if input.shape.listed.is_some() { 64 } else { 16 });
         let sizes = tiny_sizes(&pca.runtime).unwrap_or(Sizes {
             step_rows,
@@ -56,6 +72,9 @@ impl SpillPlan {
             results_per_task: 3,
             ..MemoryDemand::new((planner.footprint)(sizes)?, size.bytes, pca.runtime.threads())
         };
-        Ok(Self { size, layout: PassLayout::new(Arithmetic::Double, sizes, &demand, &planner.budget()) })
+        let (budget, width) = (planner.budget(), input.shape.width);
+        let layout = PassLayout::new(Arithmetic::Double, sizes, &demand, &budget);
+        budget.require(format!("this job, with its {width} features,"), layout.bytes)?;
+        Ok(Self { size, layout })
     }
 }

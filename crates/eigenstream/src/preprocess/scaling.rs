@@ -12,7 +12,7 @@ pub(crate) struct ColumnScaling {
     pub scaling: Scaling,
     /// What each column is divided by.
     pub scale: Vec<f64>,
-    /// What the errors of the scales can add to a variance's relative error.
+    /// What the errors of the scales, or of a factor, can add to a variance's relative error.
     pub scale_error: f64,
     /// The number of unweighted rows that the data is as good as.
     pub samples: f64,
@@ -48,13 +48,14 @@ impl ColumnScaling {
         })
     }
 
-    pub fn scaled_means(&self) -> impl Iterator<Item = f64> {
+    fn scaled_means(&self) -> impl Iterator<Item = f64> {
         self.stats.mean.iter().zip(&self.scale).map(|(mean, scale)| mean / scale)
     }
 
-    /// What a mean is multiplied by, so that its square adds to a variance about 0.
-    pub fn inflation(&self) -> f64 {
-        (self.stats.weight / self.stats.divisor).sqrt()
+    /// What the means add to the scaled columns' covariance about 0, as a row whose products are added.
+    pub fn offsets(&self) -> Vec<f64> {
+        let inflation = (self.stats.weight / self.stats.divisor).sqrt();
+        self.scaled_means().map(|mean| mean * inflation).collect()
     }
 
     /// The rounding of the scaled columns.

@@ -1,26 +1,28 @@
 //! The covariance route: one pass that sums the products of the columns, and a second where the first
-//! is not exact enough.
+//! is not exact enough. For rows that can't be read again, their factor stands in for that second pass.
 
-use eigenstream_moments::{Moments, Summary};
+use eigenstream_moments::Moments;
 use eigenstream_reader::{Problem, ReadError};
-use eigenstream_solver::{Covariance, CovarianceParts, Keep, Rotation, solve};
+use eigenstream_solver::{Covariance, CovarianceParts, Keep, Rotation, Spectrum, solve};
 
-use super::route::{ROUGH, Route, SolveContext, Step, central_moments};
+use super::route::{Route, SolveContext, Step, central_moments, rotating_map};
 use crate::accuracy::{Refinement, refinement};
 use crate::error::Result;
 use crate::options::Method;
-use crate::pass::{LinearMap, Partial, PassRequest};
+use crate::pass::{Partial, PassRequest};
 use crate::plan::CovariancePlan;
-use crate::preprocess::{ColumnScaling, Recipe};
+use crate::preprocess::ColumnScaling;
 use crate::state::{Description, State};
 
-pub(crate) const SECOND_PASS: &str = "the second pass, which exact variances call for on this data,";
+/// A factor may have started from well-conditioned sums, whose error it then carries on.
+const FACTOR_ERROR: f64 = 1e-10;
 
 pub(crate) struct CovarianceRoute {
     pub context: SolveContext,
     plan: CovariancePlan,
     request: PassRequest,
     waiting: Waiting,
+    passes: u32,
 }
 
 /// The pass whose sums come next.
@@ -28,30 +30,39 @@ enum Waiting {
     First,
     /// The first pass again, in float64. It reads only the features of this description.
     Repeated(Box<Description>),
-    Rotated(Box<(Description, ColumnScaling, Keep, Rotation)>),
+    Rotated(Box<(Measured, Rotation)>),
+}
+
+/// What the first pass found, apart from the matrix.
+struct Measured {
+    description: Description,
+    columns: ColumnScaling,
+    keep: Keep,
+    has_room_for_svd: bool,
 }
 
 impl Route for CovarianceRoute {
     fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>> {
-        self.request = PassRequest::SUMS;
+        self.request = self.plan.first_request();
         let Some(answer) = answer else {
             return Ok(Step::Read { request: &self.request, layout: self.plan.first, number: 1 });
         };
         let state = answer.into_state()?;
+        self.passes += 1;
         match std::mem::replace(&mut self.waiting, Waiting::First) {
-            Waiting::First => self.solve_sums(state, 1),
-            Waiting::Repeated(description) => {
-                self.solve_sums(State { description: *description, ..state }, 2)
-            }
+            Waiting::First => self.solve_sums(state),
+            Waiting::Repeated(description) => self.solve_sums(State { description: *description, ..state }),
             Waiting::Rotated(waiting) => {
-                let (description, mut columns, keep, rotation) = *waiting;
-                let parts = rotated_moments(state.moments, &description.recipe, &mut columns, &rotation)?;
-                let spectrum =
-                    self.context.solve(&columns, keep, true, |request| rotation.solve(parts, request))?;
-                Ok(Step::Done(
-                    self.context.model(description, columns, spectrum, Method::Covariance, 2),
-                    None,
-                ))
+                let (mut measured, mut rotation) = *waiting;
+                let parts = measured.rotated_moments(state.moments, &rotation)?;
+                let spectrum = measured.solve_rotated(&self.context, &rotation, parts)?;
+                // A direction that looked like nothing may turn out to be real, and need all the others too.
+                let can_improve = !spectrum.accurate && rotation.unsettle();
+                if can_improve && self.context.allows_more_than(self.passes) {
+                    return Ok(self.read_rotated(measured, rotation));
+                }
+                let spectrum = Spectrum { accurate: !can_improve, ..spectrum };
+                Ok(self.finish(measured, spectrum))
             }
         }
     }
@@ -59,89 +70,123 @@ impl Route for CovarianceRoute {
 
 impl CovarianceRoute {
     pub fn new(context: SolveContext, plan: CovariancePlan) -> Self {
-        Self { context, plan, request: PassRequest::SUMS, waiting: Waiting::First }
+        Self { context, plan, request: PassRequest::SUMS, waiting: Waiting::First, passes: 0 }
     }
 
-    /// Solves the sums of rows that were not rotated, and asks for a second pass if that is called for.
-    fn solve_sums(&mut self, state: State, passes: u32) -> Result<Step<'_>> {
+    /// Solves the sums of rows that were not rotated, and refines the result if that is called for.
+    fn solve_sums(&mut self, state: State) -> Result<Step<'_>> {
         let (context, plan) = (&self.context, &self.plan);
-        let State { description, moments } = state.without_empty_columns(&context.pca.options.columns)?;
-        let Summary { stats, correlations, rounding } = moments.summarise(description.recipe.weight_kind());
-        let (columns, keep) =
-            context.columns(&description.recipe, stats, rounding.iter().copied().fold(0.0, f64::max))?;
-        let (width, mut parts) =
-            (columns.scale.len(), central_moments(&columns.stats, correlations, rounding, columns.samples));
+        let State { description, mut moments } = state.without_empty_columns(&context.pca.options.columns)?;
+        let (factor, summary) = (moments.take_factor(), moments.summarise(description.recipe.weight_kind()));
+        let rounding = summary.largest_error();
+        let (columns, keep) = context.columns(&description.recipe, summary.stats.clone(), rounding)?;
+        let (mut parts, _) = central_moments(summary, columns.samples);
         parts.divide(&columns.scale);
         if !columns.scaling.center {
-            parts.add_outer(
-                &columns.scaled_means().map(|mean| mean * columns.inflation()).collect::<Vec<_>>(),
-            );
+            parts.add_outer(&columns.offsets());
         }
-        let (covariance, has_room) = (Covariance::new(parts), context.has_room_for_svd(&plan.budget, width));
-        let spectrum = context.solve(&columns, keep, has_room, |request| solve(&covariance, request))?;
+        let (covariance, has_room_for_svd) =
+            (Covariance::new(parts), context.has_room_for_svd(&plan.budget, columns.scale.len()));
+        let spectrum =
+            context.solve(&columns, keep, has_room_for_svd, |request| solve(&covariance, request))?;
 
-        let needed = if passes == 1 {
+        let needed = if self.passes == 1 {
             refinement(&spectrum, keep, plan.first.arithmetic)
         } else {
             Refinement::Unneeded
         };
-        if needed == Refinement::Unneeded || !plan.can_read_again {
+        let mut measured = Measured { description, columns, keep, has_room_for_svd };
+        if needed == Refinement::Unneeded || !(plan.can_read_again || factor.is_some()) {
             drop(covariance);
-            let note = (needed != Refinement::Unneeded).then(|| ROUGH.into());
-            return Ok(Step::Done(
-                context.model(description, columns, spectrum, Method::Covariance, passes),
-                note,
-            ));
+            return Ok(self.finish(measured, spectrum));
+        } else if needed == Refinement::Repeat {
+            let recipe = Some(measured.description.recipe.clone().into());
+            self.request = PassRequest::Moments { recipe, rotation: None, is_guarded: false };
+            self.waiting = Waiting::Repeated(measured.description.into());
+            return Ok(Step::Read { request: &self.request, layout: plan.repeated, number: 2 });
         }
-        drop(spectrum);
-        let layout = if needed == Refinement::Repeat { plan.repeated } else { plan.rotated };
-        plan.budget.require(SECOND_PASS, layout.bytes)?;
-        let recipe = Some(description.recipe.clone().into());
-        if needed == Refinement::Repeat {
-            self.request = PassRequest::Moments { recipe, rotation: None };
-            self.waiting = Waiting::Repeated(description.into());
-        } else {
-            let rotation = context.solve(&columns, keep, has_room, |_| Rotation::new(&covariance))?;
-            // What a constant column holds besides its mean is rounding, which must not come back.
-            let entry = |from: usize, to: usize| match columns.stats.deviations[from] {
-                0.0 => 0.0,
-                _ => rotation.entry(from, to) / columns.scale[from],
-            };
-            let map = LinearMap::new(columns.stats.mean.clone(), width, entry);
-            self.request = PassRequest::Moments { recipe, rotation: Some(map) };
-            self.waiting = Waiting::Rotated((description, columns, keep, rotation).into());
+        let mut rotation = context.solve(&measured.columns, keep, has_room_for_svd, |request| {
+            Rotation::new(&covariance, spectrum, request)
+        })?;
+        drop(covariance);
+        let Some(factor) = factor else { return Ok(self.read_rotated(measured, rotation)) };
+        let rows = measured.scaled(factor());
+        measured.columns.scale_error += FACTOR_ERROR;
+        loop {
+            let spectrum =
+                measured.solve_rotated(context, &rotation, measured.factored_moments(&rows, &rotation))?;
+            if spectrum.accurate || !rotation.unsettle() {
+                return Ok(self.finish(measured, Spectrum { accurate: true, ..spectrum }));
+            }
         }
-        Ok(Step::Read { request: &self.request, layout, number: 2 })
+    }
+
+    fn read_rotated(&mut self, measured: Measured, rotation: Rotation) -> Step<'_> {
+        let map = rotating_map(&rotation, measured.columns.stats.mean.clone(), measured.factors());
+        let recipe = Some(measured.description.recipe.clone().into());
+        self.request = PassRequest::Moments { recipe, rotation: Some(map), is_guarded: false };
+        self.waiting = Waiting::Rotated((measured, rotation).into());
+        Step::Read { request: &self.request, layout: self.plan.rotated, number: self.passes + 1 }
+    }
+
+    fn finish(&self, Measured { description, columns, .. }: Measured, spectrum: Spectrum) -> Step<'static> {
+        let note = (self.passes > 2).then(|| {
+            "a direction that seemed to have no variance had a little, so it took a third pass".into()
+        });
+        Step::Done(self.context.model(description, columns, spectrum, Method::Covariance, self.passes), note)
     }
 }
 
-/// The covariance of the rotated rows. Their mean is what the first pass missed of the true one, so it
-/// is added to that of the `columns`.
-fn rotated_moments(
-    rotated: Moments,
-    recipe: &Recipe,
-    columns: &mut ColumnScaling,
-    rotation: &Rotation,
-) -> Result<CovarianceParts> {
-    let (Summary { stats, correlations, rounding }, width) =
-        (rotated.summarise(recipe.weight_kind()), columns.scale.len());
-    if (stats.rows, stats.mean.len()) != (columns.stats.rows, width) {
-        return Err(ReadError::from(Problem::Changed).into());
+impl Measured {
+    /// What each column is multiplied by before it is rotated. What a constant column holds besides its
+    /// mean is rounding, which must not come back.
+    fn factors(&self) -> Vec<f64> {
+        let factor = |(&deviation, scale): (&f64, &f64)| if deviation > 0.0 { 1.0 / scale } else { 0.0 };
+        self.columns.stats.deviations.iter().zip(&self.columns.scale).map(factor).collect()
     }
-    for (from, (mean, scale)) in columns.stats.mean.iter_mut().zip(&columns.scale).enumerate() {
-        *mean += scale
-            * stats.mean.iter().enumerate().map(|(to, rest)| rotation.entry(from, to) * rest).sum::<f64>();
+
+    /// The `rows` of a factor of the scatter, as one of the covariance of the scaled columns.
+    fn scaled(&self, mut rows: Vec<f64>) -> Vec<f64> {
+        let root = self.columns.stats.divisor.sqrt();
+        for (cell, factor) in rows.iter_mut().zip(self.factors().iter().cycle()) {
+            *cell = *cell / root * factor;
+        }
+        rows
     }
-    let mut parts = central_moments(&stats, correlations, rounding, columns.samples);
-    if !columns.scaling.center {
-        let rotated_mean = |to: usize| {
-            columns
-                .scaled_means()
-                .enumerate()
-                .map(|(from, mean)| mean * rotation.entry(from, to))
-                .sum::<f64>()
-        };
-        parts.add_outer(&(0..width).map(|to| rotated_mean(to) * columns.inflation()).collect::<Vec<_>>());
+
+    /// The rotated covariance, from the scaled `rows` of a factor.
+    fn factored_moments(&self, rows: &[f64], rotation: &Rotation) -> CovarianceParts {
+        let (count, samples) = (self.columns.stats.rows, self.columns.samples);
+        CovarianceParts { rows: count, samples, rank_limit: count - 1, ..rotation.covariance_of(rows) }
     }
-    Ok(parts)
+
+    /// The covariance of the rotated rows. Their mean is what the first pass missed of the true one, so it
+    /// is added to that of the columns.
+    fn rotated_moments(&mut self, rotated: Moments, rotation: &Rotation) -> Result<CovarianceParts> {
+        let (columns, summary) =
+            (&mut self.columns, rotated.summarise(self.description.recipe.weight_kind()));
+        if (summary.stats.rows, summary.stats.mean.len()) != (columns.stats.rows, rotation.outputs()) {
+            return Err(ReadError::from(Problem::Changed).into());
+        }
+        let (parts, stats) = central_moments(summary, columns.samples);
+        for ((mean, scale), rest) in
+            columns.stats.mean.iter_mut().zip(&columns.scale).zip(rotation.restore_row(&stats.mean))
+        {
+            *mean += scale * rest;
+        }
+        Ok(parts)
+    }
+
+    fn solve_rotated(
+        &self,
+        context: &SolveContext,
+        rotation: &Rotation,
+        mut parts: CovarianceParts,
+    ) -> Result<Spectrum> {
+        if !self.columns.scaling.center {
+            parts.add_outer(&rotation.rotate_row(&self.columns.offsets()));
+        }
+        context
+            .solve(&self.columns, self.keep, self.has_room_for_svd, |request| rotation.solve(parts, request))
+    }
 }

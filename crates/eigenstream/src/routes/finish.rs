@@ -33,6 +33,7 @@ impl SolveContext {
             samples,
             rank: spectrum.rank,
             rank_is_partial: !spectrum.rank_is_whole,
+            is_rough: !spectrum.accurate && method != Method::Krylov,
             total_variance: spectrum.total_variance,
             remaining_variance: [spectrum.tail.sum, spectrum.tail.squares, spectrum.tail.cubes],
             next_variance: Some(spectrum.tail.sum * spectrum.tail.largest),

@@ -1,15 +1,15 @@
 //! The Gram route: the PCA of the transposed matrix. Its columns are the samples, so the solvers and the
 //! rotation of the covariance route serve unchanged, at the size of the rows.
 
-use eigenstream_moments::{Arithmetic, Moments, Summary, WeightKind};
+use eigenstream_moments::{Arithmetic, LinearMap, Moments, WeightKind};
 use eigenstream_solver::{Covariance, CovarianceParts, Keep, Rotation, Spectrum, solve};
 
-use super::route::{ROUGH, Route, SolveContext, Step, central_moments, unasked};
+use super::route::{Route, SolveContext, Step, central_moments, rotating_map, unasked};
 use crate::accuracy::{Refinement, refinement};
 use crate::budget::PassLayout;
 use crate::error::Result;
 use crate::options::Method;
-use crate::pass::{GramSums, LinearMap, Partial, PassRequest};
+use crate::pass::{GramSums, Partial, PassRequest};
 use crate::plan::GramPlan;
 use crate::preprocess::ColumnScaling;
 use crate::state::Description;
@@ -42,11 +42,16 @@ impl Route for GramRoute {
         match (answer, self.solution.take(), self.rotation.take()) {
             (None, ..) => Ok(self.read(PassRequest::Gram { scaling, rotation: None }, self.plan.first)),
             (Some(Partial::Gram(sums)), None, None) => self.solve_sums(*sums),
-            (Some(Partial::Gram(sums)), Some(rough), Some(rotation)) => {
+            (Some(Partial::Gram(sums)), Some(rough), Some(mut rotation)) => {
                 let parts = gram_matrix(sums.moments, &rough.columns, 0.0);
-                let spectrum = self
-                    .context
-                    .solve(&rough.columns, rough.sought, true, |request| rotation.solve(parts, request))?;
+                let has_room =
+                    self.context.has_room_for_svd(&self.plan.budget, rough.columns.stats.rows as usize);
+                let spectrum = self.context.solve(&rough.columns, rough.sought, has_room, |request| {
+                    rotation.solve(parts, request)
+                })?;
+                if !spectrum.accurate && self.can_refine() && rotation.unsettle() {
+                    return Ok(self.read_rotated(rough, rotation));
+                }
                 self.read_loadings(GramSolution { spectrum, ..rough })
             }
             (
@@ -59,7 +64,6 @@ impl Route for GramRoute {
                     spectrum.drop_rounding(&columns.noise(), keep);
                     spectrum.orthonormalise(request.accuracy)
                 })?;
-                let note = (!spectrum.accurate).then(|| ROUGH.into());
                 Ok(Step::Done(
                     self.context.model(
                         self.description.clone(),
@@ -68,7 +72,7 @@ impl Route for GramRoute {
                         Method::Gram,
                         self.passes,
                     ),
-                    note,
+                    None,
                 ))
             }
             _ => Err(unasked()),
@@ -123,25 +127,34 @@ impl GramRoute {
         let refining = plan.rotated(&context.pca).bytes;
         let can_keep_slabs =
             plan.budget.holds(refining.max(plan.loadings(spectrum.variances.len()).bytes) + plan.slab_bytes);
-        let can_refine = can_keep_slabs || context.pca.options.passes.is_none_or(|most| most > 2);
         // A rotation mends float32 products too, and the slabs that it keeps then serve the loadings.
-        if refinement(&spectrum, keep, plan.first.arithmetic) == Refinement::Unneeded || !can_refine {
+        let needs_refining = refinement(&spectrum, keep, plan.first.arithmetic) != Refinement::Unneeded;
+        if needs_refining && can_keep_slabs {
+            plan.keep_slabs();
+        }
+        if !needs_refining || !self.can_refine() {
             drop(covariance);
             return self.read_loadings(GramSolution { columns, keep, sought, spectrum });
         }
-        plan.budget
-            .require("refining the Gram matrix, which exact variances call for on this data,", refining)?;
-        if can_keep_slabs {
-            plan.keep_slabs();
-        }
-        let rotation = context.solve(&columns, sought, has_room, |_| Rotation::new(&covariance))?;
+        let rough = Spectrum { components: std::mem::take(&mut spectrum.components), ..spectrum.clone() };
+        let rotation = self
+            .context
+            .solve(&columns, sought, has_room, |request| Rotation::new(&covariance, rough, request))?;
         drop(covariance);
-        let map = LinearMap::new(vec![0.0; order], order, |row, to| rotation.entry(row, to));
-        let (request, layout) =
-            (PassRequest::Gram { scaling: columns.scaling, rotation: Some(map) }, plan.rotated(&context.pca));
-        (self.solution, self.rotation) =
-            (Some(GramSolution { columns, keep, sought, spectrum }), Some(rotation));
-        Ok(self.read(request, layout))
+        Ok(self.read_rotated(GramSolution { columns, keep, sought, spectrum }, rotation))
+    }
+
+    /// Whether the slabs may be read for another matrix, and then for the loadings.
+    fn can_refine(&self) -> bool {
+        self.plan.first.keeps_slabs || self.context.allows_more_than(self.passes + 1)
+    }
+
+    fn read_rotated(&mut self, rough: GramSolution, rotation: Rotation) -> Step<'_> {
+        let order = rotation.matrices().0.nrows();
+        let map = rotating_map(&rotation, vec![0.0; order], vec![1.0; order]);
+        let request = PassRequest::Gram { scaling: rough.columns.scaling, rotation: Some(map) };
+        (self.solution, self.rotation) = (Some(rough), Some(rotation));
+        self.read(request, self.plan.rotated(&self.context.pca))
     }
 
     fn read_loadings(&mut self, solution: GramSolution) -> Result<Step<'_>> {
@@ -165,8 +178,7 @@ impl GramRoute {
 /// The Gram matrix, from the moments of the transposed slabs. `noise` is the rounding in any direction.
 fn gram_matrix(moments: Moments, columns: &ColumnScaling, noise: f64) -> CovarianceParts {
     let (order, center) = (moments.width(), columns.scaling.center);
-    let Summary { stats, correlations, rounding } = moments.summarise(WeightKind::Counts);
-    let mut parts = central_moments(&stats, correlations, rounding, columns.samples);
+    let (mut parts, stats) = central_moments(moments.summarise(WeightKind::Counts), columns.samples);
     parts.add_outer(
         &stats.mean.iter().map(|mean| mean * (stats.weight / stats.divisor).sqrt()).collect::<Vec<_>>(),
     );
@@ -175,5 +187,9 @@ fn gram_matrix(moments: Moments, columns: &ColumnScaling, noise: f64) -> Covaria
     // The solver adds its allowance for chance correlation, which `noise` already has.
     let floor = (noise / (1.0 + order as f64 / stats.rows as f64)).sqrt();
     let resolution = parts.deviations.iter().map(|deviation| floor.hypot(1e-15 * deviation)).collect();
-    CovarianceParts { rank_limit: varying.min(order - usize::from(center)) as u64, resolution, ..parts }
+    CovarianceParts {
+        rank_limit: varying.min(columns.stats.rows as usize - usize::from(center)) as u64,
+        resolution,
+        ..parts
+    }
 }

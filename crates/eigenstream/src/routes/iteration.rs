@@ -10,7 +10,7 @@ use eigenstream_moments::{
 use eigenstream_solver::{BasisSize, Estimate, Goal, Krylov, SolveError};
 
 use super::route::SolveContext;
-use crate::accuracy::promise;
+use crate::accuracy::{promise, tolerance};
 use crate::error::Result;
 use crate::pass::{FirstRows, PassRequest};
 use crate::plan::KrylovPlan;
@@ -213,10 +213,11 @@ impl Iteration {
     /// The columns, what is sought of them, and how far the basis has come.
     pub fn assess(&self, context: &SolveContext, recipe: &Recipe) -> Result<(ColumnScaling, Goal, Estimate)> {
         let (columns, keep) = context.columns(recipe, self.stats.clone(), self.rounding)?;
-        let (unit, center, tolerance) = (self.unit, self.scaling.center, context.pca.options.tolerance());
+        let (unit, center, tolerance) =
+            (self.unit, self.scaling.center, tolerance(&context.pca.options, &self.input));
         let spreads =
             columns.stats.deviations.iter().zip(&columns.scale).map(|(deviation, scale)| deviation / scale);
-        let offsets = columns.scaled_means().filter(|_| !center).map(|mean| mean * columns.inflation());
+        let offsets = if center { Vec::new() } else { columns.offsets() };
         let trace: f64 = spreads.clone().chain(offsets).map(|size| (size / unit).powi(2)).sum();
         if trace > 0.0 && !(trace * unit * unit).is_normal() {
             return Err(SolveError::OutOfRange.into());

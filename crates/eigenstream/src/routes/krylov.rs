@@ -96,12 +96,19 @@ impl KrylovRoute {
             Convergence::TooFew(pairs) => Some(self.plan.for_pairs(pairs.min(input.shape.width))),
             _ => None,
         };
-        if let Some(Fallback { method, work }) = self.fallback {
-            let spent = f64::from(passes - self.passes_at_growth) * input.pass_work(self.plan.basis);
+        if let Some(Fallback { method, cost }) = self.fallback {
+            let options = &self.context.pca.options;
+            // The forecast can be too hopeful for long, so the passes already made also have a limit.
+            let passes_at_stake = iteration
+                .krylov
+                .products_needed(&estimate, &goal)
+                .max(f64::from(passes - self.passes_at_growth));
             let is_too_large = |grown: &Result<KrylovPlan>| {
-                !grown.as_ref().is_ok_and(|plan| input.is_worth_iterating(plan.basis, work))
+                !grown.as_ref().is_ok_and(|plan| input.is_worth_iterating(options, plan.basis, cost))
             };
-            if spent > work || grown.as_ref().is_some_and(is_too_large) {
+            if passes_at_stake * input.pass_cost(options, self.plan.basis) > cost
+                || grown.as_ref().is_some_and(is_too_large)
+            {
                 return Ok(Step::GiveUp(method, passes));
             }
         }

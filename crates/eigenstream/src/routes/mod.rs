@@ -8,7 +8,7 @@ mod iteration;
 mod krylov;
 mod route;
 
-pub(crate) use self::covariance::{CovarianceRoute, SECOND_PASS};
+pub(crate) use self::covariance::CovarianceRoute;
 pub(crate) use self::gram::GramRoute;
 pub(crate) use self::krylov::KrylovRoute;
 pub(crate) use self::route::{Route, SolveContext, Step, unasked};

@@ -1,7 +1,7 @@
 //! What a route is, and the steps that all routes share.
 
-use eigenstream_moments::ColumnStats;
-use eigenstream_solver::{CovarianceParts, Keep, Request, SolveError, Solver};
+use eigenstream_moments::{ColumnStats, LinearMap, Summary};
+use eigenstream_solver::{CovarianceParts, Keep, Request, Rotation, SolveError, Solver};
 
 use crate::accuracy::promise;
 use crate::budget::{Budget, PassLayout};
@@ -33,9 +33,6 @@ pub(crate) trait Route: Send {
     fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>>;
 }
 
-/// The note for a result that more passes would have improved.
-pub(super) const ROUGH: &str = "these rows can't be read a second time, so the smallest variances are only as exact as relative_error says";
-
 /// The error for an answer of another kind than was asked for.
 pub(crate) fn unasked() -> Error {
     Error::Incompatible("this partial result does not answer the last request".into())
@@ -63,6 +60,11 @@ impl SolveContext {
         Ok((columns, keep))
     }
 
+    /// Whether the options allow another pass after this many.
+    pub fn allows_more_than(&self, passes: u32) -> bool {
+        self.pca.options.passes.is_none_or(|most| most > passes)
+    }
+
     /// Whether `budget` lets the solver turn to the SVD of a matrix of this `order`.
     pub fn has_room_for_svd(&self, budget: &Budget, order: usize) -> bool {
         budget.holds(solving_bytes(&self.pca, order, Solver::Svd, 0))
@@ -87,21 +89,33 @@ impl SolveContext {
     }
 }
 
-/// The central moments of some summarised columns, which are as good as this many `samples`.
-pub(super) fn central_moments(
-    stats: &ColumnStats,
-    correlations: Vec<f64>,
-    rounding: Vec<f64>,
-    samples: f64,
-) -> CovarianceParts {
+/// The central moments in a `summary` of columns that are as good as this many `samples`.
+pub(super) fn central_moments(summary: Summary, samples: f64) -> (CovarianceParts, ColumnStats) {
+    let Summary { stats, correlations, rounding, jitter } = summary;
     let (deviations, resolution) = (stats.deviations.clone(), stats.resolution.clone());
-    CovarianceParts {
-        rows: stats.rows,
-        samples,
-        rank_limit: stats.rows - 1,
-        deviations,
-        correlations,
-        rounding,
-        resolution,
+    (
+        CovarianceParts {
+            rows: stats.rows,
+            samples,
+            rank_limit: stats.rows - 1,
+            deviations,
+            correlations,
+            rounding,
+            jitter,
+            resolution,
+        },
+        stats,
+    )
+}
+
+/// The map that subtracts `shift` from a row, multiplies each column by its `factor`, and applies `rotation`.
+pub(super) fn rotating_map(rotation: &Rotation, shift: Vec<f64>, factors: Vec<f64>) -> LinearMap {
+    let (there, back) = rotation.matrices();
+    let map = LinearMap::new(shift, there.ncols(), |from, to| there[(from, to)] * factors[from]);
+    match back {
+        Some(back) => {
+            map.reflecting(factors, back.col_iter().flat_map(|column| column.iter().copied()).collect())
+        }
+        None => map,
     }
 }

@@ -1,7 +1,7 @@
 //! Filling a state with rows that are already in memory.
 
 use arrow_array::RecordBatch;
-use eigenstream_block::{Block, Number, Values};
+use eigenstream_block::{Block, Number, NumberType, Values};
 use eigenstream_moments::{Accumulator as Engine, Arithmetic, Missing, Moments, WeightKind};
 use eigenstream_reader::{BatchBinding, Features};
 
@@ -131,8 +131,11 @@ impl Accumulator {
     fn begin(&mut self, features: Features, ignored_columns: Vec<String>) -> Result<()> {
         self.pca.options.check()?;
         let (width, missing) = (features.width(), self.pca.options.missing.unwrap_or_default());
+        let (guarded, checking) = Moments::guarding_bytes(width, missing == Missing::Mean);
         let bytes = 2 * Moments::bytes_for(width, missing == Missing::Mean)
-            + Engine::bytes_for(width, Arithmetic::Double, missing);
+            + Engine::bytes_for(width, Arithmetic::Double, missing)
+            + guarded * 2
+            + checking;
         Budget::new(&self.pca.runtime, 0).require(format!("accumulating {width} features"), bytes)?;
         let recipe = Recipe {
             features,
@@ -155,11 +158,19 @@ impl Accumulator {
             // One step is checked before any of it is added; all else goes through sums of its own.
             let has_no_empty_column = moments.empty_columns().is_some_and(|empty| empty.is_empty());
             if has_no_empty_column && block.rows() <= Engine::rows_per_step(block.width()) {
+                self.engine.guard_sums(!block.all_types(NumberType::is_narrow_float) || moments.has_factor());
                 return self.engine.push(moments, block).map_err(|bad| recipe.blame(bad, block));
             }
-            let mut apart = Sums::new(block.width());
-            apart.push(&mut self.engine, recipe, block)?;
-            sums::merge_moments((moments, None), (apart.moments, apart.first_row.as_ref()), recipe)
+            let mut sum = |is_guarded| {
+                let mut apart = Sums::new(block.width());
+                self.engine.guard_sums(is_guarded);
+                apart.push(&mut self.engine, recipe, block).map(|()| apart)
+            };
+            let mut apart = sum(false)?;
+            if !sums::needs_no_guard(&mut apart.moments, Some(moments)) {
+                apart = sum(true)?;
+            }
+            sums::merge_moments((moments, None), (apart.moments, apart.first_row.as_ref()), recipe, true)
         })
     }
 

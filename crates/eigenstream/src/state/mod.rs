@@ -9,4 +9,4 @@ pub use self::accumulator::Accumulator;
 pub(crate) use self::coverage::{Covered, ShardId};
 pub use self::summed::State;
 pub(crate) use self::summed::{Description, decode_moments, different_features, encode_moments};
-pub(crate) use self::sums::{RowLocation, Sums, common, others};
+pub(crate) use self::sums::{RowLocation, Sums, common, needs_no_guard, others};

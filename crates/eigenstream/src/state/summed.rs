@@ -1,5 +1,6 @@
 //! A state: the sums of some rows, with what they are sums of.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::path::Path;
 
@@ -8,12 +9,10 @@ use eigenstream_reader::{Features, Naming};
 use serde::{Deserialize, Serialize};
 
 use super::coverage::{self, Covered};
-use super::sums;
-use super::sums::others;
+use super::sums::{self, others};
 use crate::error::{Error, Result};
 use crate::files::{Container, OutputFile, STATE, container};
-use crate::preprocess::Recipe;
-use crate::preprocess::RowPipeline;
+use crate::preprocess::{Recipe, RowPipeline};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Description {
@@ -25,7 +24,8 @@ pub(crate) struct Description {
 
 /// The counts, means and centred products of some rows: all that a fit needs of them.
 ///
-/// Its size depends on the features alone. It is unscaled, so the number of components,
+/// Where the products alone would lose digits, it also keeps a triangular factor of the rows. Its size is
+/// bounded by the features alone. It is unscaled, so the number of components,
 /// standardizing and whitening are chosen when it is solved.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct State {
@@ -107,7 +107,7 @@ impl State {
         }
         coverage::refuse_overlap(&self.description.covers, &other.description.covers)?;
         let moments = if order.is_sorted() { other.moments } else { other.moments.reordered(&order) };
-        sums::merge_moments((&mut self.moments, None), (moments, None), ours)?;
+        sums::merge_moments((&mut self.moments, None), (moments, None), ours, true)?;
         // Each side's markers were applied to its own rows, and new rows may come from either.
         self.description.recipe.pipeline.na = ours.pipeline.na.and(theirs.pipeline.na.spellings());
         self.description.covers.extend(other.description.covers);
@@ -158,15 +158,18 @@ impl State {
 
     /// The state as a safetensors file.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let recipe = &self.description.recipe;
+        let (recipe, mut moments) = (&self.description.recipe, Cow::Borrowed(&self.moments));
+        if moments.has_factor() {
+            moments.to_mut().settle();
+        }
         // Earlier releases would take the zeros of an empty column for values.
         let has_zeros = recipe.missing != Missing::Mean
             && self.moments.empty_columns().is_some_and(|empty| !empty.is_empty());
         let version = container::version_for(
             self.features(),
-            recipe.pipeline.format_version().max(if has_zeros { 3 } else { 1 }),
+            recipe.pipeline.format_version().max(if has_zeros || moments.has_later_arrays() { 3 } else { 1 }),
         );
-        encode_moments(STATE, version, &self.description, &self.moments)
+        encode_moments(STATE, version, &self.description, &moments)
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) made.

@@ -86,29 +86,33 @@ impl Sums {
     }
 
     /// Adds the rows that follow these. After an error, `self` is as it was.
-    pub fn merge(&mut self, mut later: Self, recipe: &Recipe) -> Result<()> {
+    pub fn merge(&mut self, mut later: Self, recipe: &Recipe, is_guarded: bool) -> Result<()> {
         merge_moments(
             (&mut self.moments, self.first_row.as_ref()),
             (later.moments, later.first_row.as_ref()),
             recipe,
+            is_guarded,
         )?;
         self.first_row = self.first_row.take().or(later.first_row.take());
         Ok(())
     }
 }
 
-/// Merges two sets of moments, each with the place of its first row if that is known.
+/// Merges two sets of moments, each with the place of its first row if that is known. Sums that are
+/// guarded stay exact, however their rows lie.
 pub(super) fn merge_moments(
     (ours, our_start): (&mut Moments, Option<&RowLocation>),
     (mut theirs, their_start): (Moments, Option<&RowLocation>),
     recipe: &Recipe,
+    is_guarded: bool,
 ) -> Result<()> {
     if let (Some(a), Some(b)) = (ours.empty_columns(), theirs.empty_columns()) {
         let empty = common(&a, &b);
         settle(ours, our_start, &empty, recipe)?;
         settle(&mut theirs, their_start, &empty, recipe)?;
     }
-    ours.merge(theirs).expect("the features are the same");
+    if is_guarded { ours.merge_guarded(theirs) } else { ours.merge(theirs) }
+        .expect("the features are the same");
     Ok(())
 }
 
@@ -140,4 +144,11 @@ fn settle(
 /// The places below `width` that are not among the rising `places`.
 pub(crate) fn others(places: &[usize], width: usize) -> Vec<usize> {
     (0..width).filter(|place| places.binary_search(place).is_err()).collect()
+}
+
+/// Whether some sums that were made without a guard are exact, alone or once they are added to `earlier` ones.
+/// Otherwise their rows have to be summed again with one.
+pub(crate) fn needs_no_guard(sums: &mut Moments, earlier: Option<&Moments>) -> bool {
+    earlier.is_some_and(|earlier| earlier.width() == sums.width() && earlier.can_merge_plainly(sums))
+        || sums.confirm_exact()
 }

@@ -6,7 +6,8 @@ use eigenstream_block::{Sparse, prefetch};
 
 use super::panels::Panels;
 use crate::aligned::{Aligned, CACHE_LINE};
-use crate::simd::{Cell, InstructionSet, Isa, Multiply, Real, VectorJob};
+use crate::simd::{Cell, InstructionSet, Isa, MAX_LANES, Multiply, Real, VectorJob};
+use crate::state::add_to;
 
 /// The vectors that one sweep over a row's cells takes.
 const VECTORS: usize = 4;
@@ -104,6 +105,50 @@ impl VectorJob for Gather<'_> {
         let count = self.sums.len() / I::Double::LANES;
         for first in (0..count).step_by(VECTORS) {
             by_vectors!(count - first, self.add::<I::Double>(first));
+        }
+    }
+}
+
+/// Some packed rows, a factor for each, and the sums that they are added to.
+pub(crate) struct RowList<'a, C> {
+    pub rows: Vec<u32>,
+    pub factors: Vec<C>,
+    pub sums: &'a mut [f64],
+}
+
+/// Adds the rows of `panels` that each of the `lists` names to that list's sums.
+pub(crate) fn add_listed_rows<C: Cell>(
+    set: InstructionSet,
+    panels: &Panels<C>,
+    lists: &mut [RowList<'_, C>],
+) {
+    set.run(ListedRows { panels, lists });
+}
+
+struct ListedRows<'a, 'b, C> {
+    panels: &'a Panels<C>,
+    lists: &'a mut [RowList<'b, C>],
+}
+
+impl<C: Cell> ListedRows<'_, '_, C> {
+    /// A few panels stay in the cache while all lists pass by.
+    #[inline(always)]
+    fn add<V: Multiply<Cell = C>, const N: usize>(&mut self, first: usize) {
+        let matrix = Strides::of_panels(self.panels);
+        for RowList { rows, factors, sums } in self.lists.iter_mut() {
+            let mut part = [0.0; VECTORS * MAX_LANES];
+            add_vectors(matrix.product::<V, N>(first, rows, factors), &mut part);
+            add_to(&mut sums[first * V::LANES..], &part[..N * V::LANES]);
+        }
+    }
+}
+
+impl<C: Cell> VectorJob for ListedRows<'_, '_, C> {
+    #[inline(always)]
+    fn run<I: Isa>(mut self) {
+        let count = self.panels.count();
+        for first in (0..count).step_by(VECTORS) {
+            by_vectors!(count - first, self.add::<C::Lanes<I>>(first));
         }
     }
 }

@@ -1,12 +1,7 @@
 //! The packed panels that the kernels read.
 
-use crate::aligned::Aligned;
-use crate::aligned::CACHE_LINE;
-use crate::aligned::LARGE_PANELS;
-use crate::simd::Cell;
-use crate::simd::InstructionSet;
-use crate::simd::MAX_TILE_COLUMNS;
-use crate::simd::Multiply;
+use crate::aligned::{Aligned, CACHE_LINE, LARGE_PANELS};
+use crate::simd::{Cell, InstructionSet, MAX_TILE_COLUMNS, Multiply};
 
 /// A matrix cut into panels that are one vector wide, each stored row after row.
 #[derive(Debug, Default)]
@@ -62,6 +57,11 @@ impl<C: Cell> Panels<C> {
     pub fn cell_mut(&mut self, row: usize, column: usize) -> &mut C {
         let lanes = self.lanes;
         &mut self.panel_mut(column / lanes)[row * lanes + column % lanes]
+    }
+
+    /// The cells of one column, from the first row down.
+    pub fn column(&self, column: usize) -> impl Iterator<Item = &C> {
+        self.panel(column / self.lanes).iter().skip(column % self.lanes).step_by(self.lanes)
     }
 
     /// Copies one row out, as float64.

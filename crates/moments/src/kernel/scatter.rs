@@ -5,10 +5,9 @@ use std::ops::Range;
 use eigenstream_block::prefetch;
 use rayon::prelude::*;
 
-use super::panels::Panels;
-use super::panels::next_tile_vectors;
+use super::panels::{Panels, next_tile_vectors};
 use crate::aligned::CACHE_LINE;
-use crate::simd::{Cell, InstructionSet, Isa, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Tile, VectorJob};
+use crate::simd::{Cell, InstructionSet, Isa, MAX_TILE_COLUMNS, Multiply, Tile, VectorJob};
 use crate::triangle::{SIDE, SQUARE, Triangle, TriangleShape};
 
 /// The rows summed in registers before the sums join the float64 triangle. It bounds the error of
@@ -22,10 +21,11 @@ const RESIDENT_BYTES: usize = 400 << 10;
 const BAND: usize = 128;
 
 /// Adds the product of `panels` with themselves to `triangle`, while fetching `upcoming` into the
-/// cache. With `shared`, idle threads of the current pool take bands; the bits stay the same.
+/// cache. With `shared`, idle threads of the current pool take bands; the bits stay the same. `units`
+/// is empty, or has what a cell of 1 stands for in each padded column of each run of rows.
 pub(crate) fn add_products<C: Cell>(
     set: InstructionSet,
-    panels: &Panels<C>,
+    (panels, units): (&Panels<C>, &[f64]),
     triangle: &mut Triangle,
     upcoming: &[u8],
     shared: bool,
@@ -33,14 +33,14 @@ pub(crate) fn add_products<C: Cell>(
     let (shape, width) = (triangle.shape(), panels.width());
     let mut rest = triangle.entries_mut();
     if !shared {
-        return set.run(Band { panels, shape, columns: 0..width, entries: rest, upcoming });
+        return set.run(Band { panels, units, shape, columns: 0..width, entries: rest, upcoming });
     }
     let mut bands = Vec::new();
     for left in (0..width).step_by(BAND) {
         let right = (left + BAND).min(width);
         let len = shape.strip_start(right.next_multiple_of(SIDE)) - shape.strip_start(left);
         let entries = rest.split_off_mut(..len).expect("the triangle is as wide as the panels");
-        bands.push(Band { panels, shape, columns: left..right, entries, upcoming: &[] });
+        bands.push(Band { panels, units, shape, columns: left..right, entries, upcoming: &[] });
     }
     // One at a time from the tallest, so that the threads finish together.
     bands.into_iter().par_bridge().for_each(|band| set.run(band));
@@ -48,6 +48,7 @@ pub(crate) fn add_products<C: Cell>(
 
 struct Band<'a, C> {
     panels: &'a Panels<C>,
+    units: &'a [f64],
     shape: TriangleShape,
     /// Starts at a multiple of the widest vector.
     columns: Range<usize>,
@@ -159,44 +160,23 @@ impl<C: Cell> Band<'_, C> {
         let place = |row: usize| (inset + row) / SIDE * SQUARE + (inset + row) % SIDE;
         let len = place(VECTORS * V::LANES - 1) + (V::TILE_COLUMNS - 1) * SIDE + 1;
         let entries = self.entries[corner - inset..][..len].as_mut_ptr();
+        if C::TYPE.is_float() || self.units.is_empty() {
+            for (offset, column) in tile[..V::TILE_COLUMNS].iter().enumerate() {
+                for (index, sums) in column.iter().enumerate() {
+                    // SAFETY: `len` reaches the last row of the last column.
+                    unsafe { sums.add_to(entries.add(place(index * V::LANES) + offset * SIDE), SQUARE) };
+                }
+            }
+            return;
+        }
+        let units = &self.units[rows.start / RUN * self.panels.count() * V::LANES..];
+        let (down, across) =
+            (&units[panel * V::LANES..][..VECTORS * V::LANES], &units[column..][..V::TILE_COLUMNS]);
         for (offset, column) in tile[..V::TILE_COLUMNS].iter().enumerate() {
             for (index, sums) in column.iter().enumerate() {
-                // SAFETY: `len` reaches the last row of the last column.
-                unsafe { sums.add_to(entries.add(place(index * V::LANES) + offset * SIDE), SQUARE) };
-            }
-        }
-    }
-}
-
-/// Joins each two rows of small whole numbers into one row of 16-bit pairs.
-pub(crate) fn pair_rows(set: InstructionSet, rows: &Panels<f32>, pairs: &mut Panels<i32>) {
-    pairs.reshape(set, rows.rows().div_ceil(2), rows.width());
-    set.run(PairRows { rows, pairs });
-}
-
-struct PairRows<'a> {
-    rows: &'a Panels<f32>,
-    pairs: &'a mut Panels<i32>,
-}
-
-impl VectorJob for PairRows<'_> {
-    #[inline(always)]
-    fn run<I: Isa>(self) {
-        // Adding this leaves a small whole number's two's complement in the low bits, and unlike
-        // a saturating cast it vectorises.
-        const ROUNDER: f32 = (3 << 22) as f32;
-        let lanes = I::Single::LANES;
-        for index in 0..self.rows.count() {
-            let mut rows = self.rows.panel(index).chunks_exact(lanes);
-            for pair in self.pairs.panel_mut(index).chunks_exact_mut(lanes) {
-                let low = rows.next().unwrap_or(&[0.0; MAX_LANES]);
-                let high = rows.next().unwrap_or(&[0.0; MAX_LANES]);
-                let mut joined = [0; MAX_LANES];
-                for lane in 0..lanes {
-                    let (low, high) = ((low[lane] + ROUNDER).to_bits(), (high[lane] + ROUNDER).to_bits());
-                    joined[lane] = (low & 0xffff | high << 16) as i32;
-                }
-                pair.copy_from_slice(&joined[..lanes]);
+                let to = entries.wrapping_add(place(index * V::LANES) + offset * SIDE);
+                // SAFETY: as above.
+                unsafe { sums.add_scaled_to(to, SQUARE, &down[index * V::LANES..], across[offset]) };
             }
         }
     }

@@ -68,6 +68,20 @@ pub(crate) trait Multiply: Copy {
         }
     }
 
+    /// The same, with each lane multiplied by its entry of `units` and by `factor`.
+    ///
+    /// # Safety
+    /// As for [`add_to`](Self::add_to).
+    #[inline(always)]
+    unsafe fn add_scaled_to(self, to: *mut f64, gap: usize, units: &[f64], factor: f64) {
+        let mut cells = [Self::Cell::default(); MAX_LANES];
+        self.write(&mut cells);
+        for (lane, (cell, unit)) in cells[..Self::LANES].iter().zip(units).enumerate() {
+            // SAFETY: the caller vouches for it.
+            unsafe { *to.add(lane / 8 * gap + lane % 8) += cell.to_f64() * unit * factor };
+        }
+    }
+
     /// The whole kernel contract: adds to `tile` the outer product of `VECTORS` vectors and
     /// `TILE_COLUMNS` cells.
     ///

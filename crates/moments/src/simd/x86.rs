@@ -5,27 +5,28 @@ use std::arch::x86_64::*;
 use super::vector::{Isa, Multiply, Strided, Tile, Vector, VectorJob, outer_product};
 
 pub(super) fn has_avx2() -> bool {
-    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
+    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("popcnt")
 }
 
 pub(super) fn has_avx512() -> bool {
-    is_x86_feature_detected!("avx512f")
+    has_avx2()
+        && is_x86_feature_detected!("avx512f")
         && is_x86_feature_detected!("avx512bw")
         && is_x86_feature_detected!("avx512dq")
         && is_x86_feature_detected!("avx512vl")
 }
 
-#[target_feature(enable = "avx2,fma")]
+#[target_feature(enable = "avx2,fma,popcnt")]
 pub(super) fn run_avx2(job: impl VectorJob) {
     job.run::<Avx2>();
 }
 
-#[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+#[target_feature(enable = "popcnt,avx512f,avx512bw,avx512dq,avx512vl")]
 pub(super) fn run_avx512(job: impl VectorJob) {
     job.run::<Avx512<false>>();
 }
 
-#[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+#[target_feature(enable = "popcnt,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
 pub(super) fn run_avx512_vnni(job: impl VectorJob) {
     job.run::<Avx512<true>>();
 }
@@ -104,7 +105,7 @@ macro_rules! lanewise {
     )*};
 }
 
-/// [`Multiply::add_to`], given the vector as float64 parts and the offset of each.
+/// [`Multiply::add_to`] and its scaled form, given the vector as float64 parts and the offset of each.
 macro_rules! widen {
     ($wide:ident, |$vector:ident, $gap:pat_param| $parts:expr) => {
         #[inline(always)]
@@ -114,6 +115,19 @@ macro_rules! widen {
             unsafe {
                 for (part, offset) in $parts {
                     $wide::load(to.add(offset)).add($wide(part)).store(to.add(offset));
+                }
+            }
+        }
+
+        #[inline(always)]
+        unsafe fn add_scaled_to(self, to: *mut f64, $gap: usize, units: &[f64], factor: f64) {
+            let $vector = self.0;
+            // SAFETY: the caller vouches for the memory, and `run_*` for the instructions.
+            unsafe {
+                for (index, (part, offset)) in $parts.into_iter().enumerate() {
+                    let scaled =
+                        $wide(part).mul_add($wide::read(&units[index * $wide::LANES..]), $wide::zero());
+                    scaled.mul_add($wide::splat(factor), $wide::load(to.add(offset))).store(to.add(offset));
                 }
             }
         }

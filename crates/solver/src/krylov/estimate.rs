@@ -9,9 +9,10 @@ use faer::{Mat, MatMut, MatRef};
 use super::basis::Krylov;
 use super::rounding::Rounding;
 use crate::choose::Keep;
-use crate::covariance::{Covariance, CovarianceParts};
+use crate::covariance::Covariance;
 use crate::dense::product;
 use crate::error::SolveError;
+use crate::parts::CovarianceParts;
 use crate::rank::Noise;
 use crate::request::Solver;
 use crate::spectrum::Spectrum;
@@ -81,18 +82,9 @@ impl Krylov {
                 eigen::decompose(Mat::from_fn(order, order, |a, b| matrix[(a, b)] / largest / largest))?;
             return Ok((values.iter().map(|value| value * largest * largest).collect(), axes));
         }
-        let places = (0..order).flat_map(|column| (column..order).map(move |row| (row, column)));
-        let covariance = Covariance::new(CovarianceParts {
-            rows: 1,
-            samples: 1.0,
-            rank_limit: order as u64,
-            correlations: places
-                .map(|(a, b)| (matrix[(a, b)] / deviations[a] / deviations[b]).clamp(-1.0, 1.0))
-                .collect(),
-            rounding: vec![f64::EPSILON; order],
-            resolution: vec![0.0; order],
-            deviations,
-        });
+        let correlation =
+            |a: usize, b: usize| (matrix[(a, b)] / deviations[a] / deviations[b]).clamp(-1.0, 1.0);
+        let covariance = Covariance::new(CovarianceParts::exact(deviations.clone(), correlation));
         let pairs = factor::solve(&covariance, Some(covariance.order()))?;
         let mut values: Vec<f64> = pairs.values.iter().map(|&value| covariance.variance(value)).collect();
         values.resize(order, 0.0);
@@ -254,6 +246,18 @@ impl Krylov {
             _ if self.refreshes < MAX_REFRESHES => Convergence::StalledByRounding,
             _ => Convergence::Stuck,
         }
+    }
+
+    /// About how many more products `estimate` needs to reach `goal`. The error of a value falls as a
+    /// Chebyshev polynomial of its gap from the block's last. Early gaps are too wide, so it errs on the low side.
+    pub fn products_needed(&self, estimate: &Estimate, goal: &Goal) -> f64 {
+        let (values, last) = (&estimate.values, estimate.smallest());
+        let needed = |j: usize| {
+            let excess = (estimate.shortfalls[j] / values[j]).min(1.0) / goal.tolerance;
+            excess.ln() / (4.0 * (values[j] / last - 1.0).max(1e-6).sqrt().asinh())
+        };
+        let count = estimate.count(goal, self.size.most_pairs()).min(estimate.resolved(goal));
+        if self.steps < 2 { 0.0 } else { (0..count).map(needed).fold(0.0, f64::max) }
     }
 
     /// Writes the first vectors of `estimate` to `to`, which is 0. It stays 0 for a value of 0.

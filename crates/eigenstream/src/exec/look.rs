@@ -1,0 +1,84 @@
+//! Looking at the first rows, to tell what is coming before a plan is run.
+
+use eigenstream_block::Block;
+use eigenstream_moments::Scaling;
+use eigenstream_reader::{Batch, Sizes};
+use eigenstream_solver::level_beyond;
+
+use super::local::LocalExecutor;
+use crate::error::{Error, Result};
+use crate::preprocess::ScanBuffers;
+use crate::state::common;
+
+/// Scattered gaps hardly ever fill this many rows of one column.
+const PEEKED_ROWS: usize = 256;
+const PEEKING: Sizes = Sizes { step_rows: 8, max_block_rows: 8, partition_rows: 1 << 16 };
+/// The columns whose values are checked for repeats.
+const PROBED_COLUMNS: usize = 16;
+
+impl LocalExecutor<'_> {
+    /// Hands the first blocks to `visit` on this thread, for as long as it returns true.
+    pub(super) fn peek(&self, sizes: Sizes, mut visit: impl FnMut(&Block<'_>) -> bool) -> Result<()> {
+        for partition in self.scan.partitions(sizes) {
+            let stop_when_asked =
+                |batch: Batch<'_>| if visit(&batch.block) { Ok(()) } else { Err(Error::Cancelled) };
+            match self.scan.read(partition?, &mut ScanBuffers::new(0), stop_when_asked) {
+                Err(Error::Cancelled) => break,
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether some column has no value in the first rows, and so may have none at all.
+    pub fn starts_with_empty_column(&self) -> Result<bool> {
+        let (mut empty, mut rows) = (None::<Vec<usize>>, 0);
+        self.peek(PEEKING, |block| {
+            let here = block.empty_columns();
+            rows += block.rows();
+            let still_empty = common(empty.as_ref().unwrap_or(&here), &here);
+            !empty.insert(still_empty).is_empty() && rows < PEEKED_ROWS
+        })?;
+        Ok(empty.is_some_and(|empty| !empty.is_empty()))
+    }
+
+    /// Estimates from `rows` rows how small the last of `count` kept variances is, and notes that in the profile.
+    pub fn look_at_spectrum(&mut self, count: usize, rows: usize) -> Result<()> {
+        let (width, mut cells) = (self.profile.shape.width, Vec::new());
+        self.peek(PEEKING, |block| {
+            for row in 0..block.rows() {
+                block.copy_row(row, &mut cells);
+            }
+            cells.len() < rows * width
+        })?;
+        if cells.len() >= rows * width && !has_few_values(&cells, width) {
+            centre_and_scale(&mut cells, width, self.pca.options.scaling());
+            self.profile.least_kept_level = Some(self.pool.install(|| level_beyond(&cells, width, count)));
+        }
+        Ok(())
+    }
+}
+
+/// Whether most columns repeat a few values, which all round alike.
+fn has_few_values(cells: &[f64], width: usize) -> bool {
+    let repeats = |column: &usize| {
+        let mut values: Vec<u64> =
+            cells[*column..].iter().step_by(width).map(|value| value.to_bits()).collect();
+        values.sort_unstable();
+        values.dedup();
+        4 * values.len() < cells.len() / width
+    };
+    2 * (0..width).step_by(width.div_ceil(PROBED_COLUMNS)).filter(repeats).count() > PROBED_COLUMNS.min(width)
+}
+
+/// Gaps become 0. The means are always taken off, since they add nothing to the rounding.
+fn centre_and_scale(cells: &mut [f64], width: usize, scaling: Scaling) {
+    for column in 0..width {
+        let present = || cells[column..].iter().step_by(width).filter(|value| value.is_finite());
+        let mean = present().sum::<f64>() / present().count() as f64;
+        let divisor = scaling.divisor(present().map(|value| (value - mean).powi(2)).sum::<f64>().sqrt());
+        for cell in cells[column..].iter_mut().step_by(width) {
+            *cell = if cell.is_finite() { (*cell - mean) / divisor } else { 0.0 };
+        }
+    }
+}
