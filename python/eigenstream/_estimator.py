@@ -36,7 +36,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     """Exact PCA of arrays, sparse matrices, data frames, Arrow streams and files.
 
     `n_components` and `whiten` are scikit-learn's, and so are the attributes. `tol` is the error of
-    the iterative route, where 0 stands for 1e-6, and an integer `random_state` seeds `sample`. The
+    the iterative route, where 0 stands for the default, and an integer `random_state` seeds `sample`. The
     other parameters up to `batch_size` are accepted and have no effect. The rest are the flags of
     `eigenstream fit` of the same names, and `options` takes any other, as in `{"delimiter": ";"}`.
     """
@@ -224,6 +224,10 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def transform(self, X: Any) -> Any:
         """The scores, in float32 for float32 features. A row that was dropped has NaN."""
+        fit = vars(self).get("_fit")
+        is_plain = fit and type(X) is np.ndarray and X.dtype.isnative and fit.takes_plain_rows
+        if fit and is_plain and (few := fit.model.apply_to_few(X)) is not None:
+            return np.asarray(few).reshape(len(X), -1)
         scores, _, _, dropped = self._fitted.model.apply(*self._data(X))
         table = np.asarray(scores).reshape(-1, max(self.n_components_, 1))
         if dropped:

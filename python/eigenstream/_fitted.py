@@ -1,6 +1,7 @@
 """What an estimator has learnt, and scikit-learn's attributes for it."""
 
 import json
+import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,10 @@ from eigenstream._inputs import Expected
 from eigenstream._options import Options, checked
 
 Floats = NDArray[np.floating[Any]]
+ROUGH = (
+    "the smallest variances are only as exact as relative_error_ says, since these sums began with fit() "
+    "or in an earlier release; give all rows to partial_fit() or to fit()"
+)
 
 
 @dataclass
@@ -56,6 +61,8 @@ class Fit:
     def model(self) -> _native.Model:
         if self.solved is None:
             self.solved = self.open_sums().solve(checked(self.options))
+            if self.solved.is_rough():
+                warnings.warn(ROUGH, stacklevel=2)
         return self.solved
 
     def open_sums(self) -> _native.Accumulator:
@@ -74,6 +81,13 @@ class Fit:
             facts |= dict.fromkeys(("explained_variance", "explained_variance_ratio", "relative_error"), [])
             facts |= {"components": 0, "noise_variance": noise}
         return facts
+
+    @cached_property
+    def takes_plain_rows(self) -> bool:
+        """Whether the rows of an array are the model's features as they stand."""
+        names, naming = self.facts["feature_names"], self.facts["naming"]
+        are_in_order = naming["by"] == "vector" or names == [str(j) for j in range(self.expected.width)]
+        return are_in_order and self.expected.names is None and not self.keeps_none
 
     @property
     def whole_model(self) -> _native.Model:

@@ -57,6 +57,7 @@ impl NumberType {
     }
 
     /// The gap between 1 and the next number of a float type; 0 for integers, which are exact.
+    #[inline]
     pub const fn epsilon(self) -> f64 {
         match self {
             Self::F16 => 1.0 / 1024.0,
@@ -68,11 +69,13 @@ impl NumberType {
     }
 
     /// Whether this is a float type, which can hold a missing value.
+    #[inline]
     pub const fn is_float(self) -> bool {
         self.epsilon() > 0.0
     }
 
     /// Whether this is float32 or a narrower float.
+    #[inline]
     pub const fn is_narrow_float(self) -> bool {
         matches!(self, Self::F16 | Self::Bf16 | Self::F32)
     }

@@ -39,6 +39,7 @@ impl<'a> Values<'a> {
     }
 
     /// The stored bytes.
+    #[inline]
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }
@@ -49,6 +50,7 @@ impl<'a> Values<'a> {
     }
 
     /// How many numbers there are.
+    #[inline]
     pub fn len(&self) -> usize {
         self.bytes.len() / self.number_type.size()
     }

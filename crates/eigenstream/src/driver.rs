@@ -194,7 +194,7 @@ impl<'a> Pass<'a> {
         work: &impl Fn(&mut W, T, &mut TaskContext<'_, R>) -> Result<()>,
     ) {
         let mut buffers = ScanBuffers::new(spare);
-        for (task, results) in jobs {
+        while let Some((task, results)) = receive_while_helping(jobs) {
             let attempt = || {
                 self.check().and_then(|()| {
                     work(
@@ -268,6 +268,24 @@ fn fetched_ahead<T>(tasks: impl Iterator<Item = T>, source: &Source) -> impl Ite
         }
         waiting.pop_front()
     })
+}
+
+/// The next job, or nothing once there are no more. A worker often waits because one long task holds up
+/// the others, so at first it takes shares of that task's work.
+fn receive_while_helping<T>(jobs: &Receiver<T>) -> Option<T> {
+    const PAUSE: Duration = Duration::from_micros(300);
+    const PATIENCE: Duration = Duration::from_millis(200);
+    let mut last_of_use = Instant::now();
+    while last_of_use.elapsed() < PATIENCE {
+        match jobs.recv_timeout(PAUSE) {
+            Err(RecvTimeoutError::Timeout) => {}
+            outcome => return outcome.ok(),
+        }
+        while jobs.is_empty() && rayon::yield_now() == Some(rayon::Yield::Executed) {
+            last_of_use = Instant::now();
+        }
+    }
+    jobs.recv().ok()
 }
 
 /// The next item, or nothing once the sender is gone, with a `tick` now and then.

@@ -27,10 +27,10 @@ pub(crate) struct Factor {
 }
 
 impl Factor {
-    /// The most bytes of one, for rows of this `width` that come `step` at a time.
-    pub fn bytes_for(width: usize, gaps: bool, step: usize) -> u64 {
+    /// The most bytes of one, for rows of this `width`. The last step of rows may pass the stack's limit.
+    pub fn bytes_for(width: usize, gaps: bool) -> u64 {
         let columns = 1 + width * (1 + usize::from(gaps));
-        (8 * columns * (columns + columns.max(LEAST_ROOM) + step + 256)) as u64
+        (8 * columns * (columns + columns.max(LEAST_ROOM) + LEAST_ROOM + 256)) as u64
     }
 
     /// The place of the first column of values.

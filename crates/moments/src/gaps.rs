@@ -6,9 +6,9 @@
 //! the mean-filled data.
 
 use crate::holes::{Holes, rows_of, weight_of};
-use crate::kernel::{Panels, RowList, add_listed_rows};
+use crate::kernel::{Panels, add_subsets};
 use crate::simd::{InstructionSet, Isa, Real, VectorJob};
-use crate::state::add_to;
+use crate::slices::add_to;
 use crate::triangle::Triangle;
 
 /// Sums over the rows in which one column is missing.
@@ -49,20 +49,15 @@ impl Gaps {
         holes: &Holes,
         weights: Option<&[f64]>,
     ) {
-        let roots: Vec<T> =
-            (0..panels.rows()).map(|row| T::of(weights.map_or(1.0, |weights| weights[row].sqrt()))).collect();
         let mut gaps: Vec<Box<Gap>> = holes.masks().map(|(column, _)| self.take(column)).collect();
-        let mut lists = Vec::with_capacity(gaps.len());
-        for (gap, (_, mask)) in gaps.iter_mut().zip(holes.masks()) {
-            let mut rows = Vec::with_capacity(panels.rows());
-            rows_of(mask.iter().copied()).for_each(|row| rows.push(row as u32));
-            lists.push(RowList {
-                factors: rows.iter().map(|&row| roots[row as usize]).collect(),
-                rows,
-                sums: &mut gap.sums,
-            });
+        let (mut rows, mut ends) = (Vec::new(), Vec::new());
+        for (_, mask) in holes.masks() {
+            rows_of(mask.iter().copied()).for_each(|row| rows.push(row as u16));
+            ends.push(rows.len());
         }
-        add_listed_rows(set, panels, &mut lists);
+        let weighted = weights.map(|weights| panels.with_rows_scaled(set, |row| weights[row].sqrt()));
+        let mut sums: Vec<&mut [f64]> = gaps.iter_mut().map(|gap| &mut gap.sums[..]).collect();
+        add_subsets(set, weighted.as_ref().unwrap_or(panels), &rows, &ends, &mut sums);
         set.run(AddShared { holes, weights, gaps: &mut gaps });
         for (gap, (column, _)) in gaps.into_iter().zip(holes.masks()) {
             self.0[column] = Some(gap);
@@ -116,9 +111,19 @@ struct AddShared<'a> {
 impl VectorJob for AddShared<'_> {
     #[inline(always)]
     fn run<I: Isa>(self) {
-        for (gap, (_, ours)) in self.gaps.iter_mut().zip(self.holes.masks()) {
-            for (other, theirs) in self.holes.masks() {
-                gap.shared[other] += weight_of(ours.iter().zip(theirs).map(|(a, b)| a & b), self.weights);
+        let (columns, masks): (Vec<usize>, Vec<&[u64]>) = self.holes.masks().unzip();
+        // The masks of 256 rows after one another, which are quick to count in a loop of fixed length.
+        let quarters = |mask: &[u64], first: usize| {
+            std::array::from_fn::<u64, 4, _>(|word| mask.get(first + word).copied().unwrap_or(0))
+        };
+        for first in (0..masks[0].len()).step_by(4) {
+            let all: Vec<[u64; 4]> = masks.iter().map(|mask| quarters(mask, first)).collect();
+            let weights = self.weights.map(|weights| &weights[64 * first..]);
+            for (gap, ours) in self.gaps.iter_mut().zip(&all) {
+                for (&other, theirs) in columns.iter().zip(&all) {
+                    gap.shared[other] +=
+                        weight_of([0, 1, 2, 3].map(|word| ours[word] & theirs[word]), weights);
+                }
             }
         }
     }

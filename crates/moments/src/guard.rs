@@ -1,36 +1,13 @@
-//! Keeping the sums exact when their rows can't be read again.
-//!
-//! Rounding leaves each sum of products with an error in proportion to its two columns' own squares. That
-//! is harmless while every direction has more than a small share of those squares. A state therefore keeps
-//! a floor under the scatter of all directions. More rows can only raise the scatter, so the floor stays
-//! true, and checking new rows against it takes just their squares.
-//!
-//! Rows that fail the check are added as usual, but from then on a [`Factor`] is kept beside the sums. It
-//! starts as the Cholesky factor of the sums so far, which were still good. It is dropped again when the
-//! sums turn out to be well conditioned, as they usually do once there are more rows than columns.
+//! What a state knows of its own exactness. `guarding` keeps it up to date.
 
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::cholesky::llt::factor::{LltRegularization, cholesky_in_place, cholesky_in_place_scratch};
-use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
-use faer::{Mat, MatRef, Par};
-
-use crate::accumulator::Accumulator;
 use crate::factor::Factor;
-use crate::state::{Moments, WidthMismatch};
+use crate::slices::add_to;
 
 /// The least eigenvalue of the correlations for which sums are as exact as is promised.
-const WELL_CONDITIONED: f64 = 1e-5;
+pub(crate) const WELL_CONDITIONED: f64 = 1e-5;
 /// The share of the columns' squares that the floor must reach. It leaves those room to double.
-const LEAST_FLOOR: f64 = WELL_CONDITIONED / 4.0;
-/// A column that the earlier ones explain to this share of its squares depends on them.
-const DEPENDENT: f64 = 1e-12;
-/// The pivot that stands in for a dependent column's, so that it adds nothing to the later ones.
-const PASSED_OVER: f64 = 1e200;
-/// Whole numbers within this range depend on one another exactly or not at all, so they need no factor.
-const SMALL_RANGE: f64 = 1024.0;
-const MANY_ROWS: u64 = 1024;
+pub(crate) const LEAST_FLOOR: f64 = WELL_CONDITIONED / 4.0;
 
-/// What a state knows of its own exactness.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Guard {
     /// The scatter is at least the diagonal matrix of these packed squares. It is empty if nothing is known.
@@ -38,11 +15,12 @@ pub(crate) struct Guard {
     /// All the rows, where the floor does not cover them.
     pub factor: Option<Factor>,
     /// The sums are ill conditioned, and are not decomposed again before they have this many rows.
-    retry_at: u64,
+    pub retry_at: u64,
 }
 
 impl Guard {
-    fn covers(&self, squares: impl Iterator<Item = f64>) -> bool {
+    /// Whether columns with these squares are summed exactly enough.
+    pub fn covers(&self, squares: impl Iterator<Item = f64>) -> bool {
         let floor = self.floor.iter().chain(std::iter::repeat(&0.0));
         squares.zip(floor).fold(true, |all, (square, &floor)| all & (LEAST_FLOOR * square <= floor))
     }
@@ -60,250 +38,6 @@ impl Guard {
     /// Adds the floor of other rows.
     pub fn raise_floor(&mut self, other: &Self) {
         self.floor.resize(self.floor.len().max(other.floor.len()), 0.0);
-        crate::state::add_to(&mut self.floor, &other.floor);
-    }
-}
-
-/// The Cholesky factor of a state's sums, with each column scaled to length 1.
-struct Cholesky {
-    flagged: Vec<usize>,
-    lengths: Vec<f64>,
-    lower: Mat<f64>,
-}
-
-impl Cholesky {
-    /// The columns are those of a [`Factor`].
-    fn of(moments: &Moments) -> Self {
-        let (flagged, gaps): (Vec<usize>, Vec<_>) = moments.gaps.iter().unzip();
-        let first_value = 1 + flagged.len();
-        let entry =
-            |row: usize, column: usize| match (row.checked_sub(first_value), column.checked_sub(first_value))
-            {
-                (Some(row), Some(column)) => moments.products.get(row, column),
-                (Some(row), None) if column == 0 => moments.sums[row],
-                (Some(row), None) => gaps[column - 1].sums[row],
-                (None, _) if row == 0 => moments.counts.weight,
-                (None, _) => gaps[row - 1].shared[flagged[if column == 0 { row } else { column } - 1]],
-            };
-        let order = first_value + moments.width();
-        let lengths: Vec<f64> = (0..order).map(|j| entry(j, j).max(0.0).sqrt()).collect();
-        let inverses: Vec<f64> =
-            lengths.iter().map(|&length| if length > 0.0 { 1.0 / length } else { 0.0 }).collect();
-        let mut lower = Mat::zeros(order, order);
-        for column in 0..order {
-            for (row, to) in lower.col_as_slice_mut(column).iter_mut().enumerate().skip(column) {
-                *to = entry(row, column) * inverses[row] * inverses[column];
-            }
-        }
-        let passing_over = LltRegularization {
-            dynamic_regularization_delta: PASSED_OVER,
-            dynamic_regularization_epsilon: DEPENDENT,
-        };
-        let mut scratch =
-            MemBuffer::new(cholesky_in_place_scratch::<f64>(order, Par::Seq, Default::default()));
-        // Only sums that have overflowed can fail, and their factor of zeros then has no least eigenvalue.
-        if cholesky_in_place(
-            lower.as_mut(),
-            passing_over,
-            Par::Seq,
-            MemStack::new(&mut scratch),
-            Default::default(),
-        )
-        .is_err()
-        {
-            lower.fill(0.0);
-        }
-        Self { flagged, lengths, lower }
-    }
-
-    fn is_passed_over(&self, column: usize) -> bool {
-        self.lower[(column, column)] > 2.0
-    }
-
-    /// About the least eigenvalue of the correlations of the columns that vary, however their gaps are
-    /// filled. It comes from inverse iteration, so it is a little too high.
-    fn least_eigenvalue(&self) -> f64 {
-        let (first_value, order) = (1 + self.flagged.len(), self.lengths.len());
-        let varying = || (first_value..order).filter(|&column| self.lengths[column] > 0.0);
-        if varying().any(|column| self.is_passed_over(column)) {
-            return 0.0;
-        }
-        let lower: MatRef<'_, f64> = self.lower.get(first_value.., first_value..);
-        let mut random = fastrand::Rng::with_seed(0);
-        let mut vector = Mat::from_fn(lower.nrows(), 1, |_, _| random.f64() - 0.5);
-        for _ in 0..6 {
-            vector /= vector.norm_l2().max(f64::MIN_POSITIVE);
-            solve_lower_triangular_in_place(lower, vector.as_mut(), Par::Seq);
-            solve_upper_triangular_in_place(lower.transpose(), vector.as_mut(), Par::Seq);
-        }
-        if vector.is_all_finite() { (1.0 / vector.norm_l2()).min(1.0) } else { 0.0 }
-    }
-
-    fn into_factor(mut self) -> Factor {
-        // It is transposed in place, since it may be the largest thing in memory.
-        for column in 0..self.lengths.len() {
-            let is_kept = !self.is_passed_over(column);
-            for row in column..self.lengths.len() {
-                let entry = std::mem::take(&mut self.lower[(row, column)]);
-                self.lower[(column, row)] = if is_kept { entry * self.lengths[row] } else { 0.0 };
-            }
-        }
-        Factor { flagged: self.flagged, rows: self.lower }
-    }
-}
-
-impl Moments {
-    /// The most bytes that guarding adds to each state of `width` columns, and that checking one takes.
-    pub fn guarding_bytes(width: usize, gaps: bool) -> (u64, u64) {
-        let factor = Factor::bytes_for(width, gaps, Accumulator::rows_per_step(width));
-        (factor, factor + Self::bytes_for(width, gaps))
-    }
-
-    /// Whether the values are small whole numbers. Other values would not have whole extremes and sums in every column.
-    fn holds_small_whole_numbers(&self) -> bool {
-        (0..self.width()).filter(|&j| self.minima[j] < self.maxima[j]).all(|j| {
-            let (low, high) = (self.minima[j], self.maxima[j]);
-            let sum = self.sums[j] + (self.frame.shift[j] - low) * self.observed[j];
-            high - low <= SMALL_RANGE
-                && low.fract() == 0.0
-                && high.fract() == 0.0
-                && (sum - sum.round()).abs() < 1e-5
-        })
-    }
-
-    /// Decomposes the sums to find a floor, unless that failed lately. It gives the decomposition if they are good.
-    fn find_floor(&mut self) -> Option<Cholesky> {
-        if self.counts.rows < self.guard.retry_at {
-            return None;
-        }
-        let (cholesky, is_whole) = (Cholesky::of(self), self.holds_small_whole_numbers());
-        let least = cholesky.least_eigenvalue();
-        if least < WELL_CONDITIONED && !is_whole {
-            self.guard.retry_at = 2 * self.counts.rows;
-            return None;
-        }
-        // After many rows of whole numbers, the next ones are taken to be like them.
-        let least = if is_whole && self.counts.rows >= MANY_ROWS { least.max(1e-2) } else { least };
-        self.guard.floor = (0..self.width()).map(|j| least / 2.0 * self.square(j)).collect();
-        Some(cholesky)
-    }
-
-    /// Whether the sums are as exact as is promised without a factor, which is then dropped. Unless the
-    /// answer is known, it costs a Cholesky decomposition.
-    pub fn confirm_exact(&mut self) -> bool {
-        // float64 sums have all the digits that are promised for float32 values.
-        let is_exact = self.counts.precise == 0
-            || self.guard.covers((0..self.width()).map(|j| self.square(j)))
-            || self.holds_small_whole_numbers()
-            || self.find_floor().is_some();
-        if is_exact {
-            (self.guard.factor, self.guard.retry_at) = (None, 0);
-        }
-        is_exact
-    }
-
-    /// Starts a factor from the sums so far. Sums that have lost digits already get none.
-    fn begin_factor(&mut self) {
-        if self.guard.factor.is_some() {
-            return;
-        }
-        self.guard.factor = match self.counts.rows {
-            0 => Some(Factor { flagged: Vec::new(), rows: Mat::zeros(0, 1 + self.width()) }),
-            _ => self.find_floor().map(Cholesky::into_factor),
-        };
-    }
-
-    /// Gets ready for rows that will add `more` to the `squares` of the columns. Unguarded rows end any factor.
-    pub(crate) fn prepare_guard(&mut self, is_guarded: bool, squares: &[f64], more: &[f64]) {
-        if !is_guarded {
-            self.guard.factor = None;
-        } else if !self.guard.covers(squares.iter().zip(more).map(|(old, new)| old + new)) {
-            self.begin_factor();
-        }
-    }
-
-    /// Lets `push` stack the rows that were just added, if there is a factor.
-    pub(crate) fn extend_factor(&mut self, push: impl FnOnce(&mut Factor)) {
-        let Some(factor) = &mut self.guard.factor else { return };
-        push(factor);
-        if factor.is_full() {
-            self.settle();
-        }
-    }
-
-    /// Drops any factor that the sums don't need, and makes any other as small as it can be.
-    pub fn settle(&mut self) {
-        if self.has_factor() && self.find_floor().is_some() {
-            self.guard.factor = None;
-        } else if let Some(factor) = &mut self.guard.factor {
-            factor.compress();
-        }
-    }
-
-    /// Whether a factor is kept beside the sums.
-    pub fn has_factor(&self) -> bool {
-        self.guard.factor.is_some()
-    }
-
-    /// Whether the floors of these rows and of `other` show that their merged sums will be exact.
-    pub fn can_merge_plainly(&self, other: &Self) -> bool {
-        let floor = |moments: &Self, j: usize| {
-            moments.guard.floor.get(j).map_or(0.0, |floor| floor.sqrt() / moments.frame.scale[j])
-        };
-        let length = |moments: &Self, j: usize| moments.square(j).max(0.0).sqrt() / moments.frame.scale[j];
-        // The lighter side moves to the other's shift. Lengths are compared, since their squares may overflow.
-        let is_covered = |j: usize| {
-            let (weight, distance) =
-                (self.observed[j].min(other.observed[j]), (self.frame.shift[j] - other.frame.shift[j]).abs());
-            let merged = length(self, j).hypot(length(other, j))
-                + if weight > 0.0 { weight.sqrt() * distance } else { 0.0 };
-            LEAST_FLOOR.sqrt() * merged <= floor(self, j).hypot(floor(other, j))
-        };
-        self.counts.precise + other.counts.precise == 0 || (0..self.width()).all(is_covered)
-    }
-
-    /// Adds the rows of `other`, and keeps a factor if the merged sums need one and both sides are exact.
-    pub fn merge_guarded(&mut self, mut other: Self) -> Result<(), WidthMismatch> {
-        if self.width() != other.width() || self.can_merge_plainly(&other) {
-            (other.guard.factor, self.guard.retry_at) = (None, 0);
-        } else if self.has_factor() || other.has_factor() {
-            self.begin_factor();
-            if self.has_factor() {
-                other.begin_factor();
-            }
-        } else {
-            // Neither side may have a floor yet. One decomposition of the sum usually saves those of both.
-            let mut merged = self.clone();
-            merged.merge(other.clone())?;
-            if merged.find_floor().is_some() {
-                *self = merged;
-                return Ok(());
-            }
-            let retry_at = merged.guard.retry_at;
-            drop(merged);
-            self.begin_factor();
-            if self.has_factor() {
-                other.begin_factor();
-            }
-            self.guard.retry_at = retry_at;
-        }
-        self.merge(other)
-    }
-
-    /// Takes out any factor, as a way to get rows whose products are the scatter about the mean, one row
-    /// after another. Making those costs a QR decomposition.
-    pub fn take_factor(&mut self) -> Option<impl FnOnce() -> Vec<f64> + use<>> {
-        let (mut factor, remainders, scale) =
-            (self.guard.factor.take()?, self.remainders(), self.frame.scale.clone());
-        Some(move || {
-            factor.translate(&remainders);
-            // The first row then holds what rounding left of the means, and the others are free of them.
-            factor.compress();
-            let values = factor.rows.get(factor.rows.nrows().min(1).., factor.first_value()..);
-            values
-                .row_iter()
-                .flat_map(|row| row.iter().zip(&scale).map(|(cell, scale)| cell / scale))
-                .collect()
-        })
+        add_to(&mut self.floor, &other.floor);
     }
 }

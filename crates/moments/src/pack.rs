@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::kernel::{Panels, RUN};
 use crate::simd::{InstructionSet, Isa, MAX_LANES, Multiply, Real, Vector, VectorJob};
-use crate::state::add_to;
+use crate::slices::add_to;
 
 /// Rows are summed in groups of this many before the groups are summed. That makes the tallied
 /// squares several times more accurate than the kernel's, which they are used to audit.

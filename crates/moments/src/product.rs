@@ -5,17 +5,18 @@
 
 use std::ops::Range;
 
-use eigenstream_block::{Block, Layout, Sparse, SparseRows};
+use eigenstream_block::{Block, Layout, NumberType, Sparse, SparseRows, Values};
 use serde::{Deserialize, Serialize};
 
 use crate::aligned::{Aligned, LARGE_PANELS, resident};
+use crate::compact::CompactRows;
 use crate::counts::{Counts, WeightKind};
-use crate::kernel::{Half, NextStrip, RUN, Strip, Tiled};
+use crate::kernel::{Half, NextStrip, RUN, Strip, Sums};
 use crate::pack::{Packer, ShiftAndScale};
 use crate::profile::{Centre, ColumnSums, Measured};
 use crate::screen::{BadCell, Missing, Omitted, check_cells, screen};
 use crate::simd::{InstructionSet, Isa, MAX_LANES, Multiply, Real, VectorJob};
-use crate::state::add_to;
+use crate::slices::add_to;
 
 /// A packed row of a strip. With `RUN` rows, that strip and the next stay in the second-level cache.
 const STRIP_BYTES: usize = 1024;
@@ -181,16 +182,17 @@ impl Products {
 pub struct Multiplier {
     single: Buffers<f32>,
     double: Buffers<f64>,
+    decoded: SparseRows,
 }
 
 #[derive(Debug, Default)]
 struct Buffers<T> {
     packer: Packer<T>,
     scores: Vec<f64>,
-    rounded: Vec<T>,
+    /// The scores in the precision of the products, on whole cache lines.
+    rounded: Aligned<T>,
     packed: SparseRows,
-    tiled: Tiled<T>,
-    scratch: Aligned<T>,
+    encoded: Vec<u64>,
 }
 
 impl Multiplier {
@@ -199,7 +201,7 @@ impl Multiplier {
 
     /// The most bytes that it takes for `count` vectors, and sparse blocks of `rows` and `cells`.
     pub fn bytes_for(count: usize, rows: usize, cells: usize) -> u64 {
-        ((3 << 20) + 16 * count * rows.max(RUN) + 32 * cells) as u64
+        ((3 << 20) + 16 * count * rows.max(RUN) + (2 * CompactRows::CELL_BYTES) * cells) as u64
     }
 
     /// Adds the rows of `block`. Products in float32 need dense rows that float32 holds, and no weights.
@@ -226,6 +228,42 @@ impl Multiplier {
         })?;
         products.add_omitted(&omitted);
         Ok(())
+    }
+
+    /// Adds `rows` that have been screened, with any `weights`. They are decoded only if they have to be
+    /// centred, filled or measured.
+    pub fn push_compact(
+        &mut self,
+        by: &Multiplicand,
+        products: &mut Products,
+        rows: CompactRows<'_>,
+        weights: Option<&[f64]>,
+    ) {
+        let all_weights = weights.map_or_else(|| vec![1.0; rows.rows], <[f64]>::to_vec);
+        let is_ready = by.is_plain && !rows.has_gaps;
+        if !is_ready || products.profile.is_some() {
+            rows.decode(&mut self.decoded);
+            let block = self
+                .decoded
+                .block(by.centre.remainder.len(), NumberType::F64)
+                .with_weights(weights.map(Values::of));
+            match (by.centre.is_single, block.layout(), &mut products.profile) {
+                (_, Layout::Sparse(sparse), Some(profile)) if is_ready => {
+                    profile.counts.add(&Counts::of(&block, 0..rows.rows));
+                    profile.add_sparse(sparse, &self.decoded, &all_weights, by.missing);
+                }
+                (true, ..) => {
+                    return self.single.add(by, &by.single, products, &block).expect("they were screened");
+                }
+                (false, ..) => {
+                    return self.double.add(by, &by.double, products, &block).expect("they were screened");
+                }
+            }
+        }
+        match by.centre.is_single {
+            true => self.single.add_compact(by, &by.single, products, rows, &all_weights),
+            false => self.double.add_compact(by, &by.double, products, rows, &all_weights),
+        }
     }
 }
 
@@ -255,21 +293,26 @@ impl<T: Real> Buffers<T> {
             .try_for_each(|rows| self.add_dense(by, matrix, products, block, rows.clone(), &weights[rows]))
     }
 
+    /// Forgets the scores, and makes room for those of so many `rows`.
     fn clear_scores(&mut self, by: &Multiplicand, rows: usize) {
         self.scores.clear();
-        self.scores.resize(rows * by.depth, 0.0);
+        if self.rounded.len() < rows * by.depth {
+            self.rounded = Aligned::zeros(rows * by.depth, LARGE_PANELS);
+        }
     }
 
     /// Centres, weights and rounds the scores, ready for the second half.
     fn finish_scores(&mut self, by: &Multiplicand, weights: &[f64], products: &mut Products) {
-        self.rounded.clear();
-        for (scores, weight) in self.scores.chunks_exact_mut(by.depth).zip(weights) {
-            for ((score, bias), squares) in scores.iter_mut().zip(&by.bias).zip(&mut products.squares) {
+        let rows = self.scores.chunks_exact_mut(by.depth).zip(self.rounded.chunks_exact_mut(by.depth));
+        for ((scores, rounded), weight) in rows.zip(weights) {
+            for ((score, rounded), (bias, squares)) in
+                scores.iter_mut().zip(rounded).zip(by.bias.iter().zip(&mut products.squares))
+            {
                 let centred = *score - bias;
-                *score = T::of(centred * weight).to_f64();
+                *rounded = T::of(centred * weight);
+                *score = rounded.to_f64();
                 *squares += centred * *score;
             }
-            self.rounded.extend(scores.iter().map(|&score| T::of(score)));
             add_to(&mut products.totals, scores);
         }
     }
@@ -285,6 +328,7 @@ impl<T: Real> Buffers<T> {
     ) -> Result<(), BadCell> {
         let (width, depth, step) = (block.width(), by.depth, STRIP_BYTES / size_of::<T>());
         self.clear_scores(by, rows.len());
+        self.scores.resize(rows.len() * depth, 0.0);
         for is_transposed in [false, true] {
             if is_transposed {
                 self.finish_scores(by, weights, products);
@@ -299,7 +343,7 @@ impl<T: Real> Buffers<T> {
                 let within = columns.start * depth..columns.end * depth;
                 let (factor, sums) = match is_transposed {
                     false => (&matrix[within], &mut self.scores[..]),
-                    true => (&self.rounded[..], &mut products.sums[within]),
+                    true => (&self.rounded[..rows.len() * depth], &mut products.sums[within]),
                 };
                 let next = next_strip(block, &rows, columns.end % width, step);
                 Half {
@@ -351,31 +395,40 @@ impl<T: Real> Buffers<T> {
         sparse: Sparse<'_>,
         weights: &[f64],
     ) {
-        let rows = 0..weights.len();
-        let is_packed = !by.is_plain || products.profile.is_some();
-        if is_packed {
-            by.centre.frame.pack_sparse(sparse, rows.clone(), &by.shifted, &mut self.packed);
-        }
+        by.centre.frame.pack_sparse(sparse, 0..weights.len(), &by.shifted, &mut self.packed);
         if let Some(profile) = &mut products.profile {
-            profile.tally.find_extremes(sparse, rows.clone(), &mut Vec::new());
-            profile.tally.add_sparse(&self.packed, |row| weights[row]);
-            for row in rows.clone().filter(|_| by.missing == Missing::Mean) {
-                for (column, _) in sparse.cells(row).filter(|(_, value)| value.is_nan()) {
-                    profile.absent[column] += weights[row];
-                    profile.missing[column] += 1;
-                }
-            }
+            profile.add_sparse(sparse, &self.packed, weights, by.missing);
         }
-        let SparseRows { starts, indices, values } = &self.packed;
-        self.tiled.pack(
-            if is_packed { Sparse { starts, indices, values, ..sparse } } else { sparse },
-            &by.centre.remainder,
-            by.depth,
+        let SparseRows { starts, indices, values } = &mut self.packed;
+        for (value, &column) in values.iter_mut().zip(indices.iter()).filter(|(value, _)| value.is_nan()) {
+            *value = by.centre.remainder[column as usize];
+        }
+        let mut encoded = std::mem::take(&mut self.encoded);
+        encoded.clear();
+        CompactRows::encode(
+            Sparse { starts, indices, values, ..sparse },
+            by.centre.remainder.len(),
+            &mut encoded,
         );
-        self.clear_scores(by, rows.len());
-        self.tiled.add_product(by.set, matrix, &mut self.scores);
+        self.add_compact(by, matrix, products, CompactRows::new(&encoded), weights);
+        self.encoded = encoded;
+    }
+
+    fn add_compact(
+        &mut self,
+        by: &Multiplicand,
+        matrix: &[T],
+        products: &mut Products,
+        rows: CompactRows<'_>,
+        weights: &[f64],
+    ) {
+        self.clear_scores(by, rows.rows);
+        let rounded = &mut self.rounded[..rows.rows * by.depth];
+        rounded.fill(T::default());
+        rows.by_rows.add_product(by.set, matrix, by.depth, Sums::Own(rounded));
+        self.scores.extend(rounded.iter().map(|score| score.to_f64()));
         self.finish_scores(by, weights, products);
-        self.tiled.add_transposed_product(by.set, &self.rounded, &mut self.scratch, &mut products.sums);
+        rows.by_columns.add_product(by.set, &self.rounded, by.depth, Sums::Double(&mut products.sums));
     }
 }
 

@@ -1,12 +1,14 @@
 //! Each column's own sums, for routes that form no covariance: taken about a fixed centre, which the
 //! next pass can improve.
 
-use eigenstream_block::{Block, Layout};
+use eigenstream_block::{Block, Layout, Sparse, SparseRows};
 use serde::{Deserialize, Serialize};
 
 use crate::counts::{Counts, WeightKind};
 use crate::pack::{ShiftAndScale, Tally};
-use crate::state::{add_to, scale_for_range};
+use crate::screen::Missing;
+use crate::slices::add_to;
+use crate::state::scale_for_range;
 use crate::stats::ColumnStats;
 
 /// The rows that a first guess at the centre looks at.
@@ -136,6 +138,18 @@ impl ColumnSums {
         }
         add_to(&mut self.tally.sums[left..], &more.sums);
         add_to(&mut self.tally.squares[left..], &more.squares);
+    }
+
+    /// Takes in some `stored` rows, which are also given as they are `packed`.
+    pub fn add_sparse(&mut self, stored: Sparse<'_>, packed: &SparseRows, weights: &[f64], missing: Missing) {
+        self.tally.find_extremes(stored, 0..weights.len(), &mut Vec::new());
+        self.tally.add_sparse(packed, |row| weights[row]);
+        for (row, weight) in weights.iter().enumerate().filter(|_| missing == Missing::Mean) {
+            for (column, _) in stored.cells(row).filter(|(_, value)| value.is_nan()) {
+                self.absent[column] += weight;
+                self.missing[column] += 1;
+            }
+        }
     }
 
     pub fn merge(&mut self, other: &Self) {

@@ -200,6 +200,34 @@ fn project_sparse<'a>(
 }
 
 impl<T: Real> Buffers<T> {
+    /// Maps a block of one clean row without packing it, and returns false for any other. It sums in the
+    /// order of the tiles, so the bits are the same.
+    fn project_one(&mut self, set: InstructionSet, map: &Packed<T>, block: &Block<'_>) -> bool {
+        let Layout::Rows(values) = block.layout() else { return false };
+        if block.rows() != 1
+            || !values.number_type().is_float()
+            || map.bias.iter().any(|bias| bias.to_f64() != 0.0)
+        {
+            return false;
+        }
+        let (mut row, strip) = (Vec::new(), strip_width(block.width()));
+        block.copy_row(0, &mut row);
+        let centred: Vec<T> =
+            row.iter().zip(&map.frame.shift).map(|(value, shift)| T::of(value - shift)).collect();
+        let (inputs, mut sums) =
+            (Vec::from_iter(0..row.len() as u32), vec![0.0; map.matrix.count() * map.matrix.lanes()]);
+        for (inputs, centred) in inputs.chunks(strip).zip(centred.chunks(strip)) {
+            gather(set, inputs, centred, Strides::of_panels(&map.matrix), &mut sums);
+            for sum in &mut sums {
+                *sum = T::of(*sum).to_f64();
+            }
+        }
+        self.out.clear();
+        self.out.extend(sums[..map.matrix.width()].iter().map(|&sum| T::of(sum)));
+        // A bad cell spoils every sum, and is left for the packing to find.
+        self.out.iter().all(|sum| sum.to_f64().is_finite())
+    }
+
     fn project(
         &mut self,
         projection: &Projection,
@@ -210,6 +238,9 @@ impl<T: Real> Buffers<T> {
         assert_eq!(block.width(), map.matrix.rows(), "the block and the map differ in width");
         let outputs = map.matrix.width();
         let (width, strip) = (block.width(), strip_width(block.width()));
+        if self.project_one(projection.set, map, block) {
+            return Ok(Values::of(&self.out));
+        }
         let step = (PACKED_BYTES / (strip * size_of::<T>()) / 16 * 16).clamp(48, 256);
         self.out.resize(block.rows() * outputs, T::default());
         for (index, out) in self.out.chunks_mut(step * outputs).enumerate() {

@@ -54,10 +54,12 @@ impl Tally {
     pub fn find_extremes(&mut self, sparse: Sparse<'_>, rows: Range<usize>, listed: &mut Vec<usize>) {
         listed.clear();
         listed.resize(self.minima.len(), 0);
-        for (column, value) in rows.clone().flat_map(|row| sparse.cells(row)) {
-            self.minima[column] = self.minima[column].min(value);
-            self.maxima[column] = self.maxima[column].max(value);
-            listed[column] += 1;
+        let cells = sparse.span(rows.clone());
+        for (&column, &value) in sparse.indices[cells.clone()].iter().zip(&sparse.values[cells]) {
+            let (low, high) = (&mut self.minima[column as usize], &mut self.maxima[column as usize]);
+            (*low, *high) =
+                (if value < *low { value } else { *low }, if value > *high { value } else { *high });
+            listed[column as usize] += 1;
         }
         for (column, _) in listed.iter().enumerate().filter(|(_, listed)| **listed < rows.len()) {
             self.minima[column] = self.minima[column].min(0.0);

@@ -5,6 +5,7 @@ use crate::counts::Counts;
 use crate::gaps::Gaps;
 use crate::guard::Guard;
 use crate::pack::{ShiftAndScale, Tally};
+use crate::slices::add_to;
 use crate::triangle::{Triangle, TriangleShape};
 
 /// Counts, sums and products of some rows, taken about a shift that stays close to their mean.
@@ -233,13 +234,6 @@ impl Moments {
         for ((sum, observed), distance) in self.sums.iter_mut().zip(&self.observed).zip(moves) {
             *sum -= observed * distance;
         }
-    }
-}
-
-#[inline(always)]
-pub(crate) fn add_to<T: Copy + std::ops::AddAssign>(all: &mut [T], more: &[T]) {
-    for (all, more) in all.iter_mut().zip(more) {
-        *all += *more;
     }
 }
 

@@ -48,9 +48,9 @@ impl Floats {
         self.extend(&data.buffers()[0][data.offset() * size..][..data.len() * size], size, expected);
     }
 
-    pub fn of(values: &[f64]) -> Self {
+    pub fn of<T: bytemuck::Pod>(values: &[T]) -> Self {
         let mut floats = Self::new();
-        floats.extend(bytemuck::cast_slice(values), 8, 0);
+        floats.extend(bytemuck::cast_slice(values), size_of::<T>(), 0);
         floats
     }
 }

@@ -6,14 +6,17 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
 use eigenstream::{EvaluationOptions, ExportOptions, Missing, Output, ReportOptions};
+use pyo3::buffer::PyUntypedBuffer;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::data::Data;
 use crate::floats::Floats;
-use crate::job::exception;
-use crate::job::with_parameters;
+use crate::job::{exception, with_parameters};
 use crate::options::Options;
+
+/// Up to this many multiplications take less time than starting threads for them.
+const FEW_PRODUCTS: usize = 4 << 20;
 
 fn parsed<T: std::str::FromStr<Err = eigenstream::Error>>(name: Option<String>) -> PyResult<Option<T>> {
     name.map(|name| name.parse().map_err(exception)).transpose()
@@ -55,7 +58,7 @@ impl Model {
 
     /// The components, the mean and the scale.
     fn tensors(&self) -> (Floats, Floats, Floats) {
-        [self.0.components(), self.0.mean(), self.0.scale()].map(Floats::of).into()
+        [self.0.components(), self.0.mean(), self.0.scale()].map(Floats::of::<f64>).into()
     }
 
     /// The model with fewer components, other outlier limits, another policy for gaps, or more markers.
@@ -118,6 +121,28 @@ impl Model {
             let [results, t2, q] = floats;
             Ok((results, t2, q, report.rows_dropped))
         })
+    }
+
+    /// The scores of a few float32 or float64 `rows` of the features in their order, found on this thread, since starting
+    /// a job would take far longer. Anything unusual gives nothing, and is left for `apply` to explain.
+    fn apply_to_few(&self, py: Python<'_>, rows: &Bound<'_, PyAny>) -> Option<Floats> {
+        let rows = PyUntypedBuffer::get(rows).ok()?;
+        let (model, &[count, width]) = (&self.0, rows.shape()) else { return None };
+        if width != model.n_features() || !(1..=FEW_PRODUCTS).contains(&(count * model.components().len()))
+        {
+            return None;
+        }
+        if let Ok(rows) = rows.as_typed::<f32>() {
+            let scores = model.transform_rows_f32(&rows.to_vec(py).ok()?).ok()?;
+            return scores.iter().all(|score| score.is_finite()).then(|| Floats::of(&scores));
+        }
+        let scores = model.transform_rows(&rows.as_typed::<f64>().ok()?.to_vec(py).ok()?).ok()?;
+        scores.iter().all(|score| score.is_finite()).then(|| Floats::of(&scores))
+    }
+
+    /// Whether the smallest variances needed rows that were not to be had.
+    fn is_rough(&self) -> bool {
+        self.0.is_rough()
     }
 
     fn transform_to(

@@ -13,6 +13,7 @@ use crate::tall::orthonormalise_in_order;
 
 /// Up to this width, the tridiagonal form takes about a second and also gives the whole rank.
 const WIDEST_REDUCED: usize = 2048;
+const CHEAP_BLOCK: usize = 128;
 const MAX_STEPS: usize = 600;
 
 /// The iteration for `count` pairs, if that is the better way.
@@ -41,8 +42,9 @@ pub(crate) fn solve(
         }
         let estimate = krylov.ritz_estimate(covariance.trace - covariance.left_out)?;
         // While it is cheap, the vectors get the digits that the values already have.
+        let is_cheap = step < 12 && krylov.size().block <= CHEAP_BLOCK;
         let tolerance = request.accuracy.tolerance
-            * if step < 12 {
+            * if is_cheap {
                 1e-9
             } else if step < 60 {
                 1e-3
@@ -54,7 +56,7 @@ pub(crate) fn solve(
         let floor = |j: usize| {
             if values[j] <= blur {
                 blur
-            } else if step < 12 {
+            } else if is_cheap {
                 0.0
             } else {
                 error

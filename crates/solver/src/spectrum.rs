@@ -3,13 +3,15 @@
 use faer::{Mat, MatRef};
 
 use crate::covariance::Covariance;
-use crate::dense::{add_scaled, dot, product};
+use crate::dense::{dot, product};
 use crate::error::SolveError;
 use crate::request::{Accuracy, Solver};
 use crate::tail::Tail;
 
 /// LAPACK's own tests accept residuals and overlaps up to this many times `order * epsilon`.
 const CHECK_RATIO: f64 = 50.0;
+/// The random sums that many pairs are checked in.
+const PROBES: usize = 16;
 
 /// The kept components of a covariance matrix.
 #[derive(Clone, Debug)]
@@ -69,27 +71,62 @@ impl Pairs {
     }
 
     /// Checks that these are orthonormal eigenvectors, where a NaN fails. Returns how far the variance
-    /// along each vector is from its value.
+    /// along each vector is from its value, or 0 where the check alone shows that to be little.
     pub fn verify(&self, covariance: &Covariance) -> Result<Vec<f64>, SolveError> {
-        let limit = CHECK_RATIO * covariance.order() as f64 * f64::EPSILON;
-        let check = |check, error: f64, limit: f64| {
-            if error <= limit { Ok(()) } else { Err(SolveError::CheckFailed { check, ratio: error / limit }) }
+        let (count, limit) = (self.values.len(), CHECK_RATIO * covariance.order() as f64 * f64::EPSILON);
+        let check = |check, errors: &Mat<f64>, limit: f64| match errors
+            .col_iter()
+            .map(|column| column.norm_l2())
+            .find(|error| error.is_nan() || *error > limit)
+        {
+            Some(error) => Err(SolveError::CheckFailed { check, ratio: error / limit }),
+            None => Ok(()),
         };
-        let (mut images, mut misfits) = (covariance.times(self.vectors.as_ref()), Vec::new());
-        for (index, value) in self.values.iter().enumerate() {
-            let image = images.col_as_slice_mut(index);
-            add_scaled(image, -value, self.vectors.col_as_slice(index));
-            check("residual", dot(image, image).sqrt(), limit * self.values[0] + self.residual)?;
-            misfits.push(dot(image, self.vectors.col_as_slice(index)).abs());
+        // Checking many pairs one by one costs as much as finding them. So the large ones are checked in
+        // random sums, where any one's error shows undiminished.
+        let largest_residual = limit * self.values.first().unwrap_or(&0.0) + self.residual;
+        let large = self.values.partition_point(|&value| value > 1e4 * largest_residual);
+        // An iteration's residuals are near their limit, so their sums would pass it.
+        let (summed, probes) = if large > 4 * PROBES && self.residual <= limit * self.values[0] / 100.0 {
+            (large, PROBES)
+        } else {
+            (0, 0)
+        };
+        let mut random = fastrand::Rng::with_seed(0);
+        let mixture =
+            Mat::from_fn(count, probes + count - summed, |pair, column| match column.checked_sub(probes) {
+                None if pair < summed => {
+                    if random.bool() {
+                        1.0
+                    } else {
+                        -1.0
+                    }
+                }
+                Some(single) if pair == summed + single => 1.0,
+                _ => 0.0,
+            });
+        let mixed = |weight: &dyn Fn(usize) -> f64| {
+            let sums = Mat::from_fn(summed, probes, |pair, probe| mixture[(pair, probe)] * weight(pair));
+            let sums = product(self.vectors.subcols(0, summed), sums.as_ref());
+            Mat::from_fn(sums.nrows(), mixture.ncols(), |row, column| match column.checked_sub(probes) {
+                None => sums[(row, column)],
+                Some(single) => self.vectors[(row, summed + single)] * weight(summed + single),
+            })
+        };
+        let vectors = mixed(&|_| 1.0);
+        let mut residuals = covariance.times(vectors.as_ref());
+        residuals -= mixed(&|pair| self.values[pair]);
+        let mut overlaps = product(self.vectors.transpose(), vectors.as_ref());
+        overlaps -= &mixture;
+        // A sum of many small errors gets some more room.
+        for errors in [&mut residuals, &mut overlaps] {
+            let mut sums = errors.subcols_mut(0, probes);
+            sums /= (summed as f64).sqrt().min(4.0);
         }
-        drop(images);
-        let mut overlaps = product(self.vectors.transpose(), self.vectors.as_ref());
-        for index in 0..self.values.len() {
-            let overlaps = overlaps.col_as_slice_mut(index);
-            overlaps[index] -= 1.0;
-            check("orthogonality", dot(overlaps, overlaps).sqrt(), limit)?;
-        }
-        Ok(misfits)
+        check("residual", &residuals, largest_residual)?;
+        check("orthogonality", &overlaps, limit)?;
+        let misfit = |column: usize| dot(residuals.col_as_slice(column), vectors.col_as_slice(column)).abs();
+        Ok(std::iter::repeat_n(0.0, summed).chain((probes..mixture.ncols()).map(misfit)).collect())
     }
 }
 

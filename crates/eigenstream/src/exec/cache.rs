@@ -9,7 +9,9 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::file_states::{EXTENSION, FileStates, entry_path, is_current, wait_until_settled, write_entry};
+use super::file_states::{
+    EXTENSION, EntryPlace, FileStates, entry_path, is_current, wait_until_settled, write_entry,
+};
 use super::local::LocalExecutor;
 use crate::budget::PassLayout;
 use crate::error::Result;
@@ -50,31 +52,31 @@ impl Cache {
             PassRequest::Moments { recipe: Some(recipe), .. } => (recipe.features.width(), false),
             _ => (local.profile.shape.width, true),
         };
-        let states = FileStates {
-            folder: &self.folder,
-            source: &data.source,
-            key: checksum.to_string(),
-            width,
-            is_lasting,
-        };
-        let located: Vec<_> = files.map(|file| states.locate(file)).collect();
+        let places = files
+            .map(|file| EntryPlace::of(&data.source, file, &self.folder, &checksum.to_string()))
+            .collect();
+        let states = FileStates { places, width, is_lasting };
         if let PassRequest::Moments { .. } = request {
-            self.used.extend(located.into_iter().flatten().filter(|_| is_lasting).map(|(place, ..)| place));
+            self.used.extend(
+                states.places.iter().flatten().filter(|_| is_lasting).map(|place| place.entry.clone()),
+            );
             return local.run(request, layout, number, Some(&states));
         }
         // A pipe has no version, so nothing that depends on it can be kept.
-        let Some(located) = located.into_iter().collect::<Option<Vec<_>>>() else {
+        let versions = states
+            .places
+            .iter()
+            .map(|place| place.as_ref().map(|place| (place.entry.file_name(), place.version)));
+        let Some(versions) = versions.collect::<Option<Vec<_>>>() else {
             return local.run(request, layout, number, None);
         };
-        let versions: Vec<_> =
-            located.iter().map(|(place, _, version)| (place.file_name(), version)).collect();
         let place = entry_path(&self.folder, format!("{versions:?}").as_bytes());
         self.used.insert(place.clone());
         if let Some(partial) = fs::read(&place).ok().and_then(|bytes| decoded(&bytes).ok()) {
             local.report.passes_reused = number;
             return Ok(partial);
         }
-        for (_, &version) in versions {
+        for (_, version) in versions {
             wait_until_settled(version);
         }
         let partial = local.run(request, layout, number, None)?;

@@ -37,13 +37,31 @@ struct Label {
 }
 
 /// The states that answer one request.
-pub(crate) struct FileStates<'a> {
-    pub folder: &'a Path,
-    pub source: &'a Source,
-    /// A digest of the request, and of every option that its sums depend on.
-    pub key: String,
+pub(crate) struct FileStates {
+    /// The place of each file's entry. A pipe has none.
+    pub(super) places: Vec<Option<EntryPlace>>,
     pub width: usize,
     pub is_lasting: bool,
+}
+
+/// Where a file's entry lies, and which file it is of.
+pub(super) struct EntryPlace {
+    pub entry: PathBuf,
+    file: PathBuf,
+    pub version: Fingerprint,
+}
+
+impl EntryPlace {
+    /// `key` is a digest of the request, and of every option that its sums depend on.
+    pub fn of(source: &Source, file: usize, folder: &Path, key: &str) -> Option<Self> {
+        let (path, version) = source.version_of(file)?;
+        let file: PathBuf = if is_url(path) { path.into() } else { path.canonicalize().ok()? };
+        Some(Self {
+            entry: entry_path(folder, &[file.as_os_str().as_encoded_bytes(), key.as_bytes()].concat()),
+            file,
+            version,
+        })
+    }
 }
 
 /// The place of the entry of this `name`. The underscore keeps a cache that lies inside its data set from being read as data.
@@ -70,32 +88,21 @@ pub(super) fn is_current(place: &Path) -> bool {
     is_url(Path::new(&path)) || fs::metadata(path).is_ok_and(|found| Fingerprint::of(&found) == fingerprint)
 }
 
-impl FileStates<'_> {
-    /// Where a file's entry lies, and the version of the file. A pipe has neither.
-    pub(super) fn locate(&self, file: usize) -> Option<(PathBuf, PathBuf, Fingerprint)> {
-        let (path, fingerprint) = self.source.version_of(file)?;
-        let path = if is_url(path) { path.into() } else { path.canonicalize().ok()? };
-        Some((
-            entry_path(self.folder, &[path.as_os_str().as_encoded_bytes(), self.key.as_bytes()].concat()),
-            path,
-            fingerprint,
-        ))
-    }
-
+impl FileStates {
     /// The entry of this very version of a file. Any other, and a damaged one, counts as absent.
     pub(super) fn load(&self, file: usize) -> Option<Entry> {
-        let (place, _, version) = self.locate(file)?;
+        let &EntryPlace { entry: ref place, version, .. } = self.places[file].as_ref()?;
         let decode = |container: &Container<'_>| {
             let Label { fingerprint, partitions, is_complete, .. } = container.open(KIND)?;
             let sums = Sums { moments: decode_moments(container, self.width)?, first_row: None };
             Ok((fingerprint == version).then_some(Entry { file, sums, partitions, is_complete }))
         };
-        let entry = Container::load(&place, decode).ok().flatten();
+        let entry = Container::load(place, decode).ok().flatten();
         if entry.is_some() {
             // The time shows that the entry is in use. Failing to set it only makes it expire sooner.
             let _ = File::options()
                 .append(true)
-                .open(&place)
+                .open(place)
                 .and_then(|entry| entry.set_modified(SystemTime::now()));
         } else {
             wait_until_settled(version);
@@ -104,15 +111,17 @@ impl FileStates<'_> {
     }
 
     fn store(&self, Entry { file, sums, partitions, is_complete }: &Entry) -> Result<()> {
-        let Some((place, path, fingerprint)) = self.locate(*file) else { return Ok(()) };
+        let Some(EntryPlace { entry: place, file: path, version }) = &self.places[*file] else {
+            return Ok(());
+        };
         let (path, partitions, is_complete) = (path.display().to_string(), *partitions, *is_complete);
         let bytes = encode_moments(
             KIND,
             1,
-            Label { path, fingerprint, is_lasting: self.is_lasting, partitions, is_complete },
+            Label { path, fingerprint: *version, is_lasting: self.is_lasting, partitions, is_complete },
             &sums.moments,
         )?;
-        write_entry(&place, |file| file.write_all(&bytes))
+        write_entry(place, |file| file.write_all(&bytes))
     }
 }
 
@@ -127,12 +136,12 @@ pub(super) fn wait_until_settled(version: Fingerprint) {
 
 /// Decides when the file that is being read is saved.
 pub(super) struct Checkpoints<'a> {
-    states: Option<&'a FileStates<'a>>,
+    states: Option<&'a FileStates>,
     due: Instant,
 }
 
 impl<'a> Checkpoints<'a> {
-    pub fn new(states: Option<&'a FileStates<'a>>) -> Self {
+    pub fn new(states: Option<&'a FileStates>) -> Self {
         Self { states, due: Instant::now() + CHECKPOINT_INTERVAL }
     }
 

@@ -3,13 +3,12 @@
 use std::sync::{Mutex, PoisonError};
 
 use eigenstream_block::NumberType;
-use eigenstream_moments::Missing;
+use eigenstream_moments::{LinearMap, Missing};
 use eigenstream_reader::{Footprint, Sample, ScanOptions, Sizes};
 use rayon::ThreadPool;
 
 use super::file_states::FileStates;
 use super::inputs::Inputs;
-use super::moments::Summing;
 use super::report::FitReport;
 use super::slabs::Slabs;
 use super::spill_file::SpillFile;
@@ -25,6 +24,13 @@ use crate::runtime::Stage;
 
 /// From this order on, one product is worth sharing between threads.
 pub(super) const SHARED_ORDER: usize = 512;
+
+/// What a pass sums: the rows through any rotation, and with or without a guard.
+#[derive(Clone, Copy)]
+pub(super) struct Summing<'a> {
+    pub rotation: Option<&'a LinearMap>,
+    pub is_guarded: bool,
+}
 
 pub(crate) struct LocalExecutor<'a> {
     pub pca: &'a Pca,
@@ -117,7 +123,7 @@ impl<'a> LocalExecutor<'a> {
         request: &PassRequest,
         layout: &PassLayout,
         number: u32,
-        states: Option<&FileStates<'_>>,
+        states: Option<&FileStates>,
     ) -> Result<Partial> {
         (self.report.files_reused, self.report.rows_reused) = (0, 0);
         let stage = Stage::Pass(number);

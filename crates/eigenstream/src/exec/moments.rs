@@ -8,7 +8,7 @@ use eigenstream_moments::{Accumulator as Engine, LinearMap, Missing, Moments, Ro
 use eigenstream_reader::{Partition, Sizes, shown};
 
 use super::file_states::{Checkpoints, Entry, FileStates};
-use super::local::{LocalExecutor, SHARED_ORDER};
+use super::local::{LocalExecutor, SHARED_ORDER, Summing};
 use super::report::FitReport;
 use super::tree::{Leaf, OpenBranch, leaves};
 use crate::budget::{PassLayout, fan_in};
@@ -39,13 +39,6 @@ enum Outcome {
     End,
 }
 
-/// What a pass sums: the rows through any rotation, and with or without a guard.
-#[derive(Clone, Copy)]
-pub(super) struct Summing<'a> {
-    pub rotation: Option<&'a LinearMap>,
-    pub is_guarded: bool,
-}
-
 type Tasks<'a> = Box<dyn Iterator<Item = Result<Task<'a>>> + Send + 'a>;
 
 impl LocalExecutor<'_> {
@@ -55,7 +48,7 @@ impl LocalExecutor<'_> {
         summing: Summing<'_>,
         layout: &PassLayout,
         stage: Stage,
-        states: Option<&FileStates<'_>>,
+        states: Option<&FileStates>,
     ) -> Result<State> {
         let mut reused = FitReport::default();
         let moments = self.moments(summing, layout, stage, states, &mut reused)?;
@@ -129,7 +122,7 @@ impl LocalExecutor<'_> {
         &'a self,
         pass: &'a Pass<'a>,
         sizes: Sizes,
-        states: Option<&'a FileStates<'a>>,
+        states: Option<&'a FileStates>,
     ) -> impl Iterator<Item = Result<Task<'a>>> + Send {
         let files = Vec::from_iter(0..self.profile.files);
         let fan_in =
@@ -158,7 +151,7 @@ impl LocalExecutor<'_> {
         Summing { rotation, is_guarded }: Summing<'_>,
         layout: &PassLayout,
         stage: Stage,
-        states: Option<&FileStates<'_>>,
+        states: Option<&FileStates>,
         report: &mut FitReport,
     ) -> Result<Moments> {
         let (recipe, pass) = (&self.inputs.recipe, self.pass(layout.threads, stage));

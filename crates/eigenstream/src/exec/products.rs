@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use eigenstream_block::{Block, Values};
 use eigenstream_moments::{ColumnStats, Multiplicand, Multiplier, Products};
-use eigenstream_reader::Partition;
+use eigenstream_reader::{Batch, Partition};
 
 use super::local::LocalExecutor;
 use super::spill_file::{Record, RecordBuffer, SpillFile};
@@ -79,18 +79,27 @@ impl LocalExecutor<'_> {
                     context: &mut TaskContext<'_, _>| {
             let reused = spare().pop();
             let mut products = reused.unwrap_or_else(|| by.no_products(measures));
-            let mut push = |block: &Block<'_>| {
-                multiplier.push(by, &mut products, block).map_err(|bad| recipe.blame(bad, block))
-            };
             match task {
                 Task::Input(partitions) => {
                     for partition in partitions {
-                        context.read(partition, |batch, _| push(&batch.block))?;
+                        context.read(partition, |Batch { block, .. }, _| {
+                            multiplier
+                                .push(by, &mut products, &block)
+                                .map_err(|bad| recipe.blame(bad, &block))
+                        })?;
                     }
                 }
                 Task::Spilled(spill, records) => {
                     for record in records {
-                        push(&spill.read(record, buffer)?)?;
+                        if spill.is_sparse {
+                            let (rows, weights) = spill.read_compact(record, buffer)?;
+                            multiplier.push_compact(by, &mut products, rows, weights);
+                        } else {
+                            let block = spill.read(record, buffer)?;
+                            multiplier
+                                .push(by, &mut products, &block)
+                                .map_err(|bad| recipe.blame(bad, &block))?;
+                        }
                         context.count_part(record.rows as u64)?;
                     }
                 }

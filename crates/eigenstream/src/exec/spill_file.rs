@@ -5,20 +5,19 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use eigenstream_block::{Block, Layout, NumberType, SparseRows, Values};
-use eigenstream_moments::Omitted;
+use eigenstream_moments::{CompactRows, Omitted};
 use eigenstream_reader::Scratch;
 
 use crate::error::{Error, Result};
 use crate::profile::fits_single;
 
-const SHORT_INDICES: usize = 1 << 16;
-
-/// Some rows in the file: their weights, and then their values or their ends, indices and values.
+/// Some rows in the file: their weights, and then their values, or their compact form if they are sparse.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Record {
     offset: u64,
     pub rows: usize,
     cells: usize,
+    bytes: usize,
     pub number_type: NumberType,
 }
 
@@ -41,11 +40,11 @@ pub(super) struct RecordBuffer {
     pub number_type: Option<NumberType>,
     pub sparse: SparseRows,
     pub row: Vec<f64>,
+    encoded: Vec<u64>,
 }
 
 fn extend_as(to: &mut Vec<u8>, values: &[f64], number_type: NumberType) {
     match number_type {
-        NumberType::U8 => to.extend(values.iter().map(|&value| value as i32 as u8)),
         NumberType::F32 => to.extend(values.iter().flat_map(|&value| (value as f32).to_le_bytes())),
         _ => to.extend_from_slice(bytemuck::cast_slice(values)),
     }
@@ -77,28 +76,24 @@ impl RecordBuffer {
         }
     }
 
-    /// Sparse rows take the narrowest types that hold them.
+    /// Takes the rows out, as a record and its bytes.
     pub fn encode(&mut self, width: usize) -> (Record, Vec<u8>) {
-        let SparseRows { starts, indices, values } = &self.sparse;
-        let number_type = self.number_type.unwrap_or_else(|| match () {
-            _ if values.iter().all(|&value| f64::from(value as i32 as u8) == value) => NumberType::U8,
-            _ if values.iter().all(|&value| f64::from(value as f32) == value) => NumberType::F32,
-            _ => NumberType::F64,
-        });
-        let mut bytes =
-            Vec::with_capacity(16 * self.rows + self.dense.len() + values.len() * (4 + number_type.size()));
-        for part in [bytemuck::cast_slice(&self.weights), &self.dense[..], bytemuck::cast_slice(&starts[1..])]
+        self.encoded.clear();
+        if let (None, Layout::Sparse(sparse)) =
+            (self.number_type, self.sparse.block(width, NumberType::F64).layout())
         {
-            bytes.extend_from_slice(part);
+            CompactRows::encode(sparse, width, &mut self.encoded);
         }
-        if width <= SHORT_INDICES {
-            bytes.extend(indices.iter().flat_map(|&index| (index as u16).to_le_bytes()));
-        } else {
-            bytes.extend_from_slice(bytemuck::cast_slice(indices));
-        }
-        extend_as(&mut bytes, values, number_type);
-        let record =
-            Record { offset: 0, rows: std::mem::take(&mut self.rows), cells: values.len(), number_type };
+        let bytes =
+            [bytemuck::cast_slice(&self.weights), &self.dense[..], bytemuck::cast_slice(&self.encoded)]
+                .concat();
+        let record = Record {
+            offset: 0,
+            rows: std::mem::take(&mut self.rows),
+            cells: self.sparse.values.len(),
+            bytes: self.dense.len() + size_of_val(&self.encoded[..]),
+            number_type: self.number_type.unwrap_or(NumberType::F64),
+        };
         self.weights.clear();
         self.dense.clear();
         self.sparse.clear();
@@ -128,6 +123,7 @@ impl SpillFile {
             is_sparse,
         })
     }
+
     pub fn append(&mut self, record: Record, bytes: &[u8]) -> Result<Record> {
         let offset = self.file.append(bytes).map_err(|source| failure(&self.folder, source))?;
         Ok(Record { offset, ..record })
@@ -150,6 +146,7 @@ impl SpillFile {
         }
         Ok(copy)
     }
+
     pub fn rows(&self) -> u64 {
         self.records.iter().map(|record| record.rows as u64).sum()
     }
@@ -212,38 +209,30 @@ impl SpillFile {
         Ok(())
     }
 
-    pub fn read<'a>(&self, record: &Record, buffer: &'a mut RecordBuffer) -> Result<Block<'a>> {
-        let RecordBuffer { weights, dense, sparse, .. } = buffer;
+    /// A record of a sparse file, with any weights.
+    pub fn read_compact<'a>(
+        &self,
+        record: &Record,
+        buffer: &'a mut RecordBuffer,
+    ) -> Result<(CompactRows<'a>, Option<&'a [f64]>)> {
+        let RecordBuffer { weights, encoded, .. } = buffer;
         weights.clear();
-        let mut offset = self.read_weights(record, weights)?;
-        if self.is_sparse {
-            sparse.starts.resize(record.rows + 1, 0);
-            offset = self.read_into(offset, bytemuck::cast_slice_mut(&mut sparse.starts[1..]))?;
-            if self.width <= SHORT_INDICES {
-                dense.resize(2 * record.cells, 0);
-                offset = self.read_into(offset, dense)?;
-                sparse.indices.clear();
-                sparse
-                    .indices
-                    .extend(dense.as_chunks().0.iter().map(|&index| u32::from(u16::from_le_bytes(index))));
-            } else {
-                sparse.indices.resize(record.cells, 0);
-                offset = self.read_into(offset, bytemuck::cast_slice_mut(&mut sparse.indices))?;
-            }
-        }
-        dense.resize(
-            if self.is_sparse { record.cells } else { record.rows * self.width } * record.number_type.size(),
-            0,
-        );
-        self.read_into(offset, dense)?;
-        let values = Values::new(dense, record.number_type);
+        encoded.resize(record.bytes / 8, 0);
+        self.read_into(self.read_weights(record, weights)?, bytemuck::cast_slice_mut(encoded))?;
+        Ok((CompactRows::new(encoded), self.is_weighted.then_some(weights)))
+    }
+
+    pub fn read<'a>(&self, record: &Record, buffer: &'a mut RecordBuffer) -> Result<Block<'a>> {
         let block = if self.is_sparse {
-            sparse.values.clear();
-            values.widen_into(&mut sparse.values);
-            sparse.block(self.width, NumberType::F64)
+            self.read_compact(record, buffer)?;
+            CompactRows::new(&buffer.encoded).decode(&mut buffer.sparse);
+            buffer.sparse.block(self.width, NumberType::F64)
         } else {
-            Block::from_rows(values, self.width)
+            buffer.weights.clear();
+            buffer.dense.resize(record.bytes, 0);
+            self.read_into(self.read_weights(record, &mut buffer.weights)?, &mut buffer.dense)?;
+            Block::from_rows(Values::new(&buffer.dense, record.number_type), self.width)
         };
-        Ok(block.with_weights(self.is_weighted.then(|| Values::of(weights))))
+        Ok(block.with_weights(self.is_weighted.then(|| Values::of(&buffer.weights))))
     }
 }

@@ -30,6 +30,7 @@ pub struct Model {
     pub(crate) path: Option<PathBuf>,
     /// Packed on first use, for rows in memory.
     pub(crate) forward: OnceLock<Mapping>,
+    pub(crate) forward_single: OnceLock<Mapping>,
     pub(crate) backward: OnceLock<Mapping>,
 }
 
@@ -50,7 +51,7 @@ impl Model {
     ) -> Self {
         let [components, mean, scale, variances] = tensors;
         let limits = ControlLimits::new(confidence, &facts, &variances);
-        let (forward, backward) = Default::default();
+        let (forward, forward_single, backward) = Default::default();
         Self {
             features,
             preprocessing,
@@ -62,6 +63,7 @@ impl Model {
             variances,
             path: None,
             forward,
+            forward_single,
             backward,
         }
     }

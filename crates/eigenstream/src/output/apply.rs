@@ -99,7 +99,19 @@ impl Model {
 
     /// The k scores of each row of d values, one row after another. A dropped row's are NaN.
     pub fn transform_rows<N: Number>(&self, rows: &[N]) -> Result<Vec<f64>> {
-        self.map_rows(Direction::Forward, self.features(), Values::of(rows))
+        self.map_rows(
+            Direction::Forward,
+            self.mapping(Direction::Forward)?,
+            self.features(),
+            Values::of(rows),
+        )
+    }
+
+    /// The same as float32, which is about twice as fast where the variances allow float32 products.
+    pub fn transform_rows_f32(&self, rows: &[f32]) -> Result<Vec<f32>> {
+        let mapping = self.forward_single.get_or_init(|| self.map_to_scores(NumberType::F32));
+        let scores = self.map_rows(Direction::Forward, mapping, self.features(), Values::of(rows))?;
+        Ok(scores.into_iter().map(|score| score as f32).collect())
     }
 
     /// The k scores of each sparse row, one row after another. It costs k multiplications for a cell.
@@ -111,7 +123,9 @@ impl Model {
                 self.n_features()
             )));
         }
-        rows.with_block(|block| self.map_block(Direction::Forward, self.features(), &block))?
+        rows.with_block(|block| {
+            self.map_block(Direction::Forward, self.mapping(Direction::Forward)?, self.features(), &block)
+        })?
     }
 
     /// The scores of one row. It costs `d * k` multiplications.
@@ -128,7 +142,12 @@ impl Model {
 
     /// The d features of each row of k scores, one row after another.
     pub fn inverse_rows<N: Number>(&self, scores: &[N]) -> Result<Vec<f64>> {
-        self.map_rows(Direction::Backward, &score_features(self.n_components()), Values::of(scores))
+        self.map_rows(
+            Direction::Backward,
+            self.mapping(Direction::Backward)?,
+            &score_features(self.n_components()),
+            Values::of(scores),
+        )
     }
 
     fn mapping(&self, direction: Direction) -> Result<&Mapping> {
@@ -156,7 +175,13 @@ impl Model {
         }
     }
 
-    fn map_rows(&self, direction: Direction, inputs: &Features, values: Values<'_>) -> Result<Vec<f64>> {
+    fn map_rows(
+        &self,
+        direction: Direction,
+        mapping: &Mapping,
+        inputs: &Features,
+        values: Values<'_>,
+    ) -> Result<Vec<f64>> {
         if !values.len().is_multiple_of(inputs.width()) {
             return Err(Error::Incompatible(format!(
                 "{} values are not whole rows of {}",
@@ -164,11 +189,17 @@ impl Model {
                 inputs.width()
             )));
         }
-        self.map_block(direction, inputs, &Block::from_rows(values, inputs.width()))
+        self.map_block(direction, mapping, inputs, &Block::from_rows(values, inputs.width()))
     }
 
-    fn map_block(&self, direction: Direction, inputs: &Features, block: &Block<'_>) -> Result<Vec<f64>> {
-        let (mut projector, mapping) = (Projector::default(), self.mapping(direction)?);
+    fn map_block(
+        &self,
+        direction: Direction,
+        mapping: &Mapping,
+        inputs: &Features,
+        block: &Block<'_>,
+    ) -> Result<Vec<f64>> {
+        let mut projector = Projector::default();
         self.prepared(direction, block, |block| {
             let mapped = projector
                 .project(&mapping.projection, block)

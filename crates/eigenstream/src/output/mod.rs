@@ -10,6 +10,7 @@ mod format;
 mod job;
 mod options;
 mod outliers;
+mod residuals;
 mod sizing;
 mod stamp;
 mod write;

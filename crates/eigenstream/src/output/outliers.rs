@@ -1,14 +1,14 @@
 //! Outlier scores: Hotelling's T-squared within the components, and the residual Q outside them.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use arrow_array::ArrayRef;
-use arrow_array::builder::{BooleanBuilder, Float64Builder, StringBuilder};
+use arrow_array::{ArrayRef, BooleanArray, Float64Array, StringArray};
 use arrow_schema::{DataType, Field};
-use eigenstream_block::Block;
+use eigenstream_block::{Block, Layout, NumberType, Sparse, Values};
 use eigenstream_moments::{InstructionSet, Missing, Projected, Projection, Projector, ROUNDING_STEPS};
 
+use super::residuals::{SparseResiduals, SparseRow, Statistic};
 use crate::model::Model;
 
 pub(super) const FLAG: &str = "outlier";
@@ -16,40 +16,29 @@ pub(super) const FLAG: &str = "outlier";
 #[derive(Debug)]
 pub(crate) struct Outliers<'a> {
     model: &'a Model,
-    /// From scores to two rows of scaled features: the reconstruction, and the gradient of T-squared.
-    back: Projection,
-    /// What each squared score adds to T-squared.
-    weights: Vec<f64>,
-
+    /// For dense rows: from scores to the reconstruction and the gradient of T-squared, in scaled features.
+    back: OnceLock<Projection>,
+    sparse: OnceLock<SparseResiduals>,
+    /// What turns each score into deviations. A direction beyond the rank is part of the residual.
+    standards: Vec<f64>,
     /// The features that the fit found constant.
     constant: Vec<usize>,
 }
 
 impl<'a> Outliers<'a> {
     pub fn new(model: &'a Model) -> Self {
-        let (variances, width) = (model.explained_variance(), model.n_features());
-        // What turns a score into deviations. A direction beyond the rank is part of the residual.
-        let standard = |component: usize| {
-            if variances[component] > 0.0 {
-                1.0 / (variances[component].sqrt() * model.whitening(component))
-            } else {
-                0.0
-            }
+        let standard = |(component, &variance): (usize, &f64)| {
+            if variance > 0.0 { 1.0 / (variance.sqrt() * model.whitening(component)) } else { 0.0 }
         };
-        let standards: Vec<f64> = (0..variances.len()).map(standard).collect();
-        let entry = |component: usize, output: usize| {
-            let deviation = variances[component].sqrt();
-            let factor = if output < width || deviation == 0.0 { deviation } else { 1.0 / deviation };
-            model.component(component)[output % width] * standards[component] * factor
-        };
-        let zeros = vec![0.0; variances.len()];
         let constant: HashSet<&String> = model.constant_columns().iter().collect();
         Self {
-            back: Projection::new(InstructionSet::best(), &zeros, &vec![0.0; 2 * width], entry)
-                .with_missing(Missing::Drop, &zeros),
-            weights: standards,
             model,
-            constant: (0..width).filter(|&j| constant.contains(&model.features().names[j])).collect(),
+            back: OnceLock::new(),
+            sparse: OnceLock::new(),
+            standards: model.explained_variance().iter().enumerate().map(standard).collect(),
+            constant: (0..model.n_features())
+                .filter(|&j| constant.contains(&model.features().names[j]))
+                .collect(),
         }
     }
 
@@ -63,51 +52,130 @@ impl<'a> Outliers<'a> {
         .map(|(name, data_type)| Field::new(name, data_type, true))
     }
 
-    /// The columns of [`fields`](Self::fields). The residual is formed cell by cell, since taking
-    /// the scores' length from the row's would cancel its digits.
+    /// The columns of [`fields`](Self::fields).
     pub fn score(
         &self,
         projector: &mut Projector,
         block: &Block<'_>,
         scores: Projected<'_>,
     ) -> [ArrayRef; 4] {
-        let (count, width, limits) = (self.weights.len(), block.width(), self.model.control_limits());
+        let (limits, rows) = (
+            self.model.control_limits(),
+            bytemuck::cast_slice::<u8, f64>(scores.values.bytes()).chunks_exact(self.standards.len()),
+        );
+        let t2_of = |scores: &[f64]| {
+            scores.iter().zip(&self.standards).map(|(score, standard)| (score * standard).powi(2)).sum()
+        };
+        let t2s: Vec<f64> = rows.map(t2_of).collect();
+        let residuals = match block.layout() {
+            Layout::Sparse(sparse) => self.of_sparse_rows(sparse, scores.values, &t2s),
+            _ => self.of_dense_rows(projector, block, scores.values, &t2s),
+        };
+        let kept = || {
+            t2s.iter().zip(&residuals).enumerate().map(|(row, (&t2, &(q, top)))| {
+                scores.dropped.binary_search(&row).is_err().then_some((t2, q, top))
+            })
+        };
+        [
+            Arc::new(Float64Array::from_iter(kept().map(|row| row.map(|(t2, ..)| t2)))),
+            Arc::new(Float64Array::from_iter(kept().map(|row| row.map(|(_, q, _)| q)))),
+            Arc::new(BooleanArray::from_iter(
+                kept().map(|row| row.map(|(t2, q, _)| t2 > limits.t2 || q > limits.q)),
+            )),
+            Arc::new(StringArray::from_iter(
+                kept().map(|row| row.map(|(.., top)| &self.model.features().names[top])),
+            )),
+        ]
+    }
+
+    /// The statistic that lies further out, measured by its limit.
+    fn worse(&self, t2: f64, q: f64) -> Statistic {
+        let limits = self.model.control_limits();
+        if q / limits.q > t2 / limits.t2 { Statistic::Q } else { Statistic::TSquared }
+    }
+
+    /// A `value` of a constant `column`. The fit took its rounding for nothing, so that must not raise an alarm here.
+    fn steadied(&self, column: usize, value: f64, number_type: NumberType) -> f64 {
+        let mean = self.model.mean()[column];
+        if (value - mean).abs() <= ROUNDING_STEPS * number_type.epsilon() * mean.abs() { mean } else { value }
+    }
+
+    /// Each row's Q and its top feature.
+    fn of_sparse_rows(&self, sparse: Sparse<'_>, scores: Values<'_>, t2s: &[f64]) -> Vec<(f64, usize)> {
+        let (residuals, variances) =
+            (self.sparse.get_or_init(|| SparseResiduals::new(self.model)), self.model.explained_variance());
+        let scaled = |(column, value): (usize, f64)| {
+            let is_constant = self.constant.binary_search(&column).is_ok();
+            (
+                column,
+                self.model.scaled(
+                    column,
+                    if is_constant { self.steadied(column, value, sparse.number_type) } else { value },
+                ),
+            )
+        };
+        let of_row = |(row, &t2): (usize, &f64)| {
+            let unwhitened =
+                |j: usize| scores.get(row * variances.len() + j) * self.standards[j] * variances[j].sqrt();
+            let (cells, scores): (Vec<_>, Vec<_>) =
+                (sparse.cells(row).map(scaled).collect(), (0..variances.len()).map(unwhitened).collect());
+            let row = SparseRow { cells: &cells, scores: &scores, t2 };
+            let q = residuals.q(&row);
+            (q, residuals.top_feature(&row, self.worse(t2, q), variances))
+        };
+        // A row that was dropped has no scores.
+        t2s.iter().enumerate().map(|row| if row.1.is_nan() { (0.0, 0) } else { of_row(row) }).collect()
+    }
+
+    /// Each row's Q and its top feature. The residual is formed cell by cell, which cancels no digits.
+    fn of_dense_rows(
+        &self,
+        projector: &mut Projector,
+        block: &Block<'_>,
+        scores: Values<'_>,
+        t2s: &[f64],
+    ) -> Vec<(f64, usize)> {
+        let (width, mut cells) = (block.width(), Vec::new());
         let back = projector
-            .project(&self.back, &Block::from_rows(scores.values, count))
+            .project(
+                self.back.get_or_init(|| self.map_back()),
+                &Block::from_rows(scores, self.standards.len()),
+            )
             .expect("the scores were checked to be finite");
-        let (mut t2s, mut qs, mut flags, mut tops) =
-            (Float64Builder::new(), Float64Builder::new(), BooleanBuilder::new(), StringBuilder::new());
-        let mut cells = Vec::new();
-        let rows = bytemuck::cast_slice::<u8, f64>(back.values.bytes()).chunks_exact(2 * width);
-        for (row, (back, scores_in_row)) in
-            rows.zip(bytemuck::cast_slice::<u8, f64>(scores.values.bytes()).chunks_exact(count)).enumerate()
-        {
-            let t2: f64 =
-                scores_in_row.iter().zip(&self.weights).map(|(score, weight)| (score * weight).powi(2)).sum();
-            let (mut q, mut top_of_q, mut top_of_t2) = (0.0, (f64::MIN, 0), (f64::MIN, 0));
+        let of_row = |(row, (back, &t2)): (usize, (&[f64], &f64))| {
+            let (mut q, mut tops) = (0.0, [(f64::MIN, 0); 2]);
             cells.clear();
             block.copy_row(row, &mut cells);
-            // The fit took these columns' rounding for nothing, so it must not raise an alarm here.
             for &column in &self.constant {
-                let (mean, epsilon) = (self.model.mean()[column], block.column_type(column).epsilon());
-                if (cells[column] - mean).abs() <= ROUNDING_STEPS * epsilon * mean.abs() {
-                    cells[column] = mean;
-                }
+                cells[column] = self.steadied(column, cells[column], block.column_type(column));
             }
             for (column, &stored) in cells.iter().enumerate() {
                 let value = self.model.scaled(column, stored);
-                let (residual, leverage) = ((value - back[column]).powi(2), value * back[width + column]);
-                q += residual;
-                top_of_q = if residual > top_of_q.0 { (residual, column) } else { top_of_q };
-                top_of_t2 = if leverage > top_of_t2.0 { (leverage, column) } else { top_of_t2 };
+                let parts = [(value - back[column]).powi(2), value * back[width + column]];
+                q += parts[Statistic::Q as usize];
+                for (top, part) in tops.iter_mut().zip(parts) {
+                    *top = if part > top.0 { (part, column) } else { *top };
+                }
             }
-            let is_kept = scores.dropped.binary_search(&row).is_err();
-            let (_, top) = if q / limits.q > t2 / limits.t2 { top_of_q } else { top_of_t2 };
-            t2s.append_option(is_kept.then_some(t2));
-            qs.append_option(is_kept.then_some(q));
-            flags.append_option(is_kept.then_some(t2 > limits.t2 || q > limits.q));
-            tops.append_option(is_kept.then(|| &self.model.features().names[top]));
-        }
-        [Arc::new(t2s.finish()), Arc::new(qs.finish()), Arc::new(flags.finish()), Arc::new(tops.finish())]
+            (q, tops[self.worse(t2, q) as usize].1)
+        };
+        bytemuck::cast_slice::<u8, f64>(back.values.bytes())
+            .chunks_exact(2 * width)
+            .zip(t2s)
+            .enumerate()
+            .map(of_row)
+            .collect()
+    }
+
+    fn map_back(&self) -> Projection {
+        let (variances, width) = (self.model.explained_variance(), self.model.n_features());
+        let entry = |component: usize, output: usize| {
+            let deviation = variances[component].sqrt();
+            let factor = if output < width || deviation == 0.0 { deviation } else { 1.0 / deviation };
+            self.model.component(component)[output % width] * self.standards[component] * factor
+        };
+        let zeros = vec![0.0; variances.len()];
+        Projection::new(InstructionSet::best(), &zeros, &vec![0.0; 2 * width], entry)
+            .with_missing(Missing::Drop, &zeros)
     }
 }

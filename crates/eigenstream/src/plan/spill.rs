@@ -1,6 +1,6 @@
 //! The plan of copying the rows to a spill file, and the size of the blocks that the wide routes read.
 
-use eigenstream_moments::{Arithmetic, Multiplier};
+use eigenstream_moments::{Arithmetic, CompactRows, Multiplier};
 use eigenstream_reader::Sizes;
 
 use super::planner::Planner;
@@ -36,7 +36,11 @@ impl BlockSize {
     fn new(Planner { pca, input, .. }: &Planner<'_>, allowed: usize) -> Self {
         let (shape, size) = (input.shape, input.value_bytes);
         let (rows, cell_bytes) = match shape.listed {
-            Some(listed) => (((allowed / 128) as f64 / listed.max(16.0)) as usize, 12),
+            // More rows than pay for a sweep over the columns would only push their scores out of the cache.
+            Some(listed) => {
+                let useful = (4.0 * shape.width as f64).max(4096.0 * listed.max(16.0));
+                ((useful.min((allowed / 96) as f64) / listed.max(16.0)) as usize, CompactRows::CELL_BYTES)
+            }
             None => ((allowed / (size * shape.width) / 8 * 8).clamp(8, Multiplier::ROWS), size),
         };
         let rows = pca

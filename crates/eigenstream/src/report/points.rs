@@ -20,6 +20,8 @@ const DRAWN: usize = 3000;
 const WORST: usize = 100;
 /// Scoring more rows than take this many multiplications would keep a page waiting.
 const MOST_WORK: f64 = 3e11;
+/// A sparse cell takes as long as this many dense ones.
+const SPARSE_CELL_WORK: f64 = 8.0;
 const LABEL_CHARACTERS: usize = 60;
 
 #[derive(Clone, Debug)]
@@ -56,20 +58,25 @@ impl Points {
     pub fn gather(model: &Model, data: &Dataset, options: &ReportOptions) -> Result<Self> {
         let (width, count, seed, limits) =
             (model.n_features(), model.n_components(), options.seed, model.control_limits());
-        let most =
-            options.sample.unwrap_or(((MOST_WORK / (width * (count + 16)) as f64) as u64).max(DRAWN as u64));
-        require(most > 0, "[[sample]] must be at least 1")?;
-        let thinned =
-            |rows: u64| Sample::UpTo { seed, priority: (most as f64 / rows as f64 * u64::MAX as f64) as u64 };
-        let sample = data
-            .rows()
-            .filter(|&rows| rows > most)
-            .map(|rows| data.source.sample_in_runs(most, seed).unwrap_or(thinned(rows)));
         let carry = options
             .color
             .clone()
             .map_or(Carry::Nothing, |column| Carry::Named { patterns: vec![column], flag: "[[color]]" });
-        let pass = ModelPass::new(model, data, &options.runtime, carry, sample)?;
+        require(options.sample != Some(0), "[[sample]] must be at least 1")?;
+        let mut pass = ModelPass::new(model, data, &options.runtime, carry.clone(), None)?;
+        let cells = pass
+            .scan
+            .stored
+            .listed_per_row()
+            .map_or(width as f64, |listed| SPARSE_CELL_WORK * (listed + 16.0));
+        let most =
+            options.sample.unwrap_or(((MOST_WORK / cells / (count + 16) as f64) as u64).max(DRAWN as u64));
+        if let Some(rows) = data.rows().filter(|&rows| rows > most) {
+            let thinned =
+                Sample::UpTo { seed, priority: (most as f64 / rows as f64 * u64::MAX as f64) as u64 };
+            let sample = data.source.sample_in_runs(most, seed).unwrap_or(thinned);
+            pass = ModelPass::new(model, data, &options.runtime, carry, Some(sample))?;
+        }
         let is_drawable = |field: &arrow_schema::FieldRef| {
             !field.data_type().is_nested() && arrow_cast::can_cast_types(field.data_type(), &DataType::Utf8)
         };

@@ -2,10 +2,11 @@
 
 use eigenstream_block::prefetch;
 
-use super::panels::Panels;
-use super::panels::next_tile_vectors;
+use super::panels::{Panels, next_tile_vectors};
 use crate::aligned::CACHE_LINE;
-use crate::simd::{Cell, InstructionSet, Isa, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Tile, VectorJob};
+use crate::simd::{
+    Cell, InstructionSet, Isa, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Tile, VectorJob, WIDE_TILE,
+};
 
 /// Walks over the strip that comes next, so that its trip from memory hides behind the arithmetic.
 #[derive(Clone, Copy)]
@@ -112,11 +113,18 @@ impl<C: Cell> Half<'_, C> {
         let (mut vector, count) = (0, self.depth / V::LANES);
         while vector < count {
             let vectors = next_tile_vectors::<V>(count - vector);
-            for top in (0..shape.0).step_by(V::TILE_COLUMNS) {
+            // A wide tile must not cross from one panel into the next.
+            let can_widen =
+                vectors == 2 && V::TILE_COLUMNS < WIDE_TILE && (!TRANSPOSED || panel_stride == V::LANES);
+            let widened = if can_widen { shape.0 / (2 * WIDE_TILE) * (2 * WIDE_TILE) } else { 0 };
+            for top in (0..widened).step_by(WIDE_TILE) {
+                self.tile::<V, 2, TRANSPOSED, true>(vector, top, shape);
+            }
+            for top in (widened..shape.0).step_by(V::TILE_COLUMNS) {
                 match vectors {
-                    3 => self.tile::<V, 3, TRANSPOSED>(vector, top, shape),
-                    2 => self.tile::<V, 2, TRANSPOSED>(vector, top, shape),
-                    _ => self.tile::<V, 1, TRANSPOSED>(vector, top, shape),
+                    3 => self.tile::<V, 3, TRANSPOSED, false>(vector, top, shape),
+                    2 => self.tile::<V, 2, TRANSPOSED, false>(vector, top, shape),
+                    _ => self.tile::<V, 1, TRANSPOSED, false>(vector, top, shape),
                 }
             }
             vector += vectors;
@@ -125,13 +133,14 @@ impl<C: Cell> Half<'_, C> {
 
     /// Adds to the rows of the sums from `top` on, in `VECTORS` vectors from the `first`.
     #[inline(always)]
-    fn tile<V: Multiply<Cell = C>, const VECTORS: usize, const TRANSPOSED: bool>(
+    fn tile<V: Multiply<Cell = C>, const VECTORS: usize, const TRANSPOSED: bool, const WIDE: bool>(
         &mut self,
         first: usize,
         top: usize,
         (outer, inner): (usize, usize),
     ) {
         let (Strip { cells, row_stride, panel_stride, .. }, depth) = (self.strip, self.depth);
+        let columns = if WIDE { WIDE_TILE } else { V::TILE_COLUMNS };
         // The first cell; the cells between a tile's own, between steps, and between runs of steps.
         let (origin, spacing, step, run) = match TRANSPOSED {
             true => (top / V::LANES * panel_stride + top % V::LANES, 1, row_stride, V::LANES * row_stride),
@@ -141,19 +150,19 @@ impl<C: Cell> Half<'_, C> {
             (cells[origin..].as_ptr(), self.factor[first * V::LANES..].as_ptr(), self.next);
         let mut tile: Tile<V, VECTORS> = [[V::zero(); VECTORS]; MAX_TILE_COLUMNS];
         // These sums come from memory, and the next tile's start their trip now.
-        let mut following = self.sums.as_ptr().wrapping_add((top + V::TILE_COLUMNS) * depth);
+        let mut following = self.sums.as_ptr().wrapping_add((top + columns) * depth);
         // SAFETY: the factor has a row for each step, as `multiply` checked, and a strip holds every
         // tile that starts in it.
         unsafe {
             for _ in 0..inner / V::LANES {
                 for pair in 0..V::LANES / 2 {
                     next.fetch(pair);
-                    V::add_outer_product(
+                    add_step::<V, VECTORS, WIDE>(
                         &mut tile,
                         (factor, V::LANES),
                         (cells.add(2 * pair * step), spacing),
                     );
-                    V::add_outer_product(
+                    add_step::<V, VECTORS, WIDE>(
                         &mut tile,
                         (factor.add(depth), V::LANES),
                         (cells.add((2 * pair + 1) * step), spacing),
@@ -169,7 +178,7 @@ impl<C: Cell> Half<'_, C> {
                 }
             }
             for rest in 0..inner % V::LANES {
-                V::add_outer_product(
+                add_step::<V, VECTORS, WIDE>(
                     &mut tile,
                     (factor.add(rest * depth), V::LANES),
                     (cells.add(rest * step), spacing),
@@ -177,7 +186,7 @@ impl<C: Cell> Half<'_, C> {
             }
         }
         self.next = next;
-        for (offset, vectors) in tile[..V::TILE_COLUMNS].iter().enumerate() {
+        for (offset, vectors) in tile[..columns].iter().enumerate() {
             if top + offset < outer {
                 let sums =
                     self.sums[(top + offset) * depth + first * V::LANES..][..VECTORS * V::LANES].as_mut_ptr();
@@ -186,6 +195,24 @@ impl<C: Cell> Half<'_, C> {
                     unsafe { vector.add_to(sums.add(index * V::LANES), 8) };
                 }
             }
+        }
+    }
+}
+
+/// # Safety
+/// As for [`Multiply::add_outer_product`], with the cells of a wide tile if it is `WIDE`.
+#[inline(always)]
+unsafe fn add_step<V: Multiply, const VECTORS: usize, const WIDE: bool>(
+    tile: &mut Tile<V, VECTORS>,
+    vectors: (*const V::Cell, usize),
+    cells: (*const V::Cell, usize),
+) {
+    // SAFETY: the caller vouches for it.
+    unsafe {
+        if WIDE {
+            V::add_wide_product(tile, vectors, cells)
+        } else {
+            V::add_outer_product(tile, vectors, cells)
         }
     }
 }

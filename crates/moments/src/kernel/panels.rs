@@ -1,7 +1,7 @@
 //! The packed panels that the kernels read.
 
 use crate::aligned::{Aligned, CACHE_LINE, LARGE_PANELS};
-use crate::simd::{Cell, InstructionSet, MAX_TILE_COLUMNS, Multiply};
+use crate::simd::{Cell, InstructionSet, MAX_TILE_COLUMNS, Multiply, Real};
 
 /// A matrix cut into panels that are one vector wide, each stored row after row.
 #[derive(Debug, Default)]
@@ -72,6 +72,26 @@ impl<C: Cell> Panels<C> {
                 *to = from.to_f64();
             }
         }
+    }
+}
+
+impl<C: Real> Panels<C> {
+    /// A copy with each row multiplied by its `factor`.
+    pub fn with_rows_scaled(&self, set: InstructionSet, factor: impl Fn(usize) -> f64) -> Self {
+        let (mut copy, factors) = (Self::default(), Vec::from_iter((0..self.rows).map(factor)));
+        copy.reshape(set, self.rows, self.width);
+        for index in 0..self.count() {
+            let rows = copy
+                .panel_mut(index)
+                .chunks_exact_mut(self.lanes)
+                .zip(self.panel(index).chunks_exact(self.lanes));
+            for ((to, from), factor) in rows.zip(&factors) {
+                for (to, from) in to.iter_mut().zip(from) {
+                    *to = C::of(from.to_f64() * factor);
+                }
+            }
+        }
+        copy
     }
 }
 

@@ -8,25 +8,30 @@ pub(crate) const MAX_LANES: usize = 16;
 /// The most columns that any register tile has.
 pub(crate) const MAX_TILE_COLUMNS: usize = 8;
 
+/// A tile of two vectors by four columns has too few sums to keep the processor busy. Where the layout
+/// allows, it takes this many.
+pub(crate) const WIDE_TILE: usize = 6;
+
 /// The sums of one register tile: for each broadcast cell, `VECTORS` vectors.
 pub(crate) type Tile<V, const VECTORS: usize> = [[V; VECTORS]; MAX_TILE_COLUMNS];
 
 /// Some cells or vectors: the first, and how many cells lie from each to the next.
 pub(crate) type Strided<C> = (*const C, usize);
 
-/// [`Multiply::add_outer_product`], from the other operations.
+/// [`Multiply::add_outer_product`] for so many `columns`, from the other operations.
 #[inline(always)]
 pub(super) unsafe fn outer_product<V: Multiply, const VECTORS: usize>(
     tile: &mut Tile<V, VECTORS>,
     (vectors, stride): Strided<V::Cell>,
     (cells, spacing): Strided<V::Cell>,
+    columns: usize,
 ) {
     let mut loaded = [V::zero(); VECTORS];
     for (index, vector) in loaded.iter_mut().enumerate() {
         // SAFETY: the caller vouches for it.
         *vector = unsafe { V::load(vectors.add(index * stride)) };
     }
-    for (column, sums) in tile[..V::TILE_COLUMNS].iter_mut().enumerate() {
+    for (column, sums) in tile[..columns].iter_mut().enumerate() {
         // SAFETY: the caller vouches for it.
         let factor = V::splat(unsafe { *cells.add(column * spacing) });
         for index in 0..VECTORS {
@@ -94,7 +99,21 @@ pub(crate) trait Multiply: Copy {
         cells: Strided<Self::Cell>,
     ) {
         // SAFETY: the caller vouches for it.
-        unsafe { outer_product(tile, vectors, cells) }
+        unsafe { outer_product(tile, vectors, cells, Self::TILE_COLUMNS) }
+    }
+
+    /// The same for [`WIDE_TILE`] cells.
+    ///
+    /// # Safety
+    /// All of those must be readable.
+    #[inline(always)]
+    unsafe fn add_wide_product<const VECTORS: usize>(
+        tile: &mut Tile<Self, VECTORS>,
+        vectors: Strided<Self::Cell>,
+        cells: Strided<Self::Cell>,
+    ) {
+        // SAFETY: the caller vouches for it.
+        unsafe { outer_product(tile, vectors, cells, WIDE_TILE) }
     }
 
     /// `self * factor + sum`.

@@ -2,7 +2,7 @@
 
 use std::arch::x86_64::*;
 
-use super::vector::{Isa, Multiply, Strided, Tile, Vector, VectorJob, outer_product};
+use super::vector::{Isa, Multiply, Strided, Tile, Vector, VectorJob, WIDE_TILE, outer_product};
 
 pub(super) fn has_avx2() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("popcnt")
@@ -134,7 +134,7 @@ macro_rules! widen {
     };
 }
 
-/// [`Multiply::add_outer_product`] for AVX2. A whole tile needs all 16 registers, and left to itself
+/// [`Multiply::add_outer_product`] and its wide form for AVX2. A whole tile needs all 16 registers, and left to itself
 /// the compiler spills a sum, which costs a third of the speed. So that one step is assembly.
 macro_rules! whole_tile {
     ($vector:ty, $cell:ty, $broadcast:literal, $fma:literal) => {
@@ -172,7 +172,43 @@ macro_rules! whole_tile {
                 match (tile.as_flattened_mut().first_chunk_mut(), cells.1 * size_of::<$cell>()) {
                     (Some(sums), 32) if VECTORS == 3 => step::<32>(sums, vectors, cells.0),
                     (Some(sums), _) if VECTORS == 3 && cells.1 == 1 => step::<{ size_of::<$cell>() }>(sums, vectors, cells.0),
-                    _ => outer_product(tile, vectors, cells),
+                    _ => outer_product(tile, vectors, cells, Self::TILE_COLUMNS),
+                }
+            }
+        }
+
+        #[inline(always)]
+        unsafe fn add_wide_product<const VECTORS: usize>(tile: &mut Tile<Self, VECTORS>, vectors: Strided<$cell>, cells: Strided<$cell>) {
+            #[inline]
+            #[target_feature(enable = "avx2,fma")]
+            #[rustfmt::skip]
+            unsafe fn step(sums: &mut [$vector; 12], vectors: *const $cell, (cells, spacing): Strided<$cell>) {
+                // SAFETY: it reads what the caller vouches for, and changes only its operands.
+                unsafe {
+                    std::arch::asm!(
+                        "vmovups {a}, [{vectors}]", "vmovups {b}, [{vectors} + 32]",
+                        concat!($broadcast, " {x}, [{cells}]"), concat!($broadcast, " {y}, [{cells} + {spacing}]"),
+                        concat!($fma, " {0}, {a}, {x}"), concat!($fma, " {1}, {b}, {x}"), concat!($fma, " {2}, {a}, {y}"), concat!($fma, " {3}, {b}, {y}"),
+                        concat!($broadcast, " {x}, [{cells} + 2 * {spacing}]"), concat!($broadcast, " {y}, [{cells} + {thrice}]"),
+                        concat!($fma, " {4}, {a}, {x}"), concat!($fma, " {5}, {b}, {x}"), concat!($fma, " {6}, {a}, {y}"), concat!($fma, " {7}, {b}, {y}"),
+                        concat!($broadcast, " {x}, [{cells} + 4 * {spacing}]"), concat!($broadcast, " {y}, [{cells} + {five_times}]"),
+                        concat!($fma, " {8}, {a}, {x}"), concat!($fma, " {9}, {b}, {x}"), concat!($fma, " {10}, {a}, {y}"), concat!($fma, " {11}, {b}, {y}"),
+                        inout(ymm_reg) sums[0].0, inout(ymm_reg) sums[1].0, inout(ymm_reg) sums[2].0,
+                        inout(ymm_reg) sums[3].0, inout(ymm_reg) sums[4].0, inout(ymm_reg) sums[5].0,
+                        inout(ymm_reg) sums[6].0, inout(ymm_reg) sums[7].0, inout(ymm_reg) sums[8].0,
+                        inout(ymm_reg) sums[9].0, inout(ymm_reg) sums[10].0, inout(ymm_reg) sums[11].0,
+                        a = out(ymm_reg) _, b = out(ymm_reg) _, x = out(ymm_reg) _, y = out(ymm_reg) _,
+                        vectors = in(reg) vectors, cells = in(reg) cells, spacing = in(reg) spacing * size_of::<$cell>(),
+                        thrice = in(reg) 3 * spacing * size_of::<$cell>(), five_times = in(reg) 5 * spacing * size_of::<$cell>(),
+                        options(readonly, nostack, preserves_flags),
+                    );
+                }
+            }
+            // SAFETY: the caller vouches for the memory, and `run_avx2` for the instructions.
+            unsafe {
+                match tile.as_flattened_mut().first_chunk_mut() {
+                    Some(sums) if VECTORS == 2 && vectors.1 == Self::LANES => step(sums, vectors.0, cells),
+                    _ => outer_product(tile, vectors, cells, WIDE_TILE),
                 }
             }
         }

@@ -167,6 +167,11 @@ impl<'a> Cursor<'a> {
         Values::new(bytes, self.out_type)
     }
 
+    /// Whether reading the next `rows` will load a page.
+    pub fn needs_page(&self, rows: usize) -> bool {
+        self.page.as_ref().is_none_or(|page| self.level + (rows * self.column.width) as u64 > page.next.level)
+    }
+
     /// Reads the next `rows`. With `release`, the page and the dictionary are freed afterwards.
     pub fn read(&mut self, rows: usize, scratch: &mut Vec<u8>, release: bool) -> Result<(), Problem> {
         let number_type = self.column.leaf.number_type;

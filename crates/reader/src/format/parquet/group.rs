@@ -1,6 +1,8 @@
 //! Reading some rows of one row group.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use arrow_array::RecordBatch;
@@ -29,8 +31,8 @@ pub(super) const DECODERS: usize = 8;
 #[derive(Debug, Default)]
 struct PageBuffers {
     columns: Vec<ColumnBuffers>,
-    /// A page as it is stored.
-    scratch: Vec<u8>,
+    /// A page as it is stored, for each decoder.
+    scratches: [Vec<u8>; DECODERS],
 }
 
 /// Who decodes which column of a row group. Both lists are in file order.
@@ -268,20 +270,31 @@ impl GroupPart<'_> {
 fn read_held(
     cursors: &mut [Cursor<'_>],
     rows: usize,
-    scratch: &mut Vec<u8>,
+    scratches: &mut [Vec<u8>; DECODERS],
     allowance: u64,
 ) -> Result<bool, Problem> {
-    let several = cursors.len() > 1;
-    let mut held: u64 = cursors.iter().map(|cursor| cursor.buffers.bytes()).sum();
-    for cursor in cursors {
-        held -= cursor.buffers.bytes();
-        cursor.read(rows, scratch, false)?;
-        held += cursor.buffers.bytes();
-        if several && held > allowance {
-            return Ok(false);
+    let (several, held) =
+        (cursors.len() > 1, AtomicU64::new(cursors.iter().map(|cursor| cursor.buffers.bytes()).sum()));
+    let read = |(cursors, scratch): (&mut [Cursor<'_>], &mut Vec<u8>)| {
+        for cursor in cursors {
+            let before = cursor.buffers.bytes();
+            cursor.read(rows, scratch, false)?;
+            let growth = cursor.buffers.bytes().wrapping_sub(before);
+            if several && growth != 0 && held.fetch_add(growth, Relaxed).wrapping_add(growth) > allowance {
+                return Ok(false);
+            }
         }
+        Ok(true)
+    };
+    // Loading pages is most of the work, so idle threads share the blocks at which many columns turn theirs.
+    if rayon::current_thread_index().is_none()
+        || cursors.iter().filter(|cursor| cursor.needs_page(rows)).count() < DECODERS
+    {
+        return read((cursors, &mut scratches[0]));
     }
-    Ok(true)
+    let shares = cursors.par_chunks_mut(cursors.len().div_ceil(DECODERS)).zip(scratches);
+    let outcomes: Vec<Result<bool, Problem>> = shares.with_max_len(1).map(read).collect();
+    outcomes.into_iter().try_fold(true, |all, outcome| Ok(all & outcome?))
 }
 
 /// Reads many blocks from each cursor, with only a few pages open at a time.
@@ -320,7 +333,7 @@ impl Part for GroupPart<'_> {
             } else if !read_held(
                 &mut cursors,
                 rows,
-                &mut buffers.of_format::<PageBuffers>().scratch,
+                &mut buffers.of_format::<PageBuffers>().scratches,
                 allowance,
             )? {
                 for (cursor, (_, bookmark)) in cursors.iter_mut().zip(&starts) {

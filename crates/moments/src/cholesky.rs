@@ -1,0 +1,102 @@
+//! The Cholesky factor of a state's sums, which tells how well conditioned they are.
+
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::cholesky::llt::factor::{LltRegularization, cholesky_in_place, cholesky_in_place_scratch};
+use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
+use faer::{Mat, MatRef, Par};
+
+use crate::factor::Factor;
+use crate::state::Moments;
+
+/// A column that the earlier ones explain to this share of its squares depends on them.
+const DEPENDENT: f64 = 1e-12;
+/// The pivot that stands in for a dependent column's, so that it adds nothing to the later ones.
+const PASSED_OVER: f64 = 1e200;
+
+/// The factor, with each column of the rows scaled to length 1.
+pub(crate) struct Cholesky {
+    flagged: Vec<usize>,
+    lengths: Vec<f64>,
+    lower: Mat<f64>,
+}
+
+impl Cholesky {
+    /// The columns are those of a [`Factor`].
+    pub fn of(moments: &Moments) -> Self {
+        let (flagged, gaps): (Vec<usize>, Vec<_>) = moments.gaps.iter().unzip();
+        let first_value = 1 + flagged.len();
+        let entry =
+            |row: usize, column: usize| match (row.checked_sub(first_value), column.checked_sub(first_value))
+            {
+                (Some(row), Some(column)) => moments.products.get(row, column),
+                (Some(row), None) if column == 0 => moments.sums[row],
+                (Some(row), None) => gaps[column - 1].sums[row],
+                (None, _) if row == 0 => moments.counts.weight,
+                (None, _) => gaps[row - 1].shared[flagged[if column == 0 { row } else { column } - 1]],
+            };
+        let order = first_value + moments.width();
+        let lengths: Vec<f64> = (0..order).map(|j| entry(j, j).max(0.0).sqrt()).collect();
+        let inverses: Vec<f64> =
+            lengths.iter().map(|&length| if length > 0.0 { 1.0 / length } else { 0.0 }).collect();
+        let mut lower = Mat::zeros(order, order);
+        for column in 0..order {
+            for (row, to) in lower.col_as_slice_mut(column).iter_mut().enumerate().skip(column) {
+                *to = entry(row, column) * inverses[row] * inverses[column];
+            }
+        }
+        let passing_over = LltRegularization {
+            dynamic_regularization_delta: PASSED_OVER,
+            dynamic_regularization_epsilon: DEPENDENT,
+        };
+        let mut scratch =
+            MemBuffer::new(cholesky_in_place_scratch::<f64>(order, Par::Seq, Default::default()));
+        // Only sums that have overflowed can fail, and their factor of zeros then has no least eigenvalue.
+        if cholesky_in_place(
+            lower.as_mut(),
+            passing_over,
+            Par::Seq,
+            MemStack::new(&mut scratch),
+            Default::default(),
+        )
+        .is_err()
+        {
+            lower.fill(0.0);
+        }
+        Self { flagged, lengths, lower }
+    }
+
+    fn is_passed_over(&self, column: usize) -> bool {
+        self.lower[(column, column)] > 2.0
+    }
+
+    /// About the least eigenvalue of the correlations of the columns that vary, however their gaps are
+    /// filled. It comes from inverse iteration, so it is a little too high.
+    pub fn least_eigenvalue(&self) -> f64 {
+        let (first_value, order) = (1 + self.flagged.len(), self.lengths.len());
+        let varying = || (first_value..order).filter(|&column| self.lengths[column] > 0.0);
+        if varying().any(|column| self.is_passed_over(column)) {
+            return 0.0;
+        }
+        let lower: MatRef<'_, f64> = self.lower.get(first_value.., first_value..);
+        let mut random = fastrand::Rng::with_seed(0);
+        let mut vector = Mat::from_fn(lower.nrows(), 1, |_, _| random.f64() - 0.5);
+        for _ in 0..6 {
+            vector /= vector.norm_l2().max(f64::MIN_POSITIVE);
+            solve_lower_triangular_in_place(lower, vector.as_mut(), Par::Seq);
+            solve_upper_triangular_in_place(lower.transpose(), vector.as_mut(), Par::Seq);
+        }
+        if vector.is_all_finite() { (1.0 / vector.norm_l2()).min(1.0) } else { 0.0 }
+    }
+
+    pub fn into_factor(mut self) -> Factor {
+        // It is transposed in place, since it may be the largest thing in memory.
+        for column in 0..self.lengths.len() {
+            let is_kept = !self.is_passed_over(column);
+            for row in column..self.lengths.len() {
+                let entry = std::mem::take(&mut self.lower[(row, column)]);
+                self.lower[(column, row)] = if is_kept { entry * self.lengths[row] } else { 0.0 };
+            }
+        }
+        Factor { flagged: self.flagged, rows: self.lower }
+    }
+}
