@@ -35,10 +35,12 @@ def peer(*arguments: object) -> Command:
     return [sys.executable, HERE / "peers.py", *arguments]
 
 
-def once(command: Command) -> Timing:
+def once(command: Command, timeout: float | None = None) -> Timing:
     started = time.perf_counter()
     words = ["/usr/bin/time", "-f", "%M", *map(str, command)]
-    done = subprocess.run(words, capture_output=True, text=True, env=ENVIRONMENT)
+    # `timeout` ends GNU time's child too.
+    limit = [] if timeout is None else ["timeout", "--signal", "KILL", f"{timeout:.3f}"]
+    done = subprocess.run(limit + words, capture_output=True, text=True, env=ENVIRONMENT)
     seconds = time.perf_counter() - started
     if done.returncode != 0:
         raise RuntimeError(done.stderr)

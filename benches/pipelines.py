@@ -5,6 +5,7 @@ import re
 import sys
 import threading
 import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -43,6 +44,21 @@ def python(inputs: Inputs) -> None:
             ]
 
     table(["Array", "Method", "Ours, s", "scikit-learn, s", "Ratio", "Our error", "Its error"], rows())
+    table(["Features", "k", "Ours, microseconds", "scikit-learn", "Ratio"], one_vector(inputs))
+
+
+def one_vector(inputs: Inputs) -> Rows:
+    import eigenstream
+    import sklearn.decomposition
+
+    for shape in (TABLE, EMBED):
+        x = np.array(inputs.matrix(shape)[:5000])
+        calls = [
+            partial(package.PCA(shape.kept).fit(x).transform, x[:1])
+            for package in (eigenstream, sklearn.decomposition)
+        ]
+        a, b = (1e3 * min(timeit.repeat(call, number=1000, repeat=7)) for call in calls)
+        yield [shape.width, shape.kept, f"{a:.0f}", f"{b:.0f}", f"{b / a:.1f}x"]
 
 
 def timed(fit: Callable[[], object]) -> float:

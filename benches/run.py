@@ -12,6 +12,7 @@ import chart
 import numpy as np
 import pipelines
 import pyarrow.parquet as pq
+import sweep
 from inputs import BROAD, COUNTS, DAYS, EMBED, MANY, NARROW, TABLE, WIDE, Inputs, Matrix, Shape, as_table
 from measure import Command, Rows, Timing, evict, in_turns, main_thread_seconds, once, ours, peer, table, warm
 
@@ -139,19 +140,58 @@ def threads(inputs: Inputs) -> None:
             fit, state = ("fit", warm(path), "-k", shape.kept), inputs.folder / "state"
             one, two = in_turns(ours(*fit, "--threads", 1), ours(*fit, "--threads", 2), rounds=4)
             once(ours("accumulate", path, "-o", state))
-            # Starting and solving count as serial whole, though parts of the solve are not.
-            [solve] = in_turns(ours("fit", state, "-k", shape.kept, "--threads", 1))
-            serial = solve.seconds + min(main_thread_seconds(ours(*fit, "--threads", 1)) for _ in range(2))
-            speedup = one.seconds / two.seconds
+            solve = ours("fit", state, "-k", shape.kept, "--threads", 1)
+
+            def merging(workers: int, fit: Command = fit, state: Path = state) -> float:
+                """The main thread's time, less what it takes when there is nothing to merge."""
+                whole, idle = (
+                    min(main_thread_seconds(ours(*job, "--threads", workers)) for _ in range(3))
+                    for job in (fit, ("show", state))
+                )
+                return whole - idle
+
+            # Starting and solving count whole, though parts of the solve run in parallel.
+            shares = [merging(2), merging(64), in_turns(solve)[0].seconds]
             yield [
                 name,
                 f"{one.seconds:.2f}",
-                f"{two.seconds:.2f}",
-                f"{speedup:.2f}x",
-                f"{serial / one.seconds:.1%}",
+                f"{one.seconds / two.seconds:.2f}x",
+                *(f"{seconds / one.seconds:.1%}" for seconds in shares),
             ]
 
-    table(["Workload", "1 thread, s", "2 threads, s", "Speedup", "Serial share"], rows())
+    table(
+        ["Workload", "1 thread, s", "2 threads", "Merging, 2 workers", "64 workers", "Start and solve"],
+        rows(),
+    )
+
+
+def read_once(inputs: Inputs) -> None:
+    """What it costs to keep sums exact: a state against a fit's pass, which needs no guard."""
+
+    def rows() -> Rows:
+        for width in (64, 768):
+            shape = Shape(64_000_000 // width, width, "float64", 1)
+            x = inputs.matrix(shape)
+            kinds = {
+                "well conditioned": x,
+                "one far row": np.r_[np.full((1, width), -1e7), x],
+                "a repeated column": x[:, [1, *range(1, width)]],
+            }
+            for name, cells in kinds.items():
+                np.save(path := inputs.folder / "case.npy", np.ascontiguousarray(cells))
+                plain, stored = in_turns(
+                    ours("fit", warm(path), "-k", 1, "--passes", 1, "--method", "covariance"),
+                    ours("accumulate", path, "-o", inputs.folder / "state"),
+                )
+                yield [
+                    width,
+                    name,
+                    f"{plain.seconds:.2f}",
+                    f"{stored.seconds:.2f}",
+                    f"{stored.seconds / plain.seconds:.2f}x",
+                ]
+
+    table(["Features", "Rows", "One plain pass and a solve, s", "A state, s", "Ratio"], rows())
 
 
 def budget(inputs: Inputs) -> None:
@@ -253,7 +293,9 @@ def beyond_memory(inputs: Inputs) -> None:
 BENCHMARKS: dict[str, Callable[[Inputs], None]] = {
     "race": race,
     "wide": wide,
+    "sweep": sweep.sweep,
     "jobs": jobs,
+    "read-once": read_once,
     "python": pipelines.python,
     "spark": pipelines.spark,
     "store": pipelines.store,

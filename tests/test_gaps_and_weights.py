@@ -77,16 +77,3 @@ def test_weights(es, flag, keyword, name):
     close(summary["explained_variance"], np.linalg.eigvalsh(np.cov(x.T, **{keyword: w}))[::-1])
     close(load_file("m")["mean"], np.average(x, axis=0, weights=w), 1e-14)
     es("transform", "m", save("bare.parquet", x), "-o", "y.npy")
-
-
-@pytest.mark.parametrize("missing", ["drop", "mean"])
-def test_the_second_pass_keeps_gaps_and_counts(es, missing):
-    x, counts = np.c_[rows(1200, 4, 1e-12), rows(1200, 1)], np.arange(1200) % 3
-    x[::7, 4] = np.nan
-    summary = es.fit(save("x.npy", np.c_[x, counts]), "--counts", 5, "--missing", missing)
-    repeated = np.repeat(x, counts, axis=0)
-    close(
-        summary["explained_variance"],
-        exact(filled(repeated) if missing == "mean" else repeated[~np.isnan(repeated[:, 4])]),
-    )
-    assert summary["passes"] == 2

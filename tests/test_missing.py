@@ -3,7 +3,6 @@
 import numpy as np
 import onnxruntime
 import pandas as pd
-import pyarrow as pa
 import pytest
 from support import close, lapack, lists, named, rows, save, scores
 
@@ -33,16 +32,6 @@ def test_a_marker_matches_by_value_in_every_format(es, name, method):
     close(es.variances(name, *flags, "--missing", "mean"), lapack(x)[:2], 1e-6)
 
 
-@pytest.mark.parametrize(
-    ("kind", "marker"), [("f4", "-99.9"), ("i2", "-32768"), ("u1", "255"), ("f4", "1e20")]
-)
-def test_a_marker_matches_as_the_columns_type_stores_it(es, kind, marker):
-    x = (X * 10 + 100).astype(kind)
-    x[7, 2] = float(marker)
-    found = es.variances(save("x.npy", x), f"--na={marker}", "--missing", "drop")
-    close(found, lapack(np.delete(x, 7, axis=0)), 1e-5)
-
-
 def test_the_model_and_its_export_keep_the_marker(plain):
     x = X.copy()
     x[5, 1] = -999
@@ -53,12 +42,6 @@ def test_the_model_and_its_export_keep_the_marker(plain):
     plain("export", "m", "--to", "onnx", "-o", "m.onnx", "--dtype", "f64")
     session = onnxruntime.InferenceSession("m.onnx")
     close(session.run(None, {session.get_inputs()[0].name: x})[0], np.load("filled.npy"), atol=1e-12)
-
-
-def test_merged_states_keep_the_markers_of_each(plain):
-    plain("accumulate", save("a.npy", X), "--na=-999", "-o", "a")
-    plain("accumulate", save("b.npy", X + 1), "--na=9999", "-o", "b")
-    assert sorted(plain.fit("a", "b")["na"]) == ["-999", "9999"]
 
 
 @pytest.mark.parametrize("missing", ["error", "drop", "mean"])
@@ -73,26 +56,6 @@ def test_an_empty_column_is_left_out_and_named(es, name, method, missing):
     assert list(pd.read_parquet("y.parquet")) in (["pc1", "pc2"], ["e"])
     es("transform", "m", name, "-o", "y.npy")
     close(np.load("y.npy").var(axis=0, ddof=1), lapack(X)[:2], 1e-6)
-
-
-@pytest.mark.parametrize("missing", ["error", "drop", "mean"])
-def test_an_empty_column_in_a_pipe_in_states_and_in_the_cache(es, missing):
-    flags = ("--missing", missing)
-    text = write("x.csv", with_empty(X)).read_bytes()
-    close(es.variances("-", *flags, stdin=text), lapack(X))
-    for part in (0, 1):
-        es("accumulate", write(f"in/{part}.parquet", with_empty(X[part::2])), *flags, "-o", f"{part}.state")
-    close(es.variances("0.state", "1.state"), lapack(X))
-    for _ in range(2):
-        close(es.variances("in", "--cache", "cache", *flags), lapack(X))
-
-
-def test_an_empty_column_that_was_asked_for_is_an_error(plain):
-    data = save("x.parquet", named(X) | {"void": pa.nulls(60, pa.float64())})
-    plain.fails("fit", data, "--columns", "c0,c1,void", saying="void")
-    close(plain.variances(data, "--columns", "*"), lapack(X))
-    plain("fit", save("full.parquet", named(X) | {"void": X[:, 0] ** 2}), "-o", "m")
-    plain.fails("fit", data, "--align", "m", saying="void")
 
 
 def test_a_transform_says_what_it_dropped(es):

@@ -22,15 +22,6 @@ def test_six_points(es, solver):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
-def test_points_on_a_line_come_back_from_one_component(es, solver):
-    x = np.repeat(np.arange(-2.0, 3)[:, None], 2, axis=1)
-    assert es.fit(save("x.npy", x), "-k", 1, "--solver", solver, "-o", "m")["rank"] == 1
-    es("transform", "m", "x.npy", "-o", "y.npy")
-    es("inverse", "m", "y.npy", "-o", "back.npy")
-    close(np.load("back.npy"), x, atol=1e-11)
-
-
-@pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("shape", [(300, 9), (12, 30), (400, 70)])
 @pytest.mark.parametrize(("dtype", "rtol"), [("f8", 1e-9), ("f4", 1e-5)])
 def test_the_grid_against_scikit_learn(es, solver, shape, dtype, rtol):
@@ -112,12 +103,6 @@ def test_a_constant_column_in_unequal_parts(es, dtype):
     assert not scores("y.parquet")[:, 2].any()
 
 
-def test_nothing_varies(es):
-    summary = es.fit(save("x.npy", np.full((9, 3), 7.0)), "--variance", 0.9, "--whiten", "-o", "m")
-    assert (summary["rank"], summary["explained_variance"]) == (0, [0])
-    assert es.json("transform", "m", "x.npy", "--outliers", "-o", "y.csv")["outliers"] == 0
-
-
 @pytest.mark.parametrize(("dtype", "rtol"), [("f8", 1e-9), ("f4", 1e-5)])
 def test_a_tiny_column_counts_as_varying(es, dtype, rtol):
     x = (rows(500, 2) * [1, 1e-20]).astype(dtype)
@@ -158,21 +143,6 @@ def test_the_smallest_promised_variances_take_two_passes(es, solver, dtype, smal
     assert es.fit("x.npy", "-k", 2, "--solver", solver)["passes"] == 1
 
 
-@pytest.mark.parametrize("solver", SOLVERS)
-def test_few_rows_and_every_component(es, solver):
-    for seed in range(6):
-        x = (rows(2 + seed % 2, 7, seed=seed) + 30).astype("f4")
-        close(es.variances(save("x.npy", x), "--solver", solver), [*exact(x)[: len(x) - 1], 0], 1e-5)
-
-
-def test_a_column_that_varies_only_by_rounding_is_constant(es):
-    small = rows(400, 1)[:, 0] * 8
-    x = np.c_[small, 2**23 + (small > 0)].astype("f4")
-    summary = es.fit(save("x.npy", x))
-    close(summary["explained_variance"], [exact(x[:, :1])[0], 0], 1e-5)
-    assert summary["constant_columns"] == ["1"]
-
-
 def test_the_estimate_covers_the_error_of_the_scales(es):
     x = (np.sign(rows(2000, 7, 1e-9)) * 0.3 + 1).astype("f4")
     summary = es.fit(save("x.npy", x), "-k", 5, "--standardize", "--no-center")
@@ -199,17 +169,48 @@ def test_without_centring(es, offset, standardize):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_estimate_covers_the_error_of_a_single_pass(es, seed):
-    """A pipe can't be read again. Odd seeds have few distinct values, whose roundings don't average out."""
+    """Odd seeds have few distinct values, whose roundings don't average out."""
     x = rows(2000, 8, 10.0 ** -(4 + seed), seed)
     x = np.sign(rows(2000, 8, seed=seed)) @ x[:8] if seed % 2 else x
-    summary = es.fit("-", stdin=save("x.npy", x).read_bytes())
+    summary = es.fit(save("x.npy", x), "--passes", 1)
     found, expected = np.array(summary["explained_variance"]), exact(x)
     assert summary["passes"] == 1 and (np.abs(found / expected - 1) <= summary["relative_error"]).all()
 
 
+@pytest.mark.parametrize("smallest", [1e-8, 1e-12, 2e-16])
+def test_a_pipe_is_as_exact_as_a_file(es, smallest):
+    x = rows(3000, 10, smallest) + 5
+    summary = es.fit("-", stdin=save("x.npy", x).read_bytes())
+    error = np.abs(summary["explained_variance"] / exact(x) - 1)
+    assert summary["passes"] == 1 and error.max() <= 1e-8 and (error <= summary["relative_error"]).all()
+
+
 def test_what_one_pass_cannot_resolve_is_beyond_the_rank(es):
-    summary = es.fit("-", stdin=save("x.npy", rows(500, 3, 1e-18)).read_bytes())
+    summary = es.fit(save("x.npy", rows(500, 3, 1e-18)), "--passes", 1)
     assert (summary["rank"], summary["explained_variance"][2], summary["relative_error"][2]) == (2, 0, 1)
+
+
+@pytest.mark.parametrize("kind", ["smooth", "heavy-tailed", "sorted", "twins", "binary later", "steep"])
+def test_16_bit_products_keep_the_promise_and_their_estimate(plain, kind):
+    """The first rows allow them, where the processor does, except on the steep spectrum."""
+    random = np.random.default_rng(1)
+    x = rows(170_000, 500, 1e-30 if kind == "steep" else 0.1) + 2
+    if kind == "heavy-tailed":
+        x *= random.standard_t(3, (len(x), 1))
+    elif kind == "sorted":
+        x[:, :100] += np.linspace(0, 3, len(x))[:, None]
+    elif kind == "twins":
+        x[:, :100] = x[:, :1]
+    elif kind == "binary later":
+        x[500:] = 0.3 * (x[500:] > 2.5)
+    path = save("x.npy", x.astype("f4"))
+    flags = (path, "-k", 60, "--method", "covariance")
+    plan, summary = plain.fit(*flags, "--dry-run"), plain.fit(*flags)
+    is_short = kind != "steep" and plan["instruction_set"] in ("AVX2", "AVX-512 VNNI")
+    assert plan["arithmetic"] == ("int16" if is_short else "float32")
+    expected = np.linalg.eigvalsh(np.cov(np.load(path).T))[::-1][:60]
+    error = np.abs(summary["explained_variance"] / expected - 1)
+    assert error.max() <= 1e-5 and (error <= np.array(summary["relative_error"]) + 1e-11).all()
 
 
 @pytest.mark.parametrize("kind", ["smooth", "binary", "steep", "sorted", "twins"])

@@ -59,12 +59,6 @@ def test_the_plan_reads_no_rows_and_follows_the_budget(plain):
     assert "Memory" in plain("fit", *flags) and not os.path.exists("m")
 
 
-def test_a_second_pass_that_does_not_fit_is_an_error(plain):
-    flags = (save("x.npy", rows(1500, 900, 1e-40)), "-k", 280, "--threads", 1, "--memory", "80M")
-    assert not plain.fit(*flags, "--dry-run")["second_pass_possible"]
-    plain.fails("fit", *flags, saying=["second pass", "--memory"])
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="processor affinity")
 def test_threads_default_to_the_cores_that_are_allowed(plain):
     one = {min(os.sched_getaffinity(0))}

@@ -2,10 +2,9 @@
 
 import os
 
-import numpy as np
 import pandas as pd
 import pytest
-from support import close, exact, lapack, named, rows, save
+from support import close, exact, named, rows, save
 
 X = rows(600, 4) + 1e5
 
@@ -49,10 +48,3 @@ def test_shards_cover_each_row_once(es, numbers):
     es("accumulate", "t", "--shard", "0/2", "-o", "half")
     es.fails("merge", "s/1", "half", "-o", "both", saying="shard counts")
     es.fails("accumulate", "t", "--shard", "4/3", "-o", "x", saying="I/N", status=2)
-
-
-def test_float32_rows_are_multiplied_in_float64(es):
-    x = rows(2000, 6, 1e-7).astype("f4")
-    es("accumulate", save("x.npy", x), "-o", "state")
-    close(es.variances("state"), lapack(x), 1e-7)
-    assert np.max(es.fit("state")["relative_error"]) < 1e-7

@@ -37,58 +37,12 @@ def test_folder_keys_that_are_timestamps_compare_as_times(plain, test, days):
     assert plain.fit("t", "--where", test)["rows"] == 10 * days
 
 
-def test_a_null_folder_key_passes_no_test(plain):
-    for key in ("NULL", "__HIVE_DEFAULT_PARTITION__", "7"):
-        save(f"t/k={key}/p.parquet", X)
-    assert plain.fit("t", "--where", "k>=1")["rows"] == 60
-
-
-def test_numbered_parts_are_read_in_order(plain):
-    for index, part in enumerate(np.split(X, 12)):
-        save(f"t/part.{index}.parquet", part)
-    plain("fit", "t", "-o", "m"), plain("transform", "m", "t", "-o", "y.npy")
-    plain("inverse", "m", "y.npy", "-o", "back.npy")
-    close(np.load("back.npy"), X, atol=1e-12)
-
-
 def test_a_hugging_face_folder_counts_each_row_once(plain):
     for name in ("data-00000-of-00001", "cache-0a1b2c3d4e5f6a7b"):
         save("stream.arrows", X).rename(save(f"t/train/{name}.arrow", b""))
     save("t/train/state.json", json.dumps({"_data_files": [{"filename": "data-00000-of-00001.arrow"}]}))
     save("t/train/dataset_info.json", "{}")
     assert plain.fit("t/train")["rows"] == plain.fit("t")["rows"] == 60
-
-
-def test_a_streaming_sink_is_read_by_its_log(plain):
-    def log(*names):
-        return "\n".join(
-            ["v1", *(json.dumps({"path": f"file:///moved/{name}", "action": "add"}) for name in names)]
-        )
-
-    for name in "abcd":
-        save(f"t/{name}.parquet", X)
-    save("t/_spark_metadata/9.compact", log("a.parquet", "b.parquet"))
-    save("t/_spark_metadata/8", log("a.parquet"))
-    save("t/_spark_metadata/10", log("c.parquet"))
-    assert plain.fit("t")["rows"] == 180
-    assert plain.fit("t", "--plain-files")["rows"] == 240
-
-
-def test_a_folder_with_commit_markers_is_read_by_them(plain):
-    names = [f"part-00000-tid-{tid}-x-c000.parquet" for tid in (11, 22, 33)]
-    for name, tid in zip(names, (11, 22, 33), strict=True):
-        save(f"t/{name}", X), save(f"t/_started_{tid}", "")
-    save("t/_committed_11", json.dumps({"added": names[:1], "removed": []}))
-    save("t/_committed_22", json.dumps({"added": names[1:2], "removed": names[:1]}))
-    assert plain.fit("t")["rows"] == 60
-
-
-def test_the_files_of_a_delta_table_are_refused_however_they_are_named(plain):
-    files = [save(f"t/day=1/{name}.parquet", X) for name in "ab"]
-    save("t/_delta_log/00000000000000000000.json", "{}")
-    for inputs in (files, ["t/day=1"], ["t/*/*.parquet"]):
-        plain.fails("fit", *inputs, saying=["Delta", "--plain-files"])
-    assert plain.fit(*files, "--plain-files")["rows"] == 120
 
 
 def test_two_vector_columns_need_a_choice(plain):

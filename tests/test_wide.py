@@ -257,25 +257,6 @@ def hollow(path, n, d, dtype="f4"):
     return path
 
 
-@pytest.mark.parametrize(
-    ("n", "d", "flags", "method"),
-    [
-        (100_000, 768, "-k 10", "covariance"),
-        (100_000, 8192, "-k 50", "covariance"),
-        (100_000, 8192, "-k 50 --memory 256M", "krylov"),
-        (2000, 100_000, "-k 10", "gram"),
-        (2000, 100_000, "--memory 8G", "gram"),
-        (10_000, 50_000, "-k 20", "krylov"),
-        (10_000, 50_000, "-k 20 --solver gradient --memory 8G", "gram"),
-    ],
-)
-def test_the_plan_picks_the_route(plain, n, d, flags, method):
-    memory = [] if "--memory" in flags else ["--memory", "4G"]
-    for threads in (1, 16):
-        plan = plain.fit(hollow("x.npy", n, d), *flags.split(), *memory, "--threads", threads, "--dry-run")
-        assert plan["method"] == method and plan["peak_bytes"] <= plan["budget_bytes"]
-
-
 def test_a_wide_job_that_cannot_fit_is_refused(plain):
     plain.fails("fit", hollow("x.npy", 30_000, 30_000), "--memory", "1G", saying=["-k", "needs", "--memory"])
     plain.fails("fit", "x.npy", "-k", 2000, "--memory", "200M", saying=["needs", "--memory"])

@@ -187,7 +187,7 @@ pub struct Solving {
     /// Take this route: covariance, gram or krylov [default: chosen from the shape, k and --memory]
     #[arg(long, value_name = "ROUTE")]
     pub method: Option<String>,
-    /// The relative error that the krylov route reaches in each variance [default: 1e-6]
+    /// The relative error that the krylov route reaches in each variance [default: 1e-9, or 1e-6 for values that float32 holds]
     #[arg(long, value_name = "X")]
     pub tol: Option<String>,
     /// Read the rows at most this often; the summary then says how exact the result is

@@ -28,9 +28,12 @@ pub(crate) fn promise(stats: &ColumnStats) -> Accuracy {
     if stats.is_single_precision { SINGLE_PROMISE } else { DOUBLE_PROMISE }
 }
 
+/// No iteration ends with a larger relative error, unless the user allows that.
+pub(crate) const LOOSEST_DEFAULT: f64 = 1e-6;
+
 /// The relative error that an iteration reaches. By default the choice of route costs no promised digit.
 pub(crate) fn tolerance(options: &FitOptions, input: &InputProfile) -> f64 {
-    options.tol.unwrap_or(if input.fits_single { 1e-6 } else { DOUBLE_PROMISE.tolerance })
+    options.tol.unwrap_or(if input.fits_single { LOOSEST_DEFAULT } else { DOUBLE_PROMISE.tolerance })
 }
 
 /// The kept count and the rows to look at, if those might show that 16-bit products can replace float32 ones.

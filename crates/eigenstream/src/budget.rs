@@ -121,9 +121,14 @@ impl MemoryDemand {
 /// The block and partition sizes of a fit. They depend on the width alone, so that the bits do too.
 pub(crate) fn fit_sizes(width: usize, runtime: &Runtime) -> Sizes {
     let step_rows = Accumulator::rows_per_step(width);
-    // A partition's state costs as much to merge as a few hundred rows do to multiply.
-    let partition_rows = (PARTITION_CELLS / width).max(16 * width) as u64;
+    let partition_rows = partition_rows(width, width);
     tiny_sizes(runtime).unwrap_or(Sizes { step_rows, max_block_rows: step_rows << 12, partition_rows })
+}
+
+/// The rows of a partition of this `width`, which is summed into a state of so many `outputs`.
+pub(crate) fn partition_rows(width: usize, outputs: usize) -> u64 {
+    // A state costs as much to make and to merge as a few hundred rows do to multiply.
+    (PARTITION_CELLS / width).max((16 * outputs).min(9216)).max(4 * outputs) as u64
 }
 
 pub(crate) fn tiny_sizes(runtime: &Runtime) -> Option<Sizes> {

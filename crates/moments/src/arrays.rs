@@ -17,7 +17,7 @@ impl Moments {
         let width = self.width();
         let mut products = Vec::with_capacity(width * (width + 1) / 2);
         for column in 0..width {
-            products.extend((column..width).map(|row| self.products.get(row, column)));
+            self.products.append_column(column, width, &mut products);
         }
         let mut arrays = vec![
             ("counts", [&counts[..], &[weight, freedom]].concat()),

@@ -1,17 +1,19 @@
 //! The Cholesky factor of a state's sums, which tells how well conditioned they are.
 
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::cholesky::llt::factor::{LltRegularization, cholesky_in_place, cholesky_in_place_scratch};
+use faer::linalg::matmul::matmul;
+use faer::linalg::matmul::triangular::{self, BlockStructure};
 use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
-use faer::{Mat, MatRef, Par};
+use faer::reborrow::{Reborrow, ReborrowMut};
+use faer::{Accum, Mat, MatMut, MatRef, Par};
 
 use crate::factor::Factor;
 use crate::state::Moments;
 
 /// A column that the earlier ones explain to this share of its squares depends on them.
 const DEPENDENT: f64 = 1e-12;
-/// The pivot that stands in for a dependent column's, so that it adds nothing to the later ones.
-const PASSED_OVER: f64 = 1e200;
+/// The diagonal entry of a dependent column, so that solving with the factor leaves that column out.
+const PASSED_OVER: f64 = 1e100;
+const PANEL_COLUMNS: usize = 32;
 
 /// The factor, with each column of the rows scaled to length 1.
 pub(crate) struct Cholesky {
@@ -44,29 +46,12 @@ impl Cholesky {
                 *to = entry(row, column) * inverses[row] * inverses[column];
             }
         }
-        let passing_over = LltRegularization {
-            dynamic_regularization_delta: PASSED_OVER,
-            dynamic_regularization_epsilon: DEPENDENT,
-        };
-        let mut scratch =
-            MemBuffer::new(cholesky_in_place_scratch::<f64>(order, Par::Seq, Default::default()));
-        // Only sums that have overflowed can fail, and their factor of zeros then has no least eigenvalue.
-        if cholesky_in_place(
-            lower.as_mut(),
-            passing_over,
-            Par::Seq,
-            MemStack::new(&mut scratch),
-            Default::default(),
-        )
-        .is_err()
-        {
-            lower.fill(0.0);
-        }
+        decompose(lower.as_mut());
         Self { flagged, lengths, lower }
     }
 
     fn is_passed_over(&self, column: usize) -> bool {
-        self.lower[(column, column)] > 2.0
+        self.lower[(column, column)] == PASSED_OVER
     }
 
     /// About the least eigenvalue of the correlations of the columns that vary, however their gaps are
@@ -98,5 +83,40 @@ impl Cholesky {
             }
         }
         Factor { flagged: self.flagged, rows: self.lower }
+    }
+}
+
+/// Replaces a lower triangle by its factor, and passes over the dependent columns. faer's own decomposition
+/// can't do that: it stores the pivot that it was told to replace, and later divides by it.
+fn decompose(mut rest: MatMut<'_, f64>) {
+    while rest.ncols() > 0 {
+        let count = rest.ncols().min(PANEL_COLUMNS);
+        let (mut panel, later) = rest.split_at_col_mut(count);
+        for place in 0..count {
+            let (earlier, others) = panel.rb_mut().get_mut(place.., ..).split_at_col_mut(place);
+            let (earlier, mut column) = (earlier.rb(), others.col_mut(0));
+            matmul(column.rb_mut(), Accum::Add, earlier, earlier.row(0).transpose(), -1.0, Par::Seq);
+            let pivot = column[0];
+            if pivot > DEPENDENT {
+                column /= pivot.sqrt();
+            } else {
+                column.fill(0.0);
+                column[0] = PASSED_OVER;
+            }
+        }
+        rest = later.get_mut(count.., ..);
+        let (below, whole) = (panel.rb().get(count.., ..), BlockStructure::Rectangular);
+        let lower = BlockStructure::TriangularLower;
+        triangular::matmul(
+            rest.rb_mut(),
+            lower,
+            Accum::Add,
+            below,
+            whole,
+            below.transpose(),
+            whole,
+            -1.0,
+            Par::Seq,
+        );
     }
 }

@@ -16,6 +16,8 @@ pub(crate) struct Guard {
     pub factor: Option<Factor>,
     /// The sums are ill conditioned, and are not decomposed again before they have this many rows.
     pub retry_at: u64,
+    /// This many first rows were small whole numbers, though the range has since been widened for the next ones.
+    pub whole_rows: u64,
 }
 
 impl Guard {

@@ -28,7 +28,7 @@ impl Moments {
     }
 
     /// Whether the values are small whole numbers. Other values would not have whole extremes and sums in every column.
-    fn holds_small_whole_numbers(&self) -> bool {
+    pub(crate) fn holds_small_whole_numbers(&self) -> bool {
         (0..self.width()).filter(|&j| self.minima[j] < self.maxima[j]).all(|j| {
             let (low, high) = (self.minima[j], self.maxima[j]);
             let sum = self.sums[j] + (self.frame.shift[j] - low) * self.observed[j];
@@ -44,7 +44,8 @@ impl Moments {
         if self.counts.rows < self.guard.retry_at {
             return None;
         }
-        let (cholesky, is_whole) = (Cholesky::of(self), self.holds_small_whole_numbers());
+        let is_whole = self.guard.whole_rows == self.counts.rows || self.holds_small_whole_numbers();
+        let cholesky = Cholesky::of(self);
         let least = cholesky.least_eigenvalue();
         if least < WELL_CONDITIONED && !is_whole {
             self.guard.retry_at = 2 * self.counts.rows;

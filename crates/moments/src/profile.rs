@@ -91,7 +91,12 @@ impl ColumnStats {
             let (low, high) = (tally.minima[j], tally.maxima[j]);
             let (low, high, count) =
                 if has_zeros { (low.min(0.0), high.max(0.0), rows) } else { (low, high, counts[j]) };
-            ((tally.sums[j] * (FIRST_ROWS as f64 / count as f64)).clamp(low, high), high / 4.0 - low / 4.0)
+            // Taking a column with zeros for a steady one would make the first pass centre it cell by cell.
+            let parts = if low == 0.0 { 2.0 } else { 4.0 };
+            (
+                (tally.sums[j] * (FIRST_ROWS as f64 / count as f64)).clamp(low, high),
+                high / parts - low / parts,
+            )
         };
         let (mean, deviations) = (0..width).map(column).unzip();
         Self { mean, deviations, ..Self::default() }

@@ -175,6 +175,9 @@ impl Moments {
         if within(&self.minima, minima) && within(maxima, &self.maxima) {
             return false;
         }
+        if self.holds_small_whole_numbers() {
+            self.guard.whole_rows = self.counts.rows;
+        }
         let mut changed = false;
         for column in 0..width {
             let (low, high) = (self.minima[column], self.maxima[column]);

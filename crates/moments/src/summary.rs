@@ -43,10 +43,12 @@ impl Moments {
             norms.iter().map(|&norm| if norm > 0.0 { 1.0 / norm } else { 0.0 }).collect();
         let mut correlations = Vec::with_capacity(width * (width + 1) / 2);
         for column in 0..width {
-            correlations.push(if norms[column] > 0.0 { 1.0 } else { 0.0 });
-            let below = (column + 1..width)
-                .map(|row| self.products.get(row, column) * (inverses[row] * inverses[column]));
-            correlations.extend(below);
+            let start = correlations.len();
+            self.products.append_column(column, width, &mut correlations);
+            for (entry, inverse) in correlations[start..].iter_mut().zip(&inverses[column..]) {
+                *entry *= inverse * inverses[column];
+            }
+            correlations[start] = if norms[column] > 0.0 { 1.0 } else { 0.0 };
         }
 
         let mut stats = ColumnStats::counted(&self.counts, weights);

@@ -67,6 +67,14 @@ impl Triangle {
         self.entries[self.shape.index(row, column)]
     }
 
+    /// Appends the entries of `column` from the diagonal down to the row before `end`.
+    pub fn append_column(&self, column: usize, end: usize, to: &mut Vec<f64>) {
+        for top in (column / SIDE * SIDE..end).step_by(SIDE) {
+            let run = &self.entries[self.shape.index(top, column)..][..SIDE];
+            to.extend_from_slice(&run[column.max(top) - top..SIDE.min(end - top)]);
+        }
+    }
+
     /// Copies the first entries of the diagonal.
     pub fn copy_diagonal(&self, to: &mut [f64]) {
         for (strip, to) in to.chunks_mut(SIDE).enumerate() {

@@ -106,6 +106,33 @@ fn symmetric_products_are_exact_on_whole_numbers() {
 }
 
 #[test]
+fn products_of_16_bit_values_stay_within_their_jitter() {
+    let mut random = fastrand::Rng::with_seed(9);
+    for (rows, width) in [(301, 7), (700, 67), (1300, 1030)] {
+        // Columns in very different units, one of them constant, and one far value that takes up the whole range.
+        let unit = |j: usize| if j == 2 { 0.0 } else { 10_f64.powi(j as i32 % 17 - 8) };
+        let mut x: Vec<f64> = (0..rows * width)
+            .map(|cell| f64::from(((random.f64() + 1.0) * unit(cell % width)) as f32))
+            .collect();
+        x[100 * width + 3] = 0.5;
+        let (bytes, shown) = (encode(x.iter().copied(), NumberType::F32), width.min(40));
+        let first: Vec<f64> = x.chunks(width).flat_map(|row| &row[..shown]).copied().collect();
+        let expected = textbook_covariance(&first, shown, &vec![1.0; rows]);
+        for set in InstructionSet::available().filter(|&set| width < 1000 || set != InstructionSet::PORTABLE)
+        {
+            let mut moments = Moments::new(width);
+            let mut engine = Accumulator::new(Arithmetic::Short, Missing::Error).with_instruction_set(set);
+            engine
+                .push(&mut moments, &Block::from_rows(Values::new(&bytes[1..], NumberType::F32), width))
+                .unwrap();
+            let found = moments.reordered(&Vec::from_iter(0..shown)).summarise(WeightKind::Importance);
+            assert_covariance(&found, &expected, 5e-5, &format!("{set:?} {width}"));
+            assert!((1e-6..2e-4).contains(&found.largest_error()));
+        }
+    }
+}
+
+#[test]
 fn every_type_is_converted() {
     let (rows, width) = (290, 19);
     let x = whole_numbers(rows * width, 1);

@@ -128,8 +128,7 @@ impl Model {
     fn apply_to_few(&self, py: Python<'_>, rows: &Bound<'_, PyAny>) -> Option<Floats> {
         let rows = PyUntypedBuffer::get(rows).ok()?;
         let (model, &[count, width]) = (&self.0, rows.shape()) else { return None };
-        if width != model.n_features() || !(1..=FEW_PRODUCTS).contains(&(count * model.components().len()))
-        {
+        if width != model.n_features() || !(1..=FEW_PRODUCTS).contains(&(count * model.components().len())) {
             return None;
         }
         if let Ok(rows) = rows.as_typed::<f32>() {

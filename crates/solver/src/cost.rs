@@ -49,7 +49,7 @@ impl Solver {
             (Self::Svd, _) => 9 * width,
             (Self::Gradient(_), _) => width + kept,
             (_, Some(size)) => {
-                size.bytes() as usize / 8 / width + (covariance::PRODUCT_TASKS + 2) * size.block
+                size.bytes() as usize / 8 / width + (covariance::PRODUCT_TASKS + 3) * size.block
             }
             _ if eigen::finds_only_leading(width, kept) => width + kept,
             _ => 6 * width,

@@ -1,12 +1,12 @@
 //! The symmetric eigendecomposition, and the rank by inertia.
 
-use faer::Mat;
 use faer::diag::Diag;
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
+use faer::{Mat, MatRef};
 
 use crate::covariance::Covariance;
-use crate::dense::tasks_for;
+use crate::dense::{product, tasks_for};
 use crate::error::SolveError;
 use crate::spectrum::Pairs;
 use crate::tail::Tail;
@@ -39,7 +39,11 @@ pub(crate) fn solve(covariance: &Covariance, wanted: Option<usize>) -> Result<Pa
             (values, vectors, clear)
         }
     };
-    let rank = if clear >= covariance.rank_limit { covariance.rank_limit } else { rank(covariance) };
+    let rank = match clear >= covariance.rank_limit {
+        true => covariance.rank_limit,
+        false => rank_by_projection(covariance, &values, vectors.as_ref(), clear)
+            .unwrap_or_else(|| rank(covariance)),
+    };
     Ok(Pairs { error: BACKWARD_ERROR * values[0], rank: Some(rank), values, vectors, tail, ..Pairs::none() })
 }
 
@@ -78,6 +82,31 @@ fn doubts(covariance: &Covariance) -> impl Iterator<Item = f64> {
     let (noise, crowding) = (&covariance.noise, covariance.crowding());
     let columns = noise.variances().iter().zip(&covariance.uncertainty);
     columns.map(move |(variance, error)| variance.max(noise.floor()) + crowding * error)
+}
+
+/// The same count as [`rank`], where all pairs are known and just a few follow the `clear` ones. Only those
+/// need a look, unless the solver's error leaks more into them than some column's doubt.
+fn rank_by_projection(
+    covariance: &Covariance,
+    values: &[f64],
+    vectors: MatRef<'_, f64>,
+    clear: usize,
+) -> Option<usize> {
+    let (order, doubts) = (covariance.order(), doubts(covariance).collect::<Vec<f64>>());
+    if values.len() < order || 4 * (order - clear) > order {
+        return None;
+    }
+    let leak = (BACKWARD_ERROR * values[0]).powi(2) / values[clear - 1];
+    if doubts.iter().any(|&doubt| doubt < 1e3 * leak) {
+        return None;
+    }
+    let unclear = vectors.subcols(clear, order - clear);
+    let images = covariance.times(unclear);
+    let excess =
+        Mat::from_fn(order, unclear.ncols(), |row, j| images[(row, j)] - doubts[row] * unclear[(row, j)]);
+    let mut projected = product(unclear.transpose(), excess.as_ref());
+    projected /= projected.norm_max().max(f64::MIN_POSITIVE);
+    Some((clear + Tridiagonal::reduce(projected).count_above(0.0)).min(covariance.rank_limit))
 }
 
 /// The number of directions whose variance exceeds their doubt. By Sylvester's law that is the

@@ -1,6 +1,6 @@
 //! The last step of the wide routes, whose components come from products with the rows.
 
-use faer::{MatMut, MatRef};
+use faer::{Mat, MatMut, MatRef};
 
 use crate::choose::Keep;
 use crate::dense::normalise;
@@ -56,14 +56,26 @@ impl Spectrum {
         for component in self.components.chunks_exact_mut(width).take(real) {
             normalise(component);
         }
-        let (mut known, mut rest) =
+        let (mut known, rest) =
             MatMut::from_column_major_slice_mut(&mut self.components, width, count).split_at_col_mut(real);
-        orthonormalise_in_order(known.as_mut())?;
+        orthonormalise_in_order(known.as_mut(), None)?;
         if real < count {
-            rest.fill(0.0);
-            orthonormalise(known.as_ref(), rest, 0)?;
+            complete(known.as_ref(), rest)?;
         }
         self.fix_signs(accuracy);
         Ok(())
     }
+}
+
+/// Fills `rest` with orthonormal columns that are orthogonal to the `known` ones.
+fn complete(known: MatRef<'_, f64>, mut rest: MatMut<'_, f64>) -> Result<(), SolveError> {
+    rest.fill(0.0);
+    let support = 2 * (known.ncols() + rest.ncols());
+    if known.ncols() == 0 || known.ncols() > rest.ncols() || 4 * support > known.nrows() {
+        return orthonormalise(known, rest, 0).map(drop);
+    }
+    // Many long columns are far cheaper if only their first entries are used. Only those of `known` then matter.
+    let mut head = known.subrows(0, support).to_owned();
+    orthonormalise(Mat::zeros(support, 0).as_ref(), head.as_mut(), 1)?;
+    orthonormalise(head.as_ref(), rest.subrows_mut(0, support), 0).map(drop)
 }

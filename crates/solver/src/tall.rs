@@ -109,7 +109,11 @@ pub(crate) fn orthonormalise(
 }
 
 /// Takes from each nearly orthogonal column its overlap with the earlier ones, and scales it to length 1.
-pub(crate) fn orthonormalise_in_order(mut columns: MatMut<'_, f64>) -> Result<(), SolveError> {
+/// The columns of any `companion` are combined in the same way.
+pub(crate) fn orthonormalise_in_order(
+    columns: MatMut<'_, f64>,
+    companion: Option<MatMut<'_, f64>>,
+) -> Result<(), SolveError> {
     let (mut factor, count) = (inner(columns.rb(), columns.rb()), columns.ncols());
     let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<f64>(count, Par::Seq, Default::default()));
     cholesky_in_place(
@@ -120,8 +124,14 @@ pub(crate) fn orthonormalise_in_order(mut columns: MatMut<'_, f64>) -> Result<()
         Default::default(),
     )
     .map_err(|_| SolveError::NoConvergence("orthogonalising"))?;
-    columns.rb_mut().par_row_chunks_mut(ROWS).for_each(|piece| {
-        solve_lower_triangular_in_place(factor.as_ref(), piece.transpose_mut(), Par::Seq);
-    });
+    let solve = |matrix: MatMut<'_, f64>| {
+        matrix.par_row_chunks_mut(ROWS).for_each(|piece| {
+            solve_lower_triangular_in_place(factor.as_ref(), piece.transpose_mut(), Par::Seq)
+        });
+    };
+    solve(columns);
+    if let Some(companion) = companion {
+        solve(companion);
+    }
     Ok(())
 }

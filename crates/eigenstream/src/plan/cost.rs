@@ -15,7 +15,7 @@ const SINGLE_PRODUCT: f64 = 0.024;
 const BYTE_PRODUCT: f64 = 0.016;
 /// One product of two sparse cells, where the triangle fits the cache and where it doesn't.
 const NEAR_PAIR: f64 = 2.4;
-const FAR_PAIR: f64 = 8.0;
+const FAR_PAIR: f64 = 9.0;
 const WIDEST_NEAR: f64 = 2048.0;
 /// Making, merging and converting one entry of the triangle.
 const ENTRY: f64 = 25.0;
@@ -24,8 +24,10 @@ const MAPPED_BYTE: f64 = 0.2;
 const SLOW_BYTE: f64 = 1.5;
 const DISK_BYTE: f64 = 1.0;
 /// Reading and packing one sparse cell, and one of its products with a block in float64.
-const SPARSE_CELL: f64 = 6.0;
-const SPARSE_PRODUCT: f64 = 0.25;
+const SPARSE_CELL: f64 = 3.0;
+const SPARSE_PRODUCT: f64 = 0.18;
+/// Decoding and tallying one sparse cell, and sorting it into a copy or a triangle.
+const TALLIED_CELL: f64 = 40.0;
 /// Preparing one cell of a slab, in both passes of the Gram route.
 const SLAB_CELL: f64 = 8.0;
 
@@ -65,13 +67,16 @@ impl InputProfile {
         };
         let pair = if order > WIDEST_NEAR { FAR_PAIR } else { NEAR_PAIR };
         let product = self.shape.listed.map_or(dense, |listed| dense.min((listed / width).powi(2) * pair));
-        let slabs =
-            if method == Method::Gram { rows * self.shape.listed.unwrap_or(width) * SLAB_CELL } else { 0.0 };
+        let preparing = match self.shape.listed {
+            Some(listed) => rows * listed * TALLIED_CELL,
+            None if method == Method::Gram => rows * width * SLAB_CELL,
+            None => 0.0,
+        };
         let solving = options
             .solver()
             .cost_for(order.min(1e7) as usize, options.keep().unwrap_or(Keep::Count(order as usize)));
         LIKELY_REFINEMENT
-            * (self.reading_cost() + slabs + order * order / 2.0 * (samples * product + ENTRY) + solving)
+            * (self.reading_cost() + preparing + order * order / 2.0 * (samples * product + ENTRY) + solving)
     }
 
     /// The cost of one pass of an iteration.
@@ -95,8 +100,11 @@ impl InputProfile {
     pub fn is_worth_iterating(&self, options: &FitOptions, basis: BasisSize, exact_cost: f64) -> bool {
         let passes =
             1.0 + f64::from(options.standardize) - tolerance(options, self).log10() / DIGITS_PER_PASS;
-        let copying =
-            if self.is_iterated_from_a_copy() && !self.is_spilled { 1.5 * self.reading_cost() } else { 0.0 };
+        let copying = match self.shape.listed {
+            _ if self.is_spilled || !self.is_iterated_from_a_copy() => 0.0,
+            Some(listed) => self.shape.rows as f64 * listed * TALLIED_CELL,
+            None => 1.5 * self.reading_cost(),
+        };
         exact_cost > CHEAP.max(EXACT_ALLOWANCE * (copying + passes * self.pass_cost(options, basis)))
     }
 }

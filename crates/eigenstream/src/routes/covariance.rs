@@ -7,6 +7,7 @@ use eigenstream_solver::{Covariance, CovarianceParts, Keep, Rotation, Spectrum, 
 
 use super::route::{Route, SolveContext, Step, central_moments, rotating_map};
 use crate::accuracy::{Refinement, refinement};
+use crate::budget::partition_rows;
 use crate::error::Result;
 use crate::options::Method;
 use crate::pass::{Partial, PassRequest};
@@ -125,8 +126,11 @@ impl CovarianceRoute {
         let map = rotating_map(&rotation, measured.columns.stats.mean.clone(), measured.factors());
         let recipe = Some(measured.description.recipe.clone().into());
         self.request = PassRequest::Moments { recipe, rotation: Some(map), is_guarded: false };
+        let mut layout = self.plan.rotated;
+        layout.sizes.partition_rows =
+            layout.sizes.partition_rows.min(partition_rows(measured.columns.scale.len(), rotation.outputs()));
         self.waiting = Waiting::Rotated((measured, rotation).into());
-        Step::Read { request: &self.request, layout: self.plan.rotated, number: self.passes + 1 }
+        Step::Read { request: &self.request, layout, number: self.passes + 1 }
     }
 
     fn finish(&self, Measured { description, columns, .. }: Measured, spectrum: Spectrum) -> Step<'static> {

@@ -4,7 +4,7 @@ use eigenstream_solver::{Convergence, Spectrum};
 
 use super::iteration::Iteration;
 use super::route::{Route, SolveContext, Step, unasked};
-use crate::accuracy::promise;
+use crate::accuracy::{LOOSEST_DEFAULT, promise};
 use crate::error::{Error, Result};
 use crate::options::Method;
 use crate::pass::{Partial, PassRequest};
@@ -149,6 +149,9 @@ impl KrylovRoute {
                 }
             ),
             (_, None, Some(fallback)) => return Ok(Step::GiveUp(fallback.method, passes)),
+            (_, None, None) if options.tol.is_none() && error <= LOOSEST_DEFAULT => format!(
+                "after {passes} passes the iteration can come no closer, and a variance may be off by {error:.0e} of itself"
+            ),
             (_, None, None) => return Err(Error::NotConverged { passes, error }),
         };
         spectrum.orthonormalise(promise(&columns.stats))?;

@@ -30,11 +30,11 @@ fn set_modified(path: &PathBuf, time: SystemTime) {
 fn a_rewrite_with_the_same_size_and_time_is_noticed() {
     for runtime in runtimes() {
         let (mut x, folder) = (rows(300, 3), Folder::new());
-        folder.save("t/x.csv", &csv(&x, 3));
+        folder.save("t/x.csv", csv(&x, 3));
         cached(&folder, json!({}), &runtime);
         let before = fs::metadata(folder.path("t/x.csv")).unwrap();
         x[7].swap(0, 2);
-        folder.save("t/x.csv", &csv(&x, 3));
+        folder.save("t/x.csv", csv(&x, 3));
         set_modified(&folder.path("t/x.csv"), before.modified().unwrap());
         assert_eq!(fs::metadata(folder.path("t/x.csv")).unwrap().len(), before.len());
         assert_fits(Ok(cached(&folder, json!({}), &runtime).0), &x);
@@ -83,7 +83,7 @@ fn damaged_entries_are_made_again_and_unused_ones_removed() {
     for runtime in runtimes() {
         let folder = Folder::new();
         for (day, part) in rows(800, 3).chunks(200).enumerate() {
-            folder.save(&format!("t/day={day}/x.csv"), &csv(part, 3));
+            folder.save(&format!("t/day={day}/x.csv"), csv(part, 3));
         }
         let expected = cached(&folder, json!({}), &runtime).0;
         let [flipped, emptied, replaced, whole] = entries(&folder).try_into().unwrap();

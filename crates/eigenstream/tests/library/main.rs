@@ -1,12 +1,17 @@
 //! The library through its public interface, against a short and naive reference.
 
+mod budgets;
 mod cache;
 mod datasets;
 mod etl;
 mod grid;
 mod missing;
 mod numbers;
+mod once;
+mod rank;
 mod reference;
+mod refinement;
+mod scores;
 mod states;
 mod stored;
 mod support;

@@ -1,14 +1,16 @@
 //! Numbers that break other tools, where the right answer is known in closed form.
 
-use eigenstream::{Model, NumberType, Pca, Solver};
+use eigenstream::{NumberType, Pca, Solver};
 use serde_json::json;
 
-use crate::reference::{Rows, variances};
-use crate::support::{Folder, assert_close, assert_fails, assert_fits, csv, dense, mapped, rows, runtimes};
+use crate::reference::{standardized, variances};
+use crate::support::{
+    Folder, as_single, assert_close, assert_fails, assert_fits, csv, dense, mapped, models, rows, runtimes,
+    with_columns,
+};
 
-/// The models of these rows at both block sizes.
-fn models(pca: Pca, rows: &Rows, number_type: NumberType) -> [Model; 2] {
-    runtimes().map(|runtime| pca.clone().with_runtime(runtime).fit(&dense(rows, number_type)).unwrap())
+fn solvers() -> [Solver; 4] {
+    [Solver::Auto, Solver::Eigen, Solver::Svd, Solver::Gradient(Default::default())]
 }
 
 #[test]
@@ -37,9 +39,7 @@ fn variances_that_float64_cannot_hold_need_standardizing() {
     let x = rows(50, 3);
     let huge = dense(&mapped(&x, |value| value * 1e200), NumberType::F64);
     assert_fails(Pca::new().fit(&huge), &["<standardize>"]);
-    let deviation = |j: usize| variances(&x.iter().map(|row| vec![row[j]]).collect())[0].sqrt();
-    let standardized = x.iter().map(|row| (0..3).map(|j| row[j] / deviation(j)).collect()).collect();
-    assert_fits(Pca::new().with_standardize(true).fit(&huge), &standardized);
+    assert_fits(Pca::new().with_standardize(true).fit(&huge), &standardized(&x));
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn a_tiny_column_beside_dependent_ones() {
 fn empty_and_short_files_and_idle_threads() {
     let (x, folder) = (rows(11, 6), Folder::new());
     for (name, range) in [0..0, 0..1, 1..1, 1..9, 9..11].into_iter().enumerate() {
-        folder.save(&format!("t/{name}.csv"), &csv(&x[range], 6));
+        folder.save(&format!("t/{name}.csv"), csv(&x[range], 6));
     }
     for runtime in runtimes() {
         let (pca, data) = folder.job(&["t"], &json!({"components": 5}), &runtime.with_threads(40)).unwrap();
@@ -66,9 +66,69 @@ fn empty_and_short_files_and_idle_threads() {
 #[test]
 fn the_first_of_tied_loadings_is_positive() {
     let (x, half) = (rows(90, 2).iter().map(|row| vec![row[0], -row[1]]).collect(), 0.5_f64.sqrt());
-    for solver in [Solver::Auto, Solver::Eigen, Solver::Svd, Solver::Gradient(Default::default())] {
+    for solver in solvers() {
         for model in models(Pca::new().with_standardize(true).with_solver(solver), &x, NumberType::F64) {
             assert_close(model.components(), &[half, -half, half, half], 1e-9, 0.0);
+        }
+    }
+}
+
+#[test]
+fn nothing_varies() {
+    for model in
+        models(Pca::new().with_variance(0.9).with_whiten(true), &vec![vec![7.0; 3]; 9], NumberType::F64)
+    {
+        assert_eq!((model.rank(), model.explained_variance()), (0, &[0.0][..]));
+        let output = eigenstream::Output::in_memory().with_outliers(true);
+        let report =
+            model.transform_each(&dense(&vec![vec![7.0; 3]; 9], NumberType::F64), &output, drop).unwrap();
+        assert_eq!(report.outliers, Some(0));
+    }
+}
+
+#[test]
+fn a_column_that_varies_only_by_rounding_is_constant() {
+    let small = as_single(&mapped(&rows(400, 1), |value| value * 8.0));
+    for model in models(
+        Pca::new(),
+        &with_columns(&small, |_, row| [8_388_608.0 + f64::from(row[0] > 0.0)]),
+        NumberType::F32,
+    ) {
+        assert_close(model.explained_variance(), &[variances(&small)[0], 0.0], 1e-5, 0.0);
+        assert_eq!(model.constant_columns(), ["1"]);
+    }
+}
+
+#[test]
+fn few_rows_and_every_component() {
+    for (solver, (count, width)) in solvers()
+        .into_iter()
+        .flat_map(|solver| [(2, 7), (3, 7), (2, 8), (3, 8), (2, 9), (3, 9)].map(|shape| (solver, shape)))
+    {
+        let x = as_single(&mapped(&rows(count, width), |value| value + 30.0));
+        for model in models(Pca::new().with_solver(solver), &x, NumberType::F32) {
+            assert_close(
+                model.explained_variance(),
+                &[&variances(&x)[..count - 1], &[0.0]].concat(),
+                1e-5,
+                0.0,
+            );
+        }
+    }
+}
+
+#[test]
+fn points_on_a_line_come_back_from_one_component() {
+    let x = (-2..3).map(|place| vec![f64::from(place); 2]).collect();
+    for solver in solvers() {
+        for model in models(Pca::new().with_components(1).with_solver(solver), &x, NumberType::F64) {
+            assert_eq!(model.rank(), 1);
+            assert_close(
+                &model.inverse_rows(&model.transform_rows(&x.concat()).unwrap()).unwrap(),
+                &x.concat(),
+                0.0,
+                1e-11,
+            );
         }
     }
 }

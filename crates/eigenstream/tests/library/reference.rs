@@ -21,6 +21,15 @@ pub fn filled(rows: &Rows, weights: &[f64]) -> Rows {
     rows.iter().map(|row| row.iter().enumerate().map(fill).collect()).collect()
 }
 
+/// The rows with each column divided by its standard deviation.
+pub fn standardized(rows: &Rows) -> Rows {
+    let deviation = |j: usize| variances(&rows.iter().map(|row| vec![row[j]]).collect())[0].sqrt();
+    let deviations: Vec<f64> = (0..rows[0].len()).map(deviation).collect();
+    rows.iter()
+        .map(|row| row.iter().zip(&deviations).map(|(value, deviation)| value / deviation).collect())
+        .collect()
+}
+
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
@@ -56,8 +65,39 @@ pub fn variances(rows: &Rows) -> Vec<f64> {
     eigenvalues(&centred(rows, &weights), &weights, rows.len() as f64 - 1.0)
 }
 
+/// `count` shuffled rows of `width` values, both powers of two, and their variances, which are known exactly.
+///
+/// The scores are columns of a Hadamard matrix, and another such matrix mixes them. Each deviation is
+/// about 2 to the power of minus its entry in `exponents`, and has so few bits that every value is exact.
+pub fn with_known_spectrum(count: usize, width: usize, exponents: &[i32]) -> (Rows, Vec<f64>) {
+    let mut random = fastrand::Rng::with_seed((count + width) as u64);
+    let sign = |a: usize, b: usize| if (a & b).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
+    let sizes: Vec<f64> = exponents
+        .iter()
+        .map(|exponent| f64::from(random.u32(1 << 17..1 << 18)) * 2_f64.powi(-18 - exponent))
+        .collect();
+    let (mut order, mut scores) = (Vec::from_iter(0..count), Vec::from_iter(1..count));
+    random.shuffle(&mut order);
+    random.shuffle(&mut scores);
+    let cell = |row: usize, column: usize| {
+        sizes.iter().enumerate().map(|(j, size)| size * sign(row, scores[j]) * sign(j, column)).sum()
+    };
+    let rows = order.into_iter().map(|row| (0..width).map(|column| cell(row, column)).collect()).collect();
+    let mut variances: Vec<f64> =
+        sizes.iter().map(|size| size * size * (width * count) as f64 / (count - 1) as f64).collect();
+    variances.resize(width, 0.0);
+    variances.sort_by(|a, b| b.total_cmp(a));
+    (rows, variances)
+}
+
 #[test]
 fn it_knows_a_case_that_can_be_worked_by_hand() {
     let rows = vec![vec![4.0, 4.0], vec![-2.0, -2.0], vec![2.0, 0.0], vec![0.0, 2.0]];
     crate::support::assert_close(&variances(&rows), &[12.0, 4.0 / 3.0], 1e-14, 0.0);
+}
+
+#[test]
+fn the_two_references_agree() {
+    let (rows, known) = with_known_spectrum(16, 4, &[0, 1, 3, 9]);
+    crate::support::assert_close(&variances(&rows), &known, 1e-12, 0.0);
 }

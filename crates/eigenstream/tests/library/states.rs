@@ -4,16 +4,19 @@ use eigenstream::{NumberType, Partial, Pca, Runtime, SecondPass, Shard, Solution
 use serde_json::json;
 
 use crate::reference::{Rows, variances};
-use crate::support::{Folder, assert_close, assert_fails, assert_fits, csv, dense, lines, rows, runtimes};
+use crate::support::{
+    Folder, as_single, assert_close, assert_fails, assert_fits, csv, dense, lines, rows, runtimes,
+    with_columns,
+};
 
 #[test]
 fn states_merge_in_any_column_order_and_beside_files() {
     let (folder, x) = (Folder::new(), rows(600, 4));
-    folder.save("a.csv", &csv(&x[..1], 4));
+    folder.save("a.csv", csv(&x[..1], 4));
     let reversed =
         lines(&x[1..400].to_vec(), |_, cells| cells.into_iter().rev().collect::<Vec<_>>().join(","));
-    folder.save("b.csv", &format!("c3,c2,c1,c0\n{reversed}"));
-    folder.save("c.csv", &csv(&x[400..], 4));
+    folder.save("b.csv", format!("c3,c2,c1,c0\n{reversed}"));
+    folder.save("c.csv", csv(&x[400..], 4));
     for name in ["a", "b", "c"] {
         folder.accumulate(&[&format!("{name}.csv")], json!({}), &format!("{name}.state")).unwrap();
     }
@@ -27,8 +30,8 @@ fn states_merge_in_any_column_order_and_beside_files() {
 #[test]
 fn states_that_do_not_belong_together_are_refused() {
     let (folder, x) = (Folder::new(), rows(60, 4));
-    folder.save("a.csv", &csv(&x[..30], 4));
-    folder.save("b.csv", &csv(&x[30..], 4));
+    folder.save("a.csv", csv(&x[..30], 4));
+    folder.save("b.csv", csv(&x[30..], 4));
     folder.accumulate(&["a.csv"], json!({}), "a").unwrap();
     for (options, words) in [
         (json!({"exclude": "c2"}), "'c2'"),
@@ -42,7 +45,7 @@ fn states_that_do_not_belong_together_are_refused() {
     assert_fails(folder.fit(&["a", "a.csv"], json!({})), &["a.csv", "twice"]);
     std::fs::rename(folder.path("a.csv"), folder.path("moved.csv")).unwrap();
     assert_fails(folder.fit(&["a", "moved.csv"], json!({})), &["twice"]);
-    folder.save("a.csv", &csv(&x[..20], 4));
+    folder.save("a.csv", csv(&x[..20], 4));
     assert_fails(folder.fit(&["a", "a.csv"], json!({})), &["two versions"]);
 }
 
@@ -50,7 +53,7 @@ fn states_that_do_not_belong_together_are_refused() {
 fn shards_cover_each_row_once_however_they_are_numbered() {
     let (folder, x) = (Folder::new(), rows(600, 4));
     for (index, part) in x.chunks(150).enumerate() {
-        folder.save(&format!("t/{index}.csv"), &csv(part, 4));
+        folder.save(&format!("t/{index}.csv"), csv(part, 4));
     }
     for (runtime, numbers) in runtimes().iter().zip([0..3, 1..4]) {
         let (pca, data) = folder.job(&["t"], &json!({}), runtime).unwrap();
@@ -99,7 +102,8 @@ fn a_distributed_fit_makes_its_second_pass_through_bytes() {
 fn a_state_gets_its_second_pass_elsewhere() {
     let (x, pca) = (nearly_dependent(), Pca::new());
     let data = dense(&x, NumberType::F64);
-    let Solution::NeedsRows(pass) = pca.begin_fit(pca.accumulate(&data, None).unwrap().0).unwrap() else {
+    let (_, _, kept) = pca.fit_keeping_state(&data).unwrap();
+    let Solution::NeedsRows(pass) = pca.begin_fit(kept.unwrap()).unwrap() else {
         panic!("one pass can't resolve these rows")
     };
     let rotated = SecondPass::accumulate(&pass.rotation().unwrap(), &data, &Runtime::new()).unwrap();
@@ -123,11 +127,20 @@ fn the_cache_answers_every_route_with_the_same_bits() {
         };
         let (fresh, first, second) =
             (fit(None), fit(Some(folder.path("cache"))), fit(Some(folder.path("cache"))));
-        assert_close(fresh.0.explained_variance(), &variances(&x)[..3], 1e-6, 0.0);
+        assert_close(fresh.0.explained_variance(), &variances(&x)[..3], 1e-9, 0.0);
         assert_eq!(
             (first.1.files_read, second.1.files_read, second.1.passes_reused),
             (1, 0, fresh.0.passes())
         );
         assert_eq!(second.0.to_bytes().unwrap(), fresh.0.to_bytes().unwrap());
     }
+}
+
+#[test]
+fn float32_rows_of_a_state_are_multiplied_in_float64() {
+    let x = as_single(&with_columns(&rows(2000, 5), |place, row| [row[0] + 1e-3 * (place as f64).sin()]));
+    let pca = Pca::new().with_runtime(Runtime::new().with_large_job_arithmetic());
+    let model = pca.fit_state(pca.accumulate(&dense(&x, NumberType::F32), None).unwrap().0).unwrap();
+    assert_close(model.explained_variance(), &variances(&x), 1e-7, 0.0);
+    assert!(model.worst_relative_error() < 1e-7);
 }

@@ -2,7 +2,9 @@
 
 use std::fmt::Debug;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use eigenstream::arrow_array::{ArrayRef, Float64Array, RecordBatch, RecordBatchIterator};
 use eigenstream::{Dataset, InMemory, Model, NumberType, Options, Pca, Result, Runtime, SharedArray};
 use serde_json::Value;
 
@@ -34,6 +36,44 @@ pub fn rows(count: usize, width: usize) -> Rows {
     (0..count).map(|_| row()).collect()
 }
 
+pub const ROUTES: [&str; 3] = ["covariance", "gram", "krylov"];
+
+/// The fit that some named `options` ask for.
+pub fn pca(options: Value) -> Pca {
+    Options::from_values(options.as_object().unwrap()).unwrap().fit.into()
+}
+
+/// The models of these rows at both block sizes.
+pub fn models(pca: Pca, rows: &Rows, number_type: NumberType) -> [Model; 2] {
+    runtimes().map(|runtime| pca.clone().with_runtime(runtime).fit(&dense(rows, number_type)).unwrap())
+}
+
+/// The rows as float32 holds them.
+pub fn as_single(rows: &Rows) -> Rows {
+    mapped(rows, |value| f64::from(value as f32))
+}
+
+/// The rows with the values that `more` gives for each place put after their own.
+pub fn with_columns<const N: usize>(rows: &Rows, more: impl Fn(usize, &[f64]) -> [f64; N]) -> Rows {
+    rows.iter().enumerate().map(|(place, row)| [&row[..], &more(place, row)].concat()).collect()
+}
+
+/// The rows as a stream of Arrow batches, which can be read only once.
+pub fn stream(rows: &Rows, batch_rows: usize) -> Dataset {
+    let batch = |rows: &[Vec<f64>]| {
+        let column = |j: usize| {
+            (
+                format!("c{j}"),
+                Arc::new(Float64Array::from_iter_values(rows.iter().map(|row| row[j]))) as ArrayRef,
+            )
+        };
+        RecordBatch::try_from_iter((0..rows[0].len()).map(column)).unwrap()
+    };
+    let batches: Vec<RecordBatch> = rows.chunks(batch_rows).map(batch).collect();
+    let reader = Box::new(RecordBatchIterator::new(batches.clone().into_iter().map(Ok), batches[0].schema()));
+    Dataset::in_memory(InMemory::Batches { reader, again: None, rows: None }, None).unwrap()
+}
+
 pub fn mapped(rows: &Rows, change: impl Fn(f64) -> f64) -> Rows {
     rows.iter().map(|row| row.iter().copied().map(&change).collect()).collect()
 }
@@ -46,6 +86,8 @@ pub fn runtimes() -> [Runtime; 2] {
 fn shared(values: impl Iterator<Item = f64>, number_type: NumberType) -> SharedArray {
     let bytes: Vec<u8> = match number_type {
         NumberType::U8 => values.map(|value| value as u8).collect(),
+        NumberType::I16 => values.flat_map(|value| (value as i16).to_le_bytes()).collect(),
+        NumberType::I64 => values.flat_map(|value| (value as i64).to_le_bytes()).collect(),
         NumberType::U32 => values.flat_map(|value| (value as u32).to_le_bytes()).collect(),
         NumberType::F32 => values.flat_map(|value| (value as f32).to_le_bytes()).collect(),
         _ => values.flat_map(f64::to_le_bytes).collect(),
@@ -98,7 +140,7 @@ impl Folder {
         self.0.path().join(name)
     }
 
-    pub fn save(&self, name: &str, text: &str) {
+    pub fn save(&self, name: &str, text: impl AsRef<[u8]>) {
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), text).unwrap();
     }
@@ -138,11 +180,10 @@ impl Folder {
 #[track_caller]
 pub fn assert_fits(model: Result<Model>, rows: &Rows) {
     let model = model.unwrap();
-    let tolerance = if model.method() == "krylov" { 1e-6 } else { 1e-9 };
     assert_close(
         model.explained_variance(),
         &crate::reference::variances(rows)[..model.n_components()],
-        tolerance,
+        1e-9,
         0.0,
     );
 }

@@ -4,7 +4,7 @@ use eigenstream::{Model, Result};
 use serde_json::{Value, json};
 
 use crate::reference::Rows;
-use crate::support::{Folder, assert_fails, assert_fits, lines, rows};
+use crate::support::{Folder, assert_fails, assert_fits, lines, mapped, rows, with_columns};
 
 fn fit(name: &str, text: &str, options: Value) -> Result<Model> {
     let folder = Folder::new();
@@ -139,5 +139,112 @@ fn malformed_text_is_named_by_its_line() {
     assert_fails(fit("x.csv", &format!("a,b,a\n{rest}"), json!({})), &["more than once"]);
     for text in ["", "\n\n", "a,b,c"] {
         assert_fails(fit("x.csv", text, json!({})), &["no rows"]);
+    }
+}
+
+#[test]
+fn a_file_as_people_save_it_is_read_as_the_clean_one() {
+    let x = rows(40, 3);
+    let (header, rest, (first, later)) =
+        ("größe,b,c\n", body(&x), (body(&x[..9].to_vec()), body(&x[9..].to_vec())));
+    let clean = format!("{header}{rest}");
+    let forms = [
+        format!("\u{feff}{clean}"),
+        clean.replace('\n', "\r\n"),
+        clean.replace('\n', "\r"),
+        clean.trim_end().into(),
+        clean.replace(',', " ,  "),
+        format!("{header}\n{first}  \n,,\n{later},,\n\n"),
+        format!("Survey of 2024\n\n{clean}"),
+        format!("Survey,,\nExported,2024-01-31,\n,,\n{clean}"),
+        format!("Survey of 2024\n{rest}"),
+        rest.clone(),
+        clean.replace('\n', ",\n"),
+        format!("{header}{}", rest.replace('\n', ",\n")),
+        clean.replace('-', "−"),
+        format!("size,{header}{}", lines(&x, |_, cells| format!("5\" nail,{}", cells.join(",")))),
+    ];
+    for text in forms {
+        assert_fits(fit("x.csv", &text, json!({})), &x);
+    }
+}
+
+#[test]
+fn the_message_names_the_option_that_helps() {
+    let (x, folder) = (rows(40, 3), Folder::new());
+    let rest = body(&x);
+    let dated = lines(&x, |i, cells| format!("{},{}", cells.join(","), 45300 + i));
+    let labelled = lines(&x, |i, cells| format!("item {i},{}", cells.join(",")));
+    let cases = [
+        (format!("2019,2020,2021\n{rest}").into_bytes(), "header", json!(true)),
+        (format!("a,b,c\ncm,kg,s\n{rest}").into(), "header_rows", json!(2)),
+        (format!("a,b,c\n-,-,-\n{rest}").into(), "header_rows", json!(2)),
+        (format!("a,b,c,OrderDate\n{dated}").into(), "exclude", json!("OrderDate")),
+        (format!("left,middle,right\na,b,c\n{rest}").into(), "skip_rows", json!(1)),
+        (format!("name,a,b,c\n{labelled}Total,1,2,3\n,,,\n").into(), "skip_footer", json!(1)),
+        (format!("a,b,c\n{rest}Source: the archive\n").into(), "skip_footer", json!(1)),
+        ([&b"gr\xf6\xdfe,b,c\n"[..], rest.as_bytes()].concat(), "encoding", json!("windows-1252")),
+    ];
+    for (bytes, option, value) in cases {
+        folder.save("x.csv", bytes);
+        assert_fails(folder.fit(&["x.csv"], json!({})), &["x.csv", &format!("<{option}>")]);
+        assert_fits(folder.fit(&["x.csv"], json!({option: value})), &x);
+    }
+}
+
+#[test]
+fn whole_numbers_and_then_a_fraction() {
+    let (mut x, folder) = (mapped(&rows(90_000, 2), |value| (value * 50.0).round()), Folder::new());
+    let whole = body(&x);
+    x.push(vec![2.5, 1.0]);
+    for (mark, late) in [(",", "2.5"), (";", "2,5"), (";", "2.5")] {
+        let text = format!("a,b\n{whole}").replace(',', mark) + late + mark + "1\n";
+        let fit = |text: &str| {
+            folder.save("x.csv", text);
+            folder.job(&["x.csv"], &json!({}), &Default::default()).and_then(|(pca, data)| pca.fit(&data))
+        };
+        assert_fits(fit(&text), &x);
+        assert_fails(fit(&format!("{text}\n1{mark}2.o\n")), &["line 90004", "'b'", "'2.o'"]);
+    }
+}
+
+#[test]
+fn rows_of_bare_delimiters_are_missing_where_that_is_allowed() {
+    let x = rows(40, 3);
+    let text = format!("a,b,c\n{},,\n{}", body(&x[..3].to_vec()), body(&x[3..].to_vec()));
+    let model = fit("x.csv", &text, json!({"missing": "drop"})).unwrap();
+    assert_eq!(model.rows_dropped(), 1);
+    assert_fits(Ok(model), &x);
+}
+
+#[test]
+fn booleans_are_ones_and_zeros() {
+    let x = rows(40, 3);
+    let text =
+        lines(&x, |i, cells| format!("{},{}", cells.join(","), if x[i][0] > 0.0 { "True" } else { "False" }));
+    assert_fits(
+        fit("x.csv", &format!("a,b,c,flag\n{text}"), json!({})),
+        &with_columns(&x, |_, row| [f64::from(row[0] > 0.0)]),
+    );
+}
+
+#[test]
+fn text_beyond_a_limit_is_refused() {
+    let folder = Folder::new();
+    let cases = [
+        ("1".repeat(65 << 20), json!({}), &["64 MiB"][..]),
+        (
+            format!("a,b,c\n{}\"{}", body(&rows(40, 3)), "x\n".repeat(33 << 20)),
+            json!({}),
+            &["line 42", "64 MiB"],
+        ),
+        ("1,".repeat(2_200_000) + "1\n", json!({"delimiter": ","}), &["2097152"]),
+    ];
+    for (text, options, words) in cases {
+        folder.save("x.csv", text);
+        assert_fails(
+            folder.job(&["x.csv"], &options, &Default::default()).and_then(|(pca, data)| pca.fit(&data)),
+            words,
+        );
     }
 }

@@ -164,6 +164,18 @@ impl Krylov {
         self.begin()
     }
 
+    /// Starts afresh from `vectors`, which a polynomial of this `degree` has made of the best ones so far.
+    pub(crate) fn restarted_from(
+        mut self,
+        vectors: MatRef<'_, f64>,
+        degree: usize,
+    ) -> Result<Self, SolveError> {
+        let steps = self.steps + degree;
+        self.columns_mut(self.size.block).copy_from(vectors);
+        self.begin()?;
+        Ok(Self { steps, ..self })
+    }
+
     /// Takes in `C` times the next vectors, computed with a relative error of about `epsilon`.
     /// `variances` are those along the same vectors, if they were also found in a more accurate way.
     pub fn absorb(

@@ -248,16 +248,11 @@ impl Krylov {
         }
     }
 
-    /// About how many more products `estimate` needs to reach `goal`. The error of a value falls as a
-    /// Chebyshev polynomial of its gap from the block's last. Early gaps are too wide, so it errs on the low side.
+    /// About how many more products `estimate` needs to reach `goal`. It errs on the low side.
     pub fn products_needed(&self, estimate: &Estimate, goal: &Goal) -> f64 {
-        let (values, last) = (&estimate.values, estimate.smallest());
-        let needed = |j: usize| {
-            let excess = (estimate.shortfalls[j] / values[j]).min(1.0) / goal.tolerance;
-            excess.ln() / (4.0 * (values[j] / last - 1.0).max(1e-6).sqrt().asinh())
-        };
         let count = estimate.count(goal, self.size.most_pairs()).min(estimate.resolved(goal));
-        if self.steps < 2 { 0.0 } else { (0..count).map(needed).fold(0.0, f64::max) }
+        let needed = (0..count).map(|j| estimate.products_needed(j, goal.tolerance));
+        if self.steps < 2 { 0.0 } else { needed.fold(0.0, f64::max) }
     }
 
     /// Writes the first vectors of `estimate` to `to`, which is 0. It stays 0 for a value of 0.
@@ -308,6 +303,14 @@ impl Estimate {
 
     fn smallest(&self) -> f64 {
         self.values.iter().copied().fold(f64::INFINITY, f64::min)
+    }
+
+    /// About the products that one value needs to reach `tolerance`. Its error falls as a Chebyshev
+    /// polynomial of its gap from the block's last, which is too wide at first.
+    pub(crate) fn products_needed(&self, index: usize, tolerance: f64) -> f64 {
+        let (value, excess) =
+            (self.values[index], (self.shortfalls[index] / self.values[index]).min(1.0) / tolerance);
+        excess.ln() / (4.0 * (value / self.smallest() - 1.0).max(1e-6).sqrt().asinh())
     }
 
     /// Puts the pair at `order[j]` in place `j`.

@@ -1,0 +1,79 @@
+//! Plans: a job that fits one budget fits every larger one, and the route follows the costs.
+
+use eigenstream::{Dataset, ErrorKind, NumberType, Plan, Result, Runtime};
+use serde_json::{Value, json};
+
+use crate::reference::with_known_spectrum;
+use crate::support::{Folder, assert_close, dense, pca};
+
+/// The plan for a float32 matrix of zeros, which takes no room on the disk.
+fn plan(folder: &Folder, (rows, width): (u64, u64), mut options: Value, runtime: Runtime) -> Result<Plan> {
+    std::fs::File::create(folder.path("x.bin")).unwrap().set_len(4 * rows * width).unwrap();
+    (options["raw"], options["width"]) = ("f32".into(), width.into());
+    let (pca, data): (_, Dataset) = folder.job(&["x.bin"], &options, &runtime)?;
+    pca.plan(&data)
+}
+
+#[test]
+fn the_route_follows_the_costs_and_never_the_threads() {
+    let cases = [
+        ((100_000, 768), json!({"components": 128}), "covariance"),
+        ((100_000, 4096), json!({"components": 256}), "covariance"),
+        ((100_000, 4096), json!({"components": 10}), "krylov"),
+        ((500, 100_000), json!({"components": 10}), "gram"),
+        ((2000, 100_000), json!({}), "gram"),
+        ((4000, 50_000), json!({"components": 10}), "krylov"),
+        ((10_000, 50_000), json!({"components": 20, "solver": "gradient"}), "gram"),
+    ];
+    for (shape, options, method) in cases {
+        for threads in [1, 16] {
+            let runtime = Runtime::new().with_threads(threads).with_memory(12 << 30);
+            let plan = plan(&Folder::new(), shape, options.clone(), runtime).unwrap();
+            assert!(
+                plan.method == method && plan.peak_bytes <= plan.budget_bytes,
+                "{shape:?} {options} {plan:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_larger_budget_is_never_refused_where_a_smaller_one_fits() {
+    let folder = Folder::new();
+    for shape in [(20_000, 900), (3000, 3000), (700, 90_000)] {
+        for (options, threads) in [
+            (json!({"components": 10}), 2),
+            (json!({"components": 280, "missing": "drop"}), 64),
+            (json!({}), 2),
+        ] {
+            let fits = |step: i32| {
+                let runtime =
+                    Runtime::new().with_threads(threads).with_memory((25e6 * 1.06_f64.powi(step)) as u64);
+                plan(&folder, shape, options.clone(), runtime).is_ok()
+            };
+            let outcomes: Vec<bool> = (0..80).map(fits).collect();
+            assert!(outcomes.is_sorted() && !outcomes[0] && outcomes[79], "{shape:?} {options}");
+        }
+    }
+}
+
+#[test]
+fn a_job_that_is_accepted_has_room_for_its_second_pass() {
+    let (x, known) = with_known_spectrum(
+        512,
+        256,
+        &Vec::from_iter((0..200).map(|j| if j == 0 { 0 } else { 18 + j / 50 })),
+    );
+    let data = dense(&x, NumberType::F64);
+    for count in [5, 150] {
+        let within = |kibibytes: u64| {
+            pca(json!({"components": count}))
+                .with_runtime(Runtime::new().with_threads(1).with_memory(kibibytes << 10))
+        };
+        let least = (24_000..).step_by(250).find(|&budget| within(budget).plan(&data).is_ok()).unwrap();
+        assert_eq!(within(least - 250).fit(&data).unwrap_err().kind(), ErrorKind::Lasting);
+        let model = within(least).fit(&data).unwrap();
+        assert_close(model.explained_variance(), &known[..count], 1e-9, 0.0);
+        assert_eq!(model.passes(), 2);
+    }
+}

@@ -1,0 +1,85 @@
+//! Second passes that rotate only some directions, and solves that take out dominant ones.
+
+use eigenstream::{Method, Model, NumberType, Pca, Runtime};
+
+use crate::reference::{Rows, dot, variances, with_known_spectrum};
+use crate::support::{as_single, assert_close, dense, models, rows, sparse, with_columns};
+
+/// Checks the variances, and that the scores have them.
+#[track_caller]
+fn assert_finds(model: &Model, x: &Rows, known: &[f64], tolerance: f64) {
+    let count = model.n_components();
+    assert_close(model.explained_variance(), &known[..count], tolerance, 0.0);
+    let scores = model.transform_rows(&x.concat()).unwrap();
+    for (component, &variance) in known[..count].iter().enumerate().filter(|(_, variance)| **variance > 0.0) {
+        let column: Vec<f64> = scores[component..].iter().step_by(count).copied().collect();
+        assert_close(&[dot(&column, &column) / (x.len() - 1) as f64], &[variance], tolerance.max(1e-7), 0.0);
+    }
+}
+
+#[test]
+fn a_few_components_below_dominant_ones_on_both_exact_routes() {
+    for dominant in [&[0][..], &[0, 1, 9, 16]] {
+        let exponents: Vec<i32> = dominant.iter().copied().chain((0..90).map(|j| 22 + j / 30)).collect();
+        let (x, known) = with_known_spectrum(128, 128, &exponents);
+        for (method, data) in [Method::Covariance, Method::Gram]
+            .into_iter()
+            .flat_map(|method| [dense, sparse].map(|data| (method, data)))
+        {
+            let model =
+                Pca::new().with_components(6).with_method(method).fit(&data(&x, NumberType::F64)).unwrap();
+            assert_finds(&model, &x, &known, 2e-9);
+            assert_eq!((model.passes(), model.solver()), (2, "eigen"));
+            assert_close(&[model.noise_variance()], &[known[6..].iter().sum::<f64>() / 122.0], 1e-6, 0.0);
+        }
+    }
+}
+
+#[test]
+fn more_components_than_the_rank_of_many_features() {
+    let (x, known) = with_known_spectrum(256, 128, &[0, 1, 2]);
+    for model in models(Pca::new().with_components(6), &x, NumberType::F64) {
+        assert_finds(&model, &x, &known, 1e-9);
+        assert!(model.rank() == 3 && model.worst_relative_error() <= 1e-9);
+    }
+}
+
+#[test]
+fn large_columns_need_neither_a_second_pass_nor_the_svd() {
+    let x: Rows = rows(150, 70)
+        .into_iter()
+        .map(|row| [&row[..60], &[row[60] * 1e7, row[61] * 1e4], &row[62..]].concat())
+        .collect();
+    for model in models(Pca::new().with_components(5), &x, NumberType::F64) {
+        assert_finds(&model, &x, &variances(&x), 1e-9);
+        assert_eq!((model.passes(), model.solver(), model.rank()), (1, "eigen", 70));
+    }
+}
+
+#[test]
+fn a_few_tiny_or_absent_directions_among_many() {
+    for last in [&[][..], &[25], &[12, 18, 24]] {
+        let exponents: Vec<i32> = (0..27).map(|j| j / 9).chain(last.iter().copied()).collect();
+        let (x, known) = with_known_spectrum(1024, 32, &exponents);
+        for pca in [Pca::new(), Pca::new().with_variance(1.0), Pca::new().with_components(29)] {
+            for model in models(pca, &x, NumberType::F64) {
+                assert_finds(&model, &x, &known, 1e-9);
+                assert_eq!((model.passes(), model.rank()), (2, exponents.len()));
+            }
+        }
+    }
+}
+
+#[test]
+fn float32_products_then_a_look_at_the_small_directions() {
+    let runtime = Runtime::new().with_large_job_arithmetic();
+    for share in [0.0, 3e-4, 1e-3, 1e-2] {
+        let x =
+            as_single(&with_columns(&rows(900, 20), |place, row| [row[3] + share * (place as f64).sin()]));
+        let model = Pca::new().with_runtime(runtime.clone()).fit(&dense(&x, NumberType::F32)).unwrap();
+        let mut known = variances(&x);
+        known[20] = if share == 0.0 { 0.0 } else { known[20] };
+        assert_finds(&model, &x, &known, 1e-5);
+        assert!(model.passes() == 2 || share > 0.0);
+    }
+}
