@@ -338,3 +338,28 @@ def test_pickles_of_format_version_2_open():
     close(summed.explained_variance_, [12])
     close(summed.partial_fit(x).explained_variance_, [72 / 7])
     assert fresh.get_params() == PCA(2).get_params()
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", ">f8", "i4"])
+@pytest.mark.parametrize("options", [{}, {"whiten": True, "log1p": True}, {"columns": "2,0,1,3,4,5,6"}])
+def test_one_vector_scores_as_it_does_in_a_large_array(dtype, options):
+    x = np.tile(abs(X) * 10, (200, 1)).astype(dtype)
+    pca = PCA(3, **options).fit(x)
+    many = pca.transform(x)
+    for few in (x[5:6], np.asfortranarray(x[5:8]), x[5:7, ::-1].copy()[:, ::-1]):
+        scores = pca.transform(few)
+        assert scores.dtype == many.dtype and np.array_equal(scores, many[5 : 5 + len(few)])
+
+
+def test_one_bad_vector_gets_the_usual_error():
+    pca = PCA(3).fit(X)
+    with pytest.raises(ValueError, match="NaN"):
+        pca.transform(np.full((1, 7), np.nan))
+    with pytest.raises(ValueError, match="features"):
+        pca.transform(X[:1, :6])
+
+
+def test_rows_added_after_a_fit_warn_when_they_are_rough():
+    x = np.r_[np.full((1, 7), -1e7), X]
+    with pytest.warns(UserWarning, match="partial_fit"):
+        assert len(PCA().fit(x[:200]).partial_fit(x[200:]).explained_variance_) == 7

@@ -58,6 +58,17 @@ fn version_3() {
     assert_close(&scores("model-v3", "x.csv", "x,y,z\n-9,7,2\n"), &[0.0; 2], 0.0, 1e-15);
 }
 
+/// The file is of the rows (1e7, 1e7), (-1e7, -1e7), (0.5, -0.5), (-0.5, 0.5), whose sums lose the second variance.
+#[test]
+fn version_3_with_a_factor() {
+    assert_close(
+        solved("state-v3-factor").unwrap().explained_variance(),
+        &[4e14 / 3.0, 1.0 / 3.0],
+        1e-8,
+        0.0,
+    );
+}
+
 #[test]
 fn every_flipped_or_missing_byte_is_noticed() {
     let model = Pca::new().fit(&dense(&rows(20, 2), NumberType::F64)).unwrap().to_bytes().unwrap();
