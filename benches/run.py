@@ -168,9 +168,11 @@ def threads(inputs: Inputs) -> None:
 def read_once(inputs: Inputs) -> None:
     """What it costs to keep sums exact: a state against a fit's pass, which needs no guard."""
 
+    model = inputs.folder / "model"
+
     def rows() -> Rows:
         for width in (64, 768):
-            shape = Shape(64_000_000 // width, width, "float64", 1)
+            shape = Shape(128_000_000 // width, width, "float64", 1)
             x = inputs.matrix(shape)
             kinds = {
                 "well conditioned": x,
@@ -180,7 +182,7 @@ def read_once(inputs: Inputs) -> None:
             for name, cells in kinds.items():
                 np.save(path := inputs.folder / "case.npy", np.ascontiguousarray(cells))
                 plain, stored = in_turns(
-                    ours("fit", warm(path), "-k", 1, "--passes", 1, "--method", "covariance"),
+                    ours("fit", warm(path), "-k", 1, "--passes", 1, "--method", "covariance", "-o", model),
                     ours("accumulate", path, "-o", inputs.folder / "state"),
                 )
                 yield [

@@ -196,7 +196,7 @@ def test_16_bit_products_keep_the_promise_and_their_estimate(plain, kind):
     random = np.random.default_rng(1)
     x = rows(170_000, 500, 1e-30 if kind == "steep" else 0.1) + 2
     if kind == "heavy-tailed":
-        x *= random.standard_t(3, (len(x), 1))
+        x[500:] = 2 + (x[500:] - 2) * random.standard_t(3, (len(x) - 500, 1))
     elif kind == "sorted":
         x[:, :100] += np.linspace(0, 3, len(x))[:, None]
     elif kind == "twins":

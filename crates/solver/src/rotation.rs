@@ -22,6 +22,8 @@ use crate::{eigen, factor};
 
 /// Beyond this ratio of deviations, the eigendecomposition mixes up the small columns.
 const GRADED: f64 = 1e3;
+/// The errors of a factor are like those of this many rotated rows.
+const AVERAGED_IN_FACTOR: f64 = 256.0;
 
 /// Orthonormal columns, and what is known of the rows that they rotate.
 #[derive(Clone, Debug)]
@@ -123,6 +125,14 @@ impl Rotation {
     /// One rotated row, in the original columns.
     pub fn restore_row(&self, row: &[f64]) -> Vec<f64> {
         self.turn_back(Mat::from_fn(row.len(), 1, |j, _| row[j])).col_as_slice(0).to_vec()
+    }
+
+    /// Allows for rotating a factor in place of so many `rows`. Its rounding does not average out as theirs would.
+    pub fn allow_for_factor(&mut self, rows: u64) {
+        let growth = (rows as f64 / AVERAGED_IN_FACTOR).max(1.0).sqrt();
+        for jitter in &mut self.jitter {
+            *jitter *= growth;
+        }
     }
 
     /// The rotated covariance, from some rows, one after another, whose products are the original one.

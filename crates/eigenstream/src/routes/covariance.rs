@@ -113,6 +113,7 @@ impl CovarianceRoute {
         let Some(factor) = factor else { return Ok(self.read_rotated(measured, rotation)) };
         let rows = measured.scaled(factor());
         measured.columns.scale_error += FACTOR_ERROR;
+        rotation.allow_for_factor(measured.columns.stats.rows);
         loop {
             let spectrum =
                 measured.solve_rotated(context, &rotation, measured.factored_moments(&rows, &rotation))?;
