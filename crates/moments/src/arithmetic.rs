@@ -7,6 +7,8 @@ use crate::simd::InstructionSet;
 
 /// What rounding to 16 bits adds to a column's variance, as a share of it, in a run of 256 ordinary rows.
 pub(crate) const SHORT_JITTER: f64 = 1.1e-8;
+/// What it adds to the variance of a run's largest value, as a share of that value's square, and doubled for safety.
+pub(crate) const SHORT_PEAK_JITTER: f64 = 1.6e-10;
 /// The solver allows for two deviations of the error that a jitter causes, and this makes it five.
 pub(crate) const SHORT_MARGIN: f64 = 6.25;
 

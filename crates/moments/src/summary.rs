@@ -1,6 +1,6 @@
 //! A finished state: means, deviations and correlations, with how far each can be trusted.
 
-use crate::arithmetic::{SHORT_JITTER, SHORT_MARGIN};
+use crate::arithmetic::{SHORT_JITTER, SHORT_MARGIN, SHORT_PEAK_JITTER};
 use crate::counts::WeightKind;
 use crate::state::Moments;
 use crate::stats::ColumnStats;
@@ -83,7 +83,11 @@ impl Moments {
             // Errors of variance `v` in the values leave a drift of about `2 sqrt(v / rows)`. A single
             // column's may be a few times that by chance.
             let implied = (drift / 3.0).max(typical).powi(2) * self.counts.rows as f64 / 4.0;
-            (least * inflation, SHORT_MARGIN * implied.max(SHORT_JITTER * inflation))
+            // A direction that a few far rows make has only their errors, and those are the coarsest.
+            let shift = self.frame.shift[j];
+            let peak = (self.maxima[j] - shift).max(shift - self.minima[j]) * self.frame.scale[j];
+            let of_far_rows = SHORT_PEAK_JITTER * relative(peak * peak, j) * self.counts.rows as f64;
+            (least * inflation, (SHORT_MARGIN * implied.max(SHORT_JITTER * inflation)).max(of_far_rows))
         };
         (0..self.width()).map(errors).unzip()
     }
