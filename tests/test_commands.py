@@ -183,7 +183,7 @@ def test_the_model_opens_in_numpy_and_show_repeats_the_fit(plain):
     fitted = plain.fit(save("x.parquet", X), "-k", 3, "--standardize", "-o", "m")
     model = load_file("m")
     assert {name: value.shape for name, value in model.items()} == {
-        "components": (3, 6), "mean": (6,), "scale": (6,), "explained_variance": (3,),
+        "components": (3, 6), "mean": (6,), "scale": (6,), "explained_variance": (3,), "deviation": (6,),
     }  # fmt: skip
     plain("transform", "m", "x.parquet", "-o", "y.parquet")
     close(scores("y.parquet"), (X - model["mean"]) / model["scale"] @ model["components"].T, atol=1e-12)

@@ -1,5 +1,6 @@
-"""--align and --outliers."""
+"""--align, --outliers, and what a scheduler is told."""
 
+import json
 import os
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 from scipy import linalg, stats
 from sklearn.decomposition import PCA
-from support import close, named, rows, save
+from support import ROOT, close, named, rows, save
 
 NOISE = np.random.default_rng(0).normal(size=(4000, 4))
 
@@ -85,3 +86,48 @@ def test_a_row_that_breaks_an_exact_dependence(plain, dtype):
     x[9, 2] += 0.01
     plain("transform", "m", save("x.npy", x), "--outliers", "-o", "y.parquet")
     assert np.flatnonzero(pd.read_parquet("y.parquet").outlier).tolist() == [9]
+
+
+def test_a_sensor_in_new_units_fails_the_gate(plain):
+    save("old.parquet", NOISE), save("new.parquet", NOISE * [1, 1.8, 1, 1] + [0, 32, 0, 0])
+    plain("fit", "old.parquet", "--standardize", "-o", "old")
+    gate = ("fit", "new.parquet", "--standardize", "--align", "old", "--max-drift", 1, "-o", "new")
+    status, out, err = plain.attempt(*gate, "--max-shift", 3, "--json")
+    assert (status, json.loads(out)["error"]["kind"]) == (3, "drift") and not os.path.exists("new")
+    assert json.loads(out)["drift"]["features"][0]["name"] == "c1" and "1.80 times" in err
+    assert "'c1': its mean moved by +3" in plain(*gate, "--max-shift", 40)
+
+
+def test_the_gate_refuses_a_model_without_deviations(plain):
+    earlier = ROOT / "tests/fixtures/model-v1.safetensors"
+    plain.fails("fit", save("x.npy", NOISE), "--align", earlier, "--max-shift", 3, saying="fit once without")
+
+
+@pytest.mark.parametrize("flags", [[], ["--calibrate"]])
+def test_a_transform_reports_its_share_of_outliers(plain, flags):
+    data = save("x.parquet", NOISE**3)
+    assert plain.fit(data, "-k", 2, *flags, "-o", "m")["calibrated"] == bool(flags)
+    summary = plain.json("transform", "m", data, "--outliers", "-o", "y.parquet")
+    close(summary["outlier_share"], pd.read_parquet("y.parquet")["outlier"].mean())
+    close(summary["expected_outlier_share"], 0.01)
+    assert (summary["outlier_share"] <= 0.01) == summary["calibrated"] == bool(flags)
+    assert "against 1.00% of" in plain("transform", "m", data, "--outliers", "-o", "y.parquet")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "kind"),
+    [
+        (["gap.csv"], 1, "missing_value"),
+        (["absent.csv"], 1, "io"),
+        (["x.npy", "-k", 9], 1, "too_little_data"),
+        (["x.npy", "--memory", "1M"], 1, "memory"),
+        (["x.npy", "--align", "x.npy"], 1, "bad_model"),
+        (["x.npy", "--passes", 0], 2, "usage"),
+        (["x.npy", "--colour"], 2, "usage"),
+    ],
+)
+def test_a_failure_is_json_too(plain, arguments, status, kind):
+    save("gap.csv", "a,b\n1,2\n3,\n4,7\n"), save("x.npy", NOISE)
+    found, out, err = plain.attempt("fit", *arguments, "--json")
+    error = json.loads(out)["error"]
+    assert (found, error["kind"]) == (status, kind) and err.startswith(f"error: {error['message']}")

@@ -363,3 +363,13 @@ def test_rows_added_after_a_fit_warn_when_they_are_rough():
     x = np.r_[np.full((1, 7), -1e7), X]
     with pytest.warns(UserWarning, match="partial_fit"):
         assert len(PCA().fit(x[:200]).partial_fit(x[200:]).explained_variance_) == 7
+
+
+def test_pinned_columns_and_calibrated_limits():
+    PCA().fit(FRAME).save("model")
+    files = [save("a.parquet", X[:200]), save("b.parquet", named(X[200:, :6]) | {"new": X[200:, 0]})]
+    pca = PCA(2, columns_from="model", missing="mean", calibrate=True).fit(files)
+    close(pca.explained_variance_, lapack(np.c_[X[:, :6], np.r_[X[:200, 6], [X[:200, 6].mean()] * 200]])[:2])
+    assert pca.summary_["calibrated"] and pca.summary_["ignored_columns"] == ["new"]
+    with pytest.raises(ValueError, match="calibrate"):
+        PCA(2, calibrate=True).partial_fit(X).transform(X)

@@ -152,7 +152,7 @@ pub struct Fit {
     /// Fit on this many rows, drawn from all over the files
     #[arg(long, value_name = "N")]
     pub sample: Option<String>,
-    /// The seed of --sample [default: 0]
+    /// The seed of --sample and --calibrate [default: 0]
     #[arg(long, value_name = "N")]
     pub seed: Option<String>,
     /// Don't subtract the mean (truncated SVD)
@@ -161,6 +161,9 @@ pub struct Fit {
     /// The share of ordinary rows that the model's outlier limits pass [default: 0.99]
     #[arg(long, value_name = "FRACTION")]
     pub confidence: Option<String>,
+    /// Set those limits from a sample of the fitted rows, in place of assuming that they are Gaussian
+    #[arg(long)]
+    pub calibrate: bool,
     /// Print the plan, and read no rows
     #[arg(long)]
     #[serde(skip)]
@@ -173,6 +176,10 @@ pub struct Fit {
     #[arg(long, value_name = "DEGREES", requires = "align", value_parser = parse_degrees)]
     #[serde(skip)]
     pub max_drift: Option<f64>,
+    /// Do the same if a feature's mean moved by more than X earlier deviations, or its deviation changed by a factor over 1 + X
+    #[arg(long, value_name = "X", requires = "align", value_parser = parse_shift)]
+    #[serde(skip)]
+    pub max_shift: Option<f64>,
     #[command(flatten)]
     #[serde(flatten)]
     pub rows: Rows,
@@ -226,6 +233,10 @@ pub struct Rows {
     #[arg(long, value_name = "A,B,x*")]
     #[serde(serialize_with = "joined")]
     pub columns: Vec<String>,
+    /// Use just the features of this model; one that a file lacks is missing there
+    #[arg(long, value_name = "MODEL")]
+    #[serde(skip)]
+    pub columns_from: Option<PathBuf>,
     /// Leave these columns out
     #[arg(long, value_name = "A,B,x*")]
     #[serde(serialize_with = "joined")]
@@ -441,6 +452,13 @@ fn parse_degrees(text: &str) -> Result<f64, String> {
         .ok()
         .filter(|degrees| (0.0..=90.0).contains(degrees))
         .ok_or_else(|| "expected an angle from 0 to 90".into())
+}
+
+fn parse_shift(text: &str) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|shift| (0.0..f64::INFINITY).contains(shift))
+        .ok_or_else(|| "expected a number from 0 up, such as 3".into())
 }
 
 /// Several lists of names as one.

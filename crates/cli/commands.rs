@@ -10,10 +10,11 @@ use eigenstream::{
 use serde_json::Value;
 
 use crate::args::{self, Cli, Command};
+use crate::failure::Failure;
 use crate::options::{load, open, options_of, with_flags};
 use crate::progress::Display;
-use crate::summary::{self, Run};
-use crate::{json, manual};
+use crate::summary::{self, Alarms, Run};
+use crate::{gate, json, manual};
 
 /// What a command has to say.
 #[derive(Default)]
@@ -24,7 +25,7 @@ pub struct Outcome {
     pub notes: Vec<String>,
     /// Whether the rows went to standard output, which leaves no room for a summary.
     pub stdout_is_taken: bool,
-    pub drift_failure: Option<String>,
+    pub drift_failure: Option<Failure>,
 }
 
 pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
@@ -34,7 +35,7 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
     match &cli.command {
         Command::Fit(flags) => fit(flags, runtime),
         Command::Transform(flags) => transform(flags, global.json, runtime),
-        Command::Inverse(flags) => map(flags, global.json, runtime, "features", |output, runtime| {
+        Command::Inverse(flags) => map(flags, global.json, runtime, ("features", None), |output, runtime| {
             Model::load(&flags.model)?.inverse(&open(&flags.input, None, runtime)?, &output)
         }),
         Command::Show { file } => Ok(match Stored::load(file)? {
@@ -83,6 +84,7 @@ fn pca(flags: &impl serde::Serialize, rows: &args::Rows, runtime: Runtime) -> Re
     let mut options = options_of(flags)?.fit;
     // A path need not be text, so it is not among the named values.
     options.cache.clone_from(&rows.cache);
+    options.columns_from.clone_from(&rows.columns_from);
     Ok(Pca::from(options).with_runtime(runtime))
 }
 
@@ -110,7 +112,7 @@ fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
         return Ok(planned(&pca.plan(&data)?));
     }
 
-    let previous = flags.align.as_ref().map(Model::load).transpose()?;
+    let previous = flags.align.as_ref().map(|path| gate::earlier_model(path, flags)).transpose()?;
     if let Some(path) = &flags.output {
         data.check_output(file_name(path)?)?;
     }
@@ -119,16 +121,7 @@ fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
         Some(previous) => model.align(&previous).map(|(model, drift)| (model, Some(drift)))?,
         None => (model, None),
     };
-    let drift_failure = drift
-        .as_ref()
-        .zip(flags.max_drift)
-        .filter(|(drift, most)| drift.max_angle_degrees > *most)
-        .map(|(drift, most)| {
-            format!(
-                "the components turned by {:.2} degrees, more than --max-drift {most}; no model was written",
-                drift.max_angle_degrees
-            )
-        });
+    let drift_failure = drift.as_ref().and_then(|drift| gate::check(drift, flags));
     let written = flags.output.as_deref().filter(|_| drift_failure.is_none());
     if let Some(path) = written {
         model.save(path)?;
@@ -173,7 +166,7 @@ fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result
             &model.plan_transform(&data, &output(&flags.mapping, runtime).with_outliers(flags.outliers))?,
         ));
     }
-    map(&flags.mapping, as_json, runtime, "components", |output, runtime| {
+    map(&flags.mapping, as_json, runtime, ("components", Some(&model)), |output, runtime| {
         model.transform(
             &open(&flags.mapping.input, Some(&model), runtime)?,
             &output.with_outliers(flags.outliers),
@@ -226,12 +219,12 @@ fn report(flags: &args::Report, runtime: Runtime) -> Result<Outcome> {
     Ok(wrote(&flags.output, data.iter().flat_map(Dataset::notes).collect()))
 }
 
-/// Runs a transform or an inverse, whose results are called `what`.
+/// Runs a transform or an inverse, whose results are called `what`. Any outliers are by the limits of `model`.
 fn map(
     flags: &args::Mapping,
     as_json: bool,
     runtime: Runtime,
-    what: &str,
+    (what, model): (&str, Option<&Model>),
     write: impl FnOnce(Output, &Runtime) -> Result<OutputReport>,
 ) -> Result<Outcome> {
     let (start, stdout_is_taken) = (Instant::now(), flags.output == Path::new("-"));
@@ -248,9 +241,10 @@ fn map(
         ));
     }
     let seconds = start.elapsed().as_secs_f64();
+    let alarms = model.and_then(|model| Alarms::new(&report, model));
     let (text, json) = (
-        summary::output(&report, what, &flags.output, seconds),
-        json::output(&report, what, &flags.output, seconds),
+        summary::output(&report, what, &flags.output, seconds, alarms),
+        json::output(&report, what, &flags.output, seconds, alarms),
     );
     Ok(Outcome { text, json, notes: report.notes, stdout_is_taken, drift_failure: None })
 }

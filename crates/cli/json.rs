@@ -6,7 +6,7 @@ use eigenstream::{Message, Model, OutputReport, RowPipeline, State};
 use serde_json::{Map, Value, json};
 
 use crate::options::with_flags;
-use crate::summary::Run;
+use crate::summary::{Alarms, Run};
 
 fn with_run(mut object: Value, run: Option<&Run<'_>>) -> Value {
     if let Some(Run { report, seconds, drift, written }) = run {
@@ -55,6 +55,7 @@ pub fn describe(model: &Model, spell: fn(&Message) -> String) -> Value {
         "missing": model.missing(),
         "na": model.na(),
         "control_limits": model.control_limits(),
+        "calibrated": model.is_calibrated(),
         "feature_names": model.features().names,
         "ignored_columns": model.ignored_columns(),
         "empty_columns": model.empty_columns(),
@@ -94,12 +95,15 @@ pub fn state(state: &State, run: Option<&Run<'_>>) -> Value {
 }
 
 /// The results in each row are called `what`.
-pub fn output(report: &OutputReport, what: &str, path: &Path, seconds: f64) -> Value {
+pub fn output(report: &OutputReport, what: &str, path: &Path, seconds: f64, alarms: Option<Alarms>) -> Value {
     json!({
         "rows": report.rows,
         "rows_dropped": report.rows_dropped,
         what: report.width,
         "outliers": report.outliers,
+        "outlier_share": alarms.map(|alarms| alarms.share),
+        "expected_outlier_share": alarms.map(|alarms| alarms.expected),
+        "calibrated": alarms.map(|alarms| alarms.is_calibrated),
         "carried_columns": report.carried_columns,
         "files_read": report.files_read,
         "files_reused": report.files_reused,

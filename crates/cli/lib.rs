@@ -4,6 +4,8 @@
 mod args;
 mod commands;
 mod config;
+mod failure;
+mod gate;
 mod json;
 mod manual;
 mod options;
@@ -14,17 +16,12 @@ use std::io::{self, Write};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use eigenstream::{CancelToken, Error, ErrorKind};
+use eigenstream::{CancelToken, Error};
 
 use crate::commands::Outcome;
+use crate::failure::Failure;
 pub use crate::json::describe;
 use crate::summary::say;
-
-const FAILED: u8 = 1;
-const USAGE: u8 = 2;
-const DRIFTED: u8 = 3;
-const WORTH_RETRYING: u8 = 75;
-const INTERRUPTED: u8 = 130;
 
 /// How long a job has to save its checkpoint and stop. One that is inside a decomposition, or
 /// waiting for a pipe, can't notice in time.
@@ -42,29 +39,31 @@ pub fn run(arguments: Vec<std::ffi::OsString>) -> u8 {
             *last = format!("{} ({place})", info.payload_as_str().unwrap_or("unknown"));
         }
     }));
-    let cli = config::parse(arguments).unwrap_or_else(|error| error.exit());
-    let cancel = stop_on_signals();
+    let mentions_json = arguments.iter().any(|argument| argument == "--json");
+    let cli = config::parse(arguments).unwrap_or_else(|error| {
+        if mentions_json && error.use_stderr() {
+            Failure::usage(&error).print_json();
+        }
+        error.exit()
+    });
+    let (as_json, cancel) = (cli.global.json, stop_on_signals(cli.global.json));
     match std::panic::catch_unwind(|| commands::run(&cli, cancel)) {
-        Ok(Ok(outcome)) => present(&outcome, cli.global.json),
-        Ok(Err(error)) => report(&error),
-        Err(_) => complain(
-            &format!(
-                "internal error, please report it: {}",
-                LAST_PANIC.lock().map(|last| last.clone()).unwrap_or_default()
-            ),
-            FAILED,
-        ),
+        Ok(Ok(outcome)) => present(outcome, as_json),
+        Ok(Err(error)) => report(&error, as_json),
+        Err(_) => {
+            Failure::internal(&LAST_PANIC.lock().map(|last| last.clone()).unwrap_or_default()).report(as_json)
+        }
     }
 }
 
-fn stop_on_signals() -> CancelToken {
+fn stop_on_signals(as_json: bool) -> CancelToken {
     let cancel = CancelToken::default();
     let token = cancel.clone();
     let stop = move || {
         token.cancel();
         std::thread::sleep(GRACE);
         eigenstream::discard_unfinished_outputs();
-        std::process::exit(report(&Error::Cancelled).into());
+        std::process::exit(report(&Error::Cancelled, as_json).into());
     };
     #[cfg(unix)]
     {
@@ -78,9 +77,12 @@ fn stop_on_signals() -> CancelToken {
     cancel
 }
 
-fn present(outcome: &Outcome, as_json: bool) -> u8 {
+fn present(mut outcome: Outcome, as_json: bool) -> u8 {
     for note in outcome.notes.iter().filter(|_| as_json || outcome.stdout_is_taken) {
         say(&format!("note: {note}"));
+    }
+    if let Some(failure) = &outcome.drift_failure {
+        outcome.json["error"] = failure.to_json();
     }
     let text = if as_json { format!("{}\n", outcome.json) } else { outcome.text.clone() };
     let printed = if outcome.stdout_is_taken {
@@ -89,27 +91,16 @@ fn present(outcome: &Outcome, as_json: bool) -> u8 {
         io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())
     };
     match (printed, &outcome.drift_failure) {
-        (_, Some(failure)) => complain(failure, DRIFTED),
-        (Err(source), _) => report(&Error::Io { path: "standard output".into(), source }),
+        (_, Some(failure)) => failure.report(false),
+        (Err(source), _) => report(&Error::Io { path: "standard output".into(), source }, false),
         (Ok(()), None) => 0,
     }
 }
 
-fn report(error: &Error) -> u8 {
+fn report(error: &Error, as_json: bool) -> u8 {
     // The reader has what it wanted, as with `| head`.
     if matches!(error, Error::Io { source, .. } if source.kind() == io::ErrorKind::BrokenPipe) {
         return 0;
     }
-    let status = match error.kind() {
-        ErrorKind::Lasting => FAILED,
-        ErrorKind::Usage => USAGE,
-        ErrorKind::Transient => WORTH_RETRYING,
-        ErrorKind::Cancelled => INTERRUPTED,
-    };
-    complain(&options::with_flags(&error.message()), status)
-}
-
-fn complain(message: &str, status: u8) -> u8 {
-    say(&format!("error: {message}"));
-    status
+    Failure::of(error).report(as_json)
 }

@@ -3,11 +3,12 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use eigenstream::{Drift, Evaluation, Features, FitReport, Model, OutputReport, Plan, State};
+use eigenstream::{Drift, Evaluation, FeatureDrift, Features, FitReport, Model, OutputReport, Plan, State};
 use indicatif::HumanCount;
 
 use crate::options::with_flags;
 
+const CHANGES_SHOWN: usize = 3;
 const COMPONENTS_SHOWN: usize = 12;
 const LOADINGS_SHOWN: (usize, usize) = (5, 4);
 const NAMES_SHOWN: usize = 8;
@@ -206,6 +207,18 @@ fn loadings(page: &mut Page, model: &Model) {
     }
 }
 
+/// What became of a `feature`, in words.
+pub fn change(feature: &FeatureDrift) -> String {
+    match (feature.mean_shift, feature.deviation_ratio) {
+        (_, 0.0) => "it has become constant".into(),
+        (_, f64::MAX) => "it was constant, and now varies".into(),
+        (f64::MIN | f64::MAX, _) => "it is constant at another value".into(),
+        (shift, ratio) => format!(
+            "its mean moved by {shift:+.2} deviations, and its deviation is {ratio:.2} times what it was"
+        ),
+    }
+}
+
 fn drift_table(page: &mut Page, drift: &Drift) {
     page.line("");
     page.line(format!("Drift: the subspace turned by at most {:.2} degrees", drift.max_angle_degrees));
@@ -224,6 +237,9 @@ fn drift_table(page: &mut Page, drift: &Drift) {
             if component.near_tie { ", near tie" } else { "" }
         ));
     }
+    for feature in drift.features.iter().take(CHANGES_SHOWN) {
+        page.line(format!("'{}': {}", feature.name, change(feature)));
+    }
 }
 
 pub fn state(state: &State, run: Option<&Run<'_>>) -> String {
@@ -241,8 +257,32 @@ pub fn state(state: &State, run: Option<&Run<'_>>) -> String {
     page.0
 }
 
+/// How often a transform flagged a row, beside how often its limits flag an ordinary one.
+#[derive(Clone, Copy)]
+pub struct Alarms {
+    pub share: f64,
+    pub expected: f64,
+    pub is_calibrated: bool,
+}
+
+impl Alarms {
+    pub fn new(report: &OutputReport, model: &Model) -> Option<Self> {
+        Some(Self {
+            share: report.outliers? as f64 / (report.rows - report.rows_dropped).max(1) as f64,
+            expected: 1.0 - model.control_limits().confidence,
+            is_calibrated: model.is_calibrated(),
+        })
+    }
+}
+
 /// The results in each row are called `what`.
-pub fn output(report: &OutputReport, what: &str, path: &Path, seconds: f64) -> String {
+pub fn output(
+    report: &OutputReport,
+    what: &str,
+    path: &Path,
+    seconds: f64,
+    alarms: Option<Alarms>,
+) -> String {
     let mut page = Page::default();
     let dropped = if report.rows_dropped > 0 {
         format!(", of which {} are null for missing values", HumanCount(report.rows_dropped))
@@ -252,8 +292,14 @@ pub fn output(report: &OutputReport, what: &str, path: &Path, seconds: f64) -> S
     page.fact("Rows", format!("{}{dropped}", HumanCount(report.rows)));
     page.fact("Results", plural(report.width as u64, what.trim_end_matches('s')));
     page.names("Carried", &report.carried_columns);
-    if let Some(count) = report.outliers {
-        page.fact("Outliers", HumanCount(count).to_string());
+    if let Some((count, Alarms { share, expected, is_calibrated })) = report.outliers.zip(alarms) {
+        let rows =
+            if is_calibrated { "rows like the fitted ones" } else { "Gaussian rows (see fit --calibrate)" };
+        let (share, expected) = (100.0 * share, 100.0 * expected);
+        page.fact(
+            "Outliers",
+            format!("{}, or {share:.2}%, against {expected:.2}% of {rows}", HumanCount(count)),
+        );
     }
     let reused = if report.files_reused > 0 {
         format!(", {} already finished", report.files_reused)

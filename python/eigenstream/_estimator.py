@@ -23,7 +23,8 @@ SWITCHES = ("whiten", "standardize", "normalize", "log1p", "normalize_output")
 # The parameters that a model shows. Its description leaves out some of those that are not set.
 OF_THE_MODEL = (*SWITCHES, "center", "row_total")
 # The parameters that choose or read the rows of a fit, or say how it is solved. A model is past those.
-OF_FITTING = ("columns", "exclude", "weights", "counts", "sample", "solver", "method", "passes", "cache")
+OF_CHOOSING = ("columns", "columns_from", "exclude")
+OF_FITTING = (*OF_CHOOSING, "weights", "counts", "sample", "solver", "method", "passes", "calibrate", "cache")
 SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 VALUES = ("na", "row_total", "missing", *OF_FITTING, "confidence", "memory", "threads")
 
@@ -36,7 +37,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     """Exact PCA of arrays, sparse matrices, data frames, Arrow streams and files.
 
     `n_components` and `whiten` are scikit-learn's, and so are the attributes. `tol` is the error of
-    the iterative route, where 0 stands for the default, and an integer `random_state` seeds `sample`. The
+    the iterative route, where 0 stands for the default, and an integer `random_state` seeds samples. The
     other parameters up to `batch_size` are accepted and have no effect. The rest are the flags of
     `eigenstream fit` of the same names, and `options` takes any other, as in `{"delimiter": ";"}`.
     """
@@ -63,6 +64,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         na: str | float | Sequence[str | float] | None = None,
         missing: str | None = None,
         columns: Names = None,
+        columns_from: Path | None = None,
         exclude: Names = None,
         weights: str | int | None = None,
         counts: str | int | None = None,
@@ -71,6 +73,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         method: str | None = None,
         passes: int | None = None,
         confidence: float = 0.99,
+        calibrate: bool = False,
         cache: Path | None = None,
         memory: int | str | None = None,
         threads: int | None = None,
@@ -95,6 +98,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.na = na
         self.missing = missing
         self.columns = columns
+        self.columns_from = columns_from
         self.exclude = exclude
         self.weights = weights
         self.counts = counts
@@ -103,6 +107,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.method = method
         self.passes = passes
         self.confidence = confidence
+        self.calibrate = calibrate
         self.cache = cache
         self.memory = memory
         self.threads = threads
@@ -349,7 +354,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             if value is not None and repr(value) != repr(defaults[name])
         }
         if sums is not None:
-            if fixed := sorted(given & {"columns", "exclude", "na"}):
+            if fixed := sorted(given & {*OF_CHOOSING, "na"}):
                 raise ParameterError(f"a state's rows are already summed, so {fixed} can't be applied to it")
             return estimator._adopt(Fit.of_sums(estimator._options(), sums))
         assert model is not None

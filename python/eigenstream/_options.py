@@ -14,6 +14,7 @@ Options = Mapping[str, Any]
 OF_THE_COMMAND = {
     "align": "call align() after the fit",
     "max_drift": "check the drift that align() returns",
+    "max_shift": "check the drift that align() returns",
     "output": "call save()",
     "files_from": "pass a list of paths",
 }

@@ -72,6 +72,31 @@ impl Block<'_> {
         }
     }
 
+    /// Calls `visit` with a wider block, which has columns without any value at these rising `places`.
+    pub fn with_empty_columns_at<R>(&self, places: &[usize], visit: impl FnOnce(&Block<'_>) -> R) -> R {
+        let width = self.width() + places.len();
+        match self.layout() {
+            _ if places.is_empty() => visit(self),
+            Layout::Columns(stored) => {
+                let (gaps, mut columns) = (vec![f64::NAN; self.rows()], stored.to_vec());
+                for &place in places {
+                    columns.insert(place, Values::of(&gaps));
+                }
+                visit(&Block::from_columns(&columns).in_place_of(self))
+            }
+            _ => {
+                let mut cells = Vec::with_capacity(self.rows() * width);
+                for row in 0..self.rows() {
+                    self.copy_row(row, &mut cells);
+                    for place in places {
+                        cells.insert(row * width + place, f64::NAN);
+                    }
+                }
+                visit(&Block::from_rows(Values::of(&cells), width).in_place_of(self))
+            }
+        }
+    }
+
     /// Calls `visit` with the block in which these `columns`, whose places rise, hold zeros.
     pub fn with_zeros_in<R>(&self, columns: &[usize], visit: impl FnOnce(&Block<'_>) -> R) -> R {
         match self.layout() {

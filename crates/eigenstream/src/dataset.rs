@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use eigenstream_reader::{InMemory, OpenOptions, ScanOptions, Source, shown};
+use eigenstream_reader::{InMemory, OpenOptions, Sample, ScanOptions, Source, shown};
 
 use crate::error::{Error, Result, require};
 use crate::files::{OutputFile, is_state};
@@ -101,6 +101,13 @@ impl Dataset {
     }
 
     /// What any scan of it under `runtime` has.
+    /// About `most` of the rows, if the files state that they have more.
+    pub(crate) fn sample_of(&self, most: u64, seed: u64) -> Option<Sample> {
+        let rows = self.rows().filter(|&rows| rows > most)?;
+        let thinned = Sample::UpTo { seed, priority: (most as f64 / rows as f64 * u64::MAX as f64) as u64 };
+        Some(self.source.sample_in_runs(most, seed).unwrap_or(thinned))
+    }
+
     pub(crate) fn scan_options(&self, runtime: &Runtime) -> ScanOptions {
         let exceeds_memory = self.source.bytes().is_some_and(|bytes| bytes > *ALLOWED_MEMORY);
         ScanOptions { exceeds_memory, budget: runtime.budget(), ..ScanOptions::default() }

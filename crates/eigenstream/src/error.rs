@@ -183,6 +183,26 @@ impl Error {
         }
     }
 
+    /// A word for what went wrong. A later release may add words, but changes none.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Io { .. } | Self::Read(ReadError { problem: Problem::Io(_), .. }) => "io",
+            Self::Read(ReadError { problem: Problem::Changed, .. }) => "input_changed",
+            Self::Read(_) => "bad_input",
+            Self::Cell { fault: Fault::Missing, .. } => "missing_value",
+            Self::Cell { .. } => "bad_value",
+            Self::TooFewRows { .. } | Self::TooManyComponents { .. } => "too_little_data",
+            Self::InvalidOption(_) => "usage",
+            Self::Memory { .. } => "memory",
+            Self::NotConverged { .. } | Self::Solve(_) => "not_solved",
+            Self::Stored { .. } => "bad_model",
+            Self::Incompatible(_) => "incompatible",
+            Self::Output { .. } => "bad_output",
+            Self::Busy(_) => "busy",
+            Self::Cancelled => "interrupted",
+        }
+    }
+
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
         move |source| Self::Io { path: eigenstream_reader::shown(path), source }
     }

@@ -69,7 +69,7 @@ pub use files::discard_unfinished_outputs;
 pub use fit::{DistributedFit, SecondPass, Solution, Turn};
 pub use inspect::{Evaluation, EvaluationOptions, Metric, Quality};
 pub use message::{Mention, Message};
-pub use model::{ComponentDrift, ControlLimits, Drift, Model};
+pub use model::{ComponentDrift, ControlLimits, Drift, FeatureDrift, Model};
 pub use options::{Count, FitOptions, Method, Options, Pca, ReadOptions, Shard, split_names};
 pub use output::{Output, OutputReport, ScoreType, Stale};
 pub use pass::Partial;

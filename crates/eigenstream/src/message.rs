@@ -9,7 +9,9 @@ const OPTIONS: [(&str, &[&str]); 5] = [
         "with_",
         &[
             "cache",
+            "calibrate",
             "columns",
+            "columns_from",
             "components",
             "confidence",
             "exclude",

@@ -7,6 +7,7 @@ use eigenstream_reader::Chosen;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
 use crate::files::{MODEL, STATE, container};
+use crate::model::Model;
 use crate::options::FitOptions;
 use crate::preprocess::Recipe;
 use crate::state::{Covered, Description, State, different_features};
@@ -41,8 +42,8 @@ impl<'a> Inputs<'a> {
             _ if data.files() > 0 => choose_recipe(options, data, stated)?,
             Some(recipe) => {
                 require(
-                    options.columns.is_empty() && options.exclude.is_empty(),
-                    "a state's features are fixed; give [[columns]] and [[exclude]] when its rows are summed",
+                    !options.chooses_columns(),
+                    "a state's features are fixed; give [[columns]], [[columns_from]] and [[exclude]] when its rows are summed",
                 )?;
                 require(
                     data.with_own_markers(&recipe.pipeline).na.and(&options.na) == recipe.pipeline.na,
@@ -92,7 +93,11 @@ fn choose_recipe(
         None => (options.missing.unwrap_or_default(), options.row_weights(), options.pipeline()),
     };
     pipeline.na = data.with_own_markers(&pipeline).na.and(&options.na);
-    let Chosen { features, ignored, untyped } = data.source.choose(&options.selection(weights.as_ref()))?;
+    let selection = options.selection(weights.as_ref());
+    let Chosen { features, ignored, untyped } = match &options.columns_from {
+        Some(model) => data.source.choose_pinned(Model::load(model)?.features(), &selection)?,
+        None => data.source.choose(&selection)?,
+    };
     if let Some(Recipe { features: stated, .. }) = &stated {
         // A column without any value that the states lack is dropped when they are merged.
         let is_extra = |name: &String| untyped.contains(name) && !stated.names.contains(name);

@@ -56,6 +56,7 @@ fn scan_of<'a>(
     let options = ScanOptions {
         weights: recipe.weight_column().map(Into::into),
         keep_empty_rows: recipe.missing != Missing::Error,
+        allows_absent_features: pca.options.columns_from.is_some(),
         sample,
         ..data.scan_options(&pca.runtime)
     };

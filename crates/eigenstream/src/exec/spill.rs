@@ -34,7 +34,7 @@ impl LocalExecutor<'_> {
     pub fn spill(&mut self, plan: &SpillPlan) -> Result<()> {
         let (file, empty) = self.copy_rows(plan)?;
         if !empty.is_empty() {
-            self.inputs.recipe = self.inputs.recipe.without(&empty, &self.pca.options.columns)?;
+            self.inputs.recipe = self.inputs.recipe.without(&empty, self.pca.options.asked_features())?;
             self.bind_again()?;
         }
         let file = if empty.is_empty() { file } else { file.with_columns(&others(&empty, file.width))? };

@@ -60,6 +60,7 @@ impl DistributedFit {
     /// Takes the merged answers to the last request, or nothing at the start.
     pub fn next(&mut self, answer: Option<Partial>) -> Result<Turn> {
         let options = &self.pca.options;
+        options.check_rereading(false)?;
         options.check()?;
         require(options.sample.is_none(), "[[sample]] can't be used with states")?;
         require(

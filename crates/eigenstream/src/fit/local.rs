@@ -6,6 +6,7 @@ use crate::budget::PassLayout;
 use crate::dataset::Dataset;
 use crate::error::{Result, require};
 use crate::exec::{Cache, FitReport, Inputs, LocalExecutor};
+use crate::inspect::calibrated;
 use crate::model::Model;
 use crate::options::{Method, Pca, Shard};
 use crate::pass::{Partial, PassRequest};
@@ -86,7 +87,14 @@ impl Pca {
         if let Some(cache) = cache {
             cache.close();
         }
-        Ok((*model, local.into_report()))
+        let mut report = local.into_report();
+        if !self.options.calibrate {
+            return Ok((*model, report));
+        }
+        drop(route);
+        let (model, rows) = calibrated(*model, self, data)?;
+        report.notes.push(format!("the outlier limits are calibrated on {rows} of the rows"));
+        Ok((model, report))
     }
 
     /// Plans the route of `method`, or else the best one, and spills the rows if it needs that.
@@ -196,6 +204,7 @@ fn run_pass(
 
 /// The plan of `method` or of the best route, made again where the first rows show a need or a gain.
 fn plan_after_a_look(local: &mut LocalExecutor<'_>, method: Option<Method>) -> Result<FitPlan> {
+    local.pca.options.check_rereading(local.profile.is_repeatable && !local.profile.has_states)?;
     match local.planned(|planner| planner.choose(method))? {
         FitPlan::Covariance(CovariancePlan { look: Some((count, rows)), .. }) => {
             local.look_at_spectrum(count, rows)?

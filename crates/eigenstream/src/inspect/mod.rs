@@ -1,9 +1,11 @@
 //! Measuring a model against some data.
 
+mod calibrate;
 mod evaluate;
 mod neighbours;
 mod pass;
 
+pub(crate) use self::calibrate::calibrated;
 pub use self::evaluate::{Evaluation, EvaluationOptions, Quality};
 pub use self::neighbours::Metric;
 #[cfg(feature = "report")]

@@ -9,6 +9,7 @@ use crate::dataset::Dataset;
 use crate::driver::{Pass, TaskContext, group};
 use crate::error::Result;
 use crate::model::Model;
+use crate::options::Pca;
 use crate::preprocess::PreparedScan;
 use crate::runtime::{Runtime, Stage};
 
@@ -33,15 +34,33 @@ impl<'a> ModelPass<'a> {
         carry: Carry,
         sample: Option<Sample>,
     ) -> Result<Self> {
-        data.require_rows()?;
-        let options = ScanOptions {
-            carry,
-            carry_keys: true,
-            keep_empty_rows: model.missing() != Missing::Error,
+        Self::open(
+            model,
+            data,
+            runtime,
+            ScanOptions { carry, carry_keys: true, sample, ..data.scan_options(runtime) },
+        )
+    }
 
+    /// A pass that reads the rows as `pca` did when it fitted the `model`, with their weights.
+    pub fn over_fitted_rows(
+        model: &Model,
+        pca: &'a Pca,
+        data: &'a Dataset,
+        sample: Option<Sample>,
+    ) -> Result<Self> {
+        let options = ScanOptions {
+            weights: model.preprocessing.weights.as_ref().map(|weights| weights.column.clone()),
+            allows_absent_features: pca.options.columns_from.is_some(),
             sample,
-            ..data.scan_options(runtime)
+            ..data.scan_options(&pca.runtime)
         };
+        Self::open(model, data, &pca.runtime, options)
+    }
+
+    fn open(model: &Model, data: &'a Dataset, runtime: &'a Runtime, options: ScanOptions) -> Result<Self> {
+        data.require_rows()?;
+        let options = ScanOptions { keep_empty_rows: model.missing() != Missing::Error, ..options };
         let pipeline = data.with_own_markers(&model.preprocessing.pipeline);
         let (scan, width) =
             (PreparedScan::new(&data.source, model.features(), &pipeline, options)?, model.n_features());

@@ -6,6 +6,7 @@ use eigenstream_solver::compare_spans;
 use serde::Serialize;
 
 use super::fitted::Model;
+use super::shift::FeatureDrift;
 use crate::error::{Error, Result};
 
 /// Variances within this many standard errors, or this share, of each other can trade places.
@@ -21,6 +22,9 @@ pub struct Drift {
     pub max_angle_degrees: f64,
     /// One for each component within the rank.
     pub components: Vec<ComponentDrift>,
+    /// The features that both models have, the most changed first. It is empty unless both
+    /// [know their statistics](Model::has_feature_statistics).
+    pub features: Vec<FeatureDrift>,
 }
 
 /// How one component compares with the earlier model's.
@@ -103,6 +107,13 @@ impl Model {
                 *loading = 0.0 - *loading;
             }
         }
-        Ok((aligned, Drift { max_angle_degrees: angle.to_degrees(), components }))
+        Ok((
+            aligned,
+            Drift {
+                max_angle_degrees: angle.to_degrees(),
+                components,
+                features: self.feature_drift(previous),
+            },
+        ))
     }
 }

@@ -4,6 +4,7 @@ use eigenstream_moments::Missing;
 use eigenstream_solver::Tail;
 use serde::{Deserialize, Serialize};
 
+use super::limits::{ControlLimits, Residual};
 use crate::preprocess::{RowPipeline, Weights};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,16 +52,46 @@ pub(crate) struct FitFacts {
     pub ignored_columns: Vec<String>,
     pub constant_columns: Vec<String>,
     pub missing_values: Vec<(String, u64)>,
+    /// The limits that a sample of the rows showed, by rising confidence. It is empty unless they are calibrated.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calibration: Vec<ControlLimits>,
+    /// Each feature's deviation and, where the model's own mean is 0, its mean. They are stored as tensors, and
+    /// are empty for a model of an earlier release.
+    #[serde(skip)]
+    pub deviations: Vec<f64>,
+    #[serde(skip)]
+    pub uncentred_means: Vec<f64>,
     /// The features that seem to count the rows. A model file does not hold them.
     #[serde(skip)]
     pub row_counters: Vec<String>,
 }
 
 impl FitFacts {
+    /// Whether the components with these `variances` leave more than rounding.
+    pub fn has_residual(&self, variances: &[f64]) -> bool {
+        self.rank > real_count(variances)
+    }
+
+    /// The outlier limits of the components with these `variances`.
+    pub fn limits(&self, confidence: f64, variances: &[f64]) -> ControlLimits {
+        let residual = Residual {
+            tail: self.tail(),
+            has_residual: self.has_residual(variances),
+            total_variance: self.total_variance,
+        };
+        ControlLimits::along(&self.calibration, confidence).unwrap_or_else(|| {
+            ControlLimits::gaussian(confidence, real_count(variances), self.samples, residual)
+        })
+    }
+
     pub fn tail(&self) -> Tail {
         let [sum, squares, cubes] = self.remaining_variance;
         // Without the next variance itself, the power sums give a close lower bound on it.
         let largest = self.next_variance.map_or(cubes / squares, |next| next / sum);
         Tail { sum, squares, cubes, largest: if sum > 0.0 { largest } else { 0.0 } }
     }
+}
+
+fn real_count(variances: &[f64]) -> usize {
+    variances.iter().filter(|&&variance| variance > 0.0).count()
 }

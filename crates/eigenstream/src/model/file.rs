@@ -30,16 +30,19 @@ impl Model {
             control_limits: self.limits,
             fit: self.facts.clone(),
         };
-        let tensors = [
+        let mut tensors = vec![
             ("components", vec![count, width], &self.components[..]),
             ("mean", vec![width], &self.mean),
             ("scale", vec![width], &self.scale),
             ("explained_variance", vec![count], &self.variances),
+            ("deviation", vec![width], &self.facts.deviations),
+            ("uncentred_mean", vec![width], &self.facts.uncentred_means),
         ];
+        tensors.retain(|(.., values)| !values.is_empty());
         let versions = [
             self.preprocessing.pipeline.format_version(),
             if self.is_output_normalized() { 2 } else { 1 },
-            if self.empty_columns().is_empty() { 1 } else { 3 },
+            if self.empty_columns().is_empty() && !self.is_calibrated() { 1 } else { 3 },
         ];
         container::encode(
             MODEL,
@@ -72,7 +75,7 @@ impl Model {
     }
 
     fn decode(container: &Container<'_>) -> Result<Self> {
-        let Metadata { features, preprocessing, control_limits, fit } = container.open(MODEL)?;
+        let Metadata { features, preprocessing, control_limits, mut fit } = container.open(MODEL)?;
         let (tensor, width, count) = (container.tensors()?, features.width(), fit.relative_error.len());
         let sized = |name: &str, len: usize| {
             let is_sound = |values: &Vec<f64>| {
@@ -86,6 +89,8 @@ impl Model {
             sized("scale", width)?,
             sized("explained_variance", count)?,
         ];
+        fit.deviations = sized("deviation", width).unwrap_or_default();
+        fit.uncentred_means = sized("uncentred_mean", width).unwrap_or_default();
         if preprocessing.fill.as_ref().is_some_and(|fill| fill.len() != width)
             || check_confidence(control_limits.confidence).is_err()
         {

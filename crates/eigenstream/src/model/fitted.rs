@@ -50,7 +50,7 @@ impl Model {
         tensors: [Vec<f64>; 4],
     ) -> Self {
         let [components, mean, scale, variances] = tensors;
-        let limits = ControlLimits::new(confidence, &facts, &variances);
+        let limits = facts.limits(confidence, &variances);
         let (forward, forward_single, backward) = Default::default();
         Self {
             features,
@@ -68,7 +68,7 @@ impl Model {
         }
     }
 
-    /// The model with just its first `count` components.
+    /// The model with just its first `count` components. Calibrated limits hold only for all of them.
     pub fn truncated(&self, count: usize) -> Result<Self> {
         require(count > 0, "[[components]] must be at least 1")?;
         if count > self.n_components() {
@@ -80,6 +80,12 @@ impl Model {
     /// The model with its outlier limits at another confidence.
     pub fn with_confidence(&self, confidence: f64) -> Result<Self> {
         check_confidence(confidence)?;
+        if let Some(last) = self.facts.calibration.last().filter(|last| last.confidence < confidence) {
+            return Err(Error::InvalidOption(format!(
+                "this model was calibrated on too few rows for a [[confidence]] above {:.7}",
+                last.confidence
+            )));
+        }
         Ok(self.leading(self.n_components(), confidence))
     }
 
@@ -110,6 +116,11 @@ impl Model {
             remaining_variance: [tail.sum, tail.squares, tail.cubes],
             next_variance: self.variances.get(count).copied().or(self.facts.next_variance),
             relative_error,
+            calibration: if count == self.n_components() {
+                self.facts.calibration.clone()
+            } else {
+                Vec::new()
+            },
             ..self.facts.clone()
         };
         let tensors = [
@@ -326,6 +337,11 @@ impl Model {
     /// What a null or a NaN leads to.
     pub fn missing(&self) -> Missing {
         self.preprocessing.missing
+    }
+
+    /// Whether the outlier limits were measured on the fitted rows. Otherwise they are those of Gaussian rows.
+    pub fn is_calibrated(&self) -> bool {
+        !self.facts.calibration.is_empty()
     }
 
     /// The limits beyond which a row is an outlier.

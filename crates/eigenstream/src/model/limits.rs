@@ -1,15 +1,15 @@
 //! Control limits for Hotelling's T-squared and the residual Q.
 
+use eigenstream_solver::Tail;
 use serde::{Deserialize, Serialize};
-
-use super::facts::FitFacts;
 
 /// Beyond this many degrees of freedom, an F distribution is a chi-squared one to six digits.
 const MANY: f64 = 1e8;
 /// A residual below this share of the total variance is rounding.
 const ROUNDING: f64 = 1e-20;
 
-/// The values that a new row of Gaussian data stays within, both at once, with the stated confidence.
+/// The values that a new row stays within, both at once, with the stated confidence. Unless they are calibrated,
+/// that takes the rows for Gaussian.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ControlLimits {
@@ -21,11 +21,23 @@ pub struct ControlLimits {
     pub q: f64,
 }
 
+/// What the kept components leave.
+pub(super) struct Residual {
+    pub tail: Tail,
+    /// Whether that is more than rounding.
+    pub has_residual: bool,
+    pub total_variance: f64,
+}
+
 impl ControlLimits {
-    pub(super) fn new(confidence: f64, facts: &FitFacts, variances: &[f64]) -> Self {
-        let (count, tail) = (variances.iter().filter(|&&variance| variance > 0.0).count(), facts.tail());
+    /// The limits for Gaussian rows, under `count` real components of so many `samples`.
+    pub(super) fn gaussian(
+        confidence: f64,
+        count: usize,
+        samples: f64,
+        Residual { tail, has_residual, total_variance }: Residual,
+    ) -> Self {
         // The two are independent, so each passes the root of the share, where both can fire.
-        let has_residual = facts.rank > count;
         let each = if has_residual { confidence.sqrt() } else { confidence };
         // Pearson's three-moment fit of a sum of weighted chi-squares. Where only rounding is left,
         // the limit lies far above it, so that just a row off the data's own subspace passes it.
@@ -37,9 +49,24 @@ impl ControlLimits {
         };
         Self {
             confidence,
-            t2: hotelling(each, count as f64, facts.samples),
-            q: q.clamp(ROUNDING * facts.total_variance, f64::MAX),
+            t2: hotelling(each, count as f64, samples),
+            q: q.clamp(ROUNDING * total_variance, f64::MAX),
         }
+    }
+
+    /// The limits at a `confidence` that lies among those of a rising `curve`.
+    pub(super) fn along(curve: &[Self], confidence: f64) -> Option<Self> {
+        let above = curve.partition_point(|limits| limits.confidence < confidence);
+        let (low, high) = (curve.get(above.saturating_sub(1))?, curve.get(above)?);
+        if high.confidence == confidence {
+            return Some(*high);
+        }
+        // The tails of both statistics are near to straight lines in the logarithm of the share.
+        let beyond = |confidence: f64| ((1.0 - confidence) / (1.0 - low.confidence)).ln();
+        let between = |low: f64, high_value: f64| {
+            low + (high_value - low) * (beyond(confidence) / beyond(high.confidence))
+        };
+        (above > 0).then(|| Self { confidence, t2: between(low.t2, high.t2), q: between(low.q, high.q) })
     }
 }
 

@@ -8,6 +8,7 @@ mod hints;
 mod limits;
 mod mapping;
 mod maps;
+mod shift;
 
 pub use self::align::{ComponentDrift, Drift};
 pub(crate) use self::facts::{FitFacts, Preprocessing};
@@ -15,3 +16,4 @@ pub use self::fitted::Model;
 pub use self::limits::ControlLimits;
 pub(crate) use self::mapping::Mapping;
 pub(crate) use self::maps::{named_scores, score_features};
+pub use self::shift::FeatureDrift;

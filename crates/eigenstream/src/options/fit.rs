@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::names::parsed;
 use super::names::{Count, Method};
 use crate::error::{Error, Result, require};
-use crate::preprocess::{Markers, Recipe, RowPipeline, Weights};
+use crate::preprocess::{Asked, Markers, Recipe, RowPipeline, Weights};
 
 /// What to fit. The methods of [`Pca`](crate::Pca) set these fields, and say what each one means.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -22,6 +22,7 @@ pub struct FitOptions {
     pub components: Option<Count>,
     pub variance: Option<f64>,
     pub columns: Vec<String>,
+    pub columns_from: Option<PathBuf>,
     pub exclude: Vec<String>,
     pub na: Vec<String>,
     pub normalize: bool,
@@ -36,6 +37,7 @@ pub struct FitOptions {
     pub whiten: bool,
     pub normalize_output: bool,
     pub confidence: Option<f64>,
+    pub calibrate: bool,
     pub sample: Option<u64>,
     pub seed: u64,
     pub cache: Option<PathBuf>,
@@ -77,6 +79,15 @@ impl FitOptions {
     pub(crate) fn selection(&self, weights: Option<&Weights>) -> Selection {
         let weights = weights.map(|weights| weights.column.clone());
         Selection { columns: self.columns.clone(), exclude: self.exclude.clone(), weights }
+    }
+
+    pub(crate) fn asked_features(&self) -> Asked<'_> {
+        Asked { named: &self.columns, is_pinned: self.columns_from.is_some() }
+    }
+
+    /// Whether any option chooses among the columns.
+    pub(crate) fn chooses_columns(&self) -> bool {
+        !self.columns.is_empty() || !self.exclude.is_empty() || self.columns_from.is_some()
     }
 
     /// Which components to keep, unless that is all of them.
@@ -128,6 +139,14 @@ impl FitOptions {
             "[[weights]] can't be used with [[counts]]",
         )?;
         require(self.sample.is_none() || self.cache.is_none(), "[[sample]] can't be used with [[cache]]")?;
+        require(
+            !self.calibrate || self.passes.is_none(),
+            "[[calibrate]] reads the rows again, so it can't be used with [[passes]]",
+        )?;
+        require(
+            self.columns.is_empty() || self.columns_from.is_none(),
+            "[[columns]] can't be used with [[columns_from]]",
+        )?;
         require(self.components != Some(Count::Exactly(0)), "[[components]] must be at least 1")?;
         require(
             self.variance.is_none_or(|share| share > 0.0 && share <= 1.0),
@@ -153,6 +172,14 @@ impl FitOptions {
         )?;
         self.pipeline().check_missing(self.missing.unwrap_or_default())?;
         check_confidence(self.confidence())
+    }
+
+    /// Refuses what needs the rows a second time, unless they are to be had.
+    pub(crate) fn check_rereading(&self, can_read_again: bool) -> Result<()> {
+        require(
+            can_read_again || !self.calibrate,
+            "[[calibrate]] needs all the rows again on this machine, so it can't be used with pipes, states, added rows or a cluster",
+        )
     }
 
     /// Refuses the options that contradict the `recipe` of a state, which was fixed when its rows were summed.

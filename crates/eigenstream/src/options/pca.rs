@@ -118,6 +118,17 @@ impl Pca {
         self.with(|options| options.columns = strings(patterns))
     }
 
+    /// Uses just the features of the model in this file. One that an input lacks is missing in its rows.
+    pub fn with_columns_from(self, model: impl Into<PathBuf>) -> Self {
+        self.with(|options| options.columns_from = Some(model.into()))
+    }
+
+    /// Sets the outlier limits from a sample of the fitted rows, which are read again for that. Otherwise the
+    /// limits are those of Gaussian rows.
+    pub fn with_calibrate(self, calibrate: bool) -> Self {
+        self.with(|options| options.calibrate = calibrate)
+    }
+
     /// Leaves these columns out, by name or glob.
     pub fn with_exclude(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.with(|options| options.exclude = strings(patterns))

@@ -7,6 +7,7 @@ mod direction;
 mod encoder;
 mod folder;
 mod format;
+mod gaps;
 mod job;
 mod options;
 mod outliers;
@@ -17,7 +18,6 @@ mod write;
 
 pub(crate) use self::encoder::npy_header;
 pub use self::options::{Output, OutputReport, ScoreType, Stale};
-#[cfg(feature = "report")]
 pub(crate) use self::{
     columns::{Columns, Worker},
     outliers::Outliers,

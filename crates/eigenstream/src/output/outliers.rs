@@ -8,6 +8,7 @@ use arrow_schema::{DataType, Field};
 use eigenstream_block::{Block, Layout, NumberType, Sparse, Values};
 use eigenstream_moments::{InstructionSet, Missing, Projected, Projection, Projector, ROUNDING_STEPS};
 
+use super::gaps::{add_multiple, fill_from_the_rest};
 use super::residuals::{SparseResiduals, SparseRow, Statistic};
 use crate::model::Model;
 
@@ -66,11 +67,17 @@ impl<'a> Outliers<'a> {
         let t2_of = |scores: &[f64]| {
             scores.iter().zip(&self.standards).map(|(score, standard)| (score * standard).powi(2)).sum()
         };
-        let t2s: Vec<f64> = rows.map(t2_of).collect();
-        let residuals = match block.layout() {
+        let mut t2s: Vec<f64> = rows.clone().map(t2_of).collect();
+        let mut residuals = match block.layout() {
             Layout::Sparse(sparse) => self.of_sparse_rows(sparse, scores.values, &t2s),
             _ => self.of_dense_rows(projector, block, scores.values, &t2s),
         };
+        for (row, scores) in rows.enumerate().filter(|_| self.model.missing() == Missing::Mean) {
+            let gaps = gaps_in(block, row);
+            if !gaps.is_empty() {
+                (t2s[row], residuals[row]) = self.of_row_with_gaps(block, row, &gaps, scores);
+            }
+        }
         let kept = || {
             t2s.iter().zip(&residuals).enumerate().map(|(row, (&t2, &(q, top)))| {
                 scores.dropped.binary_search(&row).is_err().then_some((t2, q, top))
@@ -143,21 +150,8 @@ impl<'a> Outliers<'a> {
             )
             .expect("the scores were checked to be finite");
         let of_row = |(row, (back, &t2)): (usize, (&[f64], &f64))| {
-            let (mut q, mut tops) = (0.0, [(f64::MIN, 0); 2]);
-            cells.clear();
-            block.copy_row(row, &mut cells);
-            for &column in &self.constant {
-                cells[column] = self.steadied(column, cells[column], block.column_type(column));
-            }
-            for (column, &stored) in cells.iter().enumerate() {
-                let value = self.model.scaled(column, stored);
-                let parts = [(value - back[column]).powi(2), value * back[width + column]];
-                q += parts[Statistic::Q as usize];
-                for (top, part) in tops.iter_mut().zip(parts) {
-                    *top = if part > top.0 { (part, column) } else { *top };
-                }
-            }
-            (q, tops[self.worse(t2, q) as usize].1)
+            self.scale_row(block, row, &mut cells);
+            self.residual(&cells, back, t2)
         };
         bytemuck::cast_slice::<u8, f64>(back.values.bytes())
             .chunks_exact(2 * width)
@@ -165,6 +159,60 @@ impl<'a> Outliers<'a> {
             .enumerate()
             .map(of_row)
             .collect()
+    }
+
+    /// Puts the scaled values of one row in place of the `cells`.
+    fn scale_row(&self, block: &Block<'_>, row: usize, cells: &mut Vec<f64>) {
+        cells.clear();
+        block.copy_row(row, cells);
+        for &column in &self.constant {
+            cells[column] = self.steadied(column, cells[column], block.column_type(column));
+        }
+        for (column, cell) in cells.iter_mut().enumerate() {
+            *cell = self.model.scaled(column, *cell);
+        }
+    }
+
+    /// The Q and the top feature of some scaled `values`. `back` is their reconstruction, and then the gradient of `t2`.
+    fn residual(&self, values: &[f64], back: &[f64], t2: f64) -> (f64, usize) {
+        let (mut q, mut tops) = (0.0, [(f64::MIN, 0); 2]);
+        for (column, value) in values.iter().enumerate() {
+            let parts = [(value - back[column]).powi(2), value * back[values.len() + column]];
+            q += parts[Statistic::Q as usize];
+            for (top, part) in tops.iter_mut().zip(parts) {
+                *top = if part > top.0 { (part, column) } else { *top };
+            }
+        }
+        (q, tops[self.worse(t2, q) as usize].1)
+    }
+
+    /// The T-squared, Q and top feature of a row whose `scores` had its `gaps` filled with means.
+    fn of_row_with_gaps(
+        &self,
+        block: &Block<'_>,
+        row: usize,
+        gaps: &[usize],
+        scores: &[f64],
+    ) -> (f64, (f64, usize)) {
+        let variances = self.model.explained_variance().iter().take_while(|&&variance| variance > 0.0);
+        let unwhitened = |(j, variance): (usize, &f64)| scores[j] * self.standards[j] * variance.sqrt();
+        let (mut values, mut scores) =
+            (Vec::new(), Vec::from_iter(variances.clone().enumerate().map(unwhitened)));
+        self.scale_row(block, row, &mut values);
+        fill_from_the_rest(self.model, gaps, &mut values, &mut scores);
+
+        let (mut t2, mut back) = (0.0, vec![0.0; 2 * values.len()]);
+        let (reconstruction, gradient) = back.split_at_mut(values.len());
+        for (j, (score, variance)) in scores.iter().zip(variances).enumerate() {
+            add_multiple(reconstruction, *score, self.model.component(j));
+            add_multiple(gradient, score / variance, self.model.component(j));
+            t2 += score * (score / variance);
+        }
+        // A cell that the row does not have can't be what is unusual about it.
+        for &gap in gaps {
+            gradient[gap] = 0.0;
+        }
+        (t2, self.residual(&values, &back, t2))
     }
 
     fn map_back(&self) -> Projection {
@@ -177,5 +225,14 @@ impl<'a> Outliers<'a> {
         let zeros = vec![0.0; variances.len()];
         Projection::new(InstructionSet::best(), &zeros, &vec![0.0; 2 * width], entry)
             .with_missing(Missing::Drop, &zeros)
+    }
+}
+
+fn gaps_in(block: &Block<'_>, row: usize) -> Vec<usize> {
+    match block.layout() {
+        Layout::Sparse(sparse) => {
+            sparse.cells(row).filter(|(_, value)| value.is_nan()).map(|(column, _)| column).collect()
+        }
+        _ => (0..block.width()).filter(|&column| block.get(row, column).is_nan()).collect(),
     }
 }

@@ -7,7 +7,7 @@ mod scaling;
 mod scan;
 mod steps;
 
-pub(crate) use self::recipe::{Recipe, Weights};
+pub(crate) use self::recipe::{Asked, Recipe, Weights};
 pub(crate) use self::scaling::{ColumnScaling, check_enough, divisors};
 pub(crate) use self::scan::{PreparedScan, ScanBuffers};
 pub use self::steps::RowPipeline;

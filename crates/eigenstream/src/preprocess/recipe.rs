@@ -29,13 +29,25 @@ pub(crate) struct Recipe {
     pub empty_columns: Vec<String>,
 }
 
+/// The features that the user asked for, and that can't be left out in silence.
+#[derive(Clone, Copy)]
+pub(crate) struct Asked<'a> {
+    pub named: &'a [String],
+    /// Whether they were all taken from a model.
+    pub is_pinned: bool,
+}
+
 impl Recipe {
-    /// The recipe without the `empty` features. That is an error for one that the user `named`.
-    pub fn without(&self, empty: &[usize], named: &[String]) -> Result<Self> {
+    /// The recipe without the `empty` features. That is an error for one that the user asked for.
+    pub fn without(&self, empty: &[usize], Asked { named, is_pinned }: Asked<'_>) -> Result<Self> {
         let names: Vec<String> = empty.iter().map(|&column| self.features.names[column].clone()).collect();
         let named: HashSet<&str> = named.iter().flat_map(|name| [name, name.trim()]).collect();
         let reason = if let Some(name) = names.iter().find(|name| named.contains(name.as_str())) {
             format!("column '{name}' is missing (null or NaN) in every row; take it out of [[columns]]")
+        } else if let Some(name) = names.first().filter(|_| is_pinned) {
+            format!(
+                "column '{name}' is a feature of the model of [[columns_from]], but is missing in every row; to go on without it, use [[exclude]]"
+            )
         } else if names.len() == self.features.width() {
             "there are no values: every feature is missing (null or NaN) in every row".into()
         } else {

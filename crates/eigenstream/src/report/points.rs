@@ -6,7 +6,7 @@ use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
 use eigenstream_block::{NumberType, Place};
 use eigenstream_moments::Projection;
-use eigenstream_reader::{Batch, Carry, Sample, priority};
+use eigenstream_reader::{Batch, Carry, priority};
 
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
@@ -71,10 +71,7 @@ impl Points {
             .map_or(width as f64, |listed| SPARSE_CELL_WORK * (listed + 16.0));
         let most =
             options.sample.unwrap_or(((MOST_WORK / cells / (count + 16) as f64) as u64).max(DRAWN as u64));
-        if let Some(rows) = data.rows().filter(|&rows| rows > most) {
-            let thinned =
-                Sample::UpTo { seed, priority: (most as f64 / rows as f64 * u64::MAX as f64) as u64 };
-            let sample = data.source.sample_in_runs(most, seed).unwrap_or(thinned);
+        if let Some(sample) = data.sample_of(most, seed) {
             pass = ModelPass::new(model, data, &options.runtime, carry, Some(sample))?;
         }
         let is_drawable = |field: &arrow_schema::FieldRef| {

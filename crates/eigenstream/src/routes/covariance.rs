@@ -77,7 +77,8 @@ impl CovarianceRoute {
     /// Solves the sums of rows that were not rotated, and refines the result if that is called for.
     fn solve_sums(&mut self, state: State) -> Result<Step<'_>> {
         let (context, plan) = (&self.context, &self.plan);
-        let State { description, mut moments } = state.without_empty_columns(&context.pca.options.columns)?;
+        let State { description, mut moments } =
+            state.without_empty_columns(context.pca.options.asked_features())?;
         let (factor, summary) = (moments.take_factor(), moments.summarise(description.recipe.weight_kind()));
         let rounding = summary.largest_error();
         let (columns, keep) = context.columns(&description.recipe, summary.stats.clone(), rounding)?;

@@ -46,6 +46,9 @@ impl SolveContext {
             ignored_columns,
             constant_columns: named(&|column| stats.deviations[column] == 0.0),
             row_counters: named(&|column| counts_rows(&stats, column)),
+            deviations: stats.deviations.clone(),
+            uncentred_means: if scaling.center { Vec::new() } else { stats.mean.clone() },
+            calibration: Vec::new(),
             missing_values: with_gaps.map(|(name, &count)| (name.clone(), count)).collect(),
         };
         let preprocessing = Preprocessing {

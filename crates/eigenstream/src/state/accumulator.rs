@@ -59,6 +59,10 @@ impl Accumulator {
         if batch.num_rows() == 0 {
             return Ok(());
         } else if self.state.is_none() {
+            require(
+                self.pca.options.columns_from.is_none(),
+                "[[columns_from]] applies only to a data set; for pushed batches, use [[columns]]",
+            )?;
             let chosen = BatchBinding::choose(&self.pca.options.selection(self.weights.as_ref()), batch)?;
             self.begin(chosen.features, chosen.ignored)?;
         }
@@ -111,10 +115,7 @@ impl Accumulator {
 
     fn push_unnamed(&mut self, block: &Block<'_>) -> Result<()> {
         let width = block.width();
-        require(
-            self.pca.options.columns.is_empty() && self.pca.options.exclude.is_empty(),
-            "columns can be chosen only from record batches",
-        )?;
+        require(!self.pca.options.chooses_columns(), "columns can be chosen only from record batches")?;
         require(width <= eigenstream_reader::MAX_COLUMNS, "the rows are wider than MAX_COLUMNS")?;
         match self.state.as_ref().map(|state| state.features().width()) {
             None => self.begin(Features::positional(width), Vec::new())?,

@@ -12,7 +12,7 @@ use super::coverage::{self, Covered};
 use super::sums::{self, others};
 use crate::error::{Error, Result};
 use crate::files::{Container, OutputFile, STATE, container};
-use crate::preprocess::{Recipe, RowPipeline};
+use crate::preprocess::{Asked, Recipe, RowPipeline};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Description {
@@ -142,7 +142,7 @@ impl State {
     }
 
     /// The state that is solved: without the features that have no value, unless the user `named` one.
-    pub(crate) fn without_empty_columns(mut self, named: &[String]) -> Result<Self> {
+    pub(crate) fn without_empty_columns(mut self, asked: Asked<'_>) -> Result<Self> {
         // One row says nothing of its columns, and has an error of its own.
         let empty = self
             .moments
@@ -151,7 +151,7 @@ impl State {
             .unwrap_or_default();
         if !empty.is_empty() {
             self.moments = self.moments.reordered(&others(&empty, self.features().width()));
-            self.description.recipe = self.description.recipe.without(&empty, named)?;
+            self.description.recipe = self.description.recipe.without(&empty, asked)?;
         }
         Ok(self)
     }

@@ -1,5 +1,6 @@
 //! The library through its public interface, against a short and naive reference.
 
+mod alarms;
 mod budgets;
 mod cache;
 mod datasets;
@@ -8,6 +9,7 @@ mod grid;
 mod missing;
 mod numbers;
 mod once;
+mod pinned;
 mod rank;
 mod reference;
 mod refinement;

@@ -1,12 +1,10 @@
 //! The shortcuts of `transform`, against the way that serves any rows.
 
-use eigenstream::arrow_array::cast::AsArray;
-use eigenstream::arrow_array::types::Float64Type;
-use eigenstream::{Dataset, Model, NumberType, Output, Pca};
+use eigenstream::{NumberType, Pca};
 use serde_json::json;
 
 use crate::reference::Rows;
-use crate::support::{assert_close, assert_fails, dense, pca, rows, sparse};
+use crate::support::{assert_close, assert_fails, dense, outliers, pca, rows, sparse};
 
 #[test]
 fn one_vector_has_the_bits_that_it_has_among_others() {
@@ -29,21 +27,6 @@ fn one_vector_has_the_bits_that_it_has_among_others() {
         );
         assert_fails(model.transform_vector(&vec![f64::NAN; width]), &["missing"]);
     }
-}
-
-/// Each row's T-squared and Q, and its top feature.
-fn outliers(model: &Model, data: &Dataset) -> (Vec<f64>, Vec<String>) {
-    let (mut numbers, mut names) = (Vec::new(), Vec::new());
-    let output = Output::in_memory().with_outliers(true);
-    let keep = |batch: eigenstream::arrow_array::RecordBatch| {
-        let [t2, q] = [1, 2].map(|column| batch.column(column).as_primitive::<Float64Type>());
-        numbers.extend(t2.iter().zip(q).flat_map(|(t2, q)| [t2.unwrap_or(-1.0), q.unwrap_or(-1.0)]));
-        names.extend(
-            batch.column(4).as_string::<i32>().iter().map(|name| name.unwrap_or_default().to_owned()),
-        );
-    };
-    model.transform_each(data, &output, keep).unwrap();
-    (numbers, names)
 }
 
 #[test]

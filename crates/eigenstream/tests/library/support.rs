@@ -4,8 +4,10 @@ use std::fmt::Debug;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use eigenstream::arrow_array::cast::AsArray;
+use eigenstream::arrow_array::types::Float64Type;
 use eigenstream::arrow_array::{ArrayRef, Float64Array, RecordBatch, RecordBatchIterator};
-use eigenstream::{Dataset, InMemory, Model, NumberType, Options, Pca, Result, Runtime, SharedArray};
+use eigenstream::{Dataset, InMemory, Model, NumberType, Options, Output, Pca, Result, Runtime, SharedArray};
 use serde_json::Value;
 
 use crate::reference::Rows;
@@ -186,4 +188,19 @@ pub fn assert_fits(model: Result<Model>, rows: &Rows) {
         1e-9,
         0.0,
     );
+}
+
+/// Each row's T-squared and Q, and its top feature.
+pub fn outliers(model: &Model, data: &Dataset) -> (Vec<f64>, Vec<String>) {
+    let (mut numbers, mut names) = (Vec::new(), Vec::new());
+    let output = Output::in_memory().with_outliers(true);
+    let keep = |batch: eigenstream::arrow_array::RecordBatch| {
+        let [t2, q] = [1, 2].map(|column| batch.column(column).as_primitive::<Float64Type>());
+        numbers.extend(t2.iter().zip(q).flat_map(|(t2, q)| [t2.unwrap_or(-1.0), q.unwrap_or(-1.0)]));
+        names.extend(
+            batch.column(4).as_string::<i32>().iter().map(|name| name.unwrap_or_default().to_owned()),
+        );
+    };
+    model.transform_each(data, &output, keep).unwrap();
+    (numbers, names)
 }

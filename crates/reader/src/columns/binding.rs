@@ -16,6 +16,8 @@ pub(crate) struct Binding {
     pub width: usize,
     /// The places of the features among those values, where they are only part of a vector.
     pub part: Option<Vec<usize>>,
+    /// The rising places of the features that the schema lacks, which are missing in all its rows.
+    pub absent: Vec<usize>,
     pub weights: Option<usize>,
     pub carried: Vec<usize>,
     /// How indices map to features in libsvm text, whose schema has only the labels.
@@ -90,7 +92,7 @@ impl Binding {
             let absent = || {
                 Problem::column(
                     name,
-                    "is not in this input; each input needs every feature (see [[columns]] and [[exclude]])",
+                    "is not in this input; each input needs every feature (see [[columns]], [[exclude]] and, for columns that come and go, [[columns_from]])",
                 )
             };
             let place = places
@@ -150,22 +152,44 @@ impl Binding {
             is_vector,
             width,
             part: None,
+            absent: Vec::new(),
             weights: weights.transpose()?,
             carried: Vec::new(),
             indexed,
         })
     }
 
+    /// As [`new`](Self::new), where a schema with names need have only some of the features.
+    pub fn allowing_absent(
+        schema: &Schema,
+        features: &Features,
+        weights: Option<&str>,
+    ) -> Result<Self, Problem> {
+        let places = schema.places();
+        let is_absent = |&place: &usize| !places.contains_key(features.names[place].as_str());
+        let absent: Vec<usize> = (0..features.width()).filter(is_absent).collect();
+        if features.naming != Naming::Name || absent.len() == features.width() {
+            return Self::new(schema, features, weights);
+        }
+        let present = Self::new(schema, &features.without(&absent), weights)?;
+        Ok(Self { absent, ..present })
+    }
+
+    /// Whether the features are just the values that are read.
+    pub fn is_plain(&self) -> bool {
+        self.part.is_none() && self.absent.is_empty()
+    }
+
     /// The number of features.
     pub fn feature_count(&self) -> usize {
-        self.part.as_ref().map_or(self.width, Vec::len)
+        self.part.as_ref().map_or(self.width, Vec::len) + self.absent.len()
     }
 
     /// Calls `visit` with the features among the values that were read.
     pub fn pick<R>(&self, block: &Block<'_>, visit: impl FnOnce(&Block<'_>) -> R) -> R {
         match &self.part {
             Some(places) => block.with_columns(places, visit),
-            None => visit(block),
+            None => block.with_empty_columns_at(&self.absent, visit),
         }
     }
 
@@ -177,7 +201,7 @@ impl Binding {
                 Kind::Number(number_type) | Kind::Vector(number_type) => Some(number_type),
                 Kind::Blank | Kind::Other => None,
             })
-            .chain(self.indexed.as_ref().map(|_| NumberType::F64))
+            .chain((self.indexed.is_some() || !self.absent.is_empty()).then_some(NumberType::F64))
     }
 
     pub fn all_types(&self, schema: &Schema, test: impl Fn(NumberType) -> bool) -> bool {

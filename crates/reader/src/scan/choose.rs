@@ -2,8 +2,10 @@
 
 use eigenstream_block::NumberType;
 
+use std::collections::{HashMap, HashSet};
+
 use crate::columns::{
-    Chosen, Column, Features, Indexing, Kind, Naming, Schema, Selection, check_width, pick,
+    Chosen, Column, Features, Indexing, Kind, Naming, Schema, Selection, check_width, matching, pick,
 };
 use crate::error::{Problem, ReadError};
 use crate::format::vector_features;
@@ -65,6 +67,39 @@ impl Source {
             Features { names: picked.names, naming }
         };
         Ok(Chosen { features, ignored: picked.ignored, untyped: picked.untyped })
+    }
+
+    /// Takes the `pinned` features, but for those that a selection excludes, whichever of them the files have.
+    pub fn choose_pinned(&self, pinned: &Features, selection: &Selection) -> Result<Chosen, ReadError> {
+        let (keys, mut known) = (self.key_names(), HashMap::new());
+        let all = pinned
+            .names
+            .iter()
+            .map(String::as_str)
+            .chain(self.column_names())
+            .chain(keys.iter().map(String::as_str));
+        let names: Vec<&str> = all.filter(|&name| known.insert(name, ()).is_none()).collect();
+        let mut left_out: HashSet<&str> = selection.weights.as_deref().into_iter().collect();
+        for pattern in &selection.exclude {
+            left_out.extend(
+                matching(pattern, &names, &known, "[[exclude]]").map_err(|problem| self.blame(problem))?,
+            );
+        }
+        let is_left_out = |&place: &usize| left_out.contains(pinned.names[place].as_str());
+        let features = pinned.without(&Vec::from_iter((0..pinned.width()).filter(is_left_out)));
+        if features.names.is_empty() {
+            return Err(self.blame(Problem::Nothing(
+                "[[exclude]] leaves none of the features of [[columns_from]]".into(),
+            )));
+        }
+        let vector = match &pinned.naming {
+            Naming::Vector { column } | Naming::VectorPart { column, .. } => Some(column),
+            _ => None,
+        };
+        let used: HashSet<&str> =
+            features.names.iter().chain(vector).chain(&selection.weights).map(String::as_str).collect();
+        let ignored = names.into_iter().filter(|name| !used.contains(name)).map(Into::into).collect();
+        Ok(Chosen { features, ignored, untyped: Vec::new() })
     }
 
     /// The matrix that the indices stand for, if all files are libsvm text. They count from 1 unless

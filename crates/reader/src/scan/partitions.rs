@@ -54,6 +54,8 @@ pub struct ScanOptions {
     pub budget: u64,
     /// Text that stands for a missing value, besides what the files were opened with.
     pub markers: Vec<String>,
+    /// Whether a feature that a file lacks is missing in its rows. Otherwise that is an error.
+    pub allows_absent_features: bool,
     /// The rows to keep, if not all.
     pub sample: Option<Sample>,
 }
@@ -115,8 +117,9 @@ impl<'a> Scan<'a> {
         let mut bindings: Vec<Option<Binding>> = vec![None; source.schemas.len()];
         for file in source.deciding_files() {
             if bindings[file.schema].is_none() {
-                let binding =
-                    Binding::new(&source.schemas[file.schema], features, options.weights.as_deref());
+                let bind =
+                    if options.allows_absent_features { Binding::allowing_absent } else { Binding::new };
+                let binding = bind(&source.schemas[file.schema], features, options.weights.as_deref());
                 bindings[file.schema] = Some(binding.map_err(|problem| problem.in_file(&file.name))?);
             }
         }
@@ -189,7 +192,11 @@ impl<'a> Scan<'a> {
         for (binding, schema) in self.bindings.iter().zip(&self.source.schemas) {
             let Some(binding) = binding else { continue };
             epsilons.resize(binding.feature_count(), 0.0);
-            for (feature, epsilon) in epsilons.iter_mut().enumerate() {
+            let present = epsilons
+                .iter_mut()
+                .enumerate()
+                .filter(|(place, _)| binding.absent.binary_search(place).is_err());
+            for (feature, (_, epsilon)) in present.enumerate() {
                 let kind = binding
                     .features
                     .get(feature)
@@ -224,7 +231,7 @@ impl<'a> Scan<'a> {
     /// Whether every file can give some of the features of all its rows without reading the others.
     pub fn has_column_ranges(&self) -> bool {
         let has = |file: &File| {
-            self.binding(file).part.is_none() && file.table.column_ranges(self.binding(file)).is_some()
+            self.binding(file).is_plain() && file.table.column_ranges(self.binding(file)).is_some()
         };
         self.options.sample.is_none() && self.source.files.iter().filter(|file| !file.is_empty()).all(has)
     }
@@ -278,7 +285,14 @@ impl<'a> Scan<'a> {
             // The smallest type decides how far a block can grow as float64.
             let size =
                 [8, 4, 2].into_iter().find(|&size| request.row_bytes() >= size * request.binding.width);
-            let own = Footprint { widened_block: block * 8 / size.unwrap_or(1) as u64, ..own };
+            let mut own = Footprint { widened_block: block * 8 / size.unwrap_or(1) as u64, ..own };
+            let padded = if request.binding.absent.is_empty() {
+                0
+            } else {
+                8 * rows * request.binding.feature_count() as u64
+            };
+            own.widened_block = own.widened_block.max(padded);
+            let more = more + padded;
             Ok(all.max(Footprint { least: own.least + more, ample: own.ample + more, ..own }))
         })
     }
