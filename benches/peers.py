@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import scipy.sparse
 from inputs import Matrix
 from safetensors.numpy import load_file
-from sklearn.decomposition import PCA, IncrementalPCA
+from sklearn.decomposition import PCA
 
 
 def to_matrix(table: pa.Table) -> Matrix:
@@ -44,13 +44,6 @@ def by_sklearn(path: str, kept: str) -> Matrix:
 
 def by_sparse_sklearn(path: str, kept: str) -> Matrix:
     return np.asarray(PCA(int(kept), random_state=1).fit(scipy.sparse.load_npz(path)).explained_variance_)
-
-
-def by_incremental(path: str, kept: str) -> Matrix:
-    estimator = IncrementalPCA(int(kept))
-    for chunk in stream(path):
-        estimator.partial_fit(chunk)
-    return np.asarray(estimator.explained_variance_)
 
 
 def by_faiss(path: str, kept: str) -> Matrix:

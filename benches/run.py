@@ -16,12 +16,7 @@ import sweep
 from inputs import BROAD, COUNTS, DAYS, EMBED, MANY, NARROW, TABLE, WIDE, Inputs, Matrix, Shape, as_table
 from measure import Command, Rows, Timing, evict, in_turns, main_thread_seconds, once, ours, peer, table, warm
 
-PEERS = {
-    "BLAS script": "by_blas",
-    "scikit-learn": "by_sklearn",
-    "FAISS": "by_faiss",
-    "IncrementalPCA": "by_incremental",
-}
+PEERS = {"BLAS script": "by_blas", "scikit-learn": "by_sklearn", "FAISS": "by_faiss"}
 
 
 def workloads(inputs: Inputs) -> dict[str, tuple[Path, Shape]]:
@@ -53,8 +48,7 @@ def race(inputs: Inputs) -> None:
                 ours("fit", warm(path), "-k", shape.kept, "-o", inputs.folder / "model"),
             )
             others = [peer(function, path, shape.kept) for function in PEERS.values()]
-            # IncrementalPCA is too far behind for noise to matter.
-            timings = [*in_turns(fit, *others[:-1]), once(others[-1])]
+            timings = in_turns(fit, *others, rounds=1)
             seconds[name] = {}
             for tool, timing in zip(["eigenstream", *PEERS], timings, strict=True):
                 seconds[name][tool] = timing.seconds
@@ -77,6 +71,9 @@ def wide(inputs: Inputs) -> None:
                 yield [name, tool, timing.printed.get("passes", ""), *against(timing, timings[0], exact)]
 
     table(["Workload", "Tool", "Passes", "Seconds", "Against ours", "MB", "Error"], rows())
+
+
+def solve(inputs: Inputs) -> None:
     state = inputs.made("broad.state", lambda path: once(ours("accumulate", inputs.npy(BROAD), "-o", path)))
     loading, solving = in_turns(ours("show", warm(state)), ours("fit", state, "-k", BROAD.kept))
     table(
@@ -295,6 +292,7 @@ def beyond_memory(inputs: Inputs) -> None:
 BENCHMARKS: dict[str, Callable[[Inputs], None]] = {
     "race": race,
     "wide": wide,
+    "solve": solve,
     "sweep": sweep.sweep,
     "jobs": jobs,
     "read-once": read_once,
