@@ -1,9 +1,9 @@
 //! Every instruction set, type and layout against plain loops, at every awkward width.
 
-use eigenstream_block::{Block, NumberType, SparseRows, Values};
+use eigenstream_block::{Block, Layout, NumberType, SparseRows, Values};
 use eigenstream_moments::{
-    Accumulator, Arithmetic, Centre, ColumnStats, Fault, InstructionSet, Missing, Moments, Multiplicand,
-    Multiplier, Projection, Projector, Summary, WeightKind,
+    Accumulator, Arithmetic, Centre, ColumnStats, CompactRows, Fault, InstructionSet, Missing, Moments,
+    Multiplicand, Multiplier, Products, Projection, Projector, Summary, WeightKind,
 };
 
 fn awkward_widths() -> impl Iterator<Item = usize> {
@@ -346,10 +346,10 @@ fn no_products_with_a_scatter_that_is_never_formed() {
         }
         let largest = expected.iter().fold(0.0, |largest, sum| sum.abs().max(largest));
         for (set, single) in InstructionSet::available().flat_map(|set| [(set, false), (set, true)]) {
-            let check = |block: &Block<'_>, centre: Centre| {
+            let check_by = |centre: Centre, push: &dyn Fn(&Multiplicand, &mut Products)| {
                 let by = Multiplicand::new(set, centre, Missing::Error, WeightKind::Counts, count, entry);
                 let mut products = by.no_products(false);
-                Multiplier::default().push(&by, &mut products, block).unwrap();
+                push(&by, &mut products);
                 let found = by.finish(&mut products, &mean, &vec![1.0; width]);
                 let error = (0..width * count)
                     .map(|index| (found(index / count, index % count) - expected[index]).abs())
@@ -361,6 +361,9 @@ fn no_products_with_a_scatter_that_is_never_formed() {
                     error / largest
                 );
             };
+            let check = |block: &Block<'_>, centre: Centre| {
+                check_by(centre, &|by, products| Multiplier::default().push(by, products, block).unwrap())
+            };
             let (centre, number_type) =
                 (Centre::new(&stats, false, single), if single { NumberType::F32 } else { NumberType::F64 });
             in_both_layouts(&x, width, number_type, |block| check(block, centre.clone()));
@@ -369,7 +372,13 @@ fn no_products_with_a_scatter_that_is_never_formed() {
                 &Block::from_rows(if single { Values::of(&narrow) } else { Values::of(&x) }, width),
                 centre.in_place(&stats),
             );
-            check(&sparse.block(width, NumberType::F64), Centre::new(&stats, true, single));
+            let (block, mut words) = (sparse.block(width, NumberType::F64), Vec::new());
+            check(&block, Centre::new(&stats, true, single));
+            let Layout::Sparse(cells) = block.layout() else { unreachable!() };
+            CompactRows::encode(cells, width, &mut words);
+            check_by(Centre::new(&stats, true, single), &|by, products| {
+                Multiplier::default().push_compact(by, products, CompactRows::new(&words), None)
+            });
         }
     }
 }
