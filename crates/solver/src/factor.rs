@@ -64,18 +64,17 @@ impl Cholesky {
     fn new(covariance: &Covariance) -> Self {
         let (size, deviations) = (covariance.order(), &covariance.deviations);
         let variance = |j: usize| deviations[j] * deviations[j];
+        let blur = |j: usize| covariance.crowding() * covariance.uncertainty[j];
         let mut factor = Mat::<f64>::zeros(size, covariance.rank_limit);
         let (mut remaining, mut open) = (vec![1.0; size], vec![true; size]);
         let (mut order, mut dependent) = (Vec::new(), Vec::new());
-        let (mut hidden, mut discarded) = (0.0, 0.0);
+        let mut discarded = 0.0;
         loop {
             let full = order.len() == covariance.rank_limit;
             for j in 0..size {
-                let unexplained = remaining[j] * variance(j);
-                if open[j] && (full || unexplained <= covariance.crowding() * covariance.uncertainty[j]) {
+                if open[j] && (full || remaining[j] * variance(j) <= blur(j)) {
                     open[j] = false;
                     dependent.push(j);
-                    hidden += unexplained.abs() + covariance.uncertainty[j];
                 }
             }
             let largest = |&a: &usize, &b: &usize| {
@@ -99,11 +98,18 @@ impl Cholesky {
             );
 
             let (column, root) = (factor.col_as_slice_mut(step), remaining[pivot].sqrt());
-            // A dependent column's rounding would swamp a later pivot in smaller units.
-            discarded +=
-                dependent.iter().map(|&j| column[j].powi(2) * variance(j) * variance(pivot)).sum::<f64>();
+            // A dependent column's rounding would swamp a pivot in smaller units, so their covariance is
+            // dropped. With a larger pivot it stays, since it can be far more than that rounding.
+            let pivot_variance = remaining[pivot] * variance(pivot);
+            for &j in dependent.iter().filter(|&&j| blur(j) > pivot_variance) {
+                discarded += column[j].powi(2) * variance(j) * variance(pivot);
+                column[j] = 0.0;
+            }
+            for &earlier in &order {
+                column[earlier] = 0.0;
+            }
             for (j, entry) in column.iter_mut().enumerate() {
-                *entry = if open[j] { *entry / root } else { 0.0 };
+                *entry /= root;
                 remaining[j] -= *entry * *entry;
             }
             (column[pivot], open[pivot]) = (root, false);
@@ -115,6 +121,8 @@ impl Cholesky {
                 *entry *= deviation;
             }
         }
+        let hidden =
+            dependent.iter().map(|&j| remaining[j].abs() * variance(j) + covariance.uncertainty[j]).sum();
         order.append(&mut dependent);
         Self { factor, order, hidden, discarded: (2.0 * discarded).sqrt() }
     }

@@ -52,6 +52,28 @@ fn a_tiny_column_beside_dependent_ones() {
 }
 
 #[test]
+fn variances_that_fall_to_rounding_just_after_the_kept_ones() {
+    for seed in 0..60 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut draw =
+            |count: usize, size: f64| Vec::from_iter((0..count).map(|_| size * (random.f64() - 0.5)));
+        let (axes, units) = ([1.0, 2e-2, 6e-4].map(|size| draw(31, size)), draw(31, 6.0));
+        let mut row = || {
+            let (scores, noise) = (draw(3, 1.0), draw(31, 3e-8));
+            let cell = |j: usize| {
+                (noise[j] + (0..3).map(|axis| scores[axis] * axes[axis][j]).sum::<f64>()) * units[j].exp()
+            };
+            (0..31).map(cell).collect()
+        };
+        let x = (0..20).map(|_| row()).collect();
+        assert_fits(
+            Pca::new().with_components(3).with_solver(Solver::Svd).fit(&dense(&x, NumberType::F64)),
+            &x,
+        );
+    }
+}
+
+#[test]
 fn empty_and_short_files_and_idle_threads() {
     let (x, folder) = (rows(11, 6), Folder::new());
     for (name, range) in [0..0, 0..1, 1..1, 1..9, 9..11].into_iter().enumerate() {
