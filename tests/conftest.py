@@ -2,6 +2,7 @@ import platform
 import subprocess
 
 import pytest
+from servers import Bucket, Proxy, s3_server
 from support import ROOT, Program
 
 
@@ -32,3 +33,15 @@ def shim(tmp_path_factory):
         ["cc", "-shared", "-fPIC", "-O1", "-o", library, ROOT / "tests/faults.c", "-ldl"], check=True
     )
     return str(library)
+
+
+@pytest.fixture(scope="session")
+def port():
+    with s3_server() as port:
+        yield port
+
+
+@pytest.fixture
+def s3(port):
+    with Proxy(port) as proxy:
+        yield Bucket(port, proxy)

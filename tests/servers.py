@@ -1,6 +1,8 @@
-"""Servers on loopback: an S3 store, and a proxy in front of it that misbehaves on request."""
+"""Servers on loopback: object stores, and a proxy in front of one that misbehaves on request."""
 
+import base64
 import http.client
+import io
 import os
 import re
 import socket
@@ -9,10 +11,15 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import boto3
+from support import ROOT, Program, save
+
 SECRET = "not-a-real-secret"
+AZURITE = ROOT / ".venv/azurite/node_modules/.bin/azurite-blob"
 
 
 def environment(endpoint, **more):
@@ -22,12 +29,12 @@ def environment(endpoint, **more):
 
 
 @contextmanager
-def s3_server():
+def listening(command, env):
+    """Runs a server whose `command` ends with its port."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    env = environment(f"http://127.0.0.1:{port}", PATH=os.environ["PATH"])
-    with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*command, str(port)], env={**env, "PATH": os.environ["PATH"]}, **quiet) as process:
         try:
             while process.poll() is None:
                 with socket.socket() as attempt:
@@ -37,6 +44,31 @@ def s3_server():
             yield port
         finally:
             process.kill()
+
+
+def s3_server():
+    return listening(
+        [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p"], environment("http://127.0.0.1")
+    )
+
+
+@contextmanager
+def azure_server(container):
+    """Microsoft's emulator with one container, and the environment that leads to it."""
+    from azure.storage.blob import BlobServiceClient
+
+    key = base64.b64encode(SECRET.encode()).decode()
+    flags = ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+    with listening(
+        [AZURITE, *flags, "--blobHost", "127.0.0.1", "--blobPort"], {"AZURITE_ACCOUNTS": f"tests:{key}"}
+    ) as port:
+        url = f"http://127.0.0.1:{port}/tests"
+        BlobServiceClient(url, {"account_name": "tests", "account_key": key}).create_container(container)
+        yield {
+            "AZURE_STORAGE_ENDPOINT": url,
+            "AZURE_STORAGE_ACCOUNT_NAME": "tests",
+            "AZURE_STORAGE_ACCOUNT_KEY": key,
+        }
 
 
 class Relay(BaseHTTPRequestHandler):
@@ -116,3 +148,36 @@ class Proxy(ThreadingHTTPServer):
     def bytes_asked(self):
         spans = [re.findall(r"\d+", span) for _, _, span in self.requests if span]
         return sum(int(last) - int(first) + 1 for first, last in spans)
+
+
+class Bucket(Program):
+    """The program, with a bucket of its own behind a proxy."""
+
+    def __init__(self, port, proxy):
+        super().__init__(["--quiet"])
+        self.proxy, self.name, self.env = proxy, uuid.uuid4().hex, environment(proxy.url)
+        self.url = f"s3://{self.name}"
+        self.client = boto3.client(
+            "s3",
+            "us-east-1",
+            endpoint_url=f"http://127.0.0.1:{port}",
+            aws_access_key_id="dummy",
+            aws_secret_access_key=SECRET,
+        )
+        self.client.create_bucket(Bucket=self.name)
+
+    def attempt(self, *args, **options):
+        status, out, err = super().attempt(*args, env=self.env)
+        assert SECRET not in out + err
+        return status, out, err
+
+    def put(self, key, data, **options):
+        body = data if isinstance(data, bytes) else save("local/" + key, data, **options).read_bytes()
+        self.client.put_object(Bucket=self.name, Key=key, Body=body, ACL="public-read")
+        return f"{self.url}/{key}"
+
+    def get(self, key):
+        return io.BytesIO(self.client.get_object(Bucket=self.name, Key=key)["Body"].read())
+
+    def keys(self):
+        return [entry["Key"] for entry in self.client.list_objects_v2(Bucket=self.name).get("Contents", [])]

@@ -90,3 +90,13 @@ def test_rows_count_once_after_a_worker_is_killed():
 def test_the_example_in_the_docs():
     exec(fenced("docs/clusters.md", "python")[1], names := {})
     assert names["scores"].shape == (10_000, 5)
+
+
+@pytest.mark.parametrize(
+    ("method", "shape"), [("gram", (60, 5000)), ("krylov", (900, 300)), (None, (60, 5000))]
+)
+def test_the_routes_for_wide_data(method, shape):
+    x = np.random.default_rng(0).normal(size=shape) / np.arange(1, shape[1] + 1)
+    model = PCA(3, method=method).fit(da.from_array(x, chunks=((0, 25, shape[0] - 25), 2000)))
+    close(model.transform(x).var(axis=0, ddof=1), lapack(x)[:3])
+    assert model.summary_["method"] == (method or "gram")

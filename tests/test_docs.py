@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import sys
 
 import pandas as pd
 import pytest
@@ -16,18 +15,6 @@ def events():
     x = rows(3000, 6, 1e-3)
     for day in (1, 2, 3):
         save(f"events/day=2026-03-0{day}/p.parquet", x[day - 1 :: 3])
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the script uses GNU date")
-def test_the_nightly_script(events):
-    script = save("nightly.sh", fenced("docs/scheduled-runs.md", "sh")[0])
-    assert [shell(script, day) for day in ("2026-03-02", "2026-03-03")] == [0, 0]
-    first = pd.read_parquet("scores")
-    assert len(first) == 2000 and shell(script, "2026-03-02") == 0
-    pd.testing.assert_frame_equal(pd.read_parquet("scores"), first)
-    save("events/day=2026-03-04/p.parquet", rows(500, 6, seed=9) * 9)
-    assert shell(script, "2026-03-04") == 3
-    assert pd.read_parquet("scores/day=2026-03-04")["outlier"].mean() > 0.9
 
 
 def test_the_options_file(plain, events):

@@ -1,67 +1,21 @@
 """Inputs and outputs in a real S3 server, behind a proxy that delays, drops and refuses."""
 
 import gzip
-import io
 import json
+import re
 import subprocess
 import sys
-import uuid
 from pathlib import Path
+from urllib.parse import unquote_plus
 
-import boto3
 import numpy as np
 import pandas as pd
 import pytest
-from servers import SECRET, Proxy, environment, s3_server
-from support import Program, close, commands, lapack, lists, named, rows, save, shell, visible
+from servers import AZURITE, SECRET, Proxy, azure_server
+from support import close, commands, lapack, lists, named, rows, save, shell, visible
 
 pytestmark = pytest.mark.xdist_group("store")
 X = rows(3000, 8)
-
-
-@pytest.fixture(scope="module")
-def port():
-    with s3_server() as port:
-        yield port
-
-
-class Bucket(Program):
-    """The program, with a bucket of its own behind a proxy."""
-
-    def __init__(self, port, proxy):
-        super().__init__(["--quiet"])
-        self.proxy, self.name, self.env = proxy, uuid.uuid4().hex, environment(proxy.url)
-        self.url = f"s3://{self.name}"
-        self.client = boto3.client(
-            "s3",
-            "us-east-1",
-            endpoint_url=f"http://127.0.0.1:{port}",
-            aws_access_key_id="dummy",
-            aws_secret_access_key=SECRET,
-        )
-        self.client.create_bucket(Bucket=self.name)
-
-    def attempt(self, *args, **options):
-        status, out, err = super().attempt(*args, env=self.env)
-        assert SECRET not in out + err
-        return status, out, err
-
-    def put(self, key, data, **options):
-        body = data if isinstance(data, bytes) else save("local/" + key, data, **options).read_bytes()
-        self.client.put_object(Bucket=self.name, Key=key, Body=body, ACL="public-read")
-        return f"{self.url}/{key}"
-
-    def get(self, key):
-        return io.BytesIO(self.client.get_object(Bucket=self.name, Key=key)["Body"].read())
-
-    def keys(self):
-        return [entry["Key"] for entry in self.client.list_objects_v2(Bucket=self.name).get("Contents", [])]
-
-
-@pytest.fixture
-def s3(port):
-    with Proxy(port) as proxy:
-        yield Bucket(port, proxy)
 
 
 def test_every_format(s3):
@@ -128,7 +82,87 @@ def test_a_large_output_appears_whole_or_not_at_all(s3):
     close(np.load(s3.get("y.npy")).var(axis=0, ddof=1), lapack(x))
     save("parts/a.npy", x[:9]), save("parts/b.npy", x[:9] * np.nan)
     s3.fails("transform", "m", "parts", "-o", f"{s3.url}/out/", saying="missing")
-    assert s3.keys() == ["y.npy"]
+    assert [key for key in s3.keys() if not key.startswith(".")] == ["y.npy"]
+
+
+@pytest.mark.parametrize("name", ["npy", "parquet", "csv"])
+def test_a_run_into_a_bucket_resumes_and_needs_no_disk(s3, name):
+    s3("fit", save("in/a.npy", X), "-o", "m"), save("in/b.npy", X * np.nan)
+    s3.env["TMPDIR"], job = "/absent", ("transform", "m", "in", "-o", f"{s3.url}/out.{name}/")
+    s3.fails(*job, saying="missing")
+    assert not any(key.startswith("out") for key in s3.keys())
+    save("in/b.npy", X)
+    assert [s3.json(*job)["files_reused"] for _ in range(2)] == [1, 2]
+    assert [key for key in s3.keys() if "/_" not in key] == [f"out.{name}/{file}.{name}" for file in "ab"]
+    assert s3.fit(f"{s3.url}/out.{name}/")["rows"] == 6000
+    assert "Uploads" not in s3.client.list_multipart_uploads(Bucket=s3.name)
+    s3.put(f"out.{name}/a.{name}", b"spoilt")
+    assert s3.json(*job)["files_reused"] == 1
+
+
+def test_an_upload_that_the_store_has_dropped_is_made_again(s3):
+    s3("fit", save("in/a.npy", X), "-o", "m"), save("in/b.npy", X * np.nan)
+    job = ("transform", "m", "in", "-o", f"{s3.url}/out/")
+    s3.fails(*job, saying="missing"), save("in/b.npy", X)
+    s3.proxy.fault = lambda _, request: (
+        404 if request.command == "POST" and "uploadId" in request.path else None
+    )
+    s3.fails(*job, saying="run again", status=75)
+    s3.proxy.fault = lambda *_: None
+    assert s3.json(*job)["rows"] == 6000
+
+
+def test_shards_that_run_at_once(s3):
+    for day in range(5):
+        s3.put(f"t/day={day}/p.parquet", X[day::5])
+    s3("fit", f"{s3.url}/t", "-o", "m")
+    job = ("transform", "m", f"{s3.url}/t", "-o", f"{s3.url}/out/", "--shard")
+    assert not s3.json(*job, "0/4")["complete"] and "out/_SUCCESS" not in s3.keys()
+    others = [subprocess.Popen(s3.command(*job, f"{shard}/4"), env=s3.env) for shard in (1, 2, 3)]
+    assert [other.wait() for other in others] == [0, 0, 0] and "out/_SUCCESS" in s3.keys()
+    close(s3.variances(f"{s3.url}/out/"), lapack(X))
+
+
+def test_only_the_prefixes_that_can_match_are_listed(s3):
+    for place, (year, month) in enumerate([(2024, 12), (2025, 11), (2025, 12), (2026, 1)]):
+        s3.put(f"t/year={year}/month={month}/p.parquet", X[place::4])
+    assert s3.fit(f"{s3.url}/t", "--where", "year,month>=2025,12")["rows"] == 1500
+    asked = [unquote_plus(path) for _, path, _ in s3.proxy.requests]
+    assert not any("2024" in path or "month=11" in path for path in asked)
+    assert all("delimiter" in path for path in asked if re.search("prefix=t/(&|$)", path))
+    s3.fails("fit", f"{s3.url}/t", "--where", "year>2030", saying="--where")
+
+
+def test_row_groups_that_cannot_match_are_not_fetched(s3):
+    x = rows(200_000, 8)
+    url = s3.put("x.parquet", {"id": np.arange(len(x)), **named(x)}, row_group_size=10_000)
+    close(s3.variances(url, "--exclude", "id", "--where", "id>=185000"), lapack(x[185_000:]))
+    assert s3.proxy.bytes_asked() < x.nbytes / 4
+
+
+def round_trip(program, url, env, *outputs):
+    x = rows(150_000, 16)
+    for day in (0, 1):
+        save(f"t/day={day}/p.parquet", x[day::2])
+    program("fit", "t", "-o", f"{url}/model", env=env)
+    for output in outputs:
+        program("transform", f"{url}/model", "t", "-o", f"{url}/{output}", env=env)
+        close(program.variances(f"{url}/{output}", env=env), lapack(x))
+
+
+def test_google_storage(s3, plain):
+    """Google's XML interface is modelled on S3's. Its deletes, which a folder of scores needs, are not."""
+    url, env = f"gs://{s3.name}", {"GOOGLE_BASE_URL": s3.proxy.url, "GOOGLE_BEARER_TOKEN": "dummy"}
+    round_trip(plain, url, env, "scores.npy")
+    s3.put("t/day=0/p.parquet", X[:100]), s3.put("t/day=1/p.parquet", X[100:])
+    close(plain.variances(f"{url}/t", "--where", "day=1", env=env), lapack(X[100:]))
+
+
+@pytest.mark.skipif(not AZURITE.exists(), reason="Azure's emulator needs Node.js")
+def test_azure_storage(plain):
+    with azure_server("lake") as env:
+        round_trip(plain, "az://lake", env, "scores/", "scores.npy")
+        assert plain.fit("az://lake/scores", "--where", "day=1", env=env)["rows"] == 75_000
 
 
 def test_only_the_needed_bytes_are_fetched_and_many_at_once(s3):

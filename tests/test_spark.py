@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -161,3 +162,25 @@ def test_row_steps(spark, steps):
     expected = lapack(np.log1p(X * 50 / X.sum(axis=1, keepdims=True)))[:2]
     close(model.summary["explained_variance"], expected)
     close(scores_of(model, data).var(axis=0, ddof=1), expected)
+
+
+@pytest.mark.parametrize("method", ["gram", "krylov"])
+def test_the_routes_for_wide_data(spark, method):
+    x = rows(70, 300) * (rows(70, 300, seed=2) > 0.5)
+    vectors = [(Vectors.sparse(300, np.flatnonzero(row), row[row != 0]), row.tolist()) for row in x]
+    data = spark.createDataFrame(vectors, ["sparse", "dense"]).repartition(3, "dense")
+    for column in data.columns:
+        model = PCA(2, column, "scores", method=method, tol=1e-4).fit(data)
+        close(model.summary["explained_variance"], lapack(x)[:2], 1e-4)
+        assert model.summary["method"] == method
+    assert model.transform(data).schema["scores"].metadata == {"ml_attr": {"num_attrs": 2}}
+
+
+@pytest.mark.parametrize("kind", ["connect", "other"])
+def test_other_kinds_of_spark(kind):
+    python = sys.executable if kind == "connect" else os.environ.get("OTHER_SPARK_PYTHON")
+    if not python:
+        pytest.skip("set OTHER_SPARK_PYTHON to a Python with this package and another PySpark, such as 3.5")
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SPARK_")}
+    env |= {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": python}
+    subprocess.run([python, ROOT / "tests/spark_job.py", kind], env=env, check=True, timeout=600)

@@ -62,6 +62,9 @@ pub enum Command {
     Show {
         #[arg(value_name = "MODEL|STATE")]
         file: PathBuf,
+        /// Describe just this group's model of a folder; give it once for each column of the key
+        #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+        group: Vec<String>,
     },
     /// Measure several k on some data: variance, reconstruction and neighbour recall
     #[command(after_help = "Example:\n  eigenstream evaluate model.safetensors vectors.parquet -k 32,64,128")]
@@ -130,7 +133,7 @@ pub struct Global {
 
 #[derive(Debug, Args, Serialize)]
 pub struct Fit {
-    /// The model to write
+    /// The model to write; with --group-by, a folder
     #[arg(short, long, value_name = "MODEL")]
     #[serde(skip)]
     pub output: Option<PathBuf>,
@@ -164,6 +167,13 @@ pub struct Fit {
     /// Set those limits from a sample of the fitted rows, in place of assuming that they are Gaussian
     #[arg(long)]
     pub calibrate: bool,
+    /// Fit a model for each value of these columns or folder keys
+    #[arg(long, value_name = "A,B")]
+    #[serde(serialize_with = "joined")]
+    pub group_by: Vec<String>,
+    /// Leave out a group that has too few rows, with a note [default: an error]
+    #[arg(long, requires = "group_by")]
+    pub skip_small_groups: bool,
     /// Print the plan, and read no rows
     #[arg(long)]
     #[serde(skip)]
@@ -282,6 +292,12 @@ pub struct Transform {
     /// What a null or a NaN leads to [default: the model's]
     #[arg(long, value_name = "POLICY", value_parser = ["error", "drop", "mean"])]
     pub missing: Option<String>,
+    /// Give null results to a row whose group has no model, with a note [default: an error]
+    #[arg(long)]
+    pub skip_new_groups: bool,
+    /// Write only part I of N of a folder's files; the last part to finish writes _SUCCESS
+    #[arg(long, value_name = "I/N")]
+    pub shard: Option<Shard>,
     /// Print the plan, and read no rows
     #[arg(long)]
     pub dry_run: bool,
@@ -291,8 +307,8 @@ pub struct Transform {
 
 #[derive(Debug, Args)]
 pub struct Evaluate {
-    /// The model that `fit` wrote
-    pub model: PathBuf,
+    #[command(flatten)]
+    pub model: ModelFile,
     /// The numbers of components [default: the powers of two, and the model's own]
     #[arg(short = 'k', long, value_name = "N,N", value_delimiter = ',')]
     pub components: Vec<usize>,
@@ -311,8 +327,8 @@ pub struct Evaluate {
 
 #[derive(Debug, Args)]
 pub struct Report {
-    /// The model that `fit` wrote
-    pub model: PathBuf,
+    #[command(flatten)]
+    pub model: ModelFile,
     /// The page to write
     #[arg(short, long, value_name = "PAGE.html")]
     pub output: PathBuf,
@@ -331,8 +347,8 @@ pub struct Report {
 
 #[derive(Debug, Args)]
 pub struct Export {
-    /// The model that `fit` wrote
-    pub model: PathBuf,
+    #[command(flatten)]
+    pub model: ModelFile,
     /// The format: npz, onnx, faiss or csv
     #[arg(long, value_name = "FORMAT")]
     pub to: ExportFormat,
@@ -353,11 +369,21 @@ pub struct Export {
     pub verbatim: bool,
 }
 
+#[derive(Debug, Args)]
+pub struct ModelFile {
+    /// The model that `fit` wrote, or the folder of `fit --group-by`
+    #[arg(id = "model", value_name = "MODEL")]
+    pub path: PathBuf,
+    /// Use just this group's model of that folder; give it once for each column of the key
+    #[arg(long, value_name = "KEY", allow_hyphen_values = true)]
+    pub group: Vec<String>,
+}
+
 /// What `transform` and `inverse` share.
 #[derive(Debug, Args)]
 pub struct Mapping {
-    /// The model that `fit` wrote
-    pub model: PathBuf,
+    #[command(flatten)]
+    pub model: ModelFile,
     /// A .parquet, .npy, .arrow or .csv file; a folder, for one file for each input; or - for CSV
     #[arg(short, long, value_name = "OUT")]
     pub output: PathBuf,
@@ -380,7 +406,7 @@ pub struct Mapping {
 #[derive(Debug, Args, Serialize)]
 #[command(next_help_heading = "Input")]
 pub struct Input {
-    /// Files, folders, globs, s3:// or https:// URLs, or - for standard input
+    /// Files, folders, globs, Delta tables, s3://, gs://, az:// or https:// URLs, or - for standard input
     #[arg(value_name = "INPUT", required_unless_present = "files_from", help_heading = None::<&str>)]
     #[serde(skip)]
     pub inputs: Vec<PathBuf>,
@@ -388,10 +414,13 @@ pub struct Input {
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub files_from: Option<PathBuf>,
-    /// Read only the files whose folder key passes, such as 'day>=2026-01-01'; may be repeated
+    /// Read only the rows that pass, such as 'day>=2026-01-01' or 'device in p1,p2'; may be repeated
     #[arg(long = "where", id = "where", value_name = "TEST")]
     #[serde(rename = "where")]
     pub conditions: Vec<String>,
+    /// Read a Delta table as of this version [default: the newest]
+    #[arg(long, value_name = "N")]
+    pub table_version: Option<String>,
     /// Read the files as they are, whatever a table's log or a folder's own list says
     #[arg(long)]
     pub plain_files: bool,

@@ -11,9 +11,9 @@ use serde_json::Value;
 
 use crate::args::{self, Cli, Command};
 use crate::failure::Failure;
-use crate::options::{load, open, options_of, with_flags};
+use crate::options::{changed, load, load_group, load_groups, open, options_of, with_flags};
 use crate::progress::Display;
-use crate::summary::{self, Alarms, Run};
+use crate::summary::{self, Alarms, Drifts, Run};
 use crate::{gate, json, manual};
 
 /// What a command has to say.
@@ -33,27 +33,17 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
     let display = Display::new(global.quiet);
     let runtime = options_of(global)?.runtime().with_cancel_token(cancel).with_progress(display.hook());
     match &cli.command {
+        Command::Fit(flags) if !flags.group_by.concat().is_empty() => fit_groups(flags, runtime),
         Command::Fit(flags) => fit(flags, runtime),
         Command::Transform(flags) => transform(flags, global.json, runtime),
         Command::Inverse(flags) => map(flags, global.json, runtime, ("features", None), |output, runtime| {
-            Model::load(&flags.model)?.inverse(&open(&flags.input, None, runtime)?, &output)
+            load(&flags.model)?.inverse(&open(&flags.input, None, runtime)?, &output)
         }),
-        Command::Show { file } => Ok(match Stored::load(file)? {
-            Stored::Model(model) => Outcome {
-                text: summary::model(&model, None),
-                json: json::model(&model, None),
-                ..Outcome::default()
-            },
-            Stored::State(state) => Outcome {
-                text: summary::state(&state, None),
-                json: json::state(&state, None),
-                ..Outcome::default()
-            },
-        }),
+        Command::Show { file, group } => show(file, group),
         Command::Evaluate(flags) => evaluate(flags, runtime),
         Command::Report(flags) => report(flags, runtime),
         Command::Export(flags) => {
-            let model = load(&flags.model, flags.components, flags.missing.as_deref())?;
+            let model = changed(load(&flags.model)?, flags.components, flags.missing.as_deref())?;
             let model = if flags.missing.as_deref() == Some("error") { model.with_na(&[]) } else { model };
             let options = ExportOptions { score_type: flags.dtype, verbatim: flags.verbatim };
             model.export_with(flags.to, options, file_name(&flags.output)?)?;
@@ -76,6 +66,22 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
             }
             accumulate(&Pca::new().with_runtime(runtime), &data, None, output, start)
         }
+    }
+}
+
+fn show(file: &Path, group: &[String]) -> Result<Outcome> {
+    let described = |text, json| Ok(Outcome { text, json, ..Outcome::default() });
+    if let Some(groups) = load_groups(file, group)? {
+        return described(
+            summary::groups(&groups, None, &Drifts::new()),
+            json::groups(&groups, None, &Drifts::new()),
+        );
+    }
+    match load_group(file, group)?
+        .map_or_else(|| Stored::load(file), |model| Ok(Stored::Model(model.into())))?
+    {
+        Stored::Model(model) => described(summary::model(&model, None), json::model(&model, None)),
+        Stored::State(state) => described(summary::state(&state, None), json::state(&state, None)),
     }
 }
 
@@ -121,7 +127,7 @@ fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
         Some(previous) => model.align(&previous).map(|(model, drift)| (model, Some(drift)))?,
         None => (model, None),
     };
-    let drift_failure = drift.as_ref().and_then(|drift| gate::check(drift, flags));
+    let drift_failure = drift.as_ref().and_then(|drift| gate::check([(None, drift)], flags));
     let written = flags.output.as_deref().filter(|_| drift_failure.is_none());
     if let Some(path) = written {
         model.save(path)?;
@@ -131,6 +137,33 @@ fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
         text: summary::model(&model, Some(&run)),
         json: json::model(&model, Some(&run)),
         notes: [report.notes.clone(), model.notes().iter().map(with_flags).collect()].concat(),
+        drift_failure,
+        ..Outcome::default()
+    })
+}
+
+fn fit_groups(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
+    let (start, data) = (Instant::now(), open(&flags.rows.input, None, &runtime)?);
+    let pca = pca(flags, &flags.rows, runtime)?;
+    if flags.dry_run {
+        return Ok(planned(&pca.plan_groups(&data)?));
+    }
+    let previous = flags.align.as_ref().map(|path| gate::earlier_groups(path)).transpose()?;
+    if let Some(path) = &flags.output {
+        data.check_groups_output(file_name(path)?)?;
+    }
+    let (mut groups, report) = pca.fit_groups(&data)?;
+    let drifts = previous.map(|previous| groups.align(&previous)).transpose()?.unwrap_or_default();
+    let drift_failure = gate::check(drifts.iter().map(|(key, drift)| (Some(key), drift)), flags);
+    let written = flags.output.as_deref().filter(|_| drift_failure.is_none());
+    if let Some(path) = written {
+        groups.save(path)?;
+    }
+    let run = Run { report: &report, seconds: start.elapsed().as_secs_f64(), drift: None, written };
+    Ok(Outcome {
+        text: summary::groups(&groups, Some(&run), &drifts),
+        json: json::groups(&groups, Some(&run), &drifts),
+        notes: summary::notes_of_groups(&groups, Some(&run)),
         drift_failure,
         ..Outcome::default()
     })
@@ -157,20 +190,33 @@ fn accumulate(
 }
 
 fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result<Outcome> {
-    let model = load(&flags.mapping.model, flags.components, flags.missing.as_deref())?;
-    let model =
-        if let Some(confidence) = flags.confidence { model.with_confidence(confidence)? } else { model };
+    let (file, input) = (&flags.mapping.model, &flags.mapping.input);
+    let change = |model: Model| {
+        let model = changed(model, flags.components, flags.missing.as_deref())?;
+        if let Some(confidence) = flags.confidence { model.with_confidence(confidence) } else { Ok(model) }
+    };
+    let finish = |output: Output| {
+        let output = output.with_outliers(flags.outliers).with_skip_new_groups(flags.skip_new_groups);
+        if let Some(shard) = flags.shard { output.with_shard(shard) } else { output }
+    };
+    let groups = load_groups(&file.path, &file.group)?
+        .map(|groups| groups.changed(|model| change(model.clone())))
+        .transpose()?;
+    let model = match &groups {
+        Some(groups) => groups.iter().next().expect("there is a group").1.clone(),
+        None => change(load(file)?)?,
+    };
     if flags.dry_run {
-        let data = open(&flags.mapping.input, Some(&model), &runtime)?;
-        return Ok(planned(
-            &model.plan_transform(&data, &output(&flags.mapping, runtime).with_outliers(flags.outliers))?,
-        ));
+        let (data, output) = (open(input, Some(&model), &runtime)?, finish(output(&flags.mapping, runtime)));
+        let plan = groups.map_or_else(
+            || model.plan_transform(&data, &output),
+            |groups| groups.plan_transform(&data, &output),
+        );
+        return Ok(planned(&plan?));
     }
     map(&flags.mapping, as_json, runtime, ("components", Some(&model)), |output, runtime| {
-        model.transform(
-            &open(&flags.mapping.input, Some(&model), runtime)?,
-            &output.with_outliers(flags.outliers),
-        )
+        let (data, output) = (open(input, Some(&model), runtime)?, finish(output));
+        groups.map_or_else(|| model.transform(&data, &output), |groups| groups.transform(&data, &output))
     })
 }
 
@@ -191,7 +237,7 @@ fn wrote(path: &Path, notes: Vec<String>) -> Outcome {
 }
 
 fn evaluate(flags: &args::Evaluate, runtime: Runtime) -> Result<Outcome> {
-    let model = Model::load(&flags.model)?;
+    let model = load(&flags.model)?;
     let data = open(&flags.input, Some(&model), &runtime)?;
     let options = EvaluationOptions {
         counts: flags.components.clone(),
@@ -211,7 +257,7 @@ fn evaluate(flags: &args::Evaluate, runtime: Runtime) -> Result<Outcome> {
 
 fn report(flags: &args::Report, runtime: Runtime) -> Result<Outcome> {
     let (model, has_data) =
-        (Model::load(&flags.model)?, !flags.input.inputs.is_empty() || flags.input.files_from.is_some());
+        (load(&flags.model)?, !flags.input.inputs.is_empty() || flags.input.files_from.is_some());
     let data = has_data.then(|| open(&flags.input, Some(&model), &runtime)).transpose()?;
     let options =
         ReportOptions { color: flags.color.clone(), sample: flags.sample, seed: flags.seed, runtime };

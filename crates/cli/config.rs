@@ -108,7 +108,7 @@ fn from_file(
 
 /// One item for each time that the flag is given: its value, or nothing for a switch.
 fn texts(arg: &Arg, value: &Value) -> Result<Vec<Option<String>>, String> {
-    let is_name_list = ["columns", "exclude", "keep"].contains(&arg.get_id().as_str());
+    let is_name_list = ["columns", "exclude", "group_by", "keep"].contains(&arg.get_id().as_str());
     let single = |value: &Value| match value {
         Value::String(text) => Ok(Some(text.clone())),
         Value::Integer(number) => Ok(Some(number.to_string())),

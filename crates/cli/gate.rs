@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use eigenstream::{Drift, Error, Model, Result};
+use eigenstream::{Drift, Error, GroupKey, Groups, Model, Result};
 
 use crate::args::Fit;
 use crate::failure::Failure;
@@ -10,6 +10,11 @@ use crate::summary::change;
 
 /// The model of `--align`, if it can serve the limits that the `flags` set.
 pub fn earlier_model(path: &Path, flags: &Fit) -> Result<Model> {
+    if Groups::find(path)?.is_some() {
+        return Err(Error::InvalidOption(
+            "the folder of [[align]] has a model for each group, so give [[group_by]] too".into(),
+        ));
+    }
     let model = Model::load(path)?;
     if flags.max_shift.is_some() && !model.has_feature_statistics() {
         return Err(Error::Stored {
@@ -21,8 +26,36 @@ pub fn earlier_model(path: &Path, flags: &Fit) -> Result<Model> {
     Ok(model)
 }
 
-/// The failure, if the `drift` is past a limit of the `flags`.
-pub fn check(drift: &Drift, flags: &Fit) -> Option<Failure> {
+/// The models of `--align`, for a fit by groups.
+pub fn earlier_groups(path: &Path) -> Result<Groups> {
+    match Groups::find(path)? {
+        Some(groups) => Ok(groups),
+        None if path.is_file() => Err(Error::InvalidOption(
+            "with [[group_by]], [[align]] needs the folder of an earlier fit by groups".into(),
+        )),
+        None => Groups::load(path),
+    }
+}
+
+/// The failure, if any of the `drifts` is past a limit of the `flags`. Each may be that of a group.
+pub fn check<'a>(
+    drifts: impl IntoIterator<Item = (Option<&'a GroupKey>, &'a Drift)>,
+    flags: &Fit,
+) -> Option<Failure> {
+    const SHOWN: usize = 5;
+    let reason = |(key, drift): (Option<&GroupKey>, _)| {
+        Some(key.map(|key| format!("group {key}: ")).unwrap_or_default() + &excess(drift, flags)?)
+    };
+    let mut reasons: Vec<String> = drifts.into_iter().filter_map(reason).collect();
+    if reasons.len() > SHOWN {
+        let more = format!("and so on in {} more groups", reasons.len() - SHOWN);
+        reasons.splice(SHOWN.., [more]);
+    }
+    (!reasons.is_empty()).then(|| Failure::drift(format!("{}; no model was written", reasons.join("; "))))
+}
+
+/// In which ways a `drift` is past the limits, if it is.
+fn excess(drift: &Drift, flags: &Fit) -> Option<String> {
     let angle = drift.max_angle_degrees;
     let turned = flags
         .max_drift
@@ -35,5 +68,5 @@ pub fn check(drift: &Drift, flags: &Fit) -> Option<Failure> {
             },
         );
     let reasons: Vec<String> = turned.into_iter().chain(shifted).collect();
-    (!reasons.is_empty()).then(|| Failure::drift(format!("{}; no model was written", reasons.join("; "))))
+    (!reasons.is_empty()).then(|| reasons.join("; "))
 }

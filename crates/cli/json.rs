@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use eigenstream::{Message, Model, OutputReport, RowPipeline, State};
+use eigenstream::{Groups, Message, Model, OutputReport, RowPipeline, State};
 use serde_json::{Map, Value, json};
 
 use crate::options::with_flags;
-use crate::summary::{Alarms, Run};
+use crate::summary::{Alarms, Drifts, Run, notes_of_groups};
 
 fn with_run(mut object: Value, run: Option<&Run<'_>>) -> Value {
     if let Some(Run { report, seconds, drift, written }) = run {
@@ -15,6 +15,7 @@ fn with_run(mut object: Value, run: Option<&Run<'_>>) -> Value {
         object["rows_reused"] = json!(report.rows_reused);
         object["passes_reused"] = json!(report.passes_reused);
         object["states"] = json!(report.states);
+        object["table_version"] = json!(report.table_version);
         object["seconds"] = json!(seconds);
         object["output"] = json!(written.map(Path::to_string_lossy));
         object["notes"] = json!(report.notes);
@@ -80,6 +81,31 @@ pub fn model(model: &Model, run: Option<&Run<'_>>) -> Value {
     object
 }
 
+pub fn groups(groups: &Groups, run: Option<&Run<'_>>, drifts: &Drifts) -> Value {
+    let describe = |(key, model)| {
+        let mut object = describe(model, with_flags);
+        object["key"] = eigenstream::GroupKey::to_json(key);
+        if let Some(drift) = drifts.get(key) {
+            object["drift"] = json!(drift);
+        }
+        object
+    };
+    let models = || groups.iter().map(|(_, model)| model);
+    let mut object = json!({
+    "kind": "groups",
+    "group_by": groups.group_by(),
+    "rows": models().map(Model::rows).sum::<u64>(),
+    "rows_dropped": models().map(Model::rows_dropped).sum::<u64>(),
+    "features": groups.features().width(),
+    "feature_names": groups.features().names,
+    "passes": run.map_or_else(|| models().map(Model::passes).max(), |run| Some(run.report.passes)),
+    });
+    object = with_run(object, run);
+    object["notes"] = json!(notes_of_groups(groups, run));
+    object["groups"] = groups.iter().map(describe).collect();
+    object
+}
+
 pub fn state(state: &State, run: Option<&Run<'_>>) -> Value {
     let object = json!({
         "kind": "state",
@@ -97,18 +123,21 @@ pub fn state(state: &State, run: Option<&Run<'_>>) -> Value {
 /// The results in each row are called `what`.
 pub fn output(report: &OutputReport, what: &str, path: &Path, seconds: f64, alarms: Option<Alarms>) -> Value {
     json!({
-        "rows": report.rows,
-        "rows_dropped": report.rows_dropped,
-        what: report.width,
-        "outliers": report.outliers,
-        "outlier_share": alarms.map(|alarms| alarms.share),
-        "expected_outlier_share": alarms.map(|alarms| alarms.expected),
-        "calibrated": alarms.map(|alarms| alarms.is_calibrated),
-        "carried_columns": report.carried_columns,
-        "files_read": report.files_read,
-        "files_reused": report.files_reused,
-        "seconds": seconds,
-        "output": path.to_string_lossy(),
-        "notes": report.notes,
-    })
+            "rows": report.rows,
+            "rows_dropped": report.rows_dropped,
+            "rows_without_model": report.rows_without_model,
+    what: report.width,
+            "outliers": report.outliers,
+            "outlier_share": alarms.map(|alarms| alarms.share),
+            "expected_outlier_share": alarms.map(|alarms| alarms.expected),
+            "calibrated": alarms.map(|alarms| alarms.is_calibrated),
+            "carried_columns": report.carried_columns,
+            "files_read": report.files_read,
+            "files_reused": report.files_reused,
+            "complete": report.is_complete,
+    "table_version": report.table_version,
+    "seconds": seconds,
+            "output": path.to_string_lossy(),
+            "notes": report.notes,
+        })
 }

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use eigenstream::{Dataset, Error, Mention, Message, Missing, Model, Options, Result, Runtime};
+use eigenstream::{Dataset, Error, Groups, Mention, Message, Missing, Model, Options, Result, Runtime};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::args::Input;
+use crate::args::{Input, ModelFile};
 
 /// The options that some `flags` stand for.
 pub fn options_of(flags: &impl Serialize) -> Result<Options> {
@@ -62,9 +62,30 @@ fn listed_in(path: &Path) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-/// Reads a model, with fewer `components` and another policy for `missing` values where those are given.
-pub fn load(path: &Path, components: Option<usize>, missing: Option<&str>) -> Result<Model> {
-    let mut model = Model::load(path)?;
+/// The models of a folder, unless `path` is a file or a `group` is chosen.
+pub fn load_groups(path: &Path, group: &[String]) -> Result<Option<Groups>> {
+    if group.is_empty() { Groups::find(path) } else { Ok(None) }
+}
+
+/// The model of one `group`, if `path` is a folder of them.
+pub fn load_group(path: &Path, group: &[String]) -> Result<Option<Model>> {
+    let refuse = |complaint: &str| {
+        Err(Error::InvalidOption(format!("{}: {complaint}", eigenstream::shown(path).display())))
+    };
+    match (Groups::find(path)?, group.is_empty()) {
+        (Some(_), true) => refuse("this folder has a model for each group; choose one with [[group]]"),
+        (Some(groups), false) => groups.model(&group.iter().collect()).cloned().map(Some),
+        (None, false) => refuse("[[group]] needs the folder that [[group_by]] wrote"),
+        (None, true) => Ok(None),
+    }
+}
+
+pub fn load(ModelFile { path, group }: &ModelFile) -> Result<Model> {
+    load_group(path, group)?.map_or_else(|| Model::load(path), Ok)
+}
+
+/// A `model` with fewer `components` and another policy for `missing` values, where those are given.
+pub fn changed(mut model: Model, components: Option<usize>, missing: Option<&str>) -> Result<Model> {
     if let Some(count) = components {
         model = model.truncated(count)?;
     }

@@ -1,18 +1,24 @@
 //! Summaries for a person.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
 
-use eigenstream::{Drift, Evaluation, FeatureDrift, Features, FitReport, Model, OutputReport, Plan, State};
+use eigenstream::{
+    Drift, Evaluation, FeatureDrift, Features, FitReport, GroupKey, Groups, Model, OutputReport, Plan, State,
+};
 use indicatif::HumanCount;
 
 use crate::options::with_flags;
 
 const CHANGES_SHOWN: usize = 3;
+const GROUPS_SHOWN: usize = 20;
 const COMPONENTS_SHOWN: usize = 12;
 const LOADINGS_SHOWN: (usize, usize) = (5, 4);
 const NAMES_SHOWN: usize = 8;
 const BAR_WIDTH: f64 = 24.0;
+pub type Drifts = BTreeMap<GroupKey, Drift>;
+
 /// What is known of a model or a state that was just made.
 pub struct Run<'a> {
     pub report: &'a FitReport,
@@ -81,7 +87,7 @@ impl Page {
             .filter(|(count, ..)| *count > 0)
             .map(|&(count, noun, how)| plural(count as u64, noun) + how)
             .collect();
-        self.fact("Input", parts.join(", "));
+        self.fact("Input", parts.join(", ") + &version(run.report.table_version));
         self.fact("Time", format!("{:.2} s", run.seconds));
     }
 
@@ -100,6 +106,10 @@ impl Page {
 
 fn plural(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+fn version(table_version: Option<u64>) -> String {
+    table_version.map(|version| format!(", of version {version} of the table")).unwrap_or_default()
 }
 
 fn list(names: &[String]) -> String {
@@ -242,6 +252,53 @@ fn drift_table(page: &mut Page, drift: &Drift) {
     }
 }
 
+/// The notes of a `run`, and then the first few that the `groups`' own models have.
+pub fn notes_of_groups(groups: &Groups, run: Option<&Run<'_>>) -> Vec<String> {
+    let own = groups.iter().flat_map(|(key, model)| {
+        model.notes().into_iter().map(move |note| format!("group {key}: {}", with_flags(&note)))
+    });
+    let mut own: Vec<String> = own.collect();
+    if own.len() > NAMES_SHOWN {
+        let more = format!("{} more notes are in the summaries of the groups", own.len() - NAMES_SHOWN);
+        own.splice(NAMES_SHOWN.., [more]);
+    }
+    run.iter().flat_map(|run| run.report.notes.clone()).chain(own).collect()
+}
+
+pub fn groups(groups: &Groups, run: Option<&Run<'_>>, drifts: &Drifts) -> String {
+    let (mut page, models) = (Page::default(), || groups.iter().map(|(_, model)| model));
+    let rows = (models().map(Model::rows).sum(), models().map(Model::rows_dropped).sum());
+    page.inputs(rows, groups.features(), models().next().map_or(&[], Model::ignored_columns), Vec::new());
+    page.fact(
+        "Groups",
+        format!("{}, by {}", HumanCount(models().len() as u64), groups.group_by().join(", ")),
+    );
+    if let Some(run) = run {
+        page.fact("Passes", run.report.passes.to_string());
+        page.sources(run);
+    }
+    page.line("");
+    page.line(format!(
+        "        Rows  Components    Share{}  Key",
+        if drifts.is_empty() { "" } else { "  Degrees" }
+    ));
+    for (key, model) in groups.iter().take(GROUPS_SHOWN) {
+        let share = 100.0 * model.explained_variance_ratio().iter().sum::<f64>();
+        let turned = drifts.get(key).map_or("new".into(), |drift| format!("{:.2}", drift.max_angle_degrees));
+        let turned = if drifts.is_empty() { String::new() } else { format!("{turned:>9}") };
+        page.line(format!(
+            "{:>12} {:11} {share:7.2}%{turned}  {key}",
+            HumanCount(model.rows()).to_string(),
+            model.n_components()
+        ));
+    }
+    if models().len() > GROUPS_SHOWN {
+        page.line(format!("and {} more, which --json lists", models().len() - GROUPS_SHOWN));
+    }
+    page.ending(&notes_of_groups(groups, run), run.and_then(|run| run.written));
+    page.0
+}
+
 pub fn state(state: &State, run: Option<&Run<'_>>) -> String {
     let mut page = Page::default();
     let counted = state.features().names.iter().zip(state.missing_values()).filter(|(_, count)| **count > 0);
@@ -268,7 +325,8 @@ pub struct Alarms {
 impl Alarms {
     pub fn new(report: &OutputReport, model: &Model) -> Option<Self> {
         Some(Self {
-            share: report.outliers? as f64 / (report.rows - report.rows_dropped).max(1) as f64,
+            share: report.outliers? as f64
+                / (report.rows - report.rows_dropped - report.rows_without_model).max(1) as f64,
             expected: 1.0 - model.control_limits().confidence,
             is_calibrated: model.is_calibrated(),
         })
@@ -306,7 +364,13 @@ pub fn output(
     } else {
         String::new()
     };
-    page.fact("Input", format!("{} read{reused}", plural(report.files_read as u64, "file")));
+    page.fact(
+        "Input",
+        format!("{} read{reused}{}", plural(report.files_read as u64, "file"), version(report.table_version)),
+    );
+    if !report.is_complete {
+        page.fact("Shards", "others have yet to finish, so there is no _SUCCESS");
+    }
     page.fact("Time", format!("{seconds:.2} s"));
     page.ending(&report.notes, Some(path));
     page.0

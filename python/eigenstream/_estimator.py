@@ -14,8 +14,16 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 
 from eigenstream import _native
 from eigenstream._fitted import Fit, FittedAttributes, Floats
-from eigenstream._inputs import are_paths, column_names, from_scores, is_float32, is_one_shot, to_data
-from eigenstream._options import Options, checked, from_flags, plain
+from eigenstream._inputs import (
+    are_files,
+    are_paths,
+    column_names,
+    from_scores,
+    is_float32,
+    is_one_shot,
+    to_data,
+)
+from eigenstream._options import Options, checked, from_flags, plain, writing
 
 Path = str | os.PathLike[str]
 Names = str | Sequence[str] | None
@@ -179,7 +187,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             and fit.expected.names
             and self.columns is None
             and self.exclude is None
-            and not are_paths(x)
+            and not are_files(x)
         ):
             warnings.warn(
                 f"these columns are not features: {ignored}; choose with columns= or exclude=", stacklevel=3
@@ -195,7 +203,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def _rows_to_fit(self, x: Any, earlier: Fit | None, least_rows: int) -> _native.Data:
         options = checked(self._options())
-        if not are_paths(x):
+        if not are_files(x):
             options.require_no_files()
         return to_data(x, options, earlier.expected if earlier else None, least_rows)
 
@@ -295,10 +303,11 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         dtype: DTypeLike | None = None,
         outliers: bool = False,
         stale: str | None = None,
+        shard: str | None = None,
         verbatim: bool = False,
     ) -> dict[str, Any]:
         """Streams the scores to a file, a folder or a bucket, as `eigenstream transform` does."""
-        how = (keep, None if dtype is None else np.dtype(dtype).name, outliers, stale, verbatim)
+        how = writing(keep=keep, dtype=dtype, outliers=outliers, stale=stale, shard=shard, verbatim=verbatim)
         return dict(json.loads(self._fitted.whole_model.transform_to(*self._data(X), path, how)))
 
     def evaluate(

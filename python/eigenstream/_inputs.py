@@ -12,7 +12,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from eigenstream import _native
+from eigenstream import _iceberg, _native
 
 # Any other type becomes the first.
 STORED_TYPES = [
@@ -72,6 +72,11 @@ class _Query:
 def are_paths(x: object) -> bool:
     items = x if isinstance(x, list | tuple) else [x]
     return len(items) > 0 and all(isinstance(item, str | os.PathLike) for item in items)
+
+
+def are_files(x: object) -> bool:
+    """Whether the options for finding and reading files may apply to it."""
+    return are_paths(x) or _iceberg.is_iceberg(x)
 
 
 def is_one_shot(x: object) -> bool:
@@ -158,6 +163,12 @@ def _from_pandas(frame: Any, expected: Expected | None, least_rows: int) -> _nat
 def to_data(x: Any, options: _native.Options, expected: Expected | None, least_rows: int = 1) -> _native.Data:
     if are_paths(x):
         return _native.Data.files(x if isinstance(x, list | tuple) else [x], options)
+    if _iceberg.is_iceberg(x):
+        scan = _iceberg.scan_of(x)
+        if paths := _iceberg.plain_files(scan):
+            return _native.Data.files(paths, options, _iceberg.columns_of(scan))
+        options.require_no_files()
+        return _native.Data.arrow(_Query(scan.to_arrow_batch_reader), True, None)
     if hasattr(type(x), "collect_schema") and hasattr(type(x), "cast"):
         # Arrow has no 128-bit integers, so Polars exports them in a form of its own.
         wide = {kind for kind in x.collect_schema().dtypes() if str(kind) in ("Int128", "UInt128")}

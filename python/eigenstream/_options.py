@@ -2,9 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from eigenstream import _native
 
@@ -49,10 +51,31 @@ def from_flags(flags: Iterable[str]) -> Options:
             latest.append(word)
         else:
             raise ValueError(f"'{word}' is not a flag")
-    for name in values.keys() & {"columns", "exclude"}:
+    for name in values.keys() & {"columns", "exclude", "group_by"}:
         # Each of these flags holds a list, which the library splits.
         values[name] = [",".join(values[name])]
     return {name: given if len(given) > 1 else given[0] if given else True for name, given in values.items()}
+
+
+def writing(
+    *,
+    keep: Sequence[str] | None = None,
+    dtype: Any = None,
+    outliers: bool = False,
+    stale: str | None = None,
+    shard: str | None = None,
+    verbatim: bool = False,
+) -> dict[str, Any]:
+    """The options of a transform that writes."""
+    name = None if dtype is None else np.dtype(dtype).name
+    return {
+        "keep": keep,
+        "dtype": name,
+        "outliers": outliers,
+        "stale": stale,
+        "shard": shard,
+        "verbatim": verbatim,
+    }
 
 
 _checked = lru_cache(maxsize=64)(_native.Options)

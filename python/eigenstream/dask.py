@@ -44,36 +44,66 @@ def _whole_rows(x: Any) -> Any:
     return x.rechunk({0: "auto", 1: -1})
 
 
+def _split(rows: Any, options: Options, request: bytes, count: int) -> list[bytes]:
+    return (
+        _cluster.split(request, to_data(rows, checked(options), None), options)
+        if rows.shape[0]
+        else [b""] * count
+    )
+
+
+def _answer_for_columns(pieces: list[bytes], options: Options, request: bytes) -> bytes:
+    return _cluster.answered_for_columns(request, filter(None, pieces), options)
+
+
+def _merged(answers: list[Any]) -> bytes:
+    while len(answers) > 1:
+        starts = range(0, len(answers), _cluster.FAN_IN)
+        answers = [delayed(_cluster.merged)(answers[at : at + _cluster.FAN_IN]) for at in starts]
+    return bytes(answers[0].compute())
+
+
+class _Rows:
+    def __init__(self, x: Any, options: Options) -> None:
+        self.parts, self.options = np.ravel(_whole_rows(x).to_delayed()), delayed(options, traverse=False)
+        self.columns: list[tuple[Any, ...]] = []
+
+    def read(self, request: bytes) -> bytes:
+        shared = delayed(request)
+        return _merged([delayed(_answer)(part, self.options, shared) for part in self.parts])
+
+    def split(self, request: bytes, count: int) -> None:
+        shared = delayed(request)
+        pieces = [delayed(_split, nout=count)(part, self.options, shared, count) for part in self.parts]
+        self.columns = list(zip(*pieces, strict=True))
+
+    def read_columns(self, request: bytes) -> bytes:
+        shared = delayed(request)
+        return _merged(
+            [delayed(_answer_for_columns)(list(pieces), self.options, shared) for pieces in self.columns]
+        )
+
+
 class PCA(_estimator.PCA):
     """`eigenstream.PCA`, which also takes Dask's collections.
 
-    `fit` computes: a task sums up each partition, and their states are merged as a tree. `transform`
-    and `inverse_transform` are lazy. A task uses one thread, unless `threads` says otherwise.
+    `fit` computes: in each pass a task reads each partition, and their answers are merged as a tree.
+    `transform` and `inverse_transform` are lazy. A task uses one thread unless `threads` is given.
     """
 
     def _task_options(self) -> Options:
         return {"threads": 1, **self._options()}
 
-    def _run_pass(self, x: Any, request: bytes) -> bytes:
-        options, shared = delayed(self._task_options(), traverse=False), delayed(request)
-        states = [delayed(_answer)(part, options, shared) for part in np.ravel(_whole_rows(x).to_delayed())]
-        while len(states) > 1:
-            states = [
-                delayed(_cluster.merged)(states[at : at + _cluster.FAN_IN])
-                for at in range(0, len(states), _cluster.FAN_IN)
-            ]
-        return bytes(states[0].compute())
-
     def fit(self, X: Any, y: object = None) -> Self:
         if not is_dask_collection(X):
             return super().fit(X)
-        model, sums = _cluster.fit(self._options(), lambda request: self._run_pass(X, request))
+        model, sums = _cluster.fit(self._options(), _Rows(X, self._task_options()))
         return self._adopt_first(Fit.of_model(self._options(), model, sums), X)
 
     def partial_fit(self, X: Any, y: object = None, check_input: bool = True) -> Self:
         if not is_dask_collection(X):
             return super().partial_fit(X)
-        sums = _cluster.sums(self._options(), lambda request: self._run_pass(X, request))
+        sums = _cluster.sums(self._options(), _Rows(X, {**self._task_options(), "method": "covariance"}))
         return self.merge(PCA()._adopt(Fit.of_sums(self._options(), sums)))
 
     def _lazily(self, x: Any, expected: Expected | None, names: list[str]) -> Any:

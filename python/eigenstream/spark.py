@@ -3,11 +3,14 @@
 import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+import pyspark
 from pyspark import TaskContext
 from pyspark.ml import Estimator, Model
 from pyspark.ml.functions import array_to_vector
@@ -25,7 +28,8 @@ from pyspark.ml.util import (
     MLWriter,
 )
 from pyspark.sql import Column, DataFrame, functions, types
-from pyspark.sql.pandas.functions import arrow_udf
+from pyspark.sql.pandas import functions as udfs
+from pyspark.sql.pandas.types import to_arrow_schema
 
 from eigenstream import _cluster, _native
 from eigenstream._options import Options, checked, from_flags, plain
@@ -37,6 +41,7 @@ __all__ = ["PCA", "PCAModel"]
 
 # The names that the engine sees, so that a model works under any other.
 VECTORS, WEIGHTS = "features", "eigenstream weight"
+ANSWERS = "place long, answer binary"
 
 
 def _parameter(name: str, meaning: str, convert: Any) -> "Param[Any]":
@@ -139,30 +144,130 @@ def _for_this_task(options: Options) -> Options:
     return {**options, "threads": context.cpus() if context else 1}
 
 
-def _run_pass(frame: DataFrame, options: Options, request: bytes) -> bytes:
+def _place() -> int:
+    """The number of this task's partition."""
+    context = TaskContext.get()
+    return context.partitionId() if context else 0
+
+
+def _answer_at(place: int, answer: bytes) -> pa.RecordBatch:
+    return pa.record_batch({"place": pa.array([place], pa.int64()), "answer": [answer]})
+
+
+def _cells_by_group(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[int, Iterator[bytes]]]:
+    """For rows of a group, a place and some bytes, which are sorted by the first two."""
+    rows = (
+        (group.as_py(), cells.as_py())
+        for batch in batches
+        for group, _, cells in zip(*batch.columns, strict=True)
+    )
+    for group, members in itertools.groupby(rows, lambda row: row[0]):
+        yield group, (cells for _, cells in members)
+
+
+def _merged_by_frames(answers: DataFrame) -> bytes:
+    """Spark Connect does not tell how many partitions there are, so the tree always has two levels."""
+
+    def merge(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for group, members in _cells_by_group(batches):
+            yield _answer_at(group, _cluster.merged(members))
+
+    for fan_in in (64, 4096):
+        groups = answers.selectExpr(f"place div {fan_in} as group", "place", "answer").repartition("group")
+        answers = groups.sortWithinPartitions("group", "place").mapInArrow(merge, ANSWERS)
+    return _cluster.merged(bytes(answer) for _, answer in sorted(answers.collect()))
+
+
+def _merged(answers: DataFrame, fan_in: int) -> bytes:
+    """Merges the `answers` by their places, so that the bits don't depend on which task finished first."""
+    if ".connect." in type(answers).__module__:
+        return _merged_by_frames(answers)
+
+    def merge(index: int, numbered: Iterable[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
+        return [(index, _cluster.merged(answer for _, answer in sorted(numbered)))]
+
+    numbered = answers.rdd.map(lambda row: (row.place, bytes(row.answer)))
+    while (count := numbered.getNumPartitions()) > 2:
+        groups = numbered.partitionBy(-(-count // fan_in), lambda place: place // fan_in)
+        numbered = groups.mapPartitionsWithIndex(merge)
+    return _cluster.merged(answer for _, answer in sorted(numbered.collect()))
+
+
+def _parts(batches: Iterator[pa.RecordBatch], names: list[str], is_packed: bool) -> Iterator[_native.Data]:
+    return (_unpacked(batch, names) for batch in batches) if is_packed else _streamed(batches, names)
+
+
+class _Rows:
     """Spark keeps the output of one attempt at each task, so a task that is retried counts once."""
 
-    names, packed = frame.columns, _packed(frame)
-    is_packed = packed is not None
+    def __init__(self, frame: DataFrame, options: Options) -> None:
+        self.names, self.options, packed = frame.columns, options, _packed(frame)
+        self.is_packed = packed is not None
+        # mapInArrow takes a dot in a name for a field.
+        self.sent = frame.toDF(*map(str, range(len(self.names)))) if packed is None else packed
+        self.pieces: DataFrame | None = None
 
-    def sum_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        parts = (_unpacked(batch, names) for batch in batches) if is_packed else _streamed(batches, names)
-        yield pa.record_batch({"state": [_cluster.answered(request, parts, _for_this_task(options))]})
+    def read(self, request: bytes) -> bytes:
+        # The tasks must not take the frames with them.
+        names, is_packed, options = self.names, self.is_packed, self.options
 
-    def merge_partition(index: int, numbered: Iterable[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
-        # In a fixed order, so that the bits don't depend on which task finished first.
-        return [(index, _cluster.merged(state for _, state in sorted(numbered)))]
+        def answer(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            yield _answer_at(
+                _place(),
+                _cluster.answered(request, _parts(batches, names, is_packed), _for_this_task(options)),
+            )
 
-    # mapInArrow takes a dot in a name for a field.
-    sent = frame.toDF(*map(str, range(len(names)))) if packed is None else packed
-    rows = sent.mapInArrow(sum_partition, "state binary").rdd
-    states = rows.mapPartitionsWithIndex(lambda index, found: [(index, bytes(row.state)) for row in found])
-    # A round takes as long as a small job does, and the states of few features are small.
-    fan_in = _cluster.FAN_IN * (8 if is_packed and len(names) <= 256 else 1)
-    while (count := states.getNumPartitions()) > 2:
-        groups = states.partitionBy(-(-count // fan_in), lambda index: index // fan_in)
-        states = groups.mapPartitionsWithIndex(merge_partition)
-    return _cluster.merged(state for _, state in states.collect())
+        # A round takes as long as a small job does, and the sums of few features are small.
+        return _merged(
+            self.sent.mapInArrow(answer, ANSWERS),
+            _cluster.FAN_IN * (8 if is_packed and len(names) <= 256 else 1),
+        )
+
+    def split(self, request: bytes, count: int) -> None:
+        names, is_packed, options = self.names, self.is_packed, self.options
+
+        def cut(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for part, data in enumerate(_parts(batches, names, is_packed)):
+                for piece, cells in enumerate(_cluster.split(request, data, _for_this_task(options))):
+                    yield pa.record_batch(
+                        {"piece": [piece], "place": [(_place() << 32) + part], "cells": [cells]}
+                    )
+
+        pieces = self.sent.mapInArrow(cut, "piece long, place long, cells binary").repartition(count, "piece")
+        self.pieces = pieces.sortWithinPartitions("piece", "place").persist()
+
+    def read_columns(self, request: bytes) -> bytes:
+        options = self.options
+
+        def answer(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for piece, cells in _cells_by_group(batches):
+                yield _answer_at(
+                    piece, _cluster.answered_for_columns(request, cells, _for_this_task(options))
+                )
+
+        assert self.pieces is not None
+        return _merged(self.pieces.mapInArrow(answer, ANSWERS), _cluster.FAN_IN)
+
+    def close(self) -> None:
+        if self.pieces is not None:
+            self.pieces.unpersist()
+
+
+def _as_function(score: Callable[[pa.RecordBatch], pa.Array], kind: types.StructType) -> Any:
+    """`score` as a function of a column of this `kind`. Before Spark 4.1, that goes through pandas."""
+
+    def through_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
+        return (score(pa.RecordBatch.from_struct_array(rows)) for rows in batches)
+
+    def through_pandas(frames: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
+        batches = (
+            pa.RecordBatch.from_pandas(frame, to_arrow_schema(kind), preserve_index=False) for frame in frames
+        )
+        return (score(batch).to_pandas() for batch in batches)
+
+    if hasattr(udfs, "arrow_udf"):
+        return udfs.arrow_udf(through_arrow, "array<double>")  # type: ignore[call-overload]
+    return udfs.pandas_udf(through_pandas, "array<double>")  # type: ignore[call-overload]
 
 
 class PCA(Estimator["PCAModel"], _Parameters, DefaultParamsReadable["PCA"], DefaultParamsWritable):
@@ -217,7 +322,8 @@ class PCA(Estimator["PCAModel"], _Parameters, DefaultParamsReadable["PCA"], Defa
             columns[WEIGHTS], options["weights"] = dataset[weights], WEIGHTS
         options |= from_flags(self._given("flags"))
         frame = dataset.select(*(column.alias(name) for name, column in columns.items()))
-        model, _ = _cluster.fit(plain(options), lambda request: _run_pass(frame, plain(options), request))
+        with closing(_Rows(frame, plain(options))) as rows:
+            model, _ = _cluster.fit(plain(options), rows)
         return self._copyValues(PCAModel(model))
 
 
@@ -255,18 +361,21 @@ class PCAModel(Model, _Parameters, MLReadable["PCAModel"], MLWritable):
         if output in dataset.columns:
             raise ValueError(f"the output column '{output}' is there already")
 
-        def score(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-            options = checked(_for_this_task({}))
-            for rows in batches:
-                data = _native.Data.arrow(pa.RecordBatch.from_struct_array(rows), False, len(rows))
-                scores = np.asarray(model.apply(data, options, is_partition=True)[0], float)
-                starts = np.arange(0, len(scores) + 1, count, dtype="i4")
-                yield pa.ListArray.from_arrays(starts, scores, mask=pa.array(np.isnan(scores[::count])))
+        def score(rows: pa.RecordBatch) -> pa.Array:
+            data, options = _native.Data.arrow(rows, False, len(rows)), checked(_for_this_task({}))
+            scores = np.asarray(model.apply(data, options, is_partition=True)[0], float)
+            starts = np.arange(0, len(scores) + 1, count, dtype="i4")
+            return pa.ListArray.from_arrays(starts, scores, mask=pa.array(np.isnan(scores[::count])))
 
-        features = functions.struct(*(column.alias(name) for name, column in self._features(dataset).items()))
-        scored = dataset.withColumn(output, arrow_udf(score, "array<double>")(features))  # type: ignore[call-overload]
+        features = [column.alias(name) for name, column in self._features(dataset).items()]
+        function = _as_function(score, dataset.select(*features).schema)
+        scored = dataset.withColumn(output, function(functions.struct(*features)))
         scores = scored[_quoted(output)]
-        return scored.withColumn(output, functions.when(scores.isNotNull(), array_to_vector(scores)))
+        # MLlib's later stages read the length of the vectors here.
+        size = {"ml_attr": {"num_attrs": count}}
+        return scored.withColumn(
+            output, functions.when(scores.isNotNull(), array_to_vector(scores)).alias(output, metadata=size)
+        )
 
     def write(self) -> MLWriter:
         return _Writer(self)
@@ -276,20 +385,25 @@ class PCAModel(Model, _Parameters, MLReadable["PCAModel"], MLWritable):
         return _Reader()
 
 
+def _context(owner: Any) -> Any:
+    """What Spark's own writer and reader of parameters take, which was no session before version 4."""
+    return owner.sc if pyspark.__version__.startswith("3.") else owner.sparkSession
+
+
 class _Writer(MLWriter):
     def __init__(self, instance: PCAModel) -> None:
         super().__init__()
         self.instance = instance
 
     def saveImpl(self, path: str) -> None:
-        DefaultParamsWriter.saveMetadata(self.instance, path, self.sparkSession)
+        DefaultParamsWriter.saveMetadata(self.instance, path, _context(self))
         stored = self.sparkSession.createDataFrame([(self.instance._model.to_bytes(),)], "model binary")
         stored.coalesce(1).write.parquet(os.path.join(path, "data"))
 
 
 class _Reader(MLReader[PCAModel]):
     def load(self, path: str) -> PCAModel:
-        metadata = DefaultParamsReader.loadMetadata(path, self.sparkSession, "eigenstream.spark.PCAModel")
+        metadata = DefaultParamsReader.loadMetadata(path, _context(self), "eigenstream.spark.PCAModel")
         [(stored,)] = self.sparkSession.read.parquet(os.path.join(path, "data")).collect()
         instance = PCAModel(_native.Model(bytes(stored)))
         instance._resetUid(metadata["uid"])

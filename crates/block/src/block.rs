@@ -160,6 +160,16 @@ impl<'a> Block<'a> {
         }
     }
 
+    /// The columns in which a `row` has no value.
+    pub fn gaps_in(&self, row: usize) -> Vec<usize> {
+        match self.layout {
+            Layout::Sparse(sparse) => {
+                sparse.cells(row).filter(|(_, value)| value.is_nan()).map(|(column, _)| column).collect()
+            }
+            _ => (0..self.width).filter(|&column| self.get(row, column).is_nan()).collect(),
+        }
+    }
+
     /// One cell, as the nearest float64. For single cells; kernels read the [`Layout`].
     #[inline]
     pub fn get(&self, row: usize, column: usize) -> f64 {

@@ -131,13 +131,7 @@ impl Block<'_> {
     /// The columns that are missing in every row. It costs one look at the first row, unless that has gaps.
     pub fn empty_columns(&self) -> Vec<usize> {
         let is_gap = |row: usize, column: usize| self.get(row, column).is_nan();
-        let mut columns: Vec<usize> = match self.layout() {
-            _ if self.rows() == 0 => Vec::new(),
-            Layout::Sparse(sparse) => {
-                sparse.cells(0).filter(|(_, value)| value.is_nan()).map(|(column, _)| column).collect()
-            }
-            _ => (0..self.width()).filter(|&column| is_gap(0, column)).collect(),
-        };
+        let mut columns = if self.rows() == 0 { Vec::new() } else { self.gaps_in(0) };
         columns.retain(|&column| (1..self.rows()).all(|row| is_gap(row, column)));
         columns
     }

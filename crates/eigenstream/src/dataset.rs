@@ -71,7 +71,12 @@ impl Dataset {
         self.source.notes()
     }
 
-    /// The number of rows, where every file states it.
+    /// The version of the Delta table that it reads, if it is one.
+    pub fn table_version(&self) -> Option<u64> {
+        self.source.table_version()
+    }
+
+    /// The number of rows, where every file states it and no condition has to be tested on them.
     pub fn rows(&self) -> Option<u64> {
         self.source.rows()
     }
@@ -100,14 +105,14 @@ impl Dataset {
         RowPipeline { na: pipeline.na.and(&self.options.text.missing_values), ..pipeline.clone() }
     }
 
-    /// What any scan of it under `runtime` has.
-    /// About `most` of the rows, if the files state that they have more.
-    pub(crate) fn sample_of(&self, most: u64, seed: u64) -> Option<Sample> {
-        let rows = self.rows().filter(|&rows| rows > most)?;
+    /// About `most` of its `rows`, if there are more.
+    pub(crate) fn sample_of(&self, most: u64, rows: Option<u64>, seed: u64) -> Option<Sample> {
+        let rows = rows.filter(|&rows| rows > most)?;
         let thinned = Sample::UpTo { seed, priority: (most as f64 / rows as f64 * u64::MAX as f64) as u64 };
         Some(self.source.sample_in_runs(most, seed).unwrap_or(thinned))
     }
 
+    /// What any scan of it under `runtime` has.
     pub(crate) fn scan_options(&self, runtime: &Runtime) -> ScanOptions {
         let exceeds_memory = self.source.bytes().is_some_and(|bytes| bytes > *ALLOWED_MEMORY);
         ScanOptions { exceeds_memory, budget: runtime.budget(), ..ScanOptions::default() }

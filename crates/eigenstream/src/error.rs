@@ -203,6 +203,28 @@ impl Error {
         }
     }
 
+    /// The same error, with the name of the group that it concerns.
+    pub(crate) fn in_group(self, key: &impl std::fmt::Display) -> Self {
+        let reason = format!("group {key}: {}", self.message().0);
+        match self {
+            Self::TooFewRows { .. } | Self::TooManyComponents { .. } => {
+                Self::TooFewRows { input: None, reason }
+            }
+            Self::InvalidOption(_) => Self::InvalidOption(reason),
+            Self::Incompatible(_) | Self::Solve(SolveError::OutOfRange) => Self::Incompatible(reason),
+            other => other,
+        }
+    }
+
+    /// The file and the row that it blames, if it blames a row.
+    pub(crate) fn location_mut(&mut self) -> Option<(&mut Option<String>, &mut Place)> {
+        match self {
+            Self::Cell { file, place, .. }
+            | Self::Read(ReadError { file, problem: Problem::Row { place, .. } }) => Some((file, place)),
+            _ => None,
+        }
+    }
+
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
         move |source| Self::Io { path: eigenstream_reader::shown(path), source }
     }

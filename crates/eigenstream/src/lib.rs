@@ -22,7 +22,7 @@
 //! many rows there are. Data too wide for that takes another [`Method`]. Nothing here prints. A
 //! [`Runtime`] sets the threads and the memory, and has the hooks for progress and cancellation.
 //!
-//! The default features are `remote`, for `s3://` and `https://` URLs, and `report`, for the HTML page.
+//! The default features are `remote`, for buckets and `https://` URLs, `delta`, for Delta tables, and `report`, for the HTML page.
 //! Without them, no async runtime or TLS is built.
 
 mod accuracy;
@@ -35,6 +35,7 @@ mod exec;
 mod export;
 mod files;
 mod fit;
+mod grouping;
 mod inspect;
 mod lowest;
 mod message;
@@ -59,7 +60,7 @@ pub use eigenstream_block::{Bf16, F16, Number, NumberType, Place};
 pub use eigenstream_moments::{Fault, Missing, WeightKind};
 pub use eigenstream_reader::{
     BatchReader, Condition, Decimal, Delimiter, Features, InMemory, MAX_COLUMNS, Naming, OpenOptions,
-    Problem, Quote, RawLayout, ReadError, SharedArray, TextOptions,
+    Problem, Quote, RawLayout, ReadError, SharedArray, TableColumn, TextOptions, shown,
 };
 pub use eigenstream_solver::{GradientOptions, SolveError, Solver};
 pub use error::{Error, ErrorKind, Result};
@@ -67,9 +68,10 @@ pub use exec::FitReport;
 pub use export::{ExportFormat, ExportOptions};
 pub use files::discard_unfinished_outputs;
 pub use fit::{DistributedFit, SecondPass, Solution, Turn};
+pub use grouping::GroupKey;
 pub use inspect::{Evaluation, EvaluationOptions, Metric, Quality};
 pub use message::{Mention, Message};
-pub use model::{ComponentDrift, ControlLimits, Drift, FeatureDrift, Model};
+pub use model::{ComponentDrift, ControlLimits, Drift, FeatureDrift, Groups, Model};
 pub use options::{Count, FitOptions, Method, Options, Pca, ReadOptions, Shard, split_names};
 pub use output::{Output, OutputReport, ScoreType, Stale};
 pub use pass::Partial;

@@ -15,6 +15,7 @@ const OPTIONS: [(&str, &[&str]); 5] = [
             "components",
             "confidence",
             "exclude",
+            "group_by",
             "keep",
             "log1p",
             "memory",
@@ -26,6 +27,8 @@ const OPTIONS: [(&str, &[&str]); 5] = [
             "outliers",
             "row_total",
             "sample",
+            "skip_new_groups",
+            "skip_small_groups",
             "solver",
             "stale",
             "standardize",
@@ -49,16 +52,17 @@ const OPTIONS: [(&str, &[&str]); 5] = [
             "width",
         ],
     ),
-    ("OpenOptions::", &["plain_files", "raw"]),
+    ("OpenOptions::", &["plain_files", "raw", "table_version"]),
     ("FitOptions::", &["seed", "gradient_iterations", "gradient_step", "gradient_tolerance"]),
     ("ReportOptions::", &["color"]),
 ];
 
 /// The options that have another name in Rust.
-const RENAMED: [(&str, &str); 11] = [
+const RENAMED: [(&str, &str); 12] = [
     ("align", "Model::align"),
     ("counts", "with_weights"),
     ("dtype", "ScoreType"),
+    ("group", "Groups::model"),
     ("header", "TextOptions::header_rows = 1"),
     ("no_header", "TextOptions::header_rows = 0"),
     ("output", "output path"),

@@ -33,6 +33,11 @@ impl LinearMap {
         Self { reflection: Some((scale, back)), ..self }
     }
 
+    /// The number of values in a row that it takes.
+    pub fn inputs(&self) -> usize {
+        self.shift.len()
+    }
+
     /// The number of values in a row of the result.
     pub fn outputs(&self) -> usize {
         if self.reflection.is_some() { self.shift.len() } else { self.matrix.len() / self.shift.len() }

@@ -93,7 +93,7 @@ pub(crate) fn is_hole(value: f64, row: usize, column: usize, missing: Missing) -
 }
 
 /// The rows that [`screen`] left out.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Omitted {
     dropped: u64,
     weightless: u64,

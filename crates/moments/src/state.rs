@@ -95,6 +95,13 @@ impl Moments {
         }
     }
 
+    /// Notes that the columns were stored in types with these `epsilons`, and were summed from a copy in a finer one.
+    pub fn raise_epsilons(&mut self, epsilons: &[f64]) {
+        for (ours, &stored) in self.epsilon.iter_mut().zip(epsilons) {
+            *ours = ours.max(stored);
+        }
+    }
+
     /// Forgets the sums, and counts all rows so far as dropped.
     pub fn drop_all_rows(&mut self) {
         let (dropped, missing) = (self.rows() + self.counts.dropped, std::mem::take(&mut self.missing));

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use eigenstream::{DistributedFit, Partial, Turn};
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
 
 use crate::data::Data;
 use crate::job::exception;
@@ -47,11 +48,31 @@ impl Answer {
         lock(&self.0).as_ref().map(Partial::to_bytes).unwrap_or_default()
     }
 
-    /// The sums in the `answer` to a fit's first request.
+    /// The sums in an `answer`, if it has any.
     #[staticmethod]
-    fn sums(answer: &[u8]) -> PyResult<Accumulator> {
-        let state = decode(answer).and_then(|answer| answer.ok_or_else(no_rows)?.into_state());
-        Ok(Accumulator::holding(state.map_err(exception)?))
+    fn sums(answer: &[u8]) -> PyResult<Option<Accumulator>> {
+        let partial = decode(answer).and_then(|answer| answer.ok_or_else(no_rows)).map_err(exception)?;
+        Ok(partial.into_state().ok().map(Accumulator::holding))
+    }
+
+    /// The rows of `data`, cut into the ranges of columns that `request` asks for.
+    #[staticmethod]
+    fn split(py: Python<'_>, request: Vec<u8>, data: &Data, options: &Options) -> PyResult<Vec<Vec<u8>>> {
+        let data = data.0.clone();
+        options.run(py, move |pca, _| pca.split(&request, &data))
+    }
+
+    /// The answer for one range of columns, from its `pieces`.
+    #[staticmethod]
+    fn of_columns(
+        py: Python<'_>,
+        request: Vec<u8>,
+        pieces: Vec<PyBackedBytes>,
+        options: &Options,
+    ) -> PyResult<Vec<u8>> {
+        options.run(py, move |pca, _| {
+            Ok(pca.answer_columns(&request, &pieces)?.as_ref().map(Partial::to_bytes).unwrap_or_default())
+        })
     }
 }
 
@@ -67,13 +88,14 @@ impl ClusterFit {
         Self::default()
     }
 
-    /// Takes the answer to the last request, or nothing at the start. Returns the next request, or else the model.
+    /// Takes the answer to the last request, or nothing at the start. Returns the kind of the next request, its bytes and
+    /// its number of pieces, or else the model.
     fn next(
         &self,
         py: Python<'_>,
         answer: Option<Vec<u8>>,
         options: &Options,
-    ) -> PyResult<(Vec<u8>, Option<Model>)> {
+    ) -> PyResult<(&'static str, Vec<u8>, usize, Option<Model>)> {
         let fit = self.0.clone();
         options.run(py, move |pca, runtime| {
             let (answer, mut fit) =
@@ -81,8 +103,10 @@ impl ClusterFit {
             let fit = fit.get_or_insert_with(|| pca.distributed_fit());
             fit.set_runtime(runtime);
             Ok(match fit.next(answer)? {
-                Turn::Read(request) => (request, None),
-                Turn::Done(model) => (Vec::new(), Some(Model(model.into()))),
+                Turn::Read(request) => ("rows", request, 0, None),
+                Turn::Split(request, pieces) => ("split", request, pieces, None),
+                Turn::ReadColumns(request) => ("columns", request, 0, None),
+                Turn::Done(model) => ("done", Vec::new(), 0, Some(Model(model.into()))),
             })
         })
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::ffi_stream::RecordBatchStreamReader;
 use arrow_schema::ArrowError;
-use eigenstream::{BatchReader, Dataset, InMemory, SharedArray};
+use eigenstream::{BatchReader, Dataset, InMemory, SharedArray, TableColumn};
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -57,8 +57,16 @@ fn in_memory(rows: InMemory, names: Option<Vec<String>>) -> PyResult<Data> {
 #[pymethods]
 impl Data {
     #[staticmethod]
-    fn files(py: Python<'_>, paths: Vec<PathBuf>, options: &Options) -> PyResult<Self> {
-        let open = options.0.open_options().map_err(exception)?;
+    #[pyo3(signature = (paths, options, columns = None))]
+    fn files(
+        py: Python<'_>,
+        paths: Vec<PathBuf>,
+        options: &Options,
+        columns: Option<Vec<(String, i64)>>,
+    ) -> PyResult<Self> {
+        let mut open = options.0.open_options().map_err(exception)?;
+        open.table_columns = columns
+            .map(|columns| columns.into_iter().map(|(name, id)| TableColumn::new(name, Some(id))).collect());
         options.run(py, move |_, runtime| Ok(Self(Dataset::open_all(paths, &open, &runtime)?.into())))
     }
 

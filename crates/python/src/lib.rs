@@ -3,6 +3,7 @@
 mod cluster;
 mod data;
 mod floats;
+mod groups;
 mod job;
 mod model;
 mod options;
@@ -14,6 +15,7 @@ use pyo3::prelude::*;
 
 use crate::cluster::{Answer, ClusterFit};
 use crate::data::Data;
+use crate::groups::Groups;
 use crate::model::Model;
 use crate::options::Options;
 use crate::state::Accumulator;
@@ -29,6 +31,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Options>()?;
     module.add_class::<Data>()?;
     module.add_class::<Model>()?;
+    module.add_class::<Groups>()?;
     module.add_class::<Accumulator>()?;
     module.add_class::<Answer>()?;
     module.add_class::<ClusterFit>()?;

@@ -22,8 +22,36 @@ fn parsed<T: std::str::FromStr<Err = eigenstream::Error>>(name: Option<String>) 
     name.map(|name| name.parse().map_err(exception)).transpose()
 }
 
-/// The columns to keep, the type, whether to score outliers, the policy for stale outputs, and whether CSV is verbatim.
-type Writing = (Option<Vec<String>>, Option<String>, bool, Option<String>, bool);
+/// How a transform writes, as a dictionary.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub(crate) struct Writing {
+    keep: Option<Vec<String>>,
+    dtype: Option<String>,
+    outliers: bool,
+    stale: Option<String>,
+    shard: Option<String>,
+    verbatim: bool,
+}
+
+impl Writing {
+    pub fn to(self, path: PathBuf) -> PyResult<Output> {
+        let mut output = Output::to(path).with_outliers(self.outliers).with_verbatim(self.verbatim);
+        if let Some(keep) = self.keep {
+            output = output.with_keep(keep);
+        }
+        if let Some(stale) = parsed(self.stale)? {
+            output = output.with_stale(stale);
+        }
+        if let Some(shard) = parsed(self.shard)? {
+            output = output.with_shard(shard);
+        }
+        if let Some(score_type) = parsed(self.dtype)? {
+            output = output.with_score_type(score_type);
+        }
+        Ok(output)
+    }
+}
 
 /// A fitted model.
 #[pyclass(frozen, module = "eigenstream._native")]
@@ -152,18 +180,7 @@ impl Model {
         path: PathBuf,
         how: Writing,
     ) -> PyResult<String> {
-        let (keep, dtype, outliers, stale, verbatim) = how;
-        let (model, data) = (self.0.clone(), data.0.clone());
-        let mut output = Output::to(path).with_outliers(outliers).with_verbatim(verbatim);
-        if let Some(keep) = keep {
-            output = output.with_keep(keep);
-        }
-        if let Some(stale) = parsed(stale)? {
-            output = output.with_stale(stale);
-        }
-        if let Some(score_type) = parsed(dtype)? {
-            output = output.with_score_type(score_type);
-        }
+        let (model, data, output) = (self.0.clone(), data.0.clone(), how.to(path)?);
         options.run(py, move |_, runtime| {
             Ok(serde_json::json!(model.transform(&data, &output.with_runtime(runtime))?).to_string())
         })

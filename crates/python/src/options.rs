@@ -41,7 +41,7 @@ impl Options {
         if self.0.needs_files() { Err(PyValueError::new_err(complaint)) } else { Ok(()) }
     }
 
-    /// The folder keys that `where` tests.
+    /// The columns and folder keys that `where` tests.
     fn tested_keys(&self) -> PyResult<Vec<String>> {
         Ok(self
             .0
@@ -49,7 +49,7 @@ impl Options {
             .map_err(exception)?
             .conditions
             .iter()
-            .map(|test| test.key().into())
+            .flat_map(|test| test.keys().to_vec())
             .collect())
     }
 }

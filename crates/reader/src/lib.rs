@@ -9,6 +9,8 @@
 mod catalog;
 mod columns;
 mod error;
+mod file;
+mod filter;
 mod format;
 mod options;
 mod sample;
@@ -17,8 +19,9 @@ mod source;
 mod storage;
 
 pub use catalog::{Condition, is_same_file, open_url};
-pub use columns::{Chosen, Features, MAX_COLUMNS, Naming, Selection};
+pub use columns::{Chosen, Features, MAX_COLUMNS, Naming, Selection, TableColumn};
 pub use error::{Problem, ReadError};
+pub use filter::RowFilter;
 pub use format::{
     Batch, BatchBinding, BatchReader, Buffers, CARRIED_BYTES, Footprint, InMemory, SharedArray, Sizes,
     is_parquet_interval, parquet_schema_of, sparse_rows, to_array,
@@ -27,4 +30,4 @@ pub use options::{Decimal, Delimiter, OpenOptions, Quote, RawLayout, TextOptions
 pub use sample::{Sample, priority};
 pub use scan::{Carry, Partition, Scan, ScanOptions};
 pub use source::{Source, TensorFile};
-pub use storage::{Fingerprint, Scratch, Uploader, is_url, shown};
+pub use storage::{Fingerprint, HeldUpload, Scratch, Upload, Uploader, is_url, shown};

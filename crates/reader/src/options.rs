@@ -5,6 +5,7 @@ use std::str::FromStr;
 use eigenstream_block::NumberType;
 
 use crate::catalog::Condition;
+use crate::columns::TableColumn;
 
 /// How to find and read files.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -13,10 +14,14 @@ pub struct OpenOptions {
     pub raw: Option<RawLayout>,
     /// Overrides the guesses about text files.
     pub text: TextOptions,
-    /// Keeps only the files whose folder keys pass all of these.
+    /// Keeps only the rows that pass all of these.
     pub conditions: Vec<Condition>,
     /// Reads the files as they are, whatever the log of a Delta table or a folder's own list says of them.
     pub plain_files: bool,
+    /// Reads a Delta table as of this version, in place of the newest.
+    pub table_version: Option<u64>,
+    /// The columns of the table, if the inputs are Parquet files that another library has planned a scan of.
+    pub table_columns: Option<Vec<TableColumn>>,
 }
 
 /// The shape of headerless binary: little-endian rows, one after another.

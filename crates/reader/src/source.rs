@@ -6,47 +6,20 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::catalog::{Found, Key, discover, identity, is_standard_input, key_of, keys_of, listed_beside};
+use crate::catalog::{Found, Wanted, discover, identity, key_of, listed_beside};
 use crate::columns::Schema;
 use crate::error::{Problem, ReadError};
-use crate::format::{FORMATS, Format, InMemory, Table, memory, open_table};
+use crate::file::{Contents, File, companions_of, open_file};
+use crate::filter::{KeptRows, RowFilter};
+use crate::format::{FORMATS, Format, InMemory, memory};
 use crate::options::OpenOptions;
 use crate::sample::Sample;
-use crate::storage::{Fingerprint, Object, Session, Stream};
+use crate::storage::{Fingerprint, Object, Session};
 
 /// Files are opened this many at a time, so that equal schemas are shared before more pile up.
 const OPENED_TOGETHER: usize = 256;
 /// Opening a remote file is mostly waiting, so many threads do it.
 const REMOTE_OPENERS: usize = 32;
-const ENDS_BYTES: u64 = 64 << 10;
-
-pub(crate) struct File {
-    pub name: String,
-    pub found: Found,
-    pub keys: Vec<Key>,
-    /// Where its bytes lie, unless it is a pipe or in memory.
-    pub object: Option<Object>,
-    /// The other files that its format owns.
-    pub companions: Vec<Object>,
-    pub is_repeatable: bool,
-    pub table: Box<dyn Table>,
-    /// Its place among the source's schemas.
-    pub schema: usize,
-}
-
-impl File {
-    pub fn verify(&self) -> Result<(), ReadError> {
-        self.object
-            .iter()
-            .chain(&self.companions)
-            .try_for_each(Object::verify)
-            .map_err(|problem| problem.in_file(&self.name))
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.table.rows() == Some(0)
-    }
-}
 
 /// Some files that are read as one matrix.
 pub struct Source {
@@ -55,6 +28,8 @@ pub struct Source {
     skipped: Vec<PathBuf>,
     unlisted: Vec<(PathBuf, &'static str)>,
     plain_files: bool,
+    /// The files whose statistics show that no row passes the conditions.
+    ruled_out: Vec<PathBuf>,
     tensor_files: Vec<TensorFile>,
     pub(crate) session: Option<Arc<Session>>,
 }
@@ -81,7 +56,16 @@ impl Source {
     }
 
     fn open_as(formats: &[Format], inputs: &[PathBuf], options: &OpenOptions) -> Result<Self, ReadError> {
-        let mut listing = discover(inputs, &options.conditions, options.plain_files)?;
+        let plain_files = options.plain_files || options.table_columns.is_some();
+        let wanted =
+            Wanted { conditions: &options.conditions, plain_files, table_version: options.table_version };
+        let mut listing = discover(inputs, wanted)?;
+        if options.table_columns.is_some() {
+            // Such a table has its partition columns in its files, and the names of its folders mean nothing.
+            for found in &mut listing.files {
+                (found.keys, found.conditions) = (Vec::new(), options.conditions.clone());
+            }
+        }
         let owned: HashSet<PathBuf> =
             listing.files.iter().flat_map(|found| companions_of(formats, found)).collect();
         listing.files.retain(|found| !owned.contains(&found.path));
@@ -90,7 +74,8 @@ impl Source {
             schemas: Vec::new(),
             skipped: listing.skipped,
             unlisted: listing.unlisted,
-            plain_files: options.plain_files,
+            plain_files,
+            ruled_out: Vec::new(),
             tensor_files: Vec::new(),
             session: listing.session,
         };
@@ -114,12 +99,21 @@ impl Source {
             };
             let opened = openers.as_ref().map_or_else(open, |openers| openers.install(open));
             for (found, opened) in group.iter().zip(opened) {
-                let Some((mut file, schema)) = opened? else {
-                    source.tensor_files.push(TensorFile {
-                        path: found.remote.as_ref().map_or(&found.path, |(url, _)| url).clone(),
-                        is_named: found.is_named,
-                    });
-                    continue;
+                let (mut file, schema) = match opened? {
+                    Contents::Rows(file, schema) => (*file, schema),
+                    Contents::RuledOut => {
+                        source.ruled_out.push(found.path.clone());
+                        continue;
+                    }
+                    Contents::Tensors if !found.conditions.is_empty() => {
+                        let complaint = "[[where]] can't choose among the rows of a model or a state, and no folder key above it decides";
+                        return Err(Problem::Unsupported(complaint.into()).in_file(found.path.display()));
+                    }
+                    Contents::Tensors => {
+                        let path = found.remote.as_ref().map_or(&found.path, |(url, _)| url).clone();
+                        source.tensor_files.push(TensorFile { path, is_named: found.is_named });
+                        continue;
+                    }
                 };
                 file.schema =
                     source.schemas.iter().rposition(|known| *known == schema).unwrap_or_else(|| {
@@ -129,6 +123,9 @@ impl Source {
                 source.files.push(file);
             }
             rest = later;
+        }
+        if source.files.is_empty() && source.tensor_files.is_empty() {
+            return Err(Problem::Nothing("no row passes [[where]]".into()).into());
         }
         let skips_lines = options.text.skip_rows.max(options.text.skip_footer) > Some(0);
         if skips_lines && !source.files.iter().any(|file| file.table.is_text()) {
@@ -153,7 +150,7 @@ impl Source {
         let file = File {
             name: name.into(),
             found,
-            keys: Vec::new(),
+            kept: KeptRows::default(),
             object: None,
             companions: Vec::new(),
             is_repeatable,
@@ -166,6 +163,7 @@ impl Source {
             skipped: Vec::new(),
             unlisted: Vec::new(),
             plain_files: false,
+            ruled_out: Vec::new(),
             tensor_files: Vec::new(),
             session: None,
         })
@@ -206,9 +204,38 @@ impl Source {
         self.files[file].table.extension()
     }
 
-    /// The number of rows, where every file states it.
+    /// The number of rows, where every file states it and no condition has to be tested on them.
     pub fn rows(&self) -> Option<u64> {
+        self.files.iter().try_fold(0u64, |sum, file| Some(sum.saturating_add(file.rows()?)))
+    }
+
+    /// The number of rows that will be decoded, whether or not they count, where every file states it.
+    pub fn stored_rows(&self) -> Option<u64> {
         self.files.iter().try_fold(0u64, |sum, file| Some(sum.saturating_add(file.table.rows()?)))
+    }
+
+    /// The version of the Delta table that is read, if the files are those of one.
+    pub fn table_version(&self) -> Option<u64> {
+        let first = self.files.first()?.found.table.as_ref()?;
+        let is_of_it = |file: &File| file.found.table.as_ref().is_some_and(|table| Arc::ptr_eq(table, first));
+        self.files.iter().all(is_of_it).then_some(first.version)
+    }
+
+    /// The conditions that were asked of a file's rows, and that its folder keys did not decide.
+    pub fn filter_of(&self, file: usize) -> &RowFilter {
+        &self.files[file].kept.filter
+    }
+
+    /// Text that changes whenever the same bytes of a file give other rows or columns.
+    pub fn view_of(&self, file: usize) -> String {
+        let File { found, kept, schema, .. } = &self.files[file];
+        let renamed = self.schemas[*schema].columns.iter().filter(|_| found.table.is_some());
+        format!("{} {:?}", kept.describe(), Vec::from_iter(renamed.map(|column| &column.name)))
+    }
+
+    /// The files that were left out because their statistics show that no row passes the conditions.
+    pub fn ruled_out(&self) -> &[PathBuf] {
+        &self.ruled_out
     }
 
     /// The size of the files, unless one is a pipe.
@@ -263,14 +290,16 @@ impl Source {
         Some((&object.path, version))
     }
 
-    /// A file's folder keys, as `name=value`.
+    /// The folders above a file that are keys, as `name=value`. A table's log puts its keys in the relative paths.
     pub fn keys_of(&self, file: usize) -> impl Iterator<Item = &std::ffi::OsStr> {
-        self.files[file].found.path.parent().into_iter().flatten().filter(|folder| key_of(folder).is_some())
+        let Found { path, table, keys, .. } = &self.files[file].found;
+        let above = path.parent().filter(|_| table.is_none() && !keys.is_empty());
+        above.into_iter().flatten().filter(|folder| key_of(folder).is_some())
     }
 
     /// A file's number of rows, if it states it.
     pub fn rows_of(&self, file: usize) -> Option<u64> {
-        self.files[file].table.rows()
+        self.files[file].rows()
     }
 
     /// What was guessed or passed over, for a person to check.
@@ -292,7 +321,13 @@ impl Source {
 
     /// The files of the same table in the folder of `file`, whether or not they are among the inputs.
     pub fn listed_beside(&self, file: usize) -> Result<Vec<PathBuf>, ReadError> {
-        listed_beside(&self.files[file].found.path, self.session.as_ref(), self.plain_files)
+        listed_beside(&self.files[file].found, self.session.as_ref(), self.plain_files)
+    }
+
+    /// What stands for the list that [`listed_beside`](Self::listed_beside) gives: a file's folder, or its table.
+    pub fn listing_of(&self, file: usize) -> Option<&Path> {
+        let Found { path, table, .. } = &self.files[file].found;
+        table.as_ref().map_or(path.parent(), |table| Some(&table.root))
     }
 
     /// What a Parquet or Arrow file has in its metadata under `key`, which starts with `eigenstream.`.
@@ -316,7 +351,7 @@ impl Source {
         let mut seen = HashSet::new();
         self.files
             .iter()
-            .flat_map(|file| &file.keys)
+            .flat_map(|file| &file.found.keys)
             .filter(|(name, _)| seen.insert(name))
             .map(|(name, _)| name.clone())
             .collect()
@@ -338,7 +373,9 @@ impl Source {
 
     /// A sample of `rows` rows in runs, or all if there are no more, unless some file can't skip.
     pub fn sample_in_runs(&self, rows: u64, seed: u64) -> Option<Sample> {
-        let total = self.rows().filter(|_| self.files.iter().all(|file| file.table.can_skip()))?;
+        let total = self
+            .rows()
+            .filter(|_| self.files.iter().all(|file| file.table.can_skip() && file.kept.is_all()))?;
         // A run costs a page of each column, or a request; in a plain matrix next to nothing.
         let are_cheap = !self.is_remote() && (0..self.file_count()).all(|file| self.format_of(file) == "npy");
         let (rows, least) = (rows.min(total), if are_cheap { 4096 } else { 32 });
@@ -349,76 +386,6 @@ impl Source {
             runs: rows.isqrt().max(least).max(2 * self.file_count() as u64).min(rows),
         })
     }
-}
-
-fn companions_of(formats: &[Format], found: &Found) -> Vec<PathBuf> {
-    formats.iter().flat_map(|format| (format.companions)(&found.path)).collect()
-}
-
-fn open_file(
-    formats: &[Format],
-    found: &Found,
-    session: Option<&Arc<Session>>,
-    options: &OpenOptions,
-) -> Result<Option<(File, Schema)>, ReadError> {
-    let path = &found.path;
-    let name = if is_standard_input(path) { "standard input".into() } else { path.display().to_string() };
-    let mut companions = Vec::new();
-    for path in companions_of(formats, found) {
-        let object = match session.filter(|_| found.remote.is_some()) {
-            Some(session) => session.find(&path),
-            None => {
-                path.metadata().map(|metadata| Object::on_disk(path.clone(), &metadata)).map_err(Problem::Io)
-            }
-        };
-        companions.push(object.map_err(|problem| problem.in_file(path.display()))?);
-    }
-    let open = || -> Result<_, Problem> {
-        let (object, stream) = if let Some((_, object)) = &found.remote {
-            // Formats are told by their first bytes, and most keep an index in their last, which grows with them.
-            let tail = (object.len() / 4096).clamp(ENDS_BYTES, 16 * ENDS_BYTES);
-            object.prefetch(&[0..ENDS_BYTES, object.len().saturating_sub(tail)..object.len()]);
-            (Some(object.clone()), Stream::file(object.clone()))
-        } else if is_standard_input(path) {
-            (None, Stream::pipe(Box::new(std::io::stdin())))
-        } else {
-            let file = std::fs::File::open(path)?;
-            let metadata = file.metadata()?;
-            let object = Object::on_disk(path.clone(), &metadata);
-            if metadata.is_file() {
-                (Some(object.clone()), Stream::file(object))
-            } else {
-                (None, Stream::pipe(Box::new(file)))
-            }
-        };
-        if options.raw.is_none() && object.is_some() && is_safetensors(&stream.head(10)?) {
-            return Ok(None);
-        }
-        let opened = open_table(formats, stream, path, &companions, options);
-        object.as_ref().map_or(Ok(()), Object::verify)?;
-        Ok(Some((object, opened?)))
-    };
-    let opened = open().map_err(|problem| problem.in_file(&name))?;
-    Ok(opened.map(|(object, (schema, table))| {
-        (
-            File {
-                name,
-                found: found.clone(),
-                keys: keys_of(path),
-                is_repeatable: object.is_some(),
-                object,
-                companions,
-                table,
-                schema: 0,
-            },
-            schema,
-        )
-    }))
-}
-
-/// A 64-bit length, and then a JSON object.
-fn is_safetensors(head: &[u8]) -> bool {
-    head.get(4..) == Some(b"\0\0\0\0{\"")
 }
 
 #[cfg(test)]

@@ -9,11 +9,14 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::Serialize;
+
 use super::file_states::{
     EXTENSION, EntryPlace, FileStates, entry_path, is_current, wait_until_settled, write_entry,
 };
 use super::local::LocalExecutor;
 use crate::budget::PassLayout;
+use crate::dataset::Dataset;
 use crate::error::Result;
 use crate::files::lock_folder;
 use crate::pass::{Partial, PassRequest, decoded, encode_into};
@@ -41,25 +44,18 @@ impl Cache {
         layout: &PassLayout,
         number: u32,
     ) -> Result<Partial> {
-        let (data, files) = (local.inputs.data, 0..local.profile.files);
-        // The checksum covers the release too. Another one may cut a file elsewhere, or read it more rightly.
-        let settings =
-            format!("{:?}", (&data.options.raw, &data.options.text, layout.sizes, layout.arithmetic));
-        let checksum = encode_into(&(request, &local.inputs.recipe, settings), std::io::sink())
-            .expect("a sink takes any bytes");
+        let key = (request, &local.inputs.recipe, format!("{:?}", (layout.sizes, layout.arithmetic)));
         let (width, is_lasting) = match request {
             PassRequest::Moments { rotation: Some(map), .. } => (map.outputs(), false),
             PassRequest::Moments { recipe: Some(recipe), .. } => (recipe.features.width(), false),
             _ => (local.profile.shape.width, true),
         };
-        let places = files
-            .map(|file| EntryPlace::of(&data.source, file, &self.folder, &checksum.to_string()))
-            .collect();
+        let places = match request {
+            PassRequest::Moments { .. } if is_lasting => self.places(local.inputs.data, &key),
+            _ => self.places_for(local.inputs.data, &key),
+        };
         let states = FileStates { places, width, is_lasting };
         if let PassRequest::Moments { .. } = request {
-            self.used.extend(
-                states.places.iter().flatten().filter(|_| is_lasting).map(|place| place.entry.clone()),
-            );
             return local.run(request, layout, number, Some(&states));
         }
         // A pipe has no version, so nothing that depends on it can be kept.
@@ -82,6 +78,21 @@ impl Cache {
         let partial = local.run(request, layout, number, None)?;
         write_entry(&place, |file| encode_into(&partial, file).map(drop))?;
         Ok(partial)
+    }
+
+    /// The place of a lasting entry for each file of `data`, for sums that depend on this `key`.
+    pub(super) fn places(&mut self, data: &Dataset, key: &impl Serialize) -> Vec<Option<EntryPlace>> {
+        let places = self.places_for(data, key);
+        self.used.extend(places.iter().flatten().map(|place| place.entry.clone()));
+        places
+    }
+
+    fn places_for(&self, data: &Dataset, key: &impl Serialize) -> Vec<Option<EntryPlace>> {
+        // The checksum covers the release too. Another one may cut a file elsewhere, or read it more rightly.
+        let reading = format!("{:?}", (&data.options.raw, &data.options.text, &data.options.table_columns));
+        let checksum =
+            encode_into(&(key, reading), std::io::sink()).expect("a sink takes any bytes").to_string();
+        (0..data.files()).map(|file| EntryPlace::of(&data.source, file, &self.folder, &checksum)).collect()
     }
 
     /// Removes the entries that can't be of use again, or have not been for long.

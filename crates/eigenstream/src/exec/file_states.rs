@@ -7,14 +7,18 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use eigenstream_reader::{Fingerprint, Source, is_url};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::files::{Container, OutputFile, container, digest};
+use crate::files::{Container, StagedFile, container, digest};
+use crate::pass::{decoded, encoded};
 use crate::state::{Sums, decode_moments, encode_moments};
 
 const KIND: &str = "cache entry";
 pub(super) const EXTENSION: &str = "eigenstream-cache";
+/// A value this small is kept, however small its file.
+const CHEAP_VALUE: u64 = 1 << 20;
 /// Checkpoints are at least this far apart, and far enough to take a fiftieth of the time.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -53,14 +57,63 @@ pub(super) struct EntryPlace {
 
 impl EntryPlace {
     /// `key` is a digest of the request, and of every option that its sums depend on.
-    pub fn of(source: &Source, file: usize, folder: &Path, key: &str) -> Option<Self> {
-        let (path, version) = source.version_of(file)?;
+    pub fn of(source: &Source, index: usize, folder: &Path, key: &str) -> Option<Self> {
+        let (path, version) = source.version_of(index)?;
         let file: PathBuf = if is_url(path) { path.into() } else { path.canonicalize().ok()? };
         Some(Self {
-            entry: entry_path(folder, &[file.as_os_str().as_encoded_bytes(), key.as_bytes()].concat()),
+            entry: entry_path(
+                folder,
+                &[file.as_os_str().as_encoded_bytes(), key.as_bytes(), source.view_of(index).as_bytes()]
+                    .concat(),
+            ),
             file,
             version,
         })
+    }
+
+    /// That of a lasting entry for the whole file.
+    fn label(&self) -> Label {
+        Label {
+            path: self.file.display().to_string(),
+            fingerprint: self.version,
+            is_lasting: true,
+            partitions: 0,
+            is_complete: true,
+        }
+    }
+
+    /// The entry of this very version of the file. Any other, and a damaged one, counts as absent.
+    fn load<T>(&self, decode: impl FnOnce(&Container<'_>, Label) -> Result<T>) -> Option<T> {
+        let decode = |container: &Container<'_>| {
+            let label: Label = container.open(KIND)?;
+            (label.fingerprint == self.version).then(|| decode(container, label)).transpose()
+        };
+        let entry = Container::load(&self.entry, decode).ok().flatten();
+        if entry.is_some() {
+            // The time shows that the entry is in use. Failing to set it only makes it expire sooner.
+            let _ = File::options()
+                .append(true)
+                .open(&self.entry)
+                .and_then(|entry| entry.set_modified(SystemTime::now()));
+        } else {
+            wait_until_settled(self.version);
+        }
+        entry
+    }
+
+    /// What [`store_value`](Self::store_value) kept.
+    pub fn load_value<T: DeserializeOwned>(&self) -> Option<T> {
+        self.load(|container, _| decoded(container.plain_bytes()?))
+    }
+
+    /// Keeps a `value` that stands for the whole file, unless reading that again would be cheaper.
+    pub fn store_value(&self, value: &impl Serialize) -> Result<()> {
+        let bytes = encoded(value);
+        if bytes.len() as u64 > self.version.len.max(CHEAP_VALUE) {
+            return Ok(());
+        }
+        let sealed = container::encode_bytes(KIND, 1, self.label(), &bytes)?;
+        write_entry(&self.entry, |file| file.write_all(&sealed))
     }
 }
 
@@ -72,9 +125,9 @@ pub(super) fn entry_path(folder: &Path, name: &[u8]) -> PathBuf {
 /// Writes an entry whole. It is not synced: one that a power cut damages fails its checksum, and is made again.
 pub(super) fn write_entry(
     place: &Path,
-    write: impl FnOnce(&mut OutputFile) -> std::io::Result<()>,
+    write: impl FnOnce(&mut StagedFile) -> std::io::Result<()>,
 ) -> Result<()> {
-    let mut file = OutputFile::beside(place)?;
+    let mut file = StagedFile::beside(place)?;
     write(&mut file).map_err(Error::io(place))?;
     file.rename()
 }
@@ -89,39 +142,23 @@ pub(super) fn is_current(place: &Path) -> bool {
 }
 
 impl FileStates {
-    /// The entry of this very version of a file. Any other, and a damaged one, counts as absent.
     pub(super) fn load(&self, file: usize) -> Option<Entry> {
-        let &EntryPlace { entry: ref place, version, .. } = self.places[file].as_ref()?;
-        let decode = |container: &Container<'_>| {
-            let Label { fingerprint, partitions, is_complete, .. } = container.open(KIND)?;
+        self.places[file].as_ref()?.load(|container, Label { partitions, is_complete, .. }| {
             let sums = Sums { moments: decode_moments(container, self.width)?, first_row: None };
-            Ok((fingerprint == version).then_some(Entry { file, sums, partitions, is_complete }))
-        };
-        let entry = Container::load(place, decode).ok().flatten();
-        if entry.is_some() {
-            // The time shows that the entry is in use. Failing to set it only makes it expire sooner.
-            let _ = File::options()
-                .append(true)
-                .open(place)
-                .and_then(|entry| entry.set_modified(SystemTime::now()));
-        } else {
-            wait_until_settled(version);
-        }
-        entry
+            Ok(Entry { file, sums, partitions, is_complete })
+        })
     }
 
     fn store(&self, Entry { file, sums, partitions, is_complete }: &Entry) -> Result<()> {
-        let Some(EntryPlace { entry: place, file: path, version }) = &self.places[*file] else {
-            return Ok(());
+        let Some(place) = &self.places[*file] else { return Ok(()) };
+        let label = Label {
+            is_lasting: self.is_lasting,
+            partitions: *partitions,
+            is_complete: *is_complete,
+            ..place.label()
         };
-        let (path, partitions, is_complete) = (path.display().to_string(), *partitions, *is_complete);
-        let bytes = encode_moments(
-            KIND,
-            1,
-            Label { path, fingerprint: *version, is_lasting: self.is_lasting, partitions, is_complete },
-            &sums.moments,
-        )?;
-        write_entry(place, |file| file.write_all(&bytes))
+        let bytes = encode_moments(KIND, 1, label, &sums.moments)?;
+        write_entry(&place.entry, |file| file.write_all(&bytes))
     }
 }
 

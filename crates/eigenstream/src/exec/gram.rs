@@ -3,12 +3,11 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use eigenstream_block::{Block, Layout, NumberType};
+use eigenstream_block::Block;
 use eigenstream_moments::{
-    Accumulator as Engine, Arithmetic, BadCell, Centring, ColumnStats, LinearMap, Missing, Moments, Rotator,
-    Scaling, Slab,
+    Accumulator as Engine, Arithmetic, BadCell, ColumnStats, LinearMap, Missing, Moments, Rotator, Scaling,
+    Slab,
 };
-use eigenstream_solver::SolveError;
 
 use super::local::{LocalExecutor, SHARED_ORDER};
 use super::slabs::Slabs;
@@ -27,11 +26,6 @@ struct Worker {
     rotator: Rotator,
 }
 
-/// A slab has no bad cell but one that centring or scaling pushed out of range.
-fn overflowed(_: BadCell) -> Error {
-    SolveError::OutOfRange.into()
-}
-
 impl LocalExecutor<'_> {
     /// Reads the weights and any sparse cells before the first such pass, and makes room to keep the slabs.
     pub(super) fn prepare_slabs(&mut self, scaling: Scaling, layout: &PassLayout) -> Result<()> {
@@ -47,18 +41,10 @@ impl LocalExecutor<'_> {
                 .filter(|spill| spill.is_sparse)
                 .map(SpillFile::sparse_rows)
                 .transpose()?;
-            let order = weights.len();
-            let centring = Centring::new(
-                weights,
-                recipe.weight_kind(),
-                self.profile.is_single_precision,
-                recipe.missing,
-                scaling,
-            );
-            check_enough(&self.with_omitted(centring.stats()), recipe, self.inputs.data.name())?;
-            let uncentred = (sparse.is_some() && scaling.center).then(|| centring.constant_direction());
-            let (epsilons, step) = (self.scan.epsilons(), layout.sizes.step_rows);
-            self.slabs = Some(Slabs { centring, order, uncentred, epsilons, step, sparse, kept: Vec::new() });
+            let types = (self.scan.epsilons(), self.profile.is_single_precision);
+            let slabs = Slabs::new((recipe, scaling), weights, types, sparse, layout.sizes.step_rows);
+            check_enough(&self.with_omitted(slabs.centring.stats()), recipe, self.inputs.data.name())?;
+            self.slabs = Some(slabs);
         }
         if let Some(slabs) = self.slabs.as_mut().filter(|_| layout.keeps_slabs) {
             slabs.kept.resize_with(slabs.count(), OnceLock::new);
@@ -88,32 +74,17 @@ impl LocalExecutor<'_> {
         stats: &mut ColumnStats,
         visit: impl FnOnce(&Block<'_>) -> Result<(), BadCell>,
     ) -> Result<()> {
-        let (Slabs { centring, epsilons, sparse, kept, .. }, columns) =
-            (self.slabs(), self.slabs().columns(index));
-        if let Some(Layout::Sparse(cells)) =
-            sparse.as_ref().map(|rows| rows.block(epsilons.len(), NumberType::F64).layout())
-        {
-            return visit(&slab.sparse(centring, cells, columns.start, &epsilons[columns], stats))
-                .map_err(overflowed);
-        }
-        slab.cells.clear();
-        match (kept.get(index).and_then(OnceLock::get), &self.spill) {
-            (Some(cells), _) => slab.cells.extend_from_slice(cells),
-            (None, Some(spill)) => spill.read_columns(columns.clone(), &mut slab.cells)?,
-            (None, None) => self.scan.stored.read_columns(columns.clone(), &mut slab.cells)?,
-        }
-        if let Some(place) = kept.get(index) {
-            place.get_or_init(|| slab.cells.clone());
-        }
-        let visited =
-            slab.dense(centring, &epsilons[columns.clone()], arithmetic == Arithmetic::Single, stats, visit);
+        let read = |columns: Range<usize>, to: &mut Vec<f64>| match &self.spill {
+            Some(spill) => spill.read_columns(columns, to),
+            None => Ok(self.scan.stored.read_columns(columns, to)?),
+        };
         // A spill file has been screened, so a bad cell is one of the input's own rows.
         let blame = |BadCell { row, column, fault }| {
             let (file, place) = self.scan.stored.locate(row as u64);
-            let column = self.inputs.recipe.features.names[columns.start + column.unwrap_or(0)].clone();
+            let column = self.inputs.recipe.features.names[column.unwrap_or(0)].clone();
             Error::Cell { file: Some(file.into()), place, column, fault }
         };
-        visited.map_err(blame)?.map_err(overflowed)
+        self.slabs().visit(index, (slab, stats), arithmetic, read, visit)?.map_err(blame)
     }
 
     /// The sums of the transposed slabs, through `rotation` if there is one.
@@ -178,15 +149,8 @@ impl LocalExecutor<'_> {
             context.count_part(0)?;
             context.send((index, loadings))
         };
-        // They come a feature at a time, and are transposed in tiles that stay in the cache.
         let transpose = |(index, loadings): (usize, Vec<f64>)| {
-            for (tile, left) in loadings.chunks(64 * count).zip(slabs.columns(index).step_by(64)) {
-                for (to, component) in components.chunks_exact_mut(width).enumerate() {
-                    for (entry, row) in component[left..].iter_mut().zip(tile.chunks_exact(count)) {
-                        *entry = row[to];
-                    }
-                }
-            }
+            slabs.transpose(index, &loadings, &mut components);
             Ok(())
         };
         let pass = self.pass(layout.threads, stage).of_parts(slabs.count() as u64);

@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
-use eigenstream_reader::Chosen;
+use eigenstream_moments::Missing;
+use eigenstream_reader::{Chosen, Sample, ScanOptions};
 
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
-use crate::files::{MODEL, STATE, container};
-use crate::model::Model;
-use crate::options::FitOptions;
-use crate::preprocess::Recipe;
+use crate::files::{GROUPS, MODEL, STATE, container};
+use crate::model::{Groups, Model};
+use crate::options::{FitOptions, Pca};
+use crate::preprocess::{PreparedScan, Recipe};
 use crate::state::{Covered, Description, State, different_features};
 
 /// The inputs, sorted into states and rows, and the recipe that they share.
@@ -24,10 +25,10 @@ pub(crate) struct Inputs<'a> {
 impl<'a> Inputs<'a> {
     /// Chooses the features by the `options`, and follows any states among the files.
     pub fn new(options: &FitOptions, data: &'a Dataset) -> Result<Self> {
-        options.check()?;
+        options.check_ungrouped()?;
         let (mut states, mut notes) = (Vec::new(), Vec::new());
         for file in data.source.tensor_files() {
-            if !file.is_named && container::is_kind(&file.path, MODEL) {
+            if !file.is_named && [MODEL, GROUPS].iter().any(|kind| container::is_kind(&file.path, kind)) {
                 notes.push(format!("{}: a model, so not read", file.path.display()));
             } else {
                 states.push(file.path.as_path());
@@ -68,6 +69,19 @@ impl<'a> Inputs<'a> {
         Self { data, states, recipe, ignored_columns: Vec::new(), notes: Vec::new() }
     }
 
+    /// The prepared rows, or a `sample` of them, with the `keys` that they are grouped by.
+    pub fn scan(&self, pca: &Pca, sample: Option<Sample>, keys: &[String]) -> Result<PreparedScan<'a>> {
+        let options = ScanOptions {
+            weights: self.recipe.weight_column().map(Into::into),
+            keep_empty_rows: self.recipe.missing != Missing::Error,
+            allows_absent_features: pca.options.columns_from.is_some(),
+            keys: keys.into(),
+            sample,
+            ..self.data.scan_options(&pca.runtime)
+        };
+        PreparedScan::new(&self.data.source, &self.recipe.features, &self.recipe.pipeline, options)
+    }
+
     /// The description of sums of these inputs that hold the rows of `covers`.
     pub fn description(&self, covers: Vec<Covered>) -> Description {
         Description { recipe: self.recipe.clone(), ignored_columns: self.ignored_columns.clone(), covers }
@@ -95,7 +109,10 @@ fn choose_recipe(
     pipeline.na = data.with_own_markers(&pipeline).na.and(&options.na);
     let selection = options.selection(weights.as_ref());
     let Chosen { features, ignored, untyped } = match &options.columns_from {
-        Some(model) => data.source.choose_pinned(Model::load(model)?.features(), &selection)?,
+        Some(path) => match Groups::find(path)? {
+            Some(groups) => data.source.choose_pinned(groups.features(), &selection)?,
+            None => data.source.choose_pinned(Model::load(path)?.features(), &selection)?,
+        },
         None => data.source.choose(&selection)?,
     };
     if let Some(Recipe { features: stated, .. }) = &stated {

@@ -3,8 +3,8 @@
 use std::sync::{Mutex, PoisonError};
 
 use eigenstream_block::NumberType;
-use eigenstream_moments::{LinearMap, Missing};
-use eigenstream_reader::{Footprint, Sample, ScanOptions, Sizes};
+use eigenstream_moments::LinearMap;
+use eigenstream_reader::{Footprint, Sample, Sizes};
 use rayon::ThreadPool;
 
 use super::file_states::FileStates;
@@ -48,21 +48,6 @@ pub(crate) struct LocalExecutor<'a> {
     footprints: Mutex<Vec<(Sizes, Footprint)>>,
 }
 
-fn scan_of<'a>(
-    pca: &Pca,
-    Inputs { data, recipe, .. }: &Inputs<'a>,
-    sample: Option<Sample>,
-) -> Result<PreparedScan<'a>> {
-    let options = ScanOptions {
-        weights: recipe.weight_column().map(Into::into),
-        keep_empty_rows: recipe.missing != Missing::Error,
-        allows_absent_features: pca.options.columns_from.is_some(),
-        sample,
-        ..data.scan_options(&pca.runtime)
-    };
-    PreparedScan::new(&data.source, &recipe.features, &recipe.pipeline, options)
-}
-
 impl<'a> LocalExecutor<'a> {
     pub fn new(pca: &'a Pca, pool: &'a ThreadPool, inputs: Inputs<'a>) -> Result<Self> {
         let (source, width, sampled) =
@@ -73,9 +58,13 @@ impl<'a> LocalExecutor<'a> {
         )?;
         let sample = sampled.and_then(|rows| source.sample_in_runs(rows, pca.options.seed));
         let (scan, counted) =
-            (scan_of(pca, &inputs, sample)?, source.rows().filter(|_| inputs.states.is_empty()));
+            (inputs.scan(pca, sample, &[])?, source.rows().filter(|_| inputs.states.is_empty()));
         // Text takes a few bytes for a number, and a pipe may go on for long.
-        let rows = counted.or(source.bytes().map(|bytes| bytes / (4 * width as u64))).unwrap_or(1 << 24);
+        let rows = source
+            .rows()
+            .or(source.stored_rows())
+            .or(source.bytes().map(|bytes| bytes / (4 * width as u64)))
+            .unwrap_or(1 << 24);
         let profile = InputProfile {
             shape: MatrixShape {
                 rows: rows.min(sampled.unwrap_or(rows)),
@@ -83,7 +72,7 @@ impl<'a> LocalExecutor<'a> {
                 width,
                 listed: scan.stored.listed_per_row(),
             },
-            stated_rows: source.rows(),
+            stated_rows: source.stored_rows(),
             files: source.file_count(),
             value_bytes: [1, 2, 4]
                 .into_iter()
@@ -147,14 +136,14 @@ impl<'a> LocalExecutor<'a> {
             }
             PassRequest::Loadings { scaling, vectors } => {
                 self.prepare_slabs(*scaling, layout)?;
-                Partial::Loadings(self.loadings(vectors, layout, stage)?)
+                Partial::Loadings(vec![self.loadings(vectors, layout, stage)?])
             }
         })
     }
 
     /// Binds the files anew, after the recipe or the sample has changed.
     pub(super) fn bind_again(&mut self) -> Result<()> {
-        self.scan = scan_of(self.pca, &self.inputs, self.sample)?;
+        self.scan = self.inputs.scan(self.pca, self.sample, &[])?;
         self.profile.shape.width = self.inputs.recipe.features.width();
         self.profile.has_column_ranges = self.scan.has_column_ranges();
         self.footprints = Mutex::default();
@@ -189,6 +178,7 @@ impl<'a> LocalExecutor<'a> {
         FitReport {
             files_read: self.profile.files - self.report.files_reused,
             states: self.inputs.states.len(),
+            table_version: self.inputs.data.table_version(),
             notes: [self.inputs.data.source.notes(), self.inputs.notes, self.report.notes].concat(),
             ..self.report
         }

@@ -76,10 +76,12 @@ impl LocalExecutor<'_> {
             let listed =
                 |file| (source.relative_path(file), source.version_of(file).map(|(_, version)| version.len));
             let listing: Vec<_> = files.clone().map(listed).collect();
-            ShardId { index, count, job: digest(format!("{listing:?} {sizes:?} {count}").as_bytes()) }
+            let filter =
+                files.clone().next().map(|file| source.filter_of(file).to_string()).unwrap_or_default();
+            ShardId { index, count, job: digest(format!("{listing:?} {sizes:?} {count}{filter}").as_bytes()) }
         });
         let covered = |file| match source.version_of(file) {
-            Some((path, version)) => Covered::file(path, version, shard.clone()),
+            Some((path, version)) => Covered::file(path, version, source.filter_of(file), shard.clone()),
             None => Covered::unique("stream", shard.clone()),
         };
         files.map(covered).collect()

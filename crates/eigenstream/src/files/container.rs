@@ -19,6 +19,9 @@ const KEY: &str = "eigenstream";
 const VERSION: u32 = 3;
 pub(crate) const MODEL: &str = "model";
 pub(crate) const STATE: &str = "state";
+pub(crate) const GROUPS: &str = "set of models";
+/// The name of the one tensor of a container that holds plain bytes.
+const BYTES: &str = "bytes";
 const UNSET: &str = "00000000000000000000000000000000";
 /// The limit of the safetensors format.
 const MAX_HEADER: u64 = 100_000_000;
@@ -61,10 +64,6 @@ pub(crate) fn encode(
     body: impl Serialize,
     tensors: &[Tensor<'_>],
 ) -> Result<Vec<u8>> {
-    let refuse =
-        |cause: String| Error::Stored { file: None, reason: format!("the {kind} can't be stored: {cause}") };
-    let envelope = Envelope { kind: kind.into(), version, checksum: UNSET.into(), body };
-    let text = serde_json::to_string(&envelope).map_err(|error| refuse(error.to_string()))?;
     let views = tensors.iter().map(|(name, shape, values)| {
         (
             *name,
@@ -72,6 +71,29 @@ pub(crate) fn encode(
                 .expect("a tensor has its shape"),
         )
     });
+    seal(kind, version, body, views)
+}
+
+/// A container of plain `bytes`, which [`Container::plain_bytes`] gives back.
+pub(crate) fn encode_bytes(kind: &str, version: u32, body: impl Serialize, bytes: &[u8]) -> Result<Vec<u8>> {
+    seal(
+        kind,
+        version,
+        body,
+        [(BYTES, TensorView::new(Dtype::U8, vec![bytes.len()], bytes).expect("a tensor has its shape"))],
+    )
+}
+
+fn seal<'a>(
+    kind: &str,
+    version: u32,
+    body: impl Serialize,
+    views: impl IntoIterator<Item = (&'a str, TensorView<'a>)>,
+) -> Result<Vec<u8>> {
+    let refuse =
+        |cause: String| Error::Stored { file: None, reason: format!("the {kind} can't be stored: {cause}") };
+    let envelope = Envelope { kind: kind.into(), version, checksum: UNSET.into(), body };
+    let text = serde_json::to_string(&envelope).map_err(|error| refuse(error.to_string()))?;
     let mut bytes = safetensors::serialize(views, Some(HashMap::from([(KEY.into(), text)])))
         .map_err(|error| refuse(error.to_string()))?;
     let (place, checksum) = (find(&bytes, UNSET).expect("the envelope was written"), digest(&bytes));
@@ -174,10 +196,20 @@ impl<'a> Container<'a> {
         if format!("{:032x}", hasher.finish_128()) != found.checksum {
             return Err(self.refuse("the file is damaged or cut short: its checksum does not match".into()));
         } else if found.kind != kind {
-            let advice = if found.kind == STATE { "; a fit makes a model from it" } else { "" };
+            let advice = match found.kind.as_str() {
+                STATE => "; a fit makes a model from it",
+                GROUPS => "; choose one with [[group]]",
+                _ => "",
+            };
             return Err(self.refuse(format!("this is a {}, where a {kind} is needed{advice}", found.kind)));
         }
         envelope(self.bytes).map(|envelope| envelope.body).ok_or_else(|| self.damaged())
+    }
+
+    pub fn plain_bytes(&self) -> Result<&'a [u8]> {
+        SafeTensors::deserialize(self.bytes)
+            .and_then(|tensors| Ok(tensors.tensor(BYTES)?.data()))
+            .map_err(|_| self.damaged())
     }
 
     /// A way to copy out each float64 tensor.

@@ -2,13 +2,15 @@
 
 pub(crate) mod container;
 mod onnx;
+mod output;
 mod spreadsheet;
 mod staged;
 
-pub(crate) use self::container::{Container, MODEL, STATE, digest, is_state};
+pub(crate) use self::container::{Container, GROUPS, MODEL, STATE, digest, is_state};
 pub(crate) use self::onnx::{Graph, float_bytes};
+pub(crate) use self::output::OutputFile;
 pub(crate) use self::spreadsheet::as_text;
 pub use self::staged::discard_unfinished_outputs;
 pub(crate) use self::staged::{
-    OutputFile, folder_of, lock_folder, private_folder, remove_abandoned, sync_folder,
+    StagedFile, folder_of, lock_folder, lock_part_of, remove_abandoned, sync_folder,
 };

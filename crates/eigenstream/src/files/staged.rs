@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use eigenstream_reader::{Uploader, is_url};
+use eigenstream_reader::is_url;
 
 use crate::error::{Error, Result, require};
 
@@ -28,26 +28,18 @@ pub fn discard_unfinished_outputs() {
     }
 }
 
-/// An output that does not exist yet. Dropped unfinished, it leaves the old file as it was.
+/// A local file that does not exist yet. Dropped unfinished, it leaves the old file as it was.
 #[derive(Debug)]
-pub(crate) struct OutputFile {
+pub(crate) struct StagedFile {
     file: File,
     aside: PathBuf,
     path: PathBuf,
     written: u64,
-    /// The uploader, the URL and the temporary folder, if the output goes to a bucket.
-    remote: Option<(Uploader, PathBuf, tempfile::TempDir)>,
 }
 
-impl OutputFile {
+impl StagedFile {
     /// Prepares to write `path`.
     pub(crate) fn create(path: impl AsRef<Path>) -> Result<Self> {
-        if is_url(path.as_ref()) {
-            let (uploader, folder) = (Uploader::new(path.as_ref())?, private_folder()?);
-            let mut output = Self::beside(&folder.path().join("output"))?;
-            output.remote = Some((uploader, path.as_ref().into(), folder));
-            return Ok(output);
-        }
         let output = Self::beside(path.as_ref())?;
         remove_abandoned(folder_of(&output.path));
         Ok(output)
@@ -72,7 +64,7 @@ impl OutputFile {
         let (file, aside) = create_aside(folder_of(&path)).map_err(Error::io(given))?;
         unfinished_paths.push(aside.clone());
         drop(unfinished);
-        let output = Self { file, aside, path, written: 0, remote: None };
+        let output = Self { file, aside, path, written: 0 };
 
         if let Some(old) = old {
             output.file.set_permissions(old.permissions()).map_err(Error::io(given))?;
@@ -80,16 +72,11 @@ impl OutputFile {
         Ok(output)
     }
 
-    /// Writes `bytes` as the whole file, and puts it in place.
-    pub(crate) fn finish_with(mut self, bytes: &[u8]) -> Result<()> {
-        self.write_all(bytes).map_err(Error::io(&self.path))?;
-        self.finish()
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
     }
 
     pub(crate) fn finish(self) -> Result<()> {
-        if let Some((uploader, url, _)) = &self.remote {
-            return Ok(uploader.upload(&self.aside, url)?);
-        }
         self.sync()?;
         self.rename()?;
         sync_folder(folder_of(&self.path))
@@ -112,7 +99,7 @@ impl OutputFile {
     }
 }
 
-impl Write for OutputFile {
+impl Write for StagedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let (count, before) = (self.file.write(bytes)?, self.written / WRITE_BEHIND);
         self.written += count as u64;
@@ -137,7 +124,7 @@ fn start_writeback(file: &File, range: std::ops::Range<u64>) {
 #[cfg(not(target_os = "linux"))]
 fn start_writeback(_: &File, _: std::ops::Range<u64>) {}
 
-impl Drop for OutputFile {
+impl Drop for StagedFile {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.aside);
         if let Some(paths) = unfinished().as_mut() {
@@ -173,14 +160,6 @@ pub(crate) fn remove_abandoned(folder: &Path) {
     }
 }
 
-/// A temporary folder that no other user can look into.
-pub(crate) fn private_folder() -> Result<tempfile::TempDir> {
-    let mut builder = tempfile::Builder::new();
-    #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    builder.prefix("eigenstream-").tempdir().map_err(Error::io(&std::env::temp_dir()))
-}
-
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -199,11 +178,27 @@ pub(crate) fn sync_folder(folder: &Path) -> Result<()> {
 /// Creates `folder` and keeps other runs out of it for as long as the returned file is open.
 pub(crate) fn lock_folder(folder: &Path) -> Result<File> {
     require(!is_url(folder), "[[cache]] needs a local folder")?;
+    lock_in(folder, ".lock", File::try_lock)
+}
+
+/// Creates `folder` and keeps out all runs but those that hold other `parts` of it, for as long as the files are open.
+pub(crate) fn lock_part_of(folder: &Path, part: &str) -> Result<Vec<File>> {
+    Ok(vec![
+        lock_in(folder, ".lock", File::try_lock_shared)?,
+        lock_in(folder, &format!(".lock-{part}"), File::try_lock)?,
+    ])
+}
+
+fn lock_in(folder: &Path, name: &str, take: fn(&File) -> Result<(), fs::TryLockError>) -> Result<File> {
     fs::create_dir_all(folder).map_err(Error::io(folder))?;
     remove_abandoned(folder);
-    let lock =
-        File::options().create(true).append(true).open(folder.join(".lock")).map_err(Error::io(folder))?;
-    match lock.try_lock() {
+    let lock = File::options()
+        .create(true)
+        .read(true)
+        .append(true)
+        .open(folder.join(name))
+        .map_err(Error::io(folder))?;
+    match take(&lock) {
         Err(fs::TryLockError::WouldBlock) => Err(Error::Busy(folder.into())),
         // Some network and cluster file systems have no locks. Nothing keeps runs apart there.
         Ok(()) | Err(fs::TryLockError::Error(_)) => Ok(lock),

@@ -2,19 +2,25 @@
 
 use eigenstream_reader::Footprint;
 
+use super::tasks::Order;
 use crate::dataset::Dataset;
 use crate::error::{Result, require};
-use crate::exec::Inputs;
 use crate::model::Model;
-use crate::options::{Method, Pca};
-use crate::pass::{Partial, PassRequest, decoded, encoded};
-use crate::plan::{CovariancePlan, Planner, Purpose};
+use crate::options::{FitOptions, Method, Pca};
+use crate::pass::{DataShape, Partial, PassRequest, encoded, other_rows};
+use crate::plan::{CovariancePlan, Planner};
 use crate::profile::{InputProfile, MatrixShape};
-use crate::routes::{CovarianceRoute, Route, SolveContext, Step, unasked};
+use crate::routes::{CovarianceRoute, Route, SolveContext, Step, route_of, unasked};
 use crate::runtime::Runtime;
-use crate::state::State;
+use crate::state::{Description, State};
 
-/// The side of a distributed fit that solves. It takes the covariance route, so it usually asks for one pass or two.
+/// About the most that one task of the Gram route holds.
+const PIECE_BYTES: f64 = 128e6;
+const TOO_FEW_PASSES: &str =
+    "on a cluster this route takes more [[passes]] than that, since the first one counts the rows";
+
+/// The side of a distributed fit that solves. Rows of up to 2,048 features take the covariance route, in one pass or two.
+/// Wider ones are counted first, and then take the route that one machine would.
 ///
 /// ```
 /// use eigenstream::{Dataset, InMemory, NumberType, Pca, SharedArray, Turn};
@@ -30,6 +36,7 @@ use crate::state::State;
 ///         // Other processes would each do this for their own part, and their answers would be merged.
 ///         Turn::Read(request) => parts.iter().try_for_each(|part| pca.answer(&request, part, &mut answer))?,
 ///         Turn::Done(model) => break model,
+///         _ => unreachable!("only wide rows are cut into columns"),
 ///     }
 /// };
 /// assert!((model.explained_variance()[0] - 12.0).abs() < 1e-12);
@@ -37,8 +44,16 @@ use crate::state::State;
 /// ```
 pub struct DistributedFit {
     pca: Pca,
-    /// It is planned once the first sums show the features.
-    route: Option<CovarianceRoute>,
+    /// It is planned once the first answer shows the features.
+    route: Option<Box<dyn Route>>,
+    /// What the first answer showed, if it was the shape of wide rows.
+    wide: Option<(Description, InputProfile)>,
+    /// The request that follows the cutting of the rows into columns.
+    after_split: Option<Vec<u8>>,
+    is_split: bool,
+    /// The digest of the rows in the first answer by columns.
+    rows_digest: Option<u64>,
+    passes: u32,
 }
 
 impl std::fmt::Debug for DistributedFit {
@@ -52,6 +67,12 @@ impl std::fmt::Debug for DistributedFit {
 pub enum Turn {
     /// A pass. Give these bytes to [`Pca::answer`] for every part of the rows, and merge the answers.
     Read(Vec<u8>),
+    /// Give these bytes to [`Pca::split`] for every part of the rows, and keep the pieces that it makes: this many of each
+    /// part. No answer is needed.
+    Split(Vec<u8>, usize),
+    /// A pass. Give these bytes to [`Pca::answer_columns`] with the first piece of each part, then with the second piece
+    /// of each, and so on. Merge the answers in that order.
+    ReadColumns(Vec<u8>),
     /// The fit is finished.
     Done(Box<Model>),
 }
@@ -61,68 +82,135 @@ impl DistributedFit {
     pub fn next(&mut self, answer: Option<Partial>) -> Result<Turn> {
         let options = &self.pca.options;
         options.check_rereading(false)?;
-        options.check()?;
-        require(options.sample.is_none(), "[[sample]] can't be used with states")?;
-        require(
-            options.method.is_none_or(|method| method == Method::Covariance),
-            "states are solved by [[method=covariance]]",
-        )?;
-        let route = match (&mut self.route, &answer) {
-            (Some(route), Some(_)) => route,
-            (route, Some(Partial::Moments(state))) => {
-                let recipe = &state.description.recipe;
-                options.check_against(recipe)?;
-                let shape = MatrixShape { width: recipe.features.width(), ..MatrixShape::default() };
-                let input = InputProfile { shape, is_repeatable: true, ..InputProfile::default() };
-                let planner =
-                    Planner { pca: &self.pca, recipe, input, footprint: &|_| Ok(Footprint::default()) };
-                let context = SolveContext { pca: self.pca.clone(), input: None };
-                route.insert(CovarianceRoute::new(context, CovariancePlan::new(&planner, Purpose::Solve)?))
+        options.check_ungrouped()?;
+        require(options.sample.is_none(), "[[sample]] can't be used with states or on a cluster")?;
+        if let Some(request) = self.after_split.take() {
+            return Ok(Turn::ReadColumns(request));
+        }
+        let answer = match (&self.route, answer) {
+            (None, None) => return Ok(Turn::Read(encoded(&Order::<PassRequest>::Begin))),
+            (None, Some(Partial::Moments(state))) => {
+                require(
+                    options.method.is_none_or(|method| method == Method::Covariance),
+                    "states are solved by [[method=covariance]]",
+                )?;
+                options.check_against(&state.description.recipe)?;
+                let plan = CovariancePlan::for_sums(&self.pca, &state.description.recipe)?;
+                self.route = Some(Box::new(CovarianceRoute::new(
+                    SolveContext { pca: self.pca.clone(), input: None },
+                    plan,
+                )));
+                Some(Partial::Moments(state))
             }
-            (None, None) => return Ok(Turn::Read(encoded(&PassRequest::SUMS))),
+            (None, Some(Partial::Shape(shape))) => {
+                (self.wide, self.passes) = (Some(profile_of(*shape, options)?), 1);
+                self.start_route(options.method)?;
+                None
+            }
+            (Some(_), Some(Partial::OfColumns(rows, _))) if *self.rows_digest.get_or_insert(rows) != rows => {
+                return Err(other_rows());
+            }
+            (Some(_), Some(Partial::OfColumns(_, answer))) => Some(*answer),
+            (Some(_), Some(answer)) => Some(answer),
             _ => return Err(unasked()),
         };
-        match self.pca.runtime.pool()?.install(|| route.next(answer))? {
-            Step::Read { request, .. } => Ok(Turn::Read(encoded(request))),
-            Step::Done(model, _) => Ok(Turn::Done(model)),
-            Step::GiveUp(..) => unreachable!("only an iteration gives up"),
+        self.step(answer)
+    }
+
+    /// Plans the route of `method`, or else the best one, for wide rows.
+    fn start_route(&mut self, method: Option<Method>) -> Result<()> {
+        let ((description, input), mut pca) = (self.wide.clone().ok_or_else(unasked)?, self.pca.clone());
+        require(pca.options.passes.is_none_or(|most| most > self.passes), TOO_FEW_PASSES)?;
+        pca.options.passes = pca.options.passes.map(|most| most - self.passes);
+        let planner = Planner {
+            pca: &pca,
+            recipe: &description.recipe,
+            input,
+            footprint: &|_| Ok(Footprint::default()),
+        };
+        let plan = planner.choose(method)?;
+        self.route = Some(route_of(plan, SolveContext { pca, input: None }, description));
+        Ok(())
+    }
+
+    fn step(&mut self, answer: Option<Partial>) -> Result<Turn> {
+        let route = self.route.as_mut().expect("it was planned");
+        let request = match self.pca.runtime.pool()?.install(|| route.next(answer))? {
+            Step::Read { request, .. } => request,
+            Step::Done(mut model, _) => {
+                model.facts.passes = model.facts.passes.max(self.passes);
+                return Ok(Turn::Done(model));
+            }
+            Step::GiveUp(exact, _) => return self.start_route(Some(exact)).and_then(|()| self.step(None)),
+        };
+        self.passes += u32::from(!matches!(request, PassRequest::FirstRows(_)));
+        require(self.pca.options.passes.is_none_or(|most| most >= self.passes), TOO_FEW_PASSES)?;
+        let recipe = self.wide.as_ref().map(|(description, _)| Box::new(description.recipe.clone()));
+        let bytes = encoded(&Order::Pass { request, recipe: recipe.clone() });
+        let (PassRequest::Gram { .. } | PassRequest::Loadings { .. }, Some(recipe), Some((_, input))) =
+            (request, recipe, &self.wide)
+        else {
+            return Ok(Turn::Read(bytes));
+        };
+        if std::mem::replace(&mut self.is_split, true) {
+            return Ok(Turn::ReadColumns(bytes));
         }
+        let MatrixShape { rows, width, listed, .. } = input.shape;
+        let all_bytes = rows as f64 * listed.map_or(8.0 * width as f64, |listed| 12.0 * listed);
+        let pieces = ((all_bytes / PIECE_BYTES) as usize).max((width / 1024).clamp(2, 16)).min(width);
+        self.after_split = Some(bytes);
+        Ok(Turn::Split(
+            encoded(&Order::<PassRequest>::Split { recipe, pieces, is_sparse: listed.is_some() }),
+            pieces,
+        ))
     }
 
     /// Lets the steps from here on have other threads, hooks or a new token to cancel them.
     pub fn set_runtime(&mut self, runtime: Runtime) {
         if let Some(route) = &mut self.route {
-            route.context.pca.runtime = runtime.clone();
+            route.context_mut().pca.runtime = runtime.clone();
         }
         self.pca.runtime = runtime;
     }
 }
 
+/// The description of rows of this `shape` without their empty columns, and what a plan needs to know of them.
+fn profile_of(shape: DataShape, options: &FitOptions) -> Result<(Description, InputProfile)> {
+    let DataShape { mut description, rows, listed, value_bytes, is_single_precision, fits_single, empty } =
+        shape;
+    if let Some(empty) = empty.filter(|empty| rows > 1 && !empty.is_empty()) {
+        description.recipe = description.recipe.without(&empty, options.asked_features())?;
+    }
+    let (width, listed) =
+        (description.recipe.features.width(), listed.map(|cells| cells / rows.max(1) as f64));
+    let input = InputProfile {
+        shape: MatrixShape { rows, is_counted: true, width, listed },
+        stated_rows: Some(rows),
+        value_bytes,
+        is_single_precision,
+        fits_single,
+        is_weighted: description.recipe.weights.is_some(),
+        is_repeatable: true,
+        // Each pass brings the rows from the cluster's own storage again.
+        exceeds_memory: true,
+        has_column_ranges: true,
+        ..InputProfile::default()
+    };
+    Ok((description, input))
+}
+
 impl Pca {
     /// Starts a fit of rows that other processes hold.
     pub fn distributed_fit(&self) -> DistributedFit {
-        DistributedFit { pca: self.clone(), route: None }
-    }
-
-    /// Answers a `request` of a [`DistributedFit`] for the rows of `data`, and adds that to the answer `so_far`.
-    pub fn answer(&self, request: &[u8], data: &Dataset, so_far: &mut Option<Partial>) -> Result<()> {
-        let request: PassRequest = decoded(request)?;
-        let inputs = match (&request, &mut *so_far) {
-            (PassRequest::Moments { recipe: Some(recipe), .. }, _) => {
-                Inputs::with_recipe(data, (**recipe).clone())
-            }
-            (PassRequest::Moments { .. }, Some(Partial::Moments(state))) => {
-                return self.add_rows_for(state, data, Purpose::Answer);
-            }
-            (PassRequest::Moments { .. }, None) => Inputs::new(&self.options, data)?,
-            _ => return Err(unasked()),
-        };
-        let more = Partial::Moments(self.sum_up(inputs, &request, None, Purpose::Answer, None)?.0.into());
-        match so_far {
-            Some(partial) => partial.merge(more)?,
-            None => *so_far = Some(more),
+        DistributedFit {
+            pca: self.clone(),
+            route: None,
+            wide: None,
+            after_split: None,
+            is_split: false,
+            rows_digest: None,
+            passes: 0,
         }
-        Ok(())
     }
 
     /// Solves a state. It is as exact as a fit of its rows, unless it was kept from a fit or stored by an earlier
@@ -142,6 +230,7 @@ impl Pca {
         Ok(match fit.next(Some(Partial::Moments(state.into())))? {
             Turn::Done(model) => Solution::Exact(model),
             Turn::Read(request) => Solution::NeedsRows(SecondPass { fit, request }.into()),
+            _ => unreachable!("sums are solved by rows"),
         })
     }
 }
@@ -180,7 +269,7 @@ impl SecondPass {
     pub fn finish(mut self, rotated: State) -> Result<Model> {
         match self.fit.next(Some(Partial::Moments(rotated.into())))? {
             Turn::Done(model) => Ok(*model),
-            Turn::Read(_) => unreachable!("only two passes were allowed"),
+            _ => unreachable!("only two passes were allowed"),
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::model::Model;
 use crate::options::{Method, Pca, Shard};
 use crate::pass::{Partial, PassRequest};
 use crate::plan::{CovariancePlan, FitPlan, Plan, Purpose};
-use crate::routes::{CovarianceRoute, GramRoute, KrylovRoute, Route, SolveContext, Step};
+use crate::routes::{Route, SolveContext, Step, route_of};
 use crate::state::{State, needs_no_guard};
 
 /// The state of a first pass is kept for the caller up to this many features.
@@ -106,15 +106,8 @@ impl Pca {
             plan = local.planned(|planner| planner.choose(method))?;
         }
         local.report.plan = Some(plan.summary().clone());
-        let (context, inputs) =
-            (SolveContext { pca: self.clone(), input: local.inputs.data.name() }, &local.inputs);
-        Ok(match plan {
-            FitPlan::Covariance(plan) => Box::new(CovarianceRoute::new(context, plan)),
-            FitPlan::Gram(plan) => Box::new(GramRoute::new(context, plan, inputs.description(Vec::new()))),
-            FitPlan::Krylov(plan, fallback) => {
-                Box::new(KrylovRoute::new(context, plan, inputs.description(Vec::new()), fallback))
-            }
-        })
+        let context = SolveContext { pca: self.clone(), input: local.inputs.data.name() };
+        Ok(route_of(plan, context, local.inputs.description(Vec::new())))
     }
 
     /// Reads `data`, or one shard of it, into a state, and merges in any states among its files.

@@ -3,9 +3,7 @@
 //! T-squared and Q are not independent on real data. So both limits are quantiles at one level, and that level
 //! is the one at which the two together flag the share that was asked for.
 
-use arrow_array::cast::AsArray;
-use arrow_array::types::Float64Type;
-use eigenstream_block::NumberType;
+use eigenstream_block::{Block, NumberType};
 use eigenstream_moments::Projection;
 use eigenstream_reader::{Batch, priority};
 
@@ -15,31 +13,43 @@ use crate::error::{Error, Result};
 use crate::lowest::LowestKeys;
 use crate::model::{ControlLimits, Model};
 use crate::options::Pca;
-use crate::output::{Columns, Outliers, ScoreType, Worker};
+use crate::output::{Judgement, ScoreType, Scorer, Worker};
 
 /// The sample is large enough for this many flagged rows, which fixes their share to about 3% of itself.
 const FLAGGED_ROWS: f64 = 1000.0;
 const FEWEST_SAMPLED: f64 = 1e5;
 const MOST_SAMPLED: f64 = 2e6;
 /// The bytes of a sampled row while it waits, and while it is ranked.
-const ROW_BYTES: u64 = 64;
+pub(super) const ROW_BYTES: u64 = 64;
 /// Sums of shares may be off by this much.
 const SLACK: f64 = 1e-9;
 
 /// A row's T-squared and Q, and its weight.
-type Scored = ([f64; 2], f64);
+pub(super) type Scored = ([f64; 2], f64);
+
+/// The rows to sample for a `model`.
+pub(super) fn sample_size(model: &Model) -> u64 {
+    let wanted = FLAGGED_ROWS / (1.0 - model.control_limits().confidence);
+    (wanted.clamp(FEWEST_SAMPLED, MOST_SAMPLED) as u64).min(model.rows())
+}
 
 /// The `model` with its limits measured on a sample of the `data` that `pca` fitted it to, and that sample's size.
-pub(crate) fn calibrated(mut model: Model, pca: &Pca, data: &Dataset) -> Result<(Model, usize)> {
+pub(crate) fn calibrated(model: Model, pca: &Pca, data: &Dataset) -> Result<(Model, usize)> {
+    let rows = score_sample(&model, pca, data)?;
+    Ok((calibrated_on(model, &rows, data.name())?, rows.len()))
+}
+
+/// The `model` with its limits measured on some `rows` of an `input`.
+pub(super) fn calibrated_on(mut model: Model, rows: &[Scored], input: Option<String>) -> Result<Model> {
     let gaussian = model.control_limits();
-    let (confidence, rows) = (gaussian.confidence, score_sample(&model, pca, data)?);
+    let confidence = gaussian.confidence;
     let is_measurable = |confidence: &f64| (1.0 - confidence) * rows.len() as f64 >= 1.0 - SLACK;
     if !is_measurable(&confidence) {
         let reason = format!(
             "{} rows are too few to [[calibrate]] at {confidence}, where not one would be flagged; lower [[confidence]]",
             rows.len()
         );
-        return Err(Error::TooFewRows { input: data.name(), reason });
+        return Err(Error::TooFewRows { input, reason });
     }
     // Other confidences are kept too, so that a transform can ask for one.
     let ladder = (0..).map(|step| 1.0 - 0.5_f64.powf(1.0 + f64::from(step) / 2.0)).take_while(is_measurable);
@@ -48,37 +58,29 @@ pub(crate) fn calibrated(mut model: Model, pca: &Pca, data: &Dataset) -> Result<
     confidences.dedup();
 
     let has_residual = model.facts.has_residual(model.explained_variance());
-    let ranking = Ranking::new(&rows, if has_residual { 2 } else { 1 });
+    let ranking = Ranking::new(rows, if has_residual { 2 } else { 1 });
     let limits_at = |confidence: f64| {
         let limits = ranking.limits(1.0 - confidence);
         ControlLimits { confidence, t2: limits[0], q: *limits.get(1).unwrap_or(&gaussian.q) }
     };
     model.facts.calibration = confidences.into_iter().map(limits_at).collect();
-    Ok((model.with_confidence(confidence)?, rows.len()))
+    model.with_confidence(confidence)
 }
 
 fn score_sample(model: &Model, pca: &Pca, data: &Dataset) -> Result<Vec<Scored>> {
-    let (width, count, seed) = (model.n_features(), model.n_components(), pca.options.seed);
-    let most = (FLAGGED_ROWS / (1.0 - pca.options.confidence())).clamp(FEWEST_SAMPLED, MOST_SAMPLED) as u64;
-    let most = most.min(model.rows());
-    let pass = ModelPass::over_fitted_rows(model, pca, data, data.sample_of(most, seed))?;
-    let mapping = model.map_to_scores(NumberType::F64);
-    let columns = Columns::new(&[], &mapping, Some("scores"), ScoreType::F64, Some(Outliers::new(model)))
-        .expect("nothing is carried");
+    let (width, count, seed, most) =
+        (model.n_features(), model.n_components(), pca.options.seed, sample_size(model));
+    let sample = data.sample_of(most, data.rows().or(Some(model.rows() + model.rows_dropped())), seed);
+    let (pass, scorer) = (
+        ModelPass::over_fitted_rows(model, pca, data, sample)?,
+        Scorer::new(model, model.features(), NumberType::F64, true),
+    );
     let fold = |worker: &mut Worker,
                 sample: &mut LowestKeys<Scored>,
                 file: usize,
                 Batch { block, .. }: &Batch<'_>| {
-        let mapped =
-            worker.map(&mapping, &columns, model.features(), &block.with_weights(None), Vec::new())?;
-        let [t2, q] = [1, 2].map(|column| mapped.column(column).as_primitive::<Float64Type>());
-        for (row, statistics) in t2.iter().zip(q).enumerate() {
-            let weight = block.weights().map_or(1.0, |weights| weights.get(row));
-            if let ((Some(t2), Some(q)), true) = (statistics, weight > 0.0) {
-                sample.offer(most as usize, priority(!seed, file, block.origin().place(row)), || {
-                    ([t2, q], weight)
-                });
-            }
+        for (row, scored) in weighted_statistics(&scorer, worker, block)? {
+            sample.offer(most as usize, priority(!seed, file, block.origin().place(row)), || scored);
         }
         Ok(())
     };
@@ -87,6 +89,21 @@ fn score_sample(model: &Model, pca: &Pca, data: &Dataset) -> Result<Vec<Scored>>
     let mut all = LowestKeys::default();
     pass.run(bytes, fold, |more| all.merge(most as usize, more))?;
     Ok(all.into_sorted(most as usize).into_iter().map(|(_, row)| row).collect())
+}
+
+/// The rows of a `block` that were neither dropped nor weightless, each with its place.
+pub(super) fn weighted_statistics(
+    scorer: &Scorer<'_>,
+    worker: &mut Worker,
+    block: &Block<'_>,
+) -> Result<Vec<(usize, Scored)>> {
+    let judged = scorer.score(worker, &block.with_weights(None), ScoreType::F64, |_, _| ())?.1;
+    let weighted = |(row, judged): (usize, Option<Judgement<'_>>)| {
+        let (Judgement { t2, q, .. }, weight) =
+            (judged?, block.weights().map_or(1.0, |weights| weights.get(row)));
+        (weight > 0.0).then_some((row, ([t2, q], weight)))
+    };
+    Ok(judged.into_iter().enumerate().filter_map(weighted).collect())
 }
 
 /// A row's level in one statistic is the share of the weight that lies as far out as it does, or further.

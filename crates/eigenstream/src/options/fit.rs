@@ -24,6 +24,8 @@ pub struct FitOptions {
     pub columns: Vec<String>,
     pub columns_from: Option<PathBuf>,
     pub exclude: Vec<String>,
+    pub group_by: Vec<String>,
+    pub skip_small_groups: bool,
     pub na: Vec<String>,
     pub normalize: bool,
     pub row_total: Option<f64>,
@@ -147,6 +149,16 @@ impl FitOptions {
             self.columns.is_empty() || self.columns_from.is_none(),
             "[[columns]] can't be used with [[columns_from]]",
         )?;
+        require(
+            !self.skip_small_groups || !self.group_by.is_empty(),
+            "[[skip_small_groups]] needs [[group_by]]",
+        )?;
+        require(
+            matches!(self.solver(), Solver::Gradient(_))
+                || self.gradient_step.or(self.gradient_tolerance).is_none()
+                    && self.gradient_iterations.is_none(),
+            "[[gradient_step]], [[gradient_tolerance]] and [[gradient_iterations]] need [[solver=gradient]]",
+        )?;
         require(self.components != Some(Count::Exactly(0)), "[[components]] must be at least 1")?;
         require(
             self.variance.is_none_or(|share| share > 0.0 && share <= 1.0),
@@ -172,6 +184,15 @@ impl FitOptions {
         )?;
         self.pipeline().check_missing(self.missing.unwrap_or_default())?;
         check_confidence(self.confidence())
+    }
+
+    /// Refuses groups, for a job that makes one model or one state.
+    pub(crate) fn check_ungrouped(&self) -> Result<()> {
+        self.check()?;
+        require(
+            self.group_by.is_empty(),
+            "[[group_by]] makes a model for each key, so it needs a fit by groups on one machine",
+        )
     }
 
     /// Refuses what needs the rows a second time, unless they are to be had.

@@ -134,6 +134,16 @@ impl Pca {
         self.with(|options| options.exclude = strings(patterns))
     }
 
+    /// Names the columns or folder keys by which [`fit_groups`](Self::fit_groups) tells its groups apart.
+    pub fn with_group_by(self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|options| options.group_by = strings(columns))
+    }
+
+    /// Whether a group with too few rows for its model is left out, with a note. Otherwise it is an error.
+    pub fn with_skip_small_groups(self, skip: bool) -> Self {
+        self.with(|options| options.skip_small_groups = skip)
+    }
+
     /// Sets what a null or a NaN leads to. The model does the same when it transforms.
     pub fn with_missing(self, missing: Missing) -> Self {
         self.with(|options| options.missing = Some(missing))

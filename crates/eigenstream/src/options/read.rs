@@ -13,10 +13,11 @@ use crate::error::{Error, Result, require};
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct ReadOptions {
-    /// Tests of folder keys, such as `day>=2026-01-01`.
+    /// Tests of columns or folder keys, such as `day>=2026-01-01`.
     #[serde(rename = "where")]
     pub conditions: Vec<String>,
     pub plain_files: bool,
+    pub table_version: Option<u64>,
     #[serde(deserialize_with = "parsed")]
     pub raw: Option<NumberType>,
     /// The values in a row of raw binary, or else the columns of libsvm text.
@@ -58,6 +59,8 @@ impl ReadOptions {
             raw: self.raw.zip(self.width).map(|(number_type, width)| RawLayout { number_type, width }),
             conditions: self.conditions.iter().map(condition).collect::<Result<_>>()?,
             plain_files: self.plain_files,
+            table_version: self.table_version,
+            table_columns: None,
             text: TextOptions {
                 delimiter,
                 quote,

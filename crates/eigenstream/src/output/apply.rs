@@ -7,21 +7,46 @@ use eigenstream_block::{Block, Number, NumberType, Values};
 use eigenstream_moments::Projector;
 use eigenstream_reader::{BatchBinding, Features};
 
-use super::columns::{Columns, Worker};
+use super::columns::Columns;
 use super::direction::{Direction, components_among};
 use super::job::WriteJob;
+use super::models::Models;
 use super::options::{Output, OutputReport, ScoreType};
+use super::scorer::Worker;
 use crate::csr::Csr;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
-use crate::model::{Mapping, Model, named_scores, score_features};
+use crate::model::{Groups, Mapping, Model, named_scores, score_features};
 use crate::plan::Plan;
 use crate::preprocess::RowBuffers;
+
+impl Groups {
+    /// Writes the scores of every row of `data` under the model of its group, in order. Where models differ in their
+    /// number of components, the scores that one lacks are NaN.
+    pub fn transform(&self, data: &Dataset, output: &Output) -> Result<OutputReport> {
+        self.transform_each(data, output, drop)
+    }
+
+    /// Hands those scores to `consume` in order, for an [`Output::in_memory`].
+    pub fn transform_each(
+        &self,
+        data: &Dataset,
+        output: &Output,
+        mut consume: impl FnMut(RecordBatch),
+    ) -> Result<OutputReport> {
+        WriteJob::new(Models::ByGroup(self), Direction::Forward, data, output)?.run(&mut consume)
+    }
+
+    /// How [`transform`](Self::transform) would run, without reading or writing rows.
+    pub fn plan_transform(&self, data: &Dataset, output: &Output) -> Result<Plan> {
+        Ok(WriteJob::new(Models::ByGroup(self), Direction::Forward, data, output)?.plan)
+    }
+}
 
 impl Model {
     /// Writes the scores of every row of `data`, in order, in bounded memory.
     pub fn transform(&self, data: &Dataset, output: &Output) -> Result<OutputReport> {
-        WriteJob::new(self, Direction::Forward, data, output)?.run(&mut drop)
+        WriteJob::new(Models::One(self), Direction::Forward, data, output)?.run(&mut drop)
     }
 
     /// Hands the scores of `data` to `consume` in order, for an [`Output::in_memory`].
@@ -31,7 +56,7 @@ impl Model {
         output: &Output,
         mut consume: impl FnMut(RecordBatch),
     ) -> Result<OutputReport> {
-        WriteJob::new(self, Direction::Forward, data, output)?.run(&mut consume)
+        WriteJob::new(Models::One(self), Direction::Forward, data, output)?.run(&mut consume)
     }
 
     /// Hands the features that `scores` stand for to `consume` in order, for an [`Output::in_memory`].
@@ -41,18 +66,18 @@ impl Model {
         output: &Output,
         mut consume: impl FnMut(RecordBatch),
     ) -> Result<OutputReport> {
-        WriteJob::new(self, Direction::Backward, scores, output)?.run(&mut consume)
+        WriteJob::new(Models::One(self), Direction::Backward, scores, output)?.run(&mut consume)
     }
 
     /// How [`transform`](Self::transform) would run, without reading or writing rows.
     pub fn plan_transform(&self, data: &Dataset, output: &Output) -> Result<Plan> {
-        Ok(WriteJob::new(self, Direction::Forward, data, output)?.plan)
+        Ok(WriteJob::new(Models::One(self), Direction::Forward, data, output)?.plan)
     }
 
     /// Writes the features that `scores` stand for. They may be of any of the components, by their
     /// names, or of the first ones in a matrix or a vector.
     pub fn inverse(&self, scores: &Dataset, output: &Output) -> Result<OutputReport> {
-        WriteJob::new(self, Direction::Backward, scores, output)?.run(&mut drop)
+        WriteJob::new(Models::One(self), Direction::Backward, scores, output)?.run(&mut drop)
     }
 
     /// The batch's other columns, and then its scores: `pc1`..`pcK`, or one fixed-size list column
@@ -230,11 +255,15 @@ impl Model {
         let score_type = if binding.is_single_precision() { ScoreType::F32 } else { ScoreType::F64 };
         let vector = direction.vector_column(self, binding.vector_column());
         let columns =
-            Columns::new(&fields, mapping, vector, score_type, None).map_err(Error::Incompatible)?;
+            Columns::new(&fields, &mapping.names, vector, score_type, false).map_err(Error::Incompatible)?;
         let carried = others.iter().map(|&place| batch.column(place).clone()).collect();
         binding.with_block(batch, |block| {
             self.prepared(direction, &block, |block| {
-                Worker::default().map(mapping, &columns, inputs, block, carried)
+                let arrays = |values: Values<'_>, dropped: &[usize]| columns.result_arrays(values, dropped);
+                Ok(columns.batch(
+                    carried,
+                    Worker::default().map((mapping, inputs), None, block, score_type, arrays)?,
+                ))
             })
         })?
     }

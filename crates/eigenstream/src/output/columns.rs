@@ -1,4 +1,4 @@
-//! From a block to a record batch of results, beside the carried columns.
+//! The columns of an output, and its record batches.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,35 +8,15 @@ use arrow_array::types::{Float16Type, Float32Type, Float64Type};
 use arrow_array::{ArrayRef, ArrowPrimitiveType, FixedSizeListArray, PrimitiveArray, RecordBatch};
 use arrow_buffer::{NullBuffer, NullBufferBuilder};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
-use eigenstream_block::{Block, NumberType, Values};
-use eigenstream_moments::Projector;
-use eigenstream_reader::{Features, Problem, ReadError};
+use eigenstream_block::Values;
 
 use super::options::ScoreType;
-use super::outliers::Outliers;
-use crate::error::{Error, Result};
-use crate::model::Mapping;
-use crate::preprocess::RowBuffers;
-
-impl ScoreType {
-    pub(crate) fn number_type(self) -> NumberType {
-        [NumberType::F16, NumberType::F32, NumberType::F64][self as usize]
-    }
-
-    fn data_type(self) -> DataType {
-        [DataType::Float16, DataType::Float32, DataType::Float64][self as usize].clone()
-    }
-
-    /// The least magnitude that rounds to infinity.
-    fn overflow(self) -> f64 {
-        [65520.0, f64::from(f32::MAX) * (1.0 + f64::from(f32::EPSILON) / 4.0), f64::INFINITY][self as usize]
-    }
-}
+use super::outliers::Judgement;
 
 /// The columns of an output: the carried ones, the results, and any outlier scores.
 #[derive(Debug)]
-pub(crate) struct Columns<'a> {
-    outliers: Option<Outliers<'a>>,
+pub(crate) struct Columns {
+    has_outliers: bool,
     pub schema: SchemaRef,
     pub carried: usize,
     pub width: usize,
@@ -45,23 +25,23 @@ pub(crate) struct Columns<'a> {
     pub score_type: ScoreType,
 }
 
-impl<'a> Columns<'a> {
+impl Columns {
     /// The error says which name would stand twice.
     pub fn new(
         carried: &[FieldRef],
-        mapping: &Mapping,
+        names: &[String],
         vector: Option<&str>,
         score_type: ScoreType,
-        outliers: Option<Outliers<'a>>,
+        has_outliers: bool,
     ) -> Result<Self, String> {
-        let width = mapping.names.len();
+        let width = names.len();
         let item = vector.map(|_| Arc::new(Field::new_list_field(score_type.data_type(), true)));
         let results: Vec<Field> = match vector.zip(item.clone()) {
             Some((name, item)) => vec![Field::new(name, DataType::FixedSizeList(item, width as i32), true)],
-            None => mapping.names.iter().map(|name| Field::new(name, score_type.data_type(), true)).collect(),
+            None => names.iter().map(|name| Field::new(name, score_type.data_type(), true)).collect(),
         };
         let results: Vec<Field> =
-            results.into_iter().chain(outliers.iter().flat_map(|_| Outliers::fields())).collect();
+            results.into_iter().chain(Judgement::fields().into_iter().filter(|_| has_outliers)).collect();
         let taken: HashSet<&String> = results.iter().map(Field::name).collect();
         if let Some(clash) = carried.iter().find(|field| taken.contains(field.name())) {
             return Err(format!(
@@ -72,7 +52,7 @@ impl<'a> Columns<'a> {
         let schema = Arc::new(Schema::new(
             carried.iter().cloned().chain(results.into_iter().map(Arc::new)).collect::<Vec<_>>(),
         ));
-        Ok(Self { outliers, schema, carried: carried.len(), width, item, score_type })
+        Ok(Self { has_outliers, schema, carried: carried.len(), width, item, score_type })
     }
 
     /// The columns that hold the results.
@@ -90,74 +70,33 @@ impl<'a> Columns<'a> {
             .map(|index| Arc::new(PrimitiveArray::<T>::new(column(index).into(), nulls.clone())) as ArrayRef)
             .collect()
     }
-}
 
-/// One thread's buffers.
-#[derive(Default)]
-pub(crate) struct Worker {
-    projector: Projector,
-    for_outliers: Projector,
-    buffers: RowBuffers,
-}
-
-impl Worker {
-    pub fn map(
-        &mut self,
-        mapping: &Mapping,
-        columns: &Columns<'_>,
-        inputs: &Features,
-        block: &Block<'_>,
-        mut arrays: Vec<ArrayRef>,
-    ) -> Result<RecordBatch> {
-        let results = self
-            .projector
-            .project(&mapping.projection, block)
-            .map_err(|bad| Error::cell(bad, block, inputs, None))?;
-        let values = mapping.finish(results.values, &mut self.buffers);
-        if let Some(index) = find_overflow(values, columns, results.dropped) {
-            let advice = if columns.score_type == ScoreType::F64 { "" } else { "; use [[dtype=f64]]" };
-            let complaint = format!(
-                "its {} is too large for {}{advice}",
-                mapping.names[index % columns.width],
-                columns.score_type.number_type()
-            );
-            let problem =
-                Problem::Row { place: block.origin().place(index / columns.width), column: None, complaint };
-            return Err(ReadError { file: block.origin().file.map(Into::into), problem }.into());
-        }
-        let mut nulls = NullBufferBuilder::new(block.rows());
-        nulls.append_n_non_nulls(block.rows());
-        for &row in results.dropped {
+    /// The columns of the results, from their `values` row by row. Those of the `dropped` rows are null.
+    pub fn result_arrays(&self, values: Values<'_>, dropped: &[usize]) -> Vec<ArrayRef> {
+        let mut nulls = NullBufferBuilder::new(values.len() / self.width);
+        nulls.append_n_non_nulls(values.len() / self.width);
+        for &row in dropped {
             nulls.set_bit(row, false);
         }
-        let rows = arrow_cast::cast(&eigenstream_reader::to_array(values), &columns.score_type.data_type())
+        let rows = arrow_cast::cast(&eigenstream_reader::to_array(values), &self.score_type.data_type())
             .expect("floats convert");
-        arrays.extend(match columns.score_type {
-            ScoreType::F16 => columns.arrays::<Float16Type>(rows, nulls.finish()),
-            ScoreType::F32 => columns.arrays::<Float32Type>(rows, nulls.finish()),
-            ScoreType::F64 => columns.arrays::<Float64Type>(rows, nulls.finish()),
-        });
-        if let Some(outliers) = &columns.outliers {
-            arrays.extend(outliers.score(&mut self.for_outliers, block, results));
+        match self.score_type {
+            ScoreType::F16 => self.arrays::<Float16Type>(rows, nulls.finish()),
+            ScoreType::F32 => self.arrays::<Float32Type>(rows, nulls.finish()),
+            ScoreType::F64 => self.arrays::<Float64Type>(rows, nulls.finish()),
         }
-        Ok(RecordBatch::try_new(columns.schema.clone(), arrays)
-            .expect("the arrays were made for this schema"))
     }
-}
 
-/// The first result that the output's type can't hold, outside the `dropped` rows.
-fn find_overflow(values: Values<'_>, columns: &Columns<'_>, dropped: &[usize]) -> Option<usize> {
-    let limit = columns.score_type.overflow();
-    let all_fit = match values.number_type() {
-        NumberType::F32 => bytemuck::cast_slice::<u8, f32>(values.bytes())
-            .iter()
-            .fold(true, |fits, value| fits & (value.abs() < limit as f32)),
-        _ => bytemuck::cast_slice::<u8, f64>(values.bytes())
-            .iter()
-            .fold(true, |fits, value| fits & (value.abs() < limit)),
-    };
-    let fits = |index: usize| {
-        values.get(index).abs() < limit || dropped.binary_search(&(index / columns.width)).is_ok()
-    };
-    if all_fit { None } else { (0..values.len()).find(|&index| !fits(index)) }
+    /// The `carried` columns, the `results` and the judgements side by side.
+    pub fn batch(
+        &self,
+        mut carried: Vec<ArrayRef>,
+        (results, judged): (Vec<ArrayRef>, Vec<Option<Judgement<'_>>>),
+    ) -> RecordBatch {
+        carried.extend(results);
+        if self.has_outliers {
+            carried.extend(Judgement::arrays(&judged));
+        }
+        RecordBatch::try_new(self.schema.clone(), carried).expect("the arrays were made for this schema")
+    }
 }

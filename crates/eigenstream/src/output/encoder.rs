@@ -1,35 +1,28 @@
 //! Encoding results in each format. Workers encode pieces side by side, and one thread appends them in order.
 
-use super::carried::for_spreadsheets;
-use super::columns::Columns;
-use super::format::Format;
-use crate::error::Error;
-use crate::error::Result;
-use crate::files::OutputFile;
-use crate::files::as_text;
-use arrow_array::Array;
-use arrow_array::RecordBatch;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
 use arrow_array::cast::AsArray;
+use arrow_array::{Array, RecordBatch};
 use arrow_ipc::writer::FileWriter;
-use arrow_schema::ArrowError;
-use arrow_schema::Field;
-use arrow_schema::Schema;
+use arrow_schema::{ArrowError, Field, Schema};
 use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowColumnChunk;
-use parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::arrow::arrow_writer::compute_leaves;
+use parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
+};
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::KeyValue;
-use parquet::file::properties::EnabledStatistics;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
-use std::io;
-use std::io::BufWriter;
-use std::io::Write;
-use std::path::Path;
+
+use super::carried::for_spreadsheets;
+use super::columns::Columns;
+use super::format::Format;
+use crate::error::{Error, Result};
+use crate::files::{OutputFile, as_text};
 
 /// Has room for any shape, so that the rows can be filled in at the end.
 const NPY_HEADER: usize = 128;
@@ -75,16 +68,16 @@ impl Failure {
     }
 }
 
-pub(super) struct Encoder<'a> {
+pub(super) struct Encoder {
     pub format: Format,
-    pub columns: Columns<'a>,
+    pub columns: Columns,
     /// Whether CSV cells are written unchanged, even where a spreadsheet would run them.
     pub is_verbatim: bool,
     row_groups: Option<ArrowRowGroupWriterFactory>,
 }
 
-impl<'a> Encoder<'a> {
-    pub fn new(format: Format, columns: Columns<'a>, is_verbatim: bool) -> Result<Self, Failure> {
+impl Encoder {
+    pub fn new(format: Format, columns: Columns, is_verbatim: bool) -> Result<Self, Failure> {
         let row_groups =
             (format == Format::Parquet).then(|| parquet_writer(io::sink(), &columns)).transpose()?;
         Ok(Self { format, columns, is_verbatim, row_groups: row_groups.map(|(_, factory)| factory) })
@@ -197,7 +190,7 @@ pub(crate) fn npy_header(size: usize, shape: &[u64]) -> Vec<u8> {
 /// Results are as good as random, so dictionaries, compression and statistics would only cost time.
 fn parquet_writer<W: Write + Send>(
     file: W,
-    columns: &Columns<'_>,
+    columns: &Columns,
 ) -> Result<(SerializedFileWriter<W>, ArrowRowGroupWriterFactory), ParquetError> {
     let mut properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)

@@ -4,20 +4,24 @@ use std::path::{Path, PathBuf};
 
 use eigenstream_block::NumberType;
 use eigenstream_moments::{InstructionSet, Missing};
-use eigenstream_reader::{Carry, Features, ScanOptions, Selection};
+use eigenstream_reader::{Carry, Features, ScanOptions, Selection, is_url};
 use rayon::ThreadPool;
 
+use super::by_group::GroupScorer;
 use super::columns::Columns;
 use super::direction::{Direction, components_among};
 use super::encoder::Encoder;
 use super::format::Format;
+use super::models::Models;
 use super::options::{Output, ScoreType};
-use super::outliers::Outliers;
+use super::scorer::Scorer;
 use super::sizing::{OutputShape, Sizing};
-use super::{carried, folder};
+use super::{carried, names};
+use crate::accuracy::arithmetic_of_scores;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
-use crate::model::{Mapping, Model, named_scores, score_features};
+use crate::grouping::HeldRows;
+use crate::model::{Model, named_scores, score_features};
 use crate::plan::Plan;
 use crate::preprocess::{PreparedScan, RowPipeline};
 
@@ -29,16 +33,21 @@ pub(super) enum Target {
     Folder(Vec<PathBuf>),
 }
 
+pub(super) enum Scoring<'a> {
+    Plain(Box<Scorer<'a>>),
+    ByGroup(GroupScorer<'a>),
+}
+
 pub(super) struct WriteJob<'a> {
-    pub model: &'a Model,
+    pub models: Models<'a>,
     pub output: &'a Output,
     pub data: &'a Dataset,
     pub direction: Direction,
     pub target: Target,
     pub inputs: Features,
     pub scan: PreparedScan<'a>,
-    pub mapping: Mapping,
-    pub encoder: Encoder<'a>,
+    pub scoring: Scoring<'a>,
+    pub encoder: Encoder,
     pub sizing: Sizing,
     pub pool: ThreadPool,
     pub notes: Vec<String>,
@@ -54,7 +63,7 @@ fn choose_target(data: &Dataset, path: &Path) -> Result<(Target, Format)> {
         return Ok((Target::Stdout, Format::Csv));
     } else if is_folder && !path.is_file() {
         let format = format.or(Format::of(data.source.format_of(0))).unwrap_or(Format::Parquet);
-        return Ok((Target::Folder(folder::paths(path, &data.source, format)?), format));
+        return Ok((Target::Folder(names::paths(path, &data.source, format)?), format));
     }
     let unknown = || {
         Error::InvalidOption(format!(
@@ -100,7 +109,7 @@ fn find_scores(model: &Model, data: &Dataset) -> Result<(Features, Vec<usize>)> 
 }
 
 /// Refuses what can't be read or written, before anything is.
-fn check(model: &Model, data: &Dataset, output: &Output) -> Result<(Target, Format)> {
+fn check(models: Models<'_>, data: &Dataset, output: &Output) -> Result<(Target, Format)> {
     data.require_rows()?;
     let tensor_files = data.source.tensor_files();
     let (target, format) = if output.is_in_memory {
@@ -108,12 +117,8 @@ fn check(model: &Model, data: &Dataset, output: &Output) -> Result<(Target, Form
     } else {
         choose_target(data, &output.path)?
     };
-    let others: Vec<&Path> = model
-        .path
-        .as_deref()
-        .into_iter()
-        .chain(tensor_files.iter().map(|file| file.path.as_path()))
-        .collect();
+    let others: Vec<&Path> =
+        models.path().into_iter().chain(tensor_files.iter().map(|file| file.path.as_path())).collect();
     match &target {
         Target::Caller | Target::Stdout => {}
         Target::File => data.refuse_inputs(std::slice::from_ref(&output.path), &others)?,
@@ -127,12 +132,20 @@ fn check(model: &Model, data: &Dataset, output: &Output) -> Result<(Target, Form
         output.stale.is_none() || matches!(target, Target::Folder(_)),
         "[[stale]] applies only where the output is a folder",
     )?;
+    require(
+        output.shard.is_none() || matches!(target, Target::Folder(_)) && data.source.is_repeatable(),
+        "[[shard]] shares out the files of the input, so it needs files, and an [[output]] that is a folder",
+    )?;
+    require(
+        !output.skips_new_groups || !models.group_by().is_empty(),
+        "[[skip_new_groups]] applies only to the models of [[group_by]]",
+    )?;
     Ok((target, format))
 }
 
 impl<'a> WriteJob<'a> {
     pub fn new(
-        model: &'a Model,
+        models: Models<'a>,
         direction: Direction,
         data: &'a Dataset,
         output: &'a Output,
@@ -141,14 +154,15 @@ impl<'a> WriteJob<'a> {
             direction == Direction::Forward || !output.outliers,
             "[[outliers]] applies only to a transform",
         )?;
+        let model = models.first();
         direction.check(model)?;
-        let ((target, format), source) = (check(model, data, output)?, &data.source);
+        let ((target, format), source) = (check(models, data, output)?, &data.source);
         let ((inputs, components), outputs, pipeline, except) = match direction {
             Direction::Forward => (
-                (model.features().clone(), Vec::new()),
-                model.n_components(),
+                (models.features().clone(), Vec::new()),
+                models.n_components(),
                 data.with_own_markers(&model.preprocessing.pipeline),
-                model.empty_columns().to_vec(),
+                models.empty_columns().to_vec(),
             ),
             Direction::Backward => (
                 find_scores(model, data)?,
@@ -168,12 +182,13 @@ impl<'a> WriteJob<'a> {
             },
             // A folder keeps its keys in its paths.
             carry_keys: output.names_columns() || !matches!(target, Target::Folder(_)),
+            keys: models.group_by().into(),
             keep_empty_rows: model.missing() != Missing::Error || direction == Direction::Backward,
             ..data.scan_options(&output.runtime)
         };
         let scan = PreparedScan::new(source, &inputs, &pipeline, options)?;
         let has_others = source.first_columns().1
-            > scan.stored.vector_column().map_or(inputs.width() + model.empty_columns().len(), |_| 1);
+            > scan.stored.vector_column().map_or(inputs.width() + models.empty_columns().len(), |_| 1);
         let note = "a .npy file holds only the results, so the input's other columns are not in it";
         let notes = Vec::from_iter(
             (format == Format::Npy && output.keep.is_none() && has_others).then(|| note.into()),
@@ -197,14 +212,33 @@ impl<'a> WriteJob<'a> {
             score_type,
             format,
             outliers: output.outliers,
+            held_bytes: if models.group_by().is_empty() {
+                0
+            } else {
+                HeldRows::size_for(output.runtime.budget())
+            },
+            is_uploaded: is_url(&output.path),
         };
-        let (pool, sizing) = (output.runtime.pool()?, Sizing::new(shape, model, &scan, &output.runtime)?);
+        let (pool, sizing) =
+            (output.runtime.pool()?, Sizing::new(shape, &models.all(), &scan, &output.runtime)?);
 
-        let mapping = match direction {
-            // Outlier scores need the scores in float64.
-            Direction::Forward if output.outliers => model.map_to_scores(NumberType::F64),
-            Direction::Forward => model.map_to_scores(score_type.number_type()),
-            Direction::Backward => model.map_to_features(&components),
+        let written = score_type.number_type();
+        let scoring = match (direction, models) {
+            (Direction::Backward, _) => {
+                Scoring::Plain(Scorer::plain(model.map_to_features(&components), inputs.clone()).into())
+            }
+            (_, Models::One(model)) => {
+                Scoring::Plain(Scorer::new(model, &inputs, written, output.outliers).into())
+            }
+            (_, Models::ByGroup(groups)) => {
+                Scoring::ByGroup(GroupScorer::new(groups, output, written, &scan.epsilons()))
+            }
+        };
+        let (results, arithmetic) = match &scoring {
+            Scoring::Plain(scorer) => (scorer.mapping.names.clone(), scorer.mapping.arithmetic),
+            Scoring::ByGroup(_) => {
+                (score_features(outputs).names, arithmetic_of_scores(model.explained_variance(), written))
+            }
         };
         let refuse = |reason| Error::Output { path: output.path.clone(), reason };
         let carried = scan
@@ -214,14 +248,8 @@ impl<'a> WriteJob<'a> {
             .map(|field| carried::field_in(format, field))
             .collect::<Result<Vec<_>, _>>()
             .map_err(refuse)?;
-        let columns = Columns::new(
-            &carried,
-            &mapping,
-            vector,
-            score_type,
-            output.outliers.then(|| Outliers::new(model)),
-        )
-        .map_err(refuse)?;
+        let columns =
+            Columns::new(&carried, &results, vector, score_type, output.outliers).map_err(refuse)?;
         let encoder =
             Encoder::new(format, columns, output.is_verbatim).map_err(|failure| failure.at(&output.path))?;
         let plan = Plan {
@@ -229,7 +257,7 @@ impl<'a> WriteJob<'a> {
             rows: source.rows(),
             features: inputs.width(),
             arithmetic: if scan.all_types(NumberType::is_narrow_float) {
-                mapping.arithmetic.name()
+                arithmetic.name()
             } else {
                 "float64"
             },
@@ -242,14 +270,14 @@ impl<'a> WriteJob<'a> {
             budget_bytes: sizing.budget_bytes,
         };
         Ok(Self {
-            model,
+            models,
             output,
             data,
             direction,
             target,
             inputs,
             scan,
-            mapping,
+            scoring,
             encoder,
             sizing,
             pool,

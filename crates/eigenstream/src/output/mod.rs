@@ -1,24 +1,28 @@
 //! Streaming a model's results to files.
 
 mod apply;
+mod by_group;
 mod carried;
 mod columns;
+mod destination;
 mod direction;
 mod encoder;
 mod folder;
 mod format;
 mod gaps;
 mod job;
+mod models;
+mod names;
 mod options;
 mod outliers;
 mod residuals;
+mod scorer;
 mod sizing;
+mod stale;
 mod stamp;
 mod write;
 
 pub(crate) use self::encoder::npy_header;
 pub use self::options::{Output, OutputReport, ScoreType, Stale};
-pub(crate) use self::{
-    columns::{Columns, Worker},
-    outliers::Outliers,
-};
+pub(crate) use self::outliers::Judgement;
+pub(crate) use self::scorer::{Scorer, Worker};

@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
+use arrow_schema::DataType;
+use eigenstream_block::NumberType;
+
 use crate::error::{Error, Result};
-use crate::options::strings;
+use crate::options::{Shard, strings};
 use crate::runtime::Runtime;
 
 /// The type of the numbers that are written.
@@ -13,6 +16,21 @@ pub enum ScoreType {
     F16,
     F32,
     F64,
+}
+
+impl ScoreType {
+    pub(crate) fn number_type(self) -> NumberType {
+        [NumberType::F16, NumberType::F32, NumberType::F64][self as usize]
+    }
+
+    pub(super) fn data_type(self) -> DataType {
+        [DataType::Float16, DataType::Float32, DataType::Float64][self as usize].clone()
+    }
+
+    /// The least magnitude that rounds to infinity.
+    pub(super) fn overflow(self) -> f64 {
+        [65520.0, f64::from(f32::MAX) * (1.0 + f64::from(f32::EPSILON) / 4.0), f64::INFINITY][self as usize]
+    }
 }
 
 impl std::str::FromStr for ScoreType {
@@ -60,12 +78,14 @@ pub struct Output {
     pub(super) is_verbatim: bool,
     pub(super) stale: Option<Stale>,
     pub(super) is_partition: bool,
+    pub(super) skips_new_groups: bool,
+    pub(super) shard: Option<Shard>,
     pub(super) runtime: Runtime,
 }
 
 impl Output {
     /// A `.parquet`, `.npy`, `.arrow` or `.csv` file; `-` for CSV on standard output; or a folder,
-    /// which gets one file for each input file. A file or a folder may be an `s3://` URL.
+    /// which gets one file for each input file. A file or a folder may be in a bucket.
     pub fn to(path: impl Into<PathBuf>) -> Self {
         Self {
             path: path.into(),
@@ -76,6 +96,8 @@ impl Output {
             is_verbatim: false,
             stale: None,
             is_partition: false,
+            skips_new_groups: false,
+            shard: None,
             runtime: Runtime::new(),
         }
     }
@@ -118,6 +140,16 @@ impl Output {
         Self { is_partition, ..self }
     }
 
+    /// Whether a row whose key has no model among the [`Groups`](crate::Groups) gets null results. Otherwise it is an error.
+    pub fn with_skip_new_groups(self, skips_new_groups: bool) -> Self {
+        Self { skips_new_groups, ..self }
+    }
+
+    /// Writes only this part of a folder's files. The last part to finish writes `_SUCCESS`.
+    pub fn with_shard(self, shard: Shard) -> Self {
+        Self { shard: Some(shard), ..self }
+    }
+
     pub(super) fn names_columns(&self) -> bool {
         self.keep.as_ref().is_some_and(|keep| !keep.is_empty())
     }
@@ -136,6 +168,8 @@ pub struct OutputReport {
     pub rows: u64,
     /// Those among them whose results are null for a missing value.
     pub rows_dropped: u64,
+    /// Those whose results are null because their key has no model.
+    pub rows_without_model: u64,
     /// The results in each row.
     pub width: usize,
     /// The rows that were flagged, if outliers were asked for.
@@ -146,6 +180,10 @@ pub struct OutputReport {
     pub files_read: usize,
     /// The input files whose outputs an earlier run had finished.
     pub files_reused: usize,
+    /// Whether all of the output is there. After a shard, it is only once the others have finished too.
+    pub is_complete: bool,
+    /// The version of the Delta table that was read, if the input is one.
+    pub table_version: Option<u64>,
     /// What was guessed or passed over, for a person to check.
     pub notes: Vec<String>,
 }

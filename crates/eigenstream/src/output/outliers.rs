@@ -14,6 +14,37 @@ use crate::model::Model;
 
 pub(super) const FLAG: &str = "outlier";
 
+/// How unusual one row is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Judgement<'a> {
+    pub t2: f64,
+    pub q: f64,
+    pub is_outlier: bool,
+    pub top_feature: &'a str,
+}
+
+impl Judgement<'_> {
+    pub fn fields() -> [Field; 4] {
+        [
+            ("t2", DataType::Float64),
+            ("q", DataType::Float64),
+            (FLAG, DataType::Boolean),
+            ("top_feature", DataType::Utf8),
+        ]
+        .map(|(name, data_type)| Field::new(name, data_type, true))
+    }
+
+    /// The columns of [`fields`](Self::fields), for some `rows`.
+    pub fn arrays(rows: &[Option<Self>]) -> [ArrayRef; 4] {
+        [
+            Arc::new(Float64Array::from_iter(rows.iter().map(|row| row.map(|row| row.t2)))),
+            Arc::new(Float64Array::from_iter(rows.iter().map(|row| row.map(|row| row.q)))),
+            Arc::new(BooleanArray::from_iter(rows.iter().map(|row| row.map(|row| row.is_outlier)))),
+            Arc::new(StringArray::from_iter(rows.iter().map(|row| row.map(|row| row.top_feature)))),
+        ]
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Outliers<'a> {
     model: &'a Model,
@@ -24,6 +55,8 @@ pub(crate) struct Outliers<'a> {
     standards: Vec<f64>,
     /// The features that the fit found constant.
     constant: Vec<usize>,
+    /// The epsilon of each feature's stored type, if the rows come as a copy in another.
+    pub(super) epsilons: Vec<f64>,
 }
 
 impl<'a> Outliers<'a> {
@@ -35,6 +68,7 @@ impl<'a> Outliers<'a> {
         Self {
             model,
             back: OnceLock::new(),
+            epsilons: Vec::new(),
             sparse: OnceLock::new(),
             standards: model.explained_variance().iter().enumerate().map(standard).collect(),
             constant: (0..model.n_features())
@@ -43,23 +77,13 @@ impl<'a> Outliers<'a> {
         }
     }
 
-    pub fn fields() -> [Field; 4] {
-        [
-            ("t2", DataType::Float64),
-            ("q", DataType::Float64),
-            (FLAG, DataType::Boolean),
-            ("top_feature", DataType::Utf8),
-        ]
-        .map(|(name, data_type)| Field::new(name, data_type, true))
-    }
-
-    /// The columns of [`fields`](Self::fields).
+    /// The judgement of each row of a `block` with these `scores`; nothing for one that was dropped.
     pub fn score(
         &self,
         projector: &mut Projector,
         block: &Block<'_>,
         scores: Projected<'_>,
-    ) -> [ArrayRef; 4] {
+    ) -> Vec<Option<Judgement<'a>>> {
         let (limits, rows) = (
             self.model.control_limits(),
             bytemuck::cast_slice::<u8, f64>(scores.values.bytes()).chunks_exact(self.standards.len()),
@@ -73,26 +97,18 @@ impl<'a> Outliers<'a> {
             _ => self.of_dense_rows(projector, block, scores.values, &t2s),
         };
         for (row, scores) in rows.enumerate().filter(|_| self.model.missing() == Missing::Mean) {
-            let gaps = gaps_in(block, row);
+            let gaps = block.gaps_in(row);
             if !gaps.is_empty() {
                 (t2s[row], residuals[row]) = self.of_row_with_gaps(block, row, &gaps, scores);
             }
         }
-        let kept = || {
-            t2s.iter().zip(&residuals).enumerate().map(|(row, (&t2, &(q, top)))| {
-                scores.dropped.binary_search(&row).is_err().then_some((t2, q, top))
-            })
+        let names = &self.model.features().names;
+        let judge = |(row, (&t2, &(q, top))): (usize, (&f64, &(f64, usize)))| {
+            let judgement =
+                Judgement { t2, q, is_outlier: t2 > limits.t2 || q > limits.q, top_feature: &names[top] };
+            scores.dropped.binary_search(&row).is_err().then_some(judgement)
         };
-        [
-            Arc::new(Float64Array::from_iter(kept().map(|row| row.map(|(t2, ..)| t2)))),
-            Arc::new(Float64Array::from_iter(kept().map(|row| row.map(|(_, q, _)| q)))),
-            Arc::new(BooleanArray::from_iter(
-                kept().map(|row| row.map(|(t2, q, _)| t2 > limits.t2 || q > limits.q)),
-            )),
-            Arc::new(StringArray::from_iter(
-                kept().map(|row| row.map(|(.., top)| &self.model.features().names[top])),
-            )),
-        ]
+        t2s.iter().zip(&residuals).enumerate().map(judge).collect()
     }
 
     /// The statistic that lies further out, measured by its limit.
@@ -103,8 +119,11 @@ impl<'a> Outliers<'a> {
 
     /// A `value` of a constant `column`. The fit took its rounding for nothing, so that must not raise an alarm here.
     fn steadied(&self, column: usize, value: f64, number_type: NumberType) -> f64 {
-        let mean = self.model.mean()[column];
-        if (value - mean).abs() <= ROUNDING_STEPS * number_type.epsilon() * mean.abs() { mean } else { value }
+        let (mean, epsilon) = (
+            self.model.mean()[column],
+            number_type.epsilon().max(*self.epsilons.get(column).unwrap_or(&0.0)),
+        );
+        if (value - mean).abs() <= ROUNDING_STEPS * epsilon * mean.abs() { mean } else { value }
     }
 
     /// Each row's Q and its top feature.
@@ -225,14 +244,5 @@ impl<'a> Outliers<'a> {
         let zeros = vec![0.0; variances.len()];
         Projection::new(InstructionSet::best(), &zeros, &vec![0.0; 2 * width], entry)
             .with_missing(Missing::Drop, &zeros)
-    }
-}
-
-fn gaps_in(block: &Block<'_>, row: usize) -> Vec<usize> {
-    match block.layout() {
-        Layout::Sparse(sparse) => {
-            sparse.cells(row).filter(|(_, value)| value.is_nan()).map(|(column, _)| column).collect()
-        }
-        _ => (0..block.width()).filter(|&column| block.get(row, column).is_nan()).collect(),
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use eigenstream_moments::{Projection, Projector};
-use eigenstream_reader::{CARRIED_BYTES, Footprint, Sizes};
+use eigenstream_reader::{CARRIED_BYTES, Footprint, Sizes, Upload};
 
 use super::encoder::{DICTIONARY_BYTES, MOST_DICTIONARIES};
 use super::format::Format;
@@ -42,6 +42,9 @@ pub(super) struct OutputShape {
     pub score_type: ScoreType,
     pub format: Format,
     pub outliers: bool,
+    /// The bytes of the rows that a thread holds to sort them into groups; 0 without groups.
+    pub held_bytes: u64,
+    pub is_uploaded: bool,
 }
 
 pub(super) struct Sizing {
@@ -85,16 +88,20 @@ impl OutputShape {
         let (row_bytes, columns) = (self.row_bytes(reader), self.columns as u64);
         // Text can be far longer than the mean that the files show, up to the readers' bound on a block.
         let long_text = if self.carried > 0 { CARRIED_BYTES } else { 0 };
-        let unencoded = piece + (block_rows as u64 * row_bytes).max(long_text) + 200 * columns;
+        let unencoded =
+            piece + (block_rows as u64 * row_bytes).max(long_text) + self.held_bytes + 200 * columns;
         let has_dictionaries = self.format == Format::Parquet && self.carried <= MOST_DICTIONARIES;
         let dictionaries = if has_dictionaries { self.carried as u64 * DICTIONARY_BYTES } else { 0 };
         let row_groups =
             if self.format == Format::Parquet { 2 * (rows.saturating_mul(row_bytes) / piece) + 1 } else { 0 };
         MemoryDemand {
-            shared: row_groups.saturating_mul(columns * FOOTER_ENTRY).min(1 << 60) + self.encoded(unencoded),
+            shared: row_groups.saturating_mul(columns * FOOTER_ENTRY).min(1 << 60)
+                + self.encoded(unencoded)
+                + if self.is_uploaded { Upload::BYTES } else { 0 },
             reader,
             worker: 2 * Projector::bytes_for(block_rows, self.inputs, self.products())
                 + 2 * unencoded
+                + 2 * self.held_bytes
                 + dictionaries
                 + 4096 * columns,
             result: self.encoded(unencoded),
@@ -108,15 +115,16 @@ impl Sizing {
     /// The largest pieces among those that allow the most readers.
     pub fn new(
         shape: OutputShape,
-        model: &Model,
+        models: &[&Model],
         scan: &PreparedScan<'_>,
         runtime: &Runtime,
     ) -> Result<Self> {
         // A model is held up to three times over while it is read and cut to size.
-        let loadings = size_of_val(model.components()) as u64;
-        let maps = Projection::bytes_for(shape.inputs, shape.outputs)
-            + Projection::bytes_for(shape.outputs, shape.products() - shape.outputs);
-        let names = 250 * shape.inputs as u64 + 600 * shape.outputs as u64;
+        let loadings = models.iter().map(|model| size_of_val(model.components()) as u64).sum::<u64>();
+        let maps = models.len() as u64
+            * (Projection::bytes_for(shape.inputs, shape.outputs)
+                + Projection::bytes_for(shape.outputs, shape.products() - shape.outputs));
+        let names = (100 + 150 * models.len() as u64) * shape.inputs as u64 + 600 * shape.outputs as u64;
         let budget =
             Budget::new(runtime, scan.stored.resident_bytes() + names + loadings + maps.max(2 * loadings));
 
@@ -135,7 +143,7 @@ impl Sizing {
             sizes = Sizes { step_rows, max_block_rows: most_rows / step_rows * step_rows, ..sizes };
             reader = scan.footprint(sizes)?;
         }
-        let rows = scan.source().rows().unwrap_or(0);
+        let rows = scan.source().stored_rows().unwrap_or(0);
         let row_group = (COLUMN_CHUNK * shape.columns as u64).clamp(*ROW_GROUP.start(), *ROW_GROUP.end());
         let wanted = if shape.format == Format::Parquet { row_group } else { USUAL_PIECE };
         let candidate = |piece: u64| {

@@ -1,22 +1,24 @@
 //! The pass of a transform or an inverse.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, RecordBatch};
-use eigenstream_block::{Block, Layout};
-use eigenstream_reader::Partition;
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use eigenstream_block::Values;
+use eigenstream_reader::{Batch, Partition, Problem, ReadError};
 
-use super::columns::Worker;
 use super::direction::Direction;
 use super::encoder::{Failure, Piece, Writer};
 use super::folder::Folder;
-use super::job::{Target, WriteJob};
+use super::job::{Scoring, Target, WriteJob};
 use super::options::OutputReport;
+use super::scorer::Worker;
 use super::{carried, outliers, stamp};
 use crate::driver::{Pass, TaskContext, group};
 use crate::error::{Error, Result};
 use crate::files::{OutputFile, digest};
+use crate::grouping::{GroupKey, HeldRows, name_some};
 use crate::runtime::Stage;
 
 enum Task<'a> {
@@ -36,17 +38,30 @@ enum Event {
     End(usize),
     /// The missing cells, by feature, of some blocks in which every row was dropped.
     Gaps(BTreeMap<usize, u64>),
+    /// The rows of each key that has no model.
+    Unknown(BTreeMap<GroupKey, u64>),
 }
 
-fn count_gaps(block: &Block<'_>, gaps: &mut BTreeMap<usize, u64>) {
-    for row in 0..block.rows() {
-        let cells: Box<dyn Iterator<Item = (usize, f64)>> = match block.layout() {
-            Layout::Sparse(sparse) => Box::new(sparse.cells(row)),
-            _ => Box::new((0..block.width()).map(|column| (column, block.get(row, column)))),
-        };
-        for (column, _) in cells.filter(|(_, value)| value.is_nan()) {
-            *gaps.entry(column).or_default() += 1;
-        }
+/// What a task has made and not yet handed on.
+#[derive(Default)]
+struct Pending {
+    batches: Vec<RecordBatch>,
+    bytes: u64,
+    /// The carried columns of each block of the rows that are held to be sorted into groups, and their bytes.
+    carried: Vec<Vec<ArrayRef>>,
+    carried_bytes: u64,
+    gaps: BTreeMap<usize, u64>,
+    unknown: BTreeMap<GroupKey, u64>,
+}
+
+fn size_of_all(arrays: &[ArrayRef]) -> u64 {
+    arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0) as u64 + 200).sum()
+}
+
+impl Pending {
+    fn push(&mut self, batch: RecordBatch) {
+        self.bytes += size_of_all(batch.columns());
+        self.batches.push(batch);
     }
 }
 
@@ -64,44 +79,84 @@ impl WriteJob<'_> {
         Ok(Event::Rows { piece, rows, dropped, outliers })
     }
 
+    /// Scores a `batch` of a `file`, or holds it until its groups have more rows.
+    fn add(
+        &self,
+        (worker, held): &mut (Worker, HeldRows),
+        file: usize,
+        batch: Batch<'_>,
+        pending: &mut Pending,
+    ) -> Result<()> {
+        let (Batch { block, carried }, columns) = (batch, &self.encoder.columns);
+        let (carried, keys) = carried.split_at(columns.carried);
+        let converted = carried
+            .iter()
+            .zip(columns.schema.fields())
+            .map(|(array, field)| carried::convert(array, field.data_type()));
+        let carried: Vec<ArrayRef> = converted
+            .collect::<Result<_, _>>()
+            .map_err(|error| Failure::from(error).at(&self.output.path))?;
+        let Scoring::Plain(scorer) = &self.scoring else {
+            held.push(file, &block, keys, |_| true);
+            pending.carried_bytes +=
+                size_of_all(&carried) + (8 * block.rows() * (2 * columns.width + 8)) as u64;
+            pending.carried.push(carried);
+            let is_full =
+                held.bytes() + pending.carried_bytes >= HeldRows::size_for(self.output.runtime.budget());
+            return if is_full { self.score_held(worker, held, pending) } else { Ok(()) };
+        };
+        let arrays = |values: Values<'_>, dropped: &[usize]| columns.result_arrays(values, dropped);
+        let mapped = columns.batch(carried, scorer.score(worker, &block, columns.score_type, arrays)?);
+        if mapped.column(columns.carried).null_count() == mapped.num_rows() {
+            for column in (0..block.rows()).flat_map(|row| block.gaps_in(row)) {
+                *pending.gaps.entry(column).or_default() += 1;
+            }
+        }
+        pending.push(mapped);
+        Ok(())
+    }
+
+    fn score_held(&self, worker: &mut Worker, held: &mut HeldRows, pending: &mut Pending) -> Result<()> {
+        let (Scoring::ByGroup(scorer), 1..) = (&self.scoring, held.rows()) else { return Ok(()) };
+        let (blocks, columns) = (std::mem::take(&mut pending.carried), &self.encoder.columns);
+        let joined = |column: usize| {
+            arrow_select::concat::concat(&Vec::from_iter(blocks.iter().map(|block| &*block[column])))
+        };
+        let carried = (0..columns.carried)
+            .map(joined)
+            .collect::<Result<_, _>>()
+            .map_err(|error| Failure::from(error).at(&self.output.path))?;
+        let scored = scorer.score(worker, held, (columns, carried), &mut pending.unknown)?;
+        pending.carried_bytes = 0;
+        pending.push(scored);
+        Ok(())
+    }
+
     fn work(
         &self,
-        worker: &mut Worker,
+        buffers: &mut (Worker, HeldRows),
         partitions: Vec<Partition<'_>>,
         context: &mut TaskContext<'_, Event>,
     ) -> Result<()> {
-        let (columns, mut batches, mut bytes) = (&self.encoder.columns, Vec::new(), 0);
-        let mut gaps = BTreeMap::new();
+        let mut pending = Pending::default();
         for partition in partitions {
+            let file = partition.file();
             context.read(partition, |batch, send| {
-                if bytes >= self.sizing.piece_bytes {
-                    send(self.encode(std::mem::take(&mut batches))?)?;
-                    bytes = 0;
+                if pending.bytes >= self.sizing.piece_bytes {
+                    send(self.encode(std::mem::take(&mut pending.batches))?)?;
+                    pending.bytes = 0;
                 }
-                let carried = batch
-                    .carried
-                    .iter()
-                    .zip(columns.schema.fields())
-                    .map(|(array, field)| carried::convert(array, field.data_type()));
-                let carried = carried
-                    .collect::<Result<_, _>>()
-                    .map_err(|error| Failure::from(error).at(&self.output.path))?;
-                let mapped = worker.map(&self.mapping, columns, &self.inputs, &batch.block, carried)?;
-                if mapped.column(columns.carried).null_count() == mapped.num_rows() {
-                    count_gaps(&batch.block, &mut gaps);
-                }
-                let size = |array: &arrow_array::ArrayRef| {
-                    array.to_data().get_slice_memory_size().unwrap_or(0) as u64 + 200
-                };
-                bytes += mapped.columns().iter().map(size).sum::<u64>();
-                batches.push(mapped);
-                Ok(())
+                self.add(buffers, file, batch, &mut pending)
             })?;
         }
-        if !gaps.is_empty() {
-            context.send(Event::Gaps(gaps))?;
+        self.score_held(&mut buffers.0, &mut buffers.1, &mut pending)?;
+        if !pending.gaps.is_empty() {
+            context.send(Event::Gaps(pending.gaps))?;
         }
-        if batches.is_empty() { Ok(()) } else { context.send(self.encode(batches)?) }
+        if !pending.unknown.is_empty() {
+            context.send(Event::Unknown(pending.unknown))?;
+        }
+        if pending.batches.is_empty() { Ok(()) } else { context.send(self.encode(pending.batches)?) }
     }
 
     /// The error for a transform that gave no row a score, with the features that lack most.
@@ -117,52 +172,41 @@ impl WriteJob<'_> {
         let more =
             if gaps.len() > SHOWN { format!(" and {} more", gaps.len() - SHOWN) } else { String::new() };
         let reason = format!(
-            "every one of the {rows} rows was dropped for missing values (null or NaN), in {}{more}; use [[missing=mean]] to score them anyway",
+            "every one of the {rows} rows was dropped for missing values (null or NaN){}{}{more}; use [[missing=mean]] to score them anyway",
+            if named.is_empty() { "" } else { ", in " },
             named.join(", ")
         );
         Error::TooFewRows { input: self.data.name(), reason }
     }
 
+    fn open_folder<'a>(&'a self, paths: &'a [PathBuf]) -> Result<Folder<'a>> {
+        let (reading, columns) = (&self.data.options, &self.encoder.columns);
+        let options = (
+            env!("CARGO_PKG_VERSION"),
+            &self.inputs,
+            &columns.schema,
+            &reading.raw,
+            &reading.text,
+            self.output.is_verbatim,
+        );
+        let job = digest(&self.models.to_bytes()?)
+            + &digest(format!("{options:?} {}", self.output.skips_new_groups).as_bytes());
+        Folder::open(self.output, &self.data.source, paths, job, self.encoder.format)
+    }
+
     pub fn run(self, hand_over: &mut dyn FnMut(RecordBatch)) -> Result<OutputReport> {
         let (source, path, columns) = (&self.data.source, &self.output.path, &self.encoder.columns);
-        let folder = match &self.target {
-            Target::Folder(paths) => {
-                let options = format!(
-                    "{:?}",
-                    (
-                        env!("CARGO_PKG_VERSION"),
-                        &self.inputs,
-                        &columns.schema,
-                        &self.data.options.raw,
-                        &self.data.options.text,
-                        self.output.is_verbatim
-                    )
-                );
-                Some(Folder::open(
-                    path,
-                    source,
-                    paths,
-                    digest(&self.model.to_bytes()?) + &digest(options.as_bytes()),
-                    self.encoder.format,
-                    self.output.stale,
-                )?)
-            }
-            _ => None,
-        };
+        let mut folder =
+            if let Target::Folder(paths) = &self.target { Some(self.open_folder(paths)?) } else { None };
         let pass = Pass::new(&self.output.runtime, &self.pool, &self.scan, self.sizing.layout, Stage::Write);
         // The input files of each output that is still to be written.
-        let mut outputs = Vec::new();
-        match &folder {
-            None => outputs.push(0..source.file_count()),
-            Some(folder) => {
-                for file in 0..source.file_count() {
-                    if folder.is_finished(file)? {
-                        pass.pass_over_file(file, 0)
-                    } else {
-                        outputs.push(file..file + 1)
-                    }
-                }
+        let (mut outputs, mut files) =
+            (Vec::from_iter(std::iter::once(0..source.file_count())), source.file_count());
+        if let Some((own, unfinished)) = folder.as_ref().map(Folder::files) {
+            for file in (0..source.file_count()).filter(|file| unfinished.binary_search(file).is_err()) {
+                pass.pass_over_file(file, 0);
             }
+            (outputs, files) = (unfinished.into_iter().map(|file| file..file + 1).collect(), own.len());
         }
         let files_read = outputs.iter().map(ExactSizeIterator::len).sum();
         let mut report = OutputReport {
@@ -170,7 +214,8 @@ impl WriteJob<'_> {
             outliers: self.output.outliers.then_some(0),
             carried_columns: self.scan.stored.carried().iter().map(|field| field.name().clone()).collect(),
             files_read,
-            files_reused: source.file_count() - files_read,
+            files_reused: files - files_read,
+            table_version: source.table_version(),
             ..OutputReport::default()
         };
 
@@ -187,12 +232,12 @@ impl WriteJob<'_> {
                 )
                 .chain(end)
         });
-        let work = |worker: &mut Worker, task, context: &mut TaskContext<'_, Event>| match task {
+        let work = |worker: &mut (Worker, HeldRows), task, context: &mut TaskContext<'_, Event>| match task {
             Task::Read(partitions) => self.work(worker, partitions, context),
             Task::Signal(event) => context.send(event),
         };
         let (mut writer, mut written, mut whole) = (None::<Writer>, 0, None);
-        let mut gaps = BTreeMap::new();
+        let (mut gaps, mut unknown) = (BTreeMap::new(), BTreeSet::new());
         let failed = |failure: Failure| failure.at(path);
         let consume = |event| {
             match event {
@@ -200,6 +245,12 @@ impl WriteJob<'_> {
                 Event::Gaps(more) => {
                     for (column, count) in more {
                         *gaps.entry(column).or_default() += count;
+                    }
+                }
+                Event::Unknown(more) => {
+                    for (key, count) in more {
+                        report.rows_without_model += count;
+                        unknown.insert(key);
                     }
                 }
                 Event::Start(input) => {
@@ -229,7 +280,7 @@ impl WriteJob<'_> {
                     self.encoder
                         .finish(writer.take().expect("the output was started"), written)
                         .map_err(failed)?,
-                    &folder,
+                    &mut folder,
                 ) {
                     (Some(output), Some(folder)) => folder.finish(file, output)?,
                     (output, _) => whole = output,
@@ -237,19 +288,40 @@ impl WriteJob<'_> {
             }
             Ok(())
         };
-        pass.run(tasks, Worker::default, work, consume)?;
-        let is_whole_table = self.direction == Direction::Forward && !self.output.is_partition;
-        if is_whole_table && report.rows > 0 && report.rows_dropped == report.rows {
+        pass.run(
+            tasks,
+            || (Worker::default(), HeldRows::new(&self.scan, self.inputs.width())),
+            work,
+            consume,
+        )?;
+        report.rows_dropped -= report.rows_without_model;
+        let is_whole_table =
+            self.direction == Direction::Forward && !self.output.is_partition && self.output.shard.is_none();
+        let is_filtered = (0..source.file_count()).any(|file| !source.filter_of(file).is_empty());
+        let failure = match report.rows {
+            _ if !is_whole_table => None,
+            0 => (is_filtered && report.files_reused == 0)
+                .then(|| ReadError::from(Problem::Nothing("no row passes [[where]]".into())).into()),
+            rows => (report.rows_dropped == rows).then(|| self.all_dropped(rows, gaps)),
+        };
+        if let Some(error) = failure {
             // A rerun must not take these for finished work.
             if let Some(folder) = folder {
                 folder.discard();
             }
-            return Err(self.all_dropped(report.rows, gaps));
+            return Err(error);
         }
         whole.map_or(Ok(()), OutputFile::finish)?;
-        let published = folder.map(Folder::publish).transpose()?;
+        let (mut notes, is_complete) = folder.map_or(Ok((Vec::new(), true)), Folder::publish)?;
+        if !unknown.is_empty() {
+            notes.push(format!(
+                "these keys have no model, so their rows have null results: {}",
+                name_some(unknown.iter())
+            ));
+        }
         Ok(OutputReport {
-            notes: [source.notes(), self.notes.clone(), published.unwrap_or_default()].concat(),
+            notes: [source.notes(), self.notes.clone(), notes].concat(),
+            is_complete,
             ..report
         })
     }

@@ -7,5 +7,6 @@ mod partial;
 mod request;
 
 pub(crate) use self::bytes::{decoded, encode_into, encoded};
-pub use self::partial::{FirstRows, GramSums, Partial};
+pub(crate) use self::partial::other_rows;
+pub use self::partial::{DataShape, FirstRows, GramSums, Partial};
 pub(crate) use self::request::PassRequest;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bytes::{decoded, encoded};
 use crate::error::{Error, Result};
-use crate::state::State;
+use crate::state::{Description, State, common, different_features};
 
 /// The answer to one request for part of the data. Parts merge in their order into the answer for all of it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -19,9 +19,14 @@ pub enum Partial {
     Products(Products),
     #[doc(hidden)]
     Gram(Box<GramSums>),
-    /// One component after another, with zeros for the columns of other parts.
+    /// For each stretch of columns, one component after another.
     #[doc(hidden)]
-    Loadings(Vec<f64>),
+    Loadings(Vec<Vec<f64>>),
+    #[doc(hidden)]
+    Shape(Box<DataShape>),
+    /// The answer for some columns, with a digest of the rows that they were cut from, in their order.
+    #[doc(hidden)]
+    OfColumns(u64, Box<Partial>),
 }
 
 /// The start of the data.
@@ -52,6 +57,43 @@ impl GramSums {
     }
 }
 
+/// What a route has to know of rows that lie in other processes.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DataShape {
+    pub(crate) description: Description,
+    pub(crate) rows: u64,
+    /// The cells that they list, if all are sparse.
+    pub(crate) listed: Option<f64>,
+    pub(crate) value_bytes: usize,
+    pub(crate) is_single_precision: bool,
+    pub(crate) fits_single: bool,
+    /// The columns without any value; nothing if there are no rows.
+    pub(crate) empty: Option<Vec<usize>>,
+}
+
+impl DataShape {
+    fn merge(&mut self, later: Self) -> Result<()> {
+        let (ours, theirs) = (&self.description.recipe.features, &later.description.recipe.features);
+        if ours != theirs {
+            return Err(different_features(ours, theirs));
+        }
+        self.rows += later.rows;
+        self.listed = self.listed.zip(later.listed).map(|(ours, theirs)| ours + theirs);
+        self.value_bytes = self.value_bytes.max(later.value_bytes);
+        self.is_single_precision &= later.is_single_precision;
+        self.fits_single &= later.fits_single;
+        self.empty =
+            self.empty.take().into_iter().chain(later.empty).reduce(|ours, theirs| common(&ours, &theirs));
+        Ok(())
+    }
+}
+
+pub(crate) fn other_rows() -> Error {
+    Error::Incompatible(
+        "the rows, or their order, changed from one pass to the next; store the frame before the fit".into(),
+    )
+}
+
 fn unlike() -> Error {
     Error::Incompatible("these partial results answer different requests".into())
 }
@@ -65,11 +107,12 @@ impl Partial {
             (Self::FirstRows(_), Self::FirstRows(_)) => {}
             (Self::Products(ours), Self::Products(mut theirs)) => ours.drain(&mut theirs),
             (Self::Gram(ours), Self::Gram(theirs)) => ours.merge(*theirs)?,
-            (Self::Loadings(ours), Self::Loadings(theirs)) => {
-                for (ours, theirs) in ours.iter_mut().zip(theirs) {
-                    *ours += theirs;
-                }
+            (Self::Loadings(ours), Self::Loadings(theirs)) => ours.extend(theirs),
+            (Self::Shape(ours), Self::Shape(theirs)) => ours.merge(*theirs)?,
+            (Self::OfColumns(rows, ours), Self::OfColumns(same, theirs)) if *rows == same => {
+                ours.merge(*theirs)?
             }
+            (Self::OfColumns(..), Self::OfColumns(..)) => return Err(other_rows()),
             _ => return Err(unlike()),
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! The plan of the covariance route, and of a pass that only makes a state.
 
 use eigenstream_moments::{Accumulator as Engine, Arithmetic, Missing, Moments, Rotator};
-use eigenstream_reader::Sizes;
+use eigenstream_reader::{Footprint, Sizes};
 use eigenstream_solver::Solver;
 
 use super::planner::{Planner, refining_bytes, rotated_columns, rotating_bytes, solving_bytes};
@@ -9,8 +9,10 @@ use super::summary::Plan;
 use crate::accuracy::{arithmetic_of_fit, look_for_short};
 use crate::budget::{Budget, MemoryDemand, PassLayout, fan_in, fit_sizes};
 use crate::error::Result;
-use crate::options::Method;
+use crate::options::{Method, Pca};
 use crate::pass::PassRequest;
+use crate::preprocess::Recipe;
+use crate::profile::{InputProfile, MatrixShape};
 
 /// What becomes of the sums of the first pass.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -118,6 +120,13 @@ impl CovariancePlan {
         };
         let look = look_for_short(&pca.options, &input).filter(|_| arithmetic == Arithmetic::Single);
         Ok(Self { summary, budget, first, is_guarded, guarded, repeated, rotated, can_read_again, look })
+    }
+
+    /// The plan of solving sums that were made elsewhere by this `recipe`.
+    pub fn for_sums(pca: &Pca, recipe: &Recipe) -> Result<Self> {
+        let shape = MatrixShape { width: recipe.features.width(), ..MatrixShape::default() };
+        let input = InputProfile { shape, is_repeatable: true, ..InputProfile::default() };
+        Self::new(&Planner { pca, recipe, input, footprint: &|_| Ok(Footprint::default()) }, Purpose::Solve)
     }
 
     pub fn first_request(&self) -> PassRequest {

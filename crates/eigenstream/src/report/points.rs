@@ -1,10 +1,8 @@
 //! The rows that a report draws: a uniform sample, and the worst outliers.
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::Float64Type;
-use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
-use eigenstream_block::{NumberType, Place};
+use eigenstream_block::{NumberType, Place, Values};
 use eigenstream_moments::Projection;
 use eigenstream_reader::{Batch, Carry, priority};
 
@@ -13,7 +11,7 @@ use crate::error::{Error, Result, require};
 use crate::inspect::ModelPass;
 use crate::lowest::LowestKeys;
 use crate::model::Model;
-use crate::output::{Columns, Outliers, ScoreType, Worker};
+use crate::output::{Judgement, ScoreType, Scorer, Worker};
 use crate::runtime::Runtime;
 
 const DRAWN: usize = 3000;
@@ -71,7 +69,7 @@ impl Points {
             .map_or(width as f64, |listed| SPARSE_CELL_WORK * (listed + 16.0));
         let most =
             options.sample.unwrap_or(((MOST_WORK / cells / (count + 16) as f64) as u64).max(DRAWN as u64));
-        if let Some(sample) = data.sample_of(most, seed) {
+        if let Some(sample) = data.sample_of(most, data.rows(), seed) {
             pass = ModelPass::new(model, data, &options.runtime, carry, Some(sample))?;
         }
         let is_drawable = |field: &arrow_schema::FieldRef| {
@@ -83,47 +81,33 @@ impl Points {
         )?;
         let maps = Projection::bytes_for(width, count) + Projection::bytes_for(count, 2 * width);
         pass.budget.require("this job", maps)?;
-        let mapping = model.map_to_scores(NumberType::F64);
-        let columns = Columns::new(&[], &mapping, Some("scores"), ScoreType::F64, Some(Outliers::new(model)))
-            .expect("nothing is carried");
+        let scorer = Scorer::new(model, model.features(), NumberType::F64, true);
 
         let fold = |worker: &mut Worker, gathered: &mut Gathered, file: usize, batch: &Batch<'_>| {
-            let mapped: RecordBatch =
-                worker.map(&mapping, &columns, model.features(), &batch.block, Vec::new())?;
-            let scores = mapped.column(0).as_fixed_size_list();
-            let [values, t2, q] = [scores.values(), mapped.column(1), mapped.column(2)]
-                .map(|array| array.as_primitive::<Float64Type>().values());
+            let mut values = Vec::new();
+            let keep = |scores: Values<'_>, _: &[usize]| scores.widen_into(&mut values);
+            let ((), judged) = scorer.score(worker, &batch.block, ScoreType::F64, keep)?;
             let label = |row: usize| {
                 let text = arrow_cast::cast(&batch.carried.first()?.slice(row, 1), &DataType::Utf8).ok()?;
                 Some(text.as_string::<i32>().iter().next()??.chars().take(LABEL_CHARACTERS).collect())
             };
-            for row in (0..scores.len()).filter(|&row| scores.is_valid(row)) {
-                let (place, is_outlier) =
-                    (batch.block.origin().place(row), mapped.column(3).as_boolean().value(row));
+            for (row, judgement) in judged.into_iter().enumerate() {
+                let Some(Judgement { t2, q, is_outlier, top_feature }) = judgement else { continue };
+                let place = batch.block.origin().place(row);
                 let point = || Point {
                     file,
                     place,
-                    position: [values[row * count], if count > 1 { values[row * count + 1] } else { q[row] }],
-                    t2: t2[row],
-                    q: q[row],
+                    position: [values[row * count], if count > 1 { values[row * count + 1] } else { q }],
+                    t2,
+                    q,
                     is_outlier,
-                    top_feature: mapped
-                        .column(4)
-                        .as_string::<i32>()
-                        .value(row)
-                        .chars()
-                        .take(LABEL_CHARACTERS)
-                        .collect(),
+                    top_feature: top_feature.chars().take(LABEL_CHARACTERS).collect(),
                     label: label(row),
                 };
                 gathered.sample.offer(DRAWN, priority(!seed, file, place), point);
                 if is_outlier {
                     // The bits of positive floats rise with them.
-                    gathered.worst.offer(
-                        WORST,
-                        !(t2[row] / limits.t2).max(q[row] / limits.q).to_bits(),
-                        point,
-                    );
+                    gathered.worst.offer(WORST, !(t2 / limits.t2).max(q / limits.q).to_bits(), point);
                 }
                 (gathered.scored, gathered.outliers) =
                     (gathered.scored + 1, gathered.outliers + u64::from(is_outlier));

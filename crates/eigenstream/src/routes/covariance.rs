@@ -19,7 +19,7 @@ use crate::state::{Description, State};
 const FACTOR_ERROR: f64 = 1e-10;
 
 pub(crate) struct CovarianceRoute {
-    pub context: SolveContext,
+    context: SolveContext,
     plan: CovariancePlan,
     request: PassRequest,
     waiting: Waiting,
@@ -43,6 +43,10 @@ struct Measured {
 }
 
 impl Route for CovarianceRoute {
+    fn context_mut(&mut self) -> &mut SolveContext {
+        &mut self.context
+    }
+
     fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>> {
         self.request = self.plan.first_request();
         let Some(answer) = answer else {

@@ -36,6 +36,10 @@ struct GramSolution {
 }
 
 impl Route for GramRoute {
+    fn context_mut(&mut self) -> &mut SolveContext {
+        &mut self.context
+    }
+
     fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>> {
         let scaling = self.context.pca.options.scaling();
         self.request = None;
@@ -59,7 +63,7 @@ impl Route for GramRoute {
                 Some(GramSolution { columns, keep, mut spectrum, .. }),
                 None,
             ) => {
-                spectrum.components = loadings;
+                spectrum.components = side_by_side(loadings, spectrum.variances.len());
                 self.context.solve(&columns, keep, true, |request| {
                     spectrum.drop_rounding(&columns.noise(), keep);
                     spectrum.orthonormalise(request.accuracy)
@@ -173,6 +177,17 @@ impl GramRoute {
         self.solution = Some(solution);
         Ok(self.read(request, layout))
     }
+}
+
+/// The `count` whole components, from their `parts` for consecutive stretches of columns.
+fn side_by_side(mut parts: Vec<Vec<f64>>, count: usize) -> Vec<f64> {
+    if parts.len() == 1 {
+        return parts.remove(0);
+    }
+    let of_component = |component: usize| {
+        parts.iter().flat_map(move |part| &part[component * part.len() / count..][..part.len() / count])
+    };
+    (0..count).flat_map(of_component).copied().collect()
 }
 
 /// The Gram matrix, from the moments of the transposed slabs. `noise` is the rounding in any direction.

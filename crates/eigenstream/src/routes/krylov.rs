@@ -27,6 +27,10 @@ pub(crate) struct KrylovRoute {
 }
 
 impl Route for KrylovRoute {
+    fn context_mut(&mut self) -> &mut SolveContext {
+        &mut self.context
+    }
+
     fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>> {
         let iteration = match (answer, self.request.take(), self.iteration.take()) {
             (None, ..) => return Ok(self.read(PassRequest::FirstRows(self.plan.basis.block), 0)),

@@ -1,6 +1,7 @@
 //! The routes from rows to components. Each is a state machine that asks for passes and solves what
 //! they give. None of them opens a file or starts a thread.
 
+mod choice;
 mod covariance;
 mod finish;
 mod gram;
@@ -8,7 +9,6 @@ mod iteration;
 mod krylov;
 mod route;
 
+pub(crate) use self::choice::route_of;
 pub(crate) use self::covariance::CovarianceRoute;
-pub(crate) use self::gram::GramRoute;
-pub(crate) use self::krylov::KrylovRoute;
 pub(crate) use self::route::{Route, SolveContext, Step, unasked};

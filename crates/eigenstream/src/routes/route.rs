@@ -31,6 +31,8 @@ pub(crate) enum Step<'a> {
 pub(crate) trait Route: Send {
     /// Takes the answer to the last request, or nothing at the start. It computes on the current rayon pool.
     fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>>;
+
+    fn context_mut(&mut self) -> &mut SolveContext;
 }
 
 /// The error for an answer of another kind than was asked for.
@@ -80,11 +82,13 @@ impl SolveContext {
     ) -> Result<T> {
         let runtime = &self.pca.runtime;
         runtime.report(Progress { stage: Stage::Solve, rows: columns.stats.rows, fraction: None });
-        release_freed_memory();
+        // A small matrix leaves little to release, and a fit by groups solves thousands of them.
+        let release = || (columns.scale.len() > 128).then(release_freed_memory);
+        release();
         let (solver, accuracy) = (self.pca.options.solver(), promise(&columns.stats));
         let outcome =
             run(&Request { solver, keep, accuracy, room_for_svd, cancelled: &|| runtime.is_cancelled() })?;
-        release_freed_memory();
+        release();
         runtime.check().map(|()| outcome)
     }
 }

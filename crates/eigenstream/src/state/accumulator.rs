@@ -130,7 +130,7 @@ impl Accumulator {
     }
 
     fn begin(&mut self, features: Features, ignored_columns: Vec<String>) -> Result<()> {
-        self.pca.options.check()?;
+        self.pca.options.check_ungrouped()?;
         let (width, missing) = (features.width(), self.pca.options.missing.unwrap_or_default());
         let (guarded, checking) = Moments::guarding_bytes(width, missing == Missing::Mean);
         let bytes = 2 * Moments::bytes_for(width, missing == Missing::Mean)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::path::Path;
 
-use eigenstream_reader::Fingerprint;
+use eigenstream_reader::{Fingerprint, RowFilter};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -16,6 +16,8 @@ pub(crate) struct Covered {
     pub source: String,
     pub version: Option<Fingerprint>,
     pub shard: Option<ShardId>,
+    #[serde(default, skip_serializing_if = "RowFilter::is_empty")]
+    pub filter: RowFilter,
 }
 
 /// One shard of a split job.
@@ -28,10 +30,11 @@ pub(crate) struct ShardId {
 }
 
 impl Covered {
-    pub fn file(path: &Path, version: Fingerprint, shard: Option<ShardId>) -> Self {
+    pub fn file(path: &Path, version: Fingerprint, filter: &RowFilter, shard: Option<ShardId>) -> Self {
         Self {
             source: path.canonicalize().as_deref().unwrap_or(path).display().to_string(),
             version: Some(version),
+            filter: filter.clone(),
             shard,
         }
     }
@@ -41,7 +44,7 @@ impl Covered {
         let now =
             std::time::SystemTime::now().duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_nanos();
         let mark = fastrand::u128(..) ^ now ^ u128::from(std::process::id()) << 96;
-        Self { source: format!("{what} {mark:032x}"), version: None, shard }
+        Self { source: format!("{what} {mark:032x}"), version: None, shard, filter: RowFilter::default() }
     }
 
     /// What stays the same when a file is renamed.
@@ -53,12 +56,16 @@ impl Covered {
 
     fn is_apart_from(&self, other: &Self) -> bool {
         matches!((&self.shard, &other.shard), (Some(a), Some(b)) if a.job == b.job && a.index != b.index)
+            || self.filter.is_apart_from(&other.filter)
     }
 }
 
 impl fmt::Display for Covered {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.source)?;
+        if !self.filter.is_empty() {
+            write!(f, " (where {})", self.filter)?;
+        }
         self.shard.as_ref().map_or(Ok(()), |shard| write!(f, " (shard {}/{})", shard.index, shard.count))
     }
 }

@@ -9,11 +9,7 @@ use crate::support::{Folder, assert_close, assert_fails, assert_fits, csv, rows,
 
 #[test]
 fn transactional_tables_are_refused() {
-    let markers = [
-        ("_delta_log/0.json", "Delta"),
-        (".hoodie/hoodie.properties", "Hudi"),
-        ("metadata/v1.metadata.json", "Iceberg"),
-    ];
+    let markers = [(".hoodie/hoodie.properties", "Hudi"), ("metadata/v1.metadata.json", "Iceberg")];
     for (marker, name) in markers {
         let folder = Folder::new();
         folder.save("t/data/p.csv", csv(&rows(90, 3), 3));
@@ -47,7 +43,7 @@ fn a_condition_opens_no_other_file() {
         folder.fit(&["t/*/*/*"], json!({"where": ["day=2026-01-10", "hour > 9"]})),
         &x[70..].to_vec(),
     );
-    assert_fails(folder.fit(&["t"], json!({"where": "month=1"})), &["month"]);
+    assert_fails(folder.fit(&["t/day=2026-01-10"], json!({"where": "month=1"})), &["month"]);
     assert_fails(folder.fit(&["t"], json!({"where": "day>2027"})), &["<where>"]);
 }
 
@@ -114,7 +110,7 @@ fn a_folder_with_commit_markers_is_read_by_them() {
 }
 
 #[test]
-fn the_files_of_a_delta_table_are_refused_however_they_are_named() {
+fn a_delta_log_that_cannot_be_read_is_refused_however_the_files_are_named() {
     let files = ["t/day=1/a.csv", "t/day=1/b.csv"];
     let folder = with_files(&files);
     folder.save("t/_delta_log/00000000000000000000.json", "{}");

@@ -1,12 +1,12 @@
 //! States, shards, distributed fits and the cache: the ways in which sums leave a run and come back.
 
-use eigenstream::{NumberType, Partial, Pca, Runtime, SecondPass, Shard, Solution, State, Turn};
+use eigenstream::{NumberType, Pca, Runtime, SecondPass, Shard, Solution, State};
 use serde_json::json;
 
-use crate::reference::{Rows, variances};
+use crate::reference::variances;
 use crate::support::{
-    Folder, as_single, assert_close, assert_fails, assert_fits, csv, dense, lines, rows, runtimes,
-    with_columns,
+    Folder, as_single, assert_close, assert_fails, assert_fits, csv, dense, lines, nearly_dependent, rows,
+    runtimes, with_columns,
 };
 
 #[test]
@@ -66,36 +66,6 @@ fn shards_cover_each_row_once_however_they_are_numbered() {
         }
         assert_fits(pca.fit_state(all), &x);
     }
-}
-
-/// Rows whose last variance is far below what one pass resolves.
-fn nearly_dependent() -> Rows {
-    rows(400, 3).into_iter().map(|row| vec![row[0], row[1], row[0] + row[1] + 1e-5 * row[2]]).collect()
-}
-
-#[test]
-fn a_distributed_fit_makes_its_second_pass_through_bytes() {
-    let (x, pca) = (nearly_dependent(), Pca::new());
-    let parts: Vec<_> = x.chunks(90).map(|part| dense(&part.to_vec(), NumberType::F64)).collect();
-    let (mut fit, mut answer) = (pca.distributed_fit(), None::<Partial>);
-    let model = loop {
-        let request = match fit.next(answer.take()).unwrap() {
-            Turn::Read(request) => request,
-            Turn::Done(model) => break model,
-        };
-        assert_fails(pca.answer(&request[1..], &parts[0], &mut None), &["damaged"]);
-        for part in &parts {
-            let mut own = None;
-            pca.answer(&request, part, &mut own).unwrap();
-            let sent = Partial::from_bytes(&own.unwrap().to_bytes()).unwrap();
-            match &mut answer {
-                Some(answer) => answer.merge(sent).unwrap(),
-                None => answer = Some(sent),
-            }
-        }
-    };
-    assert_eq!(model.passes(), 2);
-    assert_fits(Ok(*model), &x);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use eigenstream::{Dataset, Model, NumberType, Output, Pca, State};
+use eigenstream::{Dataset, Groups, Model, NumberType, Output, Pca, State};
 use serde_json::json;
 
 use crate::support::{Folder, assert_close, assert_fails, assert_fits, dense, rows};
@@ -37,6 +37,14 @@ fn version_1() {
     );
     assert_close(solved("state-v1").unwrap().explained_variance(), &[9.0, 1.0], 1e-9, 0.0);
     assert_close(&scores("model-v1", "x.csv", "x,y\n2,0\n"), &[2_f64.sqrt(); 2], 1e-9, 0.0);
+}
+
+/// Group a is the rows of version 1, and group b is (0, 5) and (2, 5).
+#[test]
+fn the_models_of_groups() {
+    let groups = Groups::from_bytes(&std::fs::read(fixture("groups-v3")).unwrap()).unwrap();
+    let variances = Vec::from_iter(groups.iter().map(|(_, model)| model.explained_variance()[0]));
+    assert_close(&variances, &[12.0, 2.0], 1e-9, 0.0);
 }
 
 /// Both files are of the rows (3, 0), (0, 5), (-2, 0) as libsvm text, at unit length.

@@ -38,6 +38,11 @@ pub fn rows(count: usize, width: usize) -> Rows {
     (0..count).map(|_| row()).collect()
 }
 
+/// Rows whose last variance is far below what one pass resolves.
+pub fn nearly_dependent() -> Rows {
+    rows(400, 3).into_iter().map(|row| vec![row[0], row[1], row[0] + row[1] + 1e-5 * row[2]]).collect()
+}
+
 pub const ROUTES: [&str; 3] = ["covariance", "gram", "krylov"];
 
 /// The fit that some named `options` ask for.

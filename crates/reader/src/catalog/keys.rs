@@ -1,9 +1,8 @@
-//! Folder keys (`day=2026-01-01/`), and choosing files by them.
+//! Folder keys (`day=2026-01-01/`), and the order of values that are spelt as text.
 
 use std::cmp::Ordering;
 use std::ffi::OsStr;
 use std::path::Path;
-use std::str::FromStr;
 
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
 
@@ -25,29 +24,35 @@ pub(crate) fn keys_of(file: &Path) -> Vec<Key> {
     file.parent().into_iter().flatten().filter_map(key_of).collect()
 }
 
-/// A test of one folder key, such as `day>=2026-01-01`.
-///
-/// The operators are `=`, `!=`, `<`, `<=`, `>` and `>=`. Two numbers compare as numbers, two
-/// dates or times as times, and any other values piece by piece, with runs of digits as numbers. A null key passes no test.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Condition {
-    pub(crate) key: String,
-    passing: &'static [Ordering],
-    value: String,
+/// The name of the folder that stands for a `key`, with the characters escaped that Hive escapes.
+pub(crate) fn folder_of((name, value): &Key) -> String {
+    let escape = |text: &str| {
+        let spell =
+            |character: char| match character.is_ascii_control() || "\"#%'*/:=?\\{[]^".contains(character) {
+                true => format!("%{:02X}", u32::from(character)),
+                false => character.into(),
+            };
+        text.chars().map(spell).collect::<String>()
+    };
+    format!("{}={}", escape(name), value.as_deref().map_or(NULL_KEYS[0].into(), escape))
 }
 
-impl Condition {
-    /// The folder key that it tests.
-    pub fn key(&self) -> &str {
-        &self.key
-    }
+/// The innermost of the `keys` that has this `name`.
+pub(crate) fn find_key<'a>(keys: &'a [Key], name: &str) -> Option<&'a Option<String>> {
+    keys.iter().rfind(|(known, _)| known == name).map(|(_, value)| value)
+}
 
-    pub(crate) fn admits(&self, value: Option<&str>) -> bool {
-        value.is_some_and(|value| self.passing.contains(&compare(value, &self.value)))
+/// As [`compare`], for a column that is known to hold text. Only times are equal under several spellings, since
+/// `007` and `7` are two codes.
+pub(crate) fn compare_text(a: &str, b: &str) -> Ordering {
+    match compare(a, b) {
+        Ordering::Equal if a != b && time_of(a).and(time_of(b)).is_none() => a.cmp(b),
+        order => order,
     }
 }
 
-fn compare(a: &str, b: &str) -> Ordering {
+/// Two numbers compare as numbers, two dates or times as times, and any other values piece by piece.
+pub(crate) fn compare(a: &str, b: &str) -> Ordering {
     let number = |text: &str| text.parse::<f64>().ok().filter(|number| number.is_finite());
     match (a.parse::<i128>(), b.parse::<i128>(), number(a), number(b)) {
         (Ok(a), Ok(b), ..) => a.cmp(&b),
@@ -62,7 +67,7 @@ fn compare(a: &str, b: &str) -> Ordering {
 }
 
 /// A date or a timestamp as the time on its own clock, with that clock's offset from UTC if it is stated.
-fn time_of(text: &str) -> Option<(NaiveDateTime, Option<TimeDelta>)> {
+pub(crate) fn time_of(text: &str) -> Option<(NaiveDateTime, Option<TimeDelta>)> {
     let date_formats = ["%Y-%m-%d", "%Y/%m/%d", "%Y%m%d"];
     let (date, rest) =
         date_formats.iter().find_map(|format| NaiveDate::parse_and_remainder(text, format).ok())?;
@@ -101,49 +106,16 @@ fn pieces(text: &[u8]) -> impl Iterator<Item = (u8, usize, &[u8])> {
     })
 }
 
-impl FromStr for Condition {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        use Ordering::{Equal, Greater, Less};
-        let is_operator = |character: char| "<>=!".contains(character);
-        let usage =
-            || "expected KEY, then one of = != < <= > >=, then VALUE, such as day>=2026-01-01".to_owned();
-        let (key, rest) = text.split_at(text.find(is_operator).ok_or_else(usage)?);
-        let (operator, value) =
-            rest.split_at(rest.find(|character| !is_operator(character)).ok_or_else(usage)?);
-        let passing: &[Ordering] = match operator {
-            "=" | "==" => &[Equal],
-            "!=" | "<>" => &[Less, Greater],
-            "<" => &[Less],
-            "<=" => &[Less, Equal],
-            ">" => &[Greater],
-            ">=" => &[Greater, Equal],
-            _ => return Err(usage()),
-        };
-        if value.contains(is_operator) {
-            return Err("give each condition its own [[where]]; a file must pass them all".into());
-        }
-        let (key, value) = (key.trim(), value.trim().trim_matches(['\'', '"']));
-        if key.is_empty() { Err(usage()) } else { Ok(Self { key: key.into(), passing, value: value.into() }) }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn conditions_compare_numbers_and_dates_by_value() {
-        let admits = |condition: &str, value| condition.parse::<Condition>().unwrap().admits(value);
-        assert!(admits("hour > 9", Some("10")) && !admits("hour>9", Some("09")));
-        assert!(admits("day>='2026-9-1'", Some("2026-10-01")) && admits("day=2026-9-1", Some("2026-09-01")));
-        assert!(admits("t<-1.5", Some("-2")) && admits("zone!=eu", Some("us")) && !admits("zone!=eu", None));
-        assert!(
-            ["day", "=1", "day=", "day=>1", "a>1 and b<2"]
-                .iter()
-                .all(|bad| bad.parse::<Condition>().is_err())
-        );
+    fn a_key_comes_back_from_its_folder() {
+        for value in [Some("a/b=c%2F: é".to_owned()), None] {
+            let key = ("k".to_owned(), value);
+            assert_eq!(key_of(folder_of(&key).as_ref()), Some(key));
+        }
     }
 
     #[test]

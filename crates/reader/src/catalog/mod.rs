@@ -1,14 +1,19 @@
-//! Which files make a table: those of a folder or a pattern, less what its own lists and the conditions rule out.
+//! Which files make a table: those of a folder, a pattern or a Delta log, less what its own lists and the conditions rule out.
 
+mod condition;
+#[cfg_attr(not(feature = "delta"), path = "no_delta.rs")]
+mod delta;
 mod identity;
 mod keys;
 mod listing;
 mod remote;
 mod search;
+mod snapshot;
 
+pub use self::condition::Condition;
+pub(crate) use self::condition::{Orders, Verdict};
 pub use self::identity::is_same_file;
 pub(crate) use self::identity::{identity, is_standard_input};
-pub use self::keys::Condition;
-pub(crate) use self::keys::{Key, key_of, keys_of};
+pub(crate) use self::keys::{Key, compare, compare_text, find_key, key_of, time_of};
 pub use self::remote::open_url;
-pub(crate) use self::search::{Found, discover, listed_beside};
+pub(crate) use self::search::{Found, Wanted, discover, listed_beside};

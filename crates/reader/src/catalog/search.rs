@@ -1,13 +1,16 @@
 //! Walking paths, folders and patterns to a list of files.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::condition::{Condition, Verdict, verdict_below};
+use super::delta::read_snapshot;
 use super::identity::{identity, is_standard_input};
-use super::keys::{Condition, key_of, keys_of, natural_order};
+use super::keys::{Key, folder_of, keys_of, natural_order};
 use super::listing::{Disk, Listings, READ_ANYWAY, Tree};
+use super::snapshot::{DELTA_LOG, Snapshot};
 use crate::error::{Problem, ReadError};
 use crate::storage::{Object, Session, is_url, shown};
 
@@ -17,9 +20,8 @@ const DOCUMENT_EXTENSIONS: [&str; 13] =
 
 const DOCUMENT_NAMES: [&str; 6] = ["readme", "license", "licence", "manifest", "thumbs", "desktop"];
 
-/// The folders that mark a transactional table.
-pub(super) const TABLE_MARKS: [(&str, &str); 3] =
-    [("_delta_log", "a Delta"), (".hoodie", "a Hudi"), ("metadata", "an Iceberg")];
+/// The folders that mark a transactional table whose log we don't read.
+pub(super) const TABLE_MARKS: [(&str, &str); 2] = [(".hoodie", "a Hudi"), ("metadata", "an Iceberg")];
 
 /// A file to read.
 #[derive(Clone, Default)]
@@ -31,6 +33,21 @@ pub(crate) struct Found {
     pub is_named: bool,
     /// For a URL: the whole of it, which may hold secrets, and its object.
     pub remote: Option<(PathBuf, Object)>,
+    /// Its folder keys, or the partition values that its table's log gives it.
+    pub keys: Vec<Key>,
+    /// The conditions that its keys leave open.
+    pub conditions: Vec<Condition>,
+    /// The table whose log lists it.
+    pub table: Option<Arc<Snapshot>>,
+}
+
+/// What decides which files are wanted.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Wanted<'a> {
+    pub conditions: &'a [Condition],
+    /// Whether to pay no heed to the logs and lists of tables.
+    pub plain_files: bool,
+    pub table_version: Option<u64>,
 }
 
 #[derive(Default)]
@@ -45,16 +62,12 @@ pub(crate) struct Discovered {
 }
 
 /// Inputs keep their order, and the files of a folder or pattern are sorted.
-pub(crate) fn discover(
-    inputs: &[PathBuf],
-    conditions: &[Condition],
-    plain_files: bool,
-) -> Result<Discovered, ReadError> {
-    let mut search = Search::new(conditions, plain_files);
+pub(crate) fn discover(inputs: &[PathBuf], wanted: Wanted<'_>) -> Result<Discovered, ReadError> {
+    let mut search = Search::new(wanted);
     for input in inputs {
         let pattern = input.to_str().filter(|text| text.contains(['*', '?', '[']));
         match (input.metadata(), pattern) {
-            _ if is_standard_input(input) => search.add(input, None)?,
+            _ if is_standard_input(input) => search.add(input, None, None),
             (Ok(metadata), _) if metadata.is_dir() => search.walk(input, input)?,
             (Ok(_), _) => search.consider(input, None)?,
             _ if is_url(input) => search.add_url(input)?,
@@ -67,10 +80,19 @@ pub(crate) fn discover(
         return Err(Problem::Nothing(complaint).in_file(file.display()));
     }
     if search.listing.files.is_empty() {
-        let what =
-            if conditions.is_empty() { "there are no data files" } else { "no data file passes [[where]]" };
+        let what = if wanted.conditions.is_empty() {
+            "there are no data files"
+        } else {
+            "no data file passes [[where]]"
+        };
         let file = if let [only] = inputs { Some(shown(only).display().to_string()) } else { None };
         return Err(ReadError { file, problem: Problem::Nothing(what.into()) });
+    }
+    if let Some(found) =
+        search.listing.files.iter().find(|found| wanted.table_version.is_some() && found.table.is_none())
+    {
+        let complaint = "[[table_version]] applies only to a Delta table that is read by its log";
+        return Err(Problem::Unsupported(complaint.into()).in_file(found.path.display()));
     }
     refuse_repeats(&search.listing.files)?;
     Ok(search.listing)
@@ -78,11 +100,17 @@ pub(crate) fn discover(
 
 /// The files that belong to the same table as `file` and lie in its folder, whether or not they were asked for.
 pub(crate) fn listed_beside(
-    file: &Path,
+    found: &Found,
     session: Option<&Arc<Session>>,
     plain_files: bool,
 ) -> Result<Vec<PathBuf>, ReadError> {
-    let (folder, mut search) = (file.parent().unwrap_or(file), Search::new(&[], plain_files));
+    let file = &found.path;
+    if let Some(table) = &found.table {
+        let alike = table.files.iter().filter(|(_, listed)| listed.keys == found.keys);
+        return Ok(alike.map(|(path, _)| path.clone()).collect());
+    }
+    let (folder, mut search) =
+        (file.parent().unwrap_or(file), Search::new(Wanted { plain_files, ..Wanted::default() }));
     if is_url(file) {
         search.listing.session = session.cloned();
         search.add_url(&folder.join(""))?;
@@ -102,53 +130,79 @@ pub(crate) fn listed_beside(
 
 pub(super) struct Search<'a> {
     pub listing: Discovered,
-    pub conditions: &'a [Condition],
-    /// Whether to pay no heed to the logs and lists of tables.
-    pub plain_files: bool,
-    pub lists: Listings,
-    /// Folders known not to be a transactional table's.
-    pub checked: HashSet<PathBuf>,
+    pub wanted: Wanted<'a>,
+    lists: Listings,
+    /// For each folder that was looked at, the Delta table that it lies in.
+    tables: HashMap<PathBuf, Option<Arc<Snapshot>>>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(conditions: &'a [Condition], plain_files: bool) -> Self {
-        Self {
-            listing: Discovered::default(),
-            conditions,
-            plain_files,
-            lists: Listings::default(),
-            checked: HashSet::new(),
+    fn new(wanted: Wanted<'a>) -> Self {
+        Self { listing: Discovered::default(), wanted, lists: Listings::default(), tables: HashMap::new() }
+    }
+
+    /// Adds a file, unless its keys rule it out.
+    fn add_found(&mut self, found: Found) {
+        if verdict_below(self.wanted.conditions, &found.keys) != Verdict::AllFail {
+            let open = self
+                .wanted
+                .conditions
+                .iter()
+                .filter(|test| test.verdict_below(&found.keys) == Verdict::Unknown);
+            self.listing.files.push(Found { conditions: open.cloned().collect(), ..found });
         }
     }
 
-    pub fn add(&mut self, path: &Path, root: Option<&Path>) -> Result<(), ReadError> {
-        let keys = keys_of(path);
-        let mut admitted = true;
-        for condition in self.conditions {
-            let Some((_, value)) = keys.iter().rfind(|(name, _)| *name == condition.key) else {
-                let complaint =
-                    format!("[[where]] needs a folder named {}=VALUE above this file", condition.key);
-                return Err(Problem::Unsupported(complaint).in_file(path.display()));
-            };
-            admitted &= condition.admits(value.as_deref());
+    /// Adds a file that no log lists. One without a `root` was named, perhaps by the shell.
+    pub fn add(&mut self, path: &Path, root: Option<&Path>, remote: Option<(PathBuf, Object)>) {
+        let relative =
+            root.or(path.parent()).and_then(|root| path.strip_prefix(root).ok()).unwrap_or(path).into();
+        self.add_found(Found {
+            path: path.into(),
+            relative,
+            is_named: root.is_none(),
+            remote,
+            keys: keys_of(path),
+            ..Found::default()
+        });
+    }
+
+    /// Adds one of the files of a `table`. Its output lies where a table without a log would have it.
+    fn add_listed(&mut self, table: &Arc<Snapshot>, path: &Path, above: &Path) {
+        let keys = table.files[path].keys.clone();
+        let mut relative = above.join(PathBuf::from_iter(keys.iter().map(folder_of)));
+        relative.extend(path.file_name());
+        self.add_found(Found {
+            path: path.into(),
+            relative,
+            keys,
+            table: Some(table.clone()),
+            ..Found::default()
+        });
+    }
+
+    /// Adds the files of a `table` that are `wanted`, with their outputs below the folder `above`.
+    pub fn add_table(&mut self, table: &Arc<Snapshot>, above: &Path, wanted: impl Fn(&Path) -> bool) {
+        let known = self.listing.files.len();
+        for path in table.files.keys().filter(|path| wanted(path)) {
+            self.add_listed(table, path, above);
         }
-        if admitted {
-            let relative =
-                root.or(path.parent()).and_then(|root| path.strip_prefix(root).ok()).unwrap_or(path);
-            self.listing.files.push(Found {
-                path: path.into(),
-                relative: relative.into(),
-                is_named: root.is_none(),
-                remote: None,
-            });
+        self.listing.files[known..].sort_by(|a, b| natural_order(&a.relative, &b.relative));
+    }
+
+    /// Adds a local file if it is part of its table.
+    pub fn consider(&mut self, path: &Path, root: Option<&Path>) -> Result<(), ReadError> {
+        let folder = path.parent().unwrap_or(path);
+        if let Some(table) = self.table_around(folder)? {
+            let whole = real_path(folder).join(path.file_name().unwrap_or_default());
+            match table.files.contains_key(&whole) {
+                true => self.add_listed(&table, &whole, Path::new("")),
+                false => self.listing.unlisted.push((path.into(), "the Delta log")),
+            }
+        } else if self.is_wanted(&Disk, path, root.is_none())? {
+            self.add(path, root, None);
         }
         Ok(())
-    }
-
-    /// Adds a local file if it is part of its table. One without a `root` was named, perhaps by the shell.
-    pub fn consider(&mut self, path: &Path, root: Option<&Path>) -> Result<(), ReadError> {
-        self.refuse_tables(path.parent().unwrap_or(path))?;
-        if self.is_wanted(&Disk, path, root.is_none())? { self.add(path, root) } else { Ok(()) }
     }
 
     /// Whether a file is data, and is in any list that its folder keeps. The others are noted.
@@ -162,30 +216,44 @@ impl<'a> Search<'a> {
         } else {
             std::path::absolute(path).unwrap_or_else(|_| path.into())
         };
-        let list = if self.plain_files { None } else { self.lists.excluding(tree, &whole)? };
+        let list = if self.wanted.plain_files { None } else { self.lists.excluding(tree, &whole)? };
         self.listing.unlisted.extend(list.map(|list| (path.into(), list)));
         Ok(list.is_none())
     }
 
+    /// Adds what a Delta table lists below `folder`, if that lies in one.
+    fn add_table_at(&mut self, folder: &Path, root: &Path) -> Result<bool, ReadError> {
+        let Some(table) = self.table_around(folder)? else { return Ok(false) };
+        let whole = real_path(folder);
+        let above = folder.strip_prefix(root).ok().filter(|_| whole == table.root).unwrap_or(Path::new(""));
+        // A shallow clone lists files that lie elsewhere.
+        self.add_table(&table, above, |path| whole == table.root || path.starts_with(&whole));
+        Ok(true)
+    }
+
     pub fn walk(&mut self, folder: &Path, root: &Path) -> Result<(), ReadError> {
-        self.refuse_tables(folder)?;
-        let conditions = self.conditions;
-        let ruled_out = |name: &OsStr| {
-            key_of(name).is_some_and(|(key, value)| {
-                conditions.iter().any(|test| test.key == key && !test.admits(value.as_deref()))
-            })
-        };
+        if self.add_table_at(folder, root)? {
+            return Ok(());
+        }
+        let conditions = self.wanted.conditions;
+        let ruled_out =
+            |folder: &Path| verdict_below(conditions, &keys_of(&folder.join("file"))) == Verdict::AllFail;
         let entries = walkdir::WalkDir::new(folder)
             .min_depth(1)
             .follow_links(true)
             .sort_by(|a, b| natural_order(a.file_name().as_ref(), b.file_name().as_ref()))
             .into_iter();
         let wanted = |entry: &walkdir::DirEntry| {
-            !(is_bookkeeping(entry.file_name()) || entry.file_type().is_dir() && ruled_out(entry.file_name()))
+            !(is_bookkeeping(entry.file_name()) || entry.file_type().is_dir() && ruled_out(entry.path()))
         };
-        for entry in entries.filter_entry(wanted) {
+        let mut entries = entries.filter_entry(wanted);
+        while let Some(entry) = entries.next() {
             match entry {
-                Ok(entry) if entry.file_type().is_dir() => {}
+                Ok(entry) if entry.file_type().is_dir() => {
+                    if entry.path().join(DELTA_LOG).is_dir() && self.add_table_at(entry.path(), root)? {
+                        entries.skip_current_dir();
+                    }
+                }
                 Ok(entry) => self.consider(entry.path(), Some(root))?,
                 // An editor's lock is a link to nothing.
                 Err(error) if error.path().and_then(Path::file_name).is_some_and(is_bookkeeping) => {}
@@ -229,26 +297,48 @@ impl<'a> Search<'a> {
         })
     }
 
-    pub fn refuse_tables(&mut self, folder: &Path) -> Result<(), ReadError> {
-        if self.plain_files {
-            return Ok(());
+    /// The Delta table whose log lies in the folder `root`, which is read only once.
+    pub fn snapshot_at(&mut self, root: &Path) -> Result<Arc<Snapshot>, ReadError> {
+        if let Some(Some(table)) = self.tables.get(root) {
+            return Ok(table.clone());
         }
-        let absolute = std::path::absolute(folder.join(".")).unwrap_or_else(|_| folder.into());
-        for folder in absolute.ancestors().take_while(|folder| self.checked.insert(folder.into())) {
-            let has_snapshot = |inner: PathBuf| {
-                inner
-                    .read_dir()
-                    .is_ok_and(|entries| entries.flatten().any(|entry| is_snapshot(&entry.file_name())))
-            };
-            let is_marked = |mark: &str| {
-                if mark == "metadata" { has_snapshot(folder.join(mark)) } else { folder.join(mark).is_dir() }
-            };
-            if let Some((_, kind)) = TABLE_MARKS.into_iter().find(|(mark, _)| is_marked(mark)) {
-                return Err(transactional(kind, folder));
-            }
-        }
-        Ok(())
+        let session = self.listing.session.as_ref().filter(|_| is_url(root));
+        let table = read_snapshot(root, self.wanted.table_version, session)
+            .map_err(|problem| problem.in_file(root.display()))?;
+        Ok(self.tables.entry(root.into()).or_default().insert(table.into()).clone())
     }
+
+    /// The Delta table that a local `folder` lies in. Any other transactional table is refused.
+    fn table_around(&mut self, folder: &Path) -> Result<Option<Arc<Snapshot>>, ReadError> {
+        if self.wanted.plain_files {
+            return Ok(None);
+        } else if let Some(known) = self.tables.get(folder) {
+            return Ok(known.clone());
+        }
+        let whole = real_path(folder);
+        let has_snapshot = |inner: PathBuf| {
+            inner
+                .read_dir()
+                .is_ok_and(|entries| entries.flatten().any(|entry| is_snapshot(&entry.file_name())))
+        };
+        let is_marked = |mark: &str| {
+            if mark == "metadata" { has_snapshot(whole.join(mark)) } else { whole.join(mark).is_dir() }
+        };
+        // A Delta table may keep Iceberg's metadata too, for that format's readers.
+        let table = if is_marked(DELTA_LOG) {
+            Some(self.snapshot_at(&whole)?)
+        } else if let Some((_, kind)) = TABLE_MARKS.into_iter().find(|(mark, _)| is_marked(mark)) {
+            return Err(transactional(kind, &whole));
+        } else {
+            whole.parent().map(|parent| self.table_around(parent)).transpose()?.flatten()
+        };
+        self.tables.insert(folder.into(), table.clone());
+        Ok(table)
+    }
+}
+
+fn real_path(folder: &Path) -> PathBuf {
+    folder.join(".").canonicalize().unwrap_or_else(|_| folder.into())
 }
 
 pub(super) fn is_snapshot(name: &OsStr) -> bool {
@@ -256,8 +346,13 @@ pub(super) fn is_snapshot(name: &OsStr) -> bool {
 }
 
 pub(super) fn transactional(kind: &str, folder: &Path) -> ReadError {
+    let advice = if kind.ends_with("Iceberg") {
+        "give the table from pyiceberg to eigenstream.PCA in Python"
+    } else {
+        "export its current rows to Parquet, pipe them in"
+    };
     let complaint = format!(
-        "this is {kind} table, whose files include deleted and replaced rows; export its current rows to Parquet, pipe them in, or {READ_ANYWAY}"
+        "this is {kind} table, whose files include deleted and replaced rows; {advice}, or {READ_ANYWAY}"
     );
     Problem::Unsupported(complaint).in_file(folder.display())
 }

@@ -159,16 +159,24 @@ impl Binding {
         })
     }
 
-    /// As [`new`](Self::new), where a schema with names need have only some of the features.
+    /// As [`new`](Self::new), where the features that the schema's table gained later may be absent. If they
+    /// `are_pinned`, any may be, but not all.
     pub fn allowing_absent(
         schema: &Schema,
         features: &Features,
         weights: Option<&str>,
+        are_pinned: bool,
     ) -> Result<Self, Problem> {
+        if features.naming != Naming::Name || (!are_pinned && schema.lacks.is_empty()) {
+            return Self::new(schema, features, weights);
+        }
         let places = schema.places();
-        let is_absent = |&place: &usize| !places.contains_key(features.names[place].as_str());
+        let is_absent = |&place: &usize| {
+            let name = &features.names[place];
+            !places.contains_key(name.as_str()) && (are_pinned || schema.lacks.contains(name))
+        };
         let absent: Vec<usize> = (0..features.width()).filter(is_absent).collect();
-        if features.naming != Naming::Name || absent.len() == features.width() {
+        if absent.len() == features.width() {
             return Self::new(schema, features, weights);
         }
         let present = Self::new(schema, &features.without(&absent), weights)?;

@@ -183,6 +183,13 @@ pub(crate) fn pick(
             entry.role = entry.role.max(column.role).max(Role::index_if(keys.contains(&column.name)));
         }
     }
+    for (schema, files) in schemas {
+        for name in &schema.lacks {
+            if let Some(count) = counts.get_mut(name.as_str()) {
+                count.files += files;
+            }
+        }
+    }
     order.extend(keys.iter().map(String::as_str).filter(|key| !counts.contains_key(key)));
 
     let mut left_out: HashSet<&str> = selection.weights.as_deref().into_iter().collect();

@@ -4,6 +4,7 @@ mod binding;
 mod features;
 mod nested;
 mod schema;
+mod table_column;
 
 pub(crate) use self::binding::Binding;
 pub use self::features::{Chosen, Features, Naming, Selection};
@@ -13,3 +14,4 @@ pub use self::schema::MAX_COLUMNS;
 pub(crate) use self::schema::{
     Column, Indexing, Kind, Role, Schema, check_width, data_type_of, is_index_name, number_type_of,
 };
+pub use self::table_column::TableColumn;

@@ -74,6 +74,8 @@ pub(crate) struct Schema {
     pub named: bool,
     /// The range of the indices in libsvm text, whose features are not among the columns.
     pub indexing: Option<Indexing>,
+    /// The columns that its table has gained since it was written. They are null in all its rows.
+    pub lacks: Vec<String>,
 }
 
 /// What is known of the indices in libsvm text.
@@ -94,7 +96,7 @@ impl Schema {
             role: Role::Data,
             field: None,
         };
-        Self { columns: (0..width).map(column).collect(), named: false, indexing: None }
+        Self { columns: (0..width).map(column).collect(), ..Self::default() }
     }
 
     pub fn from_arrow(schema: &arrow_schema::Schema) -> Self {
@@ -122,7 +124,7 @@ impl Schema {
             ),
             field: Some(field.clone()),
         };
-        Self { columns: schema.fields().iter().map(column).collect(), named: true, indexing: None }
+        Self { columns: schema.fields().iter().map(column).collect(), named: true, ..Self::default() }
     }
 
     /// Whether it has no names, and nothing but features.

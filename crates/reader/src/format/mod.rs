@@ -19,9 +19,10 @@ pub use self::arrow::{BatchBinding, to_array};
 pub use self::csr::sparse_rows;
 pub(crate) use self::detect::{FORMATS, open_table};
 pub use self::memory::{BatchReader, InMemory, SharedArray};
+pub(crate) use self::parquet::open_in_table;
 pub use self::parquet::{is_parquet_interval, parquet_schema_of};
 pub use self::table::{Batch, Buffers, CARRIED_BYTES, Footprint, Sizes};
-pub(crate) use self::table::{Format, Piece, Request, Table};
+pub(crate) use self::table::{Format, Piece, Request, Statistics, Table};
 #[cfg(test)]
 pub(crate) use self::{
     matrix::open_raw,

@@ -191,6 +191,13 @@ pub(crate) trait Part: Send {
     }
 }
 
+/// What a file states of one column, for each of its row groups. An end that it does not state is null.
+pub(crate) struct Statistics {
+    pub least: ArrayRef,
+    pub greatest: ArrayRef,
+    pub has_nulls: Vec<bool>,
+}
+
 /// One open file.
 pub(crate) trait Table: Send + Sync {
     /// The extension of the output format that is most like this one.
@@ -207,6 +214,19 @@ pub(crate) trait Table: Send + Sync {
     fn is_text(&self) -> bool {
         false
     }
+
+    /// The number that a cell of a text file spells, which is NaN for a missing one.
+    fn number_in(&self, cell: &str) -> Option<f64> {
+        cell.trim().parse().ok()
+    }
+
+    /// The number of its row groups and the statistics of the columns at some places, if it keeps any.
+    fn statistics(&self, _places: &[usize]) -> Result<Option<(usize, Vec<Statistics>)>, Problem> {
+        Ok(None)
+    }
+
+    /// Leaves out the row groups that are not `wanted`. The rows of the others keep their numbers.
+    fn skip_groups(&mut self, _wanted: &[bool]) {}
 
     /// The value under `key` in the file's own metadata. Only this project's keys are kept.
     fn metadata(&self, _key: &str) -> Option<&str> {

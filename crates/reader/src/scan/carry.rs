@@ -7,24 +7,30 @@ use arrow_array::{ArrayRef, StringArray, new_null_array};
 use arrow_schema::{DataType, Field, FieldRef};
 
 use super::partitions::{Carry, Scan, ScanOptions};
+use crate::catalog::find_key;
 use crate::columns::matching;
 use crate::error::{Problem, ReadError};
+use crate::file::File;
+use crate::filter::RowTest;
 use crate::format::Batch;
-use crate::source::File;
 
 impl Scan<'_> {
     /// The union of the files' columns: a file that lacks one gives nulls.
     pub(super) fn choose_carried(&mut self, options: &ScanOptions) -> Result<(), ReadError> {
-        if options.carry == Carry::Nothing {
+        if options.carry == Carry::Nothing && options.keys.is_empty() {
             return Ok(());
         }
         let source = self.source;
-        let keys = if options.carry_keys { source.key_names() } else { Vec::new() };
+        let keys = if options.carry_keys && options.carry != Carry::Nothing {
+            source.key_names()
+        } else {
+            Vec::new()
+        };
         let (mut names, mut known, mut visited) = (Vec::new(), HashMap::new(), HashSet::new());
         let firsts: Vec<&File> = source.deciding_files().filter(|file| visited.insert(file.schema)).collect();
         let left_behind: Option<HashSet<&String>> =
             if let Carry::Rest { except } = &options.carry { Some(except.iter().collect()) } else { None };
-        for file in &firsts {
+        for file in firsts.iter().filter(|_| options.carry != Carry::Nothing) {
             let features: HashSet<usize> = self.binding(file).features.iter().copied().collect();
             let columns = source.schemas[file.schema].columns.iter().enumerate();
             let eligible = columns.filter(|(place, column)| {
@@ -48,11 +54,28 @@ impl Scan<'_> {
             names.retain(|name| seen.insert(*name));
         }
 
+        self.carried_count = names.len();
+        for key in &options.keys {
+            let lacks = |file: &&File| {
+                let schema = &source.schemas[file.schema];
+                find_key(&file.found.keys, key).is_none()
+                    && !schema.lacks.contains(key)
+                    && schema.columns.iter().all(|column| column.name != *key)
+            };
+            if let Some(file) = source.deciding_files().find(lacks) {
+                return Err(Problem::column(
+                    key,
+                    "of [[group_by]] is not in this file, nor a folder key above it",
+                )
+                .in_file(&file.name));
+            }
+            names.push(key);
+        }
         let mut fields: Vec<Option<FieldRef>> = vec![None; names.len()];
         for file in firsts {
             let schema = &source.schemas[file.schema];
             let (places, mut carried) = (schema.places(), Vec::new());
-            for (name, field) in names.iter().zip(&mut fields) {
+            for (index, (name, field)) in names.iter().zip(&mut fields).enumerate() {
                 let complain = |complaint: String| {
                     Problem::column(name, complaint + "; choose the columns to carry with [[keep]]")
                         .in_file(&file.name)
@@ -61,9 +84,29 @@ impl Scan<'_> {
                     .get(name)
                     .map(|place| place.ok_or_else(|| complain("appears more than once".into())))
                     .transpose()?;
-                self.carried_places[file.schema].push(place.map(|_| carried.len()));
-                carried.extend(place);
-                let Some(here) = place.map(|place| schema.columns[place].carried_field()) else { continue };
+                // Only a key can be carried already, and a search for each of many columns would be slow.
+                let slot = |place| {
+                    if index < self.carried_count {
+                        carried.push(place);
+                        carried.len() - 1
+                    } else {
+                        slot_for(&mut carried, place)
+                    }
+                };
+                self.carried_places[file.schema].push(place.map(slot));
+                let Some(mut here) = place.map(|place| schema.columns[place].carried_field()) else {
+                    continue;
+                };
+                if index >= self.carried_count {
+                    if here.data_type().is_nested() {
+                        return Err(Problem::column(
+                            name,
+                            format!("of [[group_by]] holds {}, which can't be a key", here.data_type()),
+                        )
+                        .in_file(&file.name));
+                    }
+                    here = Arc::new(Field::new(*name, DataType::Utf8, true));
+                }
                 *field = Some(match field.take() {
                     None => here,
                     Some(earlier) => common_field(&earlier, &here).ok_or_else(|| {
@@ -85,16 +128,21 @@ impl Scan<'_> {
         Ok(())
     }
 
+    /// Has the columns that conditions test read with the carried ones.
+    pub(super) fn read_tested_columns(&mut self) {
+        for file in self.source.deciding_files() {
+            let carried = &mut self.bindings[file.schema].as_mut().expect("deciding files are bound").carried;
+            for place in file.kept.tests.iter().flat_map(RowTest::places) {
+                slot_for(carried, place);
+            }
+        }
+    }
+
     pub(super) fn align_carried(&self, file: &File, batch: &Batch<'_>) -> Result<Vec<ArrayRef>, Problem> {
         let rows = batch.block.rows();
         let exact = arrow_cast::CastOptions { safe: false, ..Default::default() };
         let column = |(field, place): (&FieldRef, &Option<usize>)| {
-            let key = || {
-                file.keys
-                    .iter()
-                    .rfind(|(name, _)| name == field.name())
-                    .and_then(|(_, value)| value.as_deref())
-            };
+            let key = || find_key(&file.found.keys, field.name()).and_then(Option::as_deref);
             let array = match (place, key()) {
                 (Some(place), _) => batch.carried[*place].clone(),
                 (None, Some(value)) => {
@@ -111,6 +159,14 @@ impl Scan<'_> {
         };
         self.carried.iter().zip(&self.carried_places[file.schema]).map(column).collect()
     }
+}
+
+/// The position of a column's `place` among the `carried` ones, to which it is added if it is new.
+fn slot_for(carried: &mut Vec<usize>, place: usize) -> usize {
+    carried.iter().position(|&known| known == place).unwrap_or_else(|| {
+        carried.push(place);
+        carried.len() - 1
+    })
 }
 
 /// A field that holds the values of both, for a column whose type differs between files.

@@ -8,9 +8,10 @@ use eigenstream_block::{Block, NumberType, Place};
 
 use crate::columns::{Binding, Features, Kind, Schema};
 use crate::error::{Problem, ReadError};
+use crate::file::File;
 use crate::format::{Batch, Buffers, Footprint, Piece, Request, Sizes};
 use crate::sample::{Sample, priority};
-use crate::source::{File, Source};
+use crate::source::Source;
 use crate::storage::Object;
 
 /// Measuring a Parquet file's pages reads from it, so only the bulkiest few are measured.
@@ -45,7 +46,9 @@ pub struct ScanOptions {
     pub carry: Carry,
     /// Whether folder keys are handed on as columns.
     pub carry_keys: bool,
-    /// Whether a line of nothing but delimiters is a row of missing values. Otherwise it is blank.
+    /// The columns or folder keys that the rows are grouped by. They follow the carried columns, as text.
+    pub keys: Vec<String>,
+    /// Whether values may be missing. Otherwise a line of nothing but delimiters is blank, and no row.
     pub keep_empty_rows: bool,
     /// Whether the files are too large to stay in the system's cache. They are then dropped from it
     /// behind the readers, so that they push nothing else out.
@@ -102,7 +105,9 @@ pub struct Scan<'a> {
     pub(super) source: &'a Source,
     /// For each schema; nothing where only files without rows have it, and it lacks a feature.
     pub(super) bindings: Vec<Option<Binding>>,
+    /// The carried columns, and then the keys.
     pub(super) carried: Vec<FieldRef>,
+    pub(super) carried_count: usize,
     /// For each schema and carried field, its place among that schema's carried columns.
     pub(super) carried_places: Vec<Vec<Option<usize>>>,
     options: ScanOptions,
@@ -117,9 +122,9 @@ impl<'a> Scan<'a> {
         let mut bindings: Vec<Option<Binding>> = vec![None; source.schemas.len()];
         for file in source.deciding_files() {
             if bindings[file.schema].is_none() {
-                let bind =
-                    if options.allows_absent_features { Binding::allowing_absent } else { Binding::new };
-                let binding = bind(&source.schemas[file.schema], features, options.weights.as_deref());
+                let (schema, weights) = (&source.schemas[file.schema], options.weights.as_deref());
+                let binding =
+                    Binding::allowing_absent(schema, features, weights, options.allows_absent_features);
                 bindings[file.schema] = Some(binding.map_err(|problem| problem.in_file(&file.name))?);
             }
         }
@@ -128,6 +133,7 @@ impl<'a> Scan<'a> {
             source,
             bindings,
             carried: Vec::new(),
+            carried_count: 0,
             carried_places,
             options: options.clone(),
             rows_before: source
@@ -140,7 +146,28 @@ impl<'a> Scan<'a> {
             fetching_bytes: source.session.as_ref().map_or(0, |session| session.fit_into(options.budget)),
         };
         scan.choose_carried(options)?;
+        scan.read_tested_columns();
+        if !options.keep_empty_rows {
+            scan.refuse_added_features(features)?;
+        }
         Ok(scan)
+    }
+
+    /// Fails if the table has gained a feature that some files have and some lack, before their rows show the gaps.
+    fn refuse_added_features(&self, features: &Features) -> Result<(), ReadError> {
+        let is_in_some =
+            |place: &&usize| self.bindings.iter().flatten().any(|binding| !binding.absent.contains(place));
+        for file in self
+            .source
+            .deciding_files()
+            .filter(|file| file.kept.tests.is_empty() && !self.options.allows_absent_features)
+        {
+            if let Some(&place) = self.binding(file).absent.iter().find(is_in_some) {
+                let complaint = "was added to the table after this file was written, so it is missing in its rows; use [[missing=mean]] or [[missing=drop]], [[exclude]] it, or keep a model's features with [[columns_from]]";
+                return Err(Problem::column(&features.names[place], complaint).in_file(&file.name));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn binding(&self, file: &File) -> &Binding {
@@ -166,9 +193,9 @@ impl<'a> Scan<'a> {
         self.source
     }
 
-    /// The columns of [`Batch::carried`].
+    /// The columns of [`Batch::carried`], but for the keys at their end.
     pub fn carried(&self) -> &[FieldRef] {
-        &self.carried
+        &self.carried[..self.carried_count]
     }
 
     /// The name of the column of vectors, if the first file with rows keeps the features in one.
@@ -231,7 +258,9 @@ impl<'a> Scan<'a> {
     /// Whether every file can give some of the features of all its rows without reading the others.
     pub fn has_column_ranges(&self) -> bool {
         let has = |file: &File| {
-            self.binding(file).is_plain() && file.table.column_ranges(self.binding(file)).is_some()
+            file.kept.is_all()
+                && self.binding(file).is_plain()
+                && file.table.column_ranges(self.binding(file)).is_some()
         };
         self.options.sample.is_none() && self.source.files.iter().filter(|file| !file.is_empty()).all(has)
     }
@@ -259,7 +288,12 @@ impl<'a> Scan<'a> {
         let columns = |schema: &Schema| schema.columns.len() as u64 * if schema.named { 400 } else { 100 };
         self.fetching_bytes
             + self.source.schemas.iter().map(columns).sum::<u64>()
-            + self.source.files.iter().map(|file| 1024 + file.table.resident_bytes()).sum::<u64>()
+            + self
+                .source
+                .files
+                .iter()
+                .map(|file| 1024 + file.table.resident_bytes() + file.kept.deleted.serialized_size() as u64)
+                .sum::<u64>()
     }
 
     /// The memory that one reader needs.
@@ -277,8 +311,9 @@ impl<'a> Scan<'a> {
         measured.map(|(_, (_, file))| file).try_fold(Footprint::default(), |all, file| {
             let request = self.request(file, sizes);
             let own = file.table.footprint(&request).map_err(|problem| problem.in_file(&file.name))?;
-            // A sample and a part of a vector are each a copy of a block.
-            let copies = u64::from(self.options.sample.is_some()) + u64::from(request.binding.part.is_some());
+            // A choice of rows and a part of a vector are each a copy of a block.
+            let copies = u64::from(self.options.sample.is_some() || !file.kept.is_all())
+                + u64::from(request.binding.part.is_some());
             let rows = file.table.rows().unwrap_or(u64::MAX).min(request.block_rows(8 << 20) as u64);
             let (block, more) =
                 (rows * request.row_bytes() as u64, copies * rows * request.row_bytes() as u64);
@@ -340,17 +375,15 @@ impl<'a> Scan<'a> {
             })
         };
         let outcome = partition.piece.part.read(buffers, &mut |batch| {
+            let kept = self.kept_rows(partition.file, &batch)?;
+            if kept.as_ref().is_some_and(Vec::is_empty) {
+                return Ok(());
+            }
             let carried = self.align_carried(file, &batch)?;
-            let Some(kept) = self.sampled(partition.file, &batch.block) else {
-                return hand_on(&batch.block, carried);
-            };
+            let Some(kept) = kept else { return hand_on(&batch.block, carried) };
             let places = UInt64Array::from_iter_values(kept.iter().map(|&row| row as u64));
             let carried = arrow_select::take::take_arrays(&carried, &places, None)?;
-            if kept.is_empty() {
-                Ok(())
-            } else {
-                batch.block.with_rows(&kept, |block| hand_on(block, carried))
-            }
+            batch.block.with_rows(&kept, |block| hand_on(block, carried))
         });
 
         if let Some((object, spent)) = partition.object.zip(spent) {
@@ -362,6 +395,22 @@ impl<'a> Scan<'a> {
             Some(error) => Err(error),
             None => Ok(outcome.map_err(|problem| problem.in_file(&file.name))?),
         }
+    }
+
+    /// The rows of a `batch` that count and that any sample keeps, unless that is all of them.
+    fn kept_rows(&self, index: usize, batch: &Batch<'_>) -> Result<Option<Vec<usize>>, Problem> {
+        let (file, sampled) = (&self.source.files[index], self.sampled(index, &batch.block));
+        if file.kept.is_all() {
+            return Ok(sampled);
+        }
+        let slots = &self.binding(file).carried;
+        let column = |place| {
+            &batch.carried[slots.iter().position(|&read| read == place).expect("tested columns are read")]
+        };
+        let counts = file.kept.among(&batch.block, &*file.table, column)?;
+        let mut kept = sampled.unwrap_or_else(|| (0..counts.len()).collect());
+        kept.retain(|&row| counts[row]);
+        Ok((kept.len() < counts.len()).then_some(kept))
     }
 
     /// The rows of `block` that the sample keeps, unless it keeps all.

@@ -1,6 +1,7 @@
 //! Where bytes come from: ranges of a file or an object that is held to its fingerprint, or a stream.
 
 mod fingerprint;
+mod held;
 mod object;
 #[cfg(target_os = "linux")]
 mod prefetch;
@@ -13,10 +14,13 @@ mod url;
 mod window;
 
 pub use self::fingerprint::Fingerprint;
+pub use self::held::HeldUpload;
 pub(crate) use self::object::{Object, Ranges, room};
 pub(crate) use self::range_reader::RangeReader;
 pub(crate) use self::remote::Session;
-pub use self::remote::Uploader;
+#[cfg(feature = "delta")]
+pub(crate) use self::remote::describe;
+pub use self::remote::{Upload, Uploader};
 pub use self::scratch::Scratch;
 pub(crate) use self::stream::{Codec, Stream};
 pub(crate) use self::url::Address;

@@ -21,6 +21,9 @@ pub(crate) struct Object {
     location: Location,
 }
 
+/// The objects and the folders that lie right in one folder of a bucket.
+pub(crate) type Level = (Vec<Object>, Vec<String>);
+
 #[derive(Clone)]
 pub(super) enum Location {
     Disk,

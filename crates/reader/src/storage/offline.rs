@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::object::Object;
+use super::fingerprint::Fingerprint;
+use super::held::HeldUpload;
+use super::object::{Level, Object};
 use super::url::shown;
 use crate::error::{Problem, ReadError};
 
@@ -28,6 +30,14 @@ impl Session {
         match *self {}
     }
 
+    pub fn list_levels(&self, _: &str, _: &[String]) -> Result<Vec<Level>, Problem> {
+        match *self {}
+    }
+
+    pub fn find_all<'a>(&self, _: impl Iterator<Item = &'a Path>) -> Vec<Result<Object, Problem>> {
+        match *self {}
+    }
+
     pub fn fit_into(&self, _: u64) -> u64 {
         match *self {}
     }
@@ -49,7 +59,7 @@ impl Uploader {
             .map_err(|problem| problem.in_file(shown(url).display()))
     }
 
-    pub fn list(&self, _: &Path) -> Result<Vec<PathBuf>, ReadError> {
+    pub fn list(&self, _: &Path) -> Result<Vec<(PathBuf, Fingerprint)>, ReadError> {
         match *self {}
     }
 
@@ -57,7 +67,54 @@ impl Uploader {
         match *self {}
     }
 
-    pub fn upload(&self, _: &Path, _: &Path) -> Result<(), ReadError> {
+    pub fn read(&self, _: &Path) -> Result<Vec<u8>, ReadError> {
+        match *self {}
+    }
+
+    pub fn write(&self, _: &Path, _: Vec<u8>) -> Result<(), ReadError> {
+        match *self {}
+    }
+
+    pub fn start(&self, _: &Path) -> Result<Upload, ReadError> {
+        match *self {}
+    }
+
+    pub fn complete(&self, _: &Path, _: &HeldUpload) -> Result<(), ReadError> {
+        match *self {}
+    }
+
+    pub fn abort(&self, _: &Path, _: &HeldUpload) {
+        match *self {}
+    }
+}
+
+/// It would be an object that is being written.
+#[derive(Debug)]
+pub enum Upload {}
+
+#[allow(missing_docs)]
+impl Upload {
+    pub const BYTES: u64 = 0;
+
+    pub fn overwrite_start(&mut self, _: &[u8]) {
+        match *self {}
+    }
+
+    pub fn hold(self) -> Result<HeldUpload, Problem> {
+        match self {}
+    }
+
+    pub fn finish(self) -> Result<(), Problem> {
+        match self {}
+    }
+}
+
+impl std::io::Write for Upload {
+    fn write(&mut self, _: &[u8]) -> std::io::Result<usize> {
+        match *self {}
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
         match *self {}
     }
 }

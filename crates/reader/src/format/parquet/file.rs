@@ -39,11 +39,15 @@ impl Parquet {
     }
 
     pub fn arrow_reader(
+        &self,
         ranges: Arc<Ranges>,
         metadata: &ArrowReaderMetadata,
         places: &[usize],
     ) -> ParquetRecordBatchReaderBuilder<Shared> {
-        let mask = ProjectionMask::roots(metadata.parquet_schema(), places.iter().copied());
+        let mask = ProjectionMask::roots(
+            metadata.parquet_schema(),
+            places.iter().map(|&place| self.footer.roots[place].index),
+        );
         ParquetRecordBatchReaderBuilder::new_with_metadata(Shared(ranges), metadata.clone())
             .with_projection(mask)
     }

@@ -36,6 +36,8 @@ pub(super) struct Leaf {
 
 #[derive(Clone, Debug)]
 pub(super) struct Root {
+    /// Its place among all columns of the file, of which its table may have dropped some.
+    pub index: usize,
     /// Its chunks in a row group.
     pub chunks: Range<usize>,
     pub leaf: Option<Leaf>,
@@ -57,6 +59,8 @@ pub(super) struct Chunk {
 
 #[derive(Debug)]
 pub(super) struct Group {
+    /// Its place among all row groups of the file, of which some may be skipped.
+    pub index: usize,
     pub first_row: u64,
     pub rows: u64,
     pub chunks: Vec<Chunk>,
@@ -74,8 +78,15 @@ pub(super) struct Footer {
 }
 
 pub(super) fn load_metadata(ranges: &Arc<Ranges>) -> Result<ArrowReaderMetadata, Problem> {
+    load_with(ranges, ParquetStatisticsPolicy::SkipAll)
+}
+
+pub(super) fn load_with(
+    ranges: &Arc<Ranges>,
+    statistics: ParquetStatisticsPolicy,
+) -> Result<ArrowReaderMetadata, Problem> {
     let options = ParquetMetaDataOptions::new()
-        .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll)
+        .with_column_stats_policy(statistics)
         .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll)
         .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll);
     let reader = ParquetMetaDataReader::new().with_metadata_options(Some(options));
@@ -111,7 +122,12 @@ impl Footer {
                 ..owners.partition_point(|&owner| owner <= place);
             let descriptors = &leaves.columns()[chunks.clone()];
             let leaf = if let [only] = descriptors { Leaf::of(column, only) } else { None };
-            Root { chunks, leaf, is_nested: descriptors.iter().any(|leaf| leaf.max_rep_level() > 0) }
+            Root {
+                index: place,
+                chunks,
+                leaf,
+                is_nested: descriptors.iter().any(|leaf| leaf.max_rep_level() > 0),
+            }
         };
         let roots: Vec<Root> = schema.columns.iter().enumerate().map(root).collect();
 
@@ -123,7 +139,7 @@ impl Footer {
             let rows = rows.ok_or_else(|| Problem::damaged("a row group has an impossible shape"))?;
             let chunks: Vec<Chunk> =
                 group.columns().iter().map(|chunk| Chunk::of(chunk, len, rows)).collect::<Result<_, _>>()?;
-            groups.push(Group { first_row, rows, chunks });
+            groups.push(Group { index: groups.len(), first_row, rows, chunks });
             first_row += rows;
         }
         // Some early writers left the total at 0.

@@ -161,7 +161,7 @@ impl GroupPart<'_> {
                 .iter()
                 .flat_map(|&place| self.file.footer.roots[place].chunks.clone());
             for leaf in leaves {
-                let stated = self.metadata(ranges)?.metadata().row_group(self.index).column(leaf);
+                let stated = self.metadata(ranges)?.metadata().row_group(group.index).column(leaf);
                 let more = widest_row(
                     ranges,
                     (&group.chunks[leaf], stated),
@@ -193,8 +193,10 @@ impl GroupPart<'_> {
             }
         }
 
-        let builder = Parquet::arrow_reader(ranges.clone(), self.metadata(ranges)?, &self.plan.by_arrow)
-            .with_row_groups(vec![self.index]);
+        let builder = self
+            .file
+            .arrow_reader(ranges.clone(), self.metadata(ranges)?, &self.plan.by_arrow)
+            .with_row_groups(vec![self.group().index]);
         let builder = builder
             .with_offset(self.rows.start as usize)
             .with_limit((self.rows.end - self.rows.start) as usize);

@@ -8,9 +8,11 @@ mod footer;
 mod group;
 mod header;
 mod hybrid;
+mod statistics;
 mod table;
 mod types;
 mod widths;
 
 pub(crate) use self::table::PARQUET;
+pub(crate) use self::table::open_in_table;
 pub use self::types::{is_parquet_interval, parquet_schema_of};

@@ -6,13 +6,13 @@ use super::file::{PAGE_BYTES, Parquet};
 use super::footer::{Chunk, Footer, load_metadata};
 use super::group::{self, BLOCK_BYTES, DECODERS, GroupPart, GroupPlan};
 use super::header::{PLAIN_DICTIONARY, PageHeader, PageKind, RLE_DICTIONARY};
-use crate::columns::{Binding, Schema};
+use crate::columns::{Binding, Schema, TableColumn};
 use crate::error::{Problem, guarded};
 use crate::format::arrow::first_vector_width;
 use crate::format::table::{
-    CARRIED_BYTES, Candidate, Footprint, Format, Opened, Piece, Pieces, Request, Table,
+    CARRIED_BYTES, Candidate, Footprint, Format, Opened, Piece, Pieces, Request, Statistics, Table,
 };
-use crate::storage::Ranges;
+use crate::storage::{Object, Ranges};
 
 /// A row group this small is budgeted whole, without a look at its pages.
 const SMALL_GROUP: u64 = 16 << 20;
@@ -24,6 +24,14 @@ const PAGES_PROBED: usize = 24;
 const MOST_HELD: u64 = 256 << 20;
 
 pub(crate) const PARQUET: Format = Format::new("Parquet", |file| file.head.starts_with(b"PAR1"), open);
+
+/// Opens a file of a table that has these `columns`.
+pub(crate) fn open_in_table(object: Object, columns: &[TableColumn]) -> Result<Opened, Problem> {
+    let (stored, mut footer) = Footer::read(object.open()?)?;
+    let (schema, places) = stored.in_table(columns);
+    footer.roots = places.iter().map(|&place| footer.roots[place].clone()).collect();
+    Ok((schema, Box::new(Parquet { object, footer })))
+}
 
 fn open(Candidate { stream, .. }: Candidate<'_>) -> Result<Opened, Problem> {
     let Some(object) = stream.plain_file().cloned() else {
@@ -94,6 +102,14 @@ impl Table for Parquet {
         self.footer.own_metadata.iter().find(|(known, _)| known == key).map(|(_, value)| value.as_str())
     }
 
+    fn statistics(&self, places: &[usize]) -> Result<Option<(usize, Vec<Statistics>)>, Problem> {
+        Ok(Some((self.footer.groups.len(), self.read_statistics(places)?)))
+    }
+
+    fn skip_groups(&mut self, wanted: &[bool]) {
+        self.footer.groups.retain(|group| wanted[group.index]);
+    }
+
     fn can_skip(&self) -> bool {
         true
     }
@@ -109,7 +125,7 @@ impl Table for Parquet {
         let metadata = load_metadata(&ranges)?;
         let places = [place];
         let look = || {
-            for batch in Self::arrow_reader(ranges, &metadata, &places).with_batch_size(16).build()? {
+            for batch in self.arrow_reader(ranges, &metadata, &places).with_batch_size(16).build()? {
                 if let Some(width) = first_vector_width(batch?.column(0)) {
                     return Ok(Some(width));
                 }

@@ -286,7 +286,7 @@ pub(super) fn sniff(reader: impl Read, options: &TextOptions) -> Result<(Schema,
     let schema = Schema {
         columns: heading.names.iter().enumerate().map(column).collect(),
         named: heading.has_names,
-        indexing: None,
+        ..Schema::default()
     };
 
     let guesses = [

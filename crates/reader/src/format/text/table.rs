@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use super::chunks::{Chunker, HELD_BACK};
 use super::content::Content;
 use super::encoding::as_utf8;
+use super::number::Cell;
 use super::parse::{self, BLOCK_BYTES, Text};
 use super::sniff;
 use crate::error::Problem;
@@ -35,6 +36,15 @@ impl Text {
 impl Table for Text {
     fn is_text(&self) -> bool {
         true
+    }
+
+    fn number_in(&self, cell: &str) -> Option<f64> {
+        match self.layout.spelling.read(cell.trim().as_bytes()) {
+            Cell::Number(number) => Some(number),
+            Cell::Boolean(value) => Some(value.into()),
+            Cell::Missing => Some(f64::NAN),
+            _ => None,
+        }
     }
 
     fn extension(&self) -> &'static str {

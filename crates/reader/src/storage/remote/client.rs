@@ -4,15 +4,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::http::HttpBuilder;
+use object_store::multipart::MultipartStore;
 use object_store::{BackoffConfig, Certificate, ClientOptions, ObjectStore, RetryConfig};
 
 use super::aws;
-use super::failure::describe;
+use super::failure::{describe, innermost_cause};
 use crate::error::Problem;
 use crate::storage::url::Address;
 
 const USUAL_ATTEMPTS: usize = 10;
+
+/// A store that can be written to in parts.
+pub(crate) trait Bucket: ObjectStore + MultipartStore {}
+
+impl<T: ObjectStore + MultipartStore> Bucket for T {}
 
 impl Address<'_> {
     pub fn key(&self) -> Result<object_store::path::Path, Problem> {
@@ -20,29 +28,63 @@ impl Address<'_> {
         object_store::path::Path::parse(key)
             .map_err(|_| Problem::Unsupported("the key has an empty part, a '.' or a '..'".into()))
     }
+}
 
-    pub async fn connect(&self) -> Result<Arc<dyn ObjectStore>, Problem> {
-        // A program that has chosen another provider keeps it.
-        #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and builds minutes sooner")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let attempts =
-            variable("AWS_MAX_ATTEMPTS").and_then(|text| text.parse().ok()).unwrap_or(USUAL_ATTEMPTS);
-        let backoff = BackoffConfig { max_backoff: Duration::from_secs(5), ..BackoffConfig::default() };
-        let retry =
-            RetryConfig { max_retries: attempts.saturating_sub(1), backoff, ..RetryConfig::default() };
-        let options = ClientOptions::new().with_timeout(Duration::from_secs(120));
-        match self {
-            Self::Bucket { bucket, .. } => Ok(Arc::new(
-                bucket_client(bucket, options).await?.with_retry(retry).build().map_err(describe)?,
-            )),
-            Self::Web(url) => {
-                let options = options.with_allow_http(url.starts_with("http:"));
-                let built =
-                    HttpBuilder::new().with_url(*url).with_client_options(options).with_retry(retry).build();
-                Ok(Arc::new(built.map_err(|_| Problem::Unsupported("this is not a valid URL".into()))?))
-            }
+fn retries() -> RetryConfig {
+    let attempts = variable("AWS_MAX_ATTEMPTS").and_then(|text| text.parse().ok()).unwrap_or(USUAL_ATTEMPTS);
+    let backoff = BackoffConfig { max_backoff: Duration::from_secs(5), ..BackoffConfig::default() };
+    RetryConfig { max_retries: attempts.saturating_sub(1), backoff, ..RetryConfig::default() }
+}
+
+fn client_options() -> ClientOptions {
+    // A program that has chosen another provider keeps it.
+    #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and builds minutes sooner")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    ClientOptions::new().with_timeout(Duration::from_secs(120))
+}
+
+pub(super) fn connect_to_web(url: &str) -> Result<Arc<dyn ObjectStore>, Problem> {
+    let options = client_options().with_allow_http(url.starts_with("http:"));
+    let built = HttpBuilder::new().with_url(url).with_client_options(options).with_retry(retries()).build();
+    Ok(Arc::new(built.map_err(|_| Problem::Unsupported("this is not a valid URL".into()))?))
+}
+
+/// The client of the `bucket` at a URL. Those of Google and Azure are set up by their variables in the environment.
+pub(super) async fn connect_to_bucket(bucket: &str) -> Result<Arc<dyn Bucket>, Problem> {
+    let unusable = |variables: &'static str| {
+        move |error| {
+            Problem::Unsupported(format!(
+                "the {variables} variables don't set up a client: {}",
+                innermost_cause(&error)
+            ))
         }
-    }
+    };
+    let allowing = |endpoint: &str| {
+        client_options().with_allow_http(variable(endpoint).is_some_and(|url| url.starts_with("http:")))
+    };
+    Ok(match bucket.split_once("://").unwrap_or_default() {
+        ("gs", name) => {
+            let builder =
+                GoogleCloudStorageBuilder::from_env().with_client_options(allowing("GOOGLE_BASE_URL"));
+            Arc::new(
+                builder.with_bucket_name(name).with_retry(retries()).build().map_err(unusable("GOOGLE_"))?,
+            )
+        }
+        ("az", name) => {
+            let builder =
+                MicrosoftAzureBuilder::from_env().with_client_options(allowing("AZURE_STORAGE_ENDPOINT"));
+            Arc::new(
+                builder
+                    .with_container_name(name)
+                    .with_retry(retries())
+                    .build()
+                    .map_err(unusable("AZURE_STORAGE_"))?,
+            )
+        }
+        (_, name) => Arc::new(
+            s3_client(name, client_options()).await?.with_retry(retries()).build().map_err(describe)?,
+        ),
+    })
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -54,7 +96,7 @@ fn is_set(name: &str) -> bool {
         .is_some_and(|value| ["true", "1", "yes", "on"].contains(&value.trim().to_ascii_lowercase().as_str()))
 }
 
-async fn bucket_client(bucket: &str, mut options: ClientOptions) -> Result<AmazonS3Builder, Problem> {
+async fn s3_client(bucket: &str, mut options: ClientOptions) -> Result<AmazonS3Builder, Problem> {
     let no_bundle = || Problem::Unsupported("AWS_CA_BUNDLE names no file of certificates".into());
     let bundle = variable("AWS_CA_BUNDLE").map(std::fs::read).transpose().map_err(|_| no_bundle())?;
     if let Some(pem) = &bundle {

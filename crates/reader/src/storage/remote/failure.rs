@@ -38,7 +38,7 @@ pub(super) fn ignored_the_range(error: &object_store::Error) -> bool {
         || error.to_string().contains("non-partial response")
 }
 
-pub(super) fn describe(error: object_store::Error) -> Problem {
+pub(crate) fn describe(error: object_store::Error) -> Problem {
     let error = match error {
         object_store::Error::Generic { source, .. } if source.is::<Problem>() => {
             return *source.downcast().expect("it was just checked");

@@ -7,6 +7,10 @@ mod failure;
 mod pinned;
 mod session;
 mod upload;
+mod uploader;
 
+#[cfg(feature = "delta")]
+pub(crate) use self::failure::describe;
 pub(crate) use self::session::Session;
-pub use self::upload::Uploader;
+pub use self::upload::Upload;
+pub use self::uploader::Uploader;

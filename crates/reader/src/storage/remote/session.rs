@@ -8,19 +8,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_util::{StreamExt, TryStreamExt};
-use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::path::Path as Key;
+use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::ahead::ReadAhead;
+use super::client::{Bucket, connect_to_bucket, connect_to_web};
 use super::failure::{describe, ignored_the_range};
 use super::pinned::{PinnedObject, fingerprint};
 use crate::error::Problem;
-use crate::storage::object::{Object, RemoteObject};
+use crate::storage::object::{Level, Object, RemoteObject};
 use crate::storage::url::{Address, shown};
+
+/// The listings, or looks at an object, that run at once.
+const LOOKS_IN_FLIGHT: usize = 32;
 
 /// The connections of one data set or one output.
 pub(crate) struct Session {
     runtime: Option<tokio::runtime::Runtime>,
-    buckets: Mutex<HashMap<String, Arc<dyn ObjectStore>>>,
+    buckets: Mutex<HashMap<String, Arc<dyn Bucket>>>,
     ahead: Arc<ReadAhead>,
     next_id: AtomicU64,
 }
@@ -51,13 +56,28 @@ impl Session {
         self.runtime.as_ref().expect("it is taken only when dropped").block_on(future)
     }
 
-    pub(super) fn store(&self, address: &Address<'_>) -> Result<Arc<dyn ObjectStore>, Problem> {
-        let Address::Bucket { bucket, .. } = address else { return self.block_on(address.connect()) };
+    pub fn handle(&self) -> tokio::runtime::Handle {
+        self.runtime.as_ref().expect("it is taken only when dropped").handle().clone()
+    }
+
+    pub(super) fn bucket(&self, url: &str) -> Result<Arc<dyn Bucket>, Problem> {
         let mut buckets = self.buckets.lock().unwrap_or_else(PoisonError::into_inner);
-        if !buckets.contains_key(*bucket) {
-            buckets.insert((*bucket).into(), self.block_on(address.connect())?);
+        if !buckets.contains_key(url) {
+            buckets.insert(url.into(), self.block_on(connect_to_bucket(url))?);
         }
-        Ok(buckets[*bucket].clone())
+        Ok(buckets[url].clone())
+    }
+
+    pub fn store(&self, address: &Address<'_>) -> Result<Arc<dyn ObjectStore>, Problem> {
+        match address {
+            Address::Bucket { bucket, .. } => Ok(self.bucket(bucket)?),
+            Address::Web(url) => connect_to_web(url),
+        }
+    }
+
+    /// The outcomes of many `requests`, in their order.
+    fn all<T>(&self, requests: impl Iterator<Item: Future<Output = T>>) -> Vec<T> {
+        self.block_on(futures_util::stream::iter(requests).buffered(LOOKS_IN_FLIGHT).collect())
     }
 
     fn pin(self: &Arc<Self>, path: &Path, store: Arc<dyn ObjectStore>, meta: ObjectMeta) -> Object {
@@ -96,6 +116,22 @@ impl Session {
         Ok(self.pin(url, store, meta))
     }
 
+    /// The objects at some `urls` in buckets.
+    pub fn find_all<'a>(
+        self: &Arc<Self>,
+        urls: impl Iterator<Item = &'a Path>,
+    ) -> Vec<Result<Object, Problem>> {
+        let locate = |url: &'a Path| {
+            Address::of(url).and_then(|address| Ok((url, self.store(&address)?, address.key()?)))
+        };
+        let places: Vec<Result<_, Problem>> = urls.map(locate).collect();
+        self.all(places.into_iter().map(|place| async {
+            let (url, store, key) = place?;
+            let meta = store.head(&key).await.map_err(describe)?;
+            Ok(self.pin(url, store, meta))
+        }))
+    }
+
     /// The first `most` objects below each of some folders of one bucket.
     pub fn list(
         self: &Arc<Self>,
@@ -103,15 +139,44 @@ impl Session {
         folders: &[String],
         most: usize,
     ) -> Result<Vec<Result<Vec<Object>, Problem>>, Problem> {
-        let store = &self.store(&Address::Bucket { bucket, key: "" })?;
-        let keys =
-            folders.iter().map(|key| Address::Bucket { bucket, key }.key()).collect::<Result<Vec<_>, _>>()?;
-        let lists = keys.iter().map(|key| store.list(Some(key)).take(most).try_collect::<Vec<_>>());
-        let lists = self.wait(async { Ok(futures_util::future::join_all(lists).await) })?;
-        let pin = |meta: ObjectMeta| {
-            self.pin(Path::new(&format!("s3://{bucket}/{}", meta.location)), store.clone(), meta)
+        let (store, keys) = self.folders_in(bucket, folders)?;
+        let lists = self.all(keys.iter().map(|key| store.list(Some(key)).take(most).try_collect::<Vec<_>>()));
+        Ok(lists.into_iter().map(|list| Ok(self.pin_all(bucket, &store, list.map_err(describe)?))).collect())
+    }
+
+    /// The objects and the folders that lie right in each of some folders of one bucket.
+    pub fn list_levels(self: &Arc<Self>, bucket: &str, folders: &[String]) -> Result<Vec<Level>, Problem> {
+        let (store, keys) = self.folders_in(bucket, folders)?;
+        let level = |listed: ListResult| {
+            (
+                self.pin_all(bucket, &store, listed.objects),
+                listed.common_prefixes.into_iter().map(String::from).collect(),
+            )
         };
-        Ok(lists.into_iter().map(|list| Ok(list.map_err(describe)?.into_iter().map(pin).collect())).collect())
+        let lists = self.all(keys.iter().map(|key| store.list_with_delimiter(Some(key))));
+        lists.into_iter().map(|list| list.map(level).map_err(describe)).collect()
+    }
+
+    fn folders_in(
+        &self,
+        bucket: &str,
+        folders: &[String],
+    ) -> Result<(Arc<dyn ObjectStore>, Vec<Key>), Problem> {
+        let keys =
+            folders.iter().map(|key| Address::Bucket { bucket, key }.key()).collect::<Result<_, _>>()?;
+        Ok((self.bucket(bucket)?, keys))
+    }
+
+    fn pin_all(
+        self: &Arc<Self>,
+        bucket: &str,
+        store: &Arc<dyn ObjectStore>,
+        listed: Vec<ObjectMeta>,
+    ) -> Vec<Object> {
+        let pin = |meta: ObjectMeta| {
+            self.pin(Path::new(&format!("{bucket}/{}", meta.location)), store.clone(), meta)
+        };
+        listed.into_iter().map(pin).collect()
     }
 }
 

@@ -1,0 +1,294 @@
+//! Rows of many groups, held until each group has enough of them to be worth a call of a kernel.
+
+use arrow_array::ArrayRef;
+use eigenstream_block::{
+    Block, Layout, Number, NumberType, Place, SparseRows, Values, prefetch, with_number,
+};
+
+use super::key::{GroupKey, KeyTable};
+use crate::error::{Error, Result};
+use crate::preprocess::PreparedScan;
+
+/// The rows that are turned from columns to rows at a time, in the nearest cache.
+const TILE_ROWS: usize = 32;
+/// What a bucket and its key take without any row.
+const BUCKET_BYTES: u64 = 320;
+
+/// One row after another.
+#[derive(Clone)]
+enum Cells {
+    Single(Vec<f32>),
+    Double(Vec<f64>),
+    Sparse(SparseRows, NumberType),
+}
+
+/// The rows of one group.
+struct Bucket {
+    cells: Cells,
+    /// The place of each among all rows that are held.
+    rows: Vec<u32>,
+    /// Whether its cells are kept, which is settled when its first row comes.
+    is_wanted: bool,
+}
+
+pub(crate) struct HeldRows {
+    width: usize,
+    /// What a new bucket starts from.
+    no_cells: Cells,
+    /// One for each of the keys. Both outlast their rows, since the next rows mostly have the same keys.
+    buckets: Vec<Bucket>,
+    keys: KeyTable,
+    /// The buckets that have rows, in the order of their first.
+    filled: Vec<u32>,
+    bytes: u64,
+    /// The most bytes that it has held.
+    largest: u64,
+    weights: Vec<f64>,
+    places: Vec<Place>,
+    /// The files that the rows came from: the first row that is held of each, its place in the source, and its name.
+    files: Vec<(usize, usize, Option<String>)>,
+}
+
+/// Some held rows of one group.
+pub(crate) struct GroupRows<'a> {
+    pub key: &'a GroupKey,
+    /// Their copy, which does not know where they came from.
+    pub block: Block<'a>,
+    /// The place of each among the held rows.
+    pub rows: &'a [u32],
+    places: &'a [Place],
+    files: &'a [(usize, usize, Option<String>)],
+}
+
+impl GroupRows<'_> {
+    /// The file that a `row` of the block came from, by its place in the source and its name, and the place in it.
+    pub fn origin(&self, row: usize) -> (usize, Option<&str>, Place) {
+        let held = self.rows[row] as usize;
+        let (_, file, name) = &self.files[self.files.partition_point(|(first, ..)| *first <= held) - 1];
+        (*file, name.as_deref(), self.places[held])
+    }
+
+    /// An `error` about a row of the block, with the file and the place that the row really has.
+    fn relocate(&self, mut error: Error) -> Error {
+        if let Some((file @ None, place)) = error.location_mut()
+            && let Place::Row(row) = *place
+        {
+            let (_, name, found) = self.origin(row as usize);
+            (*file, *place) = (name.map(Into::into), found);
+        }
+        error
+    }
+}
+
+/// Fills a `tile` with the rows of a `block` from `first` on.
+fn read_tile<T: Copy>(block: &Block<'_>, first: usize, tile: &mut [T], convert: impl Fn(f64) -> T) {
+    let (width, rows) = (block.width(), first..first + tile.len() / block.width());
+    match block.layout() {
+        Layout::Rows(values) => with_number!(values.number_type(), N => {
+        for (row, to) in rows.zip(tile.chunks_exact_mut(width)) {
+        let from = values.slice(row * block.stride()..row * block.stride() + width).bytes();
+        for (to, bytes) in to.iter_mut().zip(from.as_chunks::<{ size_of::<N>() }>().0) {
+        *to = convert(N::read(bytes).to_f64());
+        }
+        }
+        }),
+        Layout::Columns(columns) => {
+            for (column, values) in columns.iter().enumerate() {
+                with_number!(values.number_type(), N => {
+                let from = &values.bytes().as_chunks::<{ size_of::<N>() }>().0[rows.clone()];
+                for (to, bytes) in tile.chunks_exact_mut(width).zip(from) {
+                to[column] = convert(N::read(bytes).to_f64());
+                }
+                })
+            }
+        }
+        Layout::Sparse(sparse) => {
+            tile.fill(convert(0.0));
+            for (row, to) in rows.zip(tile.chunks_exact_mut(width)) {
+                for (column, value) in sparse.cells(row) {
+                    to[column] = convert(value);
+                }
+            }
+        }
+    }
+}
+
+/// Appends each row of a dense `block` to the `cells` of its bucket, which is among the `numbers`.
+fn deal<T: Copy + Default>(
+    block: &Block<'_>,
+    (buckets, numbers): (&mut [Bucket], &[u32]),
+    cells: impl Fn(&mut Cells) -> &mut Vec<T>,
+    convert: impl Fn(f64) -> T + Copy,
+) {
+    let (width, mut tile) = (block.width(), vec![T::default(); TILE_ROWS.min(block.rows()) * block.width()]);
+    for (first, numbers) in (0..).step_by(TILE_ROWS).zip(numbers.chunks(TILE_ROWS)) {
+        // The ends of the buckets lie far apart, so they are fetched while the tile is made.
+        for &number in numbers {
+            let end = cells(&mut buckets[number as usize].cells).as_ptr_range().end.cast::<u8>();
+            prefetch(end);
+        }
+        read_tile(block, first, &mut tile[..numbers.len() * width], convert);
+        for (&number, row) in numbers.iter().zip(tile.chunks_exact(width)) {
+            if let Bucket { cells: held, is_wanted: true, .. } = &mut buckets[number as usize] {
+                let held = cells(held);
+                // Doubling could leave half of the memory unused.
+                if held.capacity() < held.len() + width {
+                    held.reserve_exact(width.max(held.len() / 3));
+                }
+                held.extend_from_slice(row);
+            }
+        }
+    }
+}
+
+impl Cells {
+    fn singles(&mut self) -> &mut Vec<f32> {
+        if let Self::Single(cells) = self { cells } else { unreachable!("all buckets have one layout") }
+    }
+
+    fn doubles(&mut self) -> &mut Vec<f64> {
+        if let Self::Double(cells) = self { cells } else { unreachable!("all buckets have one layout") }
+    }
+
+    fn capacity_bytes(&self) -> usize {
+        match self {
+            Self::Single(cells) => 4 * cells.capacity(),
+            Self::Double(cells) => 8 * cells.capacity(),
+            Self::Sparse(rows, _) => 12 * rows.values.capacity(),
+        }
+    }
+
+    fn clear(&mut self) {
+        match self {
+            Self::Single(cells) => cells.clear(),
+            Self::Double(cells) => cells.clear(),
+            Self::Sparse(rows, _) => rows.clear(),
+        }
+    }
+
+    fn block(&self, width: usize) -> Block<'_> {
+        match self {
+            Self::Single(cells) => Block::from_rows(Values::of(cells), width),
+            Self::Double(cells) => Block::from_rows(Values::of(cells), width),
+            Self::Sparse(rows, number_type) => rows.block(width, *number_type),
+        }
+    }
+}
+
+impl HeldRows {
+    /// Room for the rows of a `scan` of this `width`.
+    pub fn new(scan: &PreparedScan<'_>, width: usize) -> Self {
+        let number_type =
+            if scan.all_types(NumberType::is_narrow_float) { NumberType::F32 } else { NumberType::F64 };
+        let cells = match (scan.stored.listed_per_row(), number_type) {
+            (Some(_), _) => Cells::Sparse(SparseRows::default(), number_type),
+            (None, NumberType::F32) => Cells::Single(Vec::new()),
+            (None, _) => Cells::Double(Vec::new()),
+        };
+        let (buckets, keys, filled, bytes, largest, weights, places, files) = Default::default();
+        Self { width, no_cells: cells, buckets, keys, filled, bytes, largest, weights, places, files }
+    }
+
+    /// How many bytes of rows a thread holds under a `budget`. It never follows the threads, since it changes the
+    /// last digits.
+    pub fn size_for(budget: u64) -> u64 {
+        (budget / 48).clamp(1 << 20, 32 << 20)
+    }
+
+    /// About the bytes that the rows take, wanted or not.
+    pub fn bytes(&self) -> u64 {
+        self.bytes + BUCKET_BYTES * self.filled.len() as u64
+    }
+
+    pub fn rows(&self) -> usize {
+        self.places.len()
+    }
+
+    /// Holds the rows of the `wanted` groups in a `block` of a `file`. They have their `keys` in some columns of text.
+    pub fn push(
+        &mut self,
+        file: usize,
+        block: &Block<'_>,
+        keys: &[ArrayRef],
+        wanted: impl Fn(&GroupKey) -> bool,
+    ) {
+        if self.files.last().is_none_or(|(_, last, _)| *last != file) {
+            self.files.push((self.rows(), file, block.origin().file.map(Into::into)));
+        }
+        let numbers = self.keys.numbers_of(keys);
+        self.buckets.resize_with(self.keys.keys.len(), || Bucket {
+            cells: self.no_cells.clone(),
+            rows: Vec::new(),
+            is_wanted: false,
+        });
+        for (&number, row) in numbers.iter().zip(self.places.len() as u32..) {
+            let bucket = &mut self.buckets[number as usize];
+            if bucket.rows.is_empty() {
+                bucket.is_wanted = wanted(&self.keys.keys[number as usize]);
+                self.filled.push(number);
+            }
+            bucket.rows.push(row);
+        }
+        let (buckets, cells) = (&mut self.buckets[..], block.rows() * self.width);
+        let cell_bytes = match (&self.no_cells, block.layout()) {
+            (Cells::Single(_), _) => 4 * cells,
+            (Cells::Double(_), _) => 8 * cells,
+            (_, Layout::Sparse(sparse)) => 12 * sparse.span(0..block.rows()).len(),
+            _ => 12 * cells,
+        };
+        match self.no_cells {
+            Cells::Single(_) => deal(block, (buckets, &numbers), Cells::singles, |value| value as f32),
+            Cells::Double(_) => deal(block, (buckets, &numbers), Cells::doubles, |value| value),
+            Cells::Sparse(..) => {
+                for (row, &number) in numbers.iter().enumerate() {
+                    if let Bucket { cells: Cells::Sparse(rows, _), is_wanted: true, .. } =
+                        &mut buckets[number as usize]
+                    {
+                        rows.push_row_of(block, row);
+                    }
+                }
+            }
+        }
+        self.bytes += (cell_bytes + 40 * block.rows()) as u64;
+        if let Some(weights) = block.weights() {
+            weights.widen_into(&mut self.weights);
+        }
+        self.places.extend((0..block.rows()).map(|row| block.origin().place(row)));
+    }
+
+    /// Hands the rows of each wanted group to `visit`, in their order, and then forgets all rows.
+    pub fn drain(&mut self, mut visit: impl FnMut(&GroupRows<'_>) -> Result<()>) -> Result<()> {
+        let (mut outcome, held) = (Ok(()), self.bytes());
+        for number in self.filled.drain(..) {
+            let Bucket { cells, rows, is_wanted } = &mut self.buckets[number as usize];
+            if *is_wanted && outcome.is_ok() {
+                let weights: Vec<f64> =
+                    rows.iter().map_while(|&row| self.weights.get(row as usize).copied()).collect();
+                let block =
+                    cells.block(self.width).with_weights((!weights.is_empty()).then(|| Values::of(&weights)));
+                let group = GroupRows {
+                    key: &self.keys.keys[number as usize],
+                    block,
+                    rows,
+                    places: &self.places,
+                    files: &self.files,
+                };
+                outcome = visit(&group).map_err(|error| group.relocate(error));
+            }
+            cells.clear();
+            rows.clear();
+        }
+        // Where the keys change from one stretch of rows to the next, the old buckets would pile up.
+        self.largest = self.largest.max(held);
+        let kept: u64 =
+            self.buckets.iter().map(|bucket| BUCKET_BYTES + bucket.cells.capacity_bytes() as u64).sum();
+        if kept > self.largest * 3 / 2 {
+            (self.buckets, self.keys) = Default::default();
+        }
+        self.bytes = 0;
+        self.weights.clear();
+        self.places.clear();
+        self.files.clear();
+        outcome
+    }
+}

@@ -1,0 +1,209 @@
+//! A model for each group.
+
+use eigenstream::arrow_array::RecordBatch;
+use eigenstream::arrow_array::cast::AsArray;
+use eigenstream::arrow_array::types::Float64Type;
+use eigenstream::{FitReport, GroupKey, Groups, NumberType, Output, Result, Runtime};
+use serde_json::{Value, json};
+
+use crate::reference::Rows;
+use crate::support::{
+    Folder, assert_close, assert_fails, assert_fits, csv, dense, lines, nearly_dependent, outliers, pca,
+    rows, runtimes,
+};
+
+const KEYS: [&str; 3] = ["../a", "b/c", "d"];
+
+fn key(name: &str) -> GroupKey {
+    [name].into_iter().collect()
+}
+
+/// CSV in which the rows take the `keys` in turn.
+fn table(x: &Rows, keys: &[impl AsRef<str>]) -> String {
+    format!("key,{}", csv(&[], x[0].len()))
+        + &lines(x, |row, cells| format!("{},{}", keys[row % keys.len()].as_ref(), cells.join(",")))
+}
+
+fn of_group(x: &Rows, group: usize, count: usize) -> Rows {
+    x.iter().skip(group).step_by(count).cloned().collect()
+}
+
+fn fit(folder: &Folder, mut options: Value, runtime: &Runtime) -> Result<(Groups, FitReport)> {
+    options["group_by"] = options.get("group_by").cloned().unwrap_or("key".into());
+    let (pca, data) = folder.job(&["t"], &options, runtime)?;
+    pca.fit_groups(&data)
+}
+
+/// The first score of each row, and any T-squared.
+fn scores(groups: &Groups, folder: &Folder, output: Output) -> Result<(Vec<f64>, Vec<f64>)> {
+    let (mut first, mut t2) = (Vec::new(), Vec::new());
+    let keep = |batch: RecordBatch| {
+        let results = batch.column(0).as_fixed_size_list();
+        first.extend(
+            results
+                .values()
+                .as_primitive::<Float64Type>()
+                .values()
+                .iter()
+                .step_by(results.value_length() as usize),
+        );
+        t2.extend(
+            batch
+                .column_by_name("t2")
+                .iter()
+                .flat_map(|column| column.as_primitive::<Float64Type>().values().iter()),
+        );
+    };
+    groups.transform_each(&folder.job(&["t"], &json!({}), &Runtime::new())?.1, &output, keep)?;
+    Ok((first, t2))
+}
+
+#[test]
+fn each_group_gets_the_model_and_the_scores_of_its_own_rows() {
+    let (mut x, folder) = (rows(300, 5), Folder::new());
+    for (row, cells) in x.iter_mut().enumerate() {
+        cells[0] = (row % 4) as f64;
+        cells[2] = if row % 3 == 1 || row % 17 == 0 { f64::NAN } else { cells[2] };
+    }
+    folder.save("t/0.csv", table(&x[..150].to_vec(), &KEYS));
+    folder.save("t/1.csv", table(&x[150..].to_vec(), &KEYS));
+    let jobs = [
+        json!({"missing": "mean", "standardize": true}),
+        json!({"missing": "drop", "whiten": true, "normalize": true}),
+    ];
+    for (mut options, runtime) in
+        jobs.into_iter().flat_map(|job| runtimes().map(|runtime| (job.clone(), runtime)))
+    {
+        options["components"] = 2.into();
+        let (fitted, report) = fit(&folder, options.clone(), &runtime).unwrap();
+        fitted.save(folder.path("models")).unwrap();
+        let groups = Groups::load(folder.path("models")).unwrap();
+        assert_eq!(
+            (report.passes, groups.iter().len(), folder.path("models").read_dir().unwrap().count()),
+            (1, 3, 1)
+        );
+        let (first, t2) =
+            scores(&groups, &folder, Output::in_memory().with_outliers(true).with_runtime(runtime)).unwrap();
+        for (group, name) in KEYS.into_iter().enumerate() {
+            let data = dense(&of_group(&x, group, 3), NumberType::F64);
+            let (ours, alone) = (groups.model(&key(name)).unwrap(), pca(options.clone()).fit(&data).unwrap());
+            assert_eq!((ours.rows(), ours.n_features()), (alone.rows(), if group == 1 { 4 } else { 5 }));
+            assert_close(ours.components(), alone.components(), 0.0, 1e-10);
+            let (expected, mut own) = (outliers(&alone, &data).0, Vec::<f64>::new());
+            alone
+                .transform_each(&data, &Output::in_memory(), |batch| {
+                    own.extend(
+                        batch.column(0).as_fixed_size_list().values().as_primitive::<Float64Type>().values(),
+                    )
+                })
+                .unwrap();
+            for row in (0..100).filter(|row| expected[2 * row] >= 0.0) {
+                assert_close(
+                    &[first[3 * row + group], t2[3 * row + group]],
+                    &[own[2 * row], expected[2 * row]],
+                    1e-8,
+                    1e-10,
+                );
+            }
+        }
+    }
+    assert_fails(fit(&folder, json!({}), &Runtime::new()), &["0.csv", "line 2", "c2"]);
+}
+
+#[test]
+fn keys_of_several_columns_folders_and_weights() {
+    let (mut x, folder) = (rows(120, 3), Folder::new());
+    for (row, cells) in x.iter_mut().enumerate() {
+        cells[0] = (row / 2 % 2 + 1) as f64;
+    }
+    folder.save("t/site=1/p.csv", table(&x, &["7", "8"]));
+    folder.save(
+        "t/site=NULL/p.csv",
+        table(&rows(50, 3).into_iter().map(|row| vec![1.0, row[1], row[2]]).collect(), &["7"]),
+    );
+    let (groups, _) = fit(&folder, json!({"group_by": "site,key", "counts": "c0"}), &runtimes()[1]).unwrap();
+    let repeated: Rows =
+        of_group(&x, 1, 2).iter().flat_map(|row| vec![row[1..].to_vec(); row[0] as usize]).collect();
+    assert_fits(groups.model(&["1", "8"].into_iter().collect()).cloned(), &repeated);
+    assert_eq!(groups.model(&GroupKey(vec![None, Some("7".into())])).unwrap().rows(), 50);
+    assert_fails(fit(&folder, json!({"group_by": "kee"}), &Runtime::new()), &["kee", "<group_by>"]);
+    assert_fails(folder.fit(&["t"], json!({"group_by": "key"})), &["<group_by>"]);
+}
+
+#[test]
+fn small_groups_and_new_keys_are_named() {
+    let (x, folder) = (rows(90, 3), Folder::new());
+    folder.save("t/0.csv", table(&x, &KEYS));
+    folder.save("t/1.csv", table(&x[..3].to_vec(), &["lonely", "pair", "pair"]));
+    assert_fails(
+        fit(&folder, json!({"components": 3}), &Runtime::new()),
+        &["'lonely'", "'pair'", "<skip_small_groups>"],
+    );
+    let (groups, report) = fit(&folder, json!({"skip_small_groups": true}), &Runtime::new()).unwrap();
+    assert!(groups.iter().len() == 4 && report.notes.concat().contains("'lonely'"));
+    assert_fails(
+        scores(&groups, &folder, Output::in_memory()),
+        &["1.csv", "line 2", "'lonely'", "<skip_new_groups>"],
+    );
+    let output = Output::to(folder.path("y.csv")).with_skip_new_groups(true);
+    let report =
+        groups.transform(&folder.job(&["t"], &json!({}), &Runtime::new()).unwrap().1, &output).unwrap();
+    assert_eq!((report.rows, report.rows_without_model, report.rows_dropped), (93, 1, 0));
+    assert!(report.notes.concat().contains("'lonely'"));
+    assert!(std::fs::read_to_string(folder.path("y.csv")).unwrap().contains("\nlonely,,,\npair,"));
+}
+
+#[test]
+fn an_ill_conditioned_group_is_read_again() {
+    let (x, folder) = (nearly_dependent(), Folder::new());
+    folder.save("t/0.csv", table(&x, &["hard"]));
+    folder.save("t/1.csv", table(&rows(50, 3), &["easy"]));
+    for (options, passes) in [(json!({}), 2), (json!({"passes": 1}), 1)] {
+        let (groups, report) = fit(&folder, options, &runtimes()[1]).unwrap();
+        assert_eq!((report.passes, groups.model(&key("easy")).unwrap().passes()), (passes, 1));
+        assert_fits(groups.model(&key("hard")).cloned(), &x);
+    }
+}
+
+#[test]
+fn more_passes_keep_many_groups_within_the_budget() {
+    let (x, folder, keys) =
+        (rows(3000, 100), Folder::new(), Vec::from_iter((0..200).map(|group| format!("g{group}"))));
+    folder.save("t/0.csv", table(&x[..1600].to_vec(), &keys));
+    folder.save("t/1.csv", table(&x[1600..].to_vec(), &keys));
+    let runtime = |threads| Runtime::new().with_memory(72 << 20).with_threads(threads);
+    let (tight, report) = fit(&folder, json!({"components": 2}), &runtime(1)).unwrap();
+    assert!(report.passes > 1 && tight.iter().len() == 200);
+    assert_eq!(
+        tight.to_bytes().unwrap(),
+        fit(&folder, json!({"components": 2}), &runtime(3)).unwrap().0.to_bytes().unwrap()
+    );
+    let (cached, _) =
+        fit(&folder, json!({"components": 2, "cache": folder.path("cache")}), &runtime(2)).unwrap();
+    for group in [0, 99, 199] {
+        assert_fits(tight.model(&key(&keys[group])).cloned(), &of_group(&x, group, 200));
+        assert_fits(cached.model(&key(&keys[group])).cloned(), &of_group(&x, group, 200));
+    }
+    assert_fails(fit(&folder, json!({"components": 2, "passes": 1}), &runtime(1)), &["<memory>"]);
+}
+
+#[test]
+fn the_cache_alignment_and_calibration() {
+    let (x, folder) = (rows(1800, 3), Folder::new());
+    let options =
+        json!({"components": 2, "cache": folder.path("cache"), "calibrate": true, "confidence": 0.95});
+    folder.save("t/0.csv", table(&x[..900].to_vec(), &KEYS));
+    let (earlier, _) = fit(&folder, options.clone(), &Runtime::new()).unwrap();
+    folder.save("t/1.csv", table(&x[900..].to_vec(), &["../a", "b/c", "new"]));
+    let (mut groups, report) = fit(&folder, options, &Runtime::new()).unwrap();
+    assert_eq!((report.files_reused, report.files_read), (1, 1));
+    assert_fits(groups.model(&key("b/c")).cloned(), &of_group(&x, 1, 3));
+    assert_eq!(Vec::from_iter(groups.align(&earlier).unwrap().into_keys()), KEYS.map(key));
+    let data = folder.job(&["t"], &json!({}), &Runtime::new()).unwrap().1;
+    let flagged = groups
+        .transform_each(&data, &Output::in_memory().with_outliers(true), drop)
+        .unwrap()
+        .outliers
+        .unwrap();
+    assert!((82..=94).contains(&flagged), "{flagged}");
+}

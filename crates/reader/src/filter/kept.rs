@@ -1,0 +1,94 @@
+//! The rows of one file that count.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use arrow_array::ArrayRef;
+use eigenstream_block::{Block, Place};
+use roaring::RoaringTreemap;
+
+use super::row_filter::RowFilter;
+use super::row_test::RowTest;
+use crate::catalog::{Condition, Key, Verdict};
+use crate::columns::Schema;
+use crate::error::Problem;
+use crate::format::Table;
+
+#[derive(Default)]
+pub(crate) struct KeptRows {
+    /// The conditions that the folder keys left open.
+    pub filter: RowFilter,
+    /// Those that the statistics left open too.
+    pub tests: Vec<RowTest>,
+    /// The rows that its table has deleted.
+    pub deleted: RoaringTreemap,
+}
+
+impl KeptRows {
+    /// Binds the `conditions` to a file, and lets its `table` skip the row groups that they rule out. It gives
+    /// nothing if that is all of them.
+    pub fn new(
+        conditions: Vec<Condition>,
+        keys: &[Key],
+        (schema, table): (&Schema, &mut dyn Table),
+        markers: &[String],
+    ) -> Result<Option<Self>, Problem> {
+        let filter = RowFilter::new(conditions);
+        if filter.is_empty() || table.rows() == Some(0) {
+            return Ok(Some(Self { filter, ..Self::default() }));
+        }
+        let bind = |condition| RowTest::new(condition, keys, (schema, table), markers);
+        let tests = filter.conditions().iter().map(bind).collect::<Result<Vec<_>, _>>()?;
+        let places: Vec<usize> = tests.iter().flat_map(RowTest::places).collect();
+        let Some((groups, statistics)) = table.statistics(&places)? else {
+            return Ok(Some(Self { filter, tests, ..Self::default() }));
+        };
+        let of_column =
+            |place| &statistics[places.iter().position(|&asked| asked == place).expect("it was asked for")];
+        let (mut open, mut wanted) = (Vec::new(), vec![true; groups]);
+        for test in tests {
+            let verdicts = test.verdicts(groups, of_column)?;
+            for (wanted, &verdict) in wanted.iter_mut().zip(&verdicts) {
+                *wanted &= verdict != Verdict::AllFail;
+            }
+            open.extend(verdicts.iter().any(|&verdict| verdict != Verdict::AllPass).then_some(test));
+        }
+        table.skip_groups(&wanted);
+        Ok(wanted.contains(&true).then(|| Self { filter, tests: open, ..Self::default() }))
+    }
+
+    pub fn is_all(&self) -> bool {
+        self.tests.is_empty() && self.deleted.is_empty()
+    }
+
+    /// Their number in a file of so many `stored` rows, if that is known without reading them.
+    pub fn count(&self, stored: Option<u64>) -> Option<u64> {
+        stored.filter(|_| self.tests.is_empty()).map(|rows| rows.saturating_sub(self.deleted.len()))
+    }
+
+    /// Text that differs between any two choices of a file's rows.
+    pub fn describe(&self) -> String {
+        let mut deleted = DefaultHasher::new();
+        for row in &self.deleted {
+            row.hash(&mut deleted);
+        }
+        let tests = RowFilter::new(self.tests.iter().map(|test| test.condition.clone()).collect());
+        format!("{tests} {}", deleted.finish())
+    }
+
+    /// Whether each row of a `block` counts. `column` gives its cells at a place in the `table`.
+    pub fn among<'a>(
+        &self,
+        block: &Block<'_>,
+        table: &dyn Table,
+        column: impl Fn(usize) -> &'a ArrayRef + Copy,
+    ) -> Result<Vec<bool>, Problem> {
+        let is_deleted =
+            |row| matches!(block.origin().place(row), Place::Row(row) if self.deleted.contains(row));
+        let mut kept: Vec<bool> =
+            (0..block.rows()).map(|row| self.deleted.is_empty() || !is_deleted(row)).collect();
+        for test in &self.tests {
+            test.apply(column, table, &mut kept)?;
+        }
+        Ok(kept)
+    }
+}
