@@ -11,9 +11,25 @@ from pathlib import Path
 import chart
 import numpy as np
 import pipelines
+import pyarrow as pa
 import pyarrow.parquet as pq
 import sweep
-from inputs import BROAD, COUNTS, DAYS, EMBED, MANY, NARROW, TABLE, WIDE, Inputs, Matrix, Shape, as_table
+from deltalake import write_deltalake
+from inputs import (
+    BROAD,
+    COUNTS,
+    DAYS,
+    DEVICES,
+    EMBED,
+    MANY,
+    NARROW,
+    TABLE,
+    WIDE,
+    Inputs,
+    Matrix,
+    Shape,
+    as_table,
+)
 from measure import Command, Rows, Timing, evict, in_turns, main_thread_seconds, once, ours, peer, table, warm
 
 PEERS = {"BLAS script": "by_blas", "scikit-learn": "by_sklearn", "FAISS": "by_faiss"}
@@ -232,6 +248,32 @@ def night(inputs: Inputs) -> None:
     )
 
 
+def tables(inputs: Inputs) -> None:
+    def write(path: Path) -> None:
+        x = as_table(np.vstack(list(DEVICES.chunks())))
+        keys = np.random.default_rng(0).integers(1000, size=len(x))
+        write_deltalake(path, x.append_column("device", pa.array(keys.astype(str))))
+
+    fit = ["fit", warm(inputs.made("devices", write)), "-k", DEVICES.kept]
+    jobs: dict[str, list[object]] = {
+        "Its files, by `--plain-files`": ["--plain-files"],
+        "The Delta table": [],
+        "A filter that passes half of the rows": ["--where", "device<500"],
+        "1,000 groups, mixed row by row": ["--group-by", "device"],
+    }
+    timings = in_turns(*(ours(*fit, *flags) for flags in jobs.values()))
+    rows = (
+        [
+            name,
+            f"{timing.seconds:.2f}",
+            f"{timing.seconds / timings[0].seconds:.2f}x",
+            f"{timing.megabytes:.0f}",
+        ]
+        for name, timing in zip(jobs, timings, strict=True)
+    )
+    table(["Fit", "Seconds", "Against the first", "MB"], rows)
+
+
 def beyond_memory(inputs: Inputs) -> None:
     """Each file is 10% larger than the machine's memory, and is deleted afterwards."""
     chunk = next(TABLE.chunks())
@@ -302,6 +344,7 @@ BENCHMARKS: dict[str, Callable[[Inputs], None]] = {
     "threads": threads,
     "budget": budget,
     "night": night,
+    "tables": tables,
     "beyond-memory": beyond_memory,
 }
 
