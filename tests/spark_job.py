@@ -29,9 +29,8 @@ for columns, method in [(list("abcd"), "covariance"), ("list", "gram"), ("vector
     model = PCA(2, columns, "scores", method=method).fit(frame)
     scored = model.transform(frame)
     scores = np.array([row.scores.toArray() for row in scored.collect()])
-    assert model.summary["method"] == method and scored.schema["scores"].metadata == {
-        "ml_attr": {"num_attrs": 2}
-    }
+    assert model.summary["method"] == method
+    assert scored.schema["scores"].metadata == {"ml_attr": {"num_attrs": 2}}
     np.testing.assert_allclose(scores.var(axis=0, ddof=1), expected, rtol=1e-9)
 model.save(str(Path("model").resolve()))
 assert PCAModel.load(str(Path("model").resolve())).summary == model.summary

@@ -101,7 +101,7 @@ def test_the_nightly_job(s3, partition_by):
             lake.run(night - 2)
         lake.kill(night, chance.randrange(requests))
         requests = lake.run(night)
-        scores, table = lake.scores(), lake.delta().to_pandas()
+        scores, table = lake.scores(), lake.delta().to_pandas(engine="datafusion")
         assert (
             sorted(scores["id"]) == sorted(table[table["day"] > FIRST]["id"])
             and "scores/_SUCCESS" in s3.keys()

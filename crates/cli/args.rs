@@ -75,7 +75,7 @@ pub enum Command {
     )]
     #[command(mut_arg("inputs", |arg| arg.required_unless_present("model")))]
     Report(Report),
-    /// Write the projection for NumPy, ONNX Runtime, FAISS or a spreadsheet
+    /// Write the projection for NumPy, ONNX Runtime, FAISS or a spreadsheet, or a table of loadings
     #[command(after_help = "Example:\n  eigenstream export model.safetensors --to onnx -o pca.onnx")]
     Export(Export),
     /// Sum up rows into a state, to merge or fit later
@@ -146,6 +146,16 @@ pub struct Fit {
     /// Divide each feature by its standard deviation
     #[arg(long)]
     pub standardize: bool,
+    /// Divide each feature by the root of its deviation, or by that of a genotype with its mean
+    #[arg(long, value_name = "KIND", value_parser = ["pareto", "binomial", "none"])]
+    pub scale: Option<String>,
+    /// Multiply each feature's variance by its weight in a table of names and weights, or by the cosine of its latitude
+    #[arg(long, value_name = "FILE|coslat")]
+    #[serde(skip)]
+    pub column_weights: Option<PathBuf>,
+    /// Turn the kept components: to be easier to name, or to spread their variance evenly
+    #[arg(long, value_name = "HOW", value_parser = ["varimax", "random"])]
+    pub rotate: Option<String>,
     /// Scale the scores to unit variance
     #[arg(long)]
     pub whiten: bool,
@@ -155,7 +165,7 @@ pub struct Fit {
     /// Fit on this many rows, drawn from all over the files
     #[arg(long, value_name = "N")]
     pub sample: Option<String>,
-    /// The seed of --sample and --calibrate [default: 0]
+    /// The seed of --sample, --calibrate and --rotate [default: 0]
     #[arg(long, value_name = "N")]
     pub seed: Option<String>,
     /// Don't subtract the mean (truncated SVD)
@@ -312,6 +322,9 @@ pub struct Evaluate {
     /// The numbers of components [default: the powers of two, and the model's own]
     #[arg(short = 'k', long, value_name = "N,N", value_delimiter = ',')]
     pub components: Vec<usize>,
+    /// The types to measure the scores in [default: f32,f16,i8,bits]
+    #[arg(long, value_name = "TYPE,TYPE", value_delimiter = ',')]
+    pub dtype: Vec<ScoreType>,
     /// What makes rows near: cosine or euclidean
     #[arg(long, value_name = "NAME", default_value = "cosine")]
     pub metric: Metric,
@@ -349,7 +362,7 @@ pub struct Report {
 pub struct Export {
     #[command(flatten)]
     pub model: ModelFile,
-    /// The format: npz, onnx, faiss or csv
+    /// The format: npz, onnx, faiss, csv or loadings
     #[arg(long, value_name = "FORMAT")]
     pub to: ExportFormat,
     /// The file to write
@@ -359,7 +372,7 @@ pub struct Export {
     #[arg(short = 'k', long, value_name = "N")]
     pub components: Option<usize>,
     /// The type of the numbers [default: f64 in npz, f32 in onnx]
-    #[arg(long, value_name = "f16|f32|f64")]
+    #[arg(long, value_name = "f32|f64")]
     pub dtype: Option<ScoreType>,
     /// What a NaN leads to; `error` also says that the rows have no --na markers [default: the model's]
     #[arg(long, value_name = "POLICY", value_parser = ["error", "drop", "mean"])]
@@ -391,7 +404,7 @@ pub struct Mapping {
     #[arg(long, value_name = "A,B,x*")]
     pub keep: Option<Vec<String>>,
     /// The type of the results [default: f32 for float32 or narrower floats, else f64]
-    #[arg(long, value_name = "f16|f32|f64")]
+    #[arg(long, value_name = "f16|f32|f64|i8|bits")]
     pub dtype: Option<ScoreType>,
     /// In a folder, what becomes of an earlier output whose input is gone: remove or keep [default: an error]
     #[arg(long, value_name = "remove|keep")]
@@ -418,6 +431,15 @@ pub struct Input {
     #[arg(long = "where", id = "where", value_name = "TEST")]
     #[serde(rename = "where")]
     pub conditions: Vec<String>,
+    /// The array to read of an HDF5, NetCDF, Zarr, .npz or safetensors file [default: the only one]
+    #[arg(long, value_name = "NAME")]
+    pub array: Option<String>,
+    /// The axes of an array that are its rows, by place or name [default: 0]
+    #[arg(long, value_name = "A,B", allow_hyphen_values = true)]
+    pub row_axes: Option<String>,
+    /// Take the file's columns for the samples, and its rows for the features
+    #[arg(long)]
+    pub transpose: bool,
     /// Read a Delta table as of this version [default: the newest]
     #[arg(long, value_name = "N")]
     pub table_version: Option<String>,

@@ -53,7 +53,13 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
         Command::Man { output } => manual::pages(output.as_deref()).map(printed),
         Command::Accumulate(flags) => {
             let (start, data) = (Instant::now(), open(&flags.rows.input, None, &runtime)?);
-            accumulate(&pca(&flags.rows, &flags.rows, runtime)?, &data, flags.shard, &flags.output, start)
+            accumulate(
+                &pca(&flags.rows, &flags.rows, None, runtime)?,
+                &data,
+                flags.shard,
+                &flags.output,
+                start,
+            )
         }
         Command::Merge { inputs, output } => {
             let (start, data) =
@@ -86,10 +92,16 @@ fn show(file: &Path, group: &[String]) -> Result<Outcome> {
 }
 
 /// The fit that some `flags` ask for, of which `rows` are a part.
-fn pca(flags: &impl serde::Serialize, rows: &args::Rows, runtime: Runtime) -> Result<Pca> {
+fn pca(
+    flags: &impl serde::Serialize,
+    rows: &args::Rows,
+    column_weights: Option<&Path>,
+    runtime: Runtime,
+) -> Result<Pca> {
     let mut options = options_of(flags)?.fit;
     // A path need not be text, so it is not among the named values.
     options.cache.clone_from(&rows.cache);
+    options.column_weights = column_weights.map(Into::into);
     options.columns_from.clone_from(&rows.columns_from);
     Ok(Pca::from(options).with_runtime(runtime))
 }
@@ -113,7 +125,7 @@ fn file_name(path: &Path) -> Result<&Path> {
 
 fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
     let (start, data) = (Instant::now(), open(&flags.rows.input, None, &runtime)?);
-    let pca = pca(flags, &flags.rows, runtime)?;
+    let pca = pca(flags, &flags.rows, flags.column_weights.as_deref(), runtime)?;
     if flags.dry_run {
         return Ok(planned(&pca.plan(&data)?));
     }
@@ -144,7 +156,7 @@ fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
 
 fn fit_groups(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
     let (start, data) = (Instant::now(), open(&flags.rows.input, None, &runtime)?);
-    let pca = pca(flags, &flags.rows, runtime)?;
+    let pca = pca(flags, &flags.rows, flags.column_weights.as_deref(), runtime)?;
     if flags.dry_run {
         return Ok(planned(&pca.plan_groups(&data)?));
     }
@@ -241,6 +253,7 @@ fn evaluate(flags: &args::Evaluate, runtime: Runtime) -> Result<Outcome> {
     let data = open(&flags.input, Some(&model), &runtime)?;
     let options = EvaluationOptions {
         counts: flags.components.clone(),
+        score_types: flags.dtype.clone(),
         metric: flags.metric,
         sample: flags.sample,
         seed: flags.seed,

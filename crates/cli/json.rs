@@ -34,6 +34,7 @@ fn counts<'a>(missing: impl Iterator<Item = (&'a String, u64)>) -> Map<String, V
 pub fn describe(model: &Model, spell: fn(&Message) -> String) -> Value {
     let object = json!({
         "kind": "model",
+    "model_id": model.id(),
         "rows": model.rows(),
         "rows_dropped": model.rows_dropped(),
         "features": model.n_features(),
@@ -64,7 +65,12 @@ pub fn describe(model: &Model, spell: fn(&Message) -> String) -> Value {
         "missing_values": counts(model.missing_values().iter().map(|(name, count)| (name, *count))),
         "notes": model.notes().iter().map(spell).collect::<Vec<_>>(),
     });
-    with_row_steps(object, model.row_pipeline())
+    let mut object = with_row_steps(object, model.row_pipeline());
+    object["scale"] = json!(model.scale_kind());
+    object["column_weights"] = json!(model.has_column_weights());
+    object["rotate"] = json!(model.rotation());
+    object["i8_step"] = json!(model.i8_step());
+    object
 }
 
 fn with_row_steps(mut object: Value, pipeline: &RowPipeline) -> Value {
@@ -93,6 +99,7 @@ pub fn groups(groups: &Groups, run: Option<&Run<'_>>, drifts: &Drifts) -> Value 
     let models = || groups.iter().map(|(_, model)| model);
     let mut object = json!({
     "kind": "groups",
+    "model_id": groups.id(),
     "group_by": groups.group_by(),
     "rows": models().map(Model::rows).sum::<u64>(),
     "rows_dropped": models().map(Model::rows_dropped).sum::<u64>(),
@@ -135,6 +142,7 @@ pub fn output(report: &OutputReport, what: &str, path: &Path, seconds: f64, alar
             "files_read": report.files_read,
             "files_reused": report.files_reused,
             "complete": report.is_complete,
+    "model_id": report.model_id,
     "table_version": report.table_version,
     "seconds": seconds,
             "output": path.to_string_lossy(),

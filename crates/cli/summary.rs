@@ -398,6 +398,12 @@ pub fn evaluation(evaluation: &Evaluation) -> String {
             quality.k, quality.recall_at_10, quality.truncation_recall_at_10
         ));
     }
+    page.line("");
+    page.line(" Bytes       k  Type    Recall");
+    for stored in &evaluation.storage {
+        let name = format!("{:?}", stored.dtype).to_lowercase();
+        page.line(format!("{:6} {:7}  {name:5} {:8.3}", stored.bytes, stored.k, stored.recall_at_10));
+    }
     page.ending(&evaluation.notes, None);
     page.0
 }

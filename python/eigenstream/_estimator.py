@@ -1,5 +1,6 @@
 """The scikit-learn estimator."""
 
+import copy
 import json
 import os
 import warnings
@@ -23,7 +24,8 @@ from eigenstream._inputs import (
     is_one_shot,
     to_data,
 )
-from eigenstream._options import Options, checked, from_flags, plain, writing
+from eigenstream._options import Options, checked, from_flags, plain, type_name, writing
+from eigenstream._slices import Grid, can_be_sliced
 
 Path = str | os.PathLike[str]
 Names = str | Sequence[str] | None
@@ -32,9 +34,22 @@ SWITCHES = ("whiten", "standardize", "normalize", "log1p", "normalize_output")
 OF_THE_MODEL = (*SWITCHES, "center", "row_total")
 # The parameters that choose or read the rows of a fit, or say how it is solved. A model is past those.
 OF_CHOOSING = ("columns", "columns_from", "exclude")
-OF_FITTING = (*OF_CHOOSING, "weights", "counts", "sample", "solver", "method", "passes", "calibrate", "cache")
+OF_SCALING = ("scale", "column_weights", "rotate")
+OF_FITTING = (
+    *OF_CHOOSING,
+    *OF_SCALING,
+    "weights",
+    "counts",
+    "sample",
+    "solver",
+    "method",
+    "passes",
+    "calibrate",
+    "cache",
+)
 SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
-VALUES = ("na", "row_total", "missing", *OF_FITTING, "confidence", "memory", "threads")
+OF_ARRAYS = ("array", "row_axes", "transpose")
+VALUES = (*OF_ARRAYS, "na", "row_total", "missing", *OF_FITTING, "confidence", "memory", "threads")
 
 
 class ParameterError(ValueError, TypeError):
@@ -65,12 +80,18 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         batch_size: int | None = None,
         center: bool = True,
         standardize: bool = False,
+        scale: str | None = None,
+        column_weights: Path | None = None,
+        rotate: str | None = None,
         normalize: bool = False,
         row_total: float | None = None,
         log1p: bool = False,
         normalize_output: bool = False,
         na: str | float | Sequence[str | float] | None = None,
         missing: str | None = None,
+        array: str | None = None,
+        row_axes: int | str | Sequence[int | str] | None = None,
+        transpose: bool = False,
         columns: Names = None,
         columns_from: Path | None = None,
         exclude: Names = None,
@@ -99,12 +120,18 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.batch_size = batch_size
         self.center = center
         self.standardize = standardize
+        self.scale = scale
+        self.column_weights = column_weights
+        self.rotate = rotate
         self.normalize = normalize
         self.row_total = row_total
         self.log1p = log1p
         self.normalize_output = normalize_output
         self.na = na
         self.missing = missing
+        self.array = array
+        self.row_axes = row_axes
+        self.transpose = transpose
         self.columns = columns
         self.columns_from = columns_from
         self.exclude = exclude
@@ -159,6 +186,9 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             raise ParameterError(str(error)) from None
         return options
 
+    def _options_without(self, *names: str) -> _native.Options:
+        return checked({name: value for name, value in self._options().items() if name not in names})
+
     def _keeps_none(self) -> bool:
         return isinstance(self.n_components, Integral) and self.n_components == 0
 
@@ -173,7 +203,11 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def _adopt_first(self, fit: Fit, x: Any) -> Self:
         """Adopts the fit of the first rows, `x`, whose columns and type the attributes follow."""
-        self._adopt(replace(fit, expected=fit.expected.of_frame(x), is_float32=is_float32(x)))
+        grid = Grid.of(x, checked(fit.options)) if can_be_sliced(x) and len(x.shape) > 2 else None
+        expected = replace(fit.expected.of_frame(x), grid=grid)
+        self._adopt(replace(fit, expected=expected, is_float32=is_float32(x)))
+        if grid:
+            return self
         if fit.solved is None:
             ignored, empty = fit.open_sums().describe()[2], []
         else:
@@ -204,7 +238,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def _rows_to_fit(self, x: Any, earlier: Fit | None, least_rows: int) -> _native.Data:
         options = checked(self._options())
         if not are_files(x):
-            options.require_no_files()
+            self._options_without("row_axes", "transpose").require_no_files()
         return to_data(x, options, earlier.expected if earlier else None, least_rows)
 
     def fit(self, X: Any, y: object = None) -> Self:
@@ -254,19 +288,31 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             )
         return self.fit(X).transform(X)
 
-    def inverse_transform(self, X: Any) -> Any:
-        """The features that the scores stand for."""
-        model, options = self._fitted.model, checked(self._options())
-        if self._fitted.keeps_none:
+    def inverse_transform(self, X: Any, *, like: Any = None) -> Any:
+        """The features that the scores stand for.
+
+        They have the shape of the field that was fitted, or of the field `like`, with NaN in its other cells.
+        """
+        fit = self._fitted
+        if fit.keeps_none:
             return np.tile(self.mean_, (len(X), 1))
+        options = self._options_without(*OF_ARRAYS)
         scores = to_data(X, options, None) if are_paths(X) else from_scores(X)
-        return np.asarray(model.apply(scores, options, inverse=True)[0]).reshape(-1, len(self.mean_))
+        rows = np.asarray(fit.model.apply(scores, options, inverse=True)[0]).reshape(-1, len(self.mean_))
+        grid = fit.expected.grid if like is None else Grid.of(like, checked(self._options()))
+        return grid.fields(rows, fit.facts["feature_names"]) if grid else rows
+
+    def _unrotated(self) -> "PCA":
+        """Probabilistic PCA is that of the principal components, however they were turned."""
+        if not self._fitted.facts["rotate"]:
+            return self
+        return copy.copy(self)._adopt(replace(self._fit, solved=self._fit.model.unrotated()))
 
     def score_samples(self, X: Any) -> Floats:
         """Each row's log-likelihood under probabilistic PCA, whether or not the scores are whitened."""
-        fit = self._fitted
+        fit = self._unrotated()._fitted
         t2, q = map(np.asarray, fit.model.apply(*self._data(X), outliers=True)[1:3])
-        variances, rest = np.array(fit.facts["explained_variance"]), len(self.mean_) - self.n_components_
+        variances, rest = np.array(fit.facts["explained_variance"]), len(self.mean_) - fit.facts["components"]
         if fit.keeps_none:
             t2, q = np.zeros_like(t2), q + t2 * json.loads(fit.model.describe())["explained_variance"][0]
         if not variances.all() or (rest and self.noise_variance_ == 0):
@@ -285,7 +331,9 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def get_covariance(self) -> Floats:
         """The features' covariance under probabilistic PCA."""
-        scaled = self.components_.T * (self.explained_variance_ - self.noise_variance_) @ self.components_
+        principal = self._unrotated()
+        components, variances = principal.components_, principal.explained_variance_
+        scaled = components.T * (variances - self.noise_variance_) @ components
         return np.asarray(
             (scaled + self.noise_variance_ * np.eye(len(scaled))) * np.outer(self.scale_, self.scale_)
         )
@@ -299,6 +347,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         X: Any,
         path: Path,
         *,
+        k: int | None = None,
         keep: Sequence[str] | None = None,
         dtype: DTypeLike | None = None,
         outliers: bool = False,
@@ -308,30 +357,46 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     ) -> dict[str, Any]:
         """Streams the scores to a file, a folder or a bucket, as `eigenstream transform` does."""
         how = writing(keep=keep, dtype=dtype, outliers=outliers, stale=stale, shard=shard, verbatim=verbatim)
-        return dict(json.loads(self._fitted.whole_model.transform_to(*self._data(X), path, how)))
+        return dict(json.loads(self._fitted.whole_model(k).transform_to(*self._data(X), path, how)))
 
     def evaluate(
         self,
         X: Any,
         k: Sequence[int] = (),
         *,
+        dtype: Sequence[DTypeLike] = (),
         metric: str = "cosine",
         sample: int | None = None,
         seed: int = 0,
     ) -> dict[str, Any]:
         """What `eigenstream evaluate --json` prints."""
-        return dict(json.loads(self._fitted.whole_model.evaluate(*self._data(X), (k, metric, sample, seed))))
+        how = (
+            k,
+            [type_name(one) for one in ([dtype] if isinstance(dtype, str) else dtype)],
+            metric,
+            sample,
+            seed,
+        )
+        return dict(json.loads(self._fitted.whole_model().evaluate(*self._data(X), how)))
 
     def report(self, path: Path, X: Any = None, *, color: str | None = None) -> None:
         """Writes the page of `eigenstream report`."""
-        self._fitted.whole_model.report(
+        self._fitted.whole_model().report(
             None if X is None else self._data(X)[0], checked(self._options()), path, color
         )
 
-    def export(self, path: Path, to: str, *, dtype: DTypeLike | None = None, verbatim: bool = False) -> None:
-        """Writes the projection as `npz`, `onnx`, `faiss` or `csv`."""
-        self._fitted.whole_model.export(
-            checked(self._options()), path, to, None if dtype is None else np.dtype(dtype).name, verbatim
+    def export(
+        self,
+        path: Path,
+        to: str,
+        *,
+        k: int | None = None,
+        dtype: DTypeLike | None = None,
+        verbatim: bool = False,
+    ) -> None:
+        """Writes the projection as `npz`, `onnx`, `faiss` or `csv`, or a table of `loadings`."""
+        self._fitted.whole_model(k).export(
+            checked(self._options()), path, to, None if dtype is None else type_name(dtype), verbatim
         )
 
     def align(self, previous: "PCA") -> dict[str, Any]:
@@ -342,7 +407,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def save(self, path: Path) -> None:
         """Writes the model file that the command line reads."""
-        self._fitted.whole_model.save(path, checked(self._options()))
+        self._fitted.whole_model().save(path, checked(self._options()))
 
     def save_state(self, path: Path) -> None:
         """Writes the sums, as `eigenstream accumulate` does."""
@@ -398,6 +463,8 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             n_components=facts["components"],
             confidence=facts["control_limits"]["confidence"],
             na=facts["na"] or None,
+            scale=facts["scale"] if facts["scale"] in ("pareto", "binomial") else None,
+            rotate=facts["rotate"],
             **shown,
         )
         return self

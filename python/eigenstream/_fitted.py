@@ -87,14 +87,14 @@ class Fit:
         """Whether the rows of an array are the model's features as they stand."""
         names, naming = self.facts["feature_names"], self.facts["naming"]
         are_in_order = naming["by"] == "vector" or names == [str(j) for j in range(self.expected.width)]
-        return are_in_order and self.expected.names is None and not self.keeps_none
+        is_arranged = any(checked(self.options).arrangement())
+        return are_in_order and self.expected.names is None and not (self.keeps_none or is_arranged)
 
-    @property
-    def whole_model(self) -> _native.Model:
-        """The model, for what is written out."""
+    def whole_model(self, k: int | None = None) -> _native.Model:
+        """The model or its first `k` components, for what is written out."""
         if self.keeps_none:
             raise ValueError("a model without components can't be written; n_components must be at least 1")
-        return self.model
+        return self.model if k is None else self.model.truncated(k)
 
     def floats(self, values: Any) -> Floats:
         return np.array(values, "f4" if self.is_float32 else "f8")
@@ -194,6 +194,11 @@ class FittedAttributes:
         )
         variances = np.asarray(self._fitted.sums.variances())[[name not in empty for name in names]]
         return np.array(variances * (1 - 1 / self.n_samples_))
+
+    @property
+    def model_id_(self) -> str:
+        """What the outputs name their model by."""
+        return str(self._fitted.facts["model_id"])
 
     @property
     def summary_(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from sklearn.utils import check_array
 
 from eigenstream import _iceberg, _native
+from eigenstream._slices import Grid, can_be_sliced, from_slices
 
 # Any other type becomes the first.
 STORED_TYPES = [
@@ -28,6 +29,8 @@ class Expected:
     names: list[str] | None
     # All columns of the frame that was fitted, features or not.
     frame_names: list[str] | None = None
+    # How they lie, if a field was fitted.
+    grid: Grid | None = None
 
     @classmethod
     def of(cls, names: list[str], naming: dict[str, Any]) -> "Expected":
@@ -169,6 +172,16 @@ def to_data(x: Any, options: _native.Options, expected: Expected | None, least_r
             return _native.Data.files(paths, options, _iceberg.columns_of(scan))
         options.require_no_files()
         return _native.Data.arrow(_Query(scan.to_arrow_batch_reader), True, None)
+    is_arranged = any(options.arrangement())
+    if can_be_sliced(x) and (is_arranged or len(x.shape) > 2 or not isinstance(x, np.ndarray)):
+        # A matrix goes by the places of its columns, as in scikit-learn, unless coordinates are called for.
+        names = expected.names if expected and len(x.shape) == 2 else None
+        by_coordinates = (
+            len(x.shape) > 2 or is_arranged or options.weights_columns() or "=" in (names or [""])[0]
+        )
+        return from_slices(x, options, by_coordinates, names)
+    if is_arranged:
+        raise ValueError("row_axes and transpose apply to arrays and files; transpose this table yourself")
     if hasattr(type(x), "collect_schema") and hasattr(type(x), "cast"):
         # Arrow has no 128-bit integers, so Polars exports them in a form of its own.
         wide = {kind for kind in x.collect_schema().dtypes() if str(kind) in ("Int128", "UInt128")}

@@ -51,10 +51,16 @@ def from_flags(flags: Iterable[str]) -> Options:
             latest.append(word)
         else:
             raise ValueError(f"'{word}' is not a flag")
-    for name in values.keys() & {"columns", "exclude", "group_by"}:
+    for name in values.keys() & {"columns", "exclude", "group_by", "row_axes"}:
         # Each of these flags holds a list, which the library splits.
         values[name] = [",".join(values[name])]
     return {name: given if len(given) > 1 else given[0] if given else True for name, given in values.items()}
+
+
+def type_name(dtype: Any) -> str:
+    """The library's name of a type of scores. NumPy would take its `i8` for 64 bits."""
+    is_ours = isinstance(dtype, str) and dtype in ("f16", "f32", "f64", "i8", "bits")
+    return str(dtype if is_ours else np.dtype(dtype).name)
 
 
 def writing(
@@ -67,10 +73,9 @@ def writing(
     verbatim: bool = False,
 ) -> dict[str, Any]:
     """The options of a transform that writes."""
-    name = None if dtype is None else np.dtype(dtype).name
     return {
         "keep": keep,
-        "dtype": name,
+        "dtype": None if dtype is None else type_name(dtype),
         "outliers": outliers,
         "stale": stale,
         "shard": shard,

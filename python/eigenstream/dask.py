@@ -92,6 +92,10 @@ class PCA(_estimator.PCA):
     """
 
     def _task_options(self) -> Options:
+        if any(checked(self._options()).arrangement()):
+            raise ValueError(
+                "row_axes and transpose can't be applied to each partition; transpose the collection"
+            )
         return {"threads": 1, **self._options()}
 
     def fit(self, X: Any, y: object = None) -> Self:
@@ -131,7 +135,7 @@ class PCA(_estimator.PCA):
             return super().transform(X)
         return self._lazily(X, self._fitted.expected, list(self.get_feature_names_out()))
 
-    def inverse_transform(self, X: Any) -> Any:
-        if not is_dask_collection(X):
-            return super().inverse_transform(X)
+    def inverse_transform(self, X: Any, *, like: Any = None) -> Any:
+        if like is not None or not is_dask_collection(X):
+            return super().inverse_transform(X, like=like)
         return self._lazily(X, None, self._fitted.facts["feature_names"])

@@ -371,11 +371,9 @@ class PCAModel(Model, _Parameters, MLReadable["PCAModel"], MLWritable):
         function = _as_function(score, dataset.select(*features).schema)
         scored = dataset.withColumn(output, function(functions.struct(*features)))
         scores = scored[_quoted(output)]
+        scored = scored.withColumn(output, functions.when(scores.isNotNull(), array_to_vector(scores)))
         # MLlib's later stages read the length of the vectors here.
-        size = {"ml_attr": {"num_attrs": count}}
-        return scored.withColumn(
-            output, functions.when(scores.isNotNull(), array_to_vector(scores)).alias(output, metadata=size)
-        )
+        return scored.withMetadata(output, {"ml_attr": {"num_attrs": count}})
 
     def write(self) -> MLWriter:
         return _Writer(self)

@@ -66,6 +66,11 @@ impl Dataset {
         (0..self.files()).map(|file| self.source.file_name(file))
     }
 
+    /// The names of the columns of those files. One may stand several times.
+    pub fn column_names(&self) -> impl Iterator<Item = &str> {
+        self.source.column_names()
+    }
+
     /// What was guessed or passed over so far, for a person to check.
     pub fn notes(&self) -> Vec<String> {
         self.source.notes()

@@ -53,11 +53,12 @@ impl<R> TaskContext<'_, R> {
     ) -> Result<()> {
         let (pass, results, file, stored) =
             (self.pass, self.results, partition.file(), partition.stored_bytes());
-        pass.scan.read(partition, self.buffers, |batch| {
+        let outcome = pass.scan.read(partition, self.buffers, |batch| {
             pass.check()?;
             pass.count_rows(file, batch.block.rows() as u64);
             consume(batch, &|result| send(results, result))
-        })?;
+        });
+        outcome.or_else(|error| pass.runtime.check().and(Err(error)))?;
         pass.done.fetch_add(stored, Relaxed);
         Ok(())
     }
@@ -193,7 +194,8 @@ impl<'a> Pass<'a> {
         state: &mut W,
         work: &impl Fn(&mut W, T, &mut TaskContext<'_, R>) -> Result<()>,
     ) {
-        let mut buffers = ScanBuffers::new(spare);
+        let runtime = self.runtime.clone();
+        let mut buffers = ScanBuffers::new(spare).with_cancellation(move || runtime.is_cancelled());
         while let Some((task, results)) = receive_while_helping(jobs) {
             let attempt = || {
                 self.check().and_then(|()| {

@@ -57,10 +57,11 @@ pub use arrow_array;
 pub use csr::Csr;
 pub use dataset::Dataset;
 pub use eigenstream_block::{Bf16, F16, Number, NumberType, Place};
-pub use eigenstream_moments::{Fault, Missing, WeightKind};
+pub use eigenstream_moments::{Fault, Missing, Scale, WeightKind};
 pub use eigenstream_reader::{
-    BatchReader, Condition, Decimal, Delimiter, Features, InMemory, MAX_COLUMNS, Naming, OpenOptions,
-    Problem, Quote, RawLayout, ReadError, SharedArray, TableColumn, TextOptions, shown,
+    ArrayOptions, BatchReader, Condition, Decimal, Delimiter, FeatureAxis, Features, InMemory, MAX_COLUMNS,
+    Naming, OpenOptions, Problem, Quote, RawLayout, ReadError, SharedArray, SlicedArray, TableColumn,
+    TextOptions, shown,
 };
 pub use eigenstream_solver::{GradientOptions, SolveError, Solver};
 pub use error::{Error, ErrorKind, Result};
@@ -69,10 +70,10 @@ pub use export::{ExportFormat, ExportOptions};
 pub use files::discard_unfinished_outputs;
 pub use fit::{DistributedFit, SecondPass, Solution, Turn};
 pub use grouping::GroupKey;
-pub use inspect::{Evaluation, EvaluationOptions, Metric, Quality};
+pub use inspect::{Evaluation, EvaluationOptions, Metric, Quality, Storage};
 pub use message::{Mention, Message};
 pub use model::{ComponentDrift, ControlLimits, Drift, FeatureDrift, Groups, Model};
-pub use options::{Count, FitOptions, Method, Options, Pca, ReadOptions, Shard, split_names};
+pub use options::{Count, FitOptions, Method, Options, Pca, ReadOptions, Rotate, Shard, split_names};
 pub use output::{Output, OutputReport, ScoreType, Stale};
 pub use pass::Partial;
 pub use plan::Plan;

@@ -4,12 +4,13 @@
 //! own way: as a flag, as a Python parameter or, by default, as what a Rust program calls.
 
 /// The options that a message can mention, each with the method or the field that sets it in Rust.
-const OPTIONS: [(&str, &[&str]); 5] = [
+const OPTIONS: [(&str, &[&str]); 6] = [
     (
         "with_",
         &[
             "cache",
             "calibrate",
+            "column_weights",
             "columns",
             "columns_from",
             "components",
@@ -25,8 +26,10 @@ const OPTIONS: [(&str, &[&str]); 5] = [
             "normalize",
             "normalize_output",
             "outliers",
+            "rotate",
             "row_total",
             "sample",
+            "scale",
             "skip_new_groups",
             "skip_small_groups",
             "solver",
@@ -53,13 +56,15 @@ const OPTIONS: [(&str, &[&str]); 5] = [
         ],
     ),
     ("OpenOptions::", &["plain_files", "raw", "table_version"]),
+    ("ArrayOptions::", &["row_axes", "transpose"]),
     ("FitOptions::", &["seed", "gradient_iterations", "gradient_step", "gradient_tolerance"]),
     ("ReportOptions::", &["color"]),
 ];
 
 /// The options that have another name in Rust.
-const RENAMED: [(&str, &str); 12] = [
+const RENAMED: [(&str, &str); 13] = [
     ("align", "Model::align"),
+    ("array", "ArrayOptions::name"),
     ("counts", "with_weights"),
     ("dtype", "ScoreType"),
     ("group", "Groups::model"),

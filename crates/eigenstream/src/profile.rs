@@ -38,6 +38,8 @@ pub(crate) struct InputProfile {
     pub has_column_ranges: bool,
     /// Whether the first rows have a column without values. The wide routes can leave it out only of a copy.
     pub may_have_empty_columns: bool,
+    /// Whether a pass has left out any such columns.
+    pub are_columns_known: bool,
     /// Whether the rows have been copied to a spill file, which uses a pipe up.
     pub is_spilled: bool,
     /// About the least kept variance as a share of the columns' mean variance, if the first rows have shown it.

@@ -45,5 +45,5 @@ pub use screen::{BadCell, Fault, Missing, Omitted, screen};
 pub use simd::InstructionSet;
 pub use slab::{Centring, Slab};
 pub use state::{Moments, WidthMismatch};
-pub use stats::{ColumnStats, ROUNDING_STEPS, Scaling};
+pub use stats::{ColumnStats, ROUNDING_STEPS, Scale, Scaling};
 pub use summary::Summary;

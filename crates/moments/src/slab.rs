@@ -58,8 +58,8 @@ impl Centring {
         self.weights.iter().map(|weight| (weight / self.counted.weight).sqrt()).collect()
     }
 
-    /// Adds a column to `stats`, and returns how its cells are prepared.
-    fn note(&self, column: Column, epsilon: f64, stats: &mut ColumnStats) -> Affine {
+    /// Adds the column at a `place` to `stats`, and returns how its cells are prepared.
+    fn note(&self, place: usize, column: Column, epsilon: f64, stats: &mut ColumnStats) -> Affine {
         let Column { low, high, .. } = column;
         let (mean, deviation) = match () {
             _ if low > high => (f64::NAN, 0.0),
@@ -75,7 +75,7 @@ impl Centring {
             },
             _ => Affine {
                 shift: self.scaling.shift(mean),
-                scale: 1.0 / self.scaling.divisor(deviation),
+                scale: 1.0 / self.scaling.divisor(place, mean, deviation),
                 offset: 0.0,
             },
         }
@@ -99,11 +99,12 @@ pub struct Slab {
 }
 
 impl Slab {
-    /// Prepares the [`cells`](Self::cells), adds their columns to `stats`, and calls `visit` with
+    /// Prepares the [`cells`](Self::cells) of the columns from `left` on, adds those to `stats`, and calls `visit` with
     /// their transpose, in float32 if `single`. `epsilon` is that of each column's type.
     pub fn dense<R>(
         &mut self,
         centring: &Centring,
+        left: usize,
         epsilon: &[f64],
         single: bool,
         stats: &mut ColumnStats,
@@ -112,6 +113,7 @@ impl Slab {
         let (width, mut outcome) = (epsilon.len(), Ok(()));
         InstructionSet::best().run(Prepare {
             centring,
+            first: left,
             cells: &mut self.cells,
             epsilon,
             stats,
@@ -162,10 +164,10 @@ impl Slab {
         }
         self.transposed.clear();
         let mut start = 0;
-        for (&end, &epsilon) in ends.iter().zip(epsilon) {
+        for ((&end, &epsilon), place) in ends.iter().zip(epsilon).zip(left..) {
             let cells = &cells[std::mem::replace(&mut start, end)..end];
             let column = centring.measure_sparse(cells);
-            let Affine { shift, scale, offset } = centring.note(column, epsilon, stats);
+            let Affine { shift, scale, offset } = centring.note(place, column, epsilon, stats);
             let (mean, deviation) =
                 (stats.mean[stats.mean.len() - 1], stats.deviations[stats.mean.len() - 1]);
             let mut push = |row: usize, value: f64, shift: f64| {
@@ -217,6 +219,8 @@ impl Centring {
 
 struct Prepare<'a> {
     centring: &'a Centring,
+    /// The place of the first column in the whole matrix.
+    first: usize,
     cells: &'a mut [f64],
     epsilon: &'a [f64],
     stats: &'a mut ColumnStats,
@@ -227,7 +231,7 @@ impl VectorJob for Prepare<'_> {
     /// Selects in place of branches, so that the loops vectorise.
     #[inline(always)]
     fn run<I: Isa>(self) {
-        let Self { centring, cells, epsilon, stats, outcome } = self;
+        let Self { centring, first, cells, epsilon, stats, outcome } = self;
         let width = epsilon.len();
         for left in (0..width).step_by(STRIP) {
             let count = STRIP.min(width - left);
@@ -279,7 +283,7 @@ impl VectorJob for Prepare<'_> {
                     missing: gaps[j] as u64,
                 };
                 Affine { shift: shift[j], scale: scale[j], offset: offset[j] } =
-                    centring.note(column, epsilon[left + j], stats);
+                    centring.note(first + left + j, column, epsilon[left + j], stats);
                 if centring.scaling.center && low[j] < high[j] {
                     remainder[j] = beyond / unit[j] - (mean - rough[j]);
                 } else if !centring.scaling.center && low[j] <= high[j] {

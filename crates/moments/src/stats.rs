@@ -107,23 +107,58 @@ impl ColumnStats {
     }
 }
 
-/// Whether columns are centred and standardized. Every route prepares them by these two methods.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// What a column is divided by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Scale {
+    /// Nothing.
+    #[default]
+    None,
+    /// Its standard deviation, which standardizes it.
+    Standard,
+    /// The root of that, which lets large columns count for more, but not for all.
+    Pareto,
+    /// The deviation that a count of two draws would have at its mean, as a genotype does.
+    Binomial,
+}
+
+/// How columns are centred and scaled. Every route prepares them by these two methods.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scaling {
     /// Whether each column's mean is subtracted.
     pub center: bool,
-    /// Whether each column is divided by its standard deviation.
-    pub standardize: bool,
+    /// What each column is then divided by.
+    pub scale: Scale,
+    /// What each column's variance is multiplied by after that. There are none if all are 1.
+    pub weights: Vec<f64>,
 }
 
 impl Scaling {
     /// What is subtracted from a column with this `mean`.
-    pub fn shift(self, mean: f64) -> f64 {
+    pub fn shift(&self, mean: f64) -> f64 {
         if self.center { mean } else { 0.0 }
     }
 
-    /// What a column with this `deviation` is divided by. A constant column is left as it is.
-    pub fn divisor(self, deviation: f64) -> f64 {
-        if self.standardize && deviation > 0.0 { deviation } else { 1.0 }
+    /// What a `column` with this `mean` and `deviation` is divided by. A constant one is only weighted.
+    pub fn divisor(&self, column: usize, mean: f64, deviation: f64) -> f64 {
+        let divisor = match self.scale {
+            Scale::None => 1.0,
+            Scale::Standard => deviation,
+            Scale::Pareto => deviation.sqrt(),
+            Scale::Binomial => (mean * (1.0 - mean / 2.0)).sqrt(),
+        };
+        (if deviation > 0.0 && divisor > 0.0 { divisor } else { 1.0 })
+            / self.weights.get(column).map_or(1.0, |weight| weight.sqrt())
+    }
+
+    /// Whether the divisors wait for the columns to be measured.
+    pub fn is_measured(&self) -> bool {
+        self.scale != Scale::None
+    }
+
+    /// The same for a matrix that starts at this `column`.
+    pub fn from_column(&self, column: usize) -> Self {
+        Self { weights: self.weights.get(column..).unwrap_or_default().into(), ..*self }
     }
 }

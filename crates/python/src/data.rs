@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_array::ffi_stream::RecordBatchStreamReader;
+use arrow_array::{ArrayRef, Float64Array, Int64Array, StringArray, TimestampMicrosecondArray};
 use arrow_schema::ArrowError;
-use eigenstream::{BatchReader, Dataset, InMemory, SharedArray, TableColumn};
+use eigenstream::{BatchReader, Dataset, InMemory, SharedArray, SlicedArray, TableColumn};
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -46,6 +47,30 @@ fn batches_of(source: &Bound<'_, PyAny>) -> PyResult<BatchReader> {
     Ok(Box::new(reader.map_err(|error| PyValueError::new_err(format!("the data is not a table: {error}")))?))
 }
 
+/// The values of a coordinate.
+#[derive(FromPyObject)]
+enum Labels {
+    Whole(Vec<i64>),
+    Floats(Vec<f64>),
+    Text(Vec<String>),
+}
+
+impl Labels {
+    /// Times come as whole numbers with NumPy's name of their type for `units`.
+    fn into_array(self, units: &str) -> ArrayRef {
+        match self {
+            Self::Whole(times) if units == "datetime64[us]" => {
+                Arc::new(TimestampMicrosecondArray::from_iter(
+                    times.into_iter().map(|time| (time != i64::MIN).then_some(time)),
+                ))
+            }
+            Self::Whole(numbers) => Arc::new(Int64Array::from(numbers)),
+            Self::Floats(numbers) => Arc::new(Float64Array::from(numbers)),
+            Self::Text(texts) => Arc::new(StringArray::from(texts)),
+        }
+    }
+}
+
 /// The rows of a fit or a transform.
 #[pyclass(frozen, module = "eigenstream._native")]
 pub(crate) struct Data(pub Arc<Dataset>);
@@ -56,6 +81,10 @@ fn in_memory(rows: InMemory, names: Option<Vec<String>>) -> PyResult<Data> {
 
 #[pymethods]
 impl Data {
+    fn column_names(&self) -> Vec<&str> {
+        self.0.column_names().collect()
+    }
+
     #[staticmethod]
     #[pyo3(signature = (paths, options, columns = None))]
     fn files(
@@ -84,6 +113,37 @@ impl Data {
         names: Option<Vec<String>>,
     ) -> PyResult<Self> {
         in_memory(InMemory::Csr { arrays: [share(starts)?, share(indices)?, share(values)?], width }, names)
+    }
+
+    /// `layout` is the shape, that of a chunk, the type and the names of the axes. `read_chunk` takes a chunk's number.
+    #[staticmethod]
+    fn sliced(
+        layout: (Vec<u64>, Vec<u64>, String, Vec<String>),
+        read_chunk: Py<PyAny>,
+        coordinates: Vec<(String, Vec<String>, Labels, String)>,
+        options: &Options,
+        names: Option<Vec<String>>,
+    ) -> PyResult<Self> {
+        let (shape, chunk_shape, number_type, axes) = layout;
+        let read_chunk = move |number: u64| {
+            let read =
+                |py: Python<'_>| PyBuffer::<u8>::get(read_chunk.call1(py, (number,))?.bind(py))?.to_vec(py);
+            Python::attach(read)
+                .map_err(|error| std::io::Error::other(format!("a slice could not be read: {error}")))
+        };
+        let array = SlicedArray {
+            shape,
+            chunk_shape,
+            number_type: number_type.parse().map_err(PyValueError::new_err)?,
+            read_chunk: Box::new(read_chunk),
+            axes,
+            coordinates: coordinates
+                .into_iter()
+                .map(|(name, axes, labels, units)| (name, axes, labels.into_array(&units), units))
+                .collect(),
+            options: options.0.open_options().map_err(exception)?.array,
+        };
+        in_memory(InMemory::Sliced(array.into()), names)
     }
 
     #[staticmethod]

@@ -108,6 +108,14 @@ impl Model {
         Ok(Self(model.with_confidence(confidence).map_err(exception)?.into()))
     }
 
+    fn truncated(&self, count: usize) -> PyResult<Self> {
+        Ok(Self(self.0.truncated(count).map_err(exception)?.into()))
+    }
+
+    fn unrotated(&self) -> Self {
+        Self(self.0.unrotated().clone().into())
+    }
+
     fn aligned(&self, previous: &Self) -> PyResult<(Self, String)> {
         let (model, drift) = self.0.align(&previous.0).map_err(exception)?;
         Ok((Self(model.into()), serde_json::json!(drift).to_string()))
@@ -191,12 +199,14 @@ impl Model {
         py: Python<'_>,
         data: &Data,
         options: &Options,
-        how: (Vec<usize>, String, Option<usize>, u64),
+        how: (Vec<usize>, Vec<String>, String, Option<usize>, u64),
     ) -> PyResult<String> {
-        let (counts, metric, sample, seed) = how;
+        let (counts, types, metric, sample, seed) = how;
         let (model, data) = (self.0.clone(), data.0.clone());
         options.run(py, move |_, runtime| {
-            let options = EvaluationOptions { counts, metric: metric.parse()?, sample, seed, runtime };
+            let score_types = types.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
+            let options =
+                EvaluationOptions { counts, score_types, metric: metric.parse()?, sample, seed, runtime };
             Ok(serde_json::json!(model.evaluate(&data, &options)?).to_string())
         })
     }

@@ -41,6 +41,15 @@ impl Options {
         if self.0.needs_files() { Err(PyValueError::new_err(complaint)) } else { Ok(()) }
     }
 
+    /// The axes that were named for an array's rows, and whether rows and features change places.
+    fn arrangement(&self) -> (Vec<String>, bool) {
+        (self.0.read.row_axes.clone(), self.0.read.transpose)
+    }
+
+    fn weights_columns(&self) -> bool {
+        self.0.fit.column_weights.is_some()
+    }
+
     /// The columns and folder keys that `where` tests.
     fn tested_keys(&self) -> PyResult<Vec<String>> {
         Ok(self

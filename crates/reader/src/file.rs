@@ -7,11 +7,14 @@ use crate::catalog::{Found, is_standard_input};
 use crate::columns::Schema;
 use crate::error::{Problem, ReadError};
 use crate::filter::KeptRows;
-use crate::format::{Format, Table, open_in_table, open_table};
+use crate::format::{Format, Table, open_in_table, open_table, open_zarr, with_array_options};
 use crate::options::OpenOptions;
-use crate::storage::{Object, Session, Stream};
+use crate::storage::{Folder, Object, Session, Stream};
 
 const ENDS_BYTES: u64 = 64 << 10;
+
+/// How the header of a model or a state starts. Any other safetensors file holds rows.
+const OWN_HEADER: &[u8] = br#"{"__metadata__":{"eigenstream""#;
 
 pub(crate) struct File {
     pub name: String,
@@ -86,21 +89,33 @@ pub(crate) fn open_file(
         } else if is_standard_input(path) {
             (None, Stream::pipe(Box::new(std::io::stdin())))
         } else {
-            let file = std::fs::File::open(path)?;
+            let path = found.mark.map_or(path.clone(), |mark| path.join(mark));
+            let file = std::fs::File::open(&path)?;
             let metadata = file.metadata()?;
-            let object = Object::on_disk(path.clone(), &metadata);
+            let object = Object::on_disk(path, &metadata);
             if metadata.is_file() {
                 (Some(object.clone()), Stream::file(object))
             } else {
                 (None, Stream::pipe(Box::new(file)))
             }
         };
-        if options.raw.is_none() && object.is_some() && is_safetensors(&stream.head(10)?) {
+        if options.raw.is_none() && object.is_some() && is_model_or_state(&stream.head(8 + OWN_HEADER.len())?)
+        {
             return Ok(Contents::Tensors);
         }
         let columns = found.table.as_ref().map(|table| &table.columns).or(options.table_columns.as_ref());
         let opened = match (&object, columns) {
-            (Some(object), Some(columns)) if options.raw.is_none() => open_in_table(object.clone(), columns),
+            _ if found.mark.is_some() => open_zarr(
+                &Folder { path: path.clone(), session: session.filter(|_| found.remote.is_some()).cloned() },
+                options,
+            ),
+            (Some(object), Some(columns)) if options.raw.is_none() => open_in_table(object.clone(), columns)
+                .and_then(|opened| match options.array.transpose {
+                    true => Err(Problem::Unsupported(
+                        "[[transpose]] can't be used with a Delta or Iceberg table".into(),
+                    )),
+                    false => with_array_options(opened, &options.array),
+                }),
             _ => open_table(formats, stream, path, &companions, options),
         };
         let chosen = opened.and_then(|(schema, mut table)| {
@@ -126,7 +141,7 @@ pub(crate) fn open_file(
     open().map_err(|problem| problem.in_file(&name))
 }
 
-/// A 64-bit length, and then a JSON object.
-fn is_safetensors(head: &[u8]) -> bool {
-    head.get(4..) == Some(b"\0\0\0\0{\"")
+/// A safetensors file has a 64-bit length, and then its header.
+fn is_model_or_state(head: &[u8]) -> bool {
+    head.get(8..) == Some(OWN_HEADER)
 }

@@ -19,14 +19,14 @@ mod source;
 mod storage;
 
 pub use catalog::{Condition, is_same_file, open_url};
-pub use columns::{Chosen, Features, MAX_COLUMNS, Naming, Selection, TableColumn};
+pub use columns::{Chosen, FeatureAxis, Features, MAX_COLUMNS, Naming, Selection, TableColumn};
 pub use error::{Problem, ReadError};
 pub use filter::RowFilter;
 pub use format::{
     Batch, BatchBinding, BatchReader, Buffers, CARRIED_BYTES, Footprint, InMemory, SharedArray, Sizes,
-    is_parquet_interval, parquet_schema_of, sparse_rows, to_array,
+    SlicedArray, is_parquet_interval, parquet_schema_of, sparse_rows, to_array,
 };
-pub use options::{Decimal, Delimiter, OpenOptions, Quote, RawLayout, TextOptions};
+pub use options::{ArrayOptions, Decimal, Delimiter, OpenOptions, Quote, RawLayout, TextOptions};
 pub use sample::{Sample, priority};
 pub use scan::{Carry, Partition, Scan, ScanOptions};
 pub use source::{Source, TensorFile};

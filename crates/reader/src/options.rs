@@ -14,6 +14,8 @@ pub struct OpenOptions {
     pub raw: Option<RawLayout>,
     /// Overrides the guesses about text files.
     pub text: TextOptions,
+    /// Which array of a container to read, and how.
+    pub array: ArrayOptions,
     /// Keeps only the rows that pass all of these.
     pub conditions: Vec<Condition>,
     /// Reads the files as they are, whatever the log of a Delta table or a folder's own list says of them.
@@ -22,6 +24,17 @@ pub struct OpenOptions {
     pub table_version: Option<u64>,
     /// The columns of the table, if the inputs are Parquet files that another library has planned a scan of.
     pub table_columns: Option<Vec<TableColumn>>,
+}
+
+/// Which array to read, and which of its axes are the rows.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ArrayOptions {
+    /// The path of an array in HDF5 or Zarr, or the name of a variable or a tensor. Without one, there must be just one.
+    pub name: Option<String>,
+    /// The axes of the rows, by place or by name. The default is the first.
+    pub row_axes: Vec<String>,
+    /// Whether rows and features change places. This applies to tables too.
+    pub transpose: bool,
 }
 
 /// The shape of headerless binary: little-endian rows, one after another.

@@ -12,7 +12,7 @@ use crate::error::{Problem, ReadError};
 use crate::file::{Contents, File, companions_of, open_file};
 use crate::filter::{KeptRows, RowFilter};
 use crate::format::{FORMATS, Format, InMemory, memory};
-use crate::options::OpenOptions;
+use crate::options::{ArrayOptions, OpenOptions};
 use crate::sample::Sample;
 use crate::storage::{Fingerprint, Object, Session};
 
@@ -28,13 +28,14 @@ pub struct Source {
     skipped: Vec<PathBuf>,
     unlisted: Vec<(PathBuf, &'static str)>,
     plain_files: bool,
+    array: ArrayOptions,
     /// The files whose statistics show that no row passes the conditions.
     ruled_out: Vec<PathBuf>,
     tensor_files: Vec<TensorFile>,
     pub(crate) session: Option<Arc<Session>>,
 }
 
-/// A safetensors file among the inputs. It holds no rows, and is left to the caller.
+/// A model or a state among the inputs. It holds no rows, and is left to the caller.
 #[derive(Clone, Debug)]
 pub struct TensorFile {
     /// Where it is. A URL is whole, so it is for [`shown`](crate::shown) before any message.
@@ -75,6 +76,7 @@ impl Source {
             skipped: listing.skipped,
             unlisted: listing.unlisted,
             plain_files,
+            array: options.array.clone(),
             ruled_out: Vec::new(),
             tensor_files: Vec::new(),
             session: listing.session,
@@ -140,7 +142,7 @@ impl Source {
     pub fn in_memory(name: &str, rows: InMemory, names: Option<Vec<String>>) -> Result<Self, ReadError> {
         let ((mut schema, table), is_repeatable) =
             memory::open(rows).map_err(|problem| problem.in_file(name))?;
-        if let Some(names) = names.filter(|names| !schema.named && names.len() == schema.columns.len()) {
+        if let Some(names) = names.filter(|names| !schema.named && names.len() == schema.width()) {
             for (column, name) in schema.columns.iter_mut().zip(names) {
                 column.name = name;
             }
@@ -163,6 +165,7 @@ impl Source {
             skipped: Vec::new(),
             unlisted: Vec::new(),
             plain_files: false,
+            array: ArrayOptions::default(),
             ruled_out: Vec::new(),
             tensor_files: Vec::new(),
             session: None,
@@ -230,7 +233,12 @@ impl Source {
     pub fn view_of(&self, file: usize) -> String {
         let File { found, kept, schema, .. } = &self.files[file];
         let renamed = self.schemas[*schema].columns.iter().filter(|_| found.table.is_some());
-        format!("{} {:?}", kept.describe(), Vec::from_iter(renamed.map(|column| &column.name)))
+        format!(
+            "{} {:?} {:?}",
+            kept.describe(),
+            self.array,
+            Vec::from_iter(renamed.map(|column| &column.name))
+        )
     }
 
     /// The files that were left out because their statistics show that no row passes the conditions.
@@ -240,7 +248,10 @@ impl Source {
 
     /// The size of the files, unless one is a pipe.
     pub fn bytes(&self) -> Option<u64> {
-        self.files.iter().map(|file| Some(file.object.as_ref()?.len())).sum()
+        self.files
+            .iter()
+            .map(|file| Some(file.table.version().unwrap_or(file.object.as_ref()?.fingerprint).len))
+            .sum()
     }
 
     /// Checks that no file has changed since it was opened.
@@ -273,7 +284,7 @@ impl Source {
             .find(|input| !wanted.is_empty() && identity(input).is_some_and(|found| wanted.contains(&found)))
     }
 
-    /// The inputs that are safetensors files. They don't count among the files.
+    /// The inputs that are models or states. They don't count among the files.
     pub fn tensor_files(&self) -> &[TensorFile] {
         &self.tensor_files
     }
@@ -284,9 +295,10 @@ impl Source {
         let is_versioned = |object: &&Object| {
             !object.is_remote() || (object.fingerprint.modified, object.fingerprint.changed) != (0, 0)
         };
-        let File { object, companions, .. } = &self.files[file];
+        let File { object, companions, table, .. } = &self.files[file];
         let object = object.as_ref().filter(is_versioned)?;
-        let version = companions.iter().fold(object.fingerprint, |all, other| all.joined(other.fingerprint));
+        let others = companions.iter().map(|other| other.fingerprint).chain(table.version());
+        let version = others.fold(object.fingerprint, Fingerprint::joined);
         Some((&object.path, version))
     }
 
@@ -367,8 +379,17 @@ impl Source {
         let schema = &self.schemas[self.deciding_files().next().map_or(0, |file| file.schema)];
         (
             schema.named.then(|| schema.columns.iter().map(|column| column.name.as_str()).collect()),
-            schema.columns.len(),
+            if schema.named { schema.columns.len() } else { schema.width() },
         )
+    }
+
+    /// The names of the coordinates of the rows, if the first file with rows is an array that has some.
+    pub fn row_coordinates(&self) -> Vec<&str> {
+        let schemas = self.deciding_files().take(1).map(|file| &self.schemas[file.schema]);
+        schemas
+            .flat_map(|schema| &schema.columns[schema.width()..])
+            .map(|column| column.name.as_str())
+            .collect()
     }
 
     /// A sample of `rows` rows in runs, or all if there are no more, unless some file can't skip.

@@ -30,6 +30,7 @@ mod spectrum;
 mod tail;
 mod tall;
 mod tridiagonal;
+mod turning;
 
 pub use angles::compare_spans;
 pub use choose::Keep;
@@ -44,3 +45,4 @@ pub use sample::level_beyond;
 pub use solve::solve;
 pub use spectrum::Spectrum;
 pub use tail::Tail;
+pub use turning::{combine, random_rotation, varimax};

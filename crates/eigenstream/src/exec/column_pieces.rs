@@ -110,7 +110,7 @@ impl HeldColumns {
         Ok(())
     }
 
-    fn slabs(&self, recipe: &Recipe, scaling: Scaling) -> Slabs {
+    fn slabs(&self, recipe: &Recipe, scaling: &Scaling) -> Slabs {
         let sparse = self.0[0].sparse.is_some().then(|| {
             let mut rows = SparseRows::default();
             for piece in &self.0 {
@@ -128,7 +128,7 @@ impl HeldColumns {
             self.0.iter().all(|piece| piece.is_single_precision),
         );
         let weights = self.0.iter().flat_map(|piece| piece.weights.iter().copied()).collect();
-        Slabs::new((recipe, scaling), weights, types, sparse, SLAB_COLUMNS)
+        Slabs::new((recipe, scaling.from_column(self.0[0].left)), weights, types, sparse, SLAB_COLUMNS)
     }
 
     /// Hands each prepared slab to `visit` with its index, and returns the statistics of the columns.
@@ -174,7 +174,7 @@ impl HeldColumns {
                 return Err(other_rows());
             }
             PassRequest::Gram { scaling, rotation } => {
-                let slabs = self.slabs(recipe, *scaling);
+                let slabs = self.slabs(recipe, scaling);
                 let mut moments = Moments::new(rotation.as_ref().map_or(slabs.order, |map| map.outputs()));
                 let (mut engine, rotation) = (
                     Engine::new(Arithmetic::Double, Missing::Error),
@@ -188,7 +188,7 @@ impl HeldColumns {
                 Partial::Gram(GramSums { moments, stats, uncentred: slabs.uncentred }.into())
             }
             PassRequest::Loadings { scaling, vectors } => {
-                let slabs = self.slabs(recipe, *scaling);
+                let slabs = self.slabs(recipe, scaling);
                 let (projection, mut components) =
                     (slabs.packed(vectors), vec![0.0; vectors.outputs() * slabs.epsilons.len()]);
                 self.sweep(&slabs, recipe, |index, block| {

@@ -28,7 +28,7 @@ struct Worker {
 
 impl LocalExecutor<'_> {
     /// Reads the weights and any sparse cells before the first such pass, and makes room to keep the slabs.
-    pub(super) fn prepare_slabs(&mut self, scaling: Scaling, layout: &PassLayout) -> Result<()> {
+    pub(super) fn prepare_slabs(&mut self, scaling: &Scaling, layout: &PassLayout) -> Result<()> {
         if self.slabs.is_none() {
             let recipe = &self.inputs.recipe;
             let weights = self
@@ -42,7 +42,7 @@ impl LocalExecutor<'_> {
                 .map(SpillFile::sparse_rows)
                 .transpose()?;
             let types = (self.scan.epsilons(), self.profile.is_single_precision);
-            let slabs = Slabs::new((recipe, scaling), weights, types, sparse, layout.sizes.step_rows);
+            let slabs = Slabs::new((recipe, scaling.clone()), weights, types, sparse, layout.sizes.step_rows);
             check_enough(&self.with_omitted(slabs.centring.stats()), recipe, self.inputs.data.name())?;
             self.slabs = Some(slabs);
         }

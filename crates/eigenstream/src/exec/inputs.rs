@@ -59,6 +59,9 @@ impl<'a> Inputs<'a> {
                 });
             }
         };
+        if let Some(weights) = options.column_weights()? {
+            weights.check(&recipe.features)?;
+        }
         Ok(Self { data, states, recipe, ignored_columns, notes })
     }
 
@@ -108,13 +111,23 @@ fn choose_recipe(
     };
     pipeline.na = data.with_own_markers(&pipeline).na.and(&options.na);
     let selection = options.selection(weights.as_ref());
-    let Chosen { features, ignored, untyped } = match &options.columns_from {
+    let Chosen { mut features, mut ignored, untyped } = match &options.columns_from {
         Some(path) => match Groups::find(path)? {
             Some(groups) => data.source.choose_pinned(groups.features(), &selection)?,
             None => data.source.choose_pinned(Model::load(path)?.features(), &selection)?,
         },
         None => data.source.choose(&selection)?,
     };
+    // A feature of weight 0 adds nothing, unless it counts towards the size of its row.
+    if let Some(weights) = options
+        .column_weights()?
+        .filter(|_| stated.is_none() && !pipeline.normalize && pipeline.row_total.is_none())
+    {
+        let zeros = weights.zeros_among(&features);
+        require(zeros.len() < features.width(), "[[column_weights]] gives every feature the weight 0")?;
+        ignored.extend(zeros.iter().map(|&place| features.names[place].clone()));
+        features = features.without(&zeros);
+    }
     if let Some(Recipe { features: stated, .. }) = &stated {
         // A column without any value that the states lack is dropped when they are merged.
         let is_extra = |name: &String| untyped.contains(name) && !stated.names.contains(name);

@@ -131,11 +131,11 @@ impl<'a> LocalExecutor<'a> {
                 Partial::Products(self.products(by, *measures, layout, stage)?)
             }
             PassRequest::Gram { scaling, rotation } => {
-                self.prepare_slabs(*scaling, layout)?;
+                self.prepare_slabs(scaling, layout)?;
                 Partial::Gram(self.gram_sums(rotation.as_ref(), layout, stage)?.into())
             }
             PassRequest::Loadings { scaling, vectors } => {
-                self.prepare_slabs(*scaling, layout)?;
+                self.prepare_slabs(scaling, layout)?;
                 Partial::Loadings(vec![self.loadings(vectors, layout, stage)?])
             }
         })

@@ -5,10 +5,10 @@ use eigenstream_moments::Scaling;
 use eigenstream_reader::{Batch, Sizes};
 use eigenstream_solver::level_beyond;
 
+use super::empty_columns::keep_empty;
 use super::local::LocalExecutor;
 use crate::error::{Error, Result};
 use crate::preprocess::ScanBuffers;
-use crate::state::common;
 
 /// Scattered gaps hardly ever fill this many rows of one column.
 const PEEKED_ROWS: usize = 256;
@@ -34,10 +34,9 @@ impl LocalExecutor<'_> {
     pub fn starts_with_empty_column(&self) -> Result<bool> {
         let (mut empty, mut rows) = (None::<Vec<usize>>, 0);
         self.peek(PEEKING, |block| {
-            let here = block.empty_columns();
+            keep_empty(block, &mut empty);
             rows += block.rows();
-            let still_empty = common(empty.as_ref().unwrap_or(&here), &here);
-            !empty.insert(still_empty).is_empty() && rows < PEEKED_ROWS
+            empty.as_ref().is_none_or(|empty| !empty.is_empty()) && rows < PEEKED_ROWS
         })?;
         Ok(empty.is_some_and(|empty| !empty.is_empty()))
     }
@@ -52,7 +51,9 @@ impl LocalExecutor<'_> {
             cells.len() < rows * width
         })?;
         if cells.len() >= rows * width && !has_few_values(&cells, width) {
-            centre_and_scale(&mut cells, width, self.pca.options.scaling());
+            // Whether a column without a weight is an error shows only at the solve.
+            let Ok(scaling) = self.pca.options.scaling(&self.inputs.recipe.features) else { return Ok(()) };
+            centre_and_scale(&mut cells, width, &scaling);
             self.profile.least_kept_level = Some(self.pool.install(|| level_beyond(&cells, width, count)));
         }
         Ok(())
@@ -72,11 +73,15 @@ fn has_few_values(cells: &[f64], width: usize) -> bool {
 }
 
 /// Gaps become 0. The means are always taken off, since they add nothing to the rounding.
-fn centre_and_scale(cells: &mut [f64], width: usize, scaling: Scaling) {
+fn centre_and_scale(cells: &mut [f64], width: usize, scaling: &Scaling) {
     for column in 0..width {
         let present = || cells[column..].iter().step_by(width).filter(|value| value.is_finite());
         let mean = present().sum::<f64>() / present().count() as f64;
-        let divisor = scaling.divisor(present().map(|value| (value - mean).powi(2)).sum::<f64>().sqrt());
+        let divisor = scaling.divisor(
+            column,
+            mean,
+            (present().map(|value| (value - mean).powi(2)).sum::<f64>() / present().count() as f64).sqrt(),
+        );
         for cell in cells[column..].iter_mut().step_by(width) {
             *cell = if cell.is_finite() { (*cell - mean) / divisor } else { 0.0 };
         }

@@ -3,6 +3,7 @@
 mod by_group;
 mod cache;
 mod column_pieces;
+mod empty_columns;
 mod file_states;
 mod gram;
 mod group_sums;

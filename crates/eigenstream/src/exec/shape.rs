@@ -6,11 +6,11 @@ use eigenstream_reader::{Batch, Sizes};
 use twox_hash::XxHash3_128;
 
 use super::column_pieces::ColumnPiece;
+use super::empty_columns::keep_empty;
 use super::local::LocalExecutor;
 use crate::error::Result;
 use crate::pass::{DataShape, encoded};
 use crate::preprocess::ScanBuffers;
-use crate::state::common;
 
 const SIZES: Sizes = Sizes { step_rows: 8, max_block_rows: 256, partition_rows: 1 << 16 };
 
@@ -29,10 +29,7 @@ impl LocalExecutor<'_> {
         let (mut rows, mut empty, profile) = (0, None::<Vec<usize>>, &self.profile);
         self.each_block(|block| {
             rows += block.rows() as u64;
-            if block.rows() > 0 && empty.as_ref().is_none_or(|empty| !empty.is_empty()) {
-                let here = block.empty_columns();
-                empty = Some(common(empty.as_ref().unwrap_or(&here), &here));
-            }
+            keep_empty(block, &mut empty);
             Ok(())
         })?;
         Ok(DataShape {

@@ -39,9 +39,10 @@ impl Slabs {
         step: usize,
     ) -> Self {
         let order = weights.len();
+        let center = scaling.center;
         let centring =
             Centring::new(weights, recipe.weight_kind(), is_single_precision, recipe.missing, scaling);
-        let uncentred = (sparse.is_some() && scaling.center).then(|| centring.constant_direction());
+        let uncentred = (sparse.is_some() && center).then(|| centring.constant_direction());
         Self { centring, order, uncentred, epsilons, step, sparse, kept: Vec::new() }
     }
 
@@ -74,7 +75,14 @@ impl Slabs {
         if let Some(place) = self.kept.get(index) {
             place.get_or_init(|| slab.cells.clone());
         }
-        match slab.dense(&self.centring, epsilons, arithmetic == Arithmetic::Single, stats, visit) {
+        match slab.dense(
+            &self.centring,
+            columns.start,
+            epsilons,
+            arithmetic == Arithmetic::Single,
+            stats,
+            visit,
+        ) {
             Ok(visited) => visited.map(Ok).map_err(overflowed),
             Err(bad) => Ok(Err(bad.beyond(columns.start))),
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, Float64Array, RecordBatch, StringArray};
 use eigenstream_moments::Missing;
 
-use super::onnx;
+use super::{faiss, loadings, onnx};
 use crate::error::{Error, Result, require};
 use crate::files::{OutputFile, as_text, float_bytes};
 use crate::model::Model;
@@ -24,21 +24,30 @@ pub enum ExportFormat {
     Npz,
     /// A graph from `x` (rows x d) to `y` (rows x k).
     Onnx,
-    /// A linear map for FAISS's `read_VectorTransform`.
+    /// A linear map for FAISS's `read_VectorTransform`. Where rows or scores are scaled to length 1, it is an empty
+    /// `IndexPreTransform` for `read_index`, which has the chain of transforms.
     Faiss,
     /// A line for each feature: its name, its entries of `A`, and its mean.
     Csv,
+    /// A long table of each feature's loading, correlation and contribution, as CSV or as Parquet.
+    Loadings,
 }
 
 impl std::str::FromStr for ExportFormat {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let formats = [("npz", Self::Npz), ("onnx", Self::Onnx), ("faiss", Self::Faiss), ("csv", Self::Csv)];
+        let formats = [
+            ("npz", Self::Npz),
+            ("onnx", Self::Onnx),
+            ("faiss", Self::Faiss),
+            ("csv", Self::Csv),
+            ("loadings", Self::Loadings),
+        ];
         let found = formats.into_iter().find(|(known, _)| *known == name);
         found
             .map(|(_, format)| format)
-            .ok_or_else(|| Error::InvalidOption("expected npz, onnx, faiss or csv".into()))
+            .ok_or_else(|| Error::InvalidOption("expected npz, onnx, faiss, csv or loadings".into()))
     }
 }
 
@@ -75,7 +84,7 @@ impl Model {
         let ExportOptions { score_type, verbatim } = options;
         let (path, has_choice) = (path.as_ref(), matches!(format, ExportFormat::Npz | ExportFormat::Onnx));
         require(
-            score_type.is_none_or(|given| has_choice && given != ScoreType::F16),
+            score_type.is_none_or(|given| has_choice && matches!(given, ScoreType::F32 | ScoreType::F64)),
             "[[dtype]] is f32 or f64 here, and only for npz and onnx",
         )?;
         let is_single = score_type
@@ -83,11 +92,14 @@ impl Model {
                 given == ScoreType::F32
             });
         self.refuse_own_file(path)?;
+        if format == ExportFormat::Loadings {
+            return loadings::write(self, path, verbatim);
+        }
         let bytes = self.check_expressible(format, is_single).and_then(|()| match format {
             ExportFormat::Npz => self.npz(is_single).map_err(|error| error.to_string()),
             ExportFormat::Onnx => onnx::graph(self, is_single),
-            ExportFormat::Faiss => Ok(self.faiss()),
-            ExportFormat::Csv => self.csv(verbatim).map_err(|error| error.to_string()),
+            ExportFormat::Faiss => Ok(faiss::transforms(self)),
+            _ => self.csv(verbatim).map_err(|error| error.to_string()),
         });
         let bytes =
             bytes.map_err(|reason| Error::Output { path: eigenstream_reader::shown(path), reason })?;
@@ -97,14 +109,18 @@ impl Model {
     fn check_expressible(&self, format: ExportFormat, is_single: bool) -> Result<(), String> {
         let pipeline = &self.preprocessing.pipeline;
         let (of_gaps, mut nonlinear) = (", or with [[missing=error]] for rows that have none", Vec::new());
+        // FAISS has a transform of its own for unit length.
+        let is_faiss = format == ExportFormat::Faiss;
         nonlinear.extend(
             pipeline
                 .steps()
                 .iter()
+                .skip(usize::from(is_faiss && self.is_normalized()))
                 .map(|step| (format!("give the {} of {}", step.words(), step.option()), "")),
         );
         nonlinear.extend(
-            self.is_output_normalized().then(|| ("give the unit length of [[normalize_output]]".into(), "")),
+            (self.is_output_normalized() && !is_faiss)
+                .then(|| ("give the unit length of [[normalize_output]]".into(), "")),
         );
         nonlinear.extend(
             pipeline.na.has_numbers().then(|| ("take the markers of [[na]] for missing".into(), of_gaps)),
@@ -115,7 +131,7 @@ impl Model {
         }
 
         let loses_digits = |component: usize| {
-            let deviation = self.explained_variance()[component].sqrt() * self.whitening(component);
+            let deviation = self.score_deviation(component);
             let largest = self.folded(component).fold(0.0, |largest, entry| entry.abs().max(largest));
             // The graph subtracts the means first. A linear map cancels them only after its rounded products.
             let terms = self
@@ -150,24 +166,10 @@ impl Model {
         for (name, shape, bytes) in arrays {
             archive
                 .start_file(name, zip::write::SimpleFileOptions::DEFAULT.large_file(bytes.len() > 1 << 31))?;
-            archive.write_all(&npy_header(if is_single { 4 } else { 8 }, shape))?;
+            archive.write_all(&npy_header(if is_single { ScoreType::F32 } else { ScoreType::F64 }, shape))?;
             archive.write_all(&bytes)?;
         }
         Ok(archive.finish()?.into_inner())
-    }
-
-    /// The tag, "has a bias", the two vectors with their lengths, the shape, and "is trained".
-    fn faiss(&self) -> Vec<u8> {
-        let vector = |bytes: Vec<u8>| [(bytes.len() as u64 / 4).to_le_bytes().to_vec(), bytes].concat();
-        let shape = [self.n_features(), self.n_components()].map(|size| (size as i32).to_le_bytes());
-        [
-            b"LTra\x01",
-            &vector(float_bytes(self.matrix(), true))[..],
-            &vector(float_bytes(self.scores_of(|_| 0.0), true)),
-            shape.as_flattened(),
-            &[1],
-        ]
-        .concat()
     }
 
     fn csv(&self, verbatim: bool) -> Result<Vec<u8>, arrow_schema::ArrowError> {

@@ -1,6 +1,8 @@
 //! The projection for other tools, with its scaling and whitening folded in.
 
+mod faiss;
 mod formats;
+mod loadings;
 mod onnx;
 
 pub use self::formats::{ExportFormat, ExportOptions};

@@ -11,6 +11,7 @@ use crate::model::Model;
 use crate::options::{Method, Pca, Shard};
 use crate::pass::{Partial, PassRequest};
 use crate::plan::{CovariancePlan, FitPlan, Plan, Purpose};
+use crate::profile::InputProfile;
 use crate::routes::{Route, SolveContext, Step, route_of};
 use crate::state::{State, needs_no_guard};
 
@@ -100,6 +101,15 @@ impl Pca {
     /// Plans the route of `method`, or else the best one, and spills the rows if it needs that.
     fn start_route(&self, local: &mut LocalExecutor<'_>, method: Option<Method>) -> Result<Box<dyn Route>> {
         let mut plan = plan_after_a_look(local, method)?;
+        let InputProfile { shape, is_repeatable, is_spilled, are_columns_known, .. } = local.profile;
+        let can_look = is_repeatable
+            && shape.listed.is_none()
+            && self.options.passes.is_none()
+            && !local.inputs.data.source.is_remote();
+        if let Some(spill) = plan.spill().filter(|_| can_look && !is_spilled && !are_columns_known) {
+            local.leave_out_empty_columns(&spill.layout)?;
+            plan = plan_after_a_look(local, method)?;
+        }
         if let Some(spill) = plan.spill().filter(|_| !local.profile.is_spilled) {
             // Only now is the shape known, and it may suit another route.
             local.spill(&spill)?;
@@ -203,7 +213,9 @@ fn plan_after_a_look(local: &mut LocalExecutor<'_>, method: Option<Method>) -> R
             local.look_at_spectrum(count, rows)?
         }
         plan @ FitPlan::Covariance(_) => return Ok(plan),
-        plan if plan.spill().is_some() || local.profile.is_spilled => return Ok(plan),
+        plan if plan.spill().is_some() || local.profile.is_spilled || local.profile.are_columns_known => {
+            return Ok(plan);
+        }
         _ => local.profile.may_have_empty_columns = local.starts_with_empty_column()?,
     }
     local.planned(|planner| planner.choose(method))

@@ -14,10 +14,12 @@ use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
 use crate::lowest::LowestKeys;
 use crate::model::Model;
-use crate::preprocess::scale_to_unit;
+use crate::options::Rotate;
+use crate::output::ScoreType;
 use crate::runtime::{Progress, Runtime, Stage};
 
 const USUAL_SAMPLE: usize = 5000;
+const USUAL_TYPES: [ScoreType; 4] = [ScoreType::F32, ScoreType::F16, ScoreType::I8, ScoreType::Bits];
 /// The search takes the square of this.
 const MAX_SAMPLE: usize = 200_000;
 
@@ -26,6 +28,8 @@ const MAX_SAMPLE: usize = 200_000;
 pub struct EvaluationOptions {
     /// The numbers of components. If there are none: the powers of two, and the model's own.
     pub counts: Vec<usize>,
+    /// The types to measure the scores in. If there are none: float32, float16, 8 bits and signs.
+    pub score_types: Vec<ScoreType>,
     /// What makes two rows neighbours.
     pub metric: Metric,
     /// The rows among which neighbours are sought. The default is 5,000, or what the memory holds.
@@ -50,6 +54,8 @@ pub struct Evaluation {
     pub metric: Metric,
     /// One for each k, rising.
     pub results: Vec<Quality>,
+    /// One for each k and type, from the fewest bytes up.
+    pub storage: Vec<Storage>,
     /// What was guessed or passed over, for a person to check.
     pub notes: Vec<String>,
 }
@@ -70,6 +76,20 @@ pub struct Quality {
     pub truncation_recall_at_10: f64,
 }
 
+/// How well the first `k` components serve when they are stored in one type.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Storage {
+    /// The number of components.
+    pub k: usize,
+    /// The type.
+    pub dtype: ScoreType,
+    /// The bytes of one row's scores.
+    pub bytes: usize,
+    /// As that of a [`Quality`]. Bits are compared by how many of them differ.
+    pub recall_at_10: f64,
+}
+
 #[derive(Default)]
 struct Sums {
     rows: u64,
@@ -85,20 +105,24 @@ impl Model {
     /// Measures the model on `data` in one pass.
     pub fn evaluate(&self, data: &Dataset, options: &EvaluationOptions) -> Result<Evaluation> {
         let (runtime, width, mut counts) = (&options.runtime, self.n_features(), options.counts.clone());
+        let is_varimax = self.rotation() == Some(Rotate::Varimax);
         if counts.is_empty() {
-            counts.extend(
-                (0..=self.n_components().ilog2()).map(|power| 1 << power).chain([self.n_components()]),
-            );
+            let powers = (0..=self.n_components().ilog2()).map(|power| 1 << power);
+            counts.extend(powers.filter(|_| !is_varimax).chain([self.n_components()]));
         }
         counts.sort_unstable();
         counts.dedup();
+        require(
+            !is_varimax || counts[0] >= self.unrotated().n_components(),
+            "some of the components of [[rotate=varimax]] can't be measured without the others; leave out [[components]]",
+        )?;
         require(counts[0] > 0, "[[components]] must be at least 1")?;
         require(
             options.sample.is_none_or(|rows| (2..=MAX_SAMPLE).contains(&rows)),
             "[[sample]] must be from 2 to 200,000 here",
         )?;
         let (model, pass) = (
-            &self.truncated(counts[counts.len() - 1])?,
+            &self.unrotated().truncated(counts[counts.len() - 1])?,
             ModelPass::new(self, data, runtime, Carry::Nothing, None)?,
         );
         let row_bytes = 8 * (width + model.n_components()) as u64 + 64;
@@ -106,8 +130,8 @@ impl Model {
         let size =
             options.sample.unwrap_or(((runtime.budget() / 10 / row_bytes) as usize).clamp(100, USUAL_SAMPLE));
         let size = size.min(data.rows().unwrap_or(u64::MAX).max(2) as usize);
-        let searching =
-            size as u64 * (row_bytes + 8 * width as u64) + Space::bytes_for(size, width, runtime.threads());
+        let searching = size as u64 * (row_bytes + 8 * (width + 2 * model.n_components()) as u64)
+            + Space::bytes_for(size, width, runtime.threads());
         pass.budget.require(format!("a sample of {size} rows (see [[sample]])"), searching)?;
 
         let sums = model.sum_up(&pass, size, options.seed, row_bytes)?;
@@ -124,19 +148,29 @@ impl Model {
         let features = |count: usize| {
             Space::new(sample.iter().flat_map(|row| &row[..count]).copied().collect(), count, options.metric)
         };
-        let scores = |count: usize| {
-            let whitened =
-                |row: &Vec<f64>| (0..count).map(|j| row[width + j] * model.whitening(j)).collect::<Vec<_>>();
-            let mut points: Vec<f64> = sample.iter().flat_map(whitened).collect();
-            points.chunks_exact_mut(count).filter(|_| model.is_output_normalized()).for_each(scale_to_unit);
-            Space::new(points, count, options.metric)
-        };
-        let results = pass.pool.install(|| {
+        let (mut results, mut storage) = (Vec::new(), Vec::new());
+        let types = if options.score_types.is_empty() { &USUAL_TYPES[..] } else { &options.score_types };
+        pass.pool.install(|| {
             let whole = features(width);
             let truth = whole.neighbours(runtime)?;
-            let quality = |&k: &usize| {
-                let kept: f64 = sums.squares[..k].iter().sum();
-                Ok(Quality {
+            let recall = |space: Space| Ok::<_, Error>(whole.recall(&truth, &space.neighbours(runtime)?));
+            for &k in &counts {
+                let (kept, leading) = (sums.squares[..k].iter().sum::<f64>(), self.truncated(k)?);
+                let scores = leading.scores_from(&Vec::from_iter(
+                    sample.iter().flat_map(|row| &row[width..width + k]).copied(),
+                ));
+                for &dtype in types {
+                    let step = leading.i8_step();
+                    let stored = scores.iter().map(|&score| dtype.stored(score, step)).collect();
+                    let metric = if dtype == ScoreType::Bits { Metric::Euclidean } else { options.metric };
+                    storage.push(Storage {
+                        k,
+                        dtype,
+                        bytes: dtype.bytes_for(k),
+                        recall_at_10: recall(Space::new(stored, k, metric))?,
+                    });
+                }
+                results.push(Quality {
                     k,
                     explained_variance_ratio: if sums.total > 0.0 {
                         (kept / sums.total).min(1.0)
@@ -144,24 +178,27 @@ impl Model {
                         0.0
                     },
                     reconstruction_error: (sums.total - kept).max(0.0) / sums.rows as f64,
-                    recall_at_10: whole.recall(&truth, &scores(k).neighbours(runtime)?),
-                    truncation_recall_at_10: whole.recall(&truth, &features(k).neighbours(runtime)?),
-                })
-            };
-            counts.iter().map(quality).collect::<Result<_>>()
+                    recall_at_10: recall(Space::new(scores, k, options.metric))?,
+                    truncation_recall_at_10: recall(features(k))?,
+                });
+            }
+            Ok::<_, Error>(())
         })?;
+        storage.sort_by_key(|stored| stored.bytes);
         Ok(Evaluation {
             rows: sums.rows,
             rows_dropped: sums.dropped,
             sample: sample.len(),
             metric: options.metric,
             results,
+            storage,
             notes: data.source.notes(),
         })
     }
 
     fn sum_up(&self, pass: &ModelPass<'_>, size: usize, seed: u64, row_bytes: u64) -> Result<Sums> {
-        let (count, width, projection) = (self.n_components(), self.n_features(), self.projection(|_| 1.0));
+        let (count, width, projection) =
+            (self.n_components(), self.n_features(), self.principal_projection());
         let filled = |column: usize, value: f64| if value.is_nan() { self.fill()[column] } else { value };
         let square = |column: usize, value: f64| self.scaled(column, value).powi(2);
         let distance =

@@ -8,7 +8,7 @@ mod pass;
 
 pub(crate) use self::calibrate::calibrated;
 pub(crate) use self::calibrate_groups::calibrate_groups;
-pub use self::evaluate::{Evaluation, EvaluationOptions, Quality};
+pub use self::evaluate::{Evaluation, EvaluationOptions, Quality, Storage};
 pub use self::neighbours::Metric;
 #[cfg(feature = "report")]
 pub(crate) use self::pass::ModelPass;

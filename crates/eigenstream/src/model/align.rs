@@ -5,9 +5,11 @@ use std::collections::{HashMap, HashSet};
 use eigenstream_solver::compare_spans;
 use serde::Serialize;
 
+use super::facts::Rotated;
 use super::fitted::Model;
 use super::shift::FeatureDrift;
 use crate::error::{Error, Result};
+use crate::options::Rotate;
 
 /// Variances within this many standard errors, or this share, of each other can trade places.
 const TIE_ERRORS: f64 = 3.0;
@@ -74,13 +76,20 @@ impl Model {
             vectors
         };
         let own: Vec<usize> = (0..self.n_features()).collect();
-        let (cosines, angle) = compare_spans(&widened(self, &own), &widened(previous, &earlier), width);
-
+        let compare = |ours: &Self, theirs: &Self| {
+            compare_spans(&widened(ours, &own), &widened(theirs, &earlier), width)
+        };
+        let (cosines, mut angle) = compare(self, previous);
+        // Turned components are not orthogonal, so their spans are measured by the principal ones.
+        if [self, previous].iter().any(|model| model.rotation() == Some(Rotate::Varimax)) {
+            angle = compare(self.unrotated(), previous.unrotated()).1;
+        }
         let tie = TIE_SHARE.max(TIE_ERRORS * 2.0 / self.facts.samples.sqrt());
         let tail = self.facts.tail();
         let first_left_out = if self.rank() > self.n_components() { tail.sum * tail.largest } else { 0.0 };
         let ties_with_next = |index: usize| {
-            *self.variances.get(index + 1).unwrap_or(&first_left_out) > (1.0 - tie) * self.variances[index]
+            let variances = self.explained_variance();
+            *variances.get(index + 1).unwrap_or(&first_left_out) > (1.0 - tie) * variances[index]
         };
         let compare = |(index, cosines): (usize, &Vec<f64>)| {
             let best = (0..cosines.len())
@@ -96,16 +105,21 @@ impl Model {
             }
         };
         let components: Vec<ComponentDrift> = cosines.iter().enumerate().map(compare).collect();
-        let mut aligned = self.clone();
-        for (loadings, _) in aligned
-            .components
-            .chunks_mut(self.n_features())
-            .zip(&components)
-            .filter(|(_, drift)| drift.flipped)
-        {
-            for loading in loadings.iter_mut() {
-                *loading = 0.0 - *loading;
+        let flip = |rows: &mut [f64], len: usize| {
+            for (row, _) in rows.chunks_mut(len).zip(&components).filter(|(_, drift)| drift.flipped) {
+                for entry in row {
+                    *entry = 0.0 - *entry;
+                }
             }
+        };
+        let (mut aligned, mut rotation) =
+            (self.principal_part(self.variances.len(), self.limits.confidence), self.rotation.clone());
+        match &mut rotation {
+            Some(Rotated { method: Rotate::Varimax, matrix, .. }) => flip(matrix, self.variances.len()),
+            _ => flip(&mut aligned.components, self.n_features()),
+        }
+        if let Some(Rotated { method, seed, matrix, .. }) = rotation {
+            aligned = aligned.with_matrix(method, seed, matrix);
         }
         Ok((
             aligned,

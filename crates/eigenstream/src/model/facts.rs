@@ -1,16 +1,22 @@
 //! What a model file says besides its tensors.
 
-use eigenstream_moments::Missing;
+use eigenstream_moments::{Missing, Scale};
 use eigenstream_solver::Tail;
 use serde::{Deserialize, Serialize};
 
 use super::limits::{ControlLimits, Residual};
+use crate::options::Rotate;
 use crate::preprocess::{RowPipeline, Weights};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Preprocessing {
     pub center: bool,
     pub standardize: bool,
+    /// Any other scale than that. Both it and the weights are part of the `scale` tensor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scale: Option<Scale>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub column_weights: bool,
     pub whiten: bool,
     #[serde(flatten)]
     pub pipeline: RowPipeline,
@@ -23,6 +29,19 @@ pub(crate) struct Preprocessing {
     /// The columns that had no value, and so are neither features nor carried.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub empty_columns: Vec<String>,
+}
+
+/// A rotation of the kept components.
+#[derive(Clone, Debug)]
+pub(super) struct Rotated {
+    pub method: Rotate,
+    pub seed: u64,
+    /// Orthonormal rows, one for each score, with an entry for each principal component.
+    pub matrix: Vec<f64>,
+    /// For each score, what each scaled feature adds to it.
+    pub axes: Vec<f64>,
+    /// The unit loadings and the variances that a varimax model shows in place of the principal ones.
+    pub shown: Option<(Vec<f64>, Vec<f64>)>,
 }
 
 /// What the fit found besides the tensors.

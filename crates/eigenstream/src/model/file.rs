@@ -10,7 +10,7 @@ use super::fitted::Model;
 use super::limits::ControlLimits;
 use crate::error::{Error, Result};
 use crate::files::{Container, MODEL, OutputFile, container};
-use crate::options::check_confidence;
+use crate::options::{Rotate, check_confidence};
 
 #[derive(Serialize, Deserialize)]
 struct Metadata {
@@ -18,6 +18,9 @@ struct Metadata {
     preprocessing: Preprocessing,
     control_limits: ControlLimits,
     fit: FitFacts,
+    /// Its method and its seed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rotate: Option<(Rotate, u64)>,
 }
 
 impl Model {
@@ -29,20 +32,36 @@ impl Model {
             preprocessing: self.preprocessing.clone(),
             control_limits: self.limits,
             fit: self.facts.clone(),
+            rotate: self.rotation.as_ref().map(|rotated| (rotated.method, rotated.seed)),
         };
         let mut tensors = vec![
-            ("components", vec![count, width], &self.components[..]),
+            ("components", vec![count, width], self.components()),
             ("mean", vec![width], &self.mean),
             ("scale", vec![width], &self.scale),
-            ("explained_variance", vec![count], &self.variances),
+            ("explained_variance", vec![count], self.explained_variance()),
             ("deviation", vec![width], &self.facts.deviations),
             ("uncentred_mean", vec![width], &self.facts.uncentred_means),
         ];
+        let all = self.variances.len();
+        tensors.extend(
+            self.rotation.as_ref().map(|rotated| ("rotation", vec![count, all], &rotated.matrix[..])),
+        );
+        if self.rotation() == Some(Rotate::Varimax) {
+            tensors.extend([
+                ("principal_components", vec![all, width], &self.components[..]),
+                ("principal_variance", vec![all], &self.variances),
+            ]);
+        }
         tensors.retain(|(.., values)| !values.is_empty());
         let versions = [
             self.preprocessing.pipeline.format_version(),
             if self.is_output_normalized() { 2 } else { 1 },
             if self.empty_columns().is_empty() && !self.is_calibrated() { 1 } else { 3 },
+            if self.rotation.is_some() || self.preprocessing.scale.is_some() || self.has_column_weights() {
+                3
+            } else {
+                1
+            },
         ];
         container::encode(
             MODEL,
@@ -75,7 +94,7 @@ impl Model {
     }
 
     fn decode(container: &Container<'_>) -> Result<Self> {
-        let Metadata { features, preprocessing, control_limits, mut fit } = container.open(MODEL)?;
+        let Metadata { features, preprocessing, control_limits, mut fit, rotate } = container.open(MODEL)?;
         let (tensor, width, count) = (container.tensors()?, features.width(), fit.relative_error.len());
         let sized = |name: &str, len: usize| {
             let is_sound = |values: &Vec<f64>| {
@@ -83,11 +102,12 @@ impl Model {
             };
             tensor(name).filter(is_sound).ok_or_else(|| container.damaged())
         };
+        let is_varimax = matches!(rotate, Some((Rotate::Varimax, _)));
         let tensors = [
-            sized("components", count * width)?,
+            sized(if is_varimax { "principal_components" } else { "components" }, count * width)?,
             sized("mean", width)?,
             sized("scale", width)?,
-            sized("explained_variance", count)?,
+            sized(if is_varimax { "principal_variance" } else { "explained_variance" }, count)?,
         ];
         fit.deviations = sized("deviation", width).unwrap_or_default();
         fit.uncentred_means = sized("uncentred_mean", width).unwrap_or_default();
@@ -96,9 +116,16 @@ impl Model {
         {
             return Err(container.damaged());
         }
-        Ok(Self {
+        let model = Self {
             limits: control_limits,
             ..Self::new(features, preprocessing, fit, control_limits.confidence, tensors)
-        })
+        };
+        let Some((method, seed)) = rotate else { return Ok(model) };
+        let scores = if is_varimax {
+            tensor("explained_variance").map_or(0, |shown| shown.len().min(count))
+        } else {
+            count
+        };
+        Ok(model.with_matrix(method, seed, sized("rotation", scores * count)?))
     }
 }

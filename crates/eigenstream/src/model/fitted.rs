@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use eigenstream_moments::Missing;
+use eigenstream_moments::{Missing, Scale};
 use eigenstream_reader::Features;
-use eigenstream_solver::Tail;
+use eigenstream_solver::{Tail, random_rotation};
 
-use super::facts::{FitFacts, Preprocessing};
+use super::facts::{FitFacts, Preprocessing, Rotated};
 use super::limits::ControlLimits;
 use super::mapping::Mapping;
 use crate::error::{Error, Result, require};
-use crate::options::check_confidence;
+use crate::options::{Rotate, check_confidence};
 use crate::preprocess::{Markers, RowPipeline};
 
 /// Principal components, with the preprocessing that leads to them. It is immutable, and threads
@@ -22,10 +22,17 @@ pub struct Model {
     pub(crate) preprocessing: Preprocessing,
     pub(crate) facts: FitFacts,
     pub(super) limits: ControlLimits,
+    /// The principal ones, whatever the rotation.
     pub(super) components: Vec<f64>,
     pub(super) mean: Vec<f64>,
     pub(super) scale: Vec<f64>,
     pub(super) variances: Vec<f64>,
+    pub(super) rotation: Option<Rotated>,
+    /// The model without that, on first use.
+    pub(super) principal: OnceLock<Box<Model>>,
+    pub(super) id: OnceLock<String>,
+    /// The id of the groups that it is one of.
+    pub(crate) groups_id: Option<String>,
     /// The file that it was read from, which no output may overwrite.
     pub(crate) path: Option<PathBuf>,
     /// Packed on first use, for rows in memory.
@@ -61,6 +68,10 @@ impl Model {
             mean,
             scale,
             variances,
+            rotation: None,
+            principal: OnceLock::new(),
+            id: OnceLock::new(),
+            groups_id: None,
             path: None,
             forward,
             forward_single,
@@ -68,7 +79,8 @@ impl Model {
         }
     }
 
-    /// The model with just its first `count` components. Calibrated limits hold only for all of them.
+    /// The model with just its first `count` components. Calibrated limits hold only for all of them. Under a random
+    /// rotation, those are the first principal ones, turned afresh.
     pub fn truncated(&self, count: usize) -> Result<Self> {
         require(count > 0, "[[components]] must be at least 1")?;
         if count > self.n_components() {
@@ -109,14 +121,36 @@ impl Model {
         model
     }
 
+    /// Its scores are some of this model's own, so it keeps the id, unless they are turned afresh.
     fn leading(&self, count: usize, confidence: f64) -> Self {
+        let all = self.variances.len();
+        let model = match &self.rotation {
+            None => self.principal_part(count, confidence),
+            Some(rotated) if count == self.n_components() => {
+                Self { rotation: Some(rotated.clone()), ..self.principal_part(all, confidence) }
+            }
+            Some(Rotated { method: Rotate::Random, seed, .. }) => {
+                return self.principal_part(count, confidence).with_matrix(
+                    Rotate::Random,
+                    *seed,
+                    random_rotation(count, *seed),
+                );
+            }
+            Some(Rotated { method, seed, matrix, .. }) => {
+                self.principal_part(all, confidence).with_matrix(*method, *seed, matrix[..count * all].into())
+            }
+        };
+        Self { id: self.id().to_owned().into(), groups_id: self.groups_id.clone(), ..model }
+    }
+
+    pub(super) fn principal_part(&self, count: usize, confidence: f64) -> Self {
         let tail = self.facts.tail().join(Tail::of(self.variances[count..].iter().copied()));
         let relative_error = self.facts.relative_error[..count].to_vec();
         let facts = FitFacts {
             remaining_variance: [tail.sum, tail.squares, tail.cubes],
             next_variance: self.variances.get(count).copied().or(self.facts.next_variance),
             relative_error,
-            calibration: if count == self.n_components() {
+            calibration: if count == self.variances.len() {
                 self.facts.calibration.clone()
             } else {
                 Vec::new()
@@ -148,17 +182,21 @@ impl Model {
 
     /// The number of components, k.
     pub fn n_components(&self) -> usize {
-        self.variances.len()
+        self.explained_variance().len()
     }
 
-    /// The k x d loadings, one unit row after another.
+    fn shown(&self) -> Option<&(Vec<f64>, Vec<f64>)> {
+        self.rotation.as_ref()?.shown.as_ref()
+    }
+
+    /// The k x d loadings, one unit row after another. Varimax turns them, and a random rotation only the scores.
     pub fn components(&self) -> &[f64] {
-        &self.components
+        self.shown().map_or(&self.components, |(components, _)| components)
     }
 
     /// One component's loadings. Panics if there is no such component.
     pub fn component(&self, index: usize) -> &[f64] {
-        &self.components[index * self.n_features()..][..self.n_features()]
+        &self.components()[index * self.n_features()..][..self.n_features()]
     }
 
     /// What is subtracted from each feature; 0 without centring.
@@ -166,19 +204,19 @@ impl Model {
         &self.mean
     }
 
-    /// What each feature is then divided by; 1 without standardizing.
+    /// What each feature is then divided by; 1 without a scale or weights.
     pub fn scale(&self) -> &[f64] {
         &self.scale
     }
 
     /// The variance along each component; 0 beyond the rank.
     pub fn explained_variance(&self) -> &[f64] {
-        &self.variances
+        self.shown().map_or(&self.variances, |(_, variances)| variances)
     }
 
     /// Each variance's share of the total, whatever k is.
     pub fn explained_variance_ratio(&self) -> Vec<f64> {
-        self.variances
+        self.explained_variance()
             .iter()
             .map(|&variance| if variance > 0.0 { variance / self.facts.total_variance } else { 0.0 })
             .collect()
@@ -186,7 +224,7 @@ impl Model {
 
     /// An estimate of each variance's relative error; 1 for one that was too small to resolve.
     pub fn relative_error(&self) -> &[f64] {
-        &self.facts.relative_error
+        &self.facts.relative_error[..self.n_components()]
     }
 
     /// The largest of [`relative_error`](Self::relative_error), rounded up to one digit for showing.
@@ -204,8 +242,8 @@ impl Model {
     /// The mean of the variances that are not kept.
     pub fn noise_variance(&self) -> f64 {
         let all = (self.facts.rows as f64).max(self.facts.samples).min(self.n_features() as f64);
-        if self.facts.rank > self.n_components() {
-            self.facts.tail().sum / (all - self.n_components() as f64)
+        if self.facts.rank > self.variances.len() {
+            self.facts.tail().sum / (all - self.variances.len() as f64)
         } else {
             0.0
         }
@@ -281,6 +319,16 @@ impl Model {
         self.preprocessing.standardize
     }
 
+    /// What the features are divided by, apart from any weights.
+    pub fn scale_kind(&self) -> Scale {
+        if self.is_standardized() { Scale::Standard } else { self.preprocessing.scale.unwrap_or_default() }
+    }
+
+    /// Whether the features were weighted. The weights are part of [`scale`](Self::scale).
+    pub fn has_column_weights(&self) -> bool {
+        self.preprocessing.column_weights
+    }
+
     /// Whether the scores are scaled to unit variance.
     pub fn is_whitened(&self) -> bool {
         self.preprocessing.whiten
@@ -303,7 +351,12 @@ impl Model {
             (self.missing() == Missing::Mean, "gaps filled with means"),
             (true, if self.is_centered() { "centred" } else { "not centred" }),
             (self.is_standardized(), "standardized"),
+            (self.scale_kind() == Scale::Pareto, "Pareto scaling"),
+            (self.scale_kind() == Scale::Binomial, "binomial scaling"),
+            (self.has_column_weights(), "weighted columns"),
             (self.is_whitened(), "whitened"),
+            (self.rotation() == Some(Rotate::Varimax), "varimax rotation"),
+            (self.rotation() == Some(Rotate::Random), "random rotation"),
             (self.is_output_normalized(), "scores at unit length"),
         ];
         steps.extend(later.into_iter().filter_map(|(is_on, step)| is_on.then_some(step)));
@@ -322,7 +375,7 @@ impl Model {
 
     /// What a score is multiplied by to whiten it; 0 beyond the rank.
     pub(crate) fn whitening(&self, component: usize) -> f64 {
-        match self.variances[component] {
+        match self.explained_variance()[component] {
             _ if !self.is_whitened() => 1.0,
             0.0 => 0.0,
             variance => 1.0 / variance.sqrt(),

@@ -95,6 +95,12 @@ impl Groups {
         Ok(drifts)
     }
 
+    /// A digest of the keys and of each model's [id](Model::id).
+    pub fn id(&self) -> String {
+        let ids = Vec::from_iter(self.models.iter().map(|(key, model)| (key, model.id())));
+        container::digest(&serde_json::to_vec(&(self.group_by(), ids)).expect("they are text"))
+    }
+
     /// The groups as a safetensors file.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let files = self.models.values().map(Model::to_bytes).collect::<Result<Vec<_>>>()?;
@@ -140,8 +146,9 @@ impl Groups {
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
         let path = folder.as_ref().join(FILE_NAME);
         let mut groups = Container::load(&path, Self::decode)?;
+        let id = groups.id();
         for model in groups.models.values_mut() {
-            model.path = Some(path.clone());
+            (model.path, model.groups_id) = (Some(path.clone()), Some(id.clone()));
         }
         Ok(groups)
     }

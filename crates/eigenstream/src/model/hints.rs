@@ -1,5 +1,7 @@
 //! Signs that a model describes something other than what its user meant.
 
+use eigenstream_moments::Scale;
+
 use super::fitted::Model;
 use crate::message::Message;
 
@@ -42,7 +44,7 @@ impl Model {
         let loadings = self.component(0).iter().zip(&self.features.names);
         let (loading, name) = loadings.max_by(|a, b| a.0.abs().total_cmp(&b.0.abs()))?;
         let share = loading * loading * self.explained_variance_ratio()[0];
-        (share > DOMINANT && self.n_features() > 1 && !self.is_standardized()).then(|| {
+        (share > DOMINANT && self.n_features() > 1 && self.scale_kind() == Scale::None).then(|| {
             format!(
                 "'{name}' carries {:.1}% of the variance. If it is an id, leave it out with [[exclude]]; if the columns have different units, use [[standardize]].",
                 100.0 * share

@@ -18,20 +18,37 @@ pub(crate) fn named_scores(components: &[usize]) -> Features {
 }
 
 impl Model {
-    /// From prepared rows to their scores, each multiplied by its `factor`.
-    pub(crate) fn projection(&self, factor: impl Fn(usize) -> f64) -> Projection {
-        let factors: Vec<f64> = (0..self.n_components()).map(factor).collect();
-        let entry = |feature: usize, component: usize| {
-            self.component(component)[feature] * factors[component] / self.scale()[feature]
-        };
-        Projection::new(InstructionSet::best(), self.mean(), &vec![0.0; factors.len()], entry)
+    /// What each scaled feature adds to a score, apart from a common factor, and that factor.
+    fn axis(&self, score: usize) -> (&[f64], f64) {
+        match &self.rotation {
+            Some(rotated) => (&rotated.axes[score * self.n_features()..][..self.n_features()], 1.0),
+            None => (self.component(score), self.whitening(score)),
+        }
+    }
+
+    fn projection_along(&self, axes: &[(&[f64], f64)]) -> Projection {
+        let entry =
+            |feature: usize, score: usize| axes[score].0[feature] * axes[score].1 / self.scale()[feature];
+        Projection::new(InstructionSet::best(), self.mean(), &vec![0.0; axes.len()], entry)
             .with_missing(self.missing(), self.fill())
+    }
+
+    /// From prepared rows to their scores, before any scaling of a row of those.
+    pub(crate) fn projection(&self) -> Projection {
+        self.projection_along(&Vec::from_iter((0..self.n_components()).map(|score| self.axis(score))))
+    }
+
+    /// From prepared rows to their principal scores, neither whitened nor turned.
+    pub(crate) fn principal_projection(&self) -> Projection {
+        self.projection_along(&Vec::from_iter(
+            self.components.chunks(self.n_features()).map(|component| (component, 1.0)),
+        ))
     }
 
     /// The map to scores that will be stored as `written`.
     pub(crate) fn map_to_scores(&self, written: NumberType) -> Mapping {
-        let projection = self.projection(|component| self.whitening(component));
-        let arithmetic = arithmetic_of_scores(self.explained_variance(), written);
+        let projection = self.projection();
+        let arithmetic = arithmetic_of_scores(&self.variances, written);
         Mapping {
             projection: if arithmetic == Arithmetic::Single {
                 projection.with_single_precision()
@@ -44,13 +61,16 @@ impl Model {
         }
     }
 
-    /// The map from the scores of these `components` back to features.
-    pub(crate) fn map_to_features(&self, components: &[usize]) -> Mapping {
-        let factor = |variance: &f64| if self.is_whitened() { variance.sqrt() } else { 1.0 };
+    /// The map from the scores of these `components` back to features. Each score counts in steps of this `unit`.
+    pub(crate) fn map_to_features(&self, components: &[usize], unit: f64) -> Mapping {
+        let turned = self.turned_back();
+        let factor = |variance: &f64| {
+            unit * if self.is_whitened() && turned.is_none() { variance.sqrt() } else { 1.0 }
+        };
         let factors: Vec<f64> = self.explained_variance().iter().map(factor).collect();
+        let (axes, width) = (turned.as_deref().unwrap_or(self.components()), self.n_features());
         let entry = |score: usize, feature: usize| {
-            let component = components[score];
-            self.component(component)[feature] * factors[component] * self.scale()[feature]
+            axes[components[score] * width + feature] * factors[components[score]] * self.scale()[feature]
         };
         // Null scores are the rows that were dropped, and they stay null.
         let zeros = vec![0.0; components.len()];
@@ -65,11 +85,8 @@ impl Model {
 
     /// One row of the matrix `A` in `scores = A x + b`.
     pub(crate) fn folded(&self, component: usize) -> impl Iterator<Item = f64> {
-        let factor = self.whitening(component);
-        self.component(component)
-            .iter()
-            .zip(self.scale())
-            .map(move |(loading, scale)| loading * factor / scale)
+        let (axis, factor) = self.axis(component);
+        axis.iter().zip(self.scale()).map(move |(loading, scale)| loading * factor / scale)
     }
 
     pub(crate) fn matrix(&self) -> impl Iterator<Item = f64> {

@@ -51,7 +51,7 @@ impl Model {
     }
 
     /// Each feature with its mean and deviation, if those are known.
-    fn feature_statistics(&self) -> impl Iterator<Item = (&String, [f64; 2])> {
+    pub(crate) fn feature_statistics(&self) -> impl Iterator<Item = (&String, [f64; 2])> {
         let constant: HashSet<&String> = self.constant_columns().iter().collect();
         let names = self.features.names.iter().enumerate().filter(|_| self.has_feature_statistics());
         names.map(move |(j, name)| {

@@ -1,16 +1,17 @@
 //! The options of a fit, and the rules between them.
 
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
-use eigenstream_moments::{Missing, Scaling, WeightKind};
-use eigenstream_reader::Selection;
+use eigenstream_moments::{Missing, Scale, Scaling, WeightKind};
+use eigenstream_reader::{Features, Selection};
 use eigenstream_solver::{GradientOptions, Keep, Solver};
 use serde::Deserialize;
 
 use super::names::parsed;
-use super::names::{Count, Method};
+use super::names::{Count, Method, Rotate};
 use crate::error::{Error, Result, require};
-use crate::preprocess::{Asked, Markers, Recipe, RowPipeline, Weights};
+use crate::preprocess::{Asked, ColumnWeights, Markers, Recipe, RowPipeline, Weights};
 
 /// What to fit. The methods of [`Pca`](crate::Pca) set these fields, and say what each one means.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -36,6 +37,12 @@ pub struct FitOptions {
     pub counts: Option<String>,
     pub no_center: bool,
     pub standardize: bool,
+    pub scale: Option<Scale>,
+    pub column_weights: Option<PathBuf>,
+    /// What that stands for, once a fit has needed it.
+    #[serde(skip)]
+    pub(crate) loaded_weights: Arc<OnceLock<ColumnWeights>>,
+    pub rotate: Option<Rotate>,
     pub whiten: bool,
     pub normalize_output: bool,
     pub confidence: Option<f64>,
@@ -68,8 +75,21 @@ impl FitOptions {
         }
     }
 
-    pub(crate) fn scaling(&self) -> Scaling {
-        Scaling { center: !self.no_center, standardize: self.standardize }
+    pub(crate) fn scale(&self) -> Scale {
+        if self.standardize { Scale::Standard } else { self.scale.unwrap_or_default() }
+    }
+
+    pub(crate) fn column_weights(&self) -> Result<Option<&ColumnWeights>> {
+        if let (Some(given), None) = (&self.column_weights, self.loaded_weights.get()) {
+            let _ = self.loaded_weights.set(ColumnWeights::load(given)?);
+        }
+        Ok(self.column_weights.as_ref().and(self.loaded_weights.get()))
+    }
+
+    pub(crate) fn scaling(&self, features: &Features) -> Result<Scaling> {
+        let weights =
+            self.column_weights()?.map(|weights| weights.of(features)).transpose()?.unwrap_or_default();
+        Ok(Scaling { center: !self.no_center, scale: self.scale(), weights })
     }
 
     pub(crate) fn row_weights(&self) -> Option<Weights> {
@@ -140,6 +160,7 @@ impl FitOptions {
             self.weights.is_none() || self.counts.is_none(),
             "[[weights]] can't be used with [[counts]]",
         )?;
+        require(!self.standardize || self.scale.is_none(), "[[standardize]] can't be used with [[scale]]")?;
         require(self.sample.is_none() || self.cache.is_none(), "[[sample]] can't be used with [[cache]]")?;
         require(
             !self.calibrate || self.passes.is_none(),

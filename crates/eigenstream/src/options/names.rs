@@ -92,3 +92,14 @@ impl std::str::FromStr for Shard {
         )
     }
 }
+
+/// How the kept components are turned within their span.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Rotate {
+    /// So that each has a few large loadings, which makes it easier to name.
+    Varimax,
+    /// By a seeded orthogonal matrix, which spreads the variance evenly over the scores and keeps all distances.
+    Random,
+}

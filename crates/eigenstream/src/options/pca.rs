@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use eigenstream_moments::{Missing, WeightKind};
+use eigenstream_moments::{Missing, Scale, WeightKind};
 use eigenstream_solver::Solver;
 
 use super::fit::FitOptions;
-use super::names::{Count, Method};
+use super::names::{Count, Method, Rotate};
 use crate::runtime::Runtime;
 
 /// What to fit. The default keeps every component of the numeric columns, centred and unscaled.
@@ -18,7 +18,11 @@ pub struct Pca {
 
 impl From<FitOptions> for Pca {
     fn from(options: FitOptions) -> Self {
-        Self { options, runtime: Runtime::new() }
+        // The table of weights may have changed since these options were last used.
+        Self {
+            options: FitOptions { loaded_weights: Default::default(), ..options },
+            runtime: Runtime::new(),
+        }
     }
 }
 
@@ -60,6 +64,24 @@ impl Pca {
     /// Whether to divide each feature by its standard deviation.
     pub fn with_standardize(self, standardize: bool) -> Self {
         self.with(|options| options.standardize = standardize)
+    }
+
+    /// Sets what each feature is divided by.
+    pub fn with_scale(self, scale: Scale) -> Self {
+        self.with(|options| options.scale = Some(scale))
+    }
+
+    /// Multiplies each feature's variance by its weight in a table of names and weights. `coslat` stands for the cosine of
+    /// its latitude.
+    pub fn with_column_weights(self, table: impl Into<PathBuf>) -> Self {
+        self.with(|options| {
+            (options.column_weights, options.loaded_weights) = (Some(table.into()), Default::default())
+        })
+    }
+
+    /// Turns the kept components. The `seed` is that of any sample too.
+    pub fn with_rotate(self, rotate: Rotate, seed: u64) -> Self {
+        self.with(|options| (options.rotate, options.seed) = (Some(rotate), seed))
     }
 
     /// Whether to scale the scores to unit variance.

@@ -1,7 +1,7 @@
 //! The options for finding and reading files, by the names that the front ends share.
 
 use eigenstream_block::NumberType;
-use eigenstream_reader::{Decimal, Delimiter, OpenOptions, Quote, RawLayout, TextOptions};
+use eigenstream_reader::{ArrayOptions, Decimal, Delimiter, OpenOptions, Quote, RawLayout, TextOptions};
 use serde::Deserialize;
 
 use super::names::parsed;
@@ -16,6 +16,9 @@ pub struct ReadOptions {
     /// Tests of columns or folder keys, such as `day>=2026-01-01`.
     #[serde(rename = "where")]
     pub conditions: Vec<String>,
+    pub array: Option<String>,
+    pub row_axes: Vec<String>,
+    pub transpose: bool,
     pub plain_files: bool,
     pub table_version: Option<u64>,
     #[serde(deserialize_with = "parsed")]
@@ -61,6 +64,11 @@ impl ReadOptions {
             plain_files: self.plain_files,
             table_version: self.table_version,
             table_columns: None,
+            array: ArrayOptions {
+                name: self.array.clone(),
+                row_axes: self.row_axes.clone(),
+                transpose: self.transpose,
+            },
             text: TextOptions {
                 delimiter,
                 quote,

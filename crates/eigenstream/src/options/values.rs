@@ -74,7 +74,7 @@ fn typed_value(name: &str, value: &Value) -> Result<Value> {
         forms.extend(text.trim().parse::<u64>().map(Value::from));
         forms.extend(text.trim().parse().ok().and_then(serde_json::Number::from_f64).map(Value::from));
         forms.extend(text.parse::<bool>().map(Value::from));
-        forms.push(if ["columns", "exclude", "group_by"].contains(&name) {
+        forms.push(if ["columns", "exclude", "group_by", "row_axes"].contains(&name) {
             split_names(text).into()
         } else {
             [text].into()

@@ -11,7 +11,8 @@ use super::columns::Columns;
 use super::direction::{Direction, components_among};
 use super::job::WriteJob;
 use super::models::Models;
-use super::options::{Output, OutputReport, ScoreType};
+use super::options::{Output, OutputReport};
+use super::score_type::ScoreType;
 use super::scorer::Worker;
 use crate::csr::Csr;
 use crate::dataset::Dataset;
@@ -112,7 +113,7 @@ impl Model {
         let (inputs, mapping) = match column {
             _ if !named.is_empty() && named.len() < self.n_components() => {
                 Direction::Backward.check(self)?;
-                (named_scores(&named), &self.map_to_features(&named))
+                (named_scores(&named), &self.that_gave(&named)?.map_to_features(&named, 1.0))
             }
             Some(column) if named.is_empty() => {
                 (Features::vector(column, self.n_components()), self.mapping(Direction::Backward)?)
@@ -179,9 +180,9 @@ impl Model {
         direction.check(self)?;
         Ok(match direction {
             Direction::Forward => self.forward.get_or_init(|| self.map_to_scores(NumberType::F64)),
-            Direction::Backward => {
-                self.backward.get_or_init(|| self.map_to_features(&Vec::from_iter(0..self.n_components())))
-            }
+            Direction::Backward => self
+                .backward
+                .get_or_init(|| self.map_to_features(&Vec::from_iter(0..self.n_components()), 1.0)),
         })
     }
 

@@ -4,14 +4,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Float16Type, Float32Type, Float64Type};
-use arrow_array::{ArrayRef, ArrowPrimitiveType, FixedSizeListArray, PrimitiveArray, RecordBatch};
+use arrow_array::types::{Float16Type, Float32Type, Float64Type, Int8Type, UInt8Type};
+use arrow_array::{
+    ArrayRef, ArrowPrimitiveType, FixedSizeListArray, Int8Array, PrimitiveArray, RecordBatch, UInt8Array,
+};
 use arrow_buffer::{NullBuffer, NullBufferBuilder};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use eigenstream_block::Values;
+use eigenstream_reader::to_array;
 
-use super::options::ScoreType;
 use super::outliers::Judgement;
+use super::score_type::ScoreType;
 
 /// The columns of an output: the carried ones, the results, and any outlier scores.
 #[derive(Debug)]
@@ -19,7 +22,11 @@ pub(crate) struct Columns {
     has_outliers: bool,
     pub schema: SchemaRef,
     pub carried: usize,
+    /// The results of a row, and the numbers that store them.
     pub width: usize,
+    pub stored_width: usize,
+    /// What one step of an 8-bit score stands for.
+    pub step: f64,
     /// The item of the list column, where the results are one.
     item: Option<FieldRef>,
     pub score_type: ScoreType,
@@ -35,9 +42,13 @@ impl Columns {
         has_outliers: bool,
     ) -> Result<Self, String> {
         let width = names.len();
+        let bytes = Vec::from_iter((1..=width.div_ceil(8)).map(|number| format!("bits{number}")));
+        let names = if score_type == ScoreType::Bits { &bytes } else { names };
         let item = vector.map(|_| Arc::new(Field::new_list_field(score_type.data_type(), true)));
         let results: Vec<Field> = match vector.zip(item.clone()) {
-            Some((name, item)) => vec![Field::new(name, DataType::FixedSizeList(item, width as i32), true)],
+            Some((name, item)) => {
+                vec![Field::new(name, DataType::FixedSizeList(item, names.len() as i32), true)]
+            }
             None => names.iter().map(|name| Field::new(name, score_type.data_type(), true)).collect(),
         };
         let results: Vec<Field> =
@@ -52,21 +63,36 @@ impl Columns {
         let schema = Arc::new(Schema::new(
             carried.iter().cloned().chain(results.into_iter().map(Arc::new)).collect::<Vec<_>>(),
         ));
-        Ok(Self { has_outliers, schema, carried: carried.len(), width, item, score_type })
+        Ok(Self {
+            has_outliers,
+            schema,
+            carried: carried.len(),
+            width,
+            stored_width: names.len(),
+            step: 1.0,
+            item,
+            score_type,
+        })
     }
 
     /// The columns that hold the results.
     pub fn results(&self) -> std::ops::Range<usize> {
-        self.carried..self.carried + if self.item.is_some() { 1 } else { self.width }
+        self.carried..self.carried + if self.item.is_some() { 1 } else { self.stored_width }
     }
 
     fn arrays<T: ArrowPrimitiveType>(&self, rows: ArrayRef, nulls: Option<NullBuffer>) -> Vec<ArrayRef> {
         if let Some(item) = &self.item {
-            return vec![Arc::new(FixedSizeListArray::new(item.clone(), self.width as i32, rows, nulls))];
+            return vec![Arc::new(FixedSizeListArray::new(
+                item.clone(),
+                self.stored_width as i32,
+                rows,
+                nulls,
+            ))];
         }
         let values = rows.as_primitive::<T>().values();
-        let column = |index: usize| values.chunks_exact(self.width).map(|row| row[index]).collect::<Vec<_>>();
-        (0..self.width)
+        let column =
+            |index: usize| values.chunks_exact(self.stored_width).map(|row| row[index]).collect::<Vec<_>>();
+        (0..self.stored_width)
             .map(|index| Arc::new(PrimitiveArray::<T>::new(column(index).into(), nulls.clone())) as ArrayRef)
             .collect()
     }
@@ -78,12 +104,28 @@ impl Columns {
         for &row in dropped {
             nulls.set_bit(row, false);
         }
-        let rows = arrow_cast::cast(&eigenstream_reader::to_array(values), &self.score_type.data_type())
-            .expect("floats convert");
+        let floats =
+            || arrow_cast::cast(&to_array(values), &self.score_type.data_type()).expect("floats convert");
+        let mut scores = Vec::new();
+        if !self.score_type.is_float() {
+            values.widen_into(&mut scores);
+        }
+        let stored = |score: &f64| self.score_type.stored(*score, self.step);
         match self.score_type {
-            ScoreType::F16 => self.arrays::<Float16Type>(rows, nulls.finish()),
-            ScoreType::F32 => self.arrays::<Float32Type>(rows, nulls.finish()),
-            ScoreType::F64 => self.arrays::<Float64Type>(rows, nulls.finish()),
+            ScoreType::F16 => self.arrays::<Float16Type>(floats(), nulls.finish()),
+            ScoreType::F32 => self.arrays::<Float32Type>(floats(), nulls.finish()),
+            ScoreType::F64 => self.arrays::<Float64Type>(floats(), nulls.finish()),
+            ScoreType::I8 => self.arrays::<Int8Type>(
+                Arc::new(Int8Array::from_iter_values(scores.iter().map(|score| stored(score) as i8))),
+                nulls.finish(),
+            ),
+            ScoreType::Bits => {
+                let byte = |eight: &[f64]| {
+                    eight.iter().zip((0..8).rev()).map(|(score, shift)| (stored(score) as u8) << shift).sum()
+                };
+                let bytes = scores.chunks(self.width).flat_map(|row| row.chunks(8)).map(byte);
+                self.arrays::<UInt8Type>(Arc::new(UInt8Array::from_iter_values(bytes)), nulls.finish())
+            }
         }
     }
 

@@ -1,5 +1,7 @@
 //! The two directions of a model, and finding the scores among some columns.
 
+use std::borrow::Cow;
+
 use eigenstream_reader::Naming;
 
 use crate::error::{Error, Result};
@@ -49,5 +51,14 @@ pub(crate) fn components_among<'a>(
             model.n_components()
         ))),
         _ => Ok(numbers.into_iter().map(|number| number - 1).collect()),
+    }
+}
+
+impl Model {
+    /// The model whose transform gives the scores of just these `components`. A random rotation of fewer is another one.
+    pub(super) fn that_gave(&self, components: &[usize]) -> Result<Cow<'_, Self>> {
+        let are_the_first =
+            components.len() < self.n_components() && components.iter().copied().eq(0..components.len());
+        Ok(if are_the_first { Cow::Owned(self.truncated(components.len())?) } else { Cow::Borrowed(self) })
     }
 }

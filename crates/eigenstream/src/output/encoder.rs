@@ -21,6 +21,7 @@ use parquet::schema::types::ColumnPath;
 use super::carried::for_spreadsheets;
 use super::columns::Columns;
 use super::format::Format;
+use super::score_type::ScoreType;
 use crate::error::{Error, Result};
 use crate::files::{OutputFile, as_text};
 
@@ -41,7 +42,7 @@ pub(super) enum Piece {
 
 /// A failure of an encoder or a writer.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
+pub(crate) enum Failure {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
@@ -159,8 +160,8 @@ impl Encoder {
             Writer::Csv(file) => file,
             Writer::Npy(mut file) => file
                 .overwrite_start(&npy_header(
-                    self.columns.score_type.number_type().size(),
-                    &[rows, self.columns.width as u64],
+                    self.columns.score_type,
+                    &[rows, self.columns.stored_width as u64],
                 ))
                 .map(|()| file)?,
             Writer::Arrow(writer) => {
@@ -175,14 +176,14 @@ impl Encoder {
     }
 }
 
-/// The header of an array of floats of `size` bytes.
-pub(crate) fn npy_header(size: usize, shape: &[u64]) -> Vec<u8> {
+pub(crate) fn npy_header(score_type: ScoreType, shape: &[u64]) -> Vec<u8> {
     let shape = if let [len] = shape {
         format!("{len},")
     } else {
         shape.iter().map(u64::to_string).collect::<Vec<_>>().join(", ")
     };
-    let dictionary = format!("{{'descr': '<f{size}', 'fortran_order': False, 'shape': ({shape}), }}");
+    let dictionary =
+        format!("{{'descr': '{}', 'fortran_order': False, 'shape': ({shape}), }}", score_type.code());
     let text = format!("{dictionary:<0$}\n", NPY_HEADER - 11);
     [b"\x93NUMPY\x01\x00", &(text.len() as u16).to_le_bytes()[..], text.as_bytes()].concat()
 }

@@ -4,24 +4,26 @@ use std::path::{Path, PathBuf};
 
 use eigenstream_block::NumberType;
 use eigenstream_moments::{InstructionSet, Missing};
-use eigenstream_reader::{Carry, Features, ScanOptions, Selection, is_url};
+use eigenstream_reader::{Carry, Features, ScanOptions, is_url};
 use rayon::ThreadPool;
 
 use super::by_group::GroupScorer;
 use super::columns::Columns;
-use super::direction::{Direction, components_among};
+use super::direction::Direction;
 use super::encoder::Encoder;
 use super::format::Format;
 use super::models::Models;
-use super::options::{Output, ScoreType};
+use super::options::Output;
+use super::score_type::ScoreType;
 use super::scorer::Scorer;
 use super::sizing::{OutputShape, Sizing};
+use super::stored_scores::{find_scores, map_back};
 use super::{carried, names};
 use crate::accuracy::arithmetic_of_scores;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
 use crate::grouping::HeldRows;
-use crate::model::{Model, named_scores, score_features};
+use crate::model::score_features;
 use crate::plan::Plan;
 use crate::preprocess::{PreparedScan, RowPipeline};
 
@@ -74,40 +76,6 @@ fn choose_target(data: &Dataset, path: &Path) -> Result<(Target, Format)> {
     Ok((Target::File, format.ok_or_else(unknown)?))
 }
 
-/// The scores in `data`: columns such as `pc1` and `pc3`, one vector column, or a matrix without names.
-/// Also the component of each.
-fn find_scores(model: &Model, data: &Dataset) -> Result<(Features, Vec<usize>)> {
-    let (source, named) = (&data.source, components_among(data.source.column_names(), model)?);
-    if !named.is_empty() {
-        return Ok((named_scores(&named), named));
-    }
-    let scores = match source.first_columns() {
-        (None, width) => Features::positional(width),
-        (Some(names), _) => {
-            let columns = model
-                .features()
-                .vector_column()
-                .filter(|column| names.contains(column))
-                .map(String::from)
-                .into_iter()
-                .collect();
-            let vector = source
-                .choose(&Selection { columns, ..Selection::default() })
-                .ok()
-                .filter(|chosen| chosen.features.vector_column().is_some());
-            vector.map_or_else(|| score_features(model.n_components()), |chosen| chosen.features)
-        }
-    };
-    if scores.width() > model.n_components() {
-        let (name, found, most) = (source.file_name(0), scores.width(), model.n_components());
-        return Err(Error::Incompatible(format!(
-            "{name}: it has {found} scores in a row, and the model has {most} components"
-        )));
-    }
-    let components = (0..scores.width()).collect();
-    Ok((scores, components))
-}
-
 /// Refuses what can't be read or written, before anything is.
 fn check(models: Models<'_>, data: &Dataset, output: &Output) -> Result<(Target, Format)> {
     data.require_rows()?;
@@ -153,6 +121,11 @@ impl<'a> WriteJob<'a> {
         require(
             direction == Direction::Forward || !output.outliers,
             "[[outliers]] applies only to a transform",
+        )?;
+        require(
+            output.score_type.is_none_or(ScoreType::is_float)
+                || (direction == Direction::Forward && models.group_by().is_empty()),
+            "[[dtype]] can be i8 or bits only for the scores of one model",
         )?;
         let model = models.first();
         direction.check(model)?;
@@ -201,7 +174,9 @@ impl<'a> WriteJob<'a> {
             _ if output.is_in_memory => Some("results"),
             Format::Npy => Some("rows"),
             Format::Csv => None,
-            Format::Parquet | Format::Arrow => direction.vector_column(model, scan.stored.vector_column()),
+            Format::Parquet | Format::Arrow => direction
+                .vector_column(model, scan.stored.vector_column())
+                .or((score_type == ScoreType::Bits).then_some("bits")),
         };
         let columns = scan.stored.carried().len() + vector.map_or(outputs, |_| 1);
         let shape = OutputShape {
@@ -225,7 +200,7 @@ impl<'a> WriteJob<'a> {
         let written = score_type.number_type();
         let scoring = match (direction, models) {
             (Direction::Backward, _) => {
-                Scoring::Plain(Scorer::plain(model.map_to_features(&components), inputs.clone()).into())
+                Scoring::Plain(Scorer::plain(map_back(model, &components, &scan)?, inputs.clone()).into())
             }
             (_, Models::One(model)) => {
                 Scoring::Plain(Scorer::new(model, &inputs, written, output.outliers).into())
@@ -248,8 +223,9 @@ impl<'a> WriteJob<'a> {
             .map(|field| carried::field_in(format, field))
             .collect::<Result<Vec<_>, _>>()
             .map_err(refuse)?;
-        let columns =
+        let mut columns =
             Columns::new(&carried, &results, vector, score_type, output.outliers).map_err(refuse)?;
+        columns.step = model.i8_step();
         let encoder =
             Encoder::new(format, columns, output.is_verbatim).map_err(|failure| failure.at(&output.path))?;
         let plan = Plan {

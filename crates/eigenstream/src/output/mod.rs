@@ -16,13 +16,16 @@ mod names;
 mod options;
 mod outliers;
 mod residuals;
+mod score_type;
 mod scorer;
 mod sizing;
 mod stale;
 mod stamp;
+mod stored_scores;
 mod write;
 
-pub(crate) use self::encoder::npy_header;
-pub use self::options::{Output, OutputReport, ScoreType, Stale};
+pub(crate) use self::encoder::{Failure, npy_header};
+pub use self::options::{Output, OutputReport, Stale};
 pub(crate) use self::outliers::Judgement;
+pub use self::score_type::ScoreType;
 pub(crate) use self::scorer::{Scorer, Worker};

@@ -56,6 +56,13 @@ impl<'a> Models<'a> {
         self.all().into_iter().map(Model::n_components).fold(0, usize::max)
     }
 
+    pub fn id(self) -> String {
+        match self {
+            Self::One(model) => model.id().into(),
+            Self::ByGroup(groups) => groups.id(),
+        }
+    }
+
     /// The file that they were read from.
     pub fn path(self) -> Option<&'a Path> {
         self.first().path.as_deref()

@@ -2,49 +2,10 @@
 
 use std::path::PathBuf;
 
-use arrow_schema::DataType;
-use eigenstream_block::NumberType;
-
+use super::score_type::ScoreType;
 use crate::error::{Error, Result};
 use crate::options::{Shard, strings};
 use crate::runtime::Runtime;
-
-/// The type of the numbers that are written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum ScoreType {
-    F16,
-    F32,
-    F64,
-}
-
-impl ScoreType {
-    pub(crate) fn number_type(self) -> NumberType {
-        [NumberType::F16, NumberType::F32, NumberType::F64][self as usize]
-    }
-
-    pub(super) fn data_type(self) -> DataType {
-        [DataType::Float16, DataType::Float32, DataType::Float64][self as usize].clone()
-    }
-
-    /// The least magnitude that rounds to infinity.
-    pub(super) fn overflow(self) -> f64 {
-        [65520.0, f64::from(f32::MAX) * (1.0 + f64::from(f32::EPSILON) / 4.0), f64::INFINITY][self as usize]
-    }
-}
-
-impl std::str::FromStr for ScoreType {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "f16" | "float16" => Ok(Self::F16),
-            "f32" | "float32" => Ok(Self::F32),
-            "f64" | "float64" => Ok(Self::F64),
-            _ => Err(Error::InvalidOption("[[dtype]] must be f16, f32 or f64".into())),
-        }
-    }
-}
 
 /// What becomes of an earlier output in a folder, whose input has been replaced by a file of another name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -172,6 +133,8 @@ pub struct OutputReport {
     pub rows_without_model: u64,
     /// The results in each row.
     pub width: usize,
+    /// The [id](crate::Model::id) of the model.
+    pub model_id: String,
     /// The rows that were flagged, if outliers were asked for.
     pub outliers: Option<u64>,
     /// The columns beside the results.

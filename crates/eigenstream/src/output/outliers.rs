@@ -47,7 +47,10 @@ impl Judgement<'_> {
 
 #[derive(Debug)]
 pub(crate) struct Outliers<'a> {
+    /// The model without any rotation.
     model: &'a Model,
+    /// The map to that one's scores, if those that are written are turned.
+    unturning: Option<Projection>,
     /// For dense rows: from scores to the reconstruction and the gradient of T-squared, in scaled features.
     back: OnceLock<Projection>,
     sparse: OnceLock<SparseResiduals>,
@@ -61,12 +64,15 @@ pub(crate) struct Outliers<'a> {
 
 impl<'a> Outliers<'a> {
     pub fn new(model: &'a Model) -> Self {
+        let (unturning, model) =
+            (model.rotation().map(|_| model.unrotated().projection()), model.unrotated());
         let standard = |(component, &variance): (usize, &f64)| {
             if variance > 0.0 { 1.0 / (variance.sqrt() * model.whitening(component)) } else { 0.0 }
         };
         let constant: HashSet<&String> = model.constant_columns().iter().collect();
         Self {
             model,
+            unturning,
             back: OnceLock::new(),
             epsilons: Vec::new(),
             sparse: OnceLock::new(),
@@ -84,6 +90,11 @@ impl<'a> Outliers<'a> {
         block: &Block<'_>,
         scores: Projected<'_>,
     ) -> Vec<Option<Judgement<'a>>> {
+        let mut own = Projector::default();
+        let scores = self
+            .unturning
+            .as_ref()
+            .map_or(scores, |map| own.project(map, block).expect("the block was projected before"));
         let (limits, rows) = (
             self.model.control_limits(),
             bytemuck::cast_slice::<u8, f64>(scores.values.bytes()).chunks_exact(self.standards.len()),

@@ -6,8 +6,8 @@ use eigenstream_block::{Block, NumberType, Values};
 use eigenstream_moments::Projector;
 use eigenstream_reader::{Features, Problem, ReadError};
 
-use super::options::ScoreType;
 use super::outliers::{Judgement, Outliers};
+use super::score_type::ScoreType;
 use crate::error::{Error, Result};
 use crate::model::{Mapping, Model};
 use crate::preprocess::RowBuffers;

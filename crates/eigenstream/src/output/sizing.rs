@@ -7,7 +7,7 @@ use eigenstream_reader::{CARRIED_BYTES, Footprint, Sizes, Upload};
 
 use super::encoder::{DICTIONARY_BYTES, MOST_DICTIONARIES};
 use super::format::Format;
-use super::options::ScoreType;
+use super::score_type::ScoreType;
 use crate::budget::{Budget, MemoryDemand, ThreadLayout, tiny_sizes};
 use crate::error::Result;
 use crate::model::Model;

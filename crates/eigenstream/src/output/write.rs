@@ -11,14 +11,17 @@ use eigenstream_reader::{Batch, Partition, Problem, ReadError};
 use super::direction::Direction;
 use super::encoder::{Failure, Piece, Writer};
 use super::folder::Folder;
+use super::format::Format;
 use super::job::{Scoring, Target, WriteJob};
 use super::options::OutputReport;
+use super::score_type::ScoreType;
 use super::scorer::Worker;
 use super::{carried, outliers, stamp};
 use crate::driver::{Pass, TaskContext, group};
 use crate::error::{Error, Result};
 use crate::files::{OutputFile, digest};
 use crate::grouping::{GroupKey, HeldRows, name_some};
+use crate::model::MODEL_ID_KEY;
 use crate::runtime::Stage;
 
 enum Task<'a> {
@@ -71,6 +74,13 @@ impl WriteJob<'_> {
         let count = |of: &dyn Fn(&RecordBatch) -> usize| batches.iter().map(of).sum::<usize>() as u64;
         let (rows, dropped) =
             (count(&RecordBatch::num_rows), count(&|batch| batch.column(columns.carried).null_count()));
+        if dropped > 0 && self.encoder.format == Format::Npy && !columns.score_type.is_float() {
+            let reason = "a row was dropped for a missing value, and a .npy file of whole numbers can't mark it; write .parquet, or use [[missing=mean]]";
+            return Err(Error::Output {
+                path: eigenstream_reader::shown(&self.output.path),
+                reason: reason.into(),
+            });
+        }
         let flags = |batch: &RecordBatch| {
             batch.column_by_name(outliers::FLAG).map_or(0, |flags| flags.as_boolean().true_count())
         };
@@ -211,6 +221,7 @@ impl WriteJob<'_> {
         let files_read = outputs.iter().map(ExactSizeIterator::len).sum();
         let mut report = OutputReport {
             width: columns.width,
+            model_id: self.models.id(),
             outliers: self.output.outliers.then_some(0),
             carried_columns: self.scan.stored.carried().iter().map(|field| field.name().clone()).collect(),
             files_read,
@@ -260,6 +271,10 @@ impl WriteJob<'_> {
                         _ => None,
                     };
                     let mut started = self.encoder.start(file).map_err(failed)?;
+                    started.add_metadata(MODEL_ID_KEY, report.model_id.clone());
+                    if columns.score_type == ScoreType::I8 {
+                        started.add_metadata("eigenstream.i8_step", columns.step.to_string());
+                    }
                     if let Some(folder) = &folder {
                         started.add_metadata(stamp::KEY, folder.stamp(input).unwrap_or_default());
                     }

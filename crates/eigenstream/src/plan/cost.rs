@@ -3,6 +3,7 @@
 //! The figures were measured on AVX2, with `benches/sweep.py`. They are constants, so the choice of route
 //! never depends on the clock, the processor or the threads. Only their ratios matter.
 
+use eigenstream_moments::Scale;
 use eigenstream_solver::{BasisSize, Keep};
 
 use crate::accuracy::tolerance;
@@ -98,8 +99,8 @@ impl InputProfile {
 
     /// Whether an iteration will usually beat an exact route of this cost by enough.
     pub fn is_worth_iterating(&self, options: &FitOptions, basis: BasisSize, exact_cost: f64) -> bool {
-        let passes =
-            1.0 + f64::from(options.standardize) - tolerance(options, self).log10() / DIGITS_PER_PASS;
+        let passes = 1.0 + f64::from(options.scale() != Scale::None)
+            - tolerance(options, self).log10() / DIGITS_PER_PASS;
         let copying = match self.shape.listed {
             _ if self.is_spilled || !self.is_iterated_from_a_copy() => 0.0,
             Some(listed) => self.shape.rows as f64 * listed * TALLIED_CELL,

@@ -1,6 +1,6 @@
 //! Centring and scaling the columns, once a pass has measured them.
 
-use eigenstream_moments::{ColumnStats, Scaling, WeightKind};
+use eigenstream_moments::{ColumnStats, Scale, Scaling, WeightKind};
 use eigenstream_solver::{Noise, SolveError};
 
 use super::recipe::Recipe;
@@ -21,8 +21,10 @@ pub(crate) struct ColumnScaling {
 }
 
 /// What each column is divided by.
-pub(crate) fn divisors(scaling: Scaling, stats: &ColumnStats) -> Vec<f64> {
-    stats.deviations.iter().map(|&deviation| scaling.divisor(deviation)).collect()
+pub(crate) fn divisors(scaling: &Scaling, stats: &ColumnStats) -> Vec<f64> {
+    (0..stats.deviations.len())
+        .map(|column| scaling.divisor(column, stats.mean[column], stats.deviations[column]))
+        .collect()
 }
 
 impl ColumnScaling {
@@ -37,7 +39,7 @@ impl ColumnScaling {
             WeightKind::Importance => (weight / (weight - divisor).max(f64::MIN_POSITIVE), rows as f64),
         };
         let (scale, scale_error) =
-            (divisors(scaling, &stats), if scaling.standardize { 2.0 * rounding } else { 0.0 });
+            (divisors(&scaling, &stats), if scaling.is_measured() { 2.0 * rounding } else { 0.0 });
         Ok(Self {
             most_components: most.min(scale.len() as f64) as usize,
             stats,
@@ -91,4 +93,18 @@ pub(crate) fn check_enough(stats: &ColumnStats, recipe: &Recipe, input: Option<S
         _ => "there is only 1 row, and a variance needs at least 2 rows".into(),
     };
     Err(Error::TooFewRows { input, reason })
+}
+
+/// Fails if a column can't be scaled as that asks.
+pub(crate) fn check_scalable(stats: &ColumnStats, scaling: &Scaling, recipe: &Recipe) -> Result<()> {
+    let is_no_genotype = |&column: &usize| {
+        stats.deviations[column] > 0.0 && !(stats.mean[column] > 0.0 && stats.mean[column] < 2.0)
+    };
+    match (0..stats.mean.len()).find(is_no_genotype).filter(|_| scaling.scale == Scale::Binomial) {
+        Some(column) => Err(Error::Incompatible(format!(
+            "[[scale=binomial]] needs counts from 0 to 2, and column '{}' has a mean of {}",
+            recipe.features.names[column], stats.mean[column]
+        ))),
+        None => Ok(()),
+    }
 }

@@ -33,6 +33,11 @@ impl ScanBuffers {
     pub fn new(spare: u64) -> Self {
         Self { decoding: Buffers::new(spare), preparing: RowBuffers::default() }
     }
+
+    /// Lets a reader stop between two blocks too.
+    pub fn with_cancellation(self, is_cancelled: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { decoding: self.decoding.with_cancellation(is_cancelled), ..self }
+    }
 }
 
 impl<'a> PreparedScan<'a> {

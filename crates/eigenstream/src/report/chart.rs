@@ -1,5 +1,7 @@
 //! Axes, and the charts of the model alone.
 
+use std::collections::BTreeSet;
+
 use super::markup::{number, percent, text};
 use crate::model::Model;
 
@@ -55,8 +57,11 @@ impl Frame {
             format!("<svg viewBox=\"0 0 {width} {height}\" role=\"img\" aria-label=\"{up} by {along}\">\n");
         for tick in self.ticks(0, f64::from(counted)) {
             let x = self.place([tick, bottom])[0];
-            svg +=
-                &format!("<text class=\"middle\" x=\"{x:.1}\" y=\"{}\">{}</text>", y0 + 16.0, number(tick));
+            svg += &format!(
+                "<text class=\"middle\" x=\"{x:.1}\" y=\"{}\">{}</text>",
+                y0 + 16.0,
+                tick_label(tick, right - left)
+            );
             svg += &format!(
                 "<path class=\"grid\" d=\"M{x:.1} {y0}V{}\"/>\n",
                 if counted { y0 + 4.0 } else { y1 }
@@ -84,6 +89,28 @@ impl Frame {
         )
     }
 
+    /// A chart of the line through some `points`. Of very many, each stretch keeps its lowest and its highest.
+    pub fn line(labels: [&str; 2], mut points: Vec<[f64; 2]>) -> String {
+        points.sort_by(|a, b| a[0].total_cmp(&b[0]));
+        let range = |axis: usize| {
+            let [low, high] = [f64::min, f64::max]
+                .map(|pick| points.iter().map(|point| point[axis]).reduce(pick).unwrap_or(0.0));
+            if low < high { [low, high] } else { [low - 1.0, high + 1.0] }
+        };
+        let (frame, mut vertices) =
+            (Self { size: [440.0, 220.0], ranges: [range(0), range(1)] }, String::new());
+        for stretch in points.chunks(points.len().div_ceil(MOST_VERTICES).max(1)) {
+            let by_height = |&a: &usize, &b: &usize| stretch[a][1].total_cmp(&stretch[b][1]);
+            let ends = BTreeSet::from_iter(
+                (0..stretch.len()).min_by(by_height).into_iter().chain((0..stretch.len()).max_by(by_height)),
+            );
+            vertices.extend(
+                ends.into_iter().map(|end| frame.place(stretch[end])).map(|[x, y]| format!("{x:.1},{y:.1} ")),
+            );
+        }
+        frame.draw(labels, false, &format!("<polyline class=\"curve thin c0\" points=\"{vertices}\"/>\n"))
+    }
+
     /// A line through a value for each component.
     fn curve(&self, values: &[f64]) -> String {
         let step = values.len().div_ceil(MOST_VERTICES);
@@ -95,6 +122,15 @@ impl Frame {
             .map(|[x, y]| format!("{x:.1},{y:.1} "))
             .collect();
         format!("<polyline class=\"curve c0\" points=\"{vertices}\"/>\n")
+    }
+}
+
+/// A `tick` of an axis that spans this much. Years on a short one need more than the usual digits.
+fn tick_label(tick: f64, span: f64) -> String {
+    if tick.abs() > 50.0 * span {
+        format!("{tick:.9e}").parse::<f64>().unwrap_or(tick).to_string()
+    } else {
+        number(tick)
     }
 }
 
@@ -186,9 +222,16 @@ pub(super) fn loadings(model: &Model, component: usize) -> String {
         );
         height += 50.0;
     }
-    let (number, share) =
-        (component + 1, percent(model.explained_variance()[component] / model.total_variance()));
-    format!(
-        "<div><h3>pc{number}, {share}</h3><svg viewBox=\"0 0 286 {height}\" role=\"img\" aria-label=\"Loadings of pc{number}\">\n{marks}</svg></div>\n"
+    let label = format!("Loadings of pc{}", component + 1);
+    panel(
+        model,
+        component,
+        &format!("<svg viewBox=\"0 0 286 {height}\" role=\"img\" aria-label=\"{label}\">\n{marks}</svg>"),
     )
+}
+
+/// A `chart` of one component, under its name and share.
+pub(super) fn panel(model: &Model, component: usize, chart: &str) -> String {
+    let share = percent(model.explained_variance()[component] / model.total_variance());
+    format!("<div><h3>pc{}, {share}</h3>{chart}</div>\n", component + 1)
 }

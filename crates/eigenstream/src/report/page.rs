@@ -1,16 +1,18 @@
 //! The sections of the page, in their order.
 
+use std::collections::HashSet;
 use std::path::Path;
 
+use super::chart::Frame;
+use super::fields::Layout;
 use super::markup::{count, number, percent, table, text};
-use super::points::{Points, ReportOptions};
+use super::points::{PANELS, Points, ReportOptions};
 use super::{chart, scatter};
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
 use crate::files::OutputFile;
 use crate::model::Model;
-
-const PANELS: usize = 6;
+use crate::options::Rotate;
 
 const OUTLIERS_LISTED: usize = 10;
 
@@ -24,6 +26,10 @@ impl Model {
         options: &ReportOptions,
         path: impl AsRef<Path>,
     ) -> Result<()> {
+        // A random rotation would only blur the picture.
+        if self.rotation() == Some(Rotate::Random) {
+            return self.unrotated().write_report(data, options, path);
+        }
         require(data.is_some() || options.color.is_none(), "[[color]] needs the data; give an input too")?;
         self.refuse_own_file(path.as_ref())?;
         data.iter().try_for_each(|data| data.check_output(&path))?;
@@ -33,9 +39,14 @@ impl Model {
                 Ok::<_, Error>(self.rows_section(data, &Points::gather(self, data, options)?, options))
             })
             .transpose()?;
-        let panels: String = (0..self.n_components().min(self.rank()).min(PANELS))
-            .map(|component| chart::loadings(self, component))
-            .collect();
+        let layout = Layout::of(self);
+        let panel = |component: usize| match &layout {
+            Some(layout) => chart::panel(self, component, &layout.draw(self.component(component))),
+            None => chart::loadings(self, component),
+        };
+        let panels: String = (0..self.panels()).map(panel).collect();
+        let (caption, class) =
+            layout.as_ref().map_or((String::new(), "panels"), |layout| (layout.caption(), "panels pair"));
         let kept = percent(self.explained_variance_ratio().iter().sum());
         let headline = format!(
             "{} components of {} features, with {kept} of the variance of {} rows",
@@ -53,11 +64,34 @@ impl Model {
                 self.milestones(),
                 chart::scree(self)
             ),
-            &format!("<h2>Leading loadings</h2>\n<div class=\"panels\">{panels}</div>\n"),
+            &format!("<h2>Leading loadings</h2>\n{caption}<div class=\"{class}\">{panels}</div>\n"),
             &rows.unwrap_or_default(),
             &format!("<h2>The run</h2>\n<table>\n{}</table>\n</html>\n", self.facts_rows()),
         ];
         output.finish_with(page.concat().as_bytes())
+    }
+
+    fn panels(&self) -> usize {
+        self.n_components().min(self.rank()).min(PANELS)
+    }
+
+    /// The scores along the coordinate of the rows, if each row has a place of its own on it.
+    fn series_section(&self, data: &Dataset, points: &Points) -> Option<String> {
+        let places: Vec<f64> = points.sample.iter().map(|point| point.along).collect::<Option<_>>()?;
+        let name = text(data.source.row_coordinates().first()?, 40);
+        let panel = |component: usize| {
+            let line =
+                places.iter().zip(&points.sample).map(|(&place, point)| [place, point.scores[component]]);
+            chart::panel(self, component, &Frame::line([&name, "Score"], line.collect()))
+        };
+        let are_distinct =
+            HashSet::<u64>::from_iter(places.iter().map(|place| place.to_bits())).len() == places.len();
+        are_distinct.then(|| {
+            format!(
+                "<h2>Scores by {name}</h2>\n<div class=\"panels pair\">{}</div>\n",
+                String::from_iter((0..self.panels()).map(panel))
+            )
+        })
     }
 
     /// The components that some usual shares take.
@@ -113,9 +147,10 @@ impl Model {
             percent(1.0 - limits.confidence)
         );
         let worst = if points.worst.is_empty() { String::new() } else { table(&heads, listed) };
-        format!(
-            "<h2>Scores</h2>\n<p>{drawn}. A point beyond the axes lies on their edge.</p>\n{plot}<h2>Outliers</h2>\n<p>{flagged}</p>\n{worst}"
-        )
+        self.series_section(data, points).unwrap_or_default()
+            + &format!(
+                "<h2>Scores</h2>\n<p>{drawn}. A point beyond the axes lies on their edge.</p>\n{plot}<h2>Outliers</h2>\n<p>{flagged}</p>\n{worst}"
+            )
     }
 
     fn facts_rows(&self) -> String {

@@ -6,6 +6,7 @@ use eigenstream_block::{NumberType, Place, Values};
 use eigenstream_moments::Projection;
 use eigenstream_reader::{Batch, Carry, priority};
 
+use super::series::position;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
 use crate::inspect::ModelPass;
@@ -15,6 +16,8 @@ use crate::output::{Judgement, ScoreType, Scorer, Worker};
 use crate::runtime::Runtime;
 
 const DRAWN: usize = 3000;
+/// The components that get a panel.
+pub(super) const PANELS: usize = 6;
 const WORST: usize = 100;
 /// Scoring more rows than take this many multiplications would keep a page waiting.
 const MOST_WORK: f64 = 3e11;
@@ -28,6 +31,9 @@ pub(crate) struct Point {
     pub place: Place,
     /// The first two scores; with one component, the score and the residual.
     pub position: [f64; 2],
+    /// Its place along the coordinate of the rows, and its first scores.
+    pub along: Option<f64>,
+    pub scores: Vec<f64>,
     pub t2: f64,
     pub q: f64,
     pub is_outlier: bool,
@@ -56,10 +62,10 @@ impl Points {
     pub fn gather(model: &Model, data: &Dataset, options: &ReportOptions) -> Result<Self> {
         let (width, count, seed, limits) =
             (model.n_features(), model.n_components(), options.seed, model.control_limits());
-        let carry = options
-            .color
-            .clone()
-            .map_or(Carry::Nothing, |column| Carry::Named { patterns: vec![column], flag: "[[color]]" });
+        let axis = data.source.row_coordinates().first().map(|&name| name.to_owned());
+        let patterns = Vec::from_iter(options.color.iter().chain(&axis).cloned());
+        let carry =
+            if patterns.is_empty() { Carry::Nothing } else { Carry::Named { patterns, flag: "[[color]]" } };
         require(options.sample != Some(0), "[[sample]] must be at least 1")?;
         let mut pass = ModelPass::new(model, data, &options.runtime, carry.clone(), None)?;
         let cells = pass
@@ -75,8 +81,11 @@ impl Points {
         let is_drawable = |field: &arrow_schema::FieldRef| {
             !field.data_type().is_nested() && arrow_cast::can_cast_types(field.data_type(), &DataType::Utf8)
         };
+        let axis_place =
+            pass.scan.stored.carried().iter().position(|field| Some(field.name()) == axis.as_ref());
         require(
-            pass.scan.stored.carried().len() <= 1 && pass.scan.stored.carried().iter().all(is_drawable),
+            pass.scan.stored.carried().len() <= 1 + usize::from(axis_place == Some(1))
+                && pass.scan.stored.carried().iter().all(is_drawable),
             "[[color]] needs one column of numbers, text or dates",
         )?;
         let maps = Projection::bytes_for(width, count) + Projection::bytes_for(count, 2 * width);
@@ -88,7 +97,11 @@ impl Points {
             let keep = |scores: Values<'_>, _: &[usize]| scores.widen_into(&mut values);
             let ((), judged) = scorer.score(worker, &batch.block, ScoreType::F64, keep)?;
             let label = |row: usize| {
-                let text = arrow_cast::cast(&batch.carried.first()?.slice(row, 1), &DataType::Utf8).ok()?;
+                let text = arrow_cast::cast(
+                    &options.color.as_ref().and(batch.carried.first())?.slice(row, 1),
+                    &DataType::Utf8,
+                )
+                .ok()?;
                 Some(text.as_string::<i32>().iter().next()??.chars().take(LABEL_CHARACTERS).collect())
             };
             for (row, judgement) in judged.into_iter().enumerate() {
@@ -98,6 +111,8 @@ impl Points {
                     file,
                     place,
                     position: [values[row * count], if count > 1 { values[row * count + 1] } else { q }],
+                    along: axis_place.and_then(|place| position(&batch.carried[place], row)),
+                    scores: values[row * count..][..count.min(PANELS)].into(),
                     t2,
                     q,
                     is_outlier,

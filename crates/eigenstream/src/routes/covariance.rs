@@ -67,7 +67,7 @@ impl Route for CovarianceRoute {
                     return Ok(self.read_rotated(measured, rotation));
                 }
                 let spectrum = Spectrum { accurate: !can_improve, ..spectrum };
-                Ok(self.finish(measured, spectrum))
+                self.finish(measured, spectrum)
             }
         }
     }
@@ -104,7 +104,7 @@ impl CovarianceRoute {
         let mut measured = Measured { description, columns, keep, has_room_for_svd };
         if needed == Refinement::Unneeded || !(plan.can_read_again || factor.is_some()) {
             drop(covariance);
-            return Ok(self.finish(measured, spectrum));
+            return self.finish(measured, spectrum);
         } else if needed == Refinement::Repeat {
             let recipe = Some(measured.description.recipe.clone().into());
             self.request = PassRequest::Moments { recipe, rotation: None, is_guarded: false };
@@ -123,7 +123,7 @@ impl CovarianceRoute {
             let spectrum =
                 measured.solve_rotated(context, &rotation, measured.factored_moments(&rows, &rotation))?;
             if spectrum.accurate || !rotation.unsettle() {
-                return Ok(self.finish(measured, Spectrum { accurate: true, ..spectrum }));
+                return self.finish(measured, Spectrum { accurate: true, ..spectrum });
             }
         }
     }
@@ -139,11 +139,18 @@ impl CovarianceRoute {
         Step::Read { request: &self.request, layout, number: self.passes + 1 }
     }
 
-    fn finish(&self, Measured { description, columns, .. }: Measured, spectrum: Spectrum) -> Step<'static> {
+    fn finish(
+        &self,
+        Measured { description, columns, .. }: Measured,
+        spectrum: Spectrum,
+    ) -> Result<Step<'static>> {
         let note = (self.passes > 2).then(|| {
             "a direction that seemed to have no variance had a little, so it took a third pass".into()
         });
-        Step::Done(self.context.model(description, columns, spectrum, Method::Covariance, self.passes), note)
+        Ok(Step::Done(
+            self.context.model(description, columns, spectrum, Method::Covariance, self.passes)?,
+            note,
+        ))
     }
 }
 

@@ -1,9 +1,10 @@
 //! From what a route found to a model.
 
-use eigenstream_moments::{ColumnStats, Missing};
+use eigenstream_moments::{ColumnStats, Missing, Scale};
 use eigenstream_solver::Spectrum;
 
 use super::route::SolveContext;
+use crate::error::Result;
 use crate::model::{FitFacts, Model, Preprocessing};
 use crate::options::Method;
 use crate::preprocess::ColumnScaling;
@@ -17,7 +18,7 @@ impl SolveContext {
         spectrum: Spectrum,
         method: Method,
         passes: u32,
-    ) -> Box<Model> {
+    ) -> Result<Box<Model>> {
         let Description { recipe, mut ignored_columns, .. } = description;
         let (ColumnScaling { stats, scaling, scale, scale_error, samples, .. }, options) =
             (columns, &self.pca.options);
@@ -53,7 +54,9 @@ impl SolveContext {
         };
         let preprocessing = Preprocessing {
             center: scaling.center,
-            standardize: scaling.standardize,
+            standardize: scaling.scale == Scale::Standard,
+            scale: Some(scaling.scale).filter(|scale| !matches!(scale, Scale::None | Scale::Standard)),
+            column_weights: !scaling.weights.is_empty(),
             whiten: options.whiten,
             pipeline: recipe.pipeline,
             normalize_output: options.normalize_output,
@@ -64,7 +67,9 @@ impl SolveContext {
         };
         let mean = stats.mean.into_iter().map(|mean| scaling.shift(mean)).collect();
         let tensors = [spectrum.components, mean, scale, spectrum.variances];
-        Model::new(recipe.features, preprocessing, facts, options.confidence(), tensors).into()
+        let model = Model::new(recipe.features, preprocessing, facts, options.confidence(), tensors);
+        let Some(method) = options.rotate else { return Ok(model.into()) };
+        Ok(model.rotated(method, options.seed, &|| self.pca.runtime.is_cancelled())?.into())
     }
 }
 

@@ -41,10 +41,12 @@ impl Route for GramRoute {
     }
 
     fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>> {
-        let scaling = self.context.pca.options.scaling();
         self.request = None;
         match (answer, self.solution.take(), self.rotation.take()) {
-            (None, ..) => Ok(self.read(PassRequest::Gram { scaling, rotation: None }, self.plan.first)),
+            (None, ..) => {
+                let scaling = self.context.pca.options.scaling(&self.description.recipe.features)?;
+                Ok(self.read(PassRequest::Gram { scaling, rotation: None }, self.plan.first))
+            }
             (Some(Partial::Gram(sums)), None, None) => self.solve_sums(*sums),
             (Some(Partial::Gram(sums)), Some(rough), Some(mut rotation)) => {
                 let parts = gram_matrix(sums.moments, &rough.columns, 0.0);
@@ -75,7 +77,7 @@ impl Route for GramRoute {
                         spectrum,
                         Method::Gram,
                         self.passes,
-                    ),
+                    )?,
                     None,
                 ))
             }
@@ -156,7 +158,7 @@ impl GramRoute {
     fn read_rotated(&mut self, rough: GramSolution, rotation: Rotation) -> Step<'_> {
         let order = rotation.matrices().0.nrows();
         let map = rotating_map(&rotation, vec![0.0; order], vec![1.0; order]);
-        let request = PassRequest::Gram { scaling: rough.columns.scaling, rotation: Some(map) };
+        let request = PassRequest::Gram { scaling: rough.columns.scaling.clone(), rotation: Some(map) };
         (self.solution, self.rotation) = (Some(rough), Some(rotation));
         self.read(request, self.plan.rotated(&self.context.pca))
     }
@@ -173,7 +175,7 @@ impl GramRoute {
         let factor = |to: usize| if variances[to] > 0.0 { 1.0 / variances[to].sqrt() } else { 0.0 };
         let vectors =
             LinearMap::new(vec![0.0; order], count, |row, to| components[to * order + row] * factor(to));
-        let request = PassRequest::Loadings { scaling: solution.columns.scaling, vectors };
+        let request = PassRequest::Loadings { scaling: solution.columns.scaling.clone(), vectors };
         self.solution = Some(solution);
         Ok(self.read(request, layout))
     }

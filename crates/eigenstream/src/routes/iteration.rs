@@ -44,11 +44,12 @@ pub(super) struct Iteration {
 }
 
 /// A power of two near the largest scaled column.
-fn unit_of(scaling: Scaling, stats: &ColumnStats) -> f64 {
-    let size = |(&deviation, &mean): (&f64, &f64)| {
-        deviation.max((mean - scaling.shift(mean)).abs()) / scaling.divisor(deviation)
+fn unit_of(scaling: &Scaling, stats: &ColumnStats) -> f64 {
+    let size = |((&deviation, &mean), divisor): ((&f64, &f64), f64)| {
+        deviation.max((mean - scaling.shift(mean)).abs()) / divisor
     };
-    let largest = stats.deviations.iter().zip(&stats.mean).map(size).fold(0.0, f64::max);
+    let largest =
+        stats.deviations.iter().zip(&stats.mean).zip(divisors(scaling, stats)).map(size).fold(0.0, f64::max);
     if largest.is_normal() { f64::from_bits(largest.to_bits() & (0x7ff << 52)) } else { 1.0 }
 }
 
@@ -58,7 +59,7 @@ impl Iteration {
         scaling: Scaling,
         plan: &KrylovPlan,
     ) -> Result<Self> {
-        let (scale, mut rows) = (divisors(scaling, &stats), values.chunks_exact(plan.basis.width));
+        let (scale, mut rows) = (divisors(&scaling, &stats), values.chunks_exact(plan.basis.width));
         let hint = |_, vector: &mut [f64]| {
             for (j, cell) in
                 rows.next().unwrap_or_default().iter().enumerate().filter(|(_, cell)| cell.is_finite())
@@ -70,7 +71,7 @@ impl Iteration {
             krylov: Krylov::new(plan.basis, hint)?,
             passes: 0,
             has_product: false,
-            unit: unit_of(scaling, &stats),
+            unit: unit_of(&scaling, &stats),
             stats,
             epsilons,
             scaling,
@@ -95,7 +96,7 @@ impl Iteration {
         let (stats, is_sparse) = (&self.stats, self.input.shape.listed.is_some());
         let (centre, scale) = (
             Centre::new(stats, is_sparse, self.wants_single && !self.is_stalled),
-            divisors(self.scaling, stats),
+            divisors(&self.scaling, stats),
         );
         let length = |values: &[f64]| {
             values
@@ -117,11 +118,11 @@ impl Iteration {
     /// What each column is multiplied by in the next product.
     fn factors(&self) -> Vec<f64> {
         // A column that the first rows show no scale of has to wait for the next pass.
-        let waits = |deviation: f64| self.scaling.standardize && deviation == 0.0 && self.passes == 0;
-        let factor = |&deviation: &f64| {
-            if waits(deviation) { 0.0 } else { 1.0 / self.scaling.divisor(deviation) / self.unit }
+        let waits = |deviation: f64| self.scaling.is_measured() && deviation == 0.0 && self.passes == 0;
+        let factor = |(&deviation, divisor): (&f64, f64)| {
+            if waits(deviation) { 0.0 } else { 1.0 / divisor / self.unit }
         };
-        self.stats.deviations.iter().map(factor).collect()
+        self.stats.deviations.iter().zip(divisors(&self.scaling, &self.stats)).map(factor).collect()
     }
 
     /// The request for the product with the next vectors.
@@ -148,8 +149,8 @@ impl Iteration {
     fn adopt(&mut self, measured: Measured, is_single: bool, is_last: bool) -> bool {
         let Measured { stats, worst_cancellation, total_cancellation, has_gaps } = measured;
         let (unit, allowed) =
-            (unit_of(self.scaling, &stats), if is_single { TOTAL_CANCELLATION } else { 1e3 });
-        let is_exact = !self.scaling.standardize
+            (unit_of(&self.scaling, &stats), if is_single { TOTAL_CANCELLATION } else { 1e3 });
+        let is_exact = !self.scaling.is_measured()
             && !has_gaps
             && (0..stats.mean.len()).all(|j| stats.varies_by_rounding(j) == self.stats.varies_by_rounding(j))
             && total_cancellation <= if is_last { f64::MAX } else { allowed }

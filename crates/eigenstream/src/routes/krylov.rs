@@ -34,9 +34,11 @@ impl Route for KrylovRoute {
     fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>> {
         let iteration = match (answer, self.request.take(), self.iteration.take()) {
             (None, ..) => return Ok(self.read(PassRequest::FirstRows(self.plan.basis.block), 0)),
-            (Some(Partial::FirstRows(rows)), _, None) => {
-                Iteration::start(rows, self.context.pca.options.scaling(), &self.plan)?
-            }
+            (Some(Partial::FirstRows(rows)), _, None) => Iteration::start(
+                rows,
+                self.context.pca.options.scaling(&self.description.recipe.features)?,
+                &self.plan,
+            )?,
             (
                 Some(Partial::Products(products)),
                 Some(PassRequest::Products { by, .. }),
@@ -160,7 +162,7 @@ impl KrylovRoute {
         };
         spectrum.orthonormalise(promise(&columns.stats))?;
         Ok(Step::Done(
-            self.context.model(self.description.clone(), columns, spectrum, Method::Krylov, passes),
+            self.context.model(self.description.clone(), columns, spectrum, Method::Krylov, passes)?,
             Some(note),
         ))
     }

@@ -10,7 +10,7 @@ use crate::model::Model;
 use crate::options::{Method, Pca};
 use crate::pass::{Partial, PassRequest};
 use crate::plan::solving_bytes;
-use crate::preprocess::{ColumnScaling, Recipe, check_enough};
+use crate::preprocess::{ColumnScaling, Recipe, check_enough, check_scalable};
 use crate::runtime::{Progress, Stage, release_freed_memory};
 
 /// What a route wants next.
@@ -57,7 +57,9 @@ impl SolveContext {
         rounding: f64,
     ) -> Result<(ColumnScaling, Keep)> {
         check_enough(&stats, recipe, self.input.clone())?;
-        let columns = ColumnScaling::new(stats, self.pca.options.scaling(), recipe.weight_kind(), rounding)?;
+        let scaling = self.pca.options.scaling(&recipe.features)?;
+        check_scalable(&stats, &scaling, recipe)?;
+        let columns = ColumnScaling::new(stats, scaling, recipe.weight_kind(), rounding)?;
         let keep = self.pca.options.keep_within(columns.most_components, columns.scale.len())?;
         Ok((columns, keep))
     }

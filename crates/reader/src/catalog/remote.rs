@@ -8,10 +8,10 @@ use std::sync::Arc;
 use super::condition::{Condition, Verdict, verdict_below};
 use super::keys::{keys_of, natural_order};
 use super::listing::{SPARK_LOG, Tree};
-use super::search::{Search, TABLE_MARKS, is_bookkeeping, is_snapshot, transactional};
+use super::search::{Search, TABLE_MARKS, ZARR_MARKS, is_bookkeeping, is_snapshot, transactional};
 use super::snapshot::DELTA_LOG;
 use crate::error::{Problem, ReadError};
-use crate::storage::{Address, Object, Session, shown};
+use crate::storage::{Address, Folder, Object, Session, shown};
 
 /// The objects that were listed, as a tree.
 struct Listed<'a>(BTreeMap<&'a Path, &'a Object>);
@@ -104,7 +104,9 @@ impl Search<'_> {
         if let Some(object) = named.clone().filter(|object| object.len() > 0) {
             self.add_object(object, None, Some(url));
             return Ok(());
-        } else if !self.wanted.plain_files && self.add_delta_table(&session, bucket, key)? {
+        } else if self.add_named_store(&session, &usual).map_err(blame)?
+            || (!self.wanted.plain_files && self.add_delta_table(&session, bucket, key)?)
+        {
             return Ok(());
         }
         let (folder, mut objects) =
@@ -128,8 +130,21 @@ impl Search<'_> {
         let root = PathBuf::from(format!("{bucket}/{}", folder.join("/")));
         let rest: Vec<&str> = key.split('/').filter(|part| !part.is_empty()).skip(folder.len()).collect();
         let matches = matcher(&rest).map_err(blame)?;
-        let mut matched = 0;
+        let (mut matched, stores) = (0, zarr_stores(&objects));
         for object in &objects {
+            if let Some((store, mark)) =
+                object.path.ancestors().filter_map(|above| stores.get_key_value(above)).last()
+            {
+                let relative = store.strip_prefix(&root).unwrap_or(store);
+                if object.path == store.join(mark)
+                    && matches(relative)
+                    && !relative.iter().any(is_bookkeeping)
+                {
+                    matched += 1;
+                    self.add_store(store, &root, mark, Some(object.clone()));
+                }
+                continue;
+            }
             let relative = object.path.strip_prefix(&root).unwrap_or(&object.path);
             if !matches(relative)
                 || relative.iter().any(is_bookkeeping)
@@ -153,6 +168,19 @@ impl Search<'_> {
     fn add_object(&mut self, object: Object, root: Option<&Path>, given: Option<&Path>) {
         let path = object.path.clone();
         self.add(&path, root, Some((given.unwrap_or(&path).into(), object)));
+    }
+
+    /// Adds the Zarr store at a `url` whose name suggests one. That spares listing the chunks of all its arrays.
+    fn add_named_store(&mut self, session: &Arc<Session>, url: &Path) -> Result<bool, Problem> {
+        let (folder, name) =
+            (Folder { path: url.into(), session: Some(session.clone()) }, url.to_string_lossy());
+        for mark in ZARR_MARKS.into_iter().filter(|_| name.contains(".zarr") && !name.contains(['*', '?'])) {
+            if let Some(object) = folder.file(mark)? {
+                self.add_store(url, url, mark, Some(object));
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Adds the files that `key` matches, if it is in a Delta table. Nothing else of the table is listed.
@@ -183,6 +211,12 @@ impl Search<'_> {
         }
         Ok(true)
     }
+}
+
+/// The folders of these `objects` that are Zarr's groups or arrays, each with a file that marks it.
+fn zarr_stores(objects: &[Object]) -> BTreeMap<&Path, &'static str> {
+    let mark = |object: &Object| ZARR_MARKS.into_iter().find(|mark| object.path.ends_with(mark));
+    objects.iter().filter_map(|object| Some((object.path.parent()?, mark(object)?))).collect()
 }
 
 /// Tells the paths that start with these `parts`, or with something that they match as a pattern.

@@ -23,6 +23,9 @@ const DOCUMENT_NAMES: [&str; 6] = ["readme", "license", "licence", "manifest", "
 /// The folders that mark a transactional table whose log we don't read.
 pub(super) const TABLE_MARKS: [(&str, &str); 2] = [(".hoodie", "a Hudi"), ("metadata", "an Iceberg")];
 
+/// A folder with one of these files is a Zarr store, and so one table.
+pub(super) const ZARR_MARKS: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
+
 /// A file to read.
 #[derive(Clone, Default)]
 pub(crate) struct Found {
@@ -31,6 +34,8 @@ pub(crate) struct Found {
     pub relative: PathBuf,
     /// Whether the user named this very file.
     pub is_named: bool,
+    /// For a Zarr store, which is a folder: the file in it that marks it as one.
+    pub mark: Option<&'static str>,
     /// For a URL: the whole of it, which may hold secrets, and its object.
     pub remote: Option<(PathBuf, Object)>,
     /// Its folder keys, or the partition values that its table's log gives it.
@@ -167,6 +172,27 @@ impl<'a> Search<'a> {
         });
     }
 
+    /// Adds the Zarr store in a `folder` that has this `mark`. That file stands for the store as its `remote` object.
+    pub fn add_store(&mut self, folder: &Path, root: &Path, mark: &'static str, remote: Option<Object>) {
+        let (path, known) =
+            (PathBuf::from(folder.to_string_lossy().trim_end_matches('/')), self.listing.files.len());
+        let path = if path.file_name().is_none() { real_path(&path) } else { path };
+        self.add(
+            &path,
+            Some(root).filter(|&root| root != folder),
+            remote.map(|object| (path.clone(), object)),
+        );
+        if let Some(found) = self.listing.files.get_mut(known) {
+            found.mark = Some(mark);
+        }
+    }
+
+    /// Adds a local `folder` if it is a Zarr store.
+    fn add_store_at(&mut self, folder: &Path, root: &Path) -> bool {
+        let mark = ZARR_MARKS.into_iter().find(|mark| folder.join(mark).is_file());
+        mark.inspect(|mark| self.add_store(folder, root, mark, None)).is_some()
+    }
+
     /// Adds one of the files of a `table`. Its output lies where a table without a log would have it.
     fn add_listed(&mut self, table: &Arc<Snapshot>, path: &Path, above: &Path) {
         let keys = table.files[path].keys.clone();
@@ -232,7 +258,7 @@ impl<'a> Search<'a> {
     }
 
     pub fn walk(&mut self, folder: &Path, root: &Path) -> Result<(), ReadError> {
-        if self.add_table_at(folder, root)? {
+        if self.add_store_at(folder, root) || self.add_table_at(folder, root)? {
             return Ok(());
         }
         let conditions = self.wanted.conditions;
@@ -250,7 +276,9 @@ impl<'a> Search<'a> {
         while let Some(entry) = entries.next() {
             match entry {
                 Ok(entry) if entry.file_type().is_dir() => {
-                    if entry.path().join(DELTA_LOG).is_dir() && self.add_table_at(entry.path(), root)? {
+                    if self.add_store_at(entry.path(), root)
+                        || (entry.path().join(DELTA_LOG).is_dir() && self.add_table_at(entry.path(), root)?)
+                    {
                         entries.skip_current_dir();
                     }
                 }

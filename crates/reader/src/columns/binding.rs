@@ -78,7 +78,7 @@ impl Binding {
         let width = features.width();
         let is_whole = features.is_whole_matrix();
         if schema.is_matrix()
-            && schema.columns.len() == width
+            && schema.width() == width
             && weights.is_none()
             && (is_whole || features.vector_column().is_some())
         {
@@ -115,7 +115,7 @@ impl Binding {
                 }
             }
         };
-        let expect_width = |expected: usize| match schema.columns.len() {
+        let expect_width = |expected: usize| match schema.width() {
             found if found == expected => Ok(()),
             found => Err(Problem::Unsupported(format!(
                 "it has {found} columns without names, where {expected} are expected"

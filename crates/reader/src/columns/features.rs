@@ -1,7 +1,6 @@
 //! Which columns are the features.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashMapExt, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::schema::{Kind, Role, Schema};
@@ -274,7 +273,8 @@ pub(crate) fn matching<'a, V>(
     Ok(found)
 }
 
-fn list(names: &[&str]) -> String {
+/// The first few `names`, for a message.
+pub(crate) fn list(names: &[&str]) -> String {
     const SHOWN: usize = 12;
     let shown: Vec<String> = names
         .iter()

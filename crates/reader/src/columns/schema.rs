@@ -1,10 +1,10 @@
 //! The columns of one file.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 use eigenstream_block::NumberType;
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use crate::error::Problem;
 
@@ -76,6 +76,8 @@ pub(crate) struct Schema {
     pub indexing: Option<Indexing>,
     /// The columns that its table has gained since it was written. They are null in all its rows.
     pub lacks: Vec<String>,
+    /// How many columns at the end are the coordinates of an array's rows.
+    pub coordinates: usize,
 }
 
 /// What is known of the indices in libsvm text.
@@ -127,14 +129,21 @@ impl Schema {
         Self { columns: schema.fields().iter().map(column).collect(), named: true, ..Self::default() }
     }
 
-    /// Whether it has no names, and nothing but features.
+    /// The number of its columns, but for the coordinates.
+    pub fn width(&self) -> usize {
+        self.columns.len() - self.coordinates
+    }
+
+    /// Whether it has nothing but features and coordinates.
+    pub fn are_all_features(&self) -> bool {
+        let is_feature =
+            |column: &Column| matches!(column.kind, Kind::Number(_)) && column.role == Role::Data;
+        self.width() > 0 && self.columns[..self.width()].iter().all(is_feature)
+    }
+
+    /// Whether it also has no names.
     pub fn is_matrix(&self) -> bool {
-        !self.named
-            && !self.columns.is_empty()
-            && self
-                .columns
-                .iter()
-                .all(|column| matches!(column.kind, Kind::Number(_)) && column.role == Role::Data)
+        !self.named && self.are_all_features()
     }
 
     /// Each name's place; nothing for a name that stands twice.

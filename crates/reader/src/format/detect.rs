@@ -2,21 +2,28 @@
 
 use std::path::Path;
 
+use super::hdf5::HDF5;
 use super::ipc::ARROW;
+use super::json_lines::JSON_LINES;
 use super::matrix;
+use super::netcdf::NETCDF;
 use super::npy::NPY;
 use super::npz::{self, NPZ};
 use super::parquet::PARQUET;
-use super::table::{Candidate, Format, Opened};
+use super::safetensors::SAFETENSORS;
+use super::table::{Candidate, Format, Holds, Opened};
 use super::text::{is_libsvm, not_text, open_delimited, open_libsvm, refuse_matrix_market};
+use super::transposed::with_array_options;
 use super::vectors::VECTORS;
 use crate::error::Problem;
 use crate::options::OpenOptions;
 use crate::storage::{Codec, Object, Stream};
 
-/// The binary formats, in the order in which they are tried. Any other file is taken for text.
-pub(crate) const FORMATS: &[Format] = &[NPY, PARQUET, VECTORS, ARROW, NPZ];
+/// The formats, in the order in which they are tried. Any other file is taken for delimited or libsvm text.
+pub(crate) const FORMATS: &[Format] =
+    &[NPY, PARQUET, VECTORS, ARROW, NPZ, HDF5, NETCDF, SAFETENSORS, JSON_LINES];
 
+const HEAD_BYTES: usize = 10;
 const CODECS: [(&[u8], Codec); 3] =
     [(b"\x1f\x8b\x08", Codec::Gzip), (b"\x28\xb5\x2f\xfd", Codec::Zstd), (b"\x50\x2a\x4d\x18", Codec::Zstd)];
 
@@ -29,13 +36,14 @@ pub(crate) fn open_table(
     options: &OpenOptions,
 ) -> Result<Opened, Problem> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    let (plain_name, mut head) = (name.trim_end_matches(".gz").trim_end_matches(".zst"), stream.head(8)?);
+    let (plain_name, mut head) =
+        (name.trim_end_matches(".gz").trim_end_matches(".zst"), stream.head(HEAD_BYTES)?);
     // Raw values can spell a short signature by chance, so they are inflated only if their name says so.
     if (options.raw.is_none() || plain_name != name)
         && let Some((_, codec)) = CODECS.into_iter().find(|(signature, _)| head.starts_with(signature))
     {
         stream = stream.with_codec(codec);
-        head = stream.head(8)?;
+        head = stream.head(HEAD_BYTES)?;
     }
     refuse_other_codecs(&head)?;
     let extension = plain_name.rsplit_once('.').map_or("", |(_, extension)| extension);
@@ -44,9 +52,13 @@ pub(crate) fn open_table(
         (Some(Format { name, .. }), Some(_)) => Err(Problem::Unsupported(format!(
             "this is a {name} file, which states its own type and shape; leave out [[raw]]"
         ))),
-        (Some(format), None) => (format.open)(file),
-        (None, Some(layout)) => matrix::open_raw(file.stream, layout),
-        (None, None) => open_as_text(file),
+        (Some(Format { holds: Holds::OneArray, name, .. }), None) if options.array.name.is_some() => Err(
+            Problem::Unsupported(format!("a {name} file has one array without a name; leave out [[array]]")),
+        ),
+        (Some(format), None) if format.holds != Holds::Table => (format.open)(file),
+        (Some(format), None) => with_array_options((format.open)(file)?, &options.array),
+        (None, Some(layout)) => with_array_options(matrix::open_raw(file.stream, layout)?, &options.array),
+        (None, None) => with_array_options(open_as_text(file)?, &options.array),
     }
 }
 
@@ -71,7 +83,11 @@ fn open_as_text(
         return Err(Problem::Unsupported("encrypted Parquet is not supported".into()));
     } else if head.starts_with(b"PK\x03\x04") || head.starts_with(b"\xd0\xcf\x11\xe0") {
         return Err(npz::not_a_matrix());
-    } else if ["parquet", "pq", "npy", "npz", "arrow", "arrows", "feather", "ipc"].contains(&extension) {
+    } else if head.starts_with(b"\x0e\x03\x13\x01") || (head.starts_with(b"GRIB") && head[4..].contains(&0)) {
+        return Err(Problem::Unsupported("HDF4 and GRIB are not read; convert the file to NetCDF".into()));
+    } else if ["parquet", "pq", "npy", "npz", "arrow", "arrows", "feather", "ipc", "nc", "nc4", "safetensors"]
+        .contains(&extension)
+    {
         return Err(Problem::damaged(format!("it does not start as a .{extension} file does")));
     } else if ["bin", "raw"].contains(&extension) {
         return Err(not_text());

@@ -85,14 +85,8 @@ pub(super) fn open(stream: Stream, mut shape: MatrixHeader) -> Result<Opened, Pr
     if shape.width == 0 {
         return Err(Problem::Nothing("the matrix has no columns".into()));
     }
-    match stream.plain_file() {
-        Some(object) => shape.rows = Some(shape.count_rows(object.len().saturating_sub(shape.offset))?),
-        None if shape.by_columns => {
-            return Err(Problem::Unsupported(
-                "an array in Fortran order can't be read in a stream; save it to a plain file".into(),
-            ));
-        }
-        None => {}
+    if let Some(object) = stream.plain_file() {
+        shape.rows = Some(shape.count_rows(object.len().saturating_sub(shape.offset))?);
     }
     Ok((Schema::matrix(shape.width, shape.number_type), Box::new(Matrix { shape, stream })))
 }
@@ -315,29 +309,55 @@ fn emit_rows(
 
 /// Copies the columns at `places` out of each stored row.
 fn gather(shape: &MatrixHeader, stored: &[u8], places: &[usize], to: &mut Vec<u8>) {
-    let size = shape.number_type.size();
-    let span = |run: &[usize]| shape.prefix() + run[0] * size..shape.prefix() + (run[0] + run.len()) * size;
-    let spans: Vec<Range<usize>> = places.chunk_by(|a, b| a + 1 == *b).map(span).collect();
     to.clear();
-    to.reserve_exact(stored.len() / shape.row_bytes() * places.len() * size);
-    for row in stored.chunks_exact(shape.row_bytes()) {
-        for span in spans.iter() {
-            to.extend_from_slice(&row[span.clone()]);
-        }
-    }
+    to.reserve_exact(stored.len() / shape.row_bytes() * places.len() * shape.number_type.size());
+    Gather::new(places, shape.number_type.size(), shape.prefix(), shape.width).append(stored, to);
     to_little_endian(shape, to);
 }
 
+/// Copies some columns out of rows.
+pub(super) struct Gather {
+    /// The runs of bytes that it takes of each row.
+    spans: Vec<Range<usize>>,
+    row_bytes: usize,
+}
+
+impl Gather {
+    /// For the cells at some `places` of rows that have a `prefix` of other bytes, and then `width` cells of one `size`.
+    pub fn new(places: &[usize], size: usize, prefix: usize, width: usize) -> Self {
+        let span = |run: &[usize]| prefix + run[0] * size..prefix + (run[0] + run.len()) * size;
+        Self {
+            spans: places.chunk_by(|a, b| a + 1 == *b).map(span).collect(),
+            row_bytes: prefix + width * size,
+        }
+    }
+
+    pub fn append(&self, rows: &[u8], to: &mut Vec<u8>) {
+        for row in rows.chunks_exact(self.row_bytes) {
+            for span in &self.spans {
+                to.extend_from_slice(&row[span.clone()]);
+            }
+        }
+    }
+}
+
 fn to_little_endian(shape: &MatrixHeader, bytes: &mut [u8]) {
+    if shape.big_endian {
+        swap_bytes(shape.number_type, bytes);
+    }
+}
+
+/// Changes the byte order of some numbers.
+pub(super) fn swap_bytes(number_type: NumberType, bytes: &mut [u8]) {
     fn reverse<const N: usize>(bytes: &mut [u8]) {
         for number in bytes.as_chunks_mut::<N>().0.iter_mut() {
             number.reverse();
         }
     }
-    match shape.number_type.size() {
-        2 if shape.big_endian => reverse::<2>(bytes),
-        4 if shape.big_endian => reverse::<4>(bytes),
-        8 if shape.big_endian => reverse::<8>(bytes),
+    match number_type.size() {
+        2 => reverse::<2>(bytes),
+        4 => reverse::<4>(bytes),
+        8 => reverse::<8>(bytes),
         _ => {}
     }
 }

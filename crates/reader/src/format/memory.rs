@@ -12,6 +12,7 @@ use super::arrow::first_vector_width;
 use super::csr;
 use super::ipc::Received;
 use super::matrix::{self, MatrixHeader};
+use super::sliced::SlicedArray;
 use super::table::{Footprint, Opened, Piece, Pieces, Request, Table, split_rows};
 use crate::columns::{Binding, Schema, check_width};
 use crate::error::Problem;
@@ -57,6 +58,8 @@ pub enum InMemory {
         /// The number of columns.
         width: usize,
     },
+    /// An array of any shape that is not held whole.
+    Sliced(Box<SlicedArray>),
     /// Record batches.
     Batches {
         /// The first reading.
@@ -87,6 +90,7 @@ pub(crate) fn open(rows: InMemory) -> Result<(Opened, bool), Problem> {
             };
             (csr::open(arrays.map(array), shape, true)?, true)
         }
+        InMemory::Sliced(array) => (array.open()?, true),
         InMemory::Batches { reader, again, rows } => {
             let (schema, is_repeatable) = (reader.schema(), again.is_some());
             let table = Batches {

@@ -1,15 +1,19 @@
-//! SciPy's `save_npz`: a zip archive of .npy arrays.
+//! A zip archive of .npy arrays: NumPy's `savez`, or a sparse matrix from SciPy's `save_npz`.
 
 use std::io::{self, BufReader, Read};
 
 use eigenstream_block::Values;
 use zip::{CompressionMethod, ZipArchive};
 
+use super::array::{Content, Variable, choose};
 use super::csr::{self, Array};
 use super::npy;
-use super::table::{Candidate, Format, MAX_COMPRESSION, Opened};
+use super::table::{Candidate, Format, Holds, MAX_COMPRESSION, Opened};
+use super::transposed::with_array_options;
 use crate::error::Problem;
+use crate::options::ArrayOptions;
 use crate::storage::{Object, Stream};
+use std::sync::Arc;
 
 /// Where an array lies in the archive.
 #[derive(Clone)]
@@ -49,13 +53,13 @@ impl Member {
     }
 
     fn into_array(self) -> Result<Array, Problem> {
-        let shape = npy::read_header(&mut self.read()?)?;
-        let len = shape.rows.unwrap_or(0);
-        if shape.big_endian {
+        let npy::Header { element, shape, .. } = npy::read_header(&mut self.read()?)?;
+        let len = shape.first().copied().unwrap_or(0);
+        if element.is_big_endian {
             return Err(Problem::Unsupported(
                 "big-endian arrays in an archive are not supported; convert them with astype".into(),
             ));
-        } else if shape.width != 1 || len / MAX_COMPRESSION as u64 > self.stored_len {
+        } else if shape.len() != 1 || len / MAX_COMPRESSION as u64 > self.stored_len {
             return Err(Problem::damaged("an array claims an impossible shape"));
         }
         let open = move || {
@@ -63,15 +67,17 @@ impl Member {
             npy::read_header(&mut reader)?;
             Ok(Box::new(reader) as Box<dyn Read + Send>)
         };
-        Ok(Array { number_type: shape.number_type, len, open: Box::new(open) })
+        Ok(Array { number_type: element.number_type, len, open: Box::new(open) })
     }
 }
 
 pub(super) fn not_a_matrix() -> Problem {
-    Problem::Unsupported("this is a workbook or an archive, and no SciPy sparse matrix; save the table as CSV, or the array as .npy".into())
+    Problem::Unsupported("this is a workbook or an archive, and holds no NumPy arrays; save the table as CSV, or the array as .npy".into())
 }
 
-pub(super) const NPZ: Format = Format::new(".npz", is_archive, |file| open(&file.stream));
+pub(super) const NPZ: Format =
+    Format::new(".npz", is_archive, |file| open(&file.stream, &file.options.array))
+        .holding(Holds::NamedArrays);
 
 /// Spreadsheets are zip archives too, and raw values can spell the signature by chance.
 fn is_archive(file: &Candidate<'_>) -> bool {
@@ -80,7 +86,7 @@ fn is_archive(file: &Candidate<'_>) -> bool {
         && !["xlsx", "xlsm", "ods"].contains(&file.extension)
 }
 
-fn open(stream: &Stream) -> Result<Opened, Problem> {
+fn open(stream: &Stream, options: &ArrayOptions) -> Result<Opened, Problem> {
     let Some(object) = stream.plain_file() else {
         return Err(Problem::Unsupported("an archive keeps its index at the end, so it can't come through a pipe or gzip; give the file itself".into()));
     };
@@ -91,6 +97,8 @@ fn open(stream: &Stream) -> Result<Opened, Problem> {
     };
     let mut archive =
         ZipArchive::new(BufReader::new(object.open()?.reader(0..object.len()))).map_err(failed)?;
+    let names: Vec<String> =
+        archive.file_names().filter_map(|name| Some(name.ok()?.strip_suffix(".npy")?.into())).collect();
     let mut member = |name: &str| {
         let index = archive.index_for_name(&format!("{name}.npy")).ok_or_else(not_a_matrix)?;
         let entry = archive.by_index_raw(index).map_err(failed)?;
@@ -109,6 +117,36 @@ fn open(stream: &Stream) -> Result<Opened, Problem> {
             checksum: entry.crc32(),
         })
     };
+    match ["format", "shape", "data"].iter().all(|part| names.iter().any(|name| name == part)) {
+        _ if names.is_empty() => Err(not_a_matrix()),
+        true => with_array_options(open_sparse(member)?, options),
+        false => open_dense(&names, &mut member, options),
+    }
+}
+
+fn open_dense(
+    names: &[String],
+    mut member: impl FnMut(&str) -> Result<Member, Problem>,
+    options: &ArrayOptions,
+) -> Result<Opened, Problem> {
+    let mut variables = Vec::new();
+    for name in names {
+        // The chosen member is read as a .npy file, which checks its checksum, so this only lists them.
+        variables.push(match npy::read_header(&mut member(name)?.read()?) {
+            Ok(header) => Variable::new(
+                name,
+                &header.shape,
+                Content::Numbers(header.element.number_type, Arc::new(|| Err(not_a_matrix()))),
+            ),
+            Err(Problem::Unsupported(_)) => Variable::new(name, &[], Content::Other),
+            Err(problem) => return Err(problem),
+        });
+    }
+    let chosen = member(&choose(&variables, options.name.as_deref())?.path)?;
+    npy::open(Stream::member(move || Ok(Box::new(chosen.read()?))), options)
+}
+
+fn open_sparse(mut member: impl FnMut(&str) -> Result<Member, Problem>) -> Result<Opened, Problem> {
     let mut format = Vec::new();
     member("format")?.read()?.take(1 << 10).read_to_end(&mut format)?;
     // Its three letters follow the header's line, as bytes or as UTF-32.

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use arrow_array::ArrayRef;
 use eigenstream_block::{Block, NumberType, Origin, RowNumbers};
@@ -11,7 +12,7 @@ use crate::columns::{Binding, Schema};
 use crate::error::Problem;
 use crate::options::OpenOptions;
 use crate::sample::Sample;
-use crate::storage::{Object, Stream};
+use crate::storage::{Fingerprint, Object, Stream};
 
 /// No codec shrinks anything further than this; zstd's limit is 32,768 to 1.
 pub(super) const MAX_COMPRESSION: usize = 40_000;
@@ -71,13 +72,29 @@ impl Footprint {
 #[derive(Debug)]
 pub struct Buffers {
     pub(crate) spare: u64,
+    pub(crate) is_cancelled: Cancellation,
     kept: Option<Box<dyn Any + Send>>,
+}
+
+/// Tells a reader that works for long before it has rows whether they are still wanted.
+#[derive(Clone)]
+pub(crate) struct Cancellation(pub Arc<dyn Fn() -> bool + Send + Sync>);
+
+impl std::fmt::Debug for Cancellation {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Cancellation")
+    }
 }
 
 impl Buffers {
     /// Buffers for a reader that may use `spare` bytes beyond [`Footprint::least`].
     pub fn new(spare: u64) -> Self {
-        Self { spare, kept: None }
+        Self { spare, is_cancelled: Cancellation(Arc::new(|| false)), kept: None }
+    }
+
+    /// Lets a read fail with [`Problem::Stopped`] between two blocks too, once `is_cancelled` says so.
+    pub fn with_cancellation(self, is_cancelled: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { is_cancelled: Cancellation(Arc::new(is_cancelled)), ..self }
     }
 
     /// The buffers that a format left here, or new ones if the last partition was of another format.
@@ -263,6 +280,11 @@ pub(crate) trait Table: Send + Sync {
         Ok(None)
     }
 
+    /// What stands for the versions of the further files that it has found in its folder.
+    fn version(&self) -> Option<Fingerprint> {
+        None
+    }
+
     /// The memory that it holds while open.
     fn resident_bytes(&self) -> u64 {
         0
@@ -279,7 +301,7 @@ pub(crate) type Opened = (Schema, Box<dyn Table>);
 pub(crate) struct Candidate<'a> {
     /// Its bytes, after any decompression.
     pub stream: Stream,
-    /// The first eight of them.
+    /// The first ten of them.
     pub head: Vec<u8>,
     /// Its extension in lower case, without that of the compression.
     pub extension: &'a str,
@@ -293,6 +315,7 @@ pub(crate) struct Candidate<'a> {
 pub(crate) struct Format {
     /// What a message calls its files.
     pub name: &'static str,
+    pub holds: Holds,
     pub recognises: fn(&Candidate<'_>) -> bool,
     pub open: fn(Candidate<'_>) -> Result<Opened, Problem>,
     /// The other files that belong to the file at a path, if that path is one of this format's. They
@@ -307,8 +330,20 @@ impl Format {
         recognises: fn(&Candidate<'_>) -> bool,
         open: fn(Candidate<'_>) -> Result<Opened, Problem>,
     ) -> Self {
-        Self { name, recognises, open, companions: |_| Vec::new() }
+        Self { name, holds: Holds::Table, recognises, open, companions: |_| Vec::new() }
     }
+
+    pub const fn holding(self, holds: Holds) -> Self {
+        Self { holds, ..self }
+    }
+}
+
+/// What a format's files hold. One with arrays applies the options for arrays itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Holds {
+    Table,
+    OneArray,
+    NamedArrays,
 }
 
 /// A file from which some columns of all rows can be read without the others.

@@ -1,10 +1,10 @@
 //! The columns that travel beside the features.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, StringArray, new_null_array};
 use arrow_schema::{DataType, Field, FieldRef};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::partitions::{Carry, Scan, ScanOptions};
 use crate::catalog::find_key;

@@ -2,7 +2,7 @@
 
 use eigenstream_block::NumberType;
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashMapExt, HashSet};
 
 use crate::columns::{
     Chosen, Column, Features, Indexing, Kind, Naming, Schema, Selection, check_width, matching, pick,
@@ -24,7 +24,7 @@ impl Source {
         let matrix = match (&indexed, &counted[..]) {
             (Some(naming @ Naming::Index { width, .. }), _) => Some((*width, naming.clone())),
             (_, [(schema, _)]) if schema.is_matrix() => {
-                Some((schema.columns.len(), Naming::Position { width: schema.columns.len() }))
+                Some((schema.width(), Naming::Position { width: schema.width() }))
             }
             _ => None,
         };
@@ -35,9 +35,30 @@ impl Source {
             .max_by_key(|tags| tags.len())
             .unwrap_or_default();
         if let Some((width, naming)) = matrix.clone().filter(|_| *selection == Selection::default()) {
-            let ignored = tags.iter().map(|tag| tag.name.clone()).chain(self.key_names()).collect();
+            let coordinates = counted.iter().flat_map(|(schema, _)| &schema.columns[schema.width()..]);
+            let ignored = tags
+                .iter()
+                .chain(coordinates)
+                .map(|column| column.name.clone())
+                .chain(self.key_names())
+                .collect();
             return Ok(Chosen {
                 features: Features { naming, ..Features::positional(width) },
+                ignored,
+                untyped: Vec::new(),
+            });
+        }
+        // Nor does the choice from a field, which has many columns too.
+        if let [(schema, _)] = counted[..]
+            && schema.coordinates > 0
+            && schema.are_all_features()
+            && *selection == Selection::default()
+            && self.key_names().is_empty()
+        {
+            let (features, coordinates) = schema.columns.split_at(schema.width());
+            let ignored = coordinates.iter().map(|column| column.name.clone()).collect();
+            return Ok(Chosen {
+                features: Features::named(features.iter().map(|column| &column.name)),
                 ignored,
                 untyped: Vec::new(),
             });
@@ -59,11 +80,9 @@ impl Source {
                 .map_err(|problem| if empty { no_rows() } else { self.blame(problem) })?
         } else {
             let unnamed = counted.iter().find(|(schema, files)| !schema.named && *files > 0);
-            let naming =
-                indexed
-                    .unwrap_or(unnamed.map_or(Naming::Name, |(schema, _)| Naming::Position {
-                        width: schema.columns.len(),
-                    }));
+            let naming = indexed.unwrap_or(
+                unnamed.map_or(Naming::Name, |(schema, _)| Naming::Position { width: schema.width() }),
+            );
             Features { names: picked.names, naming }
         };
         Ok(Chosen { features, ignored: picked.ignored, untyped: picked.untyped })

@@ -6,7 +6,7 @@ use arrow_array::UInt64Array;
 use arrow_schema::FieldRef;
 use eigenstream_block::{Block, NumberType, Place};
 
-use crate::columns::{Binding, Features, Kind, Schema};
+use crate::columns::{Binding, Column, Features, Kind, Schema};
 use crate::error::{Problem, ReadError};
 use crate::file::File;
 use crate::format::{Batch, Buffers, Footprint, Piece, Request, Sizes};
@@ -285,7 +285,14 @@ impl<'a> Scan<'a> {
 
     /// The memory that the open source takes.
     pub fn resident_bytes(&self) -> u64 {
-        let columns = |schema: &Schema| schema.columns.len() as u64 * if schema.named { 400 } else { 100 };
+        let column = |column: &Column| if column.field.is_some() { 400 } else { 250 };
+        let columns = |schema: &Schema| {
+            if schema.named {
+                schema.columns.iter().map(column).sum()
+            } else {
+                100 * schema.columns.len() as u64
+            }
+        };
         self.fetching_bytes
             + self.source.schemas.iter().map(columns).sum::<u64>()
             + self

@@ -1,6 +1,8 @@
 //! Telling one version of a file from another.
 
 use std::fs::Metadata;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
 
 /// What changes when a file does. The time of the last status change can't be set back by a
 /// program, so it shows a rewrite that keeps the size and the modification time.
@@ -32,9 +34,20 @@ impl Fingerprint {
         Self { len: metadata.len(), inode, modified, changed }
     }
 
+    /// A fingerprint that changes when any of some `files` does, or its name.
+    pub(crate) fn of_all<'a>(files: impl Iterator<Item = (&'a Path, Self)>) -> Self {
+        let (mut all, mut hasher) =
+            (Self { len: 0, inode: 0, modified: 0, changed: i64::MIN }, DefaultHasher::new());
+        for (name, file) in files {
+            (name, file).hash(&mut hasher);
+            (all.len, all.changed) = (all.len + file.len, all.changed.max(file.changed));
+        }
+        Self { modified: hasher.finish().cast_signed(), ..all }
+    }
+
     /// A fingerprint that changes when either this file or the `other` does.
     pub(crate) fn joined(self, other: Self) -> Self {
         let modified = self.modified.rotate_left(21) ^ other.modified.wrapping_add(other.changed);
-        Self { len: self.len + other.len, modified, ..self }
+        Self { len: self.len + other.len, modified, changed: self.changed.max(other.changed), ..self }
     }
 }

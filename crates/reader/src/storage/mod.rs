@@ -1,6 +1,7 @@
 //! Where bytes come from: ranges of a file or an object that is held to its fingerprint, or a stream.
 
 mod fingerprint;
+mod folder;
 mod held;
 mod object;
 #[cfg(target_os = "linux")]
@@ -14,8 +15,9 @@ mod url;
 mod window;
 
 pub use self::fingerprint::Fingerprint;
+pub(crate) use self::folder::Folder;
 pub use self::held::HeldUpload;
-pub(crate) use self::object::{Object, Ranges, room};
+pub(crate) use self::object::{Object, Ranges, room, write_all_at};
 pub(crate) use self::range_reader::RangeReader;
 pub(crate) use self::remote::Session;
 #[cfg(feature = "delta")]

@@ -209,6 +209,23 @@ pub(super) fn read_exact_at(file: &File, mut to: &mut [u8], mut offset: u64) -> 
     Ok(())
 }
 
+#[cfg(unix)]
+pub(crate) fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
+    std::os::unix::fs::FileExt::write_all_at(file, bytes, offset)
+}
+
+#[cfg(windows)]
+pub(crate) fn write_all_at(file: &File, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
+    while !bytes.is_empty() {
+        let count = std::os::windows::fs::FileExt::seek_write(file, bytes, offset)?;
+        if count == 0 {
+            return Err(io::ErrorKind::WriteZero.into());
+        }
+        (bytes, offset) = (&bytes[count..], offset + count as u64);
+    }
+    Ok(())
+}
+
 /// The first `len` bytes of a buffer that is reused, and so is neither shrunk nor cleared.
 pub(crate) fn room(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {
     if buffer.len() < len {

@@ -20,6 +20,8 @@ pub(crate) struct Stream {
 
 enum Supply {
     File(Object),
+    /// A member of an archive, which this starts to read.
+    Member(Box<dyn Fn() -> Result<Box<dyn Read + Send>, Problem> + Send + Sync>),
     /// A pipe, which is taken out when it is read.
     Pipe(Mutex<Option<Pipe>>),
 }
@@ -50,6 +52,10 @@ impl Stream {
         Self { supply: Supply::Pipe(Mutex::new(Some(Pipe { seen: Vec::new(), rest }))), codec: None }
     }
 
+    pub fn member(start: impl Fn() -> Result<Box<dyn Read + Send>, Problem> + Send + Sync + 'static) -> Self {
+        Self { supply: Supply::Member(Box::new(start)), codec: None }
+    }
+
     pub fn with_codec(self, codec: Codec) -> Self {
         Self { codec: Some(codec), ..self }
     }
@@ -67,6 +73,11 @@ impl Stream {
             Supply::File(object) if self.codec.is_none() => Some(object),
             _ => None,
         }
+    }
+
+    /// The file if its ranges can be read as they are, and otherwise a temporary copy of the bytes.
+    pub fn into_file(self) -> Result<Object, Problem> {
+        self.plain_file().cloned().map_or_else(|| Object::copy_of(&mut self.read()?.0), Ok)
     }
 
     /// Reads from the start without using a pipe up.
@@ -92,6 +103,7 @@ impl Stream {
     pub fn read(&self) -> Result<(Box<dyn Read + Send>, Consumed), Problem> {
         let inner: Box<dyn Read + Send> = match &self.supply {
             Supply::File(object) => Box::new(object.open()?.reader(0..u64::MAX)),
+            Supply::Member(start) => start()?,
 
             Supply::Pipe(pipe) => {
                 let Pipe { seen, rest } = lock(pipe).take().ok_or_else(used_up)?;

@@ -4,11 +4,12 @@ use std::io::Read;
 
 use super::records::{Dialect, after_line_end, closing_quote, count_lines, is_line_end};
 use crate::error::Problem;
+use crate::options::Delimiter;
 
 /// The text that stays behind each cut, so that the last chunk has the whole of any footer.
-pub(super) const HELD_BACK: usize = 64 << 10;
+pub(crate) const HELD_BACK: usize = 64 << 10;
 
-pub(super) struct Chunk {
+pub(crate) struct Chunk {
     pub bytes: Vec<u8>,
     pub first_line: u64,
     pub is_last: bool,
@@ -28,6 +29,14 @@ pub(super) fn too_long(line: u64) -> Problem {
         "line {line} is longer than the limit of {} MiB, or opens a quote that is never closed (see [[quote]])",
         MAX_RECORD >> 20
     ))
+}
+
+/// Chunks of about `size` bytes of text in which nothing is quoted across lines.
+pub(crate) fn chunks_of_lines(
+    reader: impl Read,
+    size: usize,
+) -> impl Iterator<Item = Result<Chunk, Problem>> {
+    Chunker::new(reader, Dialect { delimiter: Delimiter::Whitespace, quote: None }, 1, size)
 }
 
 impl<R: Read> Chunker<R> {

@@ -10,7 +10,7 @@ pub(crate) fn not_text() -> Problem {
     Problem::Unsupported("this is neither text nor a known format; for headerless binary give [[raw]] and [[width]], and for UTF-16 give [[encoding]]".into())
 }
 
-pub(super) fn as_utf8<R: Read>(reader: R, options: &TextOptions) -> Result<impl Read + use<R>, Problem> {
+pub(crate) fn as_utf8<R: Read>(reader: R, options: &TextOptions) -> Result<impl Read + use<R>, Problem> {
     let named = |label: &String| {
         encoding_rs::Encoding::for_label(label.as_bytes())
             .ok_or_else(|| Problem::Unsupported(format!("[[encoding]] {label} is not a known encoding")))

@@ -68,7 +68,7 @@ pub(crate) fn open_libsvm(stream: Stream, options: &TextOptions) -> Result<Opene
         field: Some(Arc::new(Field::new(TAGS[tag], DataType::Utf8, true))),
     };
     let columns = file.tags.iter().map(column).collect();
-    Ok((Schema { columns, named: true, indexing: Some(indexing), lacks: Vec::new() }, Box::new(file)))
+    Ok((Schema { columns, named: true, indexing: Some(indexing), ..Schema::default() }, Box::new(file)))
 }
 
 impl Libsvm {

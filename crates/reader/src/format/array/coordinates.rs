@@ -1,0 +1,281 @@
+//! The coordinates of an array's axes. Those of the rows are carried, and those of the features are their names.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Float64Type;
+use arrow_array::{Array, ArrayRef, Int64Array, StringArray, UInt64Array};
+use arrow_schema::DataType;
+use eigenstream_block::Values;
+
+use super::calendar::Clock;
+use super::packing::Packing;
+use super::strided::c_strides;
+use super::variable::{Content, Variable};
+use crate::columns::{LATITUDE, LONGITUDE, data_type_of, feature_at};
+use crate::error::Problem;
+use crate::format::arrow::to_array;
+use crate::format::matrix::swap_bytes;
+
+/// A coordinate of up to this many values is read at once, so that its container can be closed.
+const FEW_VALUES: u64 = 1 << 16;
+
+pub(super) struct Coordinate {
+    pub name: String,
+    pub data_type: DataType,
+    /// For each axis that it follows: the places between two of its indices, its length, and its step among the values.
+    steps: Vec<[u64; 3]>,
+    /// Whether it belongs to one axis alone, and so tells its indices apart.
+    is_of_an_axis: bool,
+    variable: Variable,
+    values: OnceLock<ArrayRef>,
+    /// Keeps several threads from reading them at once.
+    reading: Mutex<()>,
+}
+
+fn clock_of(variable: &Variable) -> Option<Clock> {
+    Clock::new(variable.text("units")?, variable.text("calendar"))
+}
+
+fn values_of(variable: &Variable) -> Result<ArrayRef, Problem> {
+    let (number_type, array) = match &variable.content {
+        Content::Numbers(number_type, load) => (*number_type, load()?),
+        Content::Text(load) => return Ok(Arc::new(StringArray::from(load()?))),
+        Content::Held(values) => return Ok(values.clone()),
+        // An axis without a variable counts from 0.
+        Content::Other => return Ok(Arc::new(Int64Array::from_iter_values(0..variable.shape[0] as i64))),
+    };
+    let (mut cells, mut spare, clock) = (array.read_all()?, Vec::new(), clock_of(variable));
+    if array.element.is_big_endian {
+        swap_bytes(number_type, &mut cells);
+    }
+    let packing = Packing::of(variable, number_type);
+    let packing = if clock.is_some() { packing } else { packing.without_gaps() };
+    let values = Values::new(packing.unpack(&cells, &mut spare), packing.unpacked);
+    Ok(clock.map_or_else(
+        || to_array(values),
+        |clock| clock.times(&Vec::from_iter((0..values.len()).map(|place| values.get(place)))),
+    ))
+}
+
+impl Coordinate {
+    /// The coordinates of the `axes` of an `array`, among the other `variables`. An axis that has none counts its
+    /// indices, unless it is the only one.
+    pub fn all_of(array: &Variable, axes: &[usize], variables: &[Variable]) -> Result<Vec<Self>, Problem> {
+        if array.axes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let shape = Vec::from_iter(axes.iter().map(|&axis| array.shape[axis]));
+        // The place among `axes` of each axis of a variable, if it has no others.
+        let places = |variable: &Variable| {
+            let place = |(name, len): (&String, &u64)| {
+                axes.iter().position(|&axis| array.axes[axis] == *name && array.shape[axis] == *len)
+            };
+            variable
+                .axes
+                .iter()
+                .zip(&variable.shape)
+                .map(place)
+                .collect::<Option<Vec<usize>>>()
+                .filter(|places| !places.is_empty())
+        };
+        // Of several with one name, that of the nearest group applies.
+        let find = |name: &str| {
+            let named = variables.iter().filter(|variable| {
+                variable.name() == name
+                    && variable.path != array.path
+                    && !matches!(variable.content, Content::Other)
+            });
+            let nearness = |other: &Variable| {
+                other.path.split('/').zip(array.path.split('/')).take_while(|(a, b)| a == b).count()
+            };
+            named
+                .filter_map(|variable| Some((variable.clone(), places(variable)?)))
+                .max_by_key(|(variable, _)| nearness(variable))
+        };
+        let mut found: Vec<(Variable, Vec<usize>, bool)> = Vec::new();
+        let others = Vec::from_iter(
+            array
+                .mentions("coordinates")
+                .filter(|name| array.axes.iter().all(|axis| axis != name))
+                .filter_map(find),
+        );
+        for (place, &axis) in axes.iter().enumerate() {
+            match find(&array.axes[axis]).filter(|(_, places)| places.len() == 1) {
+                Some((variable, _)) => found.push((variable, vec![place], true)),
+                None if axes.len() == 1 && others.is_empty() => {}
+                None => found.push((
+                    Variable::new(&array.axes[axis], &shape[place..=place], Content::Other),
+                    vec![place],
+                    true,
+                )),
+            }
+        }
+        found.extend(others.into_iter().map(|(variable, places)| (variable, places, false)));
+        let mut names = HashSet::new();
+        found.retain(|(variable, ..)| names.insert(variable.name().to_owned()));
+        found
+            .into_iter()
+            .map(|(variable, places, is_of_an_axis)| Self::new(variable, &places, &shape, is_of_an_axis))
+            .collect()
+    }
+
+    fn new(
+        variable: Variable,
+        places: &[usize],
+        shape: &[u64],
+        is_of_an_axis: bool,
+    ) -> Result<Self, Problem> {
+        let (outer, own) = (c_strides(shape, 1), c_strides(&variable.shape, 1));
+        let data_type = match (&variable.content, clock_of(&variable)) {
+            (Content::Numbers(..), Some(clock)) => clock.times(&[]).data_type().clone(),
+            (Content::Numbers(number_type, _), None) => {
+                data_type_of(Packing::of(&variable, *number_type).without_gaps().unpacked)
+            }
+            (Content::Text(_), _) => DataType::Utf8,
+            (Content::Held(values), _) => values.data_type().clone(),
+            (Content::Other, _) => DataType::Int64,
+        };
+        let mut coordinate = Self {
+            name: variable.name().into(),
+            data_type,
+            steps: places.iter().zip(own).map(|(&place, step)| [outer[place], shape[place], step]).collect(),
+            is_of_an_axis,
+            variable,
+            values: OnceLock::new(),
+            reading: Mutex::new(()),
+        };
+        if coordinate.len() <= FEW_VALUES {
+            coordinate.values()?;
+            coordinate.variable.content = Content::Other;
+        }
+        Ok(coordinate)
+    }
+
+    fn len(&self) -> u64 {
+        self.steps.iter().map(|[_, len, _]| len).product()
+    }
+
+    /// About the memory of its values: what it holds from the start, and what it takes once it is carried.
+    pub fn bytes(&self) -> (u64, u64) {
+        let bytes = self.len() * if self.data_type == DataType::Utf8 { 96 } else { 24 };
+        if self.len() <= FEW_VALUES { (bytes / 2, 0) } else { (0, bytes) }
+    }
+
+    fn values(&self) -> Result<&ArrayRef, Problem> {
+        let _reading = self.reading.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.values.get().is_none() {
+            let values = values_of(&self.variable)?;
+            if values.len() as u64 != self.len() {
+                return Err(Problem::damaged(format!(
+                    "the coordinate '{}' does not have the length of its axis",
+                    self.name
+                )));
+            }
+            let _ = self.values.set(values);
+        }
+        Ok(self.values.get().expect("they were just read"))
+    }
+
+    /// Where among its values the row or the feature at a `place` has its own.
+    fn index(&self, place: u64) -> u64 {
+        self.steps.iter().map(|[outer, len, step]| place / outer % len * step).sum()
+    }
+
+    /// Its value for each of some `rows`.
+    pub fn of_rows(&self, rows: Range<u64>) -> Result<ArrayRef, Problem> {
+        Ok(arrow_select::take::take(
+            self.values()?,
+            &UInt64Array::from_iter_values(rows.map(|row| self.index(row))),
+            None,
+        )?)
+    }
+
+    /// Its name in those of the features. A latitude or a longitude is known by its units, whatever it is called.
+    fn axis_name(&self) -> &str {
+        let units = self.variable.text("units").unwrap_or_default().to_ascii_lowercase();
+        let usual = match units.strip_prefix("degree").map(|rest| rest.trim_start_matches(['s', '_'])) {
+            Some("north" | "n") => &LATITUDE[..],
+            Some("east" | "e") => &LONGITUDE,
+            _ => &[],
+        };
+        usual
+            .first()
+            .filter(|_| !usual.contains(&self.name.to_ascii_lowercase().as_str()))
+            .copied()
+            .unwrap_or(&self.name)
+    }
+
+    /// Its values as text. A float is spelt the same in either type, and without the rounding of a computed grid.
+    fn labels(&self) -> Result<Vec<String>, Problem> {
+        let spell = |value: &f64| match *value as f32 {
+            single if f64::from(single) == *value && value.fract() != 0.0 => single.to_string(),
+            _ => (format!("{value:.11e}").parse().unwrap_or(*value) + 0.0).to_string(),
+        };
+        let labels = if self.data_type.is_floating() {
+            arrow_cast::cast(self.values()?, &DataType::Float64)?
+                .as_primitive::<Float64Type>()
+                .values()
+                .iter()
+                .map(spell)
+                .collect()
+        } else {
+            let text = arrow_cast::cast(self.values()?, &DataType::Utf8)?;
+            text.as_string::<i32>().iter().map(|label| label.unwrap_or_default().into()).collect()
+        };
+        Ok(labels)
+    }
+}
+
+/// The names of `width` features that have these `coordinates`, and whether any had to be made unique.
+pub(super) fn feature_names(
+    coordinates: &[Coordinate],
+    width: usize,
+) -> Result<(Vec<String>, bool), Problem> {
+    let used = Vec::from_iter(
+        coordinates.iter().filter(|coordinate| coordinate.is_of_an_axis || coordinate.data_type.is_numeric()),
+    );
+    let (mut labels, mut repeats) =
+        (used.iter().map(|coordinate| coordinate.labels()).collect::<Result<Vec<_>, _>>()?, false);
+    for (labels, _) in labels.iter_mut().zip(&used).filter(|(_, coordinate)| coordinate.is_of_an_axis) {
+        repeats |= make_unique(labels);
+    }
+    if let [only] = used[..]
+        && only.data_type == DataType::Utf8
+    {
+        return Ok((labels.remove(0), repeats));
+    }
+    for (labels, coordinate) in labels.iter_mut().zip(&used) {
+        *labels = labels.iter().map(|label| feature_at(coordinate.axis_name(), label)).collect();
+    }
+    let name = |place: u64| {
+        Vec::from_iter(
+            labels
+                .iter()
+                .zip(&used)
+                .map(|(labels, coordinate)| labels[coordinate.index(place) as usize].as_str()),
+        )
+        .join(" ")
+    };
+    Ok(((0..width as u64).map(name).collect(), repeats))
+}
+
+/// Adds `-1`, `-2` and so on to each name that has come before, and returns whether there was one.
+fn make_unique(names: &mut [String]) -> bool {
+    let (mut taken, mut repeats) = (HashSet::<String>::from_iter(names.iter().cloned()), HashMap::new());
+    if taken.len() == names.len() {
+        return false;
+    }
+    for name in names {
+        let count = repeats.entry(name.clone()).and_modify(|count| *count += 1).or_insert(0);
+        while *count > 0 && !taken.insert(format!("{name}-{count}")) {
+            *count += 1;
+        }
+        if *count > 0 {
+            *name += &format!("-{count}");
+        }
+    }
+    true
+}

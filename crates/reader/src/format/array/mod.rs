@@ -1,0 +1,23 @@
+//! Arrays of any shape as tables: some axes are the rows, and the others are the features.
+//!
+//! A container such as HDF5 only lists its [`Variable`]s, and says where their chunks lie. All the rest is shared.
+
+mod axes;
+mod band_copy;
+mod blocks;
+mod calendar;
+mod codec;
+mod coordinates;
+mod open;
+mod packing;
+mod stored;
+mod strided;
+mod table;
+mod variable;
+
+pub(super) use self::axes::Axes;
+pub(super) use self::codec::Codec;
+pub(super) use self::open::{boxed, choose, open_array, open_chosen, open_lone};
+pub(super) use self::stored::{Chunk, Chunks, Element, StoredArray};
+pub(super) use self::strided::c_strides;
+pub(super) use self::variable::{Attribute, Content, MAX_TEXT_BYTES, Variable};

@@ -1,0 +1,268 @@
+//! The rows of an array, in partitions that never share a chunk.
+//!
+//! The rows that share their chunks are a band. Small bands are read whole, and larger ones through a [`BandCopy`].
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::band_copy::{BandCopy, TILE_BYTES};
+use super::blocks::{BlockBuffers, BlockMaker, PIECE_BYTES, RowFormat};
+use super::coordinates::Coordinate;
+use super::packing::Packing;
+use super::stored::StoredArray;
+use super::strided::{boxes_of_rows, c_strides, extents};
+use crate::error::Problem;
+use crate::format::matrix::swap_bytes;
+use crate::format::table::{Buffers, Footprint, Part, Piece, Pieces, Request, Sink, Table, split_rows};
+use crate::storage::{Fingerprint, room};
+
+const BLOCK_BYTES: usize = 2 << 20;
+/// The largest band that is held, unless a single chunk is larger.
+const HELD_BYTES: u64 = 16 << 20;
+
+pub(crate) struct ArrayTable {
+    /// With the axes of the rows first.
+    array: StoredArray,
+    row_axes: usize,
+    format: RowFormat,
+    pub notes: Vec<String>,
+    /// Whether it is the copy of a text file.
+    pub is_from_text: bool,
+    rows: u64,
+    band_rows: u64,
+    /// The bands start afresh after this many rows, where one of several axes ends.
+    period: u64,
+}
+
+impl ArrayTable {
+    pub(super) fn new(
+        array: StoredArray,
+        row_axes: usize,
+        packing: Packing,
+        coordinates: Vec<Coordinate>,
+        notes: Vec<String>,
+    ) -> Self {
+        let ((of_rows, of_features), grain) = (array.shape.split_at(row_axes), array.grain());
+        let axis = grain[..row_axes].iter().position(|&len| len > 1).unwrap_or(row_axes - 1);
+        let inner = c_strides(of_rows, 1)[axis];
+        let (rows, width) = (of_rows.iter().product(), of_features.iter().product::<u64>() as usize);
+        Self {
+            band_rows: grain[axis] * inner,
+            period: of_rows[axis] * inner,
+            format: RowFormat { width, row_bytes: width * array.size(), packing, coordinates },
+            array,
+            row_axes,
+            notes,
+            is_from_text: false,
+            rows,
+        }
+    }
+
+    fn row_bytes(&self) -> usize {
+        self.format.row_bytes
+    }
+
+    fn is_copied(&self) -> bool {
+        let chunk = if self.array.is_encoded() { self.array.chunk_bytes() } else { 0 };
+        self.band_rows > 1 && self.band_rows * self.row_bytes() as u64 > HELD_BYTES.max(chunk)
+    }
+
+    fn block_rows(&self, request: &Request<'_>) -> u64 {
+        request.block_rows((BLOCK_BYTES / self.row_bytes()).max(1) * request.row_bytes()) as u64
+    }
+
+    /// Cuts some `rows` at the ends of bands, into stretches of at least `least` rows.
+    fn stretches(&self, mut rows: Range<u64>, least: u64) -> impl Iterator<Item = Range<u64>> + Send {
+        std::iter::from_fn(move || {
+            let last = (!rows.is_empty()).then(|| rows.end.min(rows.start + least.max(1)) - 1)?;
+            let within = last % self.period;
+            let end =
+                rows.end.min(last - within + self.period.min((within + 1).next_multiple_of(self.band_rows)));
+            Some(std::mem::replace(&mut rows.start, end)..end)
+        })
+    }
+}
+
+impl Table for ArrayTable {
+    /// Only a table can hold the coordinates beside the scores.
+    fn extension(&self) -> &'static str {
+        if self.format.coordinates.is_empty() { "npy" } else { "parquet" }
+    }
+
+    fn rows(&self) -> Option<u64> {
+        Some(self.rows)
+    }
+
+    fn is_text(&self) -> bool {
+        self.is_from_text
+    }
+
+    fn can_skip(&self) -> bool {
+        !self.is_slow()
+    }
+
+    fn is_slow(&self) -> bool {
+        self.array.is_encoded() || self.is_copied()
+    }
+
+    fn version(&self) -> Option<Fingerprint> {
+        self.array.version
+    }
+
+    fn notes(&self) -> Vec<String> {
+        self.notes.clone()
+    }
+
+    fn resident_bytes(&self) -> u64 {
+        let each = if self.array.version.is_some() { 400 } else { 100 };
+        each * self.array.chunks.count() as u64
+            + self.format.coordinates.iter().map(|coordinate| coordinate.bytes().0).sum::<u64>()
+    }
+
+    fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {
+        let (rows, binding, RowFormat { width, packing, coordinates, .. }) =
+            (self.block_rows(request).min(self.rows), request.binding, &self.format);
+        let (is_plain, piece) =
+            (self.format.is_plain(binding), (PIECE_BYTES / self.row_bytes()).max(1) as u64);
+        let held = match self.is_copied() {
+            true => (rows * self.row_bytes() as u64)
+                .max(TILE_BYTES)
+                .max(self.array.grain().iter().product::<u64>() * self.array.size() as u64),
+            false => {
+                (if is_plain || self.array.chunks.are_remote() { rows } else { piece } + self.band_rows - 1)
+                    .min(self.rows)
+                    * self.row_bytes() as u64
+            }
+        };
+        let made = (rows * (binding.width + binding.carried.len()) as u64 + piece * *width as u64)
+            * packing.unpacked.size() as u64;
+        let read = binding
+            .carried
+            .iter()
+            .chain(&binding.weights)
+            .filter_map(|place| coordinates.get(place.checked_sub(*width)?));
+        Ok(Footprint {
+            once: read.map(|coordinate| coordinate.bytes().1).sum(),
+            carried_row: 32 * binding.carried.len() as u64,
+            ..Footprint::fixed(held + self.array.reading_bytes(held) + made + (1 << 20))
+        })
+    }
+
+    fn pieces<'a>(&'a self, request: Request<'a>) -> Result<Pieces<'a>, Problem> {
+        let piece = move |rows: Range<u64>, copy| {
+            Ok(Piece {
+                rows: Some(rows.end - rows.start),
+                stored_bytes: 0,
+                part: Box::new(Rows { table: self, request, rows, copy }),
+            })
+        };
+        let (least, step) = (request.sizes.partition_rows, request.sizes.step_rows);
+        if self.can_skip() {
+            return Ok(Box::new(
+                request.split(0, self.rows, least, self.band_rows).map(move |rows| piece(rows, None)),
+            ));
+        } else if !self.is_copied() {
+            let least = split_rows(self.rows, least, step).next().map_or(1, |first| first.end);
+            return Ok(Box::new(self.stretches(0..self.rows, least).map(move |rows| piece(rows, None))));
+        }
+        Ok(Box::new(self.stretches(0..self.rows, 1).flat_map(move |band| -> Pieces<'a> {
+            let region = boxes_of_rows(band.clone(), &self.array.shape, self.row_axes).remove(0);
+            let (copy, len) = match BandCopy::new(&self.array, region) {
+                Ok(copy) => (Arc::new(copy), band.end - band.start),
+                Err(problem) => return Box::new(std::iter::once(Err(problem))),
+            };
+            Box::new(split_rows(len, least, step).map(move |rows| {
+                piece(band.start + rows.start..band.start + rows.end, Some((band.start, copy.clone())))
+            }))
+        })))
+    }
+}
+
+struct Rows<'a> {
+    table: &'a ArrayTable,
+    request: Request<'a>,
+    rows: Range<u64>,
+    /// The copy of their band, with its first row.
+    copy: Option<(u64, Arc<BandCopy>)>,
+}
+
+#[derive(Default)]
+struct ArrayBuffers {
+    held: Vec<u8>,
+    scratch: Vec<u8>,
+    of_blocks: BlockBuffers,
+}
+
+/// Fills `to` with the little-endian cells of some `rows`.
+fn read_rows(
+    array: &StoredArray,
+    row_axes: usize,
+    rows: Range<u64>,
+    to: &mut [u8],
+    scratch: &mut Vec<u8>,
+) -> Result<(), Problem> {
+    let mut start = 0;
+    for region in boxes_of_rows(rows, &array.shape, row_axes) {
+        let shape = extents(&region);
+        array.read(&region, &mut to[start..], &c_strides(&shape, array.size()), scratch)?;
+        start += shape.iter().product::<u64>() as usize * array.size();
+    }
+    if array.element.is_big_endian {
+        swap_bytes(array.element.number_type, to);
+    }
+    Ok(())
+}
+
+impl Part for Rows<'_> {
+    fn read(self: Box<Self>, buffers: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
+        let (Self { table, request, rows, copy }, is_cancelled) = (*self, buffers.is_cancelled.clone());
+        let ArrayBuffers { held, scratch, of_blocks } = buffers.of_format();
+        let (step, row_bytes) = (table.block_rows(&request).min(rows.end - rows.start), table.row_bytes());
+        let mut maker = BlockMaker::new(&table.format, &request, of_blocks, rows.start, step as usize)?;
+        let blocks = rows.clone().step_by(step as usize).map(|first| first..rows.end.min(first + step));
+        let len = |rows: &Range<u64>| (rows.end - rows.start) as usize * row_bytes;
+
+        if let Some((start, copy)) = copy {
+            copy.complete(&table.array, [held, scratch], &*is_cancelled.0)?;
+            for rows in blocks {
+                let cells = room(held, len(&rows));
+                read_rows(&copy.tiles, table.row_axes, rows.start - start..rows.end - start, cells, scratch)?;
+                maker.push(cells, sink)?;
+            }
+        } else if let Some((object, offset)) = table
+            .array
+            .in_one_piece()
+            .filter(|_| !table.array.element.is_big_endian && table.format.is_plain(request.binding))
+        {
+            let file = object.open()?;
+            for rows in blocks {
+                let window = file.window(offset + rows.start * row_bytes as u64, len(&rows))?;
+                let outcome = maker.push(&window, sink);
+                window.verify().and(outcome)?;
+            }
+        } else {
+            // A request takes long, so a whole block is asked for at once.
+            for rows in table.stretches(
+                rows.clone(),
+                if table.array.chunks.are_remote() { step } else { maker.appetite() as u64 },
+            ) {
+                let cells = room(held, len(&rows));
+                read_rows(&table.array, table.row_axes, rows, cells, scratch)?;
+                maker.push(cells, sink)?;
+            }
+        }
+        maker.finish(sink)
+    }
+
+    fn ranges(&self) -> Vec<Range<u64>> {
+        let (row_bytes, is_in_the_file) = (self.table.row_bytes() as u64, self.table.array.version.is_none());
+        let piece = self
+            .table
+            .array
+            .in_one_piece()
+            .filter(|(object, _)| is_in_the_file && !object.path.as_os_str().is_empty());
+        Vec::from_iter(
+            piece.map(|(_, offset)| offset + self.rows.start * row_bytes..offset + self.rows.end * row_bytes),
+        )
+    }
+}

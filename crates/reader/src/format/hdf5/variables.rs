@@ -1,0 +1,146 @@
+//! The datasets of an HDF5 file as variables, with their attributes and the names of their axes.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use eigenstream_block::{NumberType, Values};
+use hdf5_reader::messages::datatype::{StringSize, VarLenKind};
+use hdf5_reader::reference::resolve_object_reference;
+use hdf5_reader::{ByteOrder, Dataset, Datatype};
+
+use super::chunks;
+use super::file::Container;
+use crate::error::{Problem, guarded};
+use crate::format::array::{Attribute, Content, Element, Variable};
+use crate::format::matrix::swap_bytes;
+
+const MAX_OBJECTS: usize = 200_000;
+/// NetCDF-4 stores a dimension without a variable as an empty dataset with this note.
+const NO_VARIABLE: &str = "This is a netCDF dimension but not a netCDF variable";
+
+/// The variables of all groups, and why any group could not be listed.
+pub(super) fn all_in(container: &Arc<Container>) -> Result<(Vec<Variable>, Option<Problem>), Problem> {
+    let root = container.file.root_group().map_err(|error| container.problem(error))?;
+    let is_netcdf = root.attribute("_NCProperties").is_ok();
+    let (mut visited, mut datasets, mut unreadable) = (HashSet::from([root.address()]), Vec::new(), None);
+    let mut groups = VecDeque::from([(String::new(), root)]);
+    while let Some((above, group)) = groups.pop_front() {
+        match group.members().map_err(|error| container.problem(error)) {
+            Ok((inner, own)) => {
+                let new = inner.into_iter().filter(|group| visited.insert(group.address()));
+                groups.extend(new.map(|group| (format!("{above}{}/", group.name()), group)));
+                datasets
+                    .extend(own.into_iter().map(|dataset| (format!("{above}{}", dataset.name()), dataset)));
+            }
+            Err(problem) => unreadable = unreadable.or(Some(problem)),
+        }
+        if visited.len() + datasets.len() > MAX_OBJECTS || above.len() > 4096 {
+            return Err(Problem::TooLarge(format!(
+                "the limit is {MAX_OBJECTS} groups and datasets, with paths of 4,096 bytes"
+            )));
+        }
+    }
+    let names: HashMap<u64, &str> =
+        datasets.iter().map(|(_, dataset)| (dataset.address(), dataset.name())).collect();
+    let mut variables = Vec::new();
+    for (path, dataset) in &datasets {
+        let mut variable = Variable::new(path, dataset.shape(), content(container, dataset));
+        let attributes = dataset.attributes();
+        variable
+            .attributes
+            .extend(attributes.iter().filter_map(|stored| Some((stored.name.clone(), attribute(stored)?))));
+        if is_netcdf || attributes.iter().any(|stored| stored.name.starts_with("_Netcdf4")) {
+            variable.assume_netcdf_fill();
+        }
+        let axes = match attributes.iter().find(|stored| stored.name == "DIMENSION_LIST") {
+            _ if variable.text("NAME").is_some_and(|note| note.starts_with(NO_VARIABLE)) => continue,
+            Some(list) => scales_in(&list.raw_data, dataset, container, &names),
+            None if variable.text("CLASS") == Some("DIMENSION_SCALE") => {
+                std::iter::once(dataset.name().into())
+                    .chain((1..dataset.ndim()).map(|axis| format!("axis{axis}")))
+                    .collect()
+            }
+            None => Vec::new(),
+        };
+        let is_letters = matches!(dataset.dtype(), Datatype::String { size: StringSize::Fixed(1), .. })
+            && dataset.ndim() > 1;
+        variables.push(if is_letters {
+            variable.with_axes(axes).into_words()
+        } else {
+            variable.with_axes(axes)
+        });
+    }
+    Ok((variables, unreadable))
+}
+
+/// The name of the first dimension scale of each axis, from a `list` of references to them.
+fn scales_in(
+    list: &[u8],
+    dataset: &Dataset,
+    container: &Container,
+    names: &HashMap<u64, &str>,
+) -> Vec<String> {
+    let size = container.file.superblock().offset_size;
+    let name = |(axis, scales): (usize, &[u8])| {
+        let first = dataset
+            .resolve_vlen_reference_bytes(scales, size.into())
+            .and_then(|all| resolve_object_reference(&all, size));
+        first.ok().and_then(|address| names.get(&address)).map_or(format!("axis{axis}"), |&name| name.into())
+    };
+    list.chunks_exact(dataset.vlen_reference_size()).enumerate().map(name).collect()
+}
+
+fn element(datatype: &Datatype) -> Option<Element> {
+    let (letter, size, order) = match datatype {
+        Datatype::FixedPoint { size, signed, byte_order } => {
+            (if *signed { 'i' } else { 'u' }, size, byte_order)
+        }
+        Datatype::FloatingPoint { size, byte_order } => ('f', size, byte_order),
+        // h5py stores booleans so.
+        Datatype::Enum { base, members } if members.len() == 2 => return element(base),
+        _ => return None,
+    };
+    Some(Element {
+        number_type: format!("{letter}{}", 8 * u32::from(*size)).parse().ok()?,
+        is_big_endian: *order == ByteOrder::BigEndian,
+    })
+}
+
+fn attribute(stored: &hdf5_reader::Attribute) -> Option<Attribute> {
+    let Some(Element { number_type, is_big_endian }) = element(&stored.datatype) else {
+        return stored.read_string().ok().map(Attribute::Text);
+    };
+    let len = (stored.num_elements().ok()? as usize).checked_mul(number_type.size())?;
+    let (mut bytes, mut numbers) = (stored.raw_data.get(..len)?.to_vec(), Vec::new());
+    if is_big_endian {
+        swap_bytes(number_type, &mut bytes);
+    }
+    Values::new(&bytes, number_type).widen_into(&mut numbers);
+    Some(Attribute::Numbers(numbers, number_type))
+}
+
+fn content(container: &Arc<Container>, dataset: &Dataset) -> Content {
+    let (container, dataset) = (container.clone(), dataset.clone());
+    let mut element = match (element(dataset.dtype()), dataset.dtype()) {
+        (Some(element), _) => element,
+        (_, Datatype::String { size: StringSize::Fixed(1), .. }) if dataset.ndim() > 1 => {
+            Element::little_endian(NumberType::U8)
+        }
+        (_, Datatype::String { .. } | Datatype::VarLen { kind: VarLenKind::String, .. }) => {
+            return Content::Text(Arc::new(move || {
+                guarded(|| dataset.read_strings().map_err(|error| container.problem(error)))
+            }));
+        }
+        _ => return Content::Other,
+    };
+    // The two floats of 16 bits differ in the size of their exponent, which is this byte of the type's message.
+    if element.number_type == NumberType::F16
+        && dataset.raw_datatype().is_ok_and(|message| message.get(13) == Some(&8))
+    {
+        element.number_type = NumberType::Bf16;
+    }
+    Content::Numbers(
+        element.number_type,
+        Arc::new(move || guarded(|| chunks::locate(&container, &dataset, element))),
+    )
+}

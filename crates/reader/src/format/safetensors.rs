@@ -1,0 +1,70 @@
+//! Tensors in safetensors files: a length, a JSON header, and the values.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::array::{Content, Element, StoredArray, Variable, open_chosen};
+use super::table::{Candidate, Format, Holds, Opened};
+use crate::error::Problem;
+
+pub(super) const SAFETENSORS: Format =
+    Format::new("safetensors", is_safetensors, open).holding(Holds::NamedArrays);
+
+/// The limit of the format.
+const MAX_HEADER: u64 = 100_000_000;
+
+#[derive(Deserialize)]
+struct Tensor {
+    dtype: String,
+    shape: Vec<u64>,
+    data_offsets: [u64; 2],
+}
+
+/// Raw values can spell this signature by chance.
+fn is_safetensors(file: &Candidate<'_>) -> bool {
+    file.head.get(4..) == Some(b"\0\0\0\0{\"") && file.options.raw.is_none()
+}
+
+fn open(Candidate { stream, head, options, .. }: Candidate<'_>) -> Result<Opened, Problem> {
+    let len = u64::from_le_bytes(*head.first_chunk().expect("it was recognised by more"));
+    if len > MAX_HEADER {
+        return Err(Problem::TooLarge(format!(
+            "the header claims {len} bytes, and the limit is {MAX_HEADER}"
+        )));
+    }
+    let object = stream.into_file()?;
+    let mut header: BTreeMap<String, serde_json::Value> =
+        serde_json::from_slice(&object.open()?.read(8, len as usize)?).map_err(Problem::damaged)?;
+    header.remove("__metadata__");
+    let mut variables = Vec::new();
+    for (name, entry) in header {
+        let Tensor { dtype, shape, data_offsets: [start, end] } =
+            serde_json::from_value(entry).map_err(Problem::damaged)?;
+        let content = (if dtype == "BOOL" { "u8" } else { &dtype }).to_ascii_lowercase().parse().map_or(
+            Content::Other,
+            |number_type| {
+                let (object, shape) = (object.clone(), shape.clone());
+                let load = move || {
+                    let array = StoredArray::contiguous(
+                        Element::little_endian(number_type),
+                        &shape,
+                        &object,
+                        start.saturating_add(8 + len),
+                        None,
+                    )?;
+                    let is_sound = shape.contains(&0) || end.checked_sub(start) == Some(array.chunk_bytes());
+                    if is_sound {
+                        Ok(array)
+                    } else {
+                        Err(Problem::damaged("a tensor does not have the size of its shape"))
+                    }
+                };
+                Content::Numbers(number_type, Arc::new(load))
+            },
+        );
+        variables.push(Variable::new(name, &shape, content));
+    }
+    open_chosen(&variables, &options.array)
+}
