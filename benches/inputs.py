@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import netCDF4
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -41,6 +42,7 @@ EMBED = Shape(500_000, 768, "float32", 128)
 NARROW = Shape(32_000_000, 8, "float64", 2)
 DAYS = Shape(90 * 150_000, 64, "float64", 10)
 DEVICES = Shape(4_000_000, 50, "float64", 5)
+OCEAN = Shape(3650, 180 * 360, "float32", 10)
 WIDE = Shape(10_000, 50_000, "float32", 20)
 COUNTS = Shape(200_000, 20_000, "float32", 50)
 BROAD = Shape(20_000, 8192, "float32", 50)
@@ -101,6 +103,30 @@ class Inputs:
                 pq.write_table(as_table(part), folder / f"{index:04}.parquet")
 
         return self.made(f"{shape.rows}x{shape.width}-in-{files}", write)
+
+    def ocean(self) -> Path:
+        """Ten years of days on a one-degree grid of which three tenths are land, with a chunk for each day."""
+
+        def write(path: Path) -> None:
+            with netCDF4.Dataset(path, "w") as file:
+                for name, values in [
+                    ("time", np.arange(3650)),
+                    ("lat", np.arange(-89.5, 90)),
+                    ("lon", np.arange(360)),
+                ]:
+                    file.createDimension(name, len(values))
+                    file.createVariable(name, "f8", name)[:] = values
+                sst = file.createVariable(
+                    "sst", "f4", ("time", "lat", "lon"), chunksizes=(1, 180, 360), fill_value=np.nan
+                )
+                start = 0
+                for chunk in OCEAN.chunks():
+                    days = chunk.reshape(-1, 180, 360)
+                    days[:, :, np.arange(360) % 120 < 36] = np.nan
+                    sst[start : start + len(days)] = days
+                    start += len(days)
+
+        return self.made("ocean.nc", write)
 
     def csv(self) -> Path:
         """About 1 GB, at full precision."""

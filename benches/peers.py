@@ -71,6 +71,12 @@ def by_blas(path: str, kept: str) -> Matrix:
     return np.asarray(values[: -int(kept) - 1 : -1])
 
 
+def by_xeofs(path: str, kept: str) -> Matrix:
+    xarray, xeofs = import_module("xarray"), import_module("xeofs")
+    model = xeofs.single.EOF(int(kept), use_coslat=True, random_state=0)
+    return np.asarray(model.fit(xarray.open_dataset(path)["sst"], dim="time").explained_variance())
+
+
 def in_memory(package: str, job: str, path: str, kept: str) -> Matrix:
     """Either package's estimator on an array that is loaded already."""
     global started

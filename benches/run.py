@@ -23,6 +23,7 @@ from inputs import (
     EMBED,
     MANY,
     NARROW,
+    OCEAN,
     TABLE,
     WIDE,
     Inputs,
@@ -274,6 +275,22 @@ def tables(inputs: Inputs) -> None:
     table(["Fit", "Seconds", "Against the first", "MB"], rows)
 
 
+def field(inputs: Inputs) -> None:
+    path, model = warm(inputs.ocean()), inputs.folder / "model"
+    fit, transform, theirs = in_turns(
+        ours("fit", path, "-k", OCEAN.kept, "--column-weights", "coslat", "-o", model),
+        ours("transform", model, path, "-o", inputs.folder / "scores.parquet"),
+        peer("by_xeofs", path, OCEAN.kept),
+        rounds=1,
+    )
+    seconds = [fit.seconds, transform.seconds, theirs.seconds]
+    sizes = [f"{max(fit.megabytes, transform.megabytes):.0f}", f"{theirs.megabytes:.0f}"]
+    table(
+        ["Fit, s", "Transform, s", "xeofs, s", "Ratio", "Our MB", "Its MB"],
+        [[*(f"{value:.2f}" for value in seconds), f"{seconds[2] / sum(seconds[:2]):.1f}x", *sizes]],
+    )
+
+
 def beyond_memory(inputs: Inputs) -> None:
     """Each file is 10% larger than the machine's memory, and is deleted afterwards."""
     chunk = next(TABLE.chunks())
@@ -345,6 +362,7 @@ BENCHMARKS: dict[str, Callable[[Inputs], None]] = {
     "budget": budget,
     "night": night,
     "tables": tables,
+    "field": field,
     "beyond-memory": beyond_memory,
 }
 

@@ -248,6 +248,9 @@ def test_what_leads_elsewhere_or_cannot_be_read_is_named(plain):
         "limit": lambda file: file.create_dataset("x", (2**50, 4), "f4", chunks=(2, 2)),
         "2097152": lambda file: file.create_dataset("x", (4, 2**11, 2**11), "f4", chunks=(1, 2, 2)),
         "written": lambda file: file.create_dataset("x", (2**30, 4), "f4", chunks=(2, 2)),
+        "1 in 100000": lambda file: file.create_dataset("x", (2**30, 4), "f4", chunks=(2, 2)).__setitem__(
+            0, 1
+        ),
         "no array of numbers": lambda file: file.create_dataset("x", data=CUBE.astype(complex)),
     }
     for words, write in cases.items():

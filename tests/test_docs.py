@@ -5,6 +5,7 @@ import shutil
 
 import pandas as pd
 import pytest
+from fields import field
 from support import ROOT, commands, fenced, rows, save, shell
 
 PAGES = ["README.md", "ARCHITECTURE.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
@@ -28,6 +29,9 @@ def test_the_commands(events, page):
     """Those that need a bucket or a cluster run beside the tests that have one."""
     shutil.copytree(ROOT / "data", "data")
     save("events.csv", "a,b\n1,2\n3,5\n")
+    field().to_netcdf("sst.nc")
+    pd.DataFrame(rows(30, 6), pd.Index(range(400, 430), name="nm")).add_prefix("s").to_csv("spectra.csv")
+    pd.DataFrame({"embedding": list(rows(200, 40))}).to_json("vectors.jsonl", orient="records", lines=True)
     assert [shell("-c", command) for command in commands(page)] == [0] * len(commands(page))
 
 

@@ -9,7 +9,9 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 from PIL import Image
 from support import ROOT, named, rows, save
 
@@ -152,3 +154,40 @@ def test_what_it_refuses(plain):
     for taken in ("m", "x.parquet"):
         plain.fails("report", "m", "x.parquet", "-o", taken, saying="overwrite")
     assert sorted(os.listdir()) == ["m", "x.parquet"]
+
+
+def test_a_field_is_drawn_where_it_lies(plain):
+    """The one pattern is positive in the north-west, and there is land in the south-east."""
+    pattern = np.zeros((20, 30))
+    pattern[:10, :15], pattern[10:, 15:] = 1, np.nan
+    values = rows(40, 1)[:, :, None] * pattern
+    coordinates = {
+        "t<b>": pd.date_range("2001", periods=40, freq="MS"),
+        "lat": np.arange(40.0, 0, -2),
+        "lon": np.arange(30),
+    }
+    xr.DataArray(values, coordinates, list(coordinates)).to_netcdf("x.nc")
+    plain("fit", "x.nc", "-k", 1, "-o", "m"), plain("report", "m", "x.nc", "-o", "page.html")
+    page = Page(chromium("--dump-dom"))
+    assert {tag for tag, _ in page.elements} <= set(TAGS.split()) - {"b"}
+    assert "Scores by t<b>" in page.text and "2003" in page.text
+    chromium("--screenshot=page.png", "--window-size=1000,1100")
+    pixels = np.asarray(Image.open("page.png").convert("RGB")).astype(int)
+    orange, land = (
+        np.argwhere(np.abs(pixels - colour).sum(axis=2) < 6) for colour in ([224, 123, 0], [125, 133, 144])
+    )
+    assert len(orange) > 10_000 and (np.median(orange, axis=0) + 80 < np.median(land, axis=0)).all()
+
+
+def test_spectra_are_drawn_as_curves_in_the_order_of_their_wavelengths(plain):
+    places = np.random.default_rng(0).permutation(21) * 10 + 400
+    x = rows(30, 1) * np.exp(-(((places - 450) / 20) ** 2))
+    plain("fit", save("x.parquet", dict(zip(map(str, places), x.T, strict=True))), "-k", 1, "-o", "m")
+    plain("report", "m", "-o", "page.html")
+    line = [
+        attributes["points"]
+        for tag, attributes in Page(Path("page.html").read_text()).elements
+        if tag == "polyline"
+    ][-1]
+    across, down = np.array([point.split(",") for point in line.split()], float).T
+    assert len(across) == 21 and (np.diff(across) > 0).all() and down.argmin() == 5

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use eigenstream_block::{Block, Values};
 use eigenstream_moments::{ColumnStats, Multiplicand, Multiplier, Products};
-use eigenstream_reader::{Batch, Partition};
+use eigenstream_reader::{Batch, Partition, Sizes};
 
 use super::local::LocalExecutor;
 use super::spill_file::{Record, RecordBuffer, SpillFile};
@@ -38,7 +38,10 @@ impl LocalExecutor<'_> {
             false
         };
         match &self.spill {
-            None => self.peek(layout.sizes, take)?,
+            None => {
+                let rows = layout.sizes.step_rows.min(count.max(64));
+                self.peek(Sizes { step_rows: rows, max_block_rows: rows, ..layout.sizes }, take)?
+            }
             Some(spill) if spill.records.is_empty() => {}
             Some(spill) => _ = take(&spill.read(&spill.records[0], &mut RecordBuffer::default())?),
         }

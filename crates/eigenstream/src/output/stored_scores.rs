@@ -52,7 +52,10 @@ fn from_bits() -> Error {
 
 /// The map back from the scores of these `components`, which a `scan` reads.
 pub(super) fn map_back(model: &Model, components: &[usize], scan: &PreparedScan<'_>) -> Result<Mapping> {
-    if scan.stored.all_types(|found| found == NumberType::U8) {
+    // Columns of nothing but nulls have no type, and pass any test.
+    let are_all =
+        |wanted| scan.stored.all_types(|found| found == wanted) && !scan.stored.all_types(|_| false);
+    if are_all(NumberType::U8) {
         return Err(from_bits());
     }
     let (model, source) = (model.that_gave(components)?, scan.source());
@@ -68,6 +71,6 @@ pub(super) fn map_back(model: &Model, components: &[usize], scan: &PreparedScan<
             )));
         }
     }
-    let unit = if scan.stored.all_types(|found| found == NumberType::I8) { model.i8_step() } else { 1.0 };
+    let unit = if are_all(NumberType::I8) { model.i8_step() } else { 1.0 };
     Ok(model.map_to_features(components, unit))
 }

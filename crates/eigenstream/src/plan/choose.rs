@@ -6,7 +6,7 @@ use eigenstream_solver::{BasisSize, Keep};
 use super::covariance::{CovariancePlan, Purpose};
 use super::gram::GramPlan;
 use super::krylov::{KrylovPlan, iterated_pairs};
-use super::planner::Planner;
+use super::planner::{Planner, model_bytes};
 use super::spill::SpillPlan;
 use super::summary::Plan;
 use crate::error::{Error, Result, require};
@@ -73,6 +73,16 @@ impl Planner<'_> {
             shape.width,
         )?;
 
+        // A rotated model has the principal components, the turned ones and the map to its scores.
+        if options.rotate.is_some()
+            && let Keep::Count(count) =
+                options.keep().unwrap_or(Keep::Count(shape.width.min(shape.rows as usize)))
+        {
+            self.budget().require(
+                format!("rotating {count} components of {} features", shape.width),
+                3 * model_bytes(shape.width, count),
+            )?;
+        }
         let mut candidates: Vec<(Method, InputProfile)> =
             self.ranked(method)?.into_iter().map(|method| (method, self.input)).collect();
         let may_be_gram = shape.width > FEW_FEATURES

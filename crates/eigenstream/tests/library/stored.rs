@@ -39,6 +39,16 @@ fn version_1() {
     assert_close(&scores("model-v1", "x.csv", "x,y\n2,0\n"), &[2_f64.sqrt(); 2], 1e-9, 0.0);
 }
 
+/// The rows of version 1, with both features at weight 4 and a random rotation. An index may keep its id.
+#[test]
+fn a_rotated_model() {
+    let model = Model::load(fixture("model-v3-rotated")).unwrap();
+    assert_close(model.explained_variance(), &[48.0, 16.0 / 3.0], 1e-9, 0.0);
+    let turned = scores("model-v3-rotated", "x.csv", "x,y\n3,3\n");
+    assert!((turned[0].hypot(turned[1]) - 72_f64.sqrt()).abs() < 1e-9 && turned[1].abs() > 0.01);
+    assert_eq!(model.id(), "b44ba18dbd01c67b3bd5f2999f8261bd");
+}
+
 /// Group a is the rows of version 1, and group b is (0, 5) and (2, 5).
 #[test]
 fn the_models_of_groups() {

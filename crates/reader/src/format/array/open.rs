@@ -16,6 +16,7 @@ use crate::error::Problem;
 use crate::format::table::Opened;
 use crate::options::ArrayOptions;
 
+const MAX_UNWRITTEN: u64 = 100_000;
 /// The attributes in which a variable names others that only describe it.
 const DESCRIBED_BY: [&str; 6] =
     ["coordinates", "bounds", "climatology", "grid_mapping", "cell_measures", "formula_terms"];
@@ -107,6 +108,16 @@ pub(crate) fn open_array(
     };
     if rows > 0 && array.chunks.count() == 0 {
         return Err(Problem::Nothing(format!("none of the values of '{}' were ever written", variable.path)));
+    }
+    // A few bytes of metadata could otherwise stand for days of reading.
+    let written = array.chunk_bytes().saturating_mul(array.chunks.count() as u64) / array.size() as u64;
+    if rows.saturating_mul(width as u64) > written.saturating_mul(MAX_UNWRITTEN).max(1 << 28)
+        && !array.chunks.are_whole()
+    {
+        return Err(Problem::TooLarge(format!(
+            "of the {rows} x {width} cells of '{}', fewer than the limit of 1 in {MAX_UNWRITTEN} were written",
+            variable.path
+        )));
     }
     let (row_axes, feature_axes) = axes.order.split_at(axes.of_rows);
     let (packing, mut notes) = (Packing::of(variable, array.element.number_type), Vec::new());
