@@ -70,7 +70,7 @@ def main_thread_seconds(command: Command) -> float:
 
 def warm(path: Path) -> Path:
     """Brings a file, or a folder of them, into the page cache."""
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    files = sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
     subprocess.run(["cat", *files], stdout=subprocess.DEVNULL, check=True)
     return path
 

@@ -21,10 +21,13 @@ pub(super) fn keep_empty(block: &Block<'_>, empty: &mut Option<Vec<usize>>) {
     let (Layout::Rows(values), false) = (block.layout(), columns.is_empty()) else {
         return columns.retain(|&column| (0..block.rows()).all(|row| block.get(row, column).is_nan()));
     };
+    // Land lies in runs, which are checked many cells at a time.
+    let runs = Vec::from_iter(columns.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len()));
     with_number!(values.number_type(), N => {
+    let is_gap = |cell: &[u8; size_of::<N>()]| N::read(cell).to_f64().is_nan();
     for cells in values.bytes().as_chunks::<{ size_of::<N>() }>().0.chunks(block.stride()) {
-    if !columns.iter().fold(true, |all, &column| all & N::read(&cells[column]).to_f64().is_nan()) {
-    columns.retain(|&column| N::read(&cells[column]).to_f64().is_nan());
+    if !runs.iter().all(|run| cells[run.clone()].iter().fold(true, |all, cell| all & is_gap(cell))) {
+    columns.retain(|&column| is_gap(&cells[column]));
     }
     }
     })
