@@ -105,7 +105,7 @@ class Inputs:
         return self.made(f"{shape.rows}x{shape.width}-in-{files}", write)
 
     def ocean(self) -> Path:
-        """Ten years of days on a one-degree grid of which three tenths are land, with a chunk for each day."""
+        """Ten years on a one-degree grid that is three tenths land, with a chunk for each day."""
 
         def write(path: Path) -> None:
             with netCDF4.Dataset(path, "w") as file:

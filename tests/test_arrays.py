@@ -50,6 +50,8 @@ def test_a_folder_of_years_matches_cells_by_their_coordinates(es):
     es("transform", "m", "years", "-o", "scores/")
     assert (pd.read_parquet("scores")["time"] == data["time"]).all()
     close(es.variances("years", "--where", "time>=2000-01-16"), lapack(ocean(data["sst"])[10:]))
+    data.rename(sst="wind").to_netcdf("years/4.nc")
+    es.fails("fit", "years", saying=["4.nc", "'wind'", "'sst'"])
     data.assign_coords(lon=data["lon"] + 1).to_netcdf("moved.nc")
     es.fails("transform", "m", "moved.nc", "-o", "y.csv", saying="lat=-70 lon=0")
 

@@ -129,6 +129,7 @@ impl Source {
         if source.files.is_empty() && source.tensor_files.is_empty() {
             return Err(Problem::Nothing("no row passes [[where]]".into()).into());
         }
+        source.refuse_other_quantities()?;
         let skips_lines = options.text.skip_rows.max(options.text.skip_footer) > Some(0);
         if skips_lines && !source.files.iter().any(|file| file.table.is_text()) {
             let complaint =
@@ -136,6 +137,18 @@ impl Source {
             return Err(source.blame(Problem::Unsupported(complaint.into())));
         }
         Ok(source)
+    }
+
+    /// Fails if fields of different variables would become rows of one matrix, as they could on the same grid.
+    fn refuse_other_quantities(&self) -> Result<(), ReadError> {
+        let mut fields = self.files.iter().filter_map(|file| Some((&file.name, file.table.quantity()?)));
+        let Some((first, quantity)) = fields.next() else { return Ok(()) };
+        fields.find(|(_, other)| *other != quantity).map_or(Ok(()), |(name, other)| {
+            Err(Problem::Ambiguous(format!(
+                "it holds '{other}', and {first} holds '{quantity}'; give the files of one variable"
+            ))
+            .in_file(name))
+        })
     }
 
     /// Rows in memory, as one file of this `name`. A matrix can be given the `names` of its columns.

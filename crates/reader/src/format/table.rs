@@ -280,6 +280,11 @@ pub(crate) trait Table: Send + Sync {
         Ok(None)
     }
 
+    /// The name of the quantity that it holds, if it is a variable with named axes.
+    fn quantity(&self) -> Option<&str> {
+        None
+    }
+
     /// What stands for the versions of the further files that it has found in its folder.
     fn version(&self) -> Option<Fingerprint> {
         None

@@ -152,6 +152,7 @@ pub(crate) fn open_array(
         role: Role::Index,
         field: Some(Arc::new(Field::new(name, data_type.clone(), true))),
     }));
-    let table = ArrayTable::new(array.permuted(&axes.order), axes.of_rows, packing, coordinates, notes);
+    let mut table = ArrayTable::new(array.permuted(&axes.order), axes.of_rows, packing, coordinates, notes);
+    table.quantity = (!variable.axes.is_empty() && !variable.path.is_empty()).then(|| variable.name().into());
     Ok((schema, table))
 }

@@ -28,6 +28,7 @@ pub(crate) struct ArrayTable {
     pub notes: Vec<String>,
     /// Whether it is the copy of a text file.
     pub is_from_text: bool,
+    pub quantity: Option<String>,
     rows: u64,
     band_rows: u64,
     /// The bands start afresh after this many rows, where one of several axes ends.
@@ -54,6 +55,7 @@ impl ArrayTable {
             row_axes,
             notes,
             is_from_text: false,
+            quantity: None,
             rows,
         }
     }
@@ -95,6 +97,10 @@ impl Table for ArrayTable {
 
     fn is_text(&self) -> bool {
         self.is_from_text
+    }
+
+    fn quantity(&self) -> Option<&str> {
+        self.quantity.as_deref()
     }
 
     fn can_skip(&self) -> bool {
@@ -242,10 +248,8 @@ impl Part for Rows<'_> {
             }
         } else {
             // A request takes long, so a whole block is asked for at once.
-            for rows in table.stretches(
-                rows.clone(),
-                if table.array.chunks.are_remote() { step } else { maker.appetite() as u64 },
-            ) {
+            let least = if table.array.chunks.are_remote() { step } else { maker.appetite() as u64 };
+            for rows in table.stretches(rows.clone(), least) {
                 let cells = room(held, len(&rows));
                 read_rows(&table.array, table.row_axes, rows, cells, scratch)?;
                 maker.push(cells, sink)?;
