@@ -38,7 +38,7 @@ def test_a_field(es, name):
     assert es.fit(name)["feature_names"][:4:3] == ["lat=-70 lon=0", "lat=-70 lon=0.3"]
     es("transform", "m", name, "-k", 2, "-o", "y.parquet")
     found = pd.read_parquet("y.parquet")
-    assert list(found) == ["time", "pc1", "pc2"] and (found["time"] == stored["time"]).all()
+    assert list(found) == ["time", "pc1", "pc2"] and (found["time"] == stored["time"].to_numpy()).all()
 
 
 def test_a_folder_of_years_matches_cells_by_their_coordinates(es):
@@ -48,7 +48,7 @@ def test_a_folder_of_years_matches_cells_by_their_coordinates(es):
     data.isel(time=slice(45, None)).assign_coords(lon=data["lon"].astype("f4")).to_netcdf("years/3.nc")
     reads(es, ocean(data["sst"]), "years")
     es("transform", "m", "years", "-o", "scores/")
-    assert (pd.read_parquet("scores")["time"] == data["time"]).all()
+    assert (pd.read_parquet("scores")["time"] == data["time"].to_numpy()).all()
     close(es.variances("years", "--where", "time>=2000-01-16"), lapack(ocean(data["sst"])[10:]))
     data.rename(sst="wind").to_netcdf("years/4.nc")
     es.fails("fit", "years", saying=["4.nc", "'wind'", "'sst'"])

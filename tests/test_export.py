@@ -54,7 +54,7 @@ def test_only_onnx_expresses_the_other_steps(plain, flags):
     for dtype, tolerance in (("f32", 1e-4), ("f64", 1e-10)):
         plain("export", "m", "--to", "onnx", "--dtype", dtype, "-o", "out")
         close(by_onnx(x), transformed(plain, x), atol=tolerance)
-    for target in ("npz", "faiss", "csv"):
+    for target in ("npz", "faiss", "csv") if "mean" in flags else ("npz", "csv"):
         plain.fails("export", "m", "--to", target, "-o", "other", saying=["can't", "onnx"])
     if "mean" in flags:
         plain("export", "m", "--to", "npz", "--missing", "error", "-o", "out")

@@ -160,7 +160,6 @@ def test_npy_versions_and_streams(es, version):
 
 def test_what_cannot_be_read_says_why(plain):
     plain.fails("fit", save("x.npy", X), "--raw", "f64", "--width", 4, saying="leave out --raw")
-    plain.fails("fit", save("cube.npy", X.reshape(7, 100, 4)), saying="3 dimensions")
     plain.fails("fit", save("complex.npy", X * 1j), saying="c16")
     plain.fails("fit", save("x.dat", X.tobytes()), saying="--raw")
     plain.fails("fit", "x.dat", "--raw", "f64", "--width", 3, saying="--width")

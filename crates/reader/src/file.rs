@@ -99,8 +99,7 @@ pub(crate) fn open_file(
                 (None, Stream::pipe(Box::new(file)))
             }
         };
-        if options.raw.is_none() && object.is_some() && is_model_or_state(&stream.head(8 + OWN_HEADER.len())?)
-        {
+        if options.raw.is_none() && object.is_some() && is_model_or_state(&stream)? {
             return Ok(Contents::Tensors);
         }
         let columns = found.table.as_ref().map(|table| &table.columns).or(options.table_columns.as_ref());
@@ -141,7 +140,8 @@ pub(crate) fn open_file(
     open().map_err(|problem| problem.in_file(&name))
 }
 
-/// A safetensors file has a 64-bit length, and then its header.
-fn is_model_or_state(head: &[u8]) -> bool {
-    head.get(8..) == Some(OWN_HEADER)
+/// A safetensors file has a 64-bit length, and then its header. Of any other file only ten bytes are read.
+fn is_model_or_state(stream: &Stream) -> Result<bool, Problem> {
+    Ok(stream.head(10)?.get(8..) == Some(&OWN_HEADER[..2])
+        && stream.head(8 + OWN_HEADER.len())?.get(8..) == Some(OWN_HEADER))
 }

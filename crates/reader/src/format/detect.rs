@@ -23,7 +23,7 @@ use crate::storage::{Codec, Object, Stream};
 pub(crate) const FORMATS: &[Format] =
     &[NPY, PARQUET, VECTORS, ARROW, NPZ, HDF5, NETCDF, SAFETENSORS, JSON_LINES];
 
-const HEAD_BYTES: usize = 10;
+const HEAD_BYTES: usize = 8;
 const CODECS: [(&[u8], Codec); 3] =
     [(b"\x1f\x8b\x08", Codec::Gzip), (b"\x28\xb5\x2f\xfd", Codec::Zstd), (b"\x50\x2a\x4d\x18", Codec::Zstd)];
 

@@ -24,7 +24,9 @@ struct Tensor {
 
 /// Raw values can spell this signature by chance.
 fn is_safetensors(file: &Candidate<'_>) -> bool {
-    file.head.get(4..) == Some(b"\0\0\0\0{\"") && file.options.raw.is_none()
+    file.options.raw.is_none()
+        && file.head.ends_with(&[0; 4])
+        && file.stream.head(10).is_ok_and(|head| head.get(8..) == Some(b"{\""))
 }
 
 fn open(Candidate { stream, head, options, .. }: Candidate<'_>) -> Result<Opened, Problem> {

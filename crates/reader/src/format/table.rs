@@ -306,7 +306,7 @@ pub(crate) type Opened = (Schema, Box<dyn Table>);
 pub(crate) struct Candidate<'a> {
     /// Its bytes, after any decompression.
     pub stream: Stream,
-    /// The first ten of them.
+    /// The first eight of them.
     pub head: Vec<u8>,
     /// Its extension in lower case, without that of the compression.
     pub extension: &'a str,
