@@ -143,12 +143,18 @@ pub struct Fit {
     /// Keep the fewest components whose share of the variance exceeds this; 1 keeps the rank
     #[arg(long, value_name = "FRACTION", conflicts_with = "components")]
     pub variance: Option<String>,
+    /// Keep just the N most variable features, by scanpy's default rule
+    #[arg(long, value_name = "N")]
+    pub top_variable: Option<String>,
     /// Divide each feature by its standard deviation
     #[arg(long)]
     pub standardize: bool,
-    /// Divide each feature by the root of its deviation, or by that of a genotype with its mean
+    /// Divide each feature by the root of its deviation, or by that of a genotype with its mean [default: binomial for PLINK, else none]
     #[arg(long, value_name = "KIND", value_parser = ["pareto", "binomial", "none"])]
     pub scale: Option<String>,
+    /// Hold the scaled values to -X..X, and centre them again
+    #[arg(long, value_name = "X")]
+    pub clip: Option<String>,
     /// Multiply each feature's variance by its weight in a table of names and weights, or by the cosine of its latitude
     #[arg(long, value_name = "FILE|coslat")]
     #[serde(skip)]
@@ -261,7 +267,16 @@ pub struct Rows {
     #[arg(long, value_name = "A,B,x*")]
     #[serde(serialize_with = "joined")]
     pub exclude: Vec<String>,
-    /// What a null or a NaN leads to [default: error]
+    /// Leave out the features that this file names, one a line
+    #[arg(long, value_name = "FILE")]
+    pub exclude_features: Option<String>,
+    /// Keep just the features that this file names; the others still count towards a row's size
+    #[arg(long, value_name = "FILE")]
+    pub features: Option<String>,
+    /// Do the same by this boolean column of an AnnData file's var
+    #[arg(long, value_name = "COL")]
+    pub mask_var: Option<String>,
+    /// What a null or a NaN leads to [default: mean for PLINK, else error]
     #[arg(long, value_name = "POLICY", value_parser = ["error", "drop", "mean"])]
     pub missing: Option<String>,
     /// Scale each row to length 1 before anything else
@@ -431,7 +446,16 @@ pub struct Input {
     #[arg(long = "where", id = "where", value_name = "TEST")]
     #[serde(rename = "where")]
     pub conditions: Vec<String>,
-    /// The array to read of an HDF5, NetCDF, Zarr, .npz or safetensors file [default: the only one]
+    /// Read only the cells or the people that this file names, one a line
+    #[arg(long, value_name = "FILE")]
+    pub rows: Option<String>,
+    /// Leave out those that this file names
+    #[arg(long, value_name = "FILE")]
+    pub exclude_rows: Option<String>,
+    /// Let a file lack features: a gene then counts as 0, and any other as missing
+    #[arg(long)]
+    pub allow_absent: bool,
+    /// The array to read of an HDF5, NetCDF, Zarr, .npz or safetensors file [default: the only one, or AnnData's X]
     #[arg(long, value_name = "NAME")]
     pub array: Option<String>,
     /// The axes of an array that are its rows, by place or name [default: 0]

@@ -75,8 +75,14 @@ pub fn describe(model: &Model, spell: fn(&Message) -> String) -> Value {
 
 fn with_row_steps(mut object: Value, pipeline: &RowPipeline) -> Value {
     for (option, value) in json!(pipeline).as_object().into_iter().flatten() {
-        object[option] = value.clone();
+        if !value.is_object() {
+            object[option] = value.clone();
+        }
     }
+    object["top_variable"] = json!(pipeline.top_variable());
+    object["clip"] = json!(pipeline.clip());
+    object["input_features"] =
+        pipeline.inputs().map_or(object["features"].clone(), |inputs| inputs.width().into());
     object
 }
 
@@ -139,6 +145,7 @@ pub fn output(report: &OutputReport, what: &str, path: &Path, seconds: f64, alar
             "expected_outlier_share": alarms.map(|alarms| alarms.expected),
             "calibrated": alarms.map(|alarms| alarms.is_calibrated),
             "carried_columns": report.carried_columns,
+        "overlap": report.overlap,
             "files_read": report.files_read,
             "files_reused": report.files_reused,
             "complete": report.is_complete,

@@ -31,9 +31,9 @@ Path = str | os.PathLike[str]
 Names = str | Sequence[str] | None
 SWITCHES = ("whiten", "standardize", "normalize", "log1p", "normalize_output")
 # The parameters that a model shows. Its description leaves out some of those that are not set.
-OF_THE_MODEL = (*SWITCHES, "center", "row_total")
+OF_THE_MODEL = (*SWITCHES, "center", "row_total", "top_variable", "clip")
 # The parameters that choose or read the rows of a fit, or say how it is solved. A model is past those.
-OF_CHOOSING = ("columns", "columns_from", "exclude")
+OF_CHOOSING = ("columns", "columns_from", "exclude", "exclude_features", "features", "mask_var")
 OF_SCALING = ("scale", "column_weights", "rotate")
 OF_FITTING = (
     *OF_CHOOSING,
@@ -49,7 +49,9 @@ OF_FITTING = (
 )
 SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 OF_ARRAYS = ("array", "row_axes", "transpose")
-VALUES = (*OF_ARRAYS, "na", "row_total", "missing", *OF_FITTING, "confidence", "memory", "threads")
+OF_SAMPLES = ("rows", "exclude_rows", "allow_absent")
+OF_STEPS = ("na", "row_total", "missing", "top_variable", "clip")
+VALUES = (*OF_ARRAYS, *OF_SAMPLES, *OF_STEPS, *OF_FITTING, "confidence", "memory", "threads")
 
 
 class ParameterError(ValueError, TypeError):
@@ -81,11 +83,13 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         center: bool = True,
         standardize: bool = False,
         scale: str | None = None,
+        clip: float | None = None,
         column_weights: Path | None = None,
         rotate: str | None = None,
         normalize: bool = False,
         row_total: float | None = None,
         log1p: bool = False,
+        top_variable: int | None = None,
         normalize_output: bool = False,
         na: str | float | Sequence[str | float] | None = None,
         missing: str | None = None,
@@ -95,6 +99,12 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         columns: Names = None,
         columns_from: Path | None = None,
         exclude: Names = None,
+        exclude_features: Path | Sequence[str] | None = None,
+        features: Path | Sequence[str] | None = None,
+        mask_var: str | None = None,
+        rows: Path | None = None,
+        exclude_rows: Path | None = None,
+        allow_absent: bool = False,
         weights: str | int | None = None,
         counts: str | int | None = None,
         sample: int | None = None,
@@ -121,11 +131,13 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.center = center
         self.standardize = standardize
         self.scale = scale
+        self.clip = clip
         self.column_weights = column_weights
         self.rotate = rotate
         self.normalize = normalize
         self.row_total = row_total
         self.log1p = log1p
+        self.top_variable = top_variable
         self.normalize_output = normalize_output
         self.na = na
         self.missing = missing
@@ -135,6 +147,12 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.columns = columns
         self.columns_from = columns_from
         self.exclude = exclude
+        self.exclude_features = exclude_features
+        self.features = features
+        self.mask_var = mask_var
+        self.rows = rows
+        self.exclude_rows = exclude_rows
+        self.allow_absent = allow_absent
         self.weights = weights
         self.counts = counts
         self.sample = sample
@@ -275,7 +293,9 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         is_plain = fit and type(X) is np.ndarray and X.dtype.isnative and fit.takes_plain_rows
         if fit and is_plain and (few := fit.model.apply_to_few(X)) is not None:
             return np.asarray(few).reshape(len(X), -1)
-        scores, _, _, dropped = self._fitted.model.apply(*self._data(X))
+        scores, _, _, dropped, lacking = self._fitted.model.apply(*self._data(X))
+        if lacking:
+            warnings.warn(lacking, stacklevel=3)
         table = np.asarray(scores).reshape(-1, max(self.n_components_, 1))
         if dropped:
             warnings.warn(f"{dropped} of {len(table)} rows have NaN scores for missing values", stacklevel=3)
@@ -296,7 +316,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         fit = self._fitted
         if fit.keeps_none:
             return np.tile(self.mean_, (len(X), 1))
-        options = self._options_without(*OF_ARRAYS)
+        options = self._options_without(*OF_ARRAYS, *OF_SAMPLES)
         scores = to_data(X, options, None) if are_paths(X) else from_scores(X)
         rows = np.asarray(fit.model.apply(scores, options, inverse=True)[0]).reshape(-1, len(self.mean_))
         grid = fit.expected.grid if like is None else Grid.of(like, checked(self._options()))

@@ -39,8 +39,7 @@ class Fit:
     def of_model(
         cls, options: Options, model: _native.Model, sums: _native.Accumulator | None = None
     ) -> "Fit":
-        facts = json.loads(model.describe())
-        return cls(options, Expected.of(facts["feature_names"], facts["naming"]), sums, model)
+        return cls(options, Expected.of(**json.loads(model.describe())["inputs"]), sums, model)
 
     @classmethod
     def of_sums(cls, options: Options, sums: _native.Accumulator) -> "Fit":
@@ -85,7 +84,7 @@ class Fit:
     @cached_property
     def takes_plain_rows(self) -> bool:
         """Whether the rows of an array are the model's features as they stand."""
-        names, naming = self.facts["feature_names"], self.facts["naming"]
+        names, naming = self.facts["inputs"]["names"], self.facts["inputs"]["naming"]
         are_in_order = naming["by"] == "vector" or names == [str(j) for j in range(self.expected.width)]
         is_arranged = any(checked(self.options).arrangement())
         return are_in_order and self.expected.names is None and not (self.keeps_none or is_arranged)
@@ -188,10 +187,7 @@ class FittedAttributes:
         """Each feature's variance, divided by n as IncrementalPCA's is."""
         if self._fitted.sums is None:
             raise AttributeError("var_ needs the sums, which this model does not have")
-        names, empty = (
-            json.loads(self._fitted.sums.describe()[1])["names"],
-            set(self._fitted.facts["empty_columns"]),
-        )
+        names, empty = self._fitted.sums.describe()[0], set(self._fitted.facts["empty_columns"])
         variances = np.asarray(self._fitted.sums.variances())[[name not in empty for name in names]]
         return np.array(variances * (1 - 1 / self.n_samples_))
 
@@ -203,4 +199,5 @@ class FittedAttributes:
     @property
     def summary_(self) -> dict[str, Any]:
         """What `eigenstream show --json` prints, and the notes of the run."""
-        return {**self._fitted.facts, "notes": self._fitted.notes + self._fitted.facts["notes"]}
+        facts = self._fitted.facts
+        return {**facts, "notes": self._fitted.notes + facts["notes"]}

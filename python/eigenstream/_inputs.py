@@ -34,7 +34,7 @@ class Expected:
 
     @classmethod
     def of(cls, names: list[str], naming: dict[str, Any]) -> "Expected":
-        return cls(naming.get("width", len(names)), names if naming["by"] == "name" else None)
+        return cls(naming.get("width", len(names)), names if naming["by"] in ("name", "variant") else None)
 
     def of_frame(self, x: object) -> "Expected":
         names = column_names(x)

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::calls::Calls;
 use crate::number::NumberType;
 use crate::origin::Origin;
 use crate::sparse::Sparse;
@@ -16,6 +17,8 @@ pub enum Layout<'a> {
     Columns(&'a [Values<'a>]),
     /// Only the cells that are not zero.
     Sparse(Sparse<'a>),
+    /// Genotypes at two bits each, which count as float32.
+    Calls(Calls<'a>),
 }
 
 /// Some consecutive rows of a matrix.
@@ -48,11 +51,18 @@ impl<'a> Block<'a> {
         Self::new(sparse.starts.len() - 1, width, Layout::Sparse(sparse))
     }
 
+    /// Packed genotypes.
+    pub fn from_calls(calls: Calls<'a>) -> Self {
+        let (rows, width) = calls.shape();
+        Self::new(rows, width, Layout::Calls(calls))
+    }
+
     /// Some columns of a dense block, without a copy. Panics for a sparse one.
     pub fn columns(&self, range: Range<usize>) -> Self {
         let layout = match self.layout {
             Layout::Rows(values) => Layout::Rows(values.slice(range.start..values.len())),
             Layout::Columns(columns) => Layout::Columns(&columns[range.clone()]),
+            Layout::Calls(calls) => Layout::Calls(calls.columns(range.clone())),
             Layout::Sparse(_) => panic!("sparse rows can't be cut without a copy"),
         };
         Self { width: range.len(), layout, ..*self }
@@ -115,6 +125,7 @@ impl<'a> Block<'a> {
             Layout::Rows(values) => values.number_type(),
             Layout::Columns(columns) => columns[column].number_type(),
             Layout::Sparse(sparse) => sparse.number_type,
+            Layout::Calls(_) => NumberType::F32,
         }
     }
 
@@ -124,6 +135,7 @@ impl<'a> Block<'a> {
             Layout::Rows(values) => test(values.number_type()),
             Layout::Columns(columns) => columns.iter().all(|column| test(column.number_type())),
             Layout::Sparse(sparse) => test(sparse.number_type),
+            Layout::Calls(_) => test(NumberType::F32),
         }
     }
 
@@ -133,6 +145,7 @@ impl<'a> Block<'a> {
         let (values, index) = match self.layout {
             Layout::Rows(values) => (values, row * self.stride + column),
             Layout::Columns(columns) => (columns[column], row),
+            Layout::Calls(calls) => (Values::of(&Calls::VALUES), calls.code(row, column)),
             Layout::Sparse(sparse) => {
                 let (indices, values) = sparse.row(row);
                 indices
@@ -150,6 +163,9 @@ impl<'a> Block<'a> {
                 values.slice(row * self.stride..row * self.stride + self.width).widen_into(to)
             }
             Layout::Columns(columns) => to.extend(columns.iter().map(|column| column.get(row))),
+            Layout::Calls(calls) => {
+                to.extend((0..self.width).map(|column| f64::from(Calls::VALUES[calls.code(row, column)])))
+            }
             Layout::Sparse(sparse) => {
                 let start = to.len();
                 to.resize(start + self.width, 0.0);

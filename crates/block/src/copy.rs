@@ -1,9 +1,21 @@
 //! Blocks that are made from others: copies of some of their rows or columns.
 
 use crate::block::{Block, Layout};
+use crate::calls::Calls;
+use crate::number::NumberType;
 use crate::origin::{Origin, Place, RowNumbers};
 use crate::sparse_rows::SparseRows;
 use crate::values::Values;
+
+/// What an added column holds in every row.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Fill {
+    /// A missing value.
+    #[default]
+    Gaps,
+    /// A zero.
+    Zeros,
+}
 
 impl Block<'_> {
     /// Calls `visit` with a copy of just the `kept` rows, in their own types and layout.
@@ -21,6 +33,7 @@ impl Block<'_> {
         let copies: Vec<_> = match self.layout() {
             Layout::Rows(values) => vec![gather(values, self.width())],
             Layout::Columns(columns) => columns.iter().map(|&column| gather(column, 1)).collect(),
+            Layout::Calls(calls) => vec![(calls.keeping(kept), NumberType::U8)],
             Layout::Sparse(_) => {
                 for &row in kept.iter() {
                     cells.push_row_of(self, row);
@@ -34,6 +47,7 @@ impl Block<'_> {
         let copy = match self.layout() {
             Layout::Rows(_) => Block::from_rows(views[0], self.width()),
             Layout::Columns(_) => Block::from_columns(&views),
+            Layout::Calls(_) => Block::from_calls(Calls::new(&copies[0].0, kept.len())),
             Layout::Sparse(sparse) => cells.block(self.width(), sparse.number_type),
         };
         let places: Vec<Place> = kept.iter().map(|&row| self.origin().place(row)).collect();
@@ -65,6 +79,10 @@ impl Block<'_> {
                         .in_place_of(self),
                 )
             }
+            Layout::Calls(calls) => {
+                let bytes = Vec::from_iter(kept.iter().map(|&column| calls.column(column))).concat();
+                visit(&Block::from_calls(Calls::new(&bytes, self.rows())).in_place_of(self))
+            }
             Layout::Sparse(sparse) => {
                 let rows = sparse.remapped(|column| kept.binary_search(&column).ok());
                 visit(&rows.block(kept.len(), sparse.number_type).in_place_of(self))
@@ -72,24 +90,55 @@ impl Block<'_> {
         }
     }
 
-    /// Calls `visit` with a wider block, which has columns without any value at these rising `places`.
-    pub fn with_empty_columns_at<R>(&self, places: &[usize], visit: impl FnOnce(&Block<'_>) -> R) -> R {
-        let width = self.width() + places.len();
+    /// Calls `visit` with a wider block, which has further columns at these rising `places`.
+    pub fn with_columns_at<R>(&self, places: &[usize], fill: Fill, visit: impl FnOnce(&Block<'_>) -> R) -> R {
+        if places.is_empty() {
+            return visit(self);
+        }
+        let (width, value) = (self.width() + places.len(), if fill == Fill::Zeros { 0.0 } else { f64::NAN });
+        let mut added = places.iter().peekable();
+        let own = Vec::from_iter((0..width).filter(|place| added.next_if_eq(&place).is_none()));
         match self.layout() {
-            _ if places.is_empty() => visit(self),
             Layout::Columns(stored) => {
-                let (gaps, mut columns) = (vec![f64::NAN; self.rows()], stored.to_vec());
-                for &place in places {
-                    columns.insert(place, Values::of(&gaps));
+                let cells = vec![value; self.rows()];
+                let mut columns = vec![Values::of(&cells); width];
+                for (&place, &column) in own.iter().zip(stored) {
+                    columns[place] = column;
                 }
                 visit(&Block::from_columns(&columns).in_place_of(self))
             }
+            Layout::Calls(calls) => {
+                let stride = Calls::column_bytes(self.rows());
+                let mut bytes =
+                    vec![if fill == Fill::Zeros { u8::MAX } else { Calls::MISSING_BYTE }; stride * width];
+                for (column, place) in own.iter().enumerate() {
+                    bytes[place * stride..][..stride].copy_from_slice(calls.column(column));
+                }
+                visit(&Block::from_calls(Calls::new(&bytes, self.rows())).in_place_of(self))
+            }
+            Layout::Sparse(sparse) if fill == Fill::Zeros => {
+                let rows = sparse.remapped(|column| Some(own[column]));
+                visit(&rows.block(width, sparse.number_type).in_place_of(self))
+            }
+            Layout::Rows(values) if fill == Fill::Zeros => {
+                let size = values.number_type().size();
+                let mut bytes = vec![0; self.rows() * width * size];
+                for (row, cells) in bytes.chunks_exact_mut(width * size).enumerate() {
+                    for (place, cell) in
+                        own.iter().zip(values.bytes()[row * self.stride() * size..].chunks_exact(size))
+                    {
+                        cells[place * size..][..size].copy_from_slice(cell);
+                    }
+                }
+                visit(&Block::from_rows(Values::new(&bytes, values.number_type()), width).in_place_of(self))
+            }
             _ => {
-                let mut cells = Vec::with_capacity(self.rows() * width);
-                for row in 0..self.rows() {
-                    self.copy_row(row, &mut cells);
-                    for place in places {
-                        cells.insert(row * width + place, f64::NAN);
+                let (mut cells, mut stored) = (vec![value; self.rows() * width], Vec::new());
+                for (row, cells) in cells.chunks_exact_mut(width).enumerate() {
+                    stored.clear();
+                    self.copy_row(row, &mut stored);
+                    for (&place, &value) in own.iter().zip(&stored) {
+                        cells[place] = value;
                     }
                 }
                 visit(&Block::from_rows(Values::of(&cells), width).in_place_of(self))
@@ -119,6 +168,11 @@ impl Block<'_> {
                     &Block::from_rows(Values::new(&bytes, values.number_type()), self.width())
                         .in_place_of(self),
                 )
+            }
+            Layout::Calls(_) => {
+                let others =
+                    Vec::from_iter((0..self.width()).filter(|column| columns.binary_search(column).is_err()));
+                self.with_columns(&others, |rest| rest.with_columns_at(columns, Fill::Zeros, visit))
             }
             Layout::Sparse(sparse) => {
                 let rows =

@@ -4,6 +4,7 @@
 //! nothing is converted or transposed on the way. A missing value is a NaN.
 
 mod block;
+mod calls;
 mod copy;
 #[macro_use]
 mod number;
@@ -13,6 +14,8 @@ mod sparse_rows;
 mod values;
 
 pub use block::{Block, Layout};
+pub use calls::Calls;
+pub use copy::Fill;
 pub use number::{Bf16, F16, Number, NumberType};
 pub use origin::{Origin, Place, RowNumbers};
 pub use sparse::Sparse;

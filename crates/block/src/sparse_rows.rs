@@ -44,16 +44,29 @@ impl SparseRows {
     /// Finishes a row. Its cells may have come in any order, and those of one column add up.
     pub fn end_row(&mut self) {
         let start = self.starts[self.rows()];
-        let indices = &self.indices[start..];
-        if !indices.iter().zip(indices.iter().skip(1)).fold(true, |rising, (a, b)| rising & (a < b)) {
-            let mut cells: Vec<(u32, f64)> =
-                self.indices.drain(start..).zip(self.values.drain(start..)).collect();
-            cells.sort_by_key(|(index, _)| *index);
-            for same in cells.chunk_by(|a, b| a.0 == b.0) {
-                self.push(same[0].0 as usize, same.iter().map(|(_, value)| value).sum());
+        let pairs = || self.indices[start..].iter().zip(self.indices[start..].iter().skip(1));
+        // These tests have no early exit, so that they vectorise.
+        if !pairs().fold(true, |rising, (a, b)| rising & (a < b)) {
+            // Cell Ranger lists each cell's genes from the last to the first.
+            if pairs().fold(true, |falling, (a, b)| falling & (a > b)) {
+                self.indices[start..].reverse();
+                self.values[start..].reverse();
+            } else {
+                self.sort_from(start);
             }
         }
         self.starts.push(self.indices.len());
+    }
+
+    /// Sorts the cells from `start` on by their columns, and adds up those of one column in their order.
+    fn sort_from(&mut self, start: usize) {
+        let key = |(column, place): (u32, u64)| u64::from(column) << 32 | place;
+        let mut keys = Vec::from_iter(self.indices.drain(start..).zip(0..).map(key));
+        let values = Vec::from_iter(self.values.drain(start..));
+        keys.sort_unstable();
+        for same in keys.chunk_by(|a, b| a >> 32 == b >> 32) {
+            self.push((same[0] >> 32) as usize, same.iter().map(|&key| values[key as u32 as usize]).sum());
+        }
     }
 
     /// Adds one row of a block of any layout.

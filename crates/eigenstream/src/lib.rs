@@ -77,7 +77,7 @@ pub use options::{Count, FitOptions, Method, Options, Pca, ReadOptions, Rotate, 
 pub use output::{Output, OutputReport, ScoreType, Stale};
 pub use pass::Partial;
 pub use plan::Plan;
-pub use preprocess::RowPipeline;
+pub use preprocess::{FeatureList, Overlap, RowPipeline};
 #[cfg(feature = "report")]
 pub use report::ReportOptions;
 pub use runtime::{CancelToken, Progress, Runtime, Stage};

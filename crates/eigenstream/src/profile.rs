@@ -2,6 +2,8 @@
 
 use eigenstream_block::NumberType;
 
+use crate::preprocess::Settled;
+
 /// The matrix, as far as it is known.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct MatrixShape {
@@ -49,6 +51,15 @@ pub(crate) struct InputProfile {
 }
 
 impl InputProfile {
+    /// Follows the rows to what the `settled` steps make of them.
+    pub fn adopt(&mut self, Settled { recipe, listed, .. }: &Settled) {
+        (self.shape.width, self.shape.listed) = (recipe.features.width(), self.shape.listed.map(|_| *listed));
+        if recipe.pipeline.clip.is_some() {
+            (self.value_bytes, self.is_single_precision, self.fits_single) = (8, false, false);
+        }
+        (self.may_have_empty_columns, self.are_columns_known) = (false, true);
+    }
+
     /// Whether an iteration reads a binary copy of the rows in place of the files.
     pub fn is_iterated_from_a_copy(&self) -> bool {
         self.is_slow || !self.is_repeatable || self.shape.listed.is_some() || self.may_have_empty_columns

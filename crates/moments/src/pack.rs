@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use eigenstream_block::{Block, Layout, Number, NumberType, Values, prefetch, with_number};
+use eigenstream_block::{Block, Calls, Layout, Number, NumberType, prefetch, with_number};
 use serde::{Deserialize, Serialize};
 
 use crate::kernel::{Panels, RUN};
@@ -211,7 +211,9 @@ impl<T: Real> VectorJob for Pack<'_, T> {
                     let bytes = values.slice(stored.start * stride..all).bytes();
                     with_number!(values.number_type(), N => packer.pack_rows::<T::Vector<I>, N>(bytes, stride, run));
                 }
-                Layout::Columns(columns) => packer.pack_columns::<T::Vector<I>>(columns, stored, run),
+                Layout::Columns(_) | Layout::Calls(_) => {
+                    packer.pack_columns::<T::Vector<I>>(block, stored, run)
+                }
                 Layout::Sparse(_) => unreachable!("sparse rows have kernels of their own"),
             }
             packer.tally.absorb(&packer.run);
@@ -301,35 +303,25 @@ impl<T: Real> Packer<T> {
         }
     }
 
-    /// Packs the `stored` rows of `columns` into `rows` of the panels, transposing in registers.
+    /// Packs the `stored` rows of a `block` of columns into `rows` of the panels, transposing in registers.
     #[inline(always)]
     fn pack_columns<V: Vector<Cell = T>>(
         &mut self,
-        columns: &[Values<'_>],
+        block: &Block<'_>,
         stored: Range<usize>,
         rows: Range<usize>,
     ) {
         let mut converted = std::mem::take(&mut self.converted);
         converted.resize(V::LANES * RUN, T::default());
-        for (index, columns) in columns.chunks(V::LANES).enumerate() {
+        for index in 0..block.width().div_ceil(V::LANES) {
             // Each source is `rows` rounded up to whole vectors. Lanes past the width repeat a column.
             let mut sources = [std::ptr::null::<T>(); MAX_LANES];
             for (lane, spare) in converted.chunks_exact_mut(RUN).enumerate() {
-                sources[lane] = match columns.get(lane).map(|column| column.slice(stored.clone())) {
-                    None => sources[0],
-                    Some(column)
-                        if column.number_type() == T::TYPE && rows.len().is_multiple_of(V::LANES) =>
-                    {
-                        column.bytes().as_ptr().cast()
-                    }
-                    Some(column) => {
-                        with_number!(column.number_type(), N => {
-                            for (to, from) in spare.iter_mut().zip(column.bytes().chunks_exact(size_of::<N>())) {
-                                *to = T::of(N::read(from));
-                            }
-                        });
-                        spare.as_ptr()
-                    }
+                let column = index * V::LANES + lane;
+                sources[lane] = if column < block.width() {
+                    column_as(block, column, &stored, V::LANES, spare)
+                } else {
+                    sources[0]
                 };
             }
             for top in (0..rows.len()).step_by(GROUP) {
@@ -357,6 +349,35 @@ impl<T: Real> Packer<T> {
         }
         self.converted = converted;
     }
+}
+
+/// The start of some `rows` of a `column` as `T`: in place if they are whole vectors of it, and else in `spare`.
+#[inline(always)]
+fn column_as<T: Real>(
+    block: &Block<'_>,
+    column: usize,
+    rows: &Range<usize>,
+    lanes: usize,
+    spare: &mut [T],
+) -> *const T {
+    match block.layout() {
+        Layout::Calls(calls) => {
+            calls.decode(column, rows.start, Calls::VALUES.map(T::of), &mut spare[..rows.len()])
+        }
+        Layout::Columns(columns) => {
+            let values = columns[column].slice(rows.clone());
+            if values.number_type() == T::TYPE && rows.len().is_multiple_of(lanes) {
+                return values.bytes().as_ptr().cast();
+            }
+            with_number!(values.number_type(), N => {
+                for (to, from) in spare.iter_mut().zip(values.bytes().chunks_exact(size_of::<N>())) {
+                    *to = T::of(N::read(from));
+                }
+            });
+        }
+        _ => unreachable!("the block lies by columns"),
+    }
+    spare.as_ptr()
 }
 
 /// # Safety

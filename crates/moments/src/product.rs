@@ -5,12 +5,13 @@
 
 use std::ops::Range;
 
-use eigenstream_block::{Block, Layout, NumberType, Sparse, SparseRows, Values};
+use eigenstream_block::{Block, Calls, Layout, NumberType, Sparse, SparseRows, Values};
 use serde::{Deserialize, Serialize};
 
 use crate::aligned::{Aligned, LARGE_PANELS, resident};
 use crate::compact::CompactRows;
 use crate::counts::{Counts, WeightKind};
+use crate::genotypes::{DecodedStrip, Genotypes, TallyCalls};
 use crate::kernel::{Half, NextStrip, RUN, Strip, Sums};
 use crate::pack::{Packer, ShiftAndScale};
 use crate::profile::{Centre, ColumnSums, Measured};
@@ -193,6 +194,7 @@ struct Buffers<T> {
     rounded: Aligned<T>,
     packed: SparseRows,
     encoded: Vec<u64>,
+    strip: DecodedStrip<T>,
 }
 
 impl Multiplier {
@@ -216,10 +218,8 @@ impl Multiplier {
             false => self.double.add(by, &by.double, products, block),
         };
         // Packing finds any other fault by itself.
-        if by.missing != Missing::Drop
-            && block.weights().is_none()
-            && !matches!(block.layout(), Layout::Sparse(_))
-        {
+        let is_packed = matches!(block.layout(), Layout::Rows(_) | Layout::Columns(_));
+        if by.missing != Missing::Drop && block.weights().is_none() && is_packed {
             return add(products, block);
         }
         let mut omitted = Omitted::default();
@@ -285,6 +285,9 @@ impl<T: Real> Buffers<T> {
         }
         if let Layout::Sparse(sparse) = block.layout() {
             self.add_sparse(by, matrix, products, sparse, &weights);
+            return Ok(());
+        } else if let Layout::Calls(calls) = block.layout() {
+            self.add_calls(by, matrix, products, calls, &weights);
             return Ok(());
         }
         (0..block.rows())
@@ -358,6 +361,39 @@ impl<T: Real> Buffers<T> {
             }
         }
         Ok(())
+    }
+
+    fn add_calls(
+        &mut self,
+        by: &Multiplicand,
+        matrix: &[T],
+        products: &mut Products,
+        calls: Calls<'_>,
+        weights: &[f64],
+    ) {
+        let Centre { frame, remainder, .. } = &by.centre;
+        let of_column = |j: usize| {
+            let packed = |value: f32| (f64::from(value) - frame.shift[j]) * frame.scale[j];
+            Calls::VALUES.map(|value| T::of(if value.is_nan() { remainder[j] } else { packed(value) }))
+        };
+        let values = &Vec::from_iter((0..remainder.len()).map(of_column));
+        if let Some(sums) = &mut products.profile {
+            let weights = weights.iter().any(|&weight| weight != 1.0).then_some(weights);
+            by.set.run(TallyCalls { calls, values, weights, sums });
+        }
+        for (start, weights) in (0..).step_by(RUN).zip(weights.chunks(RUN)) {
+            let genotypes = Genotypes { set: by.set, calls, rows: start..start + weights.len(), values };
+            self.clear_scores(by, weights.len());
+            self.scores.resize(weights.len() * by.depth, 0.0);
+            genotypes.add_scores(&mut self.strip, matrix, by.depth, &mut self.scores);
+            self.finish_scores(by, weights, products);
+            genotypes.add_sums(
+                &mut self.strip,
+                &self.rounded[..self.scores.len()],
+                by.depth,
+                &mut products.sums,
+            );
+        }
     }
 
     /// Packs a strip with its gaps filled, and adds it to any `profile`.
@@ -451,7 +487,7 @@ fn stored_strip<'a, T: Real>(
 }
 
 fn next_strip(block: &Block<'_>, rows: &Range<usize>, left: usize, columns: usize) -> NextStrip {
-    let Layout::Rows(values) = block.layout() else { return NextStrip::new(&[0], 0, 0) };
+    let Layout::Rows(values) = block.layout() else { return NextStrip::none() };
     let (size, width) = (values.number_type().size(), block.width());
     NextStrip::new(
         values.slice(rows.start * width + left..rows.end * width).bytes(),

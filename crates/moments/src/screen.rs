@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use eigenstream_block::{Block, Layout, Number, Values, with_number};
+use eigenstream_block::{Block, Calls, Layout, Number, Values, with_number};
 use serde::{Deserialize, Serialize};
 
 use crate::counts::{Counts, WeightKind};
@@ -155,6 +155,15 @@ pub fn screen(
     let (weights, width) = (read_weights(block, 0..block.rows(), kind)?, block.width());
     let suspects: Vec<usize> = match block.layout() {
         Layout::Columns(columns) => (0..width).filter(|&column| !all_finite(columns[column])).collect(),
+        // A call is never infinite, so a gap that is filled matters only in a row that is left out.
+        Layout::Calls(_)
+            if missing == Missing::Mean && weights.iter().flatten().all(|&weight| weight > 0.0) =>
+        {
+            Vec::new()
+        }
+        Layout::Calls(calls) => {
+            (0..width).filter(|&column| calls.count(column)[Calls::MISSING] > 0).collect()
+        }
         _ => Vec::new(),
     };
     let mut kept = Vec::with_capacity(block.rows());

@@ -132,6 +132,8 @@ pub struct Scaling {
     pub scale: Scale,
     /// What each column's variance is multiplied by after that. There are none if all are 1.
     pub weights: Vec<f64>,
+    /// The divisors, where an earlier pass has fixed them. Clipped columns keep those that they had before.
+    pub fixed: Vec<f64>,
 }
 
 impl Scaling {
@@ -143,6 +145,7 @@ impl Scaling {
     /// What a `column` with this `mean` and `deviation` is divided by. A constant one is only weighted.
     pub fn divisor(&self, column: usize, mean: f64, deviation: f64) -> f64 {
         let divisor = match self.scale {
+            _ if !self.fixed.is_empty() => self.fixed[column],
             Scale::None => 1.0,
             Scale::Standard => deviation,
             Scale::Pareto => deviation.sqrt(),
@@ -154,11 +157,12 @@ impl Scaling {
 
     /// Whether the divisors wait for the columns to be measured.
     pub fn is_measured(&self) -> bool {
-        self.scale != Scale::None
+        self.scale != Scale::None && self.fixed.is_empty()
     }
 
     /// The same for a matrix that starts at this `column`.
     pub fn from_column(&self, column: usize) -> Self {
-        Self { weights: self.weights.get(column..).unwrap_or_default().into(), ..*self }
+        let rest = |values: &[f64]| values.get(column..).unwrap_or_default().into();
+        Self { weights: rest(&self.weights), fixed: rest(&self.fixed), ..*self }
     }
 }

@@ -77,10 +77,11 @@ impl Model {
         options.run(py, move |_, _| model.save(path))
     }
 
-    /// What `show --json` prints, and how the features are found.
+    /// What `show --json` prints, how the features are found, and the same of the input features.
     fn describe(&self) -> String {
         let mut description = eigenstream_cli::describe(&self.0, with_parameters);
         description["naming"] = serde_json::json!(self.0.features().naming);
+        description["inputs"] = serde_json::json!(self.0.input_features());
         description.to_string()
     }
 
@@ -121,7 +122,8 @@ impl Model {
         Ok((Self(model.into()), serde_json::json!(drift).to_string()))
     }
 
-    /// The scores or the features, flat; then with `outliers`, t2 and q; and the number of dropped rows.
+    /// The scores or the features, flat; then with `outliers`, t2 and q; the number of dropped rows; and a warning if
+    /// the input lacks features.
     #[pyo3(signature = (data, options, *, inverse = false, outliers = false, is_partition = false))]
     fn apply(
         &self,
@@ -131,7 +133,7 @@ impl Model {
         inverse: bool,
         outliers: bool,
         is_partition: bool,
-    ) -> PyResult<(Floats, Floats, Floats, u64)> {
+    ) -> PyResult<(Floats, Floats, Floats, u64, Option<String>)> {
         let (model, data) = (self.0.clone(), data.0.clone());
         options.run(py, move |_, runtime| {
             let (output, rows) = (
@@ -155,7 +157,8 @@ impl Model {
                 model.transform_each(&data, &output, consume)
             }?;
             let [results, t2, q] = floats;
-            Ok((results, t2, q, report.rows_dropped))
+            let lacking = report.overlap.filter(|overlap| overlap.matched < overlap.features);
+            Ok((results, t2, q, report.rows_dropped, lacking.map(|overlap| overlap.to_string())))
         })
     }
 
@@ -164,7 +167,9 @@ impl Model {
     fn apply_to_few(&self, py: Python<'_>, rows: &Bound<'_, PyAny>) -> Option<Floats> {
         let rows = PyUntypedBuffer::get(rows).ok()?;
         let (model, &[count, width]) = (&self.0, rows.shape()) else { return None };
-        if width != model.n_features() || !(1..=FEW_PRODUCTS).contains(&(count * model.components().len())) {
+        if width != model.input_features().width()
+            || !(1..=FEW_PRODUCTS).contains(&(count * model.components().len()))
+        {
             return None;
         }
         if let Ok(rows) = rows.as_typed::<f32>() {

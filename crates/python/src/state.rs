@@ -98,13 +98,13 @@ impl Accumulator {
         })
     }
 
-    /// The rows, the features as JSON, and the ignored columns.
-    fn describe(&self, py: Python<'_>) -> PyResult<(u64, String, Vec<String>)> {
+    /// The names of the features, the input features as JSON, and the ignored columns.
+    fn describe(&self, py: Python<'_>) -> PyResult<(Vec<String>, String, Vec<String>)> {
         self.with(py, |state| {
             let state = state.as_ref().ok_or_else(no_rows)?;
             Ok((
-                state.rows(),
-                serde_json::json!(state.features()).to_string(),
+                state.features().names.clone(),
+                serde_json::json!(state.row_pipeline().inputs().unwrap_or(state.features())).to_string(),
                 state.ignored_columns().to_vec(),
             ))
         })

@@ -1,20 +1,19 @@
 //! One open file of a source.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::catalog::{Found, is_standard_input};
 use crate::columns::Schema;
 use crate::error::{Problem, ReadError};
-use crate::filter::KeptRows;
-use crate::format::{Format, Table, open_in_table, open_table, open_zarr, with_array_options};
+use crate::filter::{KeptRows, RowLists};
+use crate::format::{
+    FORMATS, Opened, Table, is_model_or_state, open_in_table, open_table, open_zarr, with_array_options,
+};
 use crate::options::OpenOptions;
 use crate::storage::{Folder, Object, Session, Stream};
 
 const ENDS_BYTES: u64 = 64 << 10;
-
-/// How the header of a model or a state starts. Any other safetensors file holds rows.
-const OWN_HEADER: &[u8] = br#"{"__metadata__":{"eigenstream""#;
 
 pub(crate) struct File {
     pub name: String,
@@ -58,90 +57,110 @@ pub(crate) enum Contents {
     Tensors,
 }
 
-pub(crate) fn companions_of(formats: &[Format], found: &Found) -> Vec<PathBuf> {
-    formats.iter().flat_map(|format| (format.companions)(&found.path)).collect()
+/// The other files that may belong to the file at a `path`.
+pub(crate) fn companions_of(path: &Path) -> Vec<PathBuf> {
+    FORMATS.iter().flat_map(|format| (format.companions)(path)).collect()
 }
 
-pub(crate) fn open_file(
-    formats: &[Format],
-    found: &Found,
-    session: Option<&Arc<Session>>,
-    options: &OpenOptions,
-) -> Result<Contents, ReadError> {
-    let path = &found.path;
-    let name = if is_standard_input(path) { "standard input".into() } else { path.display().to_string() };
-    let mut companions = Vec::new();
-    for path in companions_of(formats, found) {
-        let object = match session.filter(|_| found.remote.is_some()) {
-            Some(session) => session.find(&path),
-            None => {
-                path.metadata().map(|metadata| Object::on_disk(path.clone(), &metadata)).map_err(Problem::Io)
-            }
-        };
-        companions.push(object.map_err(|problem| problem.in_file(path.display()))?);
-    }
-    let open = || -> Result<_, Problem> {
-        let (object, stream) = if let Some((_, object)) = &found.remote {
-            // Formats are told by their first bytes, and most keep an index in their last, which grows with them.
-            let tail = (object.len() / 4096).clamp(ENDS_BYTES, 16 * ENDS_BYTES);
-            object.prefetch(&[0..ENDS_BYTES, object.len().saturating_sub(tail)..object.len()]);
-            (Some(object.clone()), Stream::file(object.clone()))
-        } else if is_standard_input(path) {
-            (None, Stream::pipe(Box::new(std::io::stdin())))
+/// What all files of a source are opened with.
+#[derive(Clone, Copy)]
+pub(crate) struct Opener<'a> {
+    pub session: Option<&'a Arc<Session>>,
+    pub options: &'a OpenOptions,
+    pub lists: &'a RowLists,
+}
+
+impl Opener<'_> {
+    pub fn open(&self, found: &Found) -> Result<Contents, ReadError> {
+        let name = if is_standard_input(&found.path) {
+            "standard input".into()
         } else {
-            let path = found.mark.map_or(path.clone(), |mark| path.join(mark));
-            let file = std::fs::File::open(&path)?;
-            let metadata = file.metadata()?;
-            let object = Object::on_disk(path, &metadata);
-            if metadata.is_file() {
-                (Some(object.clone()), Stream::file(object))
-            } else {
-                (None, Stream::pipe(Box::new(file)))
-            }
+            found.path.display().to_string()
         };
-        if options.raw.is_none() && object.is_some() && is_model_or_state(&stream)? {
+        let mut companions = Vec::new();
+        let joined =
+            found.joined.iter().flat_map(|path| std::iter::once(path.clone()).chain(companions_of(path)));
+        for path in companions_of(&found.path).into_iter().chain(joined) {
+            companions.extend(self.beside(found, &path)?);
+        }
+        self.open_with(found, &name, companions).map_err(|problem| problem.in_file(&name))
+    }
+
+    /// The file at a `path` on the same disk or in the same bucket as one that was `found`, if it is there.
+    pub fn beside(&self, found: &Found, path: &Path) -> Result<Option<Object>, ReadError> {
+        let file = self.folder(found, PathBuf::new()).file(path);
+        file.map_err(|problem| problem.in_file(path.display()))
+    }
+
+    fn folder(&self, found: &Found, path: PathBuf) -> Folder {
+        Folder { path, session: self.session.filter(|_| found.remote.is_some()).cloned() }
+    }
+
+    fn open_with(&self, found: &Found, name: &str, companions: Vec<Object>) -> Result<Contents, Problem> {
+        let (object, stream) = bytes_of(found)?;
+        if self.options.raw.is_none() && object.is_some() && is_model_or_state(&stream)? {
             return Ok(Contents::Tensors);
         }
-        let columns = found.table.as_ref().map(|table| &table.columns).or(options.table_columns.as_ref());
-        let opened = match (&object, columns) {
-            _ if found.mark.is_some() => open_zarr(
-                &Folder { path: path.clone(), session: session.filter(|_| found.remote.is_some()).cloned() },
-                options,
-            ),
-            (Some(object), Some(columns)) if options.raw.is_none() => open_in_table(object.clone(), columns)
-                .and_then(|opened| match options.array.transpose {
-                    true => Err(Problem::Unsupported(
-                        "[[transpose]] can't be used with a Delta or Iceberg table".into(),
-                    )),
-                    false => with_array_options(opened, &options.array),
-                }),
-            _ => open_table(formats, stream, path, &companions, options),
-        };
-        let chosen = opened.and_then(|(schema, mut table)| {
-            let kept = KeptRows::new(
-                found.conditions.clone(),
-                &found.keys,
-                (&schema, &mut *table),
-                &options.text.missing_values,
-            )?;
-            Ok((schema, table, kept))
-        });
+        let chosen =
+            self.open_table(found, object.as_ref(), stream, &companions).and_then(|(schema, mut table)| {
+                let markers = &self.options.text.missing_values;
+                let kept =
+                    KeptRows::new(found.conditions.clone(), &found.keys, (&schema, &mut *table), markers)?;
+                Ok((schema, table, kept))
+            });
+        // A change explains any other complaint about the bytes.
         object.as_ref().map_or(Ok(()), Object::verify)?;
         let (schema, table, Some(mut kept)) = chosen? else { return Ok(Contents::RuledOut) };
         if let Some(snapshot) = &found.table {
-            kept.deleted = (snapshot.files[path].deleted)()?;
+            kept.deleted = (snapshot.files[&found.path].deleted)()?;
         }
-        let (name, found, is_repeatable) = (name.clone(), found.clone(), object.is_some());
+        self.lists.apply(&*table, &mut kept)?;
+        let (name, found, is_repeatable) = (name.into(), found.clone(), object.is_some());
         Ok(Contents::Rows(
             File { name, found, object, companions, is_repeatable, table, kept, schema: 0 }.into(),
             schema,
         ))
-    };
-    open().map_err(|problem| problem.in_file(&name))
+    }
+
+    fn open_table(
+        &self,
+        found: &Found,
+        object: Option<&Object>,
+        stream: Stream,
+        companions: &[Object],
+    ) -> Result<Opened, Problem> {
+        let options = self.options;
+        let columns = found.table.as_ref().map(|table| &table.columns).or(options.table_columns.as_ref());
+        match object.zip(columns).filter(|_| options.raw.is_none()) {
+            _ if found.mark.is_some() => open_zarr(&self.folder(found, found.path.clone()), options),
+            Some(_) if options.array.transpose => {
+                Err(Problem::Unsupported("[[transpose]] can't be used with a Delta or Iceberg table".into()))
+            }
+            Some((object, columns)) => {
+                with_array_options(open_in_table(object.clone(), columns)?, &options.array)
+            }
+            None => open_table(stream, &found.path, companions, options),
+        }
+    }
 }
 
-/// A safetensors file has a 64-bit length, and then its header. Of any other file only ten bytes are read.
-fn is_model_or_state(stream: &Stream) -> Result<bool, Problem> {
-    Ok(stream.head(10)?.get(8..) == Some(&OWN_HEADER[..2])
-        && stream.head(8 + OWN_HEADER.len())?.get(8..) == Some(OWN_HEADER))
+/// The bytes of a file, and where they lie unless it is a pipe.
+fn bytes_of(found: &Found) -> Result<(Option<Object>, Stream), Problem> {
+    if let Some((_, object)) = &found.remote {
+        // Formats are told by their first bytes, and most keep an index in their last, which grows with them.
+        let tail = (object.len() / 4096).clamp(ENDS_BYTES, 16 * ENDS_BYTES);
+        object.prefetch(&[0..ENDS_BYTES, object.len().saturating_sub(tail)..object.len()]);
+        return Ok((Some(object.clone()), Stream::file(object.clone())));
+    } else if is_standard_input(&found.path) {
+        return Ok((None, Stream::pipe(Box::new(std::io::stdin()))));
+    }
+    let path = found.mark.map_or(found.path.clone(), |mark| found.path.join(mark));
+    let file = std::fs::File::open(&path)?;
+    let metadata = file.metadata()?;
+    let object = Object::on_disk(path, &metadata);
+    Ok(if metadata.is_file() {
+        (Some(object.clone()), Stream::file(object))
+    } else {
+        (None, Stream::pipe(Box::new(file)))
+    })
 }

@@ -10,8 +10,10 @@ mod catalog;
 mod columns;
 mod error;
 mod file;
+mod filesets;
 mod filter;
 mod format;
+mod names;
 mod options;
 mod sample;
 mod scan;
@@ -26,8 +28,9 @@ pub use format::{
     Batch, BatchBinding, BatchReader, Buffers, CARRIED_BYTES, Footprint, InMemory, SharedArray, Sizes,
     SlicedArray, is_parquet_interval, parquet_schema_of, sparse_rows, to_array,
 };
+pub use names::read_names;
 pub use options::{ArrayOptions, Decimal, Delimiter, OpenOptions, Quote, RawLayout, TextOptions};
 pub use sample::{Sample, priority};
-pub use scan::{Carry, Partition, Scan, ScanOptions};
+pub use scan::{Carry, Lacking, Partition, Scan, ScanOptions};
 pub use source::{Source, TensorFile};
 pub use storage::{Fingerprint, HeldUpload, Scratch, Upload, Uploader, is_url, shown};

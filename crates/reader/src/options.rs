@@ -1,5 +1,6 @@
 //! What a user can say about how files are found and read.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use eigenstream_block::NumberType;
@@ -18,6 +19,12 @@ pub struct OpenOptions {
     pub array: ArrayOptions,
     /// Keeps only the rows that pass all of these.
     pub conditions: Vec<Condition>,
+    /// Keeps only the cells or the people that this file names, one a line.
+    pub rows: Option<PathBuf>,
+    /// Leaves out those that this file names.
+    pub exclude_rows: Option<PathBuf>,
+    /// Whether a file may lack features. A gene that it lacks counts as 0, and any other feature as missing.
+    pub allow_absent: bool,
     /// Reads the files as they are, whatever the log of a Delta table or a folder's own list says of them.
     pub plain_files: bool,
     /// Reads a Delta table as of this version, in place of the newest.

@@ -9,9 +9,10 @@ use rayon::prelude::*;
 use crate::catalog::{Found, Wanted, discover, identity, key_of, listed_beside};
 use crate::columns::Schema;
 use crate::error::{Problem, ReadError};
-use crate::file::{Contents, File, companions_of, open_file};
-use crate::filter::{KeptRows, RowFilter};
-use crate::format::{FORMATS, Format, InMemory, memory};
+use crate::file::{Contents, File, Opener, companions_of};
+use crate::filesets::join_filesets;
+use crate::filter::{KeptRows, RowFilter, RowLists};
+use crate::format::{InMemory, memory};
 use crate::options::{ArrayOptions, OpenOptions};
 use crate::sample::Sample;
 use crate::storage::{Fingerprint, Object, Session};
@@ -28,6 +29,9 @@ pub struct Source {
     skipped: Vec<PathBuf>,
     unlisted: Vec<(PathBuf, &'static str)>,
     plain_files: bool,
+    pub(crate) allows_absent: bool,
+    /// What the lists of rows name in vain.
+    list_notes: Vec<String>,
     array: ArrayOptions,
     /// The files whose statistics show that no row passes the conditions.
     ruled_out: Vec<PathBuf>,
@@ -53,10 +57,6 @@ impl std::fmt::Debug for Source {
 impl Source {
     /// Opens files, folders, patterns and `-`, on the current rayon pool.
     pub fn open(inputs: &[PathBuf], options: &OpenOptions) -> Result<Self, ReadError> {
-        Self::open_as(FORMATS, inputs, options)
-    }
-
-    fn open_as(formats: &[Format], inputs: &[PathBuf], options: &OpenOptions) -> Result<Self, ReadError> {
         let plain_files = options.plain_files || options.table_columns.is_some();
         let wanted =
             Wanted { conditions: &options.conditions, plain_files, table_version: options.table_version };
@@ -68,14 +68,19 @@ impl Source {
             }
         }
         let owned: HashSet<PathBuf> =
-            listing.files.iter().flat_map(|found| companions_of(formats, found)).collect();
+            listing.files.iter().flat_map(|found| companions_of(&found.path)).collect();
         listing.files.retain(|found| !owned.contains(&found.path));
+        let (session, lists) = (listing.session.clone(), RowLists::read(options)?);
+        let opener = Opener { session: session.as_ref(), options, lists: &lists };
+        listing.files = join_filesets(listing.files, &opener)?;
         let mut source = Self {
             files: Vec::new(),
             schemas: Vec::new(),
             skipped: listing.skipped,
             unlisted: listing.unlisted,
             plain_files,
+            allows_absent: options.allow_absent,
+            list_notes: Vec::new(),
             array: options.array.clone(),
             ruled_out: Vec::new(),
             tensor_files: Vec::new(),
@@ -91,14 +96,8 @@ impl Source {
             let (group, later) = rest.split_at(
                 (OPENED_TOGETHER * 64 / width.max(64)).clamp(least, OPENED_TOGETHER).min(rest.len()),
             );
-            let session = source.session.as_ref();
-            let open = || {
-                group
-                    .par_iter()
-                    .with_max_len(1)
-                    .map(|found| open_file(formats, found, session, options))
-                    .collect::<Vec<_>>()
-            };
+            let open =
+                || group.par_iter().with_max_len(1).map(|found| opener.open(found)).collect::<Vec<_>>();
             let opened = openers.as_ref().map_or_else(open, |openers| openers.install(open));
             for (found, opened) in group.iter().zip(opened) {
                 let (mut file, schema) = match opened? {
@@ -129,6 +128,7 @@ impl Source {
         if source.files.is_empty() && source.tensor_files.is_empty() {
             return Err(Problem::Nothing("no row passes [[where]]".into()).into());
         }
+        source.list_notes = lists.notes()?;
         source.refuse_other_quantities()?;
         let skips_lines = options.text.skip_rows.max(options.text.skip_footer) > Some(0);
         if skips_lines && !source.files.iter().any(|file| file.table.is_text()) {
@@ -178,6 +178,8 @@ impl Source {
             skipped: Vec::new(),
             unlisted: Vec::new(),
             plain_files: false,
+            allows_absent: false,
+            list_notes: Vec::new(),
             array: ArrayOptions::default(),
             ruled_out: Vec::new(),
             tensor_files: Vec::new(),
@@ -336,6 +338,7 @@ impl Source {
             .filter(|(_, note)| seen.insert(note.clone()))
             .map(|(file, note)| format!("{}: {note}", file.name))
             .collect();
+        notes.extend_from_slice(&self.list_notes);
         notes.extend(self.skipped.iter().map(|path| format!("{}: not data, so not read", path.display())));
         if let [(first, list), others @ ..] = &self.unlisted[..] {
             let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
@@ -400,6 +403,7 @@ impl Source {
     pub fn row_coordinates(&self) -> Vec<&str> {
         let schemas = self.deciding_files().take(1).map(|file| &self.schemas[file.schema]);
         schemas
+            .filter(|schema| schema.row_names.is_none())
             .flat_map(|schema| &schema.columns[schema.width()..])
             .map(|column| column.name.as_str())
             .collect()
@@ -419,47 +423,5 @@ impl Source {
             rows,
             runs: rows.isqrt().max(least).max(2 * self.file_count() as u64).min(rows),
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use eigenstream_block::NumberType;
-
-    use super::*;
-    use crate::format::{Candidate, Opened, open_raw};
-    use crate::options::RawLayout;
-
-    /// Bytes in `NAME.cells`, and the number of them in a row in `NAME.width`.
-    const PAIR: Format = Format {
-        companions: |path| {
-            Vec::from_iter(
-                path.extension().is_some_and(|end| end == "cells").then(|| path.with_extension("width")),
-            )
-        },
-        ..Format::new("pair", |file| file.extension == "cells", open_pair)
-    };
-
-    fn open_pair(file: Candidate<'_>) -> Result<Opened, Problem> {
-        let width = file.companions[0].open()?.read(0, 1)?[0].into();
-        open_raw(file.stream, RawLayout { number_type: NumberType::U8, width })
-    }
-
-    #[test]
-    fn a_format_owns_its_companion_files() {
-        let folder = tempfile::tempdir().unwrap();
-        let open = || Source::open_as(&[PAIR], &[folder.path().into()], &OpenOptions::default());
-        let width = folder.path().join("a.width");
-        std::fs::write(folder.path().join("a.cells"), [1; 12]).unwrap();
-        assert!(open().unwrap_err().to_string().contains("a.width"));
-
-        std::fs::write(&width, [3]).unwrap();
-        let before = open().unwrap();
-        assert_eq!((before.file_count(), before.rows()), (1, Some(4)));
-        assert!(before.input_among(std::slice::from_ref(&width), &[]).is_some());
-
-        std::fs::write(&width, [2, 0]).unwrap();
-        assert!(matches!(before.verify().unwrap_err().problem, Problem::Changed));
-        assert_ne!(before.version_of(0), open().unwrap().version_of(0));
     }
 }

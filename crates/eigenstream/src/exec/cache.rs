@@ -48,7 +48,8 @@ impl Cache {
         let (width, is_lasting) = match request {
             PassRequest::Moments { rotation: Some(map), .. } => (map.outputs(), false),
             PassRequest::Moments { recipe: Some(recipe), .. } => (recipe.features.width(), false),
-            _ => (local.profile.shape.width, true),
+            // Measured steps change with any file, and so do all the sums after them.
+            _ => (local.profile.shape.width, !local.inputs.recipe.pipeline.is_measured()),
         };
         let places = match request {
             PassRequest::Moments { .. } if is_lasting => self.places(local.inputs.data, &key),

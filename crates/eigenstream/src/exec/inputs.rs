@@ -10,7 +10,7 @@ use crate::error::{Error, Result, require};
 use crate::files::{GROUPS, MODEL, STATE, container};
 use crate::model::{Groups, Model};
 use crate::options::{FitOptions, Pca};
-use crate::preprocess::{PreparedScan, Recipe};
+use crate::preprocess::{Given, PreparedScan, Recipe, RowPipeline, places_of_names};
 use crate::state::{Covered, Description, State, different_features};
 
 /// The inputs, sorted into states and rows, and the recipe that they share.
@@ -40,11 +40,11 @@ impl<'a> Inputs<'a> {
             options.check_against(recipe)?;
         }
         let (recipe, ignored_columns) = match stated {
-            _ if data.files() > 0 => choose_recipe(options, data, stated)?,
+            _ if data.files() > 0 => choose_recipe(options, data, stated, &mut notes)?,
             Some(recipe) => {
                 require(
                     !options.chooses_columns(),
-                    "a state's features are fixed; give [[columns]], [[columns_from]] and [[exclude]] when its rows are summed",
+                    "a state's features are fixed; give [[columns]], [[columns_from]], [[features]] and [[exclude]] when its rows are summed",
                 )?;
                 require(
                     data.with_own_markers(&recipe.pipeline).na.and(&options.na) == recipe.pipeline.na,
@@ -82,7 +82,7 @@ impl<'a> Inputs<'a> {
             sample,
             ..self.data.scan_options(&pca.runtime)
         };
-        PreparedScan::new(&self.data.source, &self.recipe.features, &self.recipe.pipeline, options)
+        PreparedScan::new(&self.data.source, self.recipe.preparer(Given::Needed)?, options)
     }
 
     /// The description of sums of these inputs that hold the rows of `covers`.
@@ -104,31 +104,39 @@ fn choose_recipe(
     options: &FitOptions,
     data: &Dataset,
     stated: Option<Recipe>,
+    notes: &mut Vec<String>,
 ) -> Result<(Recipe, Vec<String>)> {
-    let (missing, weights, mut pipeline) = match &stated {
-        Some(stated) => (stated.missing, stated.weights.clone(), stated.pipeline.clone()),
-        None => (options.missing.unwrap_or_default(), options.row_weights(), options.pipeline()),
+    let (weights, mut pipeline) = match &stated {
+        Some(stated) => (stated.weights.clone(), RowPipeline { choice: None, ..stated.pipeline.clone() }),
+        None => (options.row_weights(), options.pipeline()),
     };
     pipeline.na = data.with_own_markers(&pipeline).na.and(&options.na);
     let selection = options.selection(weights.as_ref());
     let Chosen { mut features, mut ignored, untyped } = match &options.columns_from {
         Some(path) => match Groups::find(path)? {
-            Some(groups) => data.source.choose_pinned(groups.features(), &selection)?,
-            None => data.source.choose_pinned(Model::load(path)?.features(), &selection)?,
+            Some(groups) => data.source.choose_pinned(
+                groups.first().row_pipeline().inputs().unwrap_or(groups.features()),
+                &selection,
+            )?,
+            None => data.source.choose_pinned(Model::load(path)?.input_features(), &selection)?,
         },
         None => data.source.choose(&selection)?,
     };
+    if let Some(list) = &options.exclude_features {
+        let listed = places_of_names(&list.names()?, "[[exclude_features]]", &features, &data.source, notes)?;
+        require(listed.len() < features.width(), "[[exclude_features]] leaves no feature")?;
+        ignored.extend(listed.iter().map(|&place| features.names[place].clone()));
+        features = features.without(&listed);
+    }
     // A feature of weight 0 adds nothing, unless it counts towards the size of its row.
-    if let Some(weights) = options
-        .column_weights()?
-        .filter(|_| stated.is_none() && !pipeline.normalize && pipeline.row_total.is_none())
+    if let Some(weights) = options.column_weights()?.filter(|_| stated.is_none() && !pipeline.has_row_size())
     {
         let zeros = weights.zeros_among(&features);
         require(zeros.len() < features.width(), "[[column_weights]] gives every feature the weight 0")?;
         ignored.extend(zeros.iter().map(|&place| features.names[place].clone()));
         features = features.without(&zeros);
     }
-    if let Some(Recipe { features: stated, .. }) = &stated {
+    if let Some(stated) = stated.as_ref().map(Recipe::inputs) {
         // A column without any value that the states lack is dropped when they are merged.
         let is_extra = |name: &String| untyped.contains(name) && !stated.names.contains(name);
         let shared = features.without(
@@ -138,5 +146,20 @@ fn choose_recipe(
             return Err(different_features(stated, &shared));
         }
     }
-    Ok((Recipe { features, missing, weights, pipeline, empty_columns: Vec::new() }, ignored))
+    let missing = stated.as_ref().map_or(options.missing_for(&features), |stated| stated.missing);
+    let mut recipe = Recipe { features, missing, weights, pipeline, empty_columns: Vec::new() };
+    let listed = match (
+        &options.features,
+        &options.mask_var,
+        stated.filter(|stated| stated.pipeline.choice.is_some()),
+    ) {
+        (Some(list), ..) => Some((list.names()?, "[[features]]")),
+        (_, Some(column), _) => Some((data.source.masked(column)?, "[[mask_var]]")),
+        (.., stated) => stated.map(|stated| (stated.features.names, "the state")),
+    };
+    if let Some((names, option)) = listed {
+        require(!names.is_empty(), &format!("{option} chooses no feature"))?;
+        recipe.choose(&places_of_names(&names, option, &recipe.features, &data.source, notes)?, None);
+    }
+    Ok((recipe, ignored))
 }

@@ -70,7 +70,7 @@ impl<'a> LocalExecutor<'a> {
                 rows: rows.min(sampled.unwrap_or(rows)),
                 is_counted: counted.is_some(),
                 width,
-                listed: scan.stored.listed_per_row(),
+                listed: scan.listed_per_row(),
             },
             stated_rows: source.stored_rows(),
             files: source.file_count(),
@@ -87,7 +87,8 @@ impl<'a> LocalExecutor<'a> {
             is_slow: source.is_slow(),
             exceeds_memory: inputs.data.scan_options(&pca.runtime).exceeds_memory,
             has_column_ranges: scan.has_column_ranges(),
-            resident_bytes: scan.stored.resident_bytes(),
+            resident_bytes: scan.stored.resident_bytes()
+                + inputs.recipe.pipeline.inputs().map_or(0, |inputs| 300 * inputs.width() as u64),
             ..InputProfile::default()
         };
         let (report, footprints) =
@@ -126,6 +127,7 @@ impl<'a> LocalExecutor<'a> {
                 let summing = Summing { rotation: rotation.as_ref(), is_guarded: *is_guarded };
                 Partial::Moments(self.state(summing, layout, stage, states)?.into())
             }
+            PassRequest::Columns(asked) => Partial::Columns(self.measure(*asked, layout, stage)?.into()),
             PassRequest::FirstRows(count) => Partial::FirstRows(self.first_rows(*count, layout)?),
             PassRequest::Products { by, measures } => {
                 Partial::Products(self.products(by, *measures, layout, stage)?)

@@ -52,7 +52,7 @@ impl LocalExecutor<'_> {
         })?;
         if cells.len() >= rows * width && !has_few_values(&cells, width) {
             // Whether a column without a weight is an error shows only at the solve.
-            let Ok(scaling) = self.pca.options.scaling(&self.inputs.recipe.features) else { return Ok(()) };
+            let Ok(scaling) = self.pca.options.scaling(&self.inputs.recipe) else { return Ok(()) };
             centre_and_scale(&mut cells, width, &scaling);
             self.profile.least_kept_level = Some(self.pool.install(|| level_beyond(&cells, width, count)));
         }

@@ -10,6 +10,7 @@ mod group_sums;
 mod inputs;
 mod local;
 mod look;
+mod measure;
 mod moments;
 mod products;
 mod report;

@@ -10,9 +10,12 @@ fn sizes(from: usize, to: usize) -> Vec<u8> {
 /// The tag, "has a bias", the two vectors with their lengths, the shape, and "is trained".
 fn linear(model: &Model) -> Vec<u8> {
     let vector = |bytes: Vec<u8>| [(bytes.len() as u64 / 4).to_le_bytes().to_vec(), bytes].concat();
-    let (matrix, bias) =
-        (vector(float_bytes(model.matrix(), true)), vector(float_bytes(model.scores_of(|_| 0.0), true)));
-    [b"LTra\x01", &matrix[..], &bias, &sizes(model.n_features(), model.n_components()), &[1]].concat()
+    let (matrix, bias) = (
+        vector(float_bytes(model.matrix_of_inputs(), true)),
+        vector(float_bytes(model.scores_of(|_| 0.0), true)),
+    );
+    [b"LTra\x01", &matrix[..], &bias, &sizes(model.input_features().width(), model.n_components()), &[1]]
+        .concat()
 }
 
 /// The tag, the norm, the shape, and "is trained".
@@ -34,7 +37,7 @@ fn index_header(tag: &[u8; 4], width: usize, metric: i32) -> Vec<u8> {
 
 /// One transform, or else an empty flat index behind them all, since only an index can hold a chain.
 pub(super) fn transforms(model: &Model) -> Vec<u8> {
-    let (width, count) = (model.n_features(), model.n_components());
+    let (width, count) = (model.input_features().width(), model.n_components());
     let steps = [
         model.is_normalized().then(|| unit_length(width)),
         Some(linear(model)),

@@ -125,6 +125,7 @@ impl Model {
         nonlinear.extend(
             pipeline.na.has_numbers().then(|| ("take the markers of [[na]] for missing".into(), of_gaps)),
         );
+        nonlinear.extend(pipeline.clip().map(|_| ("hold values to the limit of [[clip]]".into(), "")));
         nonlinear.extend((self.missing() == Missing::Mean).then(|| ("fill gaps with means".into(), of_gaps)));
         if let Some((step, otherwise)) = nonlinear.first().filter(|_| format != ExportFormat::Onnx) {
             return Err(format!("a linear map can't {step}; export [[to=onnx]]{otherwise}"));
@@ -156,11 +157,11 @@ impl Model {
     fn npz(&self, is_single: bool) -> zip::result::ZipResult<Vec<u8>> {
         let (count, width, mut archive) = (
             self.n_components() as u64,
-            self.n_features() as u64,
+            self.input_features().width() as u64,
             zip::ZipWriter::new(Cursor::new(Vec::new())),
         );
         let arrays = [
-            ("A.npy", &[count, width][..], float_bytes(self.matrix(), is_single)),
+            ("A.npy", &[count, width][..], float_bytes(self.matrix_of_inputs(), is_single)),
             ("b.npy", &[count], float_bytes(self.scores_of(|_| 0.0), is_single)),
         ];
         for (name, shape, bytes) in arrays {

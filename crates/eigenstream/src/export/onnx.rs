@@ -26,15 +26,27 @@ pub(super) fn graph(model: &Model, is_single: bool) -> Result<Vec<u8>, String> {
         graph.step("Where", &[&found, "nan", &rows], &marked);
     }
     // Gaps are found before the steps, so that a value which a step refuses gives NaN and is not filled.
-    let (marked, fills) = (graph.last.clone(), model.missing() == Missing::Mean);
-    for step in model.preprocessing.pipeline.steps() {
-        step.add_to(&mut graph, width);
+    let (mut marked, pipeline, inputs) =
+        (graph.last.clone(), model.row_pipeline(), model.input_features().width());
+    for step in pipeline.steps() {
+        step.add_to(&mut graph, inputs);
     }
-    if fills {
+    if let Some(places) = model.preparer().map_err(|error| error.message().0)?.places() {
         let rows = graph.last.clone();
-        graph.constant("fill", &[width], model.fill().iter().copied());
+        graph.places("places", places);
+        graph.gather(&marked, "places", "marked_chosen");
+        graph.gather(&rows, "places", "chosen");
+        marked = "marked_chosen".into();
+    }
+    if model.missing() == Missing::Mean {
+        let (rows, fill) =
+            (graph.last.clone(), pipeline.clip.as_ref().map_or(model.fill(), |clip| &clip.mean));
+        graph.constant("fill", &[width], fill.iter().copied());
         graph.step("IsNaN", &[&marked], "gaps");
         graph.step("Where", &["gaps", "fill", &rows], "filled");
+    }
+    if let Some(clip) = &pipeline.clip {
+        clip.add_to(&mut graph);
     }
 
     // The mean comes off before the product, and what its type can't hold of it afterwards.
@@ -53,5 +65,5 @@ pub(super) fn graph(model: &Model, is_single: bool) -> Result<Vec<u8>, String> {
     if model.is_output_normalized() {
         graph.step("LpNormalization", &[""], "y");
     }
-    Ok(graph.finish(width, count))
+    Ok(graph.finish(inputs, count))
 }

@@ -6,6 +6,7 @@ const OPSET: u64 = 13;
 
 const FLOAT: u64 = 1;
 
+const INT64: u64 = 7;
 const DOUBLE: u64 = 11;
 
 #[derive(Default)]
@@ -75,6 +76,31 @@ impl Graph {
                 .bytes(8, name)
                 .bytes(9, float_bytes(values, self.is_single)),
         );
+    }
+
+    /// Adds a constant of the places of some columns.
+    pub fn places(&mut self, name: &str, places: &[usize]) {
+        let tensor = Protobuf::default().number(1, places.len() as u64).number(2, INT64).bytes(8, name);
+        self.add(
+            5,
+            tensor.bytes(9, Vec::from_iter(places.iter().flat_map(|&place| (place as i64).to_le_bytes()))),
+        );
+    }
+
+    /// Adds the operator that takes the columns at some `places` of the `rows`.
+    pub fn gather(&mut self, rows: &str, places: &str, output: &str) {
+        // The attribute has a name, a value, and the type of a whole number.
+        let axis = Protobuf::default().bytes(1, "axis").number(3, 1).number(20, 2);
+        self.add(
+            1,
+            Protobuf::default()
+                .bytes(1, rows)
+                .bytes(1, places)
+                .bytes(2, output)
+                .bytes(4, "Gather")
+                .bytes(5, axis.0),
+        );
+        self.last = output.into();
     }
 
     /// Adds an operator. An empty input stands for the result so far.

@@ -9,6 +9,7 @@ use crate::model::Model;
 use crate::options::{FitOptions, Method, Pca};
 use crate::pass::{DataShape, Partial, PassRequest, encoded, other_rows};
 use crate::plan::{CovariancePlan, Planner};
+use crate::preprocess::Settled;
 use crate::profile::{InputProfile, MatrixShape};
 use crate::routes::{CovarianceRoute, Route, SolveContext, Step, route_of, unasked};
 use crate::runtime::Runtime;
@@ -48,6 +49,8 @@ pub struct DistributedFit {
     route: Option<Box<dyn Route>>,
     /// What the first answer showed, if it was the shape of wide rows.
     wide: Option<(Description, InputProfile)>,
+    /// What the second showed, if some step needed the columns measured.
+    settled: Option<Settled>,
     /// The request that follows the cutting of the rows into columns.
     after_split: Option<Vec<u8>>,
     is_split: bool,
@@ -95,6 +98,7 @@ impl DistributedFit {
                     "states are solved by [[method=covariance]]",
                 )?;
                 options.check_against(&state.description.recipe)?;
+                options.check_unmeasured()?;
                 let plan = CovariancePlan::for_sums(&self.pca, &state.description.recipe)?;
                 self.route = Some(Box::new(CovarianceRoute::new(
                     SolveContext { pca: self.pca.clone(), input: None },
@@ -103,7 +107,23 @@ impl DistributedFit {
                 Some(Partial::Moments(state))
             }
             (None, Some(Partial::Shape(shape))) => {
-                (self.wide, self.passes) = (Some(profile_of(*shape, options)?), 1);
+                let recipe = Some(self.wide.insert(profile_of(*shape, options)?).0.recipe.clone().into());
+                self.passes = 1;
+                if let Some(asked) = options.measuring() {
+                    self.passes += 1;
+                    return Ok(Turn::Read(encoded(&Order::Pass {
+                        request: PassRequest::Columns(asked),
+                        recipe,
+                    })));
+                }
+                self.start_route(options.method)?;
+                None
+            }
+            (None, Some(answer @ Partial::Columns(_))) => {
+                let (description, input) = self.wide.as_mut().ok_or_else(unasked)?;
+                let settled = self.settled.insert(self.pca.settle(&description.recipe, answer, None)?);
+                input.adopt(settled);
+                description.recipe = settled.recipe.clone();
                 self.start_route(options.method)?;
                 None
             }
@@ -139,6 +159,9 @@ impl DistributedFit {
             Step::Read { request, .. } => request,
             Step::Done(mut model, _) => {
                 model.facts.passes = model.facts.passes.max(self.passes);
+                if let Some(settled) = self.settled.take() {
+                    settled.amend(&mut model);
+                }
                 return Ok(Turn::Done(model));
             }
             Step::GiveUp(exact, _) => return self.start_route(Some(exact)).and_then(|()| self.step(None)),
@@ -206,6 +229,7 @@ impl Pca {
             pca: self.clone(),
             route: None,
             wide: None,
+            settled: None,
             after_split: None,
             is_split: false,
             rows_digest: None,

@@ -154,6 +154,7 @@ impl<'a> GroupFit<'a> {
     fn new(pca: &'a Pca, pool: &'a ThreadPool, data: &'a Dataset) -> Result<Self> {
         let (options, keys) = (&pca.options, &pca.options.group_by);
         options.check()?;
+        options.check_unmeasured()?;
         options.check_rereading(data.source.is_repeatable())?;
         data.require_rows()?;
         require(!keys.is_empty(), "a fit by groups needs [[group_by]]")?;

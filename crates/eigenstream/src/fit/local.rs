@@ -11,6 +11,7 @@ use crate::model::Model;
 use crate::options::{Method, Pca, Shard};
 use crate::pass::{Partial, PassRequest};
 use crate::plan::{CovariancePlan, FitPlan, Plan, Purpose};
+use crate::preprocess::Settled;
 use crate::profile::InputProfile;
 use crate::routes::{Route, SolveContext, Step, route_of};
 use crate::state::{State, needs_no_guard};
@@ -30,7 +31,8 @@ impl Pca {
     }
 
     /// Fits, and keeps the state of the first pass for adding rows later. There is none after a
-    /// [`Method`] other than the covariance, after a sample, or beyond 2,048 features.
+    /// [`Method`] other than the covariance, after a sample, a choice of the most variable features or clipping, or
+    /// beyond 2,048 features.
     pub fn fit_keeping_state(&self, data: &Dataset) -> Result<(Model, FitReport, Option<State>)> {
         let mut kept = None;
         let (model, report) = self.fit_watching(data, |partial| match partial {
@@ -39,31 +41,49 @@ impl Pca {
             }
             _ => {}
         })?;
-        Ok((model, report, kept.filter(|_| self.options.sample.is_none())))
+        Ok((
+            model,
+            report,
+            kept.filter(|_| self.options.sample.is_none() && self.options.measuring().is_none()),
+        ))
     }
 
     /// How [`fit`](Self::fit) would run, without reading more than the first few rows.
     pub fn plan(&self, data: &Dataset) -> Result<Plan> {
         let pool = self.runtime.pool()?;
         let mut local = LocalExecutor::new(self, &pool, Inputs::new(&self.options, data)?)?;
+        if self.options.measuring().is_some() {
+            return Ok(plan_before_measuring(&mut local)?.summary().clone());
+        }
         Ok(plan_after_a_look(&mut local, self.options.method)?.summary().clone())
     }
 
     /// Follows the best route to a model, and shows `watch` the answer to each of its requests.
     fn fit_watching(&self, data: &Dataset, mut watch: impl FnMut(&Partial)) -> Result<(Model, FitReport)> {
-        let pool = self.runtime.pool()?;
-        let mut local = LocalExecutor::new(self, &pool, Inputs::new(&self.options, data)?)?;
+        let (pool, inputs, mut routed) =
+            (self.runtime.pool()?, Inputs::new(&self.options, data)?, self.clone());
+        let measuring_passes = u32::from(self.options.measuring().is_some());
+        require(
+            self.options.passes != Some(measuring_passes),
+            "[[top_variable]] and [[clip]] take a pass of their own, so [[passes]] must be at least 2",
+        )?;
+        routed.options.passes = self.options.passes.map(|most| most - measuring_passes);
+        let mut local = LocalExecutor::new(&routed, &pool, inputs)?;
         // A job that can't run is refused before anything is read or locked.
         let (mut method, mut passes_given_up) = (self.options.method, 0);
-        local.planned(|planner| planner.choose(method))?;
+        match self.options.measuring() {
+            Some(_) => plan_before_measuring(&mut local)?,
+            None => local.planned(|planner| planner.choose(method))?,
+        };
         let mut cache = self.options.cache.as_deref().map(Cache::open).transpose()?;
         local.draw_sample()?;
-
-        let (mut route, mut answer) = (self.start_route(&mut local, method)?, None);
+        let settled = self.measure(&mut local, cache.as_mut())?;
+        let (mut route, mut answer) = (routed.start_route(&mut local, method)?, None);
         let mut model = loop {
             match pool.install(|| route.next(answer.take()))? {
                 Step::Read { request, layout, number } => {
-                    let partial = run_pass(&mut local, cache.as_mut(), request, &layout, number)?;
+                    let partial =
+                        run_pass(&mut local, cache.as_mut(), request, &layout, number + measuring_passes)?;
                     watch(answer.insert(partial));
                 }
                 Step::GiveUp(exact, passes) => {
@@ -71,7 +91,7 @@ impl Pca {
                         "after {passes} passes of iterating, the exact route was the shorter way"
                     ));
                     (method, passes_given_up) = (Some(exact), passes);
-                    route = self.start_route(&mut local, method)?;
+                    route = routed.start_route(&mut local, method)?;
                 }
                 Step::Done(model, note) => {
                     local.report.notes.extend(note);
@@ -79,7 +99,10 @@ impl Pca {
                 }
             }
         };
-        model.facts.passes += passes_given_up;
+        model.facts.passes += measuring_passes + passes_given_up;
+        if let Some(settled) = settled {
+            settled.amend(&mut model);
+        }
         if let Some(rows) = self.options.sample.filter(|&rows| data.rows().is_none_or(|all| rows < all)) {
             local.report.notes.push(format!(
                 "this is the model of a sample of up to {rows} rows, and its errors are against those rows"
@@ -96,6 +119,18 @@ impl Pca {
         let (model, rows) = calibrated(*model, self, data)?;
         report.notes.push(format!("the outlier limits are calibrated on {rows} of the rows"));
         Ok((model, report))
+    }
+
+    /// Makes the pass that some steps need before the route, and has `local` read the rows by those steps from then on.
+    fn measure(&self, local: &mut LocalExecutor<'_>, cache: Option<&mut Cache>) -> Result<Option<Settled>> {
+        let Some(asked) = self.options.measuring() else { return Ok(None) };
+        let layout = local.measuring_layout()?;
+        if local.starts_with_empty_column()? {
+            local.leave_out_empty_columns(&layout)?;
+        }
+        let answer = run_pass(local, cache, &PassRequest::Columns(asked), &layout, 1)?;
+        let settled = self.settle(&local.inputs.recipe, answer, local.inputs.data.name())?;
+        local.adopt(&settled).map(|()| Some(settled))
     }
 
     /// Plans the route of `method`, or else the best one, and spills the rows if it needs that.
@@ -159,6 +194,9 @@ impl Pca {
         purpose: Purpose,
         earlier: Option<&Moments>,
     ) -> Result<(State, FitReport)> {
+        if purpose == Purpose::Store {
+            self.options.check_unmeasured()?;
+        }
         require(self.options.sample.is_none(), "a state holds all rows, so [[sample]] is only for a fit")?;
         require(
             shard.is_none() || (inputs.states.is_empty() && self.options.cache.is_none()),
@@ -219,4 +257,17 @@ fn plan_after_a_look(local: &mut LocalExecutor<'_>, method: Option<Method>) -> R
         _ => local.profile.may_have_empty_columns = local.starts_with_empty_column()?,
     }
     local.planned(|planner| planner.choose(method))
+}
+
+/// The plan to expect, before a pass has shown which features are chosen and how many cells those have.
+fn plan_before_measuring(local: &mut LocalExecutor<'_>) -> Result<FitPlan> {
+    let (options, profile) = (&local.pca.options, local.profile);
+    if !profile.is_repeatable || profile.has_states {
+        options.check_unmeasured()?;
+    }
+    local.measuring_layout()?;
+    local.expect_features(options.top_variable.unwrap_or(usize::MAX));
+    let plan = local.planned(|planner| planner.choose(options.method));
+    local.profile = profile;
+    plan
 }

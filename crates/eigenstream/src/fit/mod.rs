@@ -3,6 +3,7 @@
 mod distributed;
 mod groups;
 mod local;
+mod measured;
 mod tasks;
 
 pub use self::distributed::{DistributedFit, SecondPass, Solution, Turn};

@@ -17,7 +17,7 @@ const WIDEST_SUMMED: usize = 2048;
 /// What travels from the fit to its tasks. `R` is a [`PassRequest`], or a reference to one.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order<R> {
-    /// The sums of rows that are narrow, and else their shape.
+    /// The sums of rows that are narrow and need no measuring, and else their shape.
     Begin,
     Pass {
         request: R,
@@ -44,7 +44,9 @@ impl Pca {
             (Order::Begin, _) => {
                 let inputs = Inputs::new(options, data)?;
                 let is_narrow = inputs.recipe.features.width() <= WIDEST_SUMMED || options.passes == Some(1);
-                if options.method.map_or(is_narrow, |method| method == Method::Covariance) {
+                if options.measuring().is_none()
+                    && options.method.map_or(is_narrow, |method| method == Method::Covariance)
+                {
                     sum_up(inputs, &PassRequest::SUMS)?
                 } else {
                     Partial::Shape(LocalExecutor::new(self, &self.runtime.pool()?, inputs)?.shape()?.into())
@@ -56,7 +58,10 @@ impl Pca {
             }
             (
                 Order::Pass {
-                    request: request @ (PassRequest::FirstRows(_) | PassRequest::Products { .. }),
+                    request:
+                        request @ (PassRequest::Columns(_)
+                        | PassRequest::FirstRows(_)
+                        | PassRequest::Products { .. }),
                     recipe: Some(recipe),
                 },
                 _,
@@ -64,7 +69,10 @@ impl Pca {
                 let pool = self.runtime.pool()?;
                 let mut local =
                     LocalExecutor::new(self, &pool, Inputs::with_recipe(data, (**recipe).clone()))?;
-                let layout = local.planned(KrylovPlan::new)?.layout;
+                let layout = match request {
+                    PassRequest::Columns(_) => local.measuring_layout()?,
+                    _ => local.planned(KrylovPlan::new)?.layout,
+                };
                 local.run(request, &layout, 1, None)?
             }
             _ => return Err(unasked()),

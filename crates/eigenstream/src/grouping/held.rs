@@ -102,6 +102,13 @@ fn read_tile<T: Copy>(block: &Block<'_>, first: usize, tile: &mut [T], convert: 
                 })
             }
         }
+        Layout::Calls(_) => {
+            for (row, to) in rows.zip(tile.chunks_exact_mut(width)) {
+                for (column, to) in to.iter_mut().enumerate() {
+                    *to = convert(block.get(row, column));
+                }
+            }
+        }
         Layout::Sparse(sparse) => {
             tile.fill(convert(0.0));
             for (row, to) in rows.zip(tile.chunks_exact_mut(width)) {

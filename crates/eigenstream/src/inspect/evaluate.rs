@@ -192,7 +192,7 @@ impl Model {
             metric: options.metric,
             results,
             storage,
-            notes: data.source.notes(),
+            notes: data.source.notes().into_iter().chain(pass.note).collect(),
         })
     }
 

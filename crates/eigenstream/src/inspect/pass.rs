@@ -10,7 +10,7 @@ use crate::driver::{Pass, TaskContext, group};
 use crate::error::Result;
 use crate::model::Model;
 use crate::options::Pca;
-use crate::preprocess::PreparedScan;
+use crate::preprocess::{Given, Overlap, PreparedScan, Preparer};
 use crate::runtime::{Runtime, Stage};
 
 const BLOCK_BYTES: usize = 2 << 20;
@@ -24,6 +24,8 @@ pub(crate) struct ModelPass<'a> {
     pub runtime: &'a Runtime,
     pub budget: Budget,
     pub width: usize,
+    /// Says which features the rows lack, if they lack any.
+    pub note: Option<String>,
 }
 
 impl<'a> ModelPass<'a> {
@@ -38,7 +40,13 @@ impl<'a> ModelPass<'a> {
             model,
             data,
             runtime,
-            ScanOptions { carry, carry_keys: true, sample, ..data.scan_options(runtime) },
+            ScanOptions {
+                carry,
+                carry_keys: true,
+                is_of_a_new_sample: true,
+                sample,
+                ..data.scan_options(runtime)
+            },
         )
     }
 
@@ -62,13 +70,16 @@ impl<'a> ModelPass<'a> {
         data.require_rows()?;
         let options = ScanOptions { keep_empty_rows: model.missing() != Missing::Error, ..options };
         let pipeline = data.with_own_markers(&model.preprocessing.pipeline);
-        let (scan, width) =
-            (PreparedScan::new(&data.source, model.features(), &pipeline, options)?, model.n_features());
+        let is_new = options.is_of_a_new_sample;
+        let preparer = Preparer::new(&pipeline, model.features(), model.missing(), Given::Needed)?;
+        let (scan, width) = (PreparedScan::new(&data.source, preparer, options)?, model.n_features());
+        let overlap = Overlap::of(&scan, model.features(), data.options.allow_absent || !is_new)?;
+        let note = overlap.filter(|(overlap, _)| overlap.matched < width).map(|(_, note)| note);
         let budget = Budget::new(
             runtime,
             scan.stored.resident_bytes() + 250 * width as u64 + 2 * size_of_val(model.components()) as u64,
         );
-        Ok(Self { scan, pool: runtime.pool()?, runtime, budget, width })
+        Ok(Self { scan, pool: runtime.pool()?, runtime, budget, width, note })
     }
 
     /// Each task folds its batches into a result of its own, and `consume` takes those in order. The

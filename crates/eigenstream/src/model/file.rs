@@ -112,6 +112,11 @@ impl Model {
         fit.deviations = sized("deviation", width).unwrap_or_default();
         fit.uncentred_means = sized("uncentred_mean", width).unwrap_or_default();
         if preprocessing.fill.as_ref().is_some_and(|fill| fill.len() != width)
+            || preprocessing
+                .pipeline
+                .clip
+                .as_ref()
+                .is_some_and(|clip| [&clip.mean, &clip.scale].iter().any(|values| values.len() != width))
             || check_confidence(control_limits.confidence).is_err()
         {
             return Err(container.damaged());

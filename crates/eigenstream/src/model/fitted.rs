@@ -12,7 +12,7 @@ use super::limits::ControlLimits;
 use super::mapping::Mapping;
 use crate::error::{Error, Result, require};
 use crate::options::{Rotate, check_confidence};
-use crate::preprocess::{Markers, RowPipeline};
+use crate::preprocess::{Given, Markers, Preparer, RowPipeline};
 
 /// Principal components, with the preprocessing that leads to them. It is immutable, and threads
 /// can share it.
@@ -39,6 +39,7 @@ pub struct Model {
     pub(crate) forward: OnceLock<Mapping>,
     pub(crate) forward_single: OnceLock<Mapping>,
     pub(crate) backward: OnceLock<Mapping>,
+    pub(super) preparer: OnceLock<Preparer>,
 }
 
 impl Clone for Model {
@@ -76,6 +77,7 @@ impl Model {
             forward,
             forward_single,
             backward,
+            preparer: OnceLock::new(),
         }
     }
 
@@ -173,6 +175,24 @@ impl Model {
     /// The features, in the order of the loadings.
     pub fn features(&self) -> &Features {
         &self.features
+    }
+
+    /// The features that a row comes with: its own, or all that those were chosen from.
+    pub fn input_features(&self) -> &Features {
+        self.row_pipeline().inputs().unwrap_or(&self.features)
+    }
+
+    /// What prepares rows of those.
+    pub(crate) fn preparer(&self) -> Result<&Preparer> {
+        if self.preparer.get().is_none() {
+            let _ = self.preparer.set(Preparer::new(
+                self.row_pipeline(),
+                &self.features,
+                self.missing(),
+                Given::Inputs,
+            )?);
+        }
+        Ok(self.preparer.get().expect("it was just made"))
     }
 
     /// The number of features, d.
@@ -353,6 +373,7 @@ impl Model {
             (self.is_standardized(), "standardized"),
             (self.scale_kind() == Scale::Pareto, "Pareto scaling"),
             (self.scale_kind() == Scale::Binomial, "binomial scaling"),
+            (self.row_pipeline().clip().is_some(), "clipped"),
             (self.has_column_weights(), "weighted columns"),
             (self.is_whitened(), "whitened"),
             (self.rotation() == Some(Rotate::Varimax), "varimax rotation"),

@@ -22,15 +22,12 @@ impl Mapping {
             return results;
         }
         let changed =
-            buffers.rewrite(&Block::from_rows(results, self.names.len()), results.number_type(), |row| {
+            buffers.change(&Block::from_rows(results, self.names.len()), results.number_type(), |_, row| {
                 for change in &self.afterwards {
                     change(row);
                 }
-                Ok(())
             });
-        match changed.map(|block| block.layout()) {
-            Ok(Layout::Rows(values)) => values,
-            _ => unreachable!("the rows are dense, and no change refuses one"),
-        }
+        let Layout::Rows(values) = changed.layout() else { unreachable!("the rows are dense") };
+        values
     }
 }

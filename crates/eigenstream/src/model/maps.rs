@@ -1,5 +1,7 @@
 //! Packing a model for the kernels, from features to scores and back.
 
+use std::collections::HashSet;
+
 use eigenstream_block::NumberType;
 use eigenstream_moments::{Arithmetic, InstructionSet, Missing, Projection};
 use eigenstream_reader::Features;
@@ -91,6 +93,15 @@ impl Model {
 
     pub(crate) fn matrix(&self) -> impl Iterator<Item = f64> {
         (0..self.n_components()).flat_map(|component| self.folded(component))
+    }
+
+    /// The same with a column for each input feature, which is 0 for one that was not chosen.
+    pub(crate) fn matrix_of_inputs(&self) -> Vec<f64> {
+        let (inputs, chosen) = (self.input_features(), HashSet::<&String>::from_iter(&self.features.names));
+        let (is_chosen, mut entries) =
+            (Vec::from_iter(inputs.names.iter().map(|name| chosen.contains(name))), self.matrix());
+        let cells = is_chosen.iter().cycle().take(self.n_components() * inputs.width());
+        cells.map(|&is_chosen| is_chosen.then(|| entries.next()).flatten().unwrap_or(0.0)).collect()
     }
 
     /// The scores of the row that is `origin`.

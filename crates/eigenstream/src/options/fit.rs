@@ -11,7 +11,9 @@ use serde::Deserialize;
 use super::names::parsed;
 use super::names::{Count, Method, Rotate};
 use crate::error::{Error, Result, require};
-use crate::preprocess::{Asked, ColumnWeights, Markers, Recipe, RowPipeline, Weights};
+use crate::preprocess::{
+    Asked, ColumnWeights, FeatureList, Markers, Measuring, Recipe, RowPipeline, Weights,
+};
 
 /// What to fit. The methods of [`Pca`](crate::Pca) set these fields, and say what each one means.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -25,19 +27,24 @@ pub struct FitOptions {
     pub columns: Vec<String>,
     pub columns_from: Option<PathBuf>,
     pub exclude: Vec<String>,
+    pub exclude_features: Option<FeatureList>,
     pub group_by: Vec<String>,
     pub skip_small_groups: bool,
     pub na: Vec<String>,
     pub normalize: bool,
     pub row_total: Option<f64>,
     pub log1p: bool,
-    /// Without one, that of any states among the inputs applies, or else [`Missing::Error`].
+    pub features: Option<FeatureList>,
+    pub mask_var: Option<String>,
+    pub top_variable: Option<usize>,
+    /// Without one, that of any states among the inputs applies, or else [`Missing::Error`]. Genotypes are filled.
     pub missing: Option<Missing>,
     pub weights: Option<String>,
     pub counts: Option<String>,
     pub no_center: bool,
     pub standardize: bool,
     pub scale: Option<Scale>,
+    pub clip: Option<f64>,
     pub column_weights: Option<PathBuf>,
     /// What that stands for, once a fit has needed it.
     #[serde(skip)]
@@ -72,6 +79,7 @@ impl FitOptions {
             normalize: self.normalize,
             row_total: self.row_total,
             log1p: self.log1p,
+            ..RowPipeline::default()
         }
     }
 
@@ -86,10 +94,38 @@ impl FitOptions {
         Ok(self.column_weights.as_ref().and(self.loaded_weights.get()))
     }
 
-    pub(crate) fn scaling(&self, features: &Features) -> Result<Scaling> {
+    /// The centring and the scale of some `features`, without their weights. Genotypes have a scale of their own by default.
+    pub(crate) fn unweighted_scaling(&self, features: &Features) -> Scaling {
+        let is_binomial = features.alleles().is_some() && !self.standardize && self.scale.is_none();
+        let scale = if is_binomial { Scale::Binomial } else { self.scale() };
+        Scaling { center: !self.no_center, scale, weights: Vec::new(), fixed: Vec::new() }
+    }
+
+    pub(crate) fn scaling(&self, Recipe { features, pipeline, .. }: &Recipe) -> Result<Scaling> {
         let weights =
             self.column_weights()?.map(|weights| weights.of(features)).transpose()?.unwrap_or_default();
-        Ok(Scaling { center: !self.no_center, scale: self.scale(), weights })
+        let fixed = pipeline.clip.as_ref().map(|clip| clip.scale.clone()).unwrap_or_default();
+        Ok(Scaling { weights, fixed, ..self.unweighted_scaling(features) })
+    }
+
+    /// The policy for the gaps in some `features`.
+    pub(crate) fn missing_for(&self, features: &Features) -> Missing {
+        let fills = features.alleles().is_some() && !self.pipeline().has_row_size();
+        self.missing.unwrap_or(if fills { Missing::Mean } else { Missing::Error })
+    }
+
+    /// The steps that need a pass before the route, if there are any.
+    pub(crate) fn measuring(&self) -> Option<Measuring> {
+        let Self { top_variable, clip, .. } = *self;
+        (top_variable.is_some() || clip.is_some()).then_some(Measuring { top_variable, clip })
+    }
+
+    /// Refuses those steps, for a job that can't read all its rows beforehand.
+    pub(crate) fn check_unmeasured(&self) -> Result<()> {
+        require(
+            self.measuring().is_none(),
+            "[[top_variable]] and [[clip]] read all rows before the fit does, so they can't be used with pipes, states, added rows or groups; [[features]] can",
+        )
     }
 
     pub(crate) fn row_weights(&self) -> Option<Weights> {
@@ -109,7 +145,14 @@ impl FitOptions {
 
     /// Whether any option chooses among the columns.
     pub(crate) fn chooses_columns(&self) -> bool {
-        !self.columns.is_empty() || !self.exclude.is_empty() || self.columns_from.is_some()
+        !self.columns.is_empty()
+            || !self.exclude.is_empty()
+            || self.columns_from.is_some()
+            || self.lists_features()
+    }
+
+    pub(crate) fn lists_features(&self) -> bool {
+        self.features.is_some() || self.exclude_features.is_some() || self.mask_var.is_some()
     }
 
     /// Which components to keep, unless that is all of them.
@@ -202,6 +245,15 @@ impl FitOptions {
         require(
             self.row_total.is_none_or(|total| (1e-100..=1e100).contains(&total)),
             "[[row_total]] must be from 1e-100 to 1e100, such as 10000",
+        )?;
+        require(
+            self.features.is_none() || self.mask_var.is_none(),
+            "[[features]] can't be used with [[mask_var]]",
+        )?;
+        require(self.top_variable != Some(0), "[[top_variable]] must be at least 1")?;
+        require(
+            self.clip.is_none_or(|limit| limit > 0.0 && limit <= 1e100),
+            "[[clip]] must be above 0, such as 10",
         )?;
         self.pipeline().check_missing(self.missing.unwrap_or_default())?;
         check_confidence(self.confidence())

@@ -7,6 +7,7 @@ use eigenstream_solver::Solver;
 
 use super::fit::FitOptions;
 use super::names::{Count, Method, Rotate};
+use crate::preprocess::FeatureList;
 use crate::runtime::Runtime;
 
 /// What to fit. The default keeps every component of the numeric columns, centred and unscaled.
@@ -102,6 +103,31 @@ impl Pca {
     /// Whether to take the logarithm of one plus each value, after any scaling of the row.
     pub fn with_log1p(self, log1p: bool) -> Self {
         self.with(|options| options.log1p = log1p)
+    }
+
+    /// Keeps just the `count` most variable features, as scanpy's default rule finds them. That takes one more pass.
+    pub fn with_top_variable(self, count: usize) -> Self {
+        self.with(|options| options.top_variable = Some(count))
+    }
+
+    /// Keeps just the features of a `list`. Unlike [`with_columns`](Self::with_columns), it leaves the others in a row's size.
+    pub fn with_features(self, list: FeatureList) -> Self {
+        self.with(|options| options.features = Some(list))
+    }
+
+    /// Does the same for the features for which this boolean `column` of an AnnData file's `var` is true.
+    pub fn with_mask_var(self, column: impl Into<String>) -> Self {
+        self.with(|options| options.mask_var = Some(column.into()))
+    }
+
+    /// Leaves the features of a `list` out, as [`with_exclude`](Self::with_exclude) does. The input need not have them all.
+    pub fn with_exclude_features(self, list: FeatureList) -> Self {
+        self.with(|options| options.exclude_features = Some(list))
+    }
+
+    /// Holds the scaled values to `-limit..=limit`, and centres them again. That takes one more pass.
+    pub fn with_clip(self, limit: f64) -> Self {
+        self.with(|options| options.clip = Some(limit))
     }
 
     /// Whether to scale each row of scores to length 1 after everything else.

@@ -1,5 +1,7 @@
 //! The options for finding and reading files, by the names that the front ends share.
 
+use std::path::PathBuf;
+
 use eigenstream_block::NumberType;
 use eigenstream_reader::{ArrayOptions, Decimal, Delimiter, OpenOptions, Quote, RawLayout, TextOptions};
 use serde::Deserialize;
@@ -16,6 +18,9 @@ pub struct ReadOptions {
     /// Tests of columns or folder keys, such as `day>=2026-01-01`.
     #[serde(rename = "where")]
     pub conditions: Vec<String>,
+    pub rows: Option<PathBuf>,
+    pub exclude_rows: Option<PathBuf>,
+    pub allow_absent: bool,
     pub array: Option<String>,
     pub row_axes: Vec<String>,
     pub transpose: bool,
@@ -61,6 +66,9 @@ impl ReadOptions {
         Ok(OpenOptions {
             raw: self.raw.zip(self.width).map(|(number_type, width)| RawLayout { number_type, width }),
             conditions: self.conditions.iter().map(condition).collect::<Result<_>>()?,
+            rows: self.rows.clone(),
+            exclude_rows: self.exclude_rows.clone(),
+            allow_absent: self.allow_absent,
             plain_files: self.plain_files,
             table_version: self.table_version,
             table_columns: None,

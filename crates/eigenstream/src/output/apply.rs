@@ -19,7 +19,7 @@ use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::model::{Groups, Mapping, Model, named_scores, score_features};
 use crate::plan::Plan;
-use crate::preprocess::RowBuffers;
+use crate::preprocess::{PreparerBuffers, RowBuffers};
 
 impl Groups {
     /// Writes the scores of every row of `data` under the model of its group, in order. Where models differ in their
@@ -102,7 +102,7 @@ impl Model {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn transform_batch(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        self.map_batch(Direction::Forward, self.mapping(Direction::Forward)?, self.features(), batch)
+        self.map_batch(Direction::Forward, self.mapping(Direction::Forward)?, self.input_features(), batch)
     }
 
     /// Undoes [`transform_batch`](Self::transform_batch), as far as the kept components can.
@@ -123,12 +123,12 @@ impl Model {
         self.map_batch(Direction::Backward, mapping, &inputs, scores)
     }
 
-    /// The k scores of each row of d values, one row after another. A dropped row's are NaN.
+    /// The k scores of each row of [input features](Self::input_features), one row after another. A dropped row's are NaN.
     pub fn transform_rows<N: Number>(&self, rows: &[N]) -> Result<Vec<f64>> {
         self.map_rows(
             Direction::Forward,
             self.mapping(Direction::Forward)?,
-            self.features(),
+            self.input_features(),
             Values::of(rows),
         )
     }
@@ -136,31 +136,36 @@ impl Model {
     /// The same as float32, which is about twice as fast where the variances allow float32 products.
     pub fn transform_rows_f32(&self, rows: &[f32]) -> Result<Vec<f32>> {
         let mapping = self.forward_single.get_or_init(|| self.map_to_scores(NumberType::F32));
-        let scores = self.map_rows(Direction::Forward, mapping, self.features(), Values::of(rows))?;
+        let scores = self.map_rows(Direction::Forward, mapping, self.input_features(), Values::of(rows))?;
         Ok(scores.into_iter().map(|score| score as f32).collect())
     }
 
     /// The k scores of each sparse row, one row after another. It costs k multiplications for a cell.
     pub fn transform_csr(&self, rows: &Csr<'_>) -> Result<Vec<f64>> {
-        if rows.width != self.n_features() {
+        if rows.width != self.input_features().width() {
             return Err(Error::Incompatible(format!(
                 "the rows have {} columns, and the model {} features",
                 rows.width,
-                self.n_features()
+                self.input_features().width()
             )));
         }
         rows.with_block(|block| {
-            self.map_block(Direction::Forward, self.mapping(Direction::Forward)?, self.features(), &block)
+            self.map_block(
+                Direction::Forward,
+                self.mapping(Direction::Forward)?,
+                self.input_features(),
+                &block,
+            )
         })?
     }
 
     /// The scores of one row. It costs `d * k` multiplications.
     pub fn transform_vector<N: Number>(&self, row: &[N]) -> Result<Vec<f64>> {
-        if row.len() != self.n_features() {
+        if row.len() != self.input_features().width() {
             return Err(Error::Incompatible(format!(
                 "the vector has {} values, and the model {} features",
                 row.len(),
-                self.n_features()
+                self.input_features().width()
             )));
         }
         self.transform_rows(row)
@@ -194,11 +199,14 @@ impl Model {
         visit: impl FnOnce(&Block<'_>) -> Result<R>,
     ) -> Result<R> {
         match direction {
-            Direction::Forward => {
-                self.row_pipeline().apply(block, &self.features().names, &mut RowBuffers::default(), visit)
-            }
+            Direction::Forward => self.preparer()?.apply(block, &mut PreparerBuffers::default(), visit),
             Direction::Backward => visit(block),
         }
+    }
+
+    /// What the columns of those rows are, where they came as these `inputs`.
+    fn prepared_features<'a>(&'a self, direction: Direction, inputs: &'a Features) -> &'a Features {
+        if direction == Direction::Forward { self.features() } else { inputs }
     }
 
     fn map_rows(
@@ -229,7 +237,7 @@ impl Model {
         self.prepared(direction, block, |block| {
             let mapped = projector
                 .project(&mapping.projection, block)
-                .map_err(|bad| Error::cell(bad, block, inputs, None))?;
+                .map_err(|bad| Error::cell(bad, block, self.prepared_features(direction, inputs), None))?;
             let mut results = Vec::new();
             mapping.finish(mapped.values, &mut RowBuffers::default()).widen_into(&mut results);
             Ok(results)
@@ -263,7 +271,13 @@ impl Model {
                 let arrays = |values: Values<'_>, dropped: &[usize]| columns.result_arrays(values, dropped);
                 Ok(columns.batch(
                     carried,
-                    Worker::default().map((mapping, inputs), None, block, score_type, arrays)?,
+                    Worker::default().map(
+                        (mapping, self.prepared_features(direction, inputs)),
+                        None,
+                        block,
+                        score_type,
+                        arrays,
+                    )?,
                 ))
             })
         })?

@@ -25,7 +25,7 @@ use crate::error::{Error, Result, require};
 use crate::grouping::HeldRows;
 use crate::model::score_features;
 use crate::plan::Plan;
-use crate::preprocess::{PreparedScan, RowPipeline};
+use crate::preprocess::{Given, Overlap, PreparedScan, Preparer, RowPipeline};
 
 pub(super) enum Target {
     Caller,
@@ -53,6 +53,7 @@ pub(super) struct WriteJob<'a> {
     pub sizing: Sizing,
     pub pool: ThreadPool,
     pub notes: Vec<String>,
+    pub overlap: Option<Overlap>,
     pub plan: Plan,
 }
 
@@ -135,7 +136,8 @@ impl<'a> WriteJob<'a> {
                 (models.features().clone(), Vec::new()),
                 models.n_components(),
                 data.with_own_markers(&model.preprocessing.pipeline),
-                models.empty_columns().to_vec(),
+                [models.empty_columns(), model.row_pipeline().inputs().map_or(&[], |inputs| &inputs.names)]
+                    .concat(),
             ),
             Direction::Backward => (
                 find_scores(model, data)?,
@@ -148,25 +150,36 @@ impl<'a> WriteJob<'a> {
             carry: if format == Format::Npy || output.keep.as_ref().is_some_and(Vec::is_empty) {
                 Carry::Nothing
             } else {
-                output
-                    .keep
-                    .clone()
-                    .map_or(Carry::Rest { except }, |patterns| Carry::Named { patterns, flag: "[[keep]]" })
+                output.keep.clone().map_or(Carry::Rest { except }, |patterns| Carry::Named {
+                    patterns,
+                    flag: "[[keep]]",
+                    with_row_names: true,
+                })
             },
             // A folder keeps its keys in its paths.
             carry_keys: output.names_columns() || !matches!(target, Target::Folder(_)),
             keys: models.group_by().into(),
             keep_empty_rows: model.missing() != Missing::Error || direction == Direction::Backward,
+            is_of_a_new_sample: direction == Direction::Forward,
             ..data.scan_options(&output.runtime)
         };
-        let scan = PreparedScan::new(source, &inputs, &pipeline, options)?;
+        let scan = PreparedScan::new(
+            source,
+            Preparer::new(&pipeline, &inputs, model.missing(), Given::Needed)?,
+            options,
+        )?;
+        let (overlap, of_overlap) = Overlap::of(&scan, &inputs, data.options.allow_absent)?.unzip();
         let has_others = source.first_columns().1
-            > scan.stored.vector_column().map_or(inputs.width() + models.empty_columns().len(), |_| 1);
+            > scan.stored.vector_column().map_or(
+                inputs.width().max(model.input_features().width()) + models.empty_columns().len(),
+                |_| 1,
+            );
         let note = "a .npy file holds only the results, so the input's other columns are not in it";
-        let notes = Vec::from_iter(
+        let mut notes = Vec::from_iter(
             (format == Format::Npy && output.keep.is_none() && has_others).then(|| note.into()),
         );
 
+        notes.extend(of_overlap);
         let is_single_precision = scan.stored.all_types(NumberType::is_narrow_float);
         let score_type =
             output.score_type.unwrap_or(if is_single_precision { ScoreType::F32 } else { ScoreType::F64 });
@@ -258,6 +271,7 @@ impl<'a> WriteJob<'a> {
             sizing,
             pool,
             notes,
+            overlap,
             plan,
         })
     }

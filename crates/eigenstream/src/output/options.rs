@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::score_type::ScoreType;
 use crate::error::{Error, Result};
 use crate::options::{Shard, strings};
+use crate::preprocess::Overlap;
 use crate::runtime::Runtime;
 
 /// What becomes of an earlier output in a folder, whose input has been replaced by a file of another name.
@@ -139,6 +140,8 @@ pub struct OutputReport {
     pub outliers: Option<u64>,
     /// The columns beside the results.
     pub carried_columns: Vec<String>,
+    /// How many of the features the input has, if it holds genes or variants, or may lack features.
+    pub overlap: Option<Overlap>,
     /// The input files whose rows were read.
     pub files_read: usize,
     /// The input files whose outputs an earlier run had finished.

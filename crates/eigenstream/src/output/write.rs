@@ -337,6 +337,7 @@ impl WriteJob<'_> {
         Ok(OutputReport {
             notes: [source.notes(), self.notes.clone(), notes].concat(),
             is_complete,
+            overlap: self.overlap.clone(),
             ..report
         })
     }

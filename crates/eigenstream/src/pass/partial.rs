@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bytes::{decoded, encoded};
 use crate::error::{Error, Result};
+use crate::preprocess::MeasuredColumns;
 use crate::state::{Description, State, common, different_features};
 
 /// The answer to one request for part of the data. Parts merge in their order into the answer for all of it.
@@ -13,6 +14,8 @@ use crate::state::{Description, State, common, different_features};
 pub enum Partial {
     /// The sums and the products of the columns.
     Moments(Box<State>),
+    #[doc(hidden)]
+    Columns(Box<MeasuredColumns>),
     #[doc(hidden)]
     FirstRows(FirstRows),
     #[doc(hidden)]
@@ -103,6 +106,7 @@ impl Partial {
     pub fn merge(&mut self, later: Self) -> Result<()> {
         match (self, later) {
             (Self::Moments(ours), Self::Moments(theirs)) => ours.merge(*theirs)?,
+            (Self::Columns(ours), Self::Columns(theirs)) => ours.merge(&theirs),
             (Self::FirstRows(ours), Self::FirstRows(theirs)) if ours.values.is_empty() => *ours = theirs,
             (Self::FirstRows(_), Self::FirstRows(_)) => {}
             (Self::Products(ours), Self::Products(mut theirs)) => ours.drain(&mut theirs),

@@ -3,7 +3,7 @@
 use eigenstream_moments::{LinearMap, Multiplicand, Scaling};
 use serde::{Deserialize, Serialize};
 
-use crate::preprocess::Recipe;
+use crate::preprocess::{Measuring, Recipe};
 
 /// One pass over the prepared rows. Each kind is answered by the [`Partial`](crate::Partial) of the same name.
 #[derive(Debug, Serialize, Deserialize)]
@@ -16,6 +16,8 @@ pub(crate) enum PassRequest {
         /// Whether the rows won't be read again, so that ill-conditioned sums need a factor beside them.
         is_guarded: bool,
     },
+    /// The sums of each column alone, for the steps that need them.
+    Columns(Measuring),
     /// Up to this many of the first rows, from which an iteration starts.
     FirstRows(usize),
     /// The scatter matrix times some vectors.

@@ -1,14 +1,26 @@
 //! What happens to the values before the components are sought, defined once for every route and command.
 //!
 //! The steps of a [`RowPipeline`] need only the row itself. [`ColumnScaling`] needs the statistics of a pass.
+//! Two steps come from a pass of their own, in `measured`, and are then steps of the pipeline like the others.
 
 mod column_weights;
+mod lists;
+mod measured;
+mod overlap;
+mod preparer;
 mod recipe;
 mod scaling;
 mod scan;
 mod steps;
+mod variable;
 
 pub(crate) use self::column_weights::ColumnWeights;
+pub use self::lists::FeatureList;
+pub(crate) use self::lists::places_of_names;
+pub use self::measured::MeasuredColumns;
+pub(crate) use self::measured::{Measuring, Settled};
+pub use self::overlap::Overlap;
+pub(crate) use self::preparer::{Given, Preparer, PreparerBuffers};
 pub(crate) use self::recipe::{Asked, Recipe, Weights};
 pub(crate) use self::scaling::{ColumnScaling, check_enough, check_scalable, divisors};
 pub(crate) use self::scan::{PreparedScan, ScanBuffers};

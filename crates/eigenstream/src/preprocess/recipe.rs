@@ -7,7 +7,8 @@ use eigenstream_moments::{BadCell, Missing, WeightKind};
 use eigenstream_reader::Features;
 use serde::{Deserialize, Serialize};
 
-use super::steps::RowPipeline;
+use super::preparer::{Given, Preparer};
+use super::steps::{Choice, RowPipeline};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,9 +52,34 @@ impl Recipe {
         } else if names.len() == self.features.width() {
             "there are no values: every feature is missing (null or NaN) in every row".into()
         } else {
-            return Ok(Self { features: self.features.without(empty), empty_columns: names, ..self.clone() });
+            let mut recipe = Self { features: self.features.without(empty), ..self.clone() };
+            if let Some(Choice { inputs, .. }) = &mut recipe.pipeline.choice {
+                let names: HashSet<&String> = names.iter().collect();
+                *inputs = inputs.without(&Vec::from_iter(
+                    (0..inputs.width()).filter(|&place| names.contains(&inputs.names[place])),
+                ));
+            }
+            recipe.empty_columns.extend(names);
+            return Ok(recipe);
         };
         Err(Error::TooFewRows { input: None, reason })
+    }
+
+    /// Keeps just the features at these rising `places`, and remembers the inputs.
+    pub fn choose(&mut self, places: &[usize], top_variable: Option<usize>) {
+        let left_out =
+            Vec::from_iter((0..self.features.width()).filter(|place| places.binary_search(place).is_err()));
+        self.pipeline.choice = Some(Choice { inputs: self.inputs().clone(), top_variable });
+        self.features = self.features.without(&left_out);
+    }
+
+    /// The features before any choice.
+    pub fn inputs(&self) -> &Features {
+        self.pipeline.inputs().unwrap_or(&self.features)
+    }
+
+    pub fn preparer(&self, given: Given) -> Result<Preparer> {
+        Preparer::new(&self.pipeline, &self.features, self.missing, given)
     }
 
     /// Whether a row can be left out: for a gap, or for a weight of 0.

@@ -5,7 +5,7 @@ use eigenstream_reader::{
     Batch, Buffers, Features, Footprint, Partition, ReadError, Scan, ScanOptions, Sizes, Source,
 };
 
-use super::steps::{RowBuffers, RowPipeline};
+use super::preparer::{Preparer, PreparerBuffers};
 use crate::error::Result;
 
 /// A block that the pipeline copies is cut to about this size as float64, so that the copy stays in the cache.
@@ -15,9 +15,7 @@ const COPIED_BLOCK_BYTES: usize = 1 << 20;
 pub(crate) struct PreparedScan<'a> {
     /// The rows as they are stored.
     pub stored: Scan<'a>,
-    pipeline: RowPipeline,
-    /// The names of the features, if a step may have to blame one.
-    names: Vec<String>,
+    preparer: Preparer,
     /// The rows to which a block is cut, where the pipeline copies dense rows.
     copied_rows: Option<usize>,
 }
@@ -25,13 +23,13 @@ pub(crate) struct PreparedScan<'a> {
 /// What one reader keeps from partition to partition.
 pub(crate) struct ScanBuffers {
     decoding: Buffers,
-    preparing: RowBuffers,
+    preparing: PreparerBuffers,
 }
 
 impl ScanBuffers {
     /// For a reader that may use `spare` bytes beyond the least that it needs.
     pub fn new(spare: u64) -> Self {
-        Self { decoding: Buffers::new(spare), preparing: RowBuffers::default() }
+        Self { decoding: Buffers::new(spare), preparing: PreparerBuffers::default() }
     }
 
     /// Lets a reader stop between two blocks too.
@@ -41,18 +39,23 @@ impl ScanBuffers {
 }
 
 impl<'a> PreparedScan<'a> {
-    pub fn new(
-        source: &'a Source,
-        features: &Features,
-        pipeline: &RowPipeline,
-        options: ScanOptions,
-    ) -> Result<Self> {
-        let options = ScanOptions { markers: pipeline.na.spellings().into(), ..options };
-        let names = if pipeline.steps().is_empty() { Vec::new() } else { features.names.clone() };
-        let stored = Scan::new(source, features, &options)?;
-        let copies_dense_rows = pipeline.copies() > 0 && stored.listed_per_row().is_none();
-        let copied_rows = copies_dense_rows.then(|| COPIED_BLOCK_BYTES / (8 * features.width().max(1)));
-        Ok(Self { stored, pipeline: pipeline.clone(), names, copied_rows })
+    pub fn new(source: &'a Source, preparer: Preparer, options: ScanOptions) -> Result<Self> {
+        let options = ScanOptions { markers: preparer.pipeline.na.spellings().into(), ..options };
+        let stored = Scan::new(source, &preparer.inputs, &options)?;
+        let copies_dense_rows = preparer.copies() > 0 && stored.listed_per_row().is_none();
+        let copied_rows =
+            copies_dense_rows.then(|| COPIED_BLOCK_BYTES / (8 * preparer.inputs.width().max(1)));
+        Ok(Self { stored, preparer, copied_rows })
+    }
+
+    /// The columns that are read.
+    pub fn inputs(&self) -> &Features {
+        &self.preparer.inputs
+    }
+
+    /// About the number of cells that a prepared row lists, if the rows are sparse.
+    pub fn listed_per_row(&self) -> Option<f64> {
+        self.stored.listed_per_row().map(|listed| self.preparer.listed(listed))
     }
 
     pub fn source(&self) -> &'a Source {
@@ -87,14 +90,12 @@ impl<'a> PreparedScan<'a> {
         mut consume: impl FnMut(Batch<'_>) -> Result<()>,
     ) -> Result<()> {
         self.stored.read(partition, &mut buffers.decoding, |Batch { block, carried }| {
-            self.pipeline.apply(&block, &self.names, &mut buffers.preparing, |&block| {
-                consume(Batch { block, carried })
-            })
+            self.preparer.apply(&block, &mut buffers.preparing, |&block| consume(Batch { block, carried }))
         })
     }
 
     fn computed_type(&self) -> Option<NumberType> {
-        self.pipeline.computed_type(|| self.stored.all_types(NumberType::is_narrow_float))
+        self.preparer.pipeline.computed_type(|| self.stored.all_types(NumberType::is_narrow_float))
     }
 
     /// Whether the type of every prepared feature passes `test`.
@@ -104,21 +105,28 @@ impl<'a> PreparedScan<'a> {
 
     /// The epsilon of the coarsest type that each prepared feature comes in.
     pub fn epsilons(&self) -> Vec<f64> {
-        match self.computed_type() {
-            Some(number_type) => vec![number_type.epsilon(); self.names.len()],
-            None => self.stored.epsilons(),
-        }
+        let stored = self.stored.epsilons();
+        let chosen = self
+            .preparer
+            .places()
+            .map_or(stored.clone(), |places| places.iter().map(|&place| stored[place]).collect());
+        self.computed_type().map_or(chosen.clone(), |number_type| vec![number_type.epsilon(); chosen.len()])
     }
 
     /// Whether ranges of the prepared columns can be read straight from the files.
     pub fn has_column_ranges(&self) -> bool {
-        self.pipeline.copies() == 0 && self.stored.has_column_ranges()
+        self.preparer.copies() == 0 && self.stored.has_column_ranges()
     }
 
     /// The memory that one reader needs.
     pub fn footprint(&self, sizes: Sizes) -> Result<Footprint> {
         let stored = self.stored.footprint(self.cut(sizes))?;
-        let copies = self.pipeline.copies() * stored.widened_block;
+        // Clipping can give each sparse row the cells of columns that it did not list.
+        let added = self
+            .stored
+            .listed_per_row()
+            .map_or(0, |_| 12 * self.preparer.listed(0.0) as usize * sizes.max_block_rows.min(4096));
+        let copies = self.preparer.copies() * stored.widened_block + added as u64;
         Ok(Footprint { least: stored.least + copies, ample: stored.ample + copies, ..stored })
     }
 }

@@ -64,8 +64,11 @@ impl Points {
             (model.n_features(), model.n_components(), options.seed, model.control_limits());
         let axis = data.source.row_coordinates().first().map(|&name| name.to_owned());
         let patterns = Vec::from_iter(options.color.iter().chain(&axis).cloned());
-        let carry =
-            if patterns.is_empty() { Carry::Nothing } else { Carry::Named { patterns, flag: "[[color]]" } };
+        let carry = if patterns.is_empty() {
+            Carry::Nothing
+        } else {
+            Carry::Named { patterns, flag: "[[color]]", with_row_names: false }
+        };
         require(options.sample != Some(0), "[[sample]] must be at least 1")?;
         let mut pass = ModelPass::new(model, data, &options.runtime, carry.clone(), None)?;
         let cells = pass

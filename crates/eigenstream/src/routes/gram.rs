@@ -44,7 +44,7 @@ impl Route for GramRoute {
         self.request = None;
         match (answer, self.solution.take(), self.rotation.take()) {
             (None, ..) => {
-                let scaling = self.context.pca.options.scaling(&self.description.recipe.features)?;
+                let scaling = self.context.pca.options.scaling(&self.description.recipe)?;
                 Ok(self.read(PassRequest::Gram { scaling, rotation: None }, self.plan.first))
             }
             (Some(Partial::Gram(sums)), None, None) => self.solve_sums(*sums),

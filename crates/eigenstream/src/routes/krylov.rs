@@ -36,7 +36,7 @@ impl Route for KrylovRoute {
             (None, ..) => return Ok(self.read(PassRequest::FirstRows(self.plan.basis.block), 0)),
             (Some(Partial::FirstRows(rows)), _, None) => Iteration::start(
                 rows,
-                self.context.pca.options.scaling(&self.description.recipe.features)?,
+                self.context.pca.options.scaling(&self.description.recipe)?,
                 &self.plan,
             )?,
             (

@@ -57,7 +57,7 @@ impl SolveContext {
         rounding: f64,
     ) -> Result<(ColumnScaling, Keep)> {
         check_enough(&stats, recipe, self.input.clone())?;
-        let scaling = self.pca.options.scaling(&recipe.features)?;
+        let scaling = self.pca.options.scaling(recipe)?;
         check_scalable(&stats, &scaling, recipe)?;
         let columns = ColumnScaling::new(stats, scaling, recipe.weight_kind(), rounding)?;
         let keep = self.pca.options.keep_within(columns.most_components, columns.scale.len())?;

@@ -12,7 +12,7 @@ use crate::budget::Budget;
 use crate::csr::Csr;
 use crate::error::{Error, Result, require};
 use crate::options::Pca;
-use crate::preprocess::{Recipe, RowBuffers, Weights};
+use crate::preprocess::{Given, Preparer, PreparerBuffers, Recipe, Weights};
 
 /// Takes rows in any number of pushes, on the calling thread, and multiplies them in float64.
 ///
@@ -39,6 +39,8 @@ pub struct Accumulator {
     weights: Option<Weights>,
     engine: Engine,
     state: Option<State>,
+    /// It is made at the first push after the recipe has changed.
+    preparer: Option<Preparer>,
     /// Where the features lie in the last batch, which the next one usually shares.
     binding: Option<BatchBinding>,
 }
@@ -49,7 +51,7 @@ impl Pca {
         let weights = self.options.row_weights();
         let engine = Engine::new(Arithmetic::Double, self.options.missing.unwrap_or_default())
             .with_weight_kind(weights.as_ref().map_or(WeightKind::Counts, |weights| weights.kind));
-        Accumulator { pca: self.clone(), weights, engine, state: None, binding: None }
+        Accumulator { pca: self.clone(), weights, engine, state: None, preparer: None, binding: None }
     }
 }
 
@@ -60,8 +62,8 @@ impl Accumulator {
             return Ok(());
         } else if self.state.is_none() {
             require(
-                self.pca.options.columns_from.is_none(),
-                "[[columns_from]] applies only to a data set; for pushed batches, use [[columns]]",
+                self.pca.options.columns_from.is_none() && !self.pca.options.lists_features(),
+                "[[columns_from]] and the lists of [[features]] apply only to a data set; for pushed batches, use [[columns]]",
             )?;
             let chosen = BatchBinding::choose(&self.pca.options.selection(self.weights.as_ref()), batch)?;
             self.begin(chosen.features, chosen.ignored)?;
@@ -131,6 +133,7 @@ impl Accumulator {
 
     fn begin(&mut self, features: Features, ignored_columns: Vec<String>) -> Result<()> {
         self.pca.options.check_ungrouped()?;
+        self.pca.options.check_unmeasured()?;
         let (width, missing) = (features.width(), self.pca.options.missing.unwrap_or_default());
         let (guarded, checking) = Moments::guarding_bytes(width, missing == Missing::Mean);
         let bytes = 2 * Moments::bytes_for(width, missing == Missing::Mean)
@@ -155,24 +158,32 @@ impl Accumulator {
         self.pca.runtime.check()?;
         let State { description: Description { recipe, .. }, moments } =
             self.state.as_mut().expect("it was begun");
-        recipe.pipeline.apply(block, &recipe.features.names, &mut RowBuffers::default(), |block| {
-            // One step is checked before any of it is added; all else goes through sums of its own.
-            let has_no_empty_column = moments.empty_columns().is_some_and(|empty| empty.is_empty());
-            if has_no_empty_column && block.rows() <= Engine::rows_per_step(block.width()) {
-                self.engine.guard_sums(!block.all_types(NumberType::is_narrow_float) || moments.has_factor());
-                return self.engine.push(moments, block).map_err(|bad| recipe.blame(bad, block));
-            }
-            let mut sum = |is_guarded| {
-                let mut apart = Sums::new(block.width());
-                self.engine.guard_sums(is_guarded);
-                apart.push(&mut self.engine, recipe, block).map(|()| apart)
-            };
-            let mut apart = sum(false)?;
-            if !sums::needs_no_guard(&mut apart.moments, Some(moments)) {
-                apart = sum(true)?;
-            }
-            sums::merge_moments((moments, None), (apart.moments, apart.first_row.as_ref()), recipe, true)
-        })
+        if self.preparer.is_none() {
+            self.preparer = Some(recipe.preparer(Given::Inputs)?);
+        }
+        self.preparer.as_ref().expect("it was just made").apply(
+            block,
+            &mut PreparerBuffers::default(),
+            |block| {
+                // One step is checked before any of it is added; all else goes through sums of its own.
+                let has_no_empty_column = moments.empty_columns().is_some_and(|empty| empty.is_empty());
+                if has_no_empty_column && block.rows() <= Engine::rows_per_step(block.width()) {
+                    self.engine
+                        .guard_sums(!block.all_types(NumberType::is_narrow_float) || moments.has_factor());
+                    return self.engine.push(moments, block).map_err(|bad| recipe.blame(bad, block));
+                }
+                let mut sum = |is_guarded| {
+                    let mut apart = Sums::new(block.width());
+                    self.engine.guard_sums(is_guarded);
+                    apart.push(&mut self.engine, recipe, block).map(|()| apart)
+                };
+                let mut apart = sum(false)?;
+                if !sums::needs_no_guard(&mut apart.moments, Some(moments)) {
+                    apart = sum(true)?;
+                }
+                sums::merge_moments((moments, None), (apart.moments, apart.first_row.as_ref()), recipe, true)
+            },
+        )
     }
 
     /// The rows so far.
@@ -191,6 +202,7 @@ impl Accumulator {
         if self.state.is_none() {
             self.begin(theirs.features().clone(), Vec::new())?;
         }
+        self.preparer = None;
         self.state.as_mut().expect("it was begun").merge(theirs)
     }
 

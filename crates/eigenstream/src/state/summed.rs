@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::coverage::{self, Covered};
 use super::sums::{self, others};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, require};
 use crate::files::{Container, OutputFile, STATE, container};
 use crate::preprocess::{Asked, Recipe, RowPipeline};
 
@@ -101,6 +101,19 @@ impl State {
                 theirs.options().join(" ")
             )));
         }
+        let alleles =
+            |features: &Features, place: usize| features.alleles().map(|alleles| alleles[place].clone());
+        let is_other = |&(own, &other): &(usize, &usize)| {
+            alleles(&ours.features, own) != alleles(&theirs.features, other)
+        };
+        if let Some((place, _)) = order.iter().enumerate().find(is_other) {
+            return Err(Error::Incompatible(format!(
+                "the states count other alleles of the variant '{}'",
+                ours.features.names[place]
+            )));
+        } else if ours.pipeline.has_row_size() && ours.inputs().places_of(theirs.inputs()).is_none() {
+            return Err(different_features(ours.inputs(), theirs.inputs()));
+        }
         if matches!((&ours.features.naming, &theirs.features.naming), (Naming::Index { first: a, .. }, Naming::Index { first: b, .. }) if a != b)
         {
             return Err(Error::Incompatible("one state counts libsvm's indices from 0 and the other from 1; make both with [[first_index]] and [[width]]".into()));
@@ -159,6 +172,10 @@ impl State {
     /// The state as a safetensors file.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let (recipe, mut moments) = (&self.description.recipe, Cow::Borrowed(&self.moments));
+        require(
+            !recipe.pipeline.is_measured(),
+            "the sums after [[top_variable]] or [[clip]] suit no other rows, so they make no state",
+        )?;
         if moments.has_factor() {
             moments.to_mut().settle();
         }

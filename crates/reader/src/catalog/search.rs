@@ -44,6 +44,8 @@ pub(crate) struct Found {
     pub conditions: Vec<Condition>,
     /// The table whose log lists it.
     pub table: Option<Arc<Snapshot>>,
+    /// The files of the same rows whose columns follow its own.
+    pub joined: Vec<PathBuf>,
 }
 
 /// What decides which files are wanted.
@@ -77,6 +79,10 @@ pub(crate) fn discover(inputs: &[PathBuf], wanted: Wanted<'_>) -> Result<Discove
             (Ok(_), _) => search.consider(input, None)?,
             _ if is_url(input) => search.add_url(input)?,
             (Err(_), Some(pattern)) => search.expand(pattern)?,
+            // PLINK's users name a fileset by what its three files start with.
+            (Err(_), None) if input.with_added_extension("bed").is_file() => {
+                search.consider(&input.with_added_extension("bed"), None)?
+            }
             (Err(error), None) => return Err(Problem::Io(error).in_file(input.display())),
         }
     }

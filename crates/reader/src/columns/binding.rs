@@ -1,8 +1,10 @@
 //! Where each file keeps the features.
 
-use eigenstream_block::{Block, NumberType};
+use eigenstream_block::{Block, Fill, NumberType};
 
+use super::annotations::Subject;
 use super::features::{Features, Naming};
+use super::matching::{Match, match_features};
 use super::schema::{Indexing, Kind, Schema};
 use crate::error::Problem;
 
@@ -16,12 +18,26 @@ pub(crate) struct Binding {
     pub width: usize,
     /// The places of the features among those values, where they are only part of a vector.
     pub part: Option<Vec<usize>>,
-    /// The rising places of the features that the schema lacks, which are missing in all its rows.
+    /// The rising places of the features that the schema lacks, and what its rows hold there.
     pub absent: Vec<usize>,
+    pub fill: Fill,
+    /// How many of those are variants that it has with other alleles.
+    pub mismatched: usize,
+    /// The rising places, among the features that it has, of the variants whose other allele it counts.
+    pub swapped: Vec<usize>,
     pub weights: Option<usize>,
     pub carried: Vec<usize>,
     /// How indices map to features in libsvm text, whose schema has only the labels.
     pub indexed: Option<Indexed>,
+}
+
+/// Which files may lack features.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Absence {
+    /// Any file may, and they are missing in its rows.
+    pub is_allowed: bool,
+    /// A file of genes or variants may. It has not counted a gene that it lacks, so that is 0.
+    pub is_of_a_sample: bool,
 }
 
 /// The matrix that libsvm's indices stand for.
@@ -144,6 +160,12 @@ impl Binding {
             }
             _ => (by_name(&features.names)?, false),
         };
+        if let Some(&place) = columns.iter().find(|&&place| place >= schema.width()) {
+            return Err(Problem::column(
+                &schema.columns[place].name,
+                "is a coordinate of the rows, so it can't be a feature",
+            ));
+        }
         let absent = |name| Problem::column(name, "is not in this input, and each input needs the weights");
         let weights =
             weights.map(|name| if places.contains_key(name) { find(name, false) } else { Err(absent(name)) });
@@ -151,29 +173,29 @@ impl Binding {
             features: columns,
             is_vector,
             width,
-            part: None,
-            absent: Vec::new(),
             weights: weights.transpose()?,
-            carried: Vec::new(),
             indexed,
+            ..Self::default()
         })
     }
 
-    /// As [`new`](Self::new), where the features that the schema's table gained later may be absent. If they
-    /// `are_pinned`, any may be, but not all.
+    /// As [`new`](Self::new), where the features that the schema's table gained later may be absent, and others as the
+    /// `absence` allows. All of them may not be.
     pub fn allowing_absent(
         schema: &Schema,
         features: &Features,
         weights: Option<&str>,
-        are_pinned: bool,
+        absence: Absence,
     ) -> Result<Self, Problem> {
-        if features.naming != Naming::Name || (!are_pinned && schema.lacks.is_empty()) {
+        if let Some(matches) = match_features(schema, features) {
+            return Self::matched(schema, features, &matches, weights, absence);
+        } else if !features.are_named() || (!absence.is_allowed && schema.lacks.is_empty()) {
             return Self::new(schema, features, weights);
         }
         let places = schema.places();
         let is_absent = |&place: &usize| {
             let name = &features.names[place];
-            !places.contains_key(name.as_str()) && (are_pinned || schema.lacks.contains(name))
+            !places.contains_key(name.as_str()) && (absence.is_allowed || schema.lacks.contains(name))
         };
         let absent: Vec<usize> = (0..features.width()).filter(is_absent).collect();
         if absent.len() == features.width() {
@@ -181,6 +203,60 @@ impl Binding {
         }
         let present = Self::new(schema, &features.without(&absent), weights)?;
         Ok(Self { absent, ..present })
+    }
+
+    /// For genes or variants that have these `matches` in the `schema`.
+    fn matched(
+        schema: &Schema,
+        features: &Features,
+        matches: &[Match],
+        weights: Option<&str>,
+        absence: Absence,
+    ) -> Result<Self, Problem> {
+        let (mut present, mut absent, mut swapped) = (Vec::new(), Vec::new(), Vec::new());
+        for (feature, &found) in matches.iter().enumerate() {
+            swapped.extend(matches!(found, Match::Swapped(_)).then_some(present.len()));
+            match found {
+                Match::At(place) | Match::Swapped(place) => present.push(&schema.columns[place].name),
+                Match::Mismatched | Match::Absent => absent.push(feature),
+            }
+        }
+        if let Some(&first) =
+            absent.first().filter(|_| present.is_empty() || !(absence.is_allowed || absence.is_of_a_sample))
+        {
+            let cause = match matches[first] {
+                Match::Mismatched => "has other alleles in this input",
+                _ if schema.columns[schema.width()..]
+                    .iter()
+                    .any(|column| column.name == features.names[first]) =>
+                {
+                    return Self::new(schema, features, weights);
+                }
+                _ => "is not in this input",
+            };
+            let advice = match present.len() {
+                0 => format!(
+                    "none of the {} features is there, and its own are named as '{}' is",
+                    matches.len(),
+                    schema.columns[0].name
+                ),
+                count => format!(
+                    "it has {count} of the {} features, which is enough only with [[allow_absent]]",
+                    matches.len()
+                ),
+            };
+            return Err(Problem::column(&features.names[first], format!("{cause}; {advice}")));
+        }
+        let counts_genes = absence.is_of_a_sample && matches!(schema.subject, Subject::Genes { .. });
+        let mismatched = matches.iter().filter(|&&found| found == Match::Mismatched).count();
+        let fill = if counts_genes { Fill::Zeros } else { Fill::Gaps };
+        Ok(Self {
+            absent,
+            fill,
+            mismatched,
+            swapped,
+            ..Self::new(schema, &Features::named(present), weights)?
+        })
     }
 
     /// Whether the features are just the values that are read.
@@ -197,19 +273,23 @@ impl Binding {
     pub fn pick<R>(&self, block: &Block<'_>, visit: impl FnOnce(&Block<'_>) -> R) -> R {
         match &self.part {
             Some(places) => block.with_columns(places, visit),
-            None => block.with_empty_columns_at(&self.absent, visit),
+            None => block.with_columns_at(&self.absent, self.fill, visit),
         }
     }
 
     /// The type of each feature column. A blank one fits any, and is left out.
     pub fn types<'a>(&'a self, schema: &'a Schema) -> impl Iterator<Item = NumberType> + 'a {
+        // Zeros leave sparse rows in their type, and gaps do so with genotypes.
+        let is_padded = !self.absent.is_empty()
+            && self.fill == Fill::Gaps
+            && !matches!(schema.subject, Subject::Variants { .. });
         self.features
             .iter()
             .filter_map(|&place| match schema.columns[place].kind {
                 Kind::Number(number_type) | Kind::Vector(number_type) => Some(number_type),
                 Kind::Blank | Kind::Other => None,
             })
-            .chain((self.indexed.is_some() || !self.absent.is_empty()).then_some(NumberType::F64))
+            .chain((self.indexed.is_some() || is_padded).then_some(NumberType::F64))
     }
 
     pub fn all_types(&self, schema: &Schema, test: impl Fn(NumberType) -> bool) -> bool {

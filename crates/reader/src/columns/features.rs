@@ -58,6 +58,11 @@ pub enum Naming {
         /// The length of its lists.
         width: usize,
     },
+    /// Genetic variants with these ids.
+    Variant {
+        /// For each, the allele that is counted and then the other, as in `A/G`.
+        alleles: Vec<String>,
+    },
 }
 
 impl Features {
@@ -85,12 +90,25 @@ impl Features {
         self.names.len()
     }
 
+    /// Whether they are found by their names, and not by their places.
+    pub fn are_named(&self) -> bool {
+        matches!(self.naming, Naming::Name | Naming::Variant { .. })
+    }
+
+    /// Each one's counted allele and its other, if they are genetic variants.
+    pub fn alleles(&self) -> Option<&[String]> {
+        if let Naming::Variant { alleles } = &self.naming { Some(alleles) } else { None }
+    }
+
     /// These features without those at the rising `places`.
     pub fn without(&self, places: &[usize]) -> Self {
         let kept = (0..self.width()).filter(|place| places.binary_search(place).is_err());
         let naming = match &self.naming {
             Naming::Vector { column } if !places.is_empty() => {
                 Naming::VectorPart { column: column.clone(), width: self.width() }
+            }
+            Naming::Variant { alleles } => {
+                Naming::Variant { alleles: kept.clone().map(|place| alleles[place].clone()).collect() }
             }
             other => other.clone(),
         };
@@ -212,7 +230,8 @@ pub(crate) fn pick(
         let files: usize = schemas.iter().map(|(_, files)| files).sum();
         let common = order
             .iter()
-            .filter(|name| usable(name) && !left_out.contains(*name) && 2 * counts[*name].files >= files);
+            .filter(|name| usable(name) && counts[*name].role != Role::Aside)
+            .filter(|name| !left_out.contains(*name) && 2 * counts[*name].files >= files);
         let (vectors, numbers): (Vec<&str>, Vec<&str>) = common.copied().partition(is_vector);
         names = if vectors.is_empty() { numbers } else { vectors };
         if let Some(dates) = names.iter().find(|name| counts[*name].role == Role::SerialDates) {

@@ -1,13 +1,16 @@
 //! The columns of a file, which of them are features, and where each feature is found.
 
+mod annotations;
 mod binding;
 mod coordinates;
 mod features;
+mod matching;
 mod nested;
 mod schema;
 mod table_column;
 
-pub(crate) use self::binding::Binding;
+pub(crate) use self::annotations::{Annotation, Annotations, Subject};
+pub(crate) use self::binding::{Absence, Binding};
 pub use self::coordinates::FeatureAxis;
 pub(crate) use self::coordinates::{LATITUDE, LONGITUDE, feature_at};
 pub use self::features::{Chosen, Features, Naming, Selection};
@@ -15,6 +18,6 @@ pub(crate) use self::features::{list, matching, pick};
 pub(crate) use self::nested::map_leaves;
 pub use self::schema::MAX_COLUMNS;
 pub(crate) use self::schema::{
-    Column, Indexing, Kind, Role, Schema, check_width, data_type_of, is_index_name, kind_of, number_type_of,
+    Column, Indexing, Kind, Role, Schema, check_width, data_type_of, is_index_name, number_type_of,
 };
 pub use self::table_column::TableColumn;

@@ -6,6 +6,7 @@ use arrow_schema::{DataType, Field, FieldRef, Fields};
 use eigenstream_block::NumberType;
 use foldhash::{HashMap, HashMapExt, HashSet};
 
+use super::annotations::Subject;
 use crate::error::Problem;
 
 /// The most columns that a file, or values that a vector, may have.
@@ -33,6 +34,8 @@ pub(crate) enum Kind {
 pub(crate) enum Role {
     #[default]
     Data,
+    /// It is a feature only if a name or a glob asks for it, as an antibody among genes.
+    Aside,
     /// It may be a spreadsheet's dates, so the user has to say.
     SerialDates,
     /// Row labels, or times that are stored as numbers.
@@ -78,6 +81,9 @@ pub(crate) struct Schema {
     pub lacks: Vec<String>,
     /// How many columns at the end are the coordinates of an array's rows.
     pub coordinates: usize,
+    /// How many of those name the rows, if the others only describe them. Those are carried only on request.
+    pub row_names: Option<usize>,
+    pub subject: Subject,
 }
 
 /// What is known of the indices in libsvm text.
@@ -127,6 +133,25 @@ impl Schema {
             field: Some(field.clone()),
         };
         Self { columns: schema.fields().iter().map(column).collect(), named: true, ..Self::default() }
+    }
+
+    /// Adds the coordinates of the rows, which are never features.
+    pub fn add_coordinates(&mut self, fields: impl Iterator<Item = Field>) {
+        for field in fields {
+            let kind = if field.data_type().is_numeric() { kind_of(field.data_type()) } else { Kind::Other };
+            self.columns.push(Column {
+                name: field.name().clone(),
+                kind,
+                role: Role::Index,
+                field: Some(field.into()),
+            });
+            self.coordinates += 1;
+        }
+    }
+
+    /// The places of the columns that are carried unless others are asked for, features or not.
+    pub fn carried_by_default(&self) -> std::ops::Range<usize> {
+        self.row_names.map_or(0..self.columns.len(), |count| self.width()..self.width() + count)
     }
 
     /// The number of its columns, but for the coordinates.

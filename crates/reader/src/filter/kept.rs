@@ -1,7 +1,5 @@
 //! The rows of one file that count.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use arrow_array::ArrayRef;
 use eigenstream_block::{Block, Place};
 use roaring::RoaringTreemap;
@@ -19,7 +17,7 @@ pub(crate) struct KeptRows {
     pub filter: RowFilter,
     /// Those that the statistics left open too.
     pub tests: Vec<RowTest>,
-    /// The rows that its table has deleted.
+    /// The rows that its table has deleted, or that a list of names leaves out.
     pub deleted: RoaringTreemap,
 }
 
@@ -65,14 +63,43 @@ impl KeptRows {
         stored.filter(|_| self.tests.is_empty()).map(|rows| rows.saturating_sub(self.deleted.len()))
     }
 
+    /// The place in the file of a `row` that is counted without the deleted ones.
+    pub fn stored_row(&self, row: u64) -> u64 {
+        self.deleted.iter().fold(row, |row, deleted| row + u64::from(deleted <= row))
+    }
+
+    /// Removes the deleted ones from all rows of the file, which lie in `cells` from `start` on and have this `width`.
+    pub fn remove_deleted(&self, cells: &mut Vec<f64>, start: usize, width: usize) {
+        if self.deleted.is_empty() {
+            return;
+        }
+        let mut end = start;
+        for (from, _) in
+            (start..cells.len()).step_by(width).zip(0..).filter(|(_, row)| !self.deleted.contains(*row))
+        {
+            cells.copy_within(from..from + width, end);
+            end += width;
+        }
+        cells.truncate(end);
+    }
+
+    /// Adds to the filter what stands for the rows that lists leave out, so that outputs and states tell lists apart.
+    /// It has the form of a test that no other is known to exclude or to imply.
+    pub fn note_lists(&mut self) {
+        let unlisted = format!("rows!=unlisted-{:x}", self.digest()).parse().expect("it is a condition");
+        self.filter = RowFilter::new([self.filter.conditions(), &[unlisted]].concat());
+    }
+
+    fn digest(&self) -> u64 {
+        self.deleted.iter().fold(0xcbf2_9ce4_8422_2325, |all: u64, row| {
+            (all.rotate_left(5) ^ row).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        })
+    }
+
     /// Text that differs between any two choices of a file's rows.
     pub fn describe(&self) -> String {
-        let mut deleted = DefaultHasher::new();
-        for row in &self.deleted {
-            row.hash(&mut deleted);
-        }
         let tests = RowFilter::new(self.tests.iter().map(|test| test.condition.clone()).collect());
-        format!("{tests} {}", deleted.finish())
+        format!("{tests} {}", self.digest())
     }
 
     /// Whether each row of a `block` counts. `column` gives its cells at a place in the `table`.

@@ -1,10 +1,12 @@
-//! Which rows of a file count: those that pass the conditions on its columns, and that its table has not deleted.
+//! Which rows of a file count: those that pass the conditions on its columns, and that neither a list nor its table leaves out.
 
 mod kept;
+mod lists;
 mod row_filter;
 mod row_test;
 mod value;
 
 pub(crate) use self::kept::KeptRows;
+pub(crate) use self::lists::RowLists;
 pub use self::row_filter::RowFilter;
 pub(crate) use self::row_test::RowTest;

@@ -5,50 +5,58 @@ use std::path::Path;
 use super::hdf5::HDF5;
 use super::ipc::ARROW;
 use super::json_lines::JSON_LINES;
+use super::market::MATRIX_MARKET;
 use super::matrix;
 use super::netcdf::NETCDF;
 use super::npy::NPY;
 use super::npz::{self, NPZ};
 use super::parquet::PARQUET;
+use super::plink::{OTHER_GENOTYPES, PLINK};
 use super::safetensors::SAFETENSORS;
 use super::table::{Candidate, Format, Holds, Opened};
-use super::text::{is_libsvm, not_text, open_delimited, open_libsvm, refuse_matrix_market};
+use super::text::{is_libsvm, not_text, open_delimited, open_libsvm};
 use super::transposed::with_array_options;
 use super::vectors::VECTORS;
 use crate::error::Problem;
 use crate::options::OpenOptions;
-use crate::storage::{Codec, Object, Stream};
+use crate::storage::{Object, Stream};
 
 /// The formats, in the order in which they are tried. Any other file is taken for delimited or libsvm text.
-pub(crate) const FORMATS: &[Format] =
-    &[NPY, PARQUET, VECTORS, ARROW, NPZ, HDF5, NETCDF, SAFETENSORS, JSON_LINES];
+pub(crate) const FORMATS: &[Format] = &[
+    NPY,
+    PARQUET,
+    VECTORS,
+    ARROW,
+    NPZ,
+    HDF5,
+    NETCDF,
+    SAFETENSORS,
+    PLINK,
+    OTHER_GENOTYPES,
+    MATRIX_MARKET,
+    JSON_LINES,
+];
 
 const HEAD_BYTES: usize = 8;
-const CODECS: [(&[u8], Codec); 3] =
-    [(b"\x1f\x8b\x08", Codec::Gzip), (b"\x28\xb5\x2f\xfd", Codec::Zstd), (b"\x50\x2a\x4d\x18", Codec::Zstd)];
 
-/// Opens `stream` as one of the `formats`, as raw binary or as text.
+/// Opens `stream` as one of the formats, as raw binary or as text.
 pub(crate) fn open_table(
-    formats: &[Format],
     mut stream: Stream,
     path: &Path,
     companions: &[Object],
     options: &OpenOptions,
 ) -> Result<Opened, Problem> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    let (plain_name, mut head) =
-        (name.trim_end_matches(".gz").trim_end_matches(".zst"), stream.head(HEAD_BYTES)?);
+    let plain_name = name.trim_end_matches(".gz").trim_end_matches(".zst");
     // Raw values can spell a short signature by chance, so they are inflated only if their name says so.
-    if (options.raw.is_none() || plain_name != name)
-        && let Some((_, codec)) = CODECS.into_iter().find(|(signature, _)| head.starts_with(signature))
-    {
-        stream = stream.with_codec(codec);
-        head = stream.head(HEAD_BYTES)?;
+    if options.raw.is_none() || plain_name != name {
+        stream = stream.inflated()?;
     }
+    let head = stream.head(HEAD_BYTES)?;
     refuse_other_codecs(&head)?;
     let extension = plain_name.rsplit_once('.').map_or("", |(_, extension)| extension);
     let file = Candidate { stream, head, extension, options, companions };
-    match (formats.iter().find(|format| (format.recognises)(&file)), options.raw) {
+    match (FORMATS.iter().find(|format| (format.recognises)(&file)), options.raw) {
         (Some(Format { name, .. }), Some(_)) => Err(Problem::Unsupported(format!(
             "this is a {name} file, which states its own type and shape; leave out [[raw]]"
         ))),
@@ -85,15 +93,28 @@ fn open_as_text(
         return Err(npz::not_a_matrix());
     } else if head.starts_with(b"\x0e\x03\x13\x01") || (head.starts_with(b"GRIB") && head[4..].contains(&0)) {
         return Err(Problem::Unsupported("HDF4 and GRIB are not read; convert the file to NetCDF".into()));
-    } else if ["parquet", "pq", "npy", "npz", "arrow", "arrows", "feather", "ipc", "nc", "nc4", "safetensors"]
-        .contains(&extension)
+    } else if [
+        "parquet",
+        "pq",
+        "npy",
+        "npz",
+        "arrow",
+        "arrows",
+        "feather",
+        "ipc",
+        "nc",
+        "nc4",
+        "h5ad",
+        "safetensors",
+    ]
+    .contains(&extension)
     {
         return Err(Problem::damaged(format!("it does not start as a .{extension} file does")));
     } else if ["bin", "raw"].contains(&extension) {
         return Err(not_text());
     }
     let options = &options.text;
-    refuse_matrix_market(&stream, options)?;
+
     if ["libsvm", "svm", "svmlight"].contains(&extension)
         || (options.delimiter.is_none() && is_libsvm(&stream, options)?)
     {

@@ -167,7 +167,7 @@ impl Table for Matrix {
 }
 
 impl ColumnRanges for Matrix {
-    fn read_columns(&self, columns: Range<usize>, to: &mut Vec<f64>) -> Result<(), Problem> {
+    fn read_columns(&self, _: &Binding, columns: Range<usize>, to: &mut Vec<f64>) -> Result<(), Problem> {
         let MatrixHeader { number_type, offset, rows, .. } = self.shape;
         let ranges = self.stream.plain_file().expect("only a plain file offers ranges").open()?;
         let (left, mut bytes) =

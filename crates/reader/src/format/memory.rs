@@ -9,10 +9,10 @@ use bytes::Bytes;
 use eigenstream_block::NumberType;
 
 use super::arrow::first_vector_width;
-use super::csr;
 use super::ipc::Received;
 use super::matrix::{self, MatrixHeader};
 use super::sliced::SlicedArray;
+use super::sparse::{StreamedArray, open_streamed};
 use super::table::{Footprint, Opened, Piece, Pieces, Request, Table, split_rows};
 use crate::columns::{Binding, Schema, check_width};
 use crate::error::Problem;
@@ -83,12 +83,12 @@ pub(crate) fn open(rows: InMemory) -> Result<(Opened, bool), Problem> {
         }
         InMemory::Csr { arrays, width } => {
             let shape = (arrays[0].len().saturating_sub(1), width as u64);
-            let array = |array: SharedArray| csr::Array {
+            let array = |array: SharedArray| StreamedArray {
                 number_type: array.number_type,
                 len: array.len(),
                 open: Box::new(move || Ok(Box::new(std::io::Cursor::new(array.bytes.clone())))),
             };
-            (csr::open(arrays.map(array), shape, true)?, true)
+            (open_streamed(arrays.map(array), shape, true)?, true)
         }
         InMemory::Sliced(array) => (array.open()?, true),
         InMemory::Batches { reader, again, rows } => {

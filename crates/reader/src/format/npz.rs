@@ -6,8 +6,8 @@ use eigenstream_block::Values;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::array::{Content, Variable, choose};
-use super::csr::{self, Array};
 use super::npy;
+use super::sparse::{StreamedArray, open_streamed};
 use super::table::{Candidate, Format, Holds, MAX_COMPRESSION, Opened};
 use super::transposed::with_array_options;
 use crate::error::Problem;
@@ -52,7 +52,7 @@ impl Member {
         Ok(Checked { reader: flate2::CrcReader::new(reader), checksum: self.checksum })
     }
 
-    fn into_array(self) -> Result<Array, Problem> {
+    fn into_array(self) -> Result<StreamedArray, Problem> {
         let npy::Header { element, shape, .. } = npy::read_header(&mut self.read()?)?;
         let len = shape.first().copied().unwrap_or(0);
         if element.is_big_endian {
@@ -67,7 +67,7 @@ impl Member {
             npy::read_header(&mut reader)?;
             Ok(Box::new(reader) as Box<dyn Read + Send>)
         };
-        Ok(Array { number_type: element.number_type, len, open: Box::new(open) })
+        Ok(StreamedArray { number_type: element.number_type, len, open: Box::new(open) })
     }
 }
 
@@ -172,5 +172,5 @@ fn open_sparse(mut member: impl FnMut(&str) -> Result<Member, Problem>) -> Resul
     let sizes = Values::new(&sizes, shape.number_type);
     let arrays =
         [member("indptr")?.into_array()?, member("indices")?.into_array()?, member("data")?.into_array()?];
-    csr::open(arrays, (sizes.get(0) as u64, sizes.get(1) as u64), false)
+    open_streamed(arrays, (sizes.get(0) as u64, sizes.get(1) as u64), false)
 }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::array::{Content, Element, StoredArray, Variable, open_chosen};
 use super::table::{Candidate, Format, Holds, Opened};
 use crate::error::Problem;
+use crate::storage::Stream;
 
 pub(super) const SAFETENSORS: Format =
     Format::new("safetensors", is_safetensors, open).holding(Holds::NamedArrays);
@@ -69,4 +70,12 @@ fn open(Candidate { stream, head, options, .. }: Candidate<'_>) -> Result<Opened
         variables.push(Variable::new(name, &shape, content));
     }
     open_chosen(&variables, &options.array)
+}
+
+/// Whether a file is a model or a state. Any other safetensors file holds rows, and of other formats ten bytes are read.
+pub(crate) fn is_model_or_state(stream: &Stream) -> Result<bool, Problem> {
+    // The header comes after its 64-bit length.
+    const OWN_HEADER: &[u8] = br#"{"__metadata__":{"eigenstream""#;
+    Ok(stream.head(10)?.get(8..) == Some(&OWN_HEADER[..2])
+        && stream.head(8 + OWN_HEADER.len())?.get(8..) == Some(OWN_HEADER))
 }

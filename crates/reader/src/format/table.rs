@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use eigenstream_block::{Block, NumberType, Origin, RowNumbers};
 
-use crate::columns::{Binding, Schema};
+use crate::columns::{Annotations, Binding, Schema};
 use crate::error::Problem;
 use crate::options::OpenOptions;
 use crate::sample::Sample;
@@ -285,6 +285,11 @@ pub(crate) trait Table: Send + Sync {
         None
     }
 
+    /// What it says of its rows and features, besides the matrix.
+    fn annotations(&self) -> Option<&Annotations> {
+        None
+    }
+
     /// What stands for the versions of the further files that it has found in its folder.
     fn version(&self) -> Option<Fingerprint> {
         None
@@ -311,8 +316,7 @@ pub(crate) struct Candidate<'a> {
     /// Its extension in lower case, without that of the compression.
     pub extension: &'a str,
     pub options: &'a OpenOptions,
-    /// The files that [`Format::companions`] named, in that order.
-    #[cfg_attr(not(test), expect(dead_code, reason = "each format here keeps its rows in one file"))]
+    /// Those of the files that [`Format::companions`] named which are there, in that order.
     pub companions: &'a [Object],
 }
 
@@ -323,7 +327,7 @@ pub(crate) struct Format {
     pub holds: Holds,
     pub recognises: fn(&Candidate<'_>) -> bool,
     pub open: fn(Candidate<'_>) -> Result<Opened, Problem>,
-    /// The other files that belong to the file at a path, if that path is one of this format's. They
+    /// The other files that may belong to the file at a path, if that path is one of this format's. They
     /// are not read as tables of their own, and a change to any of them is a change to the file.
     pub companions: fn(&Path) -> Vec<PathBuf>,
 }
@@ -353,8 +357,13 @@ pub(crate) enum Holds {
 
 /// A file from which some columns of all rows can be read without the others.
 pub(crate) trait ColumnRanges {
-    /// Appends these `columns` of each row in turn.
-    fn read_columns(&self, columns: Range<usize>, to: &mut Vec<f64>) -> Result<(), Problem>;
+    /// Appends these `columns` among the features of a `binding`, of each row in turn.
+    fn read_columns(
+        &self,
+        binding: &Binding,
+        columns: Range<usize>,
+        to: &mut Vec<f64>,
+    ) -> Result<(), Problem>;
 }
 
 /// Cuts `rows` into nearly equal ranges of at least `least` rows. A small count is a power of two,

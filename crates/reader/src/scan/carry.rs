@@ -32,11 +32,13 @@ impl Scan<'_> {
             if let Carry::Rest { except } = &options.carry { Some(except.iter().collect()) } else { None };
         for file in firsts.iter().filter(|_| options.carry != Carry::Nothing) {
             let features: HashSet<usize> = self.binding(file).features.iter().copied().collect();
-            let columns = source.schemas[file.schema].columns.iter().enumerate();
-            let eligible = columns.filter(|(place, column)| {
-                left_behind
-                    .as_ref()
-                    .is_none_or(|names| !features.contains(place) && !names.contains(&column.name))
+            let schema = &source.schemas[file.schema];
+            let eligible = schema.columns.iter().enumerate().filter(|(place, column)| {
+                left_behind.as_ref().is_none_or(|names| {
+                    schema.carried_by_default().contains(place)
+                        && !features.contains(place)
+                        && !names.contains(&column.name)
+                })
             });
             names.extend(
                 eligible
@@ -45,12 +47,16 @@ impl Scan<'_> {
             );
         }
         names.extend(keys.iter().map(String::as_str).filter(|name| known.insert(*name, ()).is_none()));
-        if let Carry::Named { patterns, flag } = &options.carry {
+        if let Carry::Named { patterns, flag, with_row_names } = &options.carry {
             let found = patterns.iter().map(|pattern| {
                 matching(pattern, &names, &known, flag).map_err(|problem| source.blame(problem))
             });
             let mut seen = HashSet::new();
-            names = found.collect::<Result<Vec<_>, _>>()?.concat();
+            let found = found.collect::<Result<Vec<_>, _>>()?.concat();
+            let schemas = firsts.iter().map(|file| &source.schemas[file.schema]);
+            let named = schemas.filter(|schema| *with_row_names && schema.row_names.is_some());
+            let row_names = named.flat_map(|schema| &schema.columns[schema.carried_by_default()]);
+            names = row_names.map(|column| column.name.as_str()).chain(found).collect();
             names.retain(|name| seen.insert(*name));
         }
 

@@ -14,6 +14,13 @@ use crate::source::Source;
 impl Source {
     /// The features that `selection` picks.
     pub fn choose(&self, selection: &Selection) -> Result<Chosen, ReadError> {
+        let (columns, exclude) = (self.by_ids(&selection.columns), self.by_ids(&selection.exclude));
+        let chosen =
+            self.choose_by_names(&Selection { columns, exclude, weights: selection.weights.clone() })?;
+        Ok(Chosen { features: self.with_alleles(chosen.features), ..chosen })
+    }
+
+    fn choose_by_names(&self, selection: &Selection) -> Result<Chosen, ReadError> {
         let mut counted: Vec<(&Schema, usize)> = self.schemas.iter().map(|schema| (schema, 0)).collect();
         for file in self.deciding_files() {
             counted[file.schema].1 += 1;
@@ -99,7 +106,7 @@ impl Source {
             .chain(keys.iter().map(String::as_str));
         let names: Vec<&str> = all.filter(|&name| known.insert(name, ()).is_none()).collect();
         let mut left_out: HashSet<&str> = selection.weights.as_deref().into_iter().collect();
-        for pattern in &selection.exclude {
+        for pattern in &self.by_ids(&selection.exclude) {
             left_out.extend(
                 matching(pattern, &names, &known, "[[exclude]]").map_err(|problem| self.blame(problem))?,
             );

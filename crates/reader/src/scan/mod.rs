@@ -2,6 +2,7 @@
 
 mod carry;
 mod choose;
+mod names;
 mod partitions;
 
-pub use self::partitions::{Carry, Partition, Scan, ScanOptions};
+pub use self::partitions::{Carry, Lacking, Partition, Scan, ScanOptions};

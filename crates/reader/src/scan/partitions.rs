@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use arrow_array::UInt64Array;
 use arrow_schema::FieldRef;
-use eigenstream_block::{Block, NumberType, Place};
+use eigenstream_block::{Block, Fill, NumberType, Place};
 
-use crate::columns::{Binding, Column, Features, Kind, Schema};
+use crate::columns::{Absence, Binding, Column, Features, Kind, Schema, Subject};
 use crate::error::{Problem, ReadError};
 use crate::file::File;
 use crate::format::{Batch, Buffers, Footprint, Piece, Request, Sizes};
@@ -34,6 +34,8 @@ pub enum Carry {
         patterns: Vec<String>,
         /// The option that asked for them, as a message mentions it.
         flag: &'static str,
+        /// Whether the names of cells or people come before them.
+        with_row_names: bool,
     },
 }
 
@@ -59,8 +61,25 @@ pub struct ScanOptions {
     pub markers: Vec<String>,
     /// Whether a feature that a file lacks is missing in its rows. Otherwise that is an error.
     pub allows_absent_features: bool,
+    /// Whether a file of genes or variants may lack features even so. The caller then judges what is [`Lacking`].
+    pub is_of_a_new_sample: bool,
     /// The rows to keep, if not all.
     pub sample: Option<Sample>,
+}
+
+/// How a file's genes or variants differ from the features.
+#[derive(Clone, Debug)]
+pub struct Lacking<'a> {
+    /// The first file that has them.
+    pub file: &'a str,
+    /// Whether they are genes, whose counts are then 0. Otherwise they are missing.
+    pub are_zeros: bool,
+    /// The rising places of the features that it can't give.
+    pub absent: &'a [usize],
+    /// How many of those are variants that it has with other alleles.
+    pub mismatched: usize,
+    /// How many variants it has with the two alleles swapped, which are turned back.
+    pub swapped: usize,
 }
 
 /// Some consecutive rows of one file.
@@ -120,11 +139,14 @@ impl<'a> Scan<'a> {
     /// Finds `features` in every file of `source`, ready to read them.
     pub fn new(source: &'a Source, features: &Features, options: &ScanOptions) -> Result<Self, ReadError> {
         let mut bindings: Vec<Option<Binding>> = vec![None; source.schemas.len()];
+        let absence = Absence {
+            is_allowed: options.allows_absent_features || source.allows_absent,
+            is_of_a_sample: options.is_of_a_new_sample || source.allows_absent,
+        };
         for file in source.deciding_files() {
             if bindings[file.schema].is_none() {
                 let (schema, weights) = (&source.schemas[file.schema], options.weights.as_deref());
-                let binding =
-                    Binding::allowing_absent(schema, features, weights, options.allows_absent_features);
+                let binding = Binding::allowing_absent(schema, features, weights, absence);
                 bindings[file.schema] = Some(binding.map_err(|problem| problem.in_file(&file.name))?);
             }
         }
@@ -147,7 +169,7 @@ impl<'a> Scan<'a> {
         };
         scan.choose_carried(options)?;
         scan.read_tested_columns();
-        if !options.keep_empty_rows {
+        if !options.keep_empty_rows && !absence.is_allowed {
             scan.refuse_added_features(features)?;
         }
         Ok(scan)
@@ -160,7 +182,7 @@ impl<'a> Scan<'a> {
         for file in self
             .source
             .deciding_files()
-            .filter(|file| file.kept.tests.is_empty() && !self.options.allows_absent_features)
+            .filter(|file| file.kept.tests.is_empty() && !self.source.schemas[file.schema].lacks.is_empty())
         {
             if let Some(&place) = self.binding(file).absent.iter().find(is_in_some) {
                 let complaint = "was added to the table after this file was written, so it is missing in its rows; use [[missing=mean]] or [[missing=drop]], [[exclude]] it, or keep a model's features with [[columns_from]]";
@@ -186,6 +208,26 @@ impl<'a> Scan<'a> {
             sample: None,
             listed_per_row: file.table.listed_per_row(schema, binding),
         }
+    }
+
+    /// What each kind of file lacks, where it holds genes or variants, or may lack other features.
+    pub fn lacking(&self) -> Vec<Lacking<'_>> {
+        let mut seen = foldhash::HashSet::default();
+        let firsts = self.source.deciding_files().filter(|file| seen.insert(file.schema));
+        let may_lack = |file: &&File| {
+            self.source.allows_absent || self.source.schemas[file.schema].subject != Subject::Unknown
+        };
+        let lacking = |file: &'a File| {
+            let Binding { absent, fill, mismatched, swapped, .. } = self.binding(file);
+            Lacking {
+                file: &file.name,
+                are_zeros: *fill == Fill::Zeros,
+                absent,
+                mismatched: *mismatched,
+                swapped: swapped.len(),
+            }
+        };
+        firsts.filter(may_lack).map(lacking).collect()
     }
 
     /// The source.
@@ -258,7 +300,7 @@ impl<'a> Scan<'a> {
     /// Whether every file can give some of the features of all its rows without reading the others.
     pub fn has_column_ranges(&self) -> bool {
         let has = |file: &File| {
-            file.kept.is_all()
+            file.kept.tests.is_empty()
                 && self.binding(file).is_plain()
                 && file.table.column_ranges(self.binding(file)).is_some()
         };
@@ -269,18 +311,25 @@ impl<'a> Scan<'a> {
     pub fn read_columns(&self, columns: Range<usize>, to: &mut Vec<f64>) -> Result<(), ReadError> {
         for file in self.source.files.iter().filter(|file| !file.is_empty()) {
             let ranges = file.table.column_ranges(self.binding(file)).expect("the caller has checked");
-            let outcome = ranges.read_columns(columns.clone(), to);
+            let start = to.len();
+            let outcome = ranges.read_columns(self.binding(file), columns.clone(), to);
             // A change explains any other complaint about the bytes.
             file.verify()?;
             outcome.map_err(|problem| problem.in_file(&file.name))?;
+            file.kept.remove_deleted(to, start, columns.len());
         }
         Ok(())
     }
 
     /// The file and the place in it of a `row` that is counted over all files, which must state their rows.
-    pub fn locate(&self, row: u64) -> (&'a str, Place) {
-        let file = self.rows_before.partition_point(|&before| before <= row) - 1;
-        (&self.source.files[file].name, Place::Row(row - self.rows_before[file]))
+    pub fn locate(&self, mut row: u64) -> (&'a str, Place) {
+        for file in &self.source.files {
+            match row.checked_sub(file.rows().unwrap_or(0)) {
+                Some(beyond) => row = beyond,
+                None => return (&file.name, Place::Row(file.kept.stored_row(row))),
+            }
+        }
+        unreachable!("the row was read")
     }
 
     /// The memory that the open source takes.
@@ -328,10 +377,11 @@ impl<'a> Scan<'a> {
             let size =
                 [8, 4, 2].into_iter().find(|&size| request.row_bytes() >= size * request.binding.width);
             let mut own = Footprint { widened_block: block * 8 / size.unwrap_or(1) as u64, ..own };
-            let padded = if request.binding.absent.is_empty() {
-                0
-            } else {
-                8 * rows * request.binding.feature_count() as u64
+            let padded = match (&request.schema.subject, request.listed_per_row) {
+                _ if request.binding.absent.is_empty() => 0,
+                (Subject::Variants { .. }, _) => 80 * request.binding.feature_count() as u64,
+                (_, Some(_)) if request.binding.fill == Fill::Zeros => block,
+                _ => 8 * rows * request.binding.feature_count() as u64,
             };
             own.widened_block = own.widened_block.max(padded);
             let more = more + padded;

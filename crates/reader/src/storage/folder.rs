@@ -1,7 +1,7 @@
 //! A folder on disk or in a bucket, for a format that keeps one array in many files.
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::object::Object;
@@ -30,7 +30,7 @@ impl Folder {
     }
 
     /// The file of this `name` in it, if there is one.
-    pub fn file(&self, name: &str) -> Result<Option<Object>, Problem> {
+    pub fn file(&self, name: impl AsRef<Path>) -> Result<Option<Object>, Problem> {
         let path = self.path.join(name);
         let found = match &self.session {
             Some(session) => session.find(&path),

@@ -24,7 +24,7 @@ pub(crate) use self::remote::Session;
 pub(crate) use self::remote::describe;
 pub use self::remote::{Upload, Uploader};
 pub use self::scratch::Scratch;
-pub(crate) use self::stream::{Codec, Stream};
+pub(crate) use self::stream::Stream;
 pub(crate) use self::url::Address;
 pub use self::url::{is_url, shown};
 pub(crate) use self::window::Window;

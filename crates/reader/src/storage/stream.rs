@@ -8,10 +8,13 @@ use super::object::Object;
 use crate::error::Problem;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Codec {
+enum Codec {
     Gzip,
     Zstd,
 }
+
+const SIGNATURES: [(&[u8], Codec); 3] =
+    [(b"\x1f\x8b\x08", Codec::Gzip), (b"\x28\xb5\x2f\xfd", Codec::Zstd), (b"\x50\x2a\x4d\x18", Codec::Zstd)];
 
 pub(crate) struct Stream {
     supply: Supply,
@@ -56,8 +59,11 @@ impl Stream {
         Self { supply: Supply::Member(Box::new(start)), codec: None }
     }
 
-    pub fn with_codec(self, codec: Codec) -> Self {
-        Self { codec: Some(codec), ..self }
+    /// The same bytes behind their decompressor, if they start as gzip or zstd does.
+    pub fn inflated(self) -> Result<Self, Problem> {
+        let head = self.head(4)?;
+        let codec = SIGNATURES.into_iter().find(|(signature, _)| head.starts_with(signature));
+        Ok(Self { codec: codec.map(|(_, codec)| codec), ..self })
     }
 
     /// The same bytes, so that they can be read more than once.

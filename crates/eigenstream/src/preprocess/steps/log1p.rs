@@ -3,17 +3,27 @@
 use super::step::{Refusal, RowStep};
 use crate::files::Graph;
 
+/// A row's logarithms are kept in a table, by so many bits of a hash.
+const KNOWN_BITS: u32 = 7;
+/// The multiplier of Fibonacci hashing.
+const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+
+#[derive(Debug)]
 pub(super) struct Log1p;
 
 impl RowStep for Log1p {
     fn apply(&self, row: &mut [f64]) -> Result<(), Refusal> {
-        // Counts are mostly zeros, and the logarithm is slow.
+        // The logarithm is slow. Counts are mostly zeros, and their few other values repeat, so those are remembered.
+        let mut known = [(0.0, 0.0); 1 << KNOWN_BITS];
         for (column, value) in row.iter_mut().enumerate().filter(|(_, value)| **value != 0.0) {
+            let known = &mut known[(value.to_bits().wrapping_mul(SPREAD) >> (64 - KNOWN_BITS)) as usize];
             if *value <= -1.0 {
                 let complaint = format!("the value is {value}, and [[log1p]] needs values above -1");
                 return Err(Refusal { column: Some(column), complaint });
+            } else if known.0 != *value {
+                *known = (*value, value.ln_1p());
             }
-            *value = value.ln_1p();
+            *value = known.1;
         }
         Ok(())
     }

@@ -71,6 +71,10 @@ impl Markers {
                     .collect();
                 visit(&Block::from_columns(&columns).in_place_of(block))
             }
+            Layout::Calls(_) if self.has_numbers() => Err(Error::InvalidOption(
+                "PLINK's files mark their own missing calls; leave out [[na]]".into(),
+            )),
+            Layout::Calls(_) => visit(block),
             Layout::Sparse(sparse) => {
                 let markers = &by_type[sparse.number_type as usize];
                 if markers.contains(&0.0) {

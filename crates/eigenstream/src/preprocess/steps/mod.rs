@@ -2,22 +2,28 @@
 //!
 //! To add one, give it a module that implements [`RowStep`], a field in [`RowPipeline`] and an option.
 
+mod choice;
+mod clip;
 mod log1p;
 mod markers;
 mod row_total;
 mod step;
 mod unit_length;
 
-use eigenstream_block::{Block, NumberType};
+use eigenstream_block::NumberType;
 use eigenstream_moments::Missing;
-use eigenstream_reader::{Problem, ReadError};
+use eigenstream_reader::Features;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::choice::Choice;
+pub(super) use self::choice::{Chooser, ChosenCells};
+pub(crate) use self::clip::Clip;
+pub(super) use self::clip::{ClippedCells, Clipper};
 use self::log1p::Log1p;
 pub(crate) use self::markers::Markers;
 use self::row_total::RowTotal;
 pub(crate) use self::step::RowBuffers;
-use self::step::{Refusal, RowStep};
+pub(super) use self::step::{Refusal, RowStep};
 use self::unit_length::UnitLength;
 pub(crate) use self::unit_length::scale_to_unit;
 use crate::error::{Error, Result};
@@ -33,10 +39,14 @@ pub struct RowPipeline {
     pub(crate) row_total: Option<f64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) log1p: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) choice: Option<Choice>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) clip: Option<Clip>,
 }
 
 impl RowPipeline {
-    /// The steps that compute new values. The markers come before them all.
+    /// The steps that compute new values from the row alone. The markers come before them, and the clipping after.
     pub(crate) fn steps(&self) -> Vec<Box<dyn RowStep>> {
         let mut steps: Vec<Box<dyn RowStep>> = Vec::new();
         if self.normalize {
@@ -54,45 +64,46 @@ impl RowPipeline {
     /// What it does to a row, in order and in words.
     pub fn words(&self) -> Vec<&'static str> {
         let markers = (!self.na.is_empty()).then_some("markers taken for missing");
-        markers.into_iter().chain(self.steps().iter().map(|step| step.words())).collect()
+        let choice = self
+            .choice
+            .as_ref()
+            .map(|choice| choice.top_variable.map_or("listed features", |_| "the most variable features"));
+        markers.into_iter().chain(self.steps().iter().map(|step| step.words())).chain(choice).collect()
     }
 
-    /// Calls `visit` with the prepared rows of `block`, whose columns have these `names`.
-    pub(crate) fn apply<R>(
-        &self,
-        block: &Block<'_>,
-        names: &[String],
-        buffers: &mut RowBuffers,
-        visit: impl FnOnce(&Block<'_>) -> Result<R>,
-    ) -> Result<R> {
-        let steps = self.steps();
-        self.na.apply(block, |block| {
-            let Some(number_type) = self.computed_type(|| block.all_types(NumberType::is_narrow_float))
-            else {
-                return visit(block);
-            };
-            match buffers.rewrite(block, number_type, |row| steps.iter().try_for_each(|step| step.apply(row)))
-            {
-                Ok(prepared) => visit(&prepared),
-                Err((row, Refusal { column, complaint })) => {
-                    let (origin, column) = (block.origin(), column.map(|column| names[column].clone()));
-                    let problem = Problem::Row { place: origin.place(row), column, complaint };
-                    Err(ReadError { file: origin.file.map(Into::into), problem }.into())
-                }
-            }
-        })
+    /// The features that the model's were chosen from, if there was a choice.
+    pub fn inputs(&self) -> Option<&Features> {
+        self.choice.as_ref().map(|choice| &choice.inputs)
+    }
+
+    /// How many of the most variable features were asked for.
+    pub fn top_variable(&self) -> Option<usize> {
+        self.choice.as_ref()?.top_variable
+    }
+
+    /// The limit of the scaled values.
+    pub fn clip(&self) -> Option<f64> {
+        self.clip.as_ref().map(|clip| clip.limit)
+    }
+
+    /// Whether a step has come from a pass over the rows, so that it suits no others.
+    pub(crate) fn is_measured(&self) -> bool {
+        self.clip.is_some() || self.top_variable().is_some()
+    }
+
+    pub(crate) fn has_row_size(&self) -> bool {
+        self.steps().iter().any(|step| step.needs_whole_row())
     }
 
     /// The type of every value afterwards, or nothing if the values keep their own.
     pub(crate) fn computed_type(&self, is_single_precision: impl FnOnce() -> bool) -> Option<NumberType> {
         let steps = self.steps();
         let stays_single = || steps.iter().all(|step| step.keeps_single_precision()) && is_single_precision();
-        (!steps.is_empty()).then(|| if stays_single() { NumberType::F32 } else { NumberType::F64 })
-    }
-
-    /// How many copies of a block the steps can make.
-    pub(crate) fn copies(&self) -> u64 {
-        u64::from(self.na.has_numbers()) + u64::from(!self.steps().is_empty())
+        match () {
+            _ if self.clip.is_some() => Some(NumberType::F64),
+            _ if steps.is_empty() => None,
+            _ => Some(if stays_single() { NumberType::F32 } else { NumberType::F64 }),
+        }
     }
 
     /// The options that ask for its steps, as a message mentions them.
@@ -113,9 +124,9 @@ impl RowPipeline {
 
     /// The earliest format version that can store these steps.
     pub(crate) fn format_version(&self) -> u32 {
-        self.steps()
-            .iter()
-            .map(|step| step.format_version())
-            .fold(if self.na.is_empty() { 1 } else { 3 }, u32::max)
+        self.steps().iter().map(|step| step.format_version()).fold(
+            if self.na.is_empty() && self.choice.is_none() && self.clip.is_none() { 1 } else { 3 },
+            u32::max,
+        )
     }
 }

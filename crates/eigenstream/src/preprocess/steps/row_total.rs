@@ -3,11 +3,26 @@
 use super::step::{Refusal, RowStep, bring_into_range};
 use crate::files::Graph;
 
+#[derive(Debug)]
 pub(super) struct RowTotal(pub f64);
+
+/// The sum without the gaps. It is kept in several parts, so that no addition waits for the last.
+fn sum_of(row: &[f64]) -> f64 {
+    let (mut parts, (whole, rest)) = ([0.0; 8], row.as_chunks::<8>());
+    let mut add = |cells: &[f64]| {
+        for (part, &value) in parts.iter_mut().zip(cells) {
+            *part += if value.is_nan() { 0.0 } else { value };
+        }
+    };
+    for cells in whole {
+        add(cells);
+    }
+    add(rest);
+    parts.iter().sum()
+}
 
 impl RowStep for RowTotal {
     fn apply(&self, row: &mut [f64]) -> Result<(), Refusal> {
-        let sum_of = |row: &[f64]| row.iter().filter(|value| !value.is_nan()).sum::<f64>();
         let mut sum = sum_of(row);
         if !(self.0 / sum).is_normal() {
             if !bring_into_range(row) {

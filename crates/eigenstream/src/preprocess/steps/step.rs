@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::files::Graph;
 
 /// A change to the values of one row. This one definition serves every route, `transform` and the exports.
-pub(crate) trait RowStep {
+pub(crate) trait RowStep: std::fmt::Debug + Send + Sync {
     /// Changes a row in place, and leaves its gaps as NaN. Of a sparse row it gets just the listed
     /// cells, so it must keep zeros as they are.
     fn apply(&self, row: &mut [f64]) -> Result<(), Refusal>;
@@ -52,6 +52,7 @@ pub(super) fn bring_into_range(row: &mut [f64]) -> bool {
 }
 
 /// Why a step can't take a row.
+#[derive(Debug)]
 pub(crate) struct Refusal {
     /// The place of the value that is to blame, if one is.
     pub column: Option<usize>,
@@ -67,12 +68,26 @@ pub(crate) struct RowBuffers {
 }
 
 impl RowBuffers {
+    /// As [`rewrite`](Self::rewrite), for a `change` that can't fail.
+    pub fn change<'a>(
+        &'a mut self,
+        block: &Block<'a>,
+        number_type: NumberType,
+        change: impl Fn(usize, &mut [f64]),
+    ) -> Block<'a> {
+        let changed = self.rewrite(block, number_type, |row, cells| {
+            change(row, cells);
+            Ok(())
+        });
+        changed.expect("no row was refused")
+    }
+
     /// A copy of `block` as float32 or float64, with `change` made to each row. An error comes with its row.
     pub fn rewrite<'a>(
         &'a mut self,
         block: &Block<'a>,
         number_type: NumberType,
-        change: impl Fn(&mut [f64]) -> Result<(), Refusal>,
+        change: impl Fn(usize, &mut [f64]) -> Result<(), Refusal>,
     ) -> Result<Block<'a>, (usize, Refusal)> {
         let Self { double, single, starts } = self;
         double.clear();
@@ -83,7 +98,7 @@ impl RowBuffers {
             starts.extend(sparse.starts.iter().map(|start| start - span.start));
             double.extend_from_slice(&sparse.values[span.clone()]);
             for row in 0..block.rows() {
-                change(&mut double[starts[row]..starts[row + 1]]).map_err(|refusal| {
+                change(row, &mut double[starts[row]..starts[row + 1]]).map_err(|refusal| {
                     let column = refusal.column.map(|listed| sparse.row(row).0[listed] as usize);
                     (row, Refusal { column, ..refusal })
                 })?;
@@ -94,7 +109,7 @@ impl RowBuffers {
         for row in 0..block.rows() {
             let start = double.len();
             block.copy_row(row, double);
-            change(&mut double[start..]).map_err(|refusal| (row, refusal))?;
+            change(row, &mut double[start..]).map_err(|refusal| (row, refusal))?;
             if number_type == NumberType::F32 {
                 single.extend(double.drain(..).map(|value| value as f32));
             }

@@ -4,6 +4,7 @@ use super::step::{Refusal, RowStep, bring_into_range};
 use crate::error::Result;
 use crate::files::Graph;
 
+#[derive(Debug)]
 pub(super) struct UnitLength;
 
 impl RowStep for UnitLength {

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use arrow_array::ArrayRef;
 use eigenstream_block::{Block, Values};
 
 use super::coordinates::Coordinate;
+use super::others::OtherColumns;
 use super::packing::Packing;
 use crate::columns::Binding;
 use crate::error::Problem;
-use crate::format::arrow::{Numbers, to_array};
+use crate::format::arrow::to_array;
 use crate::format::matrix::Gather;
 use crate::format::table::{Batch, Request, Sink};
 
@@ -59,16 +59,10 @@ impl<'a> BlockMaker<'a> {
         buffers: &'a mut BlockBuffers,
         first_row: u64,
         step: usize,
-    ) -> Result<Self, Problem> {
+    ) -> Self {
         let binding = request.binding;
-        if let Some(&place) = binding.features.iter().find(|&&place| place >= format.width) {
-            return Err(Problem::column(
-                &request.schema.columns[place].name,
-                "is a coordinate of the rows, so it can't be a feature",
-            ));
-        }
         buffers.features.clear();
-        Ok(Self {
+        Self {
             format,
             request,
             buffers,
@@ -82,7 +76,7 @@ impl<'a> BlockMaker<'a> {
             is_plain: format.is_plain(binding),
             rows: first_row..first_row,
             step,
-        })
+        }
     }
 
     /// The number of rows that it best takes at a time.
@@ -122,20 +116,20 @@ impl<'a> BlockMaker<'a> {
     /// Hands on the rows that wait, with the features that were gathered unless they are `borrowed`.
     fn emit(&mut self, borrowed: Option<&[u8]>, sink: &mut Sink<'_>) -> Result<(), Problem> {
         let (binding, number_type) = (self.request.binding, self.format.packing.unpacked);
-        let column = |(place, values): &mut (usize, Vec<u8>)| match place.checked_sub(self.format.width) {
-            Some(coordinate) => self.format.coordinates[coordinate].of_rows(self.rows.clone()),
-            None => Ok(to_array(Values::new(&std::mem::take(values), number_type))),
-        };
-        let mut carried: Vec<ArrayRef> = self.others.iter_mut().map(column).collect::<Result<_, _>>()?;
-        let weights = binding.weights.map(|_| Numbers::of(&carried.remove(0))).transpose()?;
+        let mut gathered = self.others.iter_mut().map(|(_, values)| std::mem::take(values));
+        let others = OtherColumns::from_columns(binding, |place| {
+            let values = gathered.next().expect("they are in the same order");
+            match place.checked_sub(self.format.width) {
+                Some(coordinate) => self.format.coordinates[coordinate].of_rows(self.rows.clone()),
+                None => Ok(to_array(Values::new(&values, number_type))),
+            }
+        })?;
         let block = Block::from_rows(
             Values::new(borrowed.unwrap_or(&self.buffers.features), number_type),
             binding.width,
         );
-        let block = block
-            .with_weights(weights.as_ref().map(Numbers::values))
-            .with_origin(self.request.origin(self.rows.start));
-        sink(Batch { block, carried })?;
+        let block = block.with_weights(others.weights()).with_origin(self.request.origin(self.rows.start));
+        sink(Batch { block, carried: others.carried.clone() })?;
         self.buffers.features.clear();
         self.rows.start = self.rows.end;
         Ok(())

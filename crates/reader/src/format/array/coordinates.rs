@@ -7,14 +7,14 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_array::{Array, ArrayRef, Int64Array, StringArray, UInt64Array};
-use arrow_schema::DataType;
+use arrow_schema::{DataType, Field};
 use eigenstream_block::Values;
 
 use super::calendar::Clock;
 use super::packing::Packing;
 use super::strided::c_strides;
 use super::variable::{Content, Variable};
-use crate::columns::{LATITUDE, LONGITUDE, data_type_of, feature_at};
+use crate::columns::{Annotation, Binding, LATITUDE, LONGITUDE, data_type_of, feature_at};
 use crate::error::Problem;
 use crate::format::arrow::to_array;
 use crate::format::matrix::swap_bytes;
@@ -22,7 +22,7 @@ use crate::format::matrix::swap_bytes;
 /// A coordinate of up to this many values is read at once, so that its container can be closed.
 const FEW_VALUES: u64 = 1 << 16;
 
-pub(super) struct Coordinate {
+pub(crate) struct Coordinate {
     pub name: String,
     pub data_type: DataType,
     /// For each axis that it follows: the places between two of its indices, its length, and its step among the values.
@@ -30,6 +30,8 @@ pub(super) struct Coordinate {
     /// Whether it belongs to one axis alone, and so tells its indices apart.
     is_of_an_axis: bool,
     variable: Variable,
+    /// What gives its values, if they are not just those of the variable.
+    annotation: Option<Annotation>,
     values: OnceLock<ArrayRef>,
     /// Keeps several threads from reading them at once.
     reading: Mutex<()>,
@@ -39,13 +41,15 @@ fn clock_of(variable: &Variable) -> Option<Clock> {
     Clock::new(variable.text("units")?, variable.text("calendar"))
 }
 
-fn values_of(variable: &Variable) -> Result<ArrayRef, Problem> {
+pub(crate) fn values_of(variable: &Variable) -> Result<ArrayRef, Problem> {
     let (number_type, array) = match &variable.content {
         Content::Numbers(number_type, load) => (*number_type, load()?),
         Content::Text(load) => return Ok(Arc::new(StringArray::from(load()?))),
         Content::Held(values) => return Ok(values.clone()),
         // An axis without a variable counts from 0.
-        Content::Other => return Ok(Arc::new(Int64Array::from_iter_values(0..variable.shape[0] as i64))),
+        Content::Other | Content::Group => {
+            return Ok(Arc::new(Int64Array::from_iter_values(0..variable.shape[0] as i64)));
+        }
     };
     let (mut cells, mut spare, clock) = (array.read_all()?, Vec::new(), clock_of(variable));
     if array.element.is_big_endian {
@@ -86,7 +90,7 @@ impl Coordinate {
             let named = variables.iter().filter(|variable| {
                 variable.name() == name
                     && variable.path != array.path
-                    && !matches!(variable.content, Content::Other)
+                    && !matches!(variable.content, Content::Other | Content::Group)
             });
             let nearness = |other: &Variable| {
                 other.path.split('/').zip(array.path.split('/')).take_while(|(a, b)| a == b).count()
@@ -136,7 +140,7 @@ impl Coordinate {
             }
             (Content::Text(_), _) => DataType::Utf8,
             (Content::Held(values), _) => values.data_type().clone(),
-            (Content::Other, _) => DataType::Int64,
+            (Content::Other | Content::Group, _) => DataType::Int64,
         };
         let mut coordinate = Self {
             name: variable.name().into(),
@@ -144,6 +148,7 @@ impl Coordinate {
             steps: places.iter().zip(own).map(|(&place, step)| [outer[place], shape[place], step]).collect(),
             is_of_an_axis,
             variable,
+            annotation: None,
             values: OnceLock::new(),
             reading: Mutex::new(()),
         };
@@ -154,6 +159,24 @@ impl Coordinate {
         Ok(coordinate)
     }
 
+    /// An `annotation` of so many `rows`, which is read when it is first wanted.
+    pub fn lazy(annotation: Annotation, rows: u64) -> Self {
+        Self {
+            name: annotation.name.clone(),
+            data_type: annotation.data_type.clone(),
+            steps: vec![[1, rows, 1]],
+            is_of_an_axis: false,
+            variable: Variable::new("", &[rows], Content::Other),
+            annotation: Some(annotation),
+            values: OnceLock::new(),
+            reading: Mutex::new(()),
+        }
+    }
+
+    pub fn field(&self) -> Field {
+        Field::new(&self.name, self.data_type.clone(), true)
+    }
+
     fn len(&self) -> u64 {
         self.steps.iter().map(|[_, len, _]| len).product()
     }
@@ -161,13 +184,14 @@ impl Coordinate {
     /// About the memory of its values: what it holds from the start, and what it takes once it is carried.
     pub fn bytes(&self) -> (u64, u64) {
         let bytes = self.len() * if self.data_type == DataType::Utf8 { 96 } else { 24 };
-        if self.len() <= FEW_VALUES { (bytes / 2, 0) } else { (0, bytes) }
+        if self.len() <= FEW_VALUES && self.annotation.is_none() { (bytes / 2, 0) } else { (0, bytes) }
     }
 
     fn values(&self) -> Result<&ArrayRef, Problem> {
         let _reading = self.reading.lock().unwrap_or_else(PoisonError::into_inner);
         if self.values.get().is_none() {
-            let values = values_of(&self.variable)?;
+            let values =
+                self.annotation.as_ref().map_or_else(|| values_of(&self.variable), Annotation::values)?;
             if values.len() as u64 != self.len() {
                 return Err(Problem::damaged(format!(
                     "the coordinate '{}' does not have the length of its axis",
@@ -229,6 +253,16 @@ impl Coordinate {
     }
 }
 
+/// The memory of the `coordinates` that a scan reads beside a matrix of this `width`.
+pub(crate) fn carrying_bytes(binding: &Binding, coordinates: &[Coordinate], width: usize) -> u64 {
+    let read = binding
+        .carried
+        .iter()
+        .chain(&binding.weights)
+        .filter_map(|place| coordinates.get(place.checked_sub(width)?));
+    read.map(|coordinate| coordinate.bytes().1).sum()
+}
+
 /// The names of `width` features that have these `coordinates`, and whether any had to be made unique.
 pub(super) fn feature_names(
     coordinates: &[Coordinate],
@@ -263,7 +297,7 @@ pub(super) fn feature_names(
 }
 
 /// Adds `-1`, `-2` and so on to each name that has come before, and returns whether there was one.
-fn make_unique(names: &mut [String]) -> bool {
+pub(crate) fn make_unique(names: &mut [String]) -> bool {
     let (mut taken, mut repeats) = (HashSet::<String>::from_iter(names.iter().cloned()), HashMap::new());
     if taken.len() == names.len() {
         return false;

@@ -8,7 +8,7 @@ use crate::storage::room;
 const ANY: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
 
 #[derive(Clone, Debug)]
-pub(super) struct Packing {
+pub(crate) struct Packing {
     stored: NumberType,
     /// The type of the values.
     pub unpacked: NumberType,

@@ -195,6 +195,16 @@ impl StoredArray {
         reaches.fold(self.size() as u64, u64::saturating_add)
     }
 
+    /// The cells of the chunks that were written.
+    pub fn written_cells(&self) -> u64 {
+        self.chunk_bytes().saturating_mul(self.chunks.count() as u64) / self.size() as u64
+    }
+
+    /// The memory that the list of its chunks takes.
+    pub fn index_bytes(&self) -> u64 {
+        self.chunks.count() as u64 * if self.version.is_some() { 400 } else { 100 }
+    }
+
     /// Whether a chunk has to be decoded whole for any of its cells.
     pub fn is_encoded(&self) -> bool {
         !self.codecs.is_empty() || self.chunks.are_whole()

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use super::band_copy::{BandCopy, TILE_BYTES};
 use super::blocks::{BlockBuffers, BlockMaker, PIECE_BYTES, RowFormat};
-use super::coordinates::Coordinate;
+use super::coordinates::{Coordinate, carrying_bytes};
 use super::packing::Packing;
 use super::stored::StoredArray;
 use super::strided::{boxes_of_rows, c_strides, extents};
+use crate::columns::Annotations;
 use crate::error::Problem;
 use crate::format::matrix::swap_bytes;
 use crate::format::table::{Buffers, Footprint, Part, Piece, Pieces, Request, Sink, Table, split_rows};
@@ -29,6 +30,7 @@ pub(crate) struct ArrayTable {
     /// Whether it is the copy of a text file.
     pub is_from_text: bool,
     pub quantity: Option<String>,
+    pub annotations: Annotations,
     rows: u64,
     band_rows: u64,
     /// The bands start afresh after this many rows, where one of several axes ends.
@@ -36,7 +38,7 @@ pub(crate) struct ArrayTable {
 }
 
 impl ArrayTable {
-    pub(super) fn new(
+    pub fn new(
         array: StoredArray,
         row_axes: usize,
         packing: Packing,
@@ -56,6 +58,7 @@ impl ArrayTable {
             notes,
             is_from_text: false,
             quantity: None,
+            annotations: Annotations::default(),
             rows,
         }
     }
@@ -115,13 +118,17 @@ impl Table for ArrayTable {
         self.array.version
     }
 
+    fn annotations(&self) -> Option<&Annotations> {
+        Some(&self.annotations)
+    }
+
     fn notes(&self) -> Vec<String> {
         self.notes.clone()
     }
 
     fn resident_bytes(&self) -> u64 {
-        let each = if self.array.version.is_some() { 400 } else { 100 };
-        each * self.array.chunks.count() as u64
+        self.array.index_bytes()
+            + self.annotations.resident_bytes
             + self.format.coordinates.iter().map(|coordinate| coordinate.bytes().0).sum::<u64>()
     }
 
@@ -142,13 +149,8 @@ impl Table for ArrayTable {
         };
         let made = (rows * (binding.width + binding.carried.len()) as u64 + piece * *width as u64)
             * packing.unpacked.size() as u64;
-        let read = binding
-            .carried
-            .iter()
-            .chain(&binding.weights)
-            .filter_map(|place| coordinates.get(place.checked_sub(*width)?));
         Ok(Footprint {
-            once: read.map(|coordinate| coordinate.bytes().1).sum(),
+            once: carrying_bytes(binding, coordinates, *width),
             carried_row: 32 * binding.carried.len() as u64,
             ..Footprint::fixed(held + self.array.reading_bytes(held) + made + (1 << 20))
         })
@@ -224,7 +226,7 @@ impl Part for Rows<'_> {
         let (Self { table, request, rows, copy }, is_cancelled) = (*self, buffers.is_cancelled.clone());
         let ArrayBuffers { held, scratch, of_blocks } = buffers.of_format();
         let (step, row_bytes) = (table.block_rows(&request).min(rows.end - rows.start), table.row_bytes());
-        let mut maker = BlockMaker::new(&table.format, &request, of_blocks, rows.start, step as usize)?;
+        let mut maker = BlockMaker::new(&table.format, &request, of_blocks, rows.start, step as usize);
         let blocks = rows.clone().step_by(step as usize).map(|first| first..rows.end.min(first + step));
         let len = |rows: &Range<u64>| (rows.end - rows.start) as usize * row_bytes;
 

@@ -20,6 +20,8 @@ pub(crate) enum Content {
     Text(Loader<Vec<String>>),
     /// The values of a coordinate that is in memory.
     Held(ArrayRef),
+    /// A group of other variables, which has only attributes.
+    Group,
     /// Cells of a type that can't be read.
     Other,
 }
@@ -40,11 +42,20 @@ pub(crate) struct Variable {
     pub axes: Vec<String>,
     pub content: Content,
     pub attributes: HashMap<String, Attribute>,
+    /// Whether its numbers stand for false and true.
+    pub is_boolean: bool,
 }
 
 impl Variable {
     pub fn new(path: impl Into<String>, shape: &[u64], content: Content) -> Self {
-        Self { path: path.into(), shape: shape.into(), axes: Vec::new(), content, attributes: HashMap::new() }
+        Self {
+            path: path.into(),
+            shape: shape.into(),
+            axes: Vec::new(),
+            content,
+            attributes: HashMap::new(),
+            is_boolean: false,
+        }
     }
 
     pub fn with_axes(self, axes: impl IntoIterator<Item = impl Into<String>>) -> Self {

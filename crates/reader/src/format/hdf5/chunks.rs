@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use eigenstream_block::NumberType;
 use hdf5_reader::Dataset;
 use hdf5_reader::btree_v1::{BTreeV1Key, collect_btree_v1_leaves_storage};
 use hdf5_reader::chunk_index::{self, ChunkEntry};
@@ -15,13 +16,13 @@ use hdf5_reader::messages::layout::{ChunkIndexing, DataLayout};
 
 use super::file::{Container, in_other_files};
 use crate::error::Problem;
-use crate::format::array::{Chunk, Codec, Element, StoredArray};
+use crate::format::array::{Chunk, Codec, Element, MAX_TEXT_BYTES, StoredArray};
 use crate::storage::Object;
 
 fn codec(filter: &FilterDescription, size: usize) -> Result<Codec, Problem> {
     Ok(match filter.id {
         1 => Codec::Zlib,
-        2 => Codec::Shuffle(size),
+        2 => Codec::Shuffle(filter.client_data.first().map_or(size, |&stated| stated as usize)),
         // Fletcher's checksum, szip, n-bit and scale-offset.
         3..=6 => Codec::Hdf5(filter.clone(), size),
         32000 => Codec::Lzf,
@@ -40,11 +41,18 @@ fn codec(filter: &FilterDescription, size: usize) -> Result<Codec, Problem> {
     })
 }
 
-pub(super) fn locate(
-    container: &Container,
-    dataset: &Dataset,
-    element: Element,
-) -> Result<StoredArray, Problem> {
+/// All cells of a dataset as they are stored, whatever their type.
+pub(super) fn read_bytes(container: &Container, dataset: &Dataset) -> Result<Vec<u8>, Problem> {
+    let size = dataset.raw_element_size().map_err(|error| container.problem(error))? as u64;
+    let array = locate(container, dataset, Element::little_endian(NumberType::U8), Some(size))?;
+    if array.shape.iter().product::<u64>() > MAX_TEXT_BYTES {
+        return Err(Problem::TooLarge(format!("'{}' has over 1 GiB of text or records", dataset.name())));
+    }
+    array.read_all()
+}
+
+/// With a `count`, each cell is so many elements, along a further axis.
+pub(super) fn locate(container: &Container, dataset: &Dataset, element: Element, count: Option<u64>) -> Result<StoredArray, Problem> {
     let header =
         container.file.get_or_parse_header(dataset.address()).map_err(|error| container.problem(error))?;
     let (mut layout, mut filters) = (None, &[][..]);
@@ -56,8 +64,8 @@ pub(super) fn locate(
             _ => {}
         }
     }
-    let (superblock, shape, size) =
-        (container.file.superblock(), dataset.shape(), element.number_type.size());
+    let (superblock, size) = (container.file.superblock(), element.number_type.size());
+    let shape = &Vec::from_iter(dataset.shape().iter().copied().chain(count));
     let is_unwritten = |address: &u64| Cursor::is_undefined_offset(*address, superblock.offset_size);
     let in_file = |address: u64| address.saturating_add(superblock.base_address);
     let mut array = match layout.ok_or_else(|| Problem::damaged("a dataset has no layout"))? {
@@ -74,9 +82,9 @@ pub(super) fn locate(
         }
         DataLayout::Chunked { address, dims, chunk_indexing, .. } => {
             // The later versions of a layout give the size of a cell as one more length.
-            let dims = dims.get(..shape.len()).unwrap_or(dims);
+            let dims = dims.get(..dataset.ndim()).unwrap_or(dims);
             let mut array =
-                StoredArray::chunked(element, shape, &Vec::from_iter(dims.iter().map(|&len| len.into())))?;
+                StoredArray::chunked(element, shape, &Vec::from_iter(dims.iter().map(|&len| len.into()).chain(count)))?;
             array.codecs = filters.iter().map(|filter| codec(filter, size)).collect::<Result<_, _>>()?;
             let entries = entries(container, dataset, *address, dims, chunk_indexing.as_ref())
                 .map_err(|error| container.problem(error))?;

@@ -1,10 +1,12 @@
 //! HDF5, and so NetCDF-4. Its library parses the groups and the indexes of chunks, and we read the chunks.
 
 mod chunks;
+mod element;
 mod file;
+mod records;
 mod variables;
 
-use super::array::open_chosen;
+use super::container::{open_container, wanted};
 use super::table::{Candidate, Format, Holds, Opened};
 use crate::error::{Problem, guarded};
 
@@ -17,16 +19,16 @@ fn is_hdf5(file: &Candidate<'_>) -> bool {
 }
 
 fn open(Candidate { stream, options, .. }: Candidate<'_>) -> Result<Opened, Problem> {
-    let (object, name) = (stream.into_file()?, options.array.name.as_deref());
+    let object = stream.into_file()?;
     guarded(|| {
         let file = file::Container::open(object)?;
         let (variables, unreadable) = variables::all_in(&file)?;
         // What can't be listed may be the array that is meant, unless another is named.
-        let is_found =
-            name.is_some_and(|name| variables.iter().any(|variable| variable.path == name.trim_matches('/')));
+        let is_found = wanted(&variables, &options.array)
+            .is_some_and(|path| variables.iter().any(|variable| variable.path == path));
         match unreadable.or_else(|| file.link_elsewhere()).filter(|_| !is_found) {
             Some(problem) => Err(problem),
-            None => open_chosen(&variables, &options.array),
+            None => open_container(&variables, &options.array),
         }
     })
 }

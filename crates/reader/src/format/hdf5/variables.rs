@@ -4,12 +4,14 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use eigenstream_block::{NumberType, Values};
-use hdf5_reader::messages::datatype::{StringSize, VarLenKind};
+use hdf5_reader::messages::datatype::StringSize;
 use hdf5_reader::reference::resolve_object_reference;
-use hdf5_reader::{ByteOrder, Dataset, Datatype};
+use hdf5_reader::{Dataset, Datatype};
 
 use super::chunks;
+use super::element::{element, is_boolean};
 use super::file::Container;
+use super::records::{Field, fields_of};
 use crate::error::{Problem, guarded};
 use crate::format::array::{Attribute, Content, Element, Variable};
 use crate::format::matrix::swap_bytes;
@@ -23,8 +25,10 @@ pub(super) fn all_in(container: &Arc<Container>) -> Result<(Vec<Variable>, Optio
     let root = container.file.root_group().map_err(|error| container.problem(error))?;
     let is_netcdf = root.attribute("_NCProperties").is_ok();
     let (mut visited, mut datasets, mut unreadable) = (HashSet::from([root.address()]), Vec::new(), None);
-    let mut groups = VecDeque::from([(String::new(), root)]);
+    let (mut groups, mut variables) = (VecDeque::from([(String::new(), root)]), Vec::new());
     while let Some((above, group)) = groups.pop_front() {
+        let own = Variable::new(above.trim_end_matches('/'), &[], Content::Group);
+        variables.push(Variable { attributes: readable(&group.attributes().unwrap_or_default()), ..own });
         match group.members().map_err(|error| container.problem(error)) {
             Ok((inner, own)) => {
                 let new = inner.into_iter().filter(|group| visited.insert(group.address()));
@@ -42,13 +46,14 @@ pub(super) fn all_in(container: &Arc<Container>) -> Result<(Vec<Variable>, Optio
     }
     let names: HashMap<u64, &str> =
         datasets.iter().map(|(_, dataset)| (dataset.address(), dataset.name())).collect();
-    let mut variables = Vec::new();
     for (path, dataset) in &datasets {
+        if let Some(fields) = fields_of(container, dataset, path) {
+            variables.extend(fields);
+            continue;
+        }
         let mut variable = Variable::new(path, dataset.shape(), content(container, dataset));
         let attributes = dataset.attributes();
-        variable
-            .attributes
-            .extend(attributes.iter().filter_map(|stored| Some((stored.name.clone(), attribute(stored)?))));
+        (variable.attributes, variable.is_boolean) = (readable(&attributes), is_boolean(dataset.dtype()));
         if is_netcdf || attributes.iter().any(|stored| stored.name.starts_with("_Netcdf4")) {
             variable.assume_netcdf_fill();
         }
@@ -90,20 +95,8 @@ fn scales_in(
     list.chunks_exact(dataset.vlen_reference_size()).enumerate().map(name).collect()
 }
 
-fn element(datatype: &Datatype) -> Option<Element> {
-    let (letter, size, order) = match datatype {
-        Datatype::FixedPoint { size, signed, byte_order } => {
-            (if *signed { 'i' } else { 'u' }, size, byte_order)
-        }
-        Datatype::FloatingPoint { size, byte_order } => ('f', size, byte_order),
-        // h5py stores booleans so.
-        Datatype::Enum { base, members } if members.len() == 2 => return element(base),
-        _ => return None,
-    };
-    Some(Element {
-        number_type: format!("{letter}{}", 8 * u32::from(*size)).parse().ok()?,
-        is_big_endian: *order == ByteOrder::BigEndian,
-    })
+fn readable(attributes: &[hdf5_reader::Attribute]) -> HashMap<String, Attribute> {
+    attributes.iter().filter_map(|stored| Some((stored.name.clone(), attribute(stored)?))).collect()
 }
 
 fn attribute(stored: &hdf5_reader::Attribute) -> Option<Attribute> {
@@ -126,12 +119,7 @@ fn content(container: &Arc<Container>, dataset: &Dataset) -> Content {
         (_, Datatype::String { size: StringSize::Fixed(1), .. }) if dataset.ndim() > 1 => {
             Element::little_endian(NumberType::U8)
         }
-        (_, Datatype::String { .. } | Datatype::VarLen { kind: VarLenKind::String, .. }) => {
-            return Content::Text(Arc::new(move || {
-                guarded(|| dataset.read_strings().map_err(|error| container.problem(error)))
-            }));
-        }
-        _ => return Content::Other,
+        (_, datatype) => return Field::whole(&container, &dataset).text(datatype),
     };
     // The two floats of 16 bits differ in the size of their exponent, which is this byte of the type's message.
     if element.number_type == NumberType::F16
@@ -141,6 +129,6 @@ fn content(container: &Arc<Container>, dataset: &Dataset) -> Content {
     }
     Content::Numbers(
         element.number_type,
-        Arc::new(move || guarded(|| chunks::locate(&container, &dataset, element))),
+        Arc::new(move || guarded(|| chunks::locate(&container, &dataset, element, None))),
     )
 }

@@ -1,10 +1,12 @@
-//! Turning bytes into UTF-8 text, and refusing text that is no table.
+//! Turning bytes into UTF-8 text.
 
 use std::io::Read;
 
 use crate::error::Problem;
 use crate::options::TextOptions;
-use crate::storage::Stream;
+use crate::storage::{Object, Stream};
+
+const MAX_LIST: u64 = 1 << 30;
 
 pub(crate) fn not_text() -> Problem {
     Problem::Unsupported("this is neither text nor a known format; for headerless binary give [[raw]] and [[width]], and for UTF-16 give [[encoding]]".into())
@@ -24,13 +26,16 @@ pub(crate) fn as_utf8<R: Read>(reader: R, options: &TextOptions) -> Result<impl 
         .build(reader))
 }
 
-/// Its lines of row, column and value would pass for a table of three features.
-pub(crate) fn refuse_matrix_market(stream: &Stream, options: &TextOptions) -> Result<(), Problem> {
-    const BANNER: &[u8] = b"%matrixmarket";
-    let mut head = Vec::new();
-    stream.look(|reader| Ok(as_utf8(reader, options)?.take(32).read_to_end(&mut head)?))?;
-    if head.starts_with(b"%") && head.windows(BANNER.len()).any(|word| word.eq_ignore_ascii_case(BANNER)) {
-        return Err(Problem::Unsupported("this is a Matrix Market file, which is not read; convert it with scipy.io.mmread and scipy.sparse.save_npz, as a CSR matrix with one row for each sample".into()));
+/// All of a list of names or the like, which may be compressed.
+pub(crate) fn read_text(object: &Object) -> Result<String, Problem> {
+    let (mut text, name) = (String::new(), object.path.file_name().unwrap_or_default().display());
+    let mut reader =
+        as_utf8(Stream::file(object.clone()).inflated()?.read()?.0, &TextOptions::default())?.take(MAX_LIST);
+    match reader.read_to_string(&mut text).map_err(Problem::from) {
+        Err(Problem::Damaged(cause)) => Err(Problem::damaged(format!("{name}: {cause}"))),
+        Ok(len) if len as u64 == MAX_LIST => {
+            Err(Problem::TooLarge(format!("{name} is larger than the limit of 1 GiB")))
+        }
+        outcome => outcome.map(|_| text),
     }
-    Ok(())
 }

@@ -14,7 +14,8 @@ use crate::storage::Folder;
 const MAX_JSON: u64 = 64 << 20;
 
 pub(super) enum Node {
-    Group,
+    /// A group, with its attributes.
+    Group(Value),
     Array(Box<Metadata>),
 }
 
@@ -66,18 +67,50 @@ pub(super) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// The attributes in a JSON `object` that are text or numbers.
+pub(super) fn attributes_in(object: &Value) -> impl Iterator<Item = (String, Attribute)> {
+    object
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(|(name, value)| Some((name.clone(), attribute(name, value)?)))
+}
+
+fn attribute(name: &str, value: &Value) -> Option<Attribute> {
+    let values = if value.is_array() { items(value) } else { std::slice::from_ref(value) };
+    // xarray spells a float's fill value as its bytes.
+    let decoded = |text: &str| {
+        Some(f64::from_le_bytes(base64::prelude::BASE64_STANDARD.decode(text).ok()?.try_into().ok()?))
+    };
+    match value.as_str() {
+        Some(text) => Some(
+            decoded(text)
+                .filter(|_| name == "_FillValue")
+                .map_or(Attribute::Text(text.into()), |fill| Attribute::Numbers(vec![fill], NumberType::F64)),
+        ),
+        None if value.is_boolean() => Some(Attribute::Text(value.to_string())),
+        None => {
+            let number_type =
+                if values.iter().any(Value::is_f64) { NumberType::F64 } else { NumberType::I64 };
+            Some(Attribute::Numbers(values.iter().map(Value::as_f64).collect::<Option<_>>()?, number_type))
+        }
+    }
+}
+
 impl Node {
     pub fn read(folder: &Folder) -> Result<Option<Self>, Problem> {
         let (json, attributes, is_version_2) = if let Some(mut json) = read_json(folder, "zarr.json")? {
-            if json["node_type"] != "array" {
-                return Ok(Some(Self::Group));
-            }
             let attributes = json["attributes"].take();
+            if json["node_type"] != "array" {
+                return Ok(Some(Self::Group(attributes)));
+            }
             (json, attributes, false)
         } else if let Some(json) = read_json(folder, ".zarray")? {
             (json, read_json(folder, ".zattrs")?.unwrap_or_default(), true)
+        } else if folder.file(".zgroup")?.is_some() {
+            return Ok(Some(Self::Group(read_json(folder, ".zattrs")?.unwrap_or_default())));
         } else {
-            return Ok(folder.file(".zgroup")?.map(|_| Self::Group));
+            return Ok(None);
         };
         Ok(Some(Self::Array(
             Metadata { shape: lengths(&json["shape"])?, is_version_2, json, attributes }.into(),
@@ -126,40 +159,15 @@ impl Metadata {
     }
 
     pub fn attributes(&self) -> Vec<(String, Attribute)> {
-        let attribute = |name: &str, value: &Value| {
-            let values = if value.is_array() { items(value) } else { std::slice::from_ref(value) };
-            // xarray spells a float's fill value as its bytes.
-            let decoded = |text: &str| {
-                Some(f64::from_le_bytes(base64::prelude::BASE64_STANDARD.decode(text).ok()?.try_into().ok()?))
-            };
-            match value.as_str() {
-                Some(text) => Some(
-                    decoded(text)
-                        .filter(|_| name == "_FillValue")
-                        .map_or(Attribute::Text(text.into()), |fill| {
-                            Attribute::Numbers(vec![fill], NumberType::F64)
-                        }),
-                ),
-                None if value.is_boolean() => Some(Attribute::Text(value.to_string())),
-                None => {
-                    let number_type =
-                        if values.iter().any(Value::is_f64) { NumberType::F64 } else { NumberType::I64 };
-                    Some(Attribute::Numbers(
-                        values.iter().map(Value::as_f64).collect::<Option<_>>()?,
-                        number_type,
-                    ))
-                }
-            }
-        };
         // In version 2, xarray keeps that as the array's own fill value. Without named axes, it is a value like any other.
         let fill = (self.is_version_2 && !self.axes().is_empty())
             .then_some(("_FillValue", &self.json["fill_value"]));
-        let own =
-            self.attributes.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value));
-        fill.into_iter()
-            .chain(own)
-            .filter_map(|(name, value)| Some((name.into(), attribute(name, value)?)))
-            .collect()
+        let fill = fill.and_then(|(name, value)| Some((name.into(), attribute(name, value)?)));
+        fill.into_iter().chain(attributes_in(&self.attributes)).collect()
+    }
+
+    pub fn is_boolean(&self) -> bool {
+        self.json["dtype"] == "|b1" || name_of(&self.json["data_type"]) == "bool"
     }
 
     /// The little-endian bytes of each cell of a chunk that is absent.

@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use self::metadata::{Cells, Metadata, Node};
-use super::array::{Attribute, Content, Variable, boxed, choose, open_array, open_chosen};
+use self::metadata::{Cells, Metadata, Node, attributes_in};
+use super::array::{Attribute, Content, Variable, boxed, choose, open_array};
+use super::container::open_container;
 use super::table::Opened;
 use crate::error::Problem;
 use crate::options::OpenOptions;
@@ -28,14 +29,14 @@ pub(crate) fn open_zarr(folder: &Folder, options: &OpenOptions) -> Result<Opened
     }
     let Some(Node::Array(metadata)) = Node::read(folder)? else {
         let variables = variables_in(folder, MAX_DEPTH)?;
-        return open_chosen(&variables, &options.array);
+        return open_container(&variables, &options.array);
     };
     let name = folder.path.file_name().unwrap_or_default().to_string_lossy();
     let own = [variable(name.into(), folder.clone(), *metadata)];
     let own = choose(&own, options.array.name.as_deref().or(Some(&own[0].path)))?;
     // An array's coordinates lie beside it in its group, which we may have no right to read.
     let group = Folder { path: folder.path.parent().unwrap_or(&folder.path).into(), ..folder.clone() };
-    let is_in_group = !own.axes.is_empty() && matches!(Node::read(&group), Ok(Some(Node::Group)));
+    let is_in_group = !own.axes.is_empty() && matches!(Node::read(&group), Ok(Some(Node::Group(_))));
     open_array(own, None, &if is_in_group { variables_in(&group, 1)? } else { Vec::new() }, &options.array)
         .map(boxed)
 }
@@ -57,8 +58,12 @@ fn variables_in(root: &Folder, depth: usize) -> Result<Vec<Variable>, Problem> {
                 Some(Node::Array(metadata)) => {
                     variables.push(variable(path.clone(), root.join(&path), *metadata))
                 }
-                Some(Node::Group) if path.split('/').count() < depth => groups.push_back(path + "/"),
-                _ => {}
+                Some(Node::Group(attributes)) => {
+                    let group = Variable::new(&path, &[], Content::Group);
+                    variables.push(Variable { attributes: attributes_in(&attributes).collect(), ..group });
+                    groups.extend((path.split('/').count() < depth).then(|| path + "/"));
+                }
+                None => {}
             }
         }
     }
@@ -68,6 +73,7 @@ fn variables_in(root: &Folder, depth: usize) -> Result<Vec<Variable>, Problem> {
 fn variable(path: String, folder: Folder, metadata: Metadata) -> Variable {
     let (shape, axes, attributes): (_, _, Vec<(String, Attribute)>) =
         (metadata.shape.clone(), metadata.axes(), metadata.attributes());
+    let is_boolean = metadata.is_boolean();
     let content = match metadata.cells() {
         Some(Cells::Numbers(element)) => Content::Numbers(
             element.number_type,
@@ -80,6 +86,7 @@ fn variable(path: String, folder: Folder, metadata: Metadata) -> Variable {
     };
     Variable {
         attributes: attributes.into_iter().collect(),
+        is_boolean,
         ..Variable::new(path, &shape, content).with_axes(axes)
     }
 }

@@ -1,22 +1,20 @@
-//! Compressed sparse rows, as three arrays that are read side by side.
+//! Compressed sparse rows in three arrays that can be read only from their starts, as those of an archive.
 
 use std::io::Read;
 use std::sync::Arc;
 
-use eigenstream_block::Number;
-use eigenstream_block::{NumberType, Place, SparseRows, Values, with_number};
+use eigenstream_block::{NumberType, Values};
 
-use super::arrow::to_array;
-use super::sparse::{Picker, footprint, is_full};
-use super::table::{Batch, Buffers, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table};
+use super::blocks::{BlockMaker, Picker, footprint};
 use crate::columns::{Binding, Schema, check_width};
 use crate::error::Problem;
+use crate::format::table::{Buffers, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table};
 
 /// From this size on, the indices and the values are inflated on a thread each.
 const SHARED_BYTES: usize = 1 << 20;
 
 /// One of the three arrays.
-pub(super) struct Array {
+pub(crate) struct StreamedArray {
     pub number_type: NumberType,
     pub len: u64,
     /// Starts at its first number, and ends after its last.
@@ -25,13 +23,13 @@ pub(super) struct Array {
 
 struct Csr {
     /// The row starts, the indices and the values.
-    arrays: [Array; 3],
+    arrays: [StreamedArray; 3],
     width: usize,
     is_in_memory: bool,
 }
 
-pub(super) fn open(
-    arrays: [Array; 3],
+pub(crate) fn open_streamed(
+    arrays: [StreamedArray; 3],
     (rows, width): (u64, u64),
     is_in_memory: bool,
 ) -> Result<Opened, Problem> {
@@ -49,7 +47,7 @@ pub(super) fn open(
     Ok((Schema::matrix(width, values.number_type), Box::new(Csr { arrays, width, is_in_memory })))
 }
 
-fn read_numbers(reader: &mut impl Read, array: &Array, count: u64) -> Result<Vec<u8>, Problem> {
+fn read_numbers(reader: &mut impl Read, array: &StreamedArray, count: u64) -> Result<Vec<u8>, Problem> {
     let len = count * array.number_type.size() as u64;
     let mut bytes = Vec::with_capacity(len.min(64 << 20) as usize);
     if reader.take(len).read_to_end(&mut bytes)? as u64 == len {
@@ -57,59 +55,6 @@ fn read_numbers(reader: &mut impl Read, array: &Array, count: u64) -> Result<Vec
     } else {
         Err(Problem::damaged("an array ends early"))
     }
-}
-
-/// Appends indices, with one that is negative or too large as the largest.
-fn extend_indices(to: &mut Vec<u32>, indices: Values<'_>) {
-    match indices.number_type() {
-        NumberType::I32 | NumberType::U32 => {
-            to.extend(indices.bytes().as_chunks().0.iter().copied().map(u32::from_le_bytes))
-        }
-        number_type => {
-            with_number!(number_type, N => to.extend(indices.bytes().chunks_exact(size_of::<N>()).map(|bytes| u32::try_from(N::read(bytes).to_f64() as i64).unwrap_or(u32::MAX))))
-        }
-    }
-}
-
-/// Adds one row to `rows`. Its indices may come in any order, and the values of equal ones add up.
-fn push_row(
-    rows: &mut SparseRows,
-    indices: Values<'_>,
-    values: Values<'_>,
-    width: usize,
-    row: u64,
-) -> Result<(), Problem> {
-    extend_indices(&mut rows.indices, indices);
-    values.widen_into(&mut rows.values);
-    rows.end_row();
-    if !indices.is_empty() && rows.indices.last().is_some_and(|&last| last as usize >= width) {
-        return Err(Problem::Row {
-            place: Place::Row(row),
-            column: None,
-            complaint: format!("an index lies outside the {width} columns"),
-        });
-    }
-    Ok(())
-}
-
-/// Checks and copies CSR arrays whose `starts` may begin anywhere in the other two.
-pub fn sparse_rows(
-    starts: Values<'_>,
-    indices: Values<'_>,
-    values: Values<'_>,
-    width: usize,
-) -> Result<SparseRows, crate::error::ReadError> {
-    let mut rows = SparseRows::default();
-    for row in 0..starts.len().saturating_sub(1) {
-        let [start, end] = [row, row + 1].map(|index| starts.get(index));
-        if !(0.0 <= start && start <= end && end <= indices.len().min(values.len()) as f64) {
-            let complaint = "the row starts must rise, and stay within the indices and the values".into();
-            return Err(Problem::Row { place: Place::Row(row as u64), column: None, complaint }.into());
-        }
-        let span = start as usize..end as usize;
-        push_row(&mut rows, indices.slice(span.clone()), values.slice(span), width, row as u64)?;
-    }
-    Ok(rows)
 }
 
 impl Csr {
@@ -220,38 +165,23 @@ impl Part for Held<'_> {
     }
 
     fn read(self: Box<Self>, _: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
-        let (Csr { arrays, width, .. }, binding) = (self.matrix, self.request.binding);
+        let Csr { arrays, width, .. } = self.matrix;
         let (indices, values) = (
             Values::new(&self.indices, arrays[1].number_type),
             Values::new(&self.values, arrays[2].number_type),
         );
-        let (mut rows, mut spare, mut first_row) =
-            (SparseRows::default(), SparseRows::default(), self.first_row);
-        for (index, span) in self.ends.windows(2).enumerate() {
-            let row = self.first_row + index as u64;
-            push_row(
-                &mut rows,
-                indices.slice(span[0]..span[1]),
-                values.slice(span[0]..span[1]),
-                *width,
-                row,
-            )?;
-            if is_full(&rows, &self.request) || index + 2 == self.ends.len() {
-                let whole = rows.block(*width, values.number_type());
-                let column =
-                    |&place: &usize| (0..rows.rows()).map(|row| whole.get(row, place)).collect::<Vec<f64>>();
-                let weights = binding.weights.as_ref().map(column);
-                let carried =
-                    binding.carried.iter().map(|place| to_array(Values::of(&column(place)))).collect();
-                let block = self
-                    .picker
-                    .block(&rows, &mut spare, values.number_type())
-                    .with_weights(weights.as_deref().map(Values::of));
-                sink(Batch { block: block.with_origin(self.request.origin(first_row)), carried })?;
-                first_row = row + 1;
-                rows.clear();
-            }
+        let mut buffers = Default::default();
+        let mut maker = BlockMaker::new(
+            &self.request,
+            (*width, values.number_type()),
+            &self.picker,
+            &[],
+            &mut buffers,
+            self.first_row,
+        );
+        for span in self.ends.windows(2) {
+            maker.push(indices.slice(span[0]..span[1]), values.slice(span[0]..span[1]), sink)?;
         }
-        Ok(())
+        maker.finish(sink)
     }
 }

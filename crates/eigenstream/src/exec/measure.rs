@@ -1,0 +1,114 @@
+//! The pass that measures each column alone, before features are chosen or values are clipped.
+
+use eigenstream_moments::{Arithmetic, ColumnMeasures, Omitted, screen};
+use eigenstream_reader::{Batch, Partition, Sizes};
+
+use super::inputs::Inputs;
+use super::local::LocalExecutor;
+use crate::budget::{MemoryDemand, PassLayout, tiny_sizes};
+use crate::driver::{Pass, TaskContext, group};
+use crate::error::Result;
+use crate::preprocess::{Given, MeasuredColumns, Measuring, Preparer, PreparerBuffers, RowPipeline, Settled};
+use crate::runtime::Stage;
+
+/// Enough rows to outweigh merging their sums, and few enough to keep the digits of those.
+const TASK_ROWS: u64 = 4096;
+
+impl LocalExecutor<'_> {
+    pub fn measuring_layout(&self) -> Result<PassLayout> {
+        let sizes = Sizes { step_rows: 8, max_block_rows: 1024, partition_rows: TASK_ROWS };
+        let sizes = tiny_sizes(&self.pca.runtime).unwrap_or(sizes);
+        self.planned(|planner| {
+            let (reader, width) = ((planner.footprint)(sizes)?, planner.recipe.features.width());
+            let (result, budget) =
+                (2 * ColumnMeasures::bytes_for(width) + 8 * width as u64, planner.budget());
+            let demand = MemoryDemand {
+                shared: result + 400 * width as u64,
+                worker: 3 * reader.widened_block,
+                ..MemoryDemand::new(reader, result, self.pca.runtime.threads())
+            };
+            let layout = PassLayout::new(Arithmetic::Double, sizes, &demand, &budget);
+            budget.require(format!("measuring {width} features"), layout.bytes).map(|()| layout)
+        })
+    }
+
+    pub(super) fn measure(
+        &self,
+        asked: Measuring,
+        layout: &PassLayout,
+        stage: Stage,
+    ) -> Result<MeasuredColumns> {
+        let (mut recipe, width) = (self.inputs.recipe.clone(), self.inputs.recipe.features.width());
+        // Features are chosen by their values before the logarithm, and clipped after it.
+        let defers_logarithm = asked.top_variable.is_some() && std::mem::take(&mut recipe.pipeline.log1p);
+        let logarithm = (defers_logarithm && asked.clip.is_some())
+            .then(|| {
+                Preparer::new(
+                    &RowPipeline { log1p: true, ..RowPipeline::default() },
+                    &recipe.features,
+                    recipe.missing,
+                    Given::Needed,
+                )
+            })
+            .transpose()?;
+        let scan = Inputs::with_recipe(self.inputs.data, recipe.clone()).scan(self.pca, self.sample, &[])?;
+        let no_rows = |epsilons| MeasuredColumns {
+            first: ColumnMeasures::new(width),
+            logarithms: logarithm.as_ref().map(|_| ColumnMeasures::new(width)),
+            omitted: Omitted::default(),
+            epsilons,
+        };
+        let work = |buffers: &mut PreparerBuffers,
+                    partitions: Vec<Partition<'_>>,
+                    context: &mut TaskContext<'_, _>| {
+            let mut measured = no_rows(Vec::new());
+            let MeasuredColumns { first, logarithms, omitted, .. } = &mut measured;
+            for partition in partitions {
+                context.read(partition, |Batch { block, .. }, _| {
+                    let mut outcome = Ok(());
+                    screen(&block, recipe.missing, recipe.weight_kind(), omitted, |kept| {
+                        first.push(kept);
+                        if let Some((logarithm, measures)) = logarithm.as_ref().zip(logarithms.as_mut()) {
+                            outcome = logarithm.apply(kept, buffers, |block| {
+                                measures.push(block);
+                                Ok(())
+                            });
+                        }
+                    })
+                    .map_err(|bad| recipe.blame(bad, &block))?;
+                    outcome
+                })?;
+            }
+            context.send(measured)
+        };
+        let (mut total, tasks) =
+            (no_rows(scan.epsilons()), group(scan.partitions(layout.sizes), TASK_ROWS / 2));
+        let add = |measured| {
+            total.merge(&measured);
+            Ok(())
+        };
+        Pass::new(&self.pca.runtime, self.pool, &scan, layout.threads, stage).run(
+            tasks,
+            Default::default,
+            work,
+            add,
+        )?;
+        Ok(total)
+    }
+
+    /// Takes the input for as narrow as the choice of `count` features will make it, so that it can be planned for.
+    pub fn expect_features(&mut self, count: usize) {
+        let shape = &mut self.profile.shape;
+        let share = count.min(shape.width) as f64 / shape.width as f64;
+        (shape.width, shape.listed) = (count.min(shape.width), shape.listed.map(|listed| listed * share));
+    }
+
+    /// Reads the rows by the `settled` recipe from here on.
+    pub fn adopt(&mut self, settled: &Settled) -> Result<()> {
+        self.inputs.recipe = settled.recipe.clone();
+        self.bind_again()?;
+        self.profile.adopt(settled);
+        self.report.notes.extend(settled.note.clone());
+        Ok(())
+    }
+}

@@ -1,0 +1,64 @@
+//! Lists of the features to keep or to leave out.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use eigenstream_reader::{Features, Source, read_names};
+use serde::Deserialize;
+
+use crate::error::{Error, Result};
+
+/// Some features, by their names. A gene may go by its symbol too.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(untagged, expecting = "expected a file of names, or a list of them")]
+pub enum FeatureList {
+    /// A text file with one name a line.
+    File(PathBuf),
+    /// The names themselves.
+    Names(Vec<String>),
+}
+
+impl FeatureList {
+    pub(crate) fn names(&self) -> Result<Vec<String>> {
+        match self {
+            Self::File(path) => Ok(read_names(path)?),
+            Self::Names(names) => Ok(names.clone()),
+        }
+    }
+}
+
+/// The rising places among the `features` of the `names` that an `option` gives. Those that are not there get a note, or an
+/// error if they are all.
+pub(crate) fn places_of_names(
+    names: &[String],
+    option: &str,
+    features: &Features,
+    source: &Source,
+    notes: &mut Vec<String>,
+) -> Result<Vec<usize>> {
+    let mut known: HashMap<&str, usize> = features.names.iter().map(String::as_str).zip(0..).collect();
+    for (symbol, id) in source.symbols() {
+        if let Some(&place) = known.get(id) {
+            known.entry(symbol).or_insert(place);
+        }
+    }
+    let unknown = Vec::from_iter(names.iter().filter(|name| !known.contains_key(name.as_str())));
+    match unknown.first() {
+        Some(first) if unknown.len() == names.len() => {
+            return Err(Error::Incompatible(format!(
+                "no name of {option}, such as '{first:.60}', is among the features, such as '{}'; give one name a line",
+                features.names[0]
+            )));
+        }
+        Some(first) => notes.push(format!(
+            "{} of {} listed names, such as '{first:.60}', are not among the features",
+            unknown.len(),
+            names.len()
+        )),
+        None => {}
+    }
+    let mut places = Vec::from_iter(names.iter().filter_map(|name| known.get(name.as_str()).copied()));
+    places.sort_unstable();
+    places.dedup();
+    Ok(places)
+}

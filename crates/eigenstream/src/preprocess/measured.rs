@@ -1,0 +1,125 @@
+//! The steps that need a pass of their own before a route can start: the choice of the most variable features, and clipping.
+
+use eigenstream_moments::{ColumnMeasures, ColumnStats, Omitted, Scaling};
+use eigenstream_solver::SolveError;
+use serde::{Deserialize, Serialize};
+
+use super::recipe::Recipe;
+use super::scaling::{check_enough, check_scalable, divisors};
+use super::steps::Clip;
+use super::variable::most_variable;
+use crate::error::{Error, Result};
+
+/// What the options ask of that pass.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Measuring {
+    pub top_variable: Option<usize>,
+    pub clip: Option<f64>,
+}
+
+/// Its result for some rows.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MeasuredColumns {
+    /// Of the prepared rows, but before any logarithm if features are to be chosen.
+    pub(crate) first: ColumnMeasures,
+    /// Of those logarithms, if they are to be clipped.
+    pub(crate) logarithms: Option<ColumnMeasures>,
+    pub(crate) omitted: Omitted,
+    /// The epsilon of each column's type.
+    pub(crate) epsilons: Vec<f64>,
+}
+
+/// A recipe with those steps in it, and what else the pass has shown.
+pub(crate) struct Settled {
+    pub recipe: Recipe,
+    /// The mean number of cells that a prepared row lists, if the rows are sparse.
+    pub listed: f64,
+    /// The gaps of each input, which the routes may no longer see.
+    pub missing_values: Vec<(String, u64)>,
+    pub note: Option<String>,
+}
+
+impl MeasuredColumns {
+    pub(crate) fn merge(&mut self, later: &Self) {
+        self.first.merge(&later.first);
+        if let Some((ours, theirs)) = self.logarithms.as_mut().zip(later.logarithms.as_ref()) {
+            ours.merge(theirs);
+        }
+        self.omitted.merge(&later.omitted);
+        for (ours, theirs) in self.epsilons.iter_mut().zip(&later.epsilons) {
+            *ours = ours.max(*theirs);
+        }
+    }
+
+    fn stats(
+        &self,
+        measures: &ColumnMeasures,
+        recipe: &Recipe,
+        input: Option<String>,
+    ) -> Result<ColumnStats> {
+        let mut stats = measures.stats(recipe.weight_kind(), &self.epsilons);
+        stats.add_omitted(&self.omitted);
+        check_enough(&stats, recipe, input)?;
+        if stats.deviations.iter().all(|deviation| deviation.is_finite()) {
+            Ok(stats)
+        } else {
+            Err(SolveError::OutOfRange.into())
+        }
+    }
+
+    /// Adds the steps to the `recipe` that was measured. The `scaling` has no weights, since those come after clipping.
+    pub(crate) fn settle(
+        &self,
+        recipe: &Recipe,
+        asked: Measuring,
+        scaling: &Scaling,
+        input: Option<String>,
+    ) -> Result<Settled> {
+        let (stats, names) = (self.stats(&self.first, recipe, input.clone())?, &recipe.features.names);
+        let (mut settled, mut places, mut note) = (recipe.clone(), Vec::from_iter(0..names.len()), None);
+        if let Some(count) = asked.top_variable {
+            if let Some(column) = stats.mean.iter().position(|&mean| mean < 0.0) {
+                return Err(Error::Incompatible(format!(
+                    "[[top_variable]] is for counts, and column '{}' has a negative mean",
+                    names[column]
+                )));
+            }
+            places = most_variable(&stats.mean, &stats.deviations, count);
+            if places.is_empty() {
+                return Err(Error::TooFewRows {
+                    input,
+                    reason: "no feature varies, so [[top_variable]] has none to choose".into(),
+                });
+            }
+            note = (places.len() < count)
+                .then(|| format!("only {} features vary, so those are the most variable ones", places.len()));
+            settled.choose(&places, Some(count));
+        }
+        if let Some(limit) = asked.clip {
+            let stats = self.stats(self.logarithms.as_ref().unwrap_or(&self.first), recipe, None)?;
+            let chosen = |values: &[f64]| Vec::from_iter(places.iter().map(|&place| values[place]));
+            let stats =
+                ColumnStats { mean: chosen(&stats.mean), deviations: chosen(&stats.deviations), ..stats };
+            check_scalable(&stats, scaling, &settled)?;
+            settled.pipeline.clip = Some(Clip {
+                limit,
+                is_centred: scaling.center,
+                scale: divisors(scaling, &stats),
+                mean: stats.mean,
+            });
+        }
+        let moves_zeros =
+            |column: usize| settled.pipeline.clip.as_ref().is_some_and(|clip| clip.moves_zeros(column));
+        let share = |(column, &place): (usize, &usize)| {
+            if moves_zeros(column) { 1.0 } else { self.first.listed_share(place) }
+        };
+        let listed = places.iter().enumerate().map(share).sum();
+        let with_gaps = names.iter().zip(stats.missing).filter(|(_, count)| *count > 0);
+        Ok(Settled {
+            recipe: settled,
+            listed,
+            missing_values: with_gaps.map(|(name, count)| (name.clone(), count)).collect(),
+            note,
+        })
+    }
+}

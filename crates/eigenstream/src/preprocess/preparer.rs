@@ -1,0 +1,123 @@
+//! A row pipeline that is bound to some features, and the one place where its steps are run.
+
+use eigenstream_block::{Block, NumberType};
+use eigenstream_moments::Missing;
+use eigenstream_reader::{Features, Problem, ReadError};
+
+use super::steps::{Chooser, ChosenCells, ClippedCells, Clipper, Refusal, RowBuffers, RowPipeline, RowStep};
+use crate::error::{Error, Result};
+
+/// Which columns the rows come with, if the features were chosen from more.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Given {
+    /// All the inputs.
+    Inputs,
+    /// Just the features, unless the other inputs matter.
+    Needed,
+}
+
+#[derive(Debug)]
+pub(crate) struct Preparer {
+    pub pipeline: RowPipeline,
+    /// The columns that it takes.
+    pub inputs: Features,
+    missing: Missing,
+    steps: Vec<Box<dyn RowStep>>,
+    chooser: Option<Chooser>,
+    /// Whether a bad cell in an input that is not chosen spoils its row.
+    are_all_inputs_used: bool,
+    clipper: Option<Clipper>,
+}
+
+/// The memory that one thread reuses from block to block.
+#[derive(Debug, Default)]
+pub(crate) struct PreparerBuffers {
+    sized: RowBuffers,
+    chosen: ChosenCells,
+    computed: RowBuffers,
+    clipped: ClippedCells,
+}
+
+impl Preparer {
+    pub fn new(pipeline: &RowPipeline, features: &Features, missing: Missing, given: Given) -> Result<Self> {
+        // The most variable features were chosen on the rows without any gap, so only those rows may count later.
+        let are_all_inputs_used =
+            pipeline.has_row_size() || (pipeline.top_variable().is_some() && missing == Missing::Drop);
+        let inputs = pipeline.inputs().filter(|_| are_all_inputs_used || given == Given::Inputs);
+        Ok(Self {
+            pipeline: pipeline.clone(),
+            inputs: inputs.unwrap_or(features).clone(),
+            missing,
+            steps: pipeline.steps(),
+            chooser: inputs.map(|inputs| Chooser::new(inputs, features)).transpose()?,
+            are_all_inputs_used,
+            clipper: pipeline.clip.as_ref().map(|clip| Clipper::new(clip, missing == Missing::Mean)),
+        })
+    }
+
+    /// The rising places of the features among the inputs, unless they are all of them.
+    pub fn places(&self) -> Option<&[usize]> {
+        self.chooser.as_ref().map(Chooser::places)
+    }
+
+    /// About the cells of a prepared row, where a stored one has so many `listed`.
+    pub fn listed(&self, listed: f64) -> f64 {
+        let share = self.places().map_or(1.0, |places| places.len() as f64 / self.inputs.width() as f64);
+        listed * share + self.clipper.as_ref().map_or(0, Clipper::added_cells) as f64
+    }
+
+    /// How many copies of a block it can make.
+    pub fn copies(&self) -> u64 {
+        let of_choice = if self.chooser.is_some() { 2 } else { 0 };
+        let others = [self.pipeline.na.has_numbers(), !self.steps.is_empty(), self.clipper.is_some()];
+        of_choice + others.into_iter().map(u64::from).sum::<u64>()
+    }
+
+    /// Calls `visit` with the prepared rows of `block`.
+    pub fn apply<R>(
+        &self,
+        block: &Block<'_>,
+        buffers: &mut PreparerBuffers,
+        visit: impl FnOnce(&Block<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let PreparerBuffers { sized, chosen, computed, clipped } = buffers;
+        self.pipeline.na.apply(block, |block| {
+            let number_type = self.pipeline.computed_type(|| block.all_types(NumberType::is_narrow_float));
+            // A step that goes cell by cell waits until after the choice, which leaves it less to do.
+            let early =
+                self.steps.iter().take_while(|step| self.chooser.is_some() && step.needs_whole_row()).count();
+            let (early, late) = self.steps.split_at(early);
+            let finish = |block: &Block<'_>| {
+                let block = self.compute(late, block, number_type, computed)?;
+                visit(&self.clipper.as_ref().map_or(block, |clipper| clipper.apply(&block, clipped)))
+            };
+            let Some(chooser) = &self.chooser else { return finish(block) };
+            let to_drop = match self.are_all_inputs_used {
+                true => Chooser::rows_to_drop(block, self.missing)
+                    .map_err(|bad| Error::cell(bad, block, &self.inputs, None))?,
+                false => Vec::new(),
+            };
+            chooser.apply(&self.compute(early, block, number_type, sized)?, &to_drop, chosen, finish)
+        })
+    }
+
+    /// A `block` of the inputs or of the features, after some `steps` that give values of this type.
+    fn compute<'a>(
+        &self,
+        steps: &[Box<dyn RowStep>],
+        block: &Block<'a>,
+        number_type: Option<NumberType>,
+        buffers: &'a mut RowBuffers,
+    ) -> Result<Block<'a>> {
+        let Some(number_type) = number_type.filter(|_| !steps.is_empty()) else { return Ok(*block) };
+        let changed =
+            buffers.rewrite(block, number_type, |_, row| steps.iter().try_for_each(|step| step.apply(row)));
+        changed.map_err(|(row, Refusal { column, complaint })| {
+            let places = self.places().filter(|places| places.len() == block.width());
+            let column = column
+                .map(|column| self.inputs.names[places.map_or(column, |places| places[column])].clone());
+            let problem = Problem::Row { place: block.origin().place(row), column, complaint };
+            ReadError { file: block.origin().file.map(Into::into), problem }.into()
+        })
+    }
+}

@@ -1,0 +1,53 @@
+//! The most variable features, by the rule that Seurat began and that is scanpy's default.
+//!
+//! The variance of a count grows with its mean. So each feature's dispersion, the logarithm of its variance over its
+//! mean, is judged against those of the features with about the same mean.
+
+const BINS: usize = 20;
+/// Scores closer than this differ only by rounding, and count as a tie.
+const TIE: f64 = 1e-9;
+
+/// The rising places of up to `count` features with these `means`, none of them negative, and `deviations`.
+pub(super) fn most_variable(means: &[f64], deviations: &[f64], count: usize) -> Vec<usize> {
+    let levels = Vec::from_iter(means.iter().map(|mean| mean.ln_1p()));
+    let (low, high) =
+        levels.iter().fold((f64::MAX, f64::MIN), |(low, high), &level| (low.min(level), high.max(level)));
+    let edges = Vec::from_iter((1..BINS).map(|edge| low + edge as f64 * ((high - low) / BINS as f64)));
+    let mut bins = vec![Vec::new(); BINS];
+    for place in (0..means.len()).filter(|&place| means[place] > 0.0 && deviations[place] > 0.0) {
+        let dispersion = 2.0 * deviations[place].ln() - means[place].ln();
+        bins[edges.partition_point(|&edge| edge < levels[place])].push((dispersion, place));
+    }
+    let mut scored = Vec::from_iter(bins.iter().flat_map(|bin| scores_within(bin)));
+    scored.sort_by_key(|&(score, place)| (std::cmp::Reverse((score / TIE).round() as i64), place));
+    let mut places = Vec::from_iter(scored.iter().take(count).map(|&(_, place)| place));
+    places.sort_unstable();
+    places
+}
+
+/// The z-score of each dispersion in a `bin`. A feature that is alone there scores 1.
+fn scores_within(bin: &[(f64, usize)]) -> impl Iterator<Item = (f64, usize)> {
+    let mean = bin.iter().map(|(dispersion, _)| dispersion).sum::<f64>() / bin.len() as f64;
+    let squares: f64 = bin.iter().map(|(dispersion, _)| (dispersion - mean).powi(2)).sum();
+    let deviation = (squares / (bin.len() as f64 - 1.0)).sqrt();
+    bin.iter().map(move |&(dispersion, place)| match bin.len() {
+        1 => (1.0, place),
+        _ if deviation <= TIE => (0.0, place),
+        _ => ((dispersion - mean) / deviation, place),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn features_compete_within_their_bins_and_ties_go_to_the_first() {
+        // The scores are: none for the zeros; -1.5, 0.5, 0.5 and 0.5; 1 for the lone one; none for the constant.
+        let means = [0.0, 1.0, 1.0, 1.0, 1.0, 50.0, 9.0];
+        let deviations = [0.0, 1.0, 3.0, 3.0, 3.0, 0.1, 0.0];
+        assert_eq!(most_variable(&means, &deviations, 1), [5]);
+        assert_eq!(most_variable(&means, &deviations, 3), [2, 3, 5]);
+        assert_eq!(most_variable(&means, &deviations, 7), [1, 2, 3, 4, 5]);
+    }
+}

@@ -1,0 +1,93 @@
+//! Reading some people's calls of some variants from a .bed, in place.
+
+use std::ops::Range;
+
+use crate::error::Problem;
+use crate::storage::{Object, room};
+
+const HEADER_BYTES: u64 = 3;
+/// One read takes at most this, unless a single variant is longer.
+pub(super) const WINDOW_BYTES: u64 = 1 << 20;
+/// Reading over this many bytes costs less than another read: on a disk, and from a URL.
+const SKIPPED_BYTES: [u64; 2] = [4 << 10, 256 << 10];
+/// With fewer variants, one person may well have two copies of every counted allele.
+const TELLING_VARIANTS: usize = 100;
+
+pub(super) struct Bed {
+    object: Object,
+    pub variants: usize,
+    /// The bytes of one variant.
+    stride: u64,
+}
+
+impl Bed {
+    /// Fails unless the file has the calls of so many `people` and `variants`.
+    pub fn new(object: Object, people: usize, variants: usize) -> Result<Self, Problem> {
+        let stride = people.div_ceil(4) as u64;
+        let expected = HEADER_BYTES + stride * variants as u64;
+        if object.len() != expected {
+            return Err(Problem::damaged(format!(
+                "it has {} bytes, where the {people} people of its .fam and the {variants} variants of its .bim need {expected}",
+                object.len()
+            )));
+        }
+        let bed = Self { object, variants, stride };
+        if people > 0 { bed.check_last_bytes(people).map(|()| bed) } else { Ok(bed) }
+    }
+
+    /// A .fam that is wrong by up to three people can still fit the length. The last byte of each variant then has
+    /// calls where padding should be, or padding in place of the last person's calls.
+    fn check_last_bytes(&self, people: usize) -> Result<(), Problem> {
+        let last_bytes = |count: usize| {
+            let (wanted, mut found) = (Vec::from_iter((0..count).zip(0..)), Vec::new());
+            self.read(&wanted, self.stride - 1..self.stride, &mut Vec::new(), |_, byte| {
+                found.push(u32::from(byte[0]))
+            })?;
+            Ok::<_, Problem>(found)
+        };
+        let (used, first) = (2 * ((people - 1) % 4 + 1), last_bytes(self.variants.min(TELLING_VARIANTS))?);
+        let is_padding = |bytes: &[u32]| {
+            bytes.iter().all(|byte| byte >> (used - 2) == 0) && bytes.iter().any(|&byte| byte != 0)
+        };
+        let cause = if first.iter().any(|byte| byte >> used != first[0] >> used) {
+            "more"
+        } else if first.len() == TELLING_VARIANTS
+            && is_padding(&first)
+            && is_padding(&last_bytes(self.variants)?)
+        {
+            "fewer"
+        } else {
+            return Ok(());
+        };
+        Err(Problem::damaged(format!("it has the calls of {cause} people than the {people} of its .fam")))
+    }
+
+    /// Calls `visit` with these `bytes` of each variant that is `wanted`. Those rise, and each has a tag for `visit`.
+    pub fn read(
+        &self,
+        mut wanted: &[(usize, usize)],
+        bytes: Range<u64>,
+        scratch: &mut Vec<u8>,
+        mut visit: impl FnMut(usize, &[u8]),
+    ) -> Result<(), Problem> {
+        let (file, len) = (self.object.open()?, bytes.end - bytes.start);
+        let start_of = |variant: usize| HEADER_BYTES + variant as u64 * self.stride + bytes.start;
+        let skipped = SKIPPED_BYTES[usize::from(self.object.is_remote())];
+        while let Some(&(first, _)) = wanted.first() {
+            let is_near = |pair: &&[(usize, usize)]| {
+                let [last, next] = [pair[0].0, pair[1].0].map(start_of);
+                next - last <= len + skipped && next + len - start_of(first) <= WINDOW_BYTES
+            };
+            let together = wanted
+                .split_off(..1 + wanted.windows(2).take_while(is_near).count())
+                .expect("there are as many");
+            let window =
+                room(scratch, (start_of(together[together.len() - 1].0) + len - start_of(first)) as usize);
+            file.read_into(start_of(first), window)?;
+            for &(variant, tag) in together {
+                visit(tag, &window[(start_of(variant) - start_of(first)) as usize..][..len as usize]);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,221 @@
+//! A sparse matrix as it is stored, before it is known which of its axes are the rows.
+
+use std::ops::Range;
+
+use eigenstream_block::{NumberType, Values};
+
+use super::blocks::extend_indices;
+use crate::error::Problem;
+use crate::format::array::StoredArray;
+use crate::format::matrix::swap_bytes;
+
+/// The cells that are read at a time: from a disk, so that they stay in the cache, and from a URL.
+const READ_CELLS: [u64; 2] = [32 << 10, 1 << 20];
+
+#[derive(Clone, Copy)]
+pub(crate) struct Cell {
+    pub row: u32,
+    pub column: u32,
+    pub value: f64,
+}
+
+pub(crate) type CellSink<'a> = dyn FnMut(Cell) -> Result<(), Problem> + 'a;
+/// Hands on all cells, which lie within the shape.
+type ListCells = Box<dyn Fn(&mut CellSink<'_>) -> Result<(), Problem> + Send + Sync>;
+
+/// Compressed sparse rows.
+pub(crate) struct Compressed {
+    /// Where each row starts among the cells, and then where the last one ends.
+    pub(super) starts: Vec<u64>,
+    pub(super) indices: StoredArray,
+    pub(super) values: StoredArray,
+}
+
+pub(super) enum Storage {
+    Compressed(Box<Compressed>),
+    Listed(ListCells),
+}
+
+pub(crate) struct SparseMatrix {
+    /// The rows and the columns, as they are stored.
+    stored_shape: [u64; 2],
+    pub(super) is_transposed: bool,
+    /// About the number of its cells.
+    pub(super) cells: u64,
+    pub number_type: NumberType,
+    pub(super) storage: Storage,
+}
+
+impl Compressed {
+    /// Reads the `starts` of so many `rows`, and checks that the three arrays fit one another.
+    pub fn new([starts, indices, values]: [StoredArray; 3], rows: u64) -> Result<Self, Problem> {
+        let is_whole = |array: &StoredArray| !array.element.number_type.is_float();
+        if starts.shape != [rows.saturating_add(1)]
+            || indices.shape.len() != 1
+            || indices.shape != values.shape
+        {
+            return Err(Problem::damaged("the lengths of its indptr, indices and data don't fit its shape"));
+        } else if !is_whole(&starts) || !is_whole(&indices) {
+            return Err(Problem::damaged("its indptr or its indices are not whole numbers"));
+        }
+        // Zarr leaves out chunks of zeros, but hardly all of them.
+        if [&starts, &values]
+            .iter()
+            .any(|array| array.shape[0] > array.written_cells().saturating_mul(16).max(1 << 24))
+        {
+            return Err(Problem::damaged("most of its indptr or its data were never written"));
+        }
+        let (mut cursor, mut found) = (Cursor::default(), Vec::with_capacity(rows as usize + 1));
+        for row in 0..=rows {
+            found.push(cursor.read(&starts, row..row + 1, rows + 1)?.get(0) as i64 as u64);
+        }
+        if found[0] != 0 || !found.is_sorted() || found[rows as usize] != values.shape[0] {
+            return Err(Problem::damaged("its indptr does not rise from 0 to the number of its values"));
+        }
+        Ok(Self { starts: found, indices, values })
+    }
+
+    /// Calls `visit` with the indices and the values of each of some `rows`.
+    pub(super) fn read(
+        &self,
+        rows: Range<u64>,
+        cursors: &mut [Cursor; 2],
+        mut visit: impl FnMut(Values<'_>, Values<'_>) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
+        let ([indices, values], end) = (cursors, self.starts[rows.end as usize]);
+        (indices.held, values.held) = (0..0, 0..0);
+        for span in self.starts[rows.start as usize..=rows.end as usize].windows(2) {
+            visit(
+                indices.read(&self.indices, span[0]..span[1], end)?,
+                values.read(&self.values, span[0]..span[1], end)?,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// The cells of the longest chunk that has to be decoded whole.
+    pub(super) fn grain(&self) -> u64 {
+        grain(&self.indices).max(grain(&self.values))
+    }
+
+    /// The memory of [`read`](Self::read), for rows of up to `width` cells.
+    pub(super) fn reading_bytes(&self, width: u64) -> u64 {
+        let bytes = |array: &StoredArray| {
+            let held = (READ_CELLS[usize::from(array.chunks.are_remote())] + width + grain(array))
+                .min(array.shape[0]);
+            2 * held * array.size() as u64 + array.reading_bytes(0)
+        };
+        bytes(&self.indices) + bytes(&self.values)
+    }
+}
+
+fn grain(array: &StoredArray) -> u64 {
+    if array.is_encoded() { array.chunk_shape[0] } else { 1 }
+}
+
+/// Reads rising ranges of a vector, and decodes each chunk once.
+#[derive(Default)]
+pub(super) struct Cursor {
+    held: Range<u64>,
+    bytes: Vec<u8>,
+    scratch: Vec<u8>,
+}
+
+impl Cursor {
+    /// The `wanted` cells. None from `end` on will be wanted.
+    fn read(&mut self, array: &StoredArray, wanted: Range<u64>, end: u64) -> Result<Values<'_>, Problem> {
+        let (size, number_type) = (array.size(), array.element.number_type);
+        if wanted.is_empty() {
+            return Ok(Values::new(&[], number_type));
+        } else if wanted.end > self.held.end {
+            let (from, least) =
+                (self.held.end.max(wanted.start), READ_CELLS[usize::from(array.chunks.are_remote())]);
+            let to = wanted.end.max(from + least).next_multiple_of(grain(array)).min(end);
+            let (kept, held) =
+                ((from - wanted.start) as usize * size, (self.held.end - self.held.start) as usize * size);
+            self.bytes.copy_within(held - kept..held, 0);
+            self.bytes.resize(self.bytes.len().max((to - wanted.start) as usize * size), 0);
+            let fresh = &mut self.bytes[kept..][..(to - from) as usize * size];
+            array.read(std::slice::from_ref(&(from..to)), fresh, &[size as u64], &mut self.scratch)?;
+            if array.element.is_big_endian {
+                swap_bytes(number_type, fresh);
+            }
+            self.held = wanted.start..to;
+        }
+        let [start, end] = [wanted.start, wanted.end].map(|cell| (cell - self.held.start) as usize * size);
+        Ok(Values::new(&self.bytes[start..end], number_type))
+    }
+}
+
+impl SparseMatrix {
+    /// Compressed `rows` of this `width`. Compressed columns are the rows of the transposed matrix.
+    pub fn by_rows(rows: Compressed, width: u64) -> Result<Self, Problem> {
+        let (shape, cells, number_type) =
+            ([rows.starts.len() as u64 - 1, width], rows.values.shape[0], rows.values.element.number_type);
+        Self::new(shape, cells, number_type, Storage::Compressed(rows.into()))
+    }
+
+    /// A matrix whose `cells` come in any order. Those of one place add up.
+    pub fn listed(
+        shape: [u64; 2],
+        cells: u64,
+        number_type: NumberType,
+        list: impl Fn(&mut CellSink<'_>) -> Result<(), Problem> + Send + Sync + 'static,
+    ) -> Result<Self, Problem> {
+        Self::new(shape, cells, number_type, Storage::Listed(Box::new(list)))
+    }
+
+    fn new(
+        stored_shape: [u64; 2],
+        cells: u64,
+        number_type: NumberType,
+        storage: Storage,
+    ) -> Result<Self, Problem> {
+        if stored_shape.iter().any(|&len| len >= u32::MAX.into()) {
+            return Err(Problem::TooLarge(format!(
+                "it has the shape {stored_shape:?}, and the limit is 2^32 - 2 on either side"
+            )));
+        }
+        Ok(Self { stored_shape, is_transposed: false, cells, number_type, storage })
+    }
+
+    pub fn transposed(self) -> Self {
+        Self { is_transposed: !self.is_transposed, ..self }
+    }
+
+    pub fn shape(&self) -> [u64; 2] {
+        let [rows, columns] = self.stored_shape;
+        if self.is_transposed { [columns, rows] } else { [rows, columns] }
+    }
+
+    /// Hands on every cell, in the order in which they are stored.
+    pub(super) fn list(&self, sink: &mut CellSink<'_>) -> Result<(), Problem> {
+        let mut turned = |cell: Cell| {
+            sink(if self.is_transposed { Cell { row: cell.column, column: cell.row, ..cell } } else { cell })
+        };
+        let compressed = match &self.storage {
+            Storage::Listed(list) => return list(&mut turned),
+            Storage::Compressed(compressed) => compressed,
+        };
+        let ([rows, width], mut row, mut columns, mut widened) =
+            (self.stored_shape, 0, Vec::new(), Vec::new());
+        compressed.read(0..rows, &mut Default::default(), |indices, values| {
+            columns.clear();
+            widened.clear();
+            extend_indices(&mut columns, indices);
+            values.widen_into(&mut widened);
+            if columns.iter().any(|&column| u64::from(column) >= width) {
+                return Err(Problem::damaged(format!(
+                    "an index of column {} lies outside the {width} rows",
+                    u64::from(row) + 1
+                )));
+            }
+            columns
+                .iter()
+                .zip(&widened)
+                .try_for_each(|(&column, &value)| turned(Cell { row, column, value }))?;
+            row += 1;
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,137 @@
+"""PCA of an AnnData object, in place of `scanpy.pp.pca`. The package itself needs neither of those two."""
+
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from eigenstream import _native
+from eigenstream._estimator import PCA
+from eigenstream._options import checked
+
+__all__ = ["pca"]
+
+USUAL_COMPONENTS = 50
+HIGHLY_VARIABLE = "highly_variable"
+# It stands for a mask that was not given, since None asks for all genes.
+NOT_GIVEN: Any = object()
+OF_FILES = {"rows", "exclude_rows", "array", "row_axes", "transpose"}
+OF_GENES = {"columns", "columns_from", "exclude", "exclude_features", "features"}
+
+
+@dataclass
+class _Matrix:
+    """The counts of an AnnData object, as the engine reads them."""
+
+    rows: Any
+    # What the engine calls each of the object's genes.
+    names: list[str]
+    parameters: dict[str, Any] = field(default_factory=dict)
+    # The place of each of the object's cells among the rows that are read.
+    order: NDArray[np.intp] | slice = field(default_factory=lambda: slice(None))
+
+
+def _places_in_file(adata: Any, side: str) -> NDArray[np.intp]:
+    """Where the cells or the genes of a backed view lie in its file."""
+    import anndata.io
+
+    stored, own = anndata.io.read_elem(adata.file[side]).index, getattr(adata, side).index
+    if stored.equals(own):
+        return np.arange(len(own))
+    if not (stored.is_unique and own.is_unique and own.isin(stored).all()):
+        raise ValueError(f"a backed view needs the unique {side}_names of its file; call to_memory() first")
+    return np.asarray(stored.get_indexer(own))
+
+
+def _backed(adata: Any, folder: str) -> _Matrix:
+    """The engine reads the file for itself. A view's cells go into a list in `folder`."""
+    path = Path(adata.filename)
+    adata.file["X"].file.flush()
+    names = _native.Data.files([path], checked({})).column_names()
+    if not adata.is_view:
+        return _Matrix(path, names[: adata.n_vars])
+    cells, genes = _places_in_file(adata, "obs"), _places_in_file(adata, "var")
+    listed = Path(folder) / "cells.txt"
+    listed.write_text("\n".join(adata.obs_names), encoding="utf-8")
+    names = [names[gene] for gene in genes]
+    return _Matrix(path, names, {"rows": listed, "columns": names}, np.argsort(np.argsort(cells)))
+
+
+def _mask_of(adata: Any, mask_var: Any) -> NDArray[np.bool_]:
+    if isinstance(mask_var, str) and mask_var not in adata.var:
+        raise ValueError(f"mask_var names {mask_var!r}, which is not a column of var")
+    mask = np.asarray(adata.var[mask_var] if isinstance(mask_var, str) else mask_var)
+    if mask.dtype != bool or mask.shape != (adata.n_vars,):
+        raise ValueError("mask_var needs one boolean for each gene")
+    return mask
+
+
+def pca(
+    adata: Any,
+    n_comps: int | None = None,
+    *,
+    layer: str | None = None,
+    zero_center: bool | None = True,
+    mask_var: Any = NOT_GIVEN,
+    use_highly_variable: bool | None = None,
+    dtype: DTypeLike = "float32",
+    key_added: str | None = None,
+    copy: bool = False,
+    svd_solver: str | None = None,
+    random_state: Any = 0,
+    chunked: bool = False,
+    chunk_size: int | None = None,
+    **parameters: Any,
+) -> Any:
+    """Fills `obsm["X_pca"]`, `varm["PCs"]` and `uns["pca"]`, and leaves the counts as they are.
+
+    The named parameters are scanpy's. The result is exact and is streamed either way, so `svd_solver`,
+    `chunked` and `chunk_size` change nothing. The further `parameters` are those of `eigenstream.PCA`,
+    such as `row_total`, `log1p`, `top_variable`, `standardize` and `clip`.
+    """
+    if refused := sorted(parameters.keys() & (OF_FILES | OF_GENES)):
+        raise ValueError(f"{refused} can't be used here; index the AnnData object, or give mask_var")
+    if use_highly_variable is not None:
+        if mask_var is not NOT_GIVEN:
+            raise ValueError("use_highly_variable can't be used with mask_var")
+        mask_var = HIGHLY_VARIABLE if use_highly_variable else None
+    elif mask_var is NOT_GIVEN:
+        is_marked = HIGHLY_VARIABLE in adata.var and parameters.get("top_variable") is None
+        mask_var = HIGHLY_VARIABLE if is_marked else None
+    mask = None if mask_var is None else _mask_of(adata, mask_var)
+    if copy:
+        adata = adata.to_memory() if adata.isbacked else adata.copy()
+    if n_comps is None:
+        genes = adata.n_vars if mask is None else int(mask.sum())
+        n_comps = min(USUAL_COMPONENTS, min(adata.n_obs, genes, parameters.get("top_variable") or genes) - 1)
+
+    with tempfile.TemporaryDirectory() as folder:
+        if adata.isbacked and layer is None:
+            matrix = _backed(adata, folder)
+        else:
+            counts = adata.X if layer is None else adata.layers[layer]
+            matrix = _Matrix(counts, [str(gene) for gene in range(adata.n_vars)])
+        listed = None if mask is None else [matrix.names[gene] for gene in np.flatnonzero(mask)]
+        model = PCA(n_comps, center=zero_center is not False, features=listed, random_state=random_state)
+        scores = model.set_params(**matrix.parameters, **parameters).fit(matrix.rows).transform(matrix.rows)
+
+    places = {name: gene for gene, name in enumerate(matrix.names)}
+    loadings = np.zeros((adata.n_vars, model.n_components_))
+    loadings[[places[name] for name in model.summary_["feature_names"]]] = model.components_.T
+    settings = {
+        "zero_center": zero_center,
+        "use_highly_variable": isinstance(mask_var, str) and mask_var == HIGHLY_VARIABLE,
+        "mask_var": mask_var,
+        **({} if layer is None else {"layer": layer}),
+    }
+    adata.obsm[key_added or "X_pca"] = scores[matrix.order].astype(dtype, copy=False)
+    adata.varm[key_added or "PCs"] = loadings
+    adata.uns[key_added or "pca"] = {
+        "params": settings,
+        "variance": model.explained_variance_,
+        "variance_ratio": model.explained_variance_ratio_,
+    }
+    return adata if copy else None
