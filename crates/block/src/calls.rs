@@ -24,6 +24,7 @@ impl<'a> Calls<'a> {
     pub const MISSING_BYTE: u8 = 0x55;
 
     /// The bytes that a column of so many `rows` takes. They are whole words, whose spare bits mean nothing.
+    #[inline(always)]
     pub fn column_bytes(rows: usize) -> usize {
         rows.div_ceil(WORD).max(1) * size_of::<u32>()
     }

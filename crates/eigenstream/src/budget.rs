@@ -13,6 +13,9 @@ const THREAD_BYTES: u64 = 256 << 10;
 /// The values in a partition: about a hundredth of a second of work where the features are few.
 const PARTITION_CELLS: usize = 4 << 20;
 
+/// Sparse rows are summed once so many of their cells have been gathered.
+pub(crate) const GATHERED_CELLS: usize = 256 << 10;
+
 /// How a pass uses its threads.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ThreadLayout {
@@ -129,6 +132,12 @@ pub(crate) fn fit_sizes(width: usize, runtime: &Runtime) -> Sizes {
 pub(crate) fn partition_rows(width: usize, outputs: usize) -> u64 {
     // A state costs as much to make and to merge as a few hundred rows do to multiply.
     (PARTITION_CELLS / width).max((16 * outputs).min(9216)).max(4 * outputs) as u64
+}
+
+/// What one thread takes to gather and to sum sparse rows, of which there are so many with `listed` cells each.
+pub(crate) fn gathering_bytes(listed: f64, rows: u64) -> u64 {
+    let cells = (listed + 1.0) * rows.min(Accumulator::SPARSE_ROWS as u64) as f64;
+    40 * cells.min(1.5 * GATHERED_CELLS as f64) as u64
 }
 
 pub(crate) fn tiny_sizes(runtime: &Runtime) -> Option<Sizes> {

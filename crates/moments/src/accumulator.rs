@@ -52,6 +52,9 @@ enum Packed {
 }
 
 impl Accumulator {
+    /// The most sparse rows that are added together. Each such step sweeps the whole triangle.
+    pub const SPARSE_ROWS: usize = 4096;
+
     /// An engine for `arithmetic`, which falls back to float64 for a block that it does not suit.
     /// A state must be filled with one arithmetic throughout, or with float64 after any.
     pub fn new(arithmetic: Arithmetic, missing: Missing) -> Self {
@@ -123,7 +126,7 @@ impl Accumulator {
             screen(block, missing, weights, &mut omitted, |kept| self.push_sparse(moments, kept))?;
             omitted.count(&mut moments.counts, &mut moments.missing);
         } else {
-            steps(block).try_for_each(|rows| self.push_rows(moments, block, rows))?;
+            steps(block, 0..block.rows()).try_for_each(|rows| self.push_rows(moments, block, rows))?;
         }
         if block.rows() > 0 {
             for (column, epsilon) in moments.epsilon.iter_mut().enumerate() {
@@ -135,8 +138,12 @@ impl Accumulator {
 
     /// Adds screened rows: pair by pair, or where that would be slower, one dense step at a time.
     fn push_sparse(&mut self, moments: &mut Moments, block: &Block<'_>) {
-        for rows in steps(block) {
-            if !self.sparse.add(moments, block, rows.clone(), self.settings.is_guarded) {
+        for start in (0..block.rows()).step_by(Self::SPARSE_ROWS) {
+            let rows = start..block.rows().min(start + Self::SPARSE_ROWS);
+            if self.sparse.add(moments, block, rows.clone(), self.settings.is_guarded) {
+                continue;
+            }
+            for rows in steps(block, rows) {
                 crate::sparse::with_dense(block, rows.clone(), |dense| {
                     self.push_rows(moments, dense, 0..rows.len())
                 })
@@ -300,9 +307,9 @@ impl Settings {
     }
 }
 
-fn steps(block: &Block<'_>) -> impl Iterator<Item = Range<usize>> + use<> {
-    let (rows, step) = (block.rows(), Accumulator::rows_per_step(block.width()));
-    (0..rows).step_by(step).map(move |start| start..rows.min(start + step))
+fn steps(block: &Block<'_>, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+    let step = Accumulator::rows_per_step(block.width());
+    rows.clone().step_by(step).map(move |start| start..rows.end.min(start + step))
 }
 
 /// Adds everything but the products, which are already in.

@@ -1,85 +1,218 @@
-//! Products with packed genotypes. A strip of variants is decoded straight to its centred values, with its gaps
-//! filled, and is multiplied while it is in the cache. Nothing is transposed, searched or tallied cell by cell.
+//! The two halves of `Y'(Y Q)` for genotypes, which stay packed throughout. Their gaps are filled on the way.
 
 use std::ops::Range;
 
 use eigenstream_block::Calls;
 
 use crate::aligned::{Aligned, LARGE_PANELS};
-use crate::kernel::{Half, NextStrip, RUN, Strip};
+use crate::kernel::RUN;
+use crate::kernel::lookup::{SLICE, WORD, WORD_TABLES, add_words, fill_tables, transpose_words};
 use crate::profile::ColumnSums;
-use crate::simd::{InstructionSet, Isa, MAX_LANES, MAX_TILE_COLUMNS, Real, VectorJob};
+use crate::simd::{InstructionSet, Isa, Real, Vector, VectorJob};
 
-/// The variants of a strip.
-const VARIANTS: usize = 128;
-/// The cells from one variant to the next. A power of two would put them all in the same sets of the cache.
-const STRIDE: usize = RUN + MAX_LANES;
+/// The words of one variant in a run of rows.
+const WORDS: usize = RUN / WORD;
+/// The variants that are worked on together. Their products are summed before they go to float64.
+const VARIANTS: usize = 256;
+/// The low bit of each call in a word.
+const LOW_BITS: u64 = 0x5555_5555_5555_5555;
 
-/// Up to [`RUN`] rows of some genotypes.
+/// Up to [`RUN`] rows of some genotypes, from a multiple of that on.
 pub(crate) struct Genotypes<'a, T> {
     pub set: InstructionSet,
     pub calls: Calls<'a>,
     pub rows: Range<usize>,
-    /// What the four codes stand for, in each column.
+    /// What the four codes stand for, in each column. But for a gap's, they are linear in the count.
     pub values: &'a [[T; 4]],
 }
 
-/// The buffer of one strip: a row for each variant.
+/// One thread's buffers.
 #[derive(Debug, Default)]
-pub(crate) struct DecodedStrip<T>(Aligned<T>);
+pub(crate) struct Tables<T> {
+    tables: Aligned<T>,
+    sums: Aligned<T>,
+}
 
 impl<T: Real> Genotypes<'_, T> {
-    /// Adds `Y * matrix` to `scores`. Both lie row after row, `depth` wide.
-    pub fn add_scores(&self, buffer: &mut DecodedStrip<T>, matrix: &[T], depth: usize, scores: &mut [f64]) {
-        for columns in self.strips() {
-            let (strip, factor) =
-                (self.decode(buffer, &columns), &matrix[columns.start * depth..columns.end * depth]);
-            Half { strip, is_transposed: true, factor, depth, sums: scores, next: NextStrip::none() }
-                .add(self.set);
-        }
+    /// Adds `Y * matrix` to `scores`. Both lie row after row, and their `depth` is whole slices.
+    pub fn add_scores(&self, buffers: &mut Tables<T>, matrix: &[T], depth: usize, scores: &mut [f64]) {
+        self.set.run(Scores(Half {
+            genotypes: self,
+            buffers: buffers.for_depth(depth),
+            factor: matrix,
+            depth,
+            to: scores,
+        }));
     }
 
     /// Adds `Y' * scores` to `sums`.
-    pub fn add_sums(&self, buffer: &mut DecodedStrip<T>, scores: &[T], depth: usize, sums: &mut [f64]) {
-        for columns in self.strips() {
-            let (strip, sums) =
-                (self.decode(buffer, &columns), &mut sums[columns.start * depth..columns.end * depth]);
-            Half { strip, is_transposed: false, factor: scores, depth, sums, next: NextStrip::none() }
-                .add(self.set);
-        }
+    pub fn add_sums(&self, buffers: &mut Tables<T>, scores: &[T], depth: usize, sums: &mut [f64]) {
+        self.set.run(Sums(Half {
+            genotypes: self,
+            buffers: buffers.for_depth(depth),
+            factor: scores,
+            depth,
+            to: sums,
+        }));
     }
 
-    fn strips(&self) -> impl Iterator<Item = Range<usize>> {
-        (0..self.values.len()).step_by(VARIANTS).map(|left| left..self.values.len().min(left + VARIANTS))
-    }
-
-    fn decode<'b>(
-        &self,
-        DecodedStrip(cells): &'b mut DecodedStrip<T>,
-        columns: &Range<usize>,
-    ) -> Strip<'b, T> {
-        if cells.is_empty() {
-            *cells = Aligned::zeros((VARIANTS + MAX_TILE_COLUMNS) * STRIDE, LARGE_PANELS);
+    /// The calls of one variant. Those beyond the rows mean nothing.
+    #[inline(always)]
+    fn words(&self, column: usize) -> [u64; WORDS] {
+        let (stored, mut words) = (&self.calls.column(column)[self.rows.start / 4..], [0; WORDS]);
+        match stored.first_chunk::<{ RUN / 4 }>() {
+            Some(whole) => bytemuck::cast_slice_mut(&mut words).copy_from_slice(whole),
+            None => bytemuck::cast_slice_mut(&mut words)[..stored.len()].copy_from_slice(stored),
         }
-        self.set.run(Decode { genotypes: self, columns: columns.clone(), cells });
-        Strip::padded(self.set, cells, (columns.len(), self.rows.len()), STRIDE)
+        words
     }
 }
 
-struct Decode<'a, T> {
+impl<T: Real> Tables<T> {
+    fn for_depth(&mut self, depth: usize) -> &mut Self {
+        if self.sums.len() != RUN.max(VARIANTS) * depth {
+            self.tables = Aligned::zeros(WORDS * WORD_TABLES, LARGE_PANELS);
+            self.sums = Aligned::zeros(RUN.max(VARIANTS) * depth, LARGE_PANELS);
+        }
+        self
+    }
+}
+
+struct Half<'a, T> {
     genotypes: &'a Genotypes<'a, T>,
-    columns: Range<usize>,
-    cells: &'a mut [T],
+    buffers: &'a mut Tables<T>,
+    factor: &'a [T],
+    depth: usize,
+    to: &'a mut [f64],
 }
 
-impl<T: Real> VectorJob for Decode<'_, T> {
+/// The first half. A word is some variants of one person, so the calls are transposed, and each table serves all people.
+struct Scores<'a, T>(Half<'a, T>);
+
+impl<T: Real> VectorJob for Scores<'_, T> {
     #[inline(always)]
     fn run<I: Isa>(self) {
-        let Genotypes { calls, rows, values, .. } = self.genotypes;
-        for (column, to) in self.columns.zip(self.cells.chunks_exact_mut(STRIDE)) {
-            calls.decode(column, rows.start, values[column], &mut to[..rows.len()]);
+        let Half { genotypes, buffers: Tables { tables, sums }, factor, depth, to } = self.0;
+        let (people, width, zeros) = (genotypes.rows.len(), genotypes.values.len(), [T::default(); SLICE]);
+        for first in (0..width).step_by(VARIANTS) {
+            sums.fill(T::default());
+            for left in (first..width.min(first + VARIANTS)).step_by(WORD) {
+                let mut squares = [[0; WORDS]; WORD];
+                for (words, column) in squares.iter_mut().zip(left..width) {
+                    *words = genotypes.words(column);
+                }
+                transpose_words(&mut squares);
+                let words: [u64; RUN] = std::array::from_fn(|person| squares[person % WORD][person / WORD]);
+                for (slice, sums) in
+                    (0..).step_by(SLICE).zip(sums[..RUN * depth].chunks_exact_mut(RUN * SLICE))
+                {
+                    fill_tables::<T::Vector<I>>(tables, |place| match genotypes.values.get(left + place) {
+                        Some(&values) => (&factor[(left + place) * depth + slice..][..SLICE], values),
+                        None => (&zeros[..], [T::default(); 4]),
+                    });
+                    add_words::<T::Vector<I>>(tables, &words[..people], sums);
+                }
+            }
+            for (slice, sums) in (0..).step_by(SLICE).zip(sums[..RUN * depth].chunks_exact(RUN * SLICE)) {
+                for (scores, sums) in to.chunks_exact_mut(depth).zip(sums.as_chunks::<SLICE>().0) {
+                    for (score, sum) in scores[slice..][..SLICE].iter_mut().zip(sums) {
+                        *score += sum.to_f64();
+                    }
+                }
+            }
         }
     }
+}
+
+/// The second half. A word is some people of one variant, and each table serves all variants. So the tables hold plain
+/// counts, and a variant's own centre and gaps come in afterwards.
+struct Sums<'a, T>(Half<'a, T>);
+
+impl<T: Real> VectorJob for Sums<'_, T> {
+    #[inline(always)]
+    fn run<I: Isa>(self) {
+        let Half { genotypes, buffers: Tables { tables, sums }, factor, depth, to } = self.0;
+        let (people, zeros, counts) =
+            (genotypes.rows.len(), [T::default(); SLICE], [2.0, 0.0, 1.0, 0.0].map(T::of));
+        // Counting the rarer allele leaves little for the centre to cancel.
+        let is_swapped = |values: &[T; 4]| values[0].to_f64().abs() < values[3].to_f64().abs();
+        let used: [u64; WORDS] = std::array::from_fn(|word| {
+            LOW_BITS.unbounded_shr(2 * ((word + 1) * WORD).saturating_sub(people) as u32)
+        });
+        for slice in (0..depth).step_by(SLICE) {
+            let scores = |person: usize| {
+                factor
+                    .get(person * depth + slice..)
+                    .map_or(&zeros[..], |rest| rest.get(..SLICE).unwrap_or(&zeros))
+            };
+            let mut totals = [0.0; SLICE];
+            for person in 0..people {
+                for (total, score) in totals.iter_mut().zip(scores(person)) {
+                    *total += score.to_f64();
+                }
+            }
+            for (first, tables) in (0..people).step_by(WORD).zip(tables.chunks_exact_mut(WORD_TABLES)) {
+                fill_tables::<T::Vector<I>>(tables, |place| (scores(first + place), counts));
+            }
+            for (first, values) in (0..).step_by(VARIANTS).zip(genotypes.values.chunks(VARIANTS)) {
+                let mut words = [[0; VARIANTS]; WORDS];
+                for (place, values) in values.iter().enumerate() {
+                    let turned = if is_swapped(values) { LOW_BITS } else { 0 };
+                    for (words, word) in words.iter_mut().zip(genotypes.words(first + place)) {
+                        words[place] = word ^ ((!(word ^ word >> 1) & turned) * 3);
+                    }
+                }
+                sums[..VARIANTS * SLICE].fill(T::default());
+                for (words, tables) in
+                    words.iter().zip(tables.chunks_exact(WORD_TABLES)).take(people.div_ceil(WORD))
+                {
+                    add_words::<T::Vector<I>>(tables, &words[..values.len()], sums);
+                }
+                for (place, (values, counted)) in values.iter().zip(sums.as_chunks::<SLICE>().0).enumerate() {
+                    let gaps = of_gaps::<T::Vector<I>>(
+                        genotypes.words(first + place),
+                        &used,
+                        &factor[slice..],
+                        depth,
+                    );
+                    let base = values[if is_swapped(values) { 0 } else { 3 }].to_f64();
+                    let (slope, fill) = (values[2].to_f64() - base, values[Calls::MISSING].to_f64() - base);
+                    for (lane, sum) in to[(first + place) * depth + slice..][..SLICE].iter_mut().enumerate() {
+                        *sum +=
+                            base * totals[lane] + slope * counted[lane].to_f64() + fill * gaps[lane].to_f64();
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The sum of a slice of the `scores` of the people whose calls are missing, among those that are `used`.
+#[inline(always)]
+fn of_gaps<V: Vector>(
+    words: [u64; WORDS],
+    used: &[u64; WORDS],
+    scores: &[V::Cell],
+    depth: usize,
+) -> [V::Cell; SLICE] {
+    let (mut sums, mut cells) = ([V::zero(); SLICE], [V::Cell::default(); SLICE]);
+    for word in (0..WORDS).step_by(2) {
+        let [even, odd] = [word, word + 1].map(|word| words[word] & !(words[word] >> 1) & used[word]);
+        // Two words share one loop, since the end of a loop can't be foreseen.
+        let mut missing = even | odd << 1;
+        while missing != 0 {
+            let bit = missing.trailing_zeros() as usize;
+            let row = &scores[((word + bit % 2) * WORD + bit / 2) * depth..][..SLICE];
+            for (sum, vector) in sums.iter_mut().zip(row.chunks_exact(V::LANES)) {
+                *sum = sum.add(V::read(vector));
+            }
+            missing &= missing - 1;
+        }
+    }
+    for (sum, cells) in sums.iter().zip(cells.chunks_exact_mut(V::LANES)) {
+        sum.write(cells);
+    }
+    cells
 }
 
 /// Adds each column of some `calls` to its sums, from how often its codes occur.
@@ -108,6 +241,50 @@ impl<T: Real> VectorJob for TallyCalls<'_, T> {
                 tally.maxima[column] = tally.maxima[column].max(stored);
                 tally.sums[column] += weights[code] * packed;
                 tally.squares[column] += weights[code] * packed * packed;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// All numbers are small and whole, so every product is exact.
+    fn check<T: Real>(set: InstructionSet, people: usize, width: usize, depth: usize) {
+        let mut random = fastrand::Rng::with_seed((people + width) as u64);
+        let bytes = Vec::from_iter((0..Calls::column_bytes(people) * width).map(|_| random.u8(..)));
+        let of_column = |_| {
+            let (shift, fill) = (random.i8(0..3), random.i8(-3..3));
+            [2 - shift, fill, 1 - shift, -shift].map(T::of)
+        };
+        let (calls, values) = (Calls::new(&bytes, people), Vec::from_iter((0..width).map(of_column)));
+        let rows = (people - 1) / RUN * RUN..people;
+        let mut factor = |count: usize| Vec::from_iter((0..count * depth).map(|_| T::of(random.i8(-9..9))));
+        let (matrix, weights) = (factor(width), factor(rows.len()));
+        let (mut scores, mut sums) = (vec![0.0; weights.len()], vec![0.0; matrix.len()]);
+        let (genotypes, mut buffers) =
+            (Genotypes { set, calls, rows: rows.clone(), values: &values }, Tables::default());
+        genotypes.add_scores(&mut buffers, &matrix, depth, &mut scores);
+        genotypes.add_sums(&mut buffers, &weights, depth, &mut sums);
+        for (place, row) in rows.enumerate() {
+            for (column, values) in values.iter().enumerate() {
+                let value = values[calls.code(row, column)].to_f64();
+                for lane in 0..depth {
+                    scores[place * depth + lane] -= value * matrix[column * depth + lane].to_f64();
+                    sums[column * depth + lane] -= value * weights[place * depth + lane].to_f64();
+                }
+            }
+        }
+        assert!(scores.iter().chain(&sums).all(|&rest| rest == 0.0), "{set:?} {people} {width}");
+    }
+
+    #[test]
+    fn both_halves_are_the_plain_products_on_every_instruction_set() {
+        for set in InstructionSet::available() {
+            for (people, width, depth) in [(1, 1, 16), (33, 31, 32), (256, 300, 16), (470, 513, 48)] {
+                check::<f32>(set, people, width, depth);
+                check::<f64>(set, people, width, depth);
             }
         }
     }

@@ -2,11 +2,14 @@
 //!
 //! Some steps can't run without them: the choice of the most variable features, and clipping.
 
-use eigenstream_block::{Block, Layout};
+use eigenstream_block::{Block, Layout, Sparse};
 use serde::{Deserialize, Serialize};
 
 use crate::counts::{Counts, WeightKind};
 use crate::stats::ColumnStats;
+
+/// The listed cells only guide a plan, so they are counted in one of so many rows.
+const COUNTED_ROWS: u64 = 16;
 
 /// The sums of one column about its first value. Over a few thousand rows that cancels few digits, however far
 /// that value lies from the rest.
@@ -64,78 +67,152 @@ impl Column {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ColumnMeasures {
     counts: Counts,
-    /// Of sparse rows, they hold just the listed cells.
     columns: Vec<Column>,
-    /// The weight and the number of each column's gaps.
-    gaps: Vec<(f64, u64)>,
+    /// The number of each column's gaps.
+    missing: Vec<u64>,
+    /// About how many rows list each column.
+    listed: Vec<u64>,
+}
+
+/// Takes a few thousand rows, and makes their [`ColumnMeasures`].
+#[derive(Debug)]
+pub struct Measurer {
+    /// They lack the sparse rows until the end.
+    measures: ColumnMeasures,
+    sparse_rows: Counts,
+    /// The sums and the squares of those about 0, which take far less time and cache. With one zero in a column, they
+    /// cancel no more than the sums about a first value do.
+    about_zero: Vec<[f64; 2]>,
+    /// The weight of each column's gaps among them.
+    absent: Vec<f64>,
+    /// The rising columns that each of them has listed so far, with their sums about a first value.
+    full: Vec<(u32, Column)>,
+}
+
+impl Measurer {
+    /// For rows of this `width`.
+    pub fn new(width: usize) -> Self {
+        let (measures, about_zero, absent) =
+            (ColumnMeasures::new(width), vec![[0.0; 2]; width], vec![0.0; width]);
+        Self { measures, sparse_rows: Counts::default(), about_zero, absent, full: Vec::new() }
+    }
+
+    /// The most bytes that it takes.
+    pub fn bytes_for(width: usize) -> u64 {
+        ColumnMeasures::bytes_for(width) + (width * (32 + size_of::<(u32, Column)>())) as u64
+    }
+
+    /// Adds the rows of a screened block.
+    pub fn push(&mut self, block: &Block<'_>) {
+        let (counts, weight) = (Counts::of(block, 0..block.rows()), |row| {
+            block.weights().map_or(1.0, |weights| weights.get(row))
+        });
+        self.measures.counts.add(&counts);
+        if let Layout::Sparse(sparse) = block.layout() {
+            for row in 0..block.rows() {
+                self.add_sparse(sparse, row, weight(row));
+            }
+            return self.sparse_rows.add(&counts);
+        }
+        let (ColumnMeasures { columns, missing, listed, .. }, mut cells) = (&mut self.measures, Vec::new());
+        for row in 0..block.rows() {
+            cells.clear();
+            block.copy_row(row, &mut cells);
+            for ((column, missing), &value) in columns.iter_mut().zip(&mut *missing).zip(&cells) {
+                if value.is_nan() { *missing += 1 } else { column.add(value, weight(row)) }
+            }
+        }
+        for listed in listed {
+            *listed += counts.rows;
+        }
+    }
+
+    fn add_sparse(&mut self, sparse: Sparse<'_>, row: usize, weight: f64) {
+        let ((indices, values), number) = (sparse.row(row), self.sparse_rows.rows + row as u64);
+        if number == 0 {
+            self.full.extend(indices.iter().map(|&column| (column, Column::EMPTY)));
+        }
+        self.full.retain_mut(|(column, sums)| {
+            let listed = indices.binary_search(column).map(|place| values[place]);
+            if let Some(value) = listed.ok().filter(|value| !value.is_nan()) {
+                sums.add(value, weight);
+            }
+            listed.is_ok()
+        });
+        let about_zero = &mut self.about_zero[..];
+        for (column, value) in sparse.cells(row) {
+            if value.is_nan() {
+                self.absent[column] += weight;
+                self.measures.missing[column] += 1;
+            } else {
+                let [sum, squares] = about_zero[column];
+                about_zero[column] = [sum + weight * value, squares + weight * value * value];
+            }
+        }
+        if number.is_multiple_of(COUNTED_ROWS) {
+            for &column in indices {
+                self.measures.listed[column as usize] += COUNTED_ROWS;
+            }
+        }
+    }
+
+    /// The measures of all its rows.
+    pub fn finish(mut self) -> ColumnMeasures {
+        let mut full = self.full.iter().peekable();
+        for (place, &[sum, squares]) in
+            self.about_zero.iter().enumerate().filter(|_| self.sparse_rows.rows > 0)
+        {
+            let weight = self.sparse_rows.weight - self.absent[place];
+            // Of the range it only matters whether there is any besides the zero, and about how large.
+            let of_zeros =
+                Column { weight, sum, squares, low: 0.0, high: (squares / weight).sqrt(), shift: 0.0 };
+            let sums =
+                full.next_if(|(column, _)| *column as usize == place).map_or(of_zeros, |(_, sums)| *sums);
+            self.measures.columns[place].merge(&sums);
+        }
+        self.measures
+    }
 }
 
 impl ColumnMeasures {
     /// The sums of no rows.
     pub fn new(width: usize) -> Self {
-        Self { counts: Counts::default(), columns: vec![Column::EMPTY; width], gaps: vec![(0.0, 0); width] }
+        Self {
+            counts: Counts::default(),
+            columns: vec![Column::EMPTY; width],
+            missing: vec![0; width],
+            listed: vec![0; width],
+        }
     }
 
     /// The bytes that they take.
     pub fn bytes_for(width: usize) -> u64 {
-        (width * (size_of::<Column>() + size_of::<(f64, u64)>())) as u64
-    }
-
-    /// Adds the rows of a screened block.
-    pub fn push(&mut self, block: &Block<'_>) {
-        let mut cells = Vec::new();
-        for row in 0..block.rows() {
-            let weight = block.weights().map_or(1.0, |weights| weights.get(row));
-            if let Layout::Sparse(sparse) = block.layout() {
-                self.add_cells(sparse.cells(row), weight);
-            } else {
-                cells.clear();
-                block.copy_row(row, &mut cells);
-                self.add_cells(cells.iter().copied().enumerate(), weight);
-            }
-        }
-        self.counts.add(&Counts::of(block, 0..block.rows()));
-    }
-
-    fn add_cells(&mut self, cells: impl Iterator<Item = (usize, f64)>, weight: f64) {
-        for (column, value) in cells {
-            if value.is_nan() {
-                self.gaps[column] = (self.gaps[column].0 + weight, self.gaps[column].1 + 1);
-            } else {
-                self.columns[column].add(value, weight);
-            }
-        }
+        (width * (size_of::<Column>() + 16)) as u64
     }
 
     /// Adds the rows of `other`.
     pub fn merge(&mut self, other: &Self) {
         self.counts.add(&other.counts);
-        for (ours, theirs) in self.columns.iter_mut().zip(&other.columns) {
-            ours.merge(theirs);
-        }
-        for (ours, theirs) in self.gaps.iter_mut().zip(&other.gaps) {
-            *ours = (ours.0 + theirs.0, ours.1 + theirs.1);
+        for (place, column) in self.columns.iter_mut().enumerate() {
+            column.merge(&other.columns[place]);
+            self.missing[place] += other.missing[place];
+            self.listed[place] += other.listed[place];
         }
     }
 
-    /// The share of the rows that list a `column`.
+    /// About the share of the rows that list a `column`.
     pub fn listed_share(&self, column: usize) -> f64 {
-        (self.columns[column].weight + self.gaps[column].0) / self.counts.weight
+        (self.listed[column] as f64 / self.counts.rows as f64).min(1.0)
     }
 
     /// The statistics, with each gap taken for its column's mean. `epsilons` are those of the columns' types.
     pub fn stats(&self, weights: WeightKind, epsilons: &[f64]) -> ColumnStats {
         let mut stats = ColumnStats::counted(&self.counts, weights);
-        for (j, mut column) in self.columns.iter().copied().enumerate() {
-            // Sums of weights in two orders differ by their rounding.
-            let unlisted = Some(self.counts.weight - column.weight - self.gaps[j].0);
-            if let Some(weight) = unlisted.filter(|&weight| weight > 1e-12 * self.counts.weight) {
-                column.merge(&Column { weight, low: 0.0, high: 0.0, ..Column::EMPTY });
-            }
+        for (j, column) in self.columns.iter().enumerate() {
             let mean = column.shift + column.sum / column.weight;
             let deviation =
                 if column.low < column.high { (column.scatter() / stats.divisor).sqrt() } else { 0.0 };
-            stats.push(mean, deviation, (column.low, column.high), epsilons[j], self.gaps[j].1);
+            stats.push(mean, deviation, (column.low, column.high), epsilons[j], self.missing[j]);
         }
         stats
     }
@@ -152,9 +229,9 @@ mod tests {
         for offset in [0.0, 3e14] {
             let mut all = ColumnMeasures::new(1);
             for part in [&[1.0, 2.0, f64::NAN][..], &[], &[9.0], &[4.0, 4.0]] {
-                let mut own = ColumnMeasures::new(1);
+                let mut own = Measurer::new(1);
                 own.push(&Block::from_rows(Values::of(&Vec::from_iter(part.iter().map(|x| x + offset))), 1));
-                all.merge(&own);
+                all.merge(&own.finish());
             }
             let stats = all.stats(WeightKind::Counts, &[f64::EPSILON]);
             assert_eq!((stats.mean[0] - offset, stats.missing[0]), (4.0, 1));
@@ -169,9 +246,9 @@ mod tests {
             indices: vec![0, 1, 1, 1],
             values: vec![3.0, 5.0, 5.0, 5.0],
         };
-        let mut measures = ColumnMeasures::new(3);
+        let mut measures = Measurer::new(3);
         measures.push(&rows.block(3, NumberType::F64));
-        let stats = measures.stats(WeightKind::Counts, &[0.0; 3]);
+        let stats = measures.finish().stats(WeightKind::Counts, &[0.0; 3]);
         assert_eq!((stats.mean, stats.deviations), (vec![1.0, 5.0, 0.0], vec![3_f64.sqrt(), 0.0, 0.0]));
     }
 }

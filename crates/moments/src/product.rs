@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::aligned::{Aligned, LARGE_PANELS, resident};
 use crate::compact::CompactRows;
 use crate::counts::{Counts, WeightKind};
-use crate::genotypes::{DecodedStrip, Genotypes, TallyCalls};
+use crate::genotypes::{Genotypes, Tables, TallyCalls};
 use crate::kernel::{Half, NextStrip, RUN, Strip, Sums};
 use crate::pack::{Packer, ShiftAndScale};
 use crate::profile::{Centre, ColumnSums, Measured};
@@ -194,7 +194,7 @@ struct Buffers<T> {
     rounded: Aligned<T>,
     packed: SparseRows,
     encoded: Vec<u64>,
-    strip: DecodedStrip<T>,
+    tables: Tables<T>,
 }
 
 impl Multiplier {
@@ -385,10 +385,10 @@ impl<T: Real> Buffers<T> {
             let genotypes = Genotypes { set: by.set, calls, rows: start..start + weights.len(), values };
             self.clear_scores(by, weights.len());
             self.scores.resize(weights.len() * by.depth, 0.0);
-            genotypes.add_scores(&mut self.strip, matrix, by.depth, &mut self.scores);
+            genotypes.add_scores(&mut self.tables, matrix, by.depth, &mut self.scores);
             self.finish_scores(by, weights, products);
             genotypes.add_sums(
-                &mut self.strip,
+                &mut self.tables,
                 &self.rounded[..self.scores.len()],
                 by.depth,
                 &mut products.sums,
@@ -487,7 +487,7 @@ fn stored_strip<'a, T: Real>(
 }
 
 fn next_strip(block: &Block<'_>, rows: &Range<usize>, left: usize, columns: usize) -> NextStrip {
-    let Layout::Rows(values) = block.layout() else { return NextStrip::none() };
+    let Layout::Rows(values) = block.layout() else { return NextStrip::new(&[0], 0, 0) };
     let (size, width) = (values.number_type().size(), block.width());
     NextStrip::new(
         values.slice(rows.start * width + left..rows.end * width).bytes(),

@@ -1,10 +1,11 @@
 //! Affine maps of rows: scores, reconstructions and the rotation of the second pass.
 
-use eigenstream_block::{Block, Layout, NumberType, Sparse, Values};
+use eigenstream_block::{Block, Calls, Layout, NumberType, Sparse, Values};
 
 use crate::aligned::{LARGE_PANELS, resident};
+use crate::genotypes::{Genotypes, Tables};
 use crate::holes::Holes;
-use crate::kernel::{Panels, Strides, gather, multiply};
+use crate::kernel::{Panels, RUN, Strides, gather, multiply};
 use crate::pack::{Packer, ShiftAndScale};
 use crate::screen::{BadCell, Missing, check_cells, is_hole};
 use crate::simd::{InstructionSet, MAX_LANES, Real};
@@ -30,6 +31,8 @@ struct Packed<T> {
     frame: ShiftAndScale,
     matrix: Panels<T>,
     bias: Vec<T>,
+    /// For genotypes, on first use: the matrix row after row, and what each column's codes stand for.
+    for_calls: std::sync::OnceLock<(Vec<T>, Vec<[T; 4]>)>,
 }
 
 impl<T: Real> Packed<T> {
@@ -47,7 +50,12 @@ impl<T: Real> Packed<T> {
             }
             packed_bias[output] = T::of(bias);
         }
-        Self { frame: ShiftAndScale { scale: vec![1.0; shift.len()], shift }, matrix, bias: packed_bias }
+        Self {
+            frame: ShiftAndScale { scale: vec![1.0; shift.len()], shift },
+            matrix,
+            bias: packed_bias,
+            for_calls: Default::default(),
+        }
     }
 }
 
@@ -78,7 +86,7 @@ impl Projection {
     /// Computes in float32 for blocks of float32 or narrower floats, if the map is well inside
     /// float32's range.
     pub fn with_single_precision(mut self) -> Self {
-        let Packed { frame, matrix, bias } = &self.double;
+        let Packed { frame, matrix, bias, .. } = &self.double;
         let lanes = matrix.lanes();
         let entry =
             |input: usize, output: usize| matrix.panel(output / lanes)[input * lanes + output % lanes];
@@ -91,7 +99,7 @@ impl Projection {
     }
 
     fn origin(&self) -> &[f64] {
-        let Packed { frame, matrix, bias } = &self.double;
+        let Packed { frame, matrix, bias, .. } = &self.double;
         self.origin.get_or_init(|| {
             let centre = |output: usize| -> f64 {
                 matrix.column(output).zip(&frame.shift).map(|(entry, shift)| entry * shift).sum()
@@ -131,6 +139,7 @@ pub struct Projector {
 struct Buffers<T> {
     packer: Packer<T>,
     out: Vec<T>,
+    tables: Tables<T>,
 }
 
 /// A block after a [`Projection`].
@@ -228,6 +237,36 @@ impl<T: Real> Buffers<T> {
         self.out.iter().all(|sum| sum.to_f64().is_finite())
     }
 
+    /// Maps so many `rows` of genotypes, with their gaps filled.
+    fn project_calls(&mut self, projection: &Projection, map: &Packed<T>, calls: Calls<'_>, rows: usize) {
+        let (inputs, outputs) = (map.matrix.rows(), map.matrix.width());
+        let depth = outputs.next_multiple_of(MAX_LANES);
+        let (matrix, values) = map.for_calls.get_or_init(|| {
+            let mut matrix = vec![T::default(); inputs * depth];
+            for output in 0..outputs {
+                for (row, entry) in matrix.chunks_exact_mut(depth).zip(map.matrix.column(output)) {
+                    row[output] = *entry;
+                }
+            }
+            let of_column = |(&fill, shift): (&f64, &f64)| {
+                Calls::VALUES.map(|value| T::of(if value.is_nan() { fill } else { value.into() } - shift))
+            };
+            (matrix, projection.fill.iter().zip(&map.frame.shift).map(of_column).collect())
+        });
+        self.out.clear();
+        for start in (0..rows).step_by(RUN) {
+            let genotypes =
+                Genotypes { set: projection.set, calls, rows: start..rows.min(start + RUN), values };
+            let mut scores = vec![0.0; genotypes.rows.len() * depth];
+            genotypes.add_scores(&mut self.tables, matrix, depth, &mut scores);
+            for row in scores.chunks_exact(depth) {
+                self.out.extend(
+                    row[..outputs].iter().zip(&map.bias).map(|(score, bias)| T::of(score + bias.to_f64())),
+                );
+            }
+        }
+    }
+
     fn project(
         &mut self,
         projection: &Projection,
@@ -238,7 +277,10 @@ impl<T: Real> Buffers<T> {
         assert_eq!(block.width(), map.matrix.rows(), "the block and the map differ in width");
         let outputs = map.matrix.width();
         let (width, strip) = (block.width(), strip_width(block.width()));
-        if self.project_one(projection.set, map, block) {
+        if let (Layout::Calls(calls), Missing::Mean) = (block.layout(), projection.missing) {
+            self.project_calls(projection, map, calls, block.rows());
+            return Ok(Values::of(&self.out));
+        } else if self.project_one(projection.set, map, block) {
             return Ok(Values::of(&self.out));
         }
         let step = (PACKED_BYTES / (strip * size_of::<T>()) / 16 * 16).clamp(48, 256);

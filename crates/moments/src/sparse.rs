@@ -6,12 +6,13 @@ use std::ops::Range;
 use eigenstream_block::{Block, Layout, Sparse, SparseRows, Values};
 
 use crate::counts::Counts;
+use crate::outer::OuterProducts;
 use crate::pack::{ShiftAndScale, Tally};
 use crate::state::Moments;
 
 /// The products that the dense kernel makes in the time of one that is scattered over a triangle.
 fn scattered_cost(width: usize) -> usize {
-    if width > 2048 { 200 } else { 50 }
+    if width > 2048 { 100 } else { 40 }
 }
 
 fn sparse_of<'a>(block: &Block<'a>) -> Sparse<'a> {
@@ -86,6 +87,7 @@ pub(crate) struct SparseStep {
     tally: Tally,
     listed: Vec<usize>,
     packed: SparseRows,
+    outer: OuterProducts,
 }
 
 impl SparseStep {
@@ -144,10 +146,7 @@ impl SparseStep {
             moments.move_shift(&shift);
         }
         let packed = sparse_of(&self.packed.block(width, sparse.number_type));
-        for row in 0..rows.len() {
-            let (indices, values) = packed.row(row);
-            moments.products.add_outer(indices, values, weight(row));
-        }
+        self.outer.add(&mut moments.products, packed, width, weight);
         moments.record(&self.tally, &squares, &vec![counts.weight; width]);
         moments.counts.add(&counts);
         moments.extend_factor(|factor| factor.push_sparse(packed, weight));

@@ -91,15 +91,24 @@ impl Triangle {
         self.entries[index] += amount;
     }
 
-    /// Adds `weight` times the product of a sparse row with itself.
-    pub fn add_outer(&mut self, indices: &[u32], values: &[f64], weight: f64) {
-        let entries = &mut self.entries[..];
-        for (at, (&column, value)) in indices.iter().zip(values).enumerate() {
-            let (column, factor) = (column as usize, value * weight);
-            let down = |row: usize| row / SIDE * SQUARE + row % SIDE;
-            let origin = self.shape.index(column, column).wrapping_sub(down(column));
-            for (&row, other) in indices[at..].iter().zip(&values[at..]) {
-                entries[origin.wrapping_add(down(row as usize))] += factor * other;
+    /// Adds `factor` times some cells of a sparse row, from the diagonal on, to a `column`.
+    pub fn add_cells(&mut self, column: usize, indices: &[u32], values: &[f64], factor: f64) {
+        let down = |row: usize| row / SIDE * SQUARE + row % SIDE;
+        let (origin, entries) =
+            (self.shape.index(column, column).wrapping_sub(down(column)), &mut self.entries[..]);
+        for (&row, value) in indices.iter().zip(values) {
+            entries[origin.wrapping_add(down(row as usize))] += factor * value;
+        }
+    }
+
+    /// Moves the entries of a whole padded `column` out of `sums`, which are 0 above the diagonal, and adds them.
+    pub fn drain_column(&mut self, column: usize, sums: &mut [f64]) {
+        let top = column / SIDE * SIDE;
+        let runs =
+            self.entries[self.shape.index(top, column)..].as_chunks_mut::<SIDE>().0.iter_mut().step_by(SIDE);
+        for (run, sums) in runs.zip(sums[top..].as_chunks_mut::<SIDE>().0) {
+            for (entry, sum) in run.iter_mut().zip(sums) {
+                *entry += std::mem::take(sum);
             }
         }
     }

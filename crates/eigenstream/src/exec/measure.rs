@@ -1,6 +1,6 @@
 //! The pass that measures each column alone, before features are chosen or values are clipped.
 
-use eigenstream_moments::{Arithmetic, ColumnMeasures, Omitted, screen};
+use eigenstream_moments::{Arithmetic, ColumnMeasures, Measurer, Omitted, screen};
 use eigenstream_reader::{Batch, Partition, Sizes};
 
 use super::inputs::Inputs;
@@ -24,7 +24,7 @@ impl LocalExecutor<'_> {
                 (2 * ColumnMeasures::bytes_for(width) + 8 * width as u64, planner.budget());
             let demand = MemoryDemand {
                 shared: result + 400 * width as u64,
-                worker: 3 * reader.widened_block,
+                worker: 3 * reader.widened_block + 2 * Measurer::bytes_for(width),
                 ..MemoryDemand::new(reader, result, self.pca.runtime.threads())
             };
             let layout = PassLayout::new(Arithmetic::Double, sizes, &demand, &budget);
@@ -52,21 +52,16 @@ impl LocalExecutor<'_> {
             })
             .transpose()?;
         let scan = Inputs::with_recipe(self.inputs.data, recipe.clone()).scan(self.pca, self.sample, &[])?;
-        let no_rows = |epsilons| MeasuredColumns {
-            first: ColumnMeasures::new(width),
-            logarithms: logarithm.as_ref().map(|_| ColumnMeasures::new(width)),
-            omitted: Omitted::default(),
-            epsilons,
-        };
         let work = |buffers: &mut PreparerBuffers,
                     partitions: Vec<Partition<'_>>,
                     context: &mut TaskContext<'_, _>| {
-            let mut measured = no_rows(Vec::new());
-            let MeasuredColumns { first, logarithms, omitted, .. } = &mut measured;
+            let (mut first, mut logarithms) =
+                (Measurer::new(width), logarithm.as_ref().map(|_| Measurer::new(width)));
+            let mut omitted = Omitted::default();
             for partition in partitions {
                 context.read(partition, |Batch { block, .. }, _| {
                     let mut outcome = Ok(());
-                    screen(&block, recipe.missing, recipe.weight_kind(), omitted, |kept| {
+                    screen(&block, recipe.missing, recipe.weight_kind(), &mut omitted, |kept| {
                         first.push(kept);
                         if let Some((logarithm, measures)) = logarithm.as_ref().zip(logarithms.as_mut()) {
                             outcome = logarithm.apply(kept, buffers, |block| {
@@ -79,10 +74,20 @@ impl LocalExecutor<'_> {
                     outcome
                 })?;
             }
-            context.send(measured)
+            context.send(MeasuredColumns {
+                first: first.finish(),
+                logarithms: logarithms.map(Measurer::finish),
+                omitted,
+                epsilons: Vec::new(),
+            })
         };
-        let (mut total, tasks) =
-            (no_rows(scan.epsilons()), group(scan.partitions(layout.sizes), TASK_ROWS / 2));
+        let mut total = MeasuredColumns {
+            first: ColumnMeasures::new(width),
+            logarithms: logarithm.as_ref().map(|_| ColumnMeasures::new(width)),
+            omitted: Omitted::default(),
+            epsilons: scan.epsilons(),
+        };
+        let tasks = group(scan.partitions(layout.sizes), TASK_ROWS / 2);
         let add = |measured| {
             total.merge(&measured);
             Ok(())

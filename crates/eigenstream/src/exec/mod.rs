@@ -5,6 +5,7 @@ mod cache;
 mod column_pieces;
 mod empty_columns;
 mod file_states;
+mod gathered;
 mod gram;
 mod group_sums;
 mod inputs;

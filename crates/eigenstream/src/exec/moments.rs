@@ -8,6 +8,7 @@ use eigenstream_moments::{Accumulator as Engine, LinearMap, Missing, Moments, Ro
 use eigenstream_reader::{Partition, Sizes, shown};
 
 use super::file_states::{Checkpoints, Entry, FileStates};
+use super::gathered::GatheredRows;
 use super::local::{LocalExecutor, SHARED_ORDER, Summing};
 use super::report::FitReport;
 use super::tree::{Leaf, OpenBranch, leaves};
@@ -168,10 +169,10 @@ impl LocalExecutor<'_> {
         let worker = || {
             let mut engine = Engine::new(layout.arithmetic, missing).with_weight_kind(recipe.weight_kind());
             engine.guard_sums(is_guarded);
-            (engine, Rotator::default())
+            (engine, Rotator::default(), GatheredRows::default())
         };
         let merge = |ours: &mut Sums, theirs: Sums| ours.merge(theirs, recipe, is_guarded);
-        let work = |(engine, rotator): &mut (Engine, Rotator),
+        let work = |(engine, rotator, gathered): &mut (Engine, Rotator, GatheredRows),
                     task,
                     context: &mut TaskContext<'_, Outcome>| {
             let (partitions, leaf) = match task {
@@ -180,14 +181,18 @@ impl LocalExecutor<'_> {
             };
             let (mut sums, count) = (Sums::new(width), partitions.len() as u64);
             for partition in partitions {
-                context.read(partition, |batch, _| {
+                let outcome = context.read(partition, |batch, _| {
                     engine.share_products(width >= SHARED_ORDER && pass.has_idle_threads());
-                    let Some(rotation) = &rotation else { return sums.push(engine, recipe, &batch.block) };
+                    let Some(rotation) = &rotation else {
+                        return gathered.push(&batch.block, |block| sums.push(engine, recipe, block));
+                    };
                     let pushed = rotator
                         .apply(rotation, &batch.block)
                         .and_then(|rotated| engine.push(&mut sums.moments, &rotated));
                     pushed.map_err(|bad| recipe.blame(bad, &batch.block))
-                })?;
+                });
+                // A bad cell among the rows that wait comes before whatever has stopped the reading.
+                gathered.flush(|block| sums.push(engine, recipe, block)).and(outcome)?;
             }
             leaf.add((sums, count), |ours, theirs| {
                 ours.1 += theirs.1;

@@ -125,10 +125,14 @@ impl Sizing {
             * (Projection::bytes_for(shape.inputs, shape.outputs)
                 + Projection::bytes_for(shape.outputs, shape.products() - shape.outputs));
         let names = (100 + 150 * models.len() as u64) * shape.inputs as u64 + 600 * shape.outputs as u64;
+        // Genotypes take one more copy of each map.
+        let maps = if scan.is_packed() { 2 * maps } else { maps };
         let budget =
             Budget::new(runtime, scan.stored.resident_bytes() + names + loadings + maps.max(2 * loadings));
 
-        let stored = scan.stored.listed_per_row().map_or(shape.inputs, |listed| 2 * listed as usize + 1);
+        // A stored row takes as many bytes as so many float64 values do.
+        let dense = if scan.is_packed() { shape.inputs.div_ceil(32) } else { shape.inputs };
+        let stored = scan.stored.listed_per_row().map_or(dense, |listed| 2 * listed as usize + 1);
         let row_bytes = 8 * stored.max(shape.products());
         let step_rows = (STEP_BYTES / row_bytes / 8 * 8).clamp(8, STEP_ROWS);
         let steps =

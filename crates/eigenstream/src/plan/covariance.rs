@@ -7,7 +7,7 @@ use eigenstream_solver::Solver;
 use super::planner::{Planner, refining_bytes, rotated_columns, rotating_bytes, solving_bytes};
 use super::summary::Plan;
 use crate::accuracy::{arithmetic_of_fit, look_for_short};
-use crate::budget::{Budget, MemoryDemand, PassLayout, fan_in, fit_sizes};
+use crate::budget::{Budget, MemoryDemand, PassLayout, fan_in, fit_sizes, gathering_bytes};
 use crate::error::Result;
 use crate::options::{Method, Pca};
 use crate::pass::PassRequest;
@@ -69,7 +69,9 @@ impl CovariancePlan {
         let plain = MemoryDemand {
             shared: states * state,
             // Sparse rows that are too full to stay so are written out a step at a time.
-            worker: shape.listed.map_or(0, |_| 8 * (sizes.step_rows * width) as u64),
+            worker: shape.listed.map_or(0, |listed| {
+                8 * (sizes.step_rows * width) as u64 + gathering_bytes(listed, shape.rows)
+            }),
             ..MemoryDemand::new((planner.footprint)(sizes)?, state, planner.most_readers(width))
         };
         let guarding = MemoryDemand {

@@ -113,6 +113,11 @@ impl<'a> PreparedScan<'a> {
         self.computed_type().map_or(chosen.clone(), |number_type| vec![number_type.epsilon(); chosen.len()])
     }
 
+    /// Whether the prepared rows are genotypes at two bits a value.
+    pub fn is_packed(&self) -> bool {
+        self.preparer.copies() == 0 && self.stored.is_packed()
+    }
+
     /// Whether ranges of the prepared columns can be read straight from the files.
     pub fn has_column_ranges(&self) -> bool {
         self.preparer.copies() == 0 && self.stored.has_column_ranges()

@@ -24,11 +24,6 @@ impl NextStrip {
         Self { row: bytes.as_ptr(), at: 0, len, stride, end: bytes.as_ptr_range().end }
     }
 
-    /// For a strip that does not come from memory.
-    pub fn none() -> Self {
-        Self::new(&[0], 0, 0)
-    }
-
     #[inline(always)]
     fn fetch(&self, line: usize) {
         prefetch(self.row.wrapping_add(self.at + line * CACHE_LINE));
@@ -59,14 +54,6 @@ impl<'a, C: Cell> Strip<'a, C> {
     pub fn packed(panels: &'a Panels<C>) -> Self {
         let Panels { rows, width, lanes, stride, .. } = *panels;
         Self { cells: &panels.cells, rows, width, row_stride: lanes, panel_stride: stride }
-    }
-
-    /// Rows in a buffer, `stride` cells apart. Panics unless it has room for whole tiles on both sides.
-    pub fn padded(set: InstructionSet, cells: &'a [C], (rows, width): (usize, usize), stride: usize) -> Self {
-        assert!(
-            stride >= width.next_multiple_of(MAX_LANES) && cells.len() >= (rows + MAX_TILE_COLUMNS) * stride
-        );
-        Self { cells, rows, width, row_stride: stride, panel_stride: set.lanes::<C>() }
     }
 
     /// Rows as they are stored, `stride` cells apart, if they are whole tiles.

@@ -2,6 +2,7 @@
 
 mod fused;
 mod gather;
+pub(crate) mod lookup;
 mod pairs;
 mod panels;
 mod peak;

@@ -297,6 +297,13 @@ impl<'a> Scan<'a> {
         (cells < rows * width / 3.0).then_some(cells / rows)
     }
 
+    /// Whether the rows are genotypes, at two bits a value.
+    pub fn is_packed(&self) -> bool {
+        self.source
+            .deciding_files()
+            .all(|file| matches!(self.source.schemas[file.schema].subject, Subject::Variants { .. }))
+    }
+
     /// Whether every file can give some of the features of all its rows without reading the others.
     pub fn has_column_ranges(&self) -> bool {
         let has = |file: &File| {

@@ -2,15 +2,13 @@
 
 use std::collections::HashMap;
 
-use eigenstream_block::{Block, Layout, NumberType, Sparse};
+use eigenstream_block::{Block, Layout, NumberType, SparseRows};
 use eigenstream_moments::{BadCell, Missing, Omitted, WeightKind, screen};
 use eigenstream_reader::Features;
 use serde::{Deserialize, Serialize};
 
 use super::step::RowBuffers;
 use crate::error::{Error, Result};
-
-const UNCHOSEN: u32 = u32::MAX;
 
 /// What the features of a model were chosen from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,16 +23,15 @@ pub(crate) struct Choice {
 pub(crate) struct Chooser {
     /// The rising places of the features among the inputs.
     places: Vec<usize>,
-    /// The place of each input among the features.
+    /// For each input, its place among the features, and 1 if it has one.
     slots: Vec<u32>,
+    is_chosen: Vec<u8>,
 }
 
 /// The chosen cells of sparse rows.
 #[derive(Debug, Default)]
 pub(crate) struct ChosenCells {
-    starts: Vec<usize>,
-    indices: Vec<u32>,
-    values: Vec<f64>,
+    sparse: SparseRows,
     dense: RowBuffers,
 }
 
@@ -45,11 +42,11 @@ impl Chooser {
         let places = places.filter(|places| places.is_sorted()).ok_or_else(|| {
             Error::Incompatible("the features are not among those that they were chosen from".into())
         })?;
-        let mut slots = vec![UNCHOSEN; inputs.width()];
+        let (mut slots, mut is_chosen) = (vec![0; inputs.width()], vec![0; inputs.width()]);
         for (&place, slot) in places.iter().zip(0..) {
-            slots[place] = slot;
+            (slots[place], is_chosen[place]) = (slot, 1);
         }
-        Ok(Self { places, slots })
+        Ok(Self { places, slots, is_chosen })
     }
 
     pub fn places(&self) -> &[usize] {
@@ -91,24 +88,25 @@ impl Chooser {
                 }))
             });
         };
-        let (ChosenCells { starts, indices, values, .. }, mut end) = (buffers, 0);
-        let room = indices.len().max(sparse.span(0..block.rows()).len() + 1);
-        indices.resize(room, 0);
-        values.resize(room, 0.0);
-        starts.clear();
+        let rows = &mut buffers.sparse;
+        rows.clear();
         for row in 0..block.rows() {
-            let start = *starts.push_mut(end);
-            // Every cell is written, and an unchosen one is then overwritten. A branch here could not be foreseen.
-            for (column, value) in sparse.cells(row) {
-                (indices[end], values[end]) = (self.slots[column], value);
-                end += usize::from(self.slots[column] != UNCHOSEN);
+            let (start, (indices, values)) = (rows.values.len(), sparse.row(row));
+            // A branch for each cell could not be foreseen, so the chosen ones are first found as bits.
+            for (indices, values) in indices.chunks(64).zip(values.chunks(64)) {
+                let bit = |index: &u32| u64::from(self.is_chosen[*index as usize]);
+                let mut chosen = indices.iter().rev().fold(0, |bits, index| 2 * bits + bit(index));
+                while chosen != 0 {
+                    let place = chosen.trailing_zeros() as usize;
+                    rows.push(self.slots[indices[place] as usize] as usize, values[place]);
+                    chosen &= chosen - 1;
+                }
             }
-            if is_dropped(row) && !values[start..end].iter().any(|value| value.is_nan()) {
-                (indices[start], values[start], end) = (0, f64::NAN, start + 1);
+            if is_dropped(row) && !rows.values[start..].iter().any(|value| value.is_nan()) {
+                rows.push(0, f64::NAN);
             }
+            rows.end_row();
         }
-        starts.push(end);
-        let chosen = Sparse { starts, indices: &indices[..end], values: &values[..end], ..sparse };
-        visit(&Block::from_sparse(chosen, self.places.len()).in_place_of(block))
+        visit(&rows.block(self.places.len(), sparse.number_type).in_place_of(block))
     }
 }

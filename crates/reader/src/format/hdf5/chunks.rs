@@ -52,7 +52,12 @@ pub(super) fn read_bytes(container: &Container, dataset: &Dataset) -> Result<Vec
 }
 
 /// With a `count`, each cell is so many elements, along a further axis.
-pub(super) fn locate(container: &Container, dataset: &Dataset, element: Element, count: Option<u64>) -> Result<StoredArray, Problem> {
+pub(super) fn locate(
+    container: &Container,
+    dataset: &Dataset,
+    element: Element,
+    count: Option<u64>,
+) -> Result<StoredArray, Problem> {
     let header =
         container.file.get_or_parse_header(dataset.address()).map_err(|error| container.problem(error))?;
     let (mut layout, mut filters) = (None, &[][..]);
@@ -83,8 +88,11 @@ pub(super) fn locate(container: &Container, dataset: &Dataset, element: Element,
         DataLayout::Chunked { address, dims, chunk_indexing, .. } => {
             // The later versions of a layout give the size of a cell as one more length.
             let dims = dims.get(..dataset.ndim()).unwrap_or(dims);
-            let mut array =
-                StoredArray::chunked(element, shape, &Vec::from_iter(dims.iter().map(|&len| len.into()).chain(count)))?;
+            let mut array = StoredArray::chunked(
+                element,
+                shape,
+                &Vec::from_iter(dims.iter().map(|&len| len.into()).chain(count)),
+            )?;
             array.codecs = filters.iter().map(|filter| codec(filter, size)).collect::<Result<_, _>>()?;
             let entries = entries(container, dataset, *address, dims, chunk_indexing.as_ref())
                 .map_err(|error| container.problem(error))?;

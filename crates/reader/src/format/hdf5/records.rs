@@ -22,7 +22,7 @@ pub(super) fn fields_of(container: &Arc<Container>, dataset: &Dataset, path: &st
     let mut variables = vec![Variable::new(path, &[], Content::Group)];
     for field in fields {
         let cells = Field { offset: field.byte_offset as usize, ..Field::whole(container, dataset) };
-let content = match (element(&field.datatype), &field.datatype) {
+        let content = match (element(&field.datatype), &field.datatype) {
             (Some(element), _) => {
                 let load = move || {
                     let object = Object::in_memory(cells.read(element.number_type.size())?.into());
@@ -31,7 +31,7 @@ let content = match (element(&field.datatype), &field.datatype) {
                 Content::Numbers(element.number_type, Arc::new(load))
             }
             (None, datatype) => cells.text(datatype),
-};
+        };
         let variable = Variable::new(format!("{path}/{}", field.name), &[len], content);
         variables.push(Variable { is_boolean: is_boolean(&field.datatype), ..variable });
     }
@@ -54,7 +54,9 @@ impl Field {
     /// Its content, if it is text of this `datatype`.
     pub fn text(self, datatype: &Datatype) -> Content {
         let (fixed, is_padded) = match *datatype {
-            Datatype::String { size: StringSize::Fixed(size), padding, .. } => (Some(size as usize), padding == StringPadding::SpacePad),
+            Datatype::String { size: StringSize::Fixed(size), padding, .. } => {
+                (Some(size as usize), padding == StringPadding::SpacePad)
+            }
             Datatype::String { .. } | Datatype::VarLen { kind: VarLenKind::String, .. } => (None, false),
             _ => return Content::Other,
         };
@@ -70,7 +72,13 @@ impl Field {
                 None => self.dataset.resolve_vlen_reference_bytes(cell, 1).map(|bytes| text(&bytes)),
             };
             let cells = self.read(size)?;
-            guarded(|| cells.chunks(size).map(resolve).collect::<Result<_, _>>().map_err(|error| self.container.problem(error)))
+            guarded(|| {
+                cells
+                    .chunks(size)
+                    .map(resolve)
+                    .collect::<Result<_, _>>()
+                    .map_err(|error| self.container.problem(error))
+            })
         }))
     }
 
@@ -80,7 +88,9 @@ impl Field {
         match self.dataset.raw_element_size().map_err(|error| self.container.problem(error))? {
             whole if self.offset + size > whole => Err(Problem::damaged("a field reaches beyond its record")),
             whole if whole == size => Ok(cells),
-            whole => Ok(cells.chunks_exact(whole).flat_map(|cell| &cell[self.offset..][..size]).copied().collect()),
+            whole => {
+                Ok(cells.chunks_exact(whole).flat_map(|cell| &cell[self.offset..][..size]).copied().collect())
+            }
         }
     }
 }

@@ -118,9 +118,12 @@ impl Genotypes {
         for (bed, variants) in self.beds.iter().zip(&wanted.by_bed) {
             bed.read(variants, bytes.clone(), scratch, |column, stored| {
                 let to = &mut to[column * stride..][..stored.len()];
-                to.copy_from_slice(stored);
-                for byte in to.iter_mut().filter(|_| wanted.is_swapped[column]) {
-                    *byte = Calls::swapped(*byte);
+                if wanted.is_swapped[column] {
+                    for (to, &byte) in to.iter_mut().zip(stored) {
+                        *to = Calls::swapped(byte);
+                    }
+                } else {
+                    to.copy_from_slice(stored);
                 }
             })?;
         }

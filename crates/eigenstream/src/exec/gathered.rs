@@ -1,0 +1,49 @@
+//! Joining blocks of sparse rows into larger ones, which are summed in far less time for each row.
+
+use eigenstream_block::{Block, Layout, NumberType, Origin, Place, RowNumbers, SparseRows, Values};
+use eigenstream_moments::Accumulator as Engine;
+
+use crate::budget::GATHERED_CELLS;
+use crate::error::Result;
+
+/// Some sparse rows of one file that wait.
+#[derive(Default)]
+pub(super) struct GatheredRows {
+    rows: SparseRows,
+    weights: Vec<f64>,
+    places: Vec<Place>,
+    /// Their file, their width and their type.
+    kind: Option<(Option<String>, usize, NumberType)>,
+}
+
+impl GatheredRows {
+    /// Calls `visit` with the rows of a `block`, now or later, and in their order.
+    pub fn push(&mut self, block: &Block<'_>, mut visit: impl FnMut(&Block<'_>) -> Result<()>) -> Result<()> {
+        let Layout::Sparse(sparse) = block.layout() else {
+            return self.flush(&mut visit).and_then(|()| visit(block));
+        };
+        let kind = Some((block.origin().file.map(Into::into), block.width(), sparse.number_type));
+        if self.kind != kind || self.rows.rows() + block.rows() > Engine::SPARSE_ROWS {
+            self.flush(&mut visit)?;
+        }
+        self.kind = kind;
+        for row in 0..block.rows() {
+            self.rows.push_row_of(block, row);
+            self.weights.extend(block.weights().map(|weights| weights.get(row)));
+            self.places.push(block.origin().place(row));
+        }
+        if self.rows.values.len() >= GATHERED_CELLS { self.flush(visit) } else { Ok(()) }
+    }
+
+    /// Calls `visit` with any rows that wait.
+    pub fn flush(&mut self, visit: impl FnOnce(&Block<'_>) -> Result<()>) -> Result<()> {
+        let Some((file, width, number_type)) = self.kind.take() else { return Ok(()) };
+        let origin = Origin { file: file.as_deref(), rows: RowNumbers::Places(&self.places) };
+        let weights = (!self.weights.is_empty()).then(|| Values::of(&self.weights));
+        let outcome = visit(&self.rows.block(width, number_type).with_weights(weights).with_origin(origin));
+        self.rows.clear();
+        self.weights.clear();
+        self.places.clear();
+        outcome
+    }
+}

@@ -1,0 +1,94 @@
+//! The products of sparse rows with themselves, added to a triangle one column after another.
+//!
+//! Row by row, nearly every product would miss the cache. By columns, the products of one column gather in a short
+//! vector, and the triangle is swept once for thousands of rows.
+
+use eigenstream_block::{Sparse, prefetch};
+
+use crate::triangle::{SIDE, Triangle};
+
+/// The rows of a column lie far apart, so each is fetched this many before its turn.
+const AHEAD: usize = 3;
+
+/// The buffers for that.
+#[derive(Debug, Default)]
+pub(crate) struct OuterProducts {
+    /// Where each column's cells end among the `cells`.
+    ends: Vec<usize>,
+    /// The row of each cell, and its place among the cells of all rows.
+    cells: Vec<(u32, u32)>,
+    /// One column of the triangle, which is all zeros between two uses.
+    column: Vec<f64>,
+}
+
+impl OuterProducts {
+    /// Adds each of the `rows` of this `width` times itself and its `weight`. They have fewer than 2^32 cells.
+    pub fn add(
+        &mut self,
+        triangle: &mut Triangle,
+        rows: Sparse<'_>,
+        width: usize,
+        weight: impl Fn(usize) -> f64,
+    ) {
+        self.sort_by_columns(rows, width);
+        self.column.resize(width.next_multiple_of(SIDE), 0.0);
+        let mut start = 0;
+        for (column, &end) in self.ends.iter().enumerate() {
+            let cells = &self.cells[std::mem::replace(&mut start, end)..end];
+            // A column with few products is not worth a sweep.
+            let is_direct = cells.len() * rows.indices.len() / (rows.starts.len() - 1) < width / 4;
+            for (rank, &(row, place)) in cells.iter().enumerate() {
+                if let Some(&(_, ahead)) = cells.get(rank + AHEAD) {
+                    prefetch(rows.indices[ahead as usize..].as_ptr().cast());
+                    prefetch(rows.values[ahead as usize..].as_ptr().cast());
+                }
+                let tail = place as usize..rows.starts[row as usize + 1];
+                let (indices, values) = (&rows.indices[tail.clone()], &rows.values[tail]);
+                match values[0] * weight(row as usize) {
+                    factor if is_direct => triangle.add_cells(column, indices, values, factor),
+                    factor => scatter(&mut self.column, indices, values, factor),
+                }
+            }
+            if !is_direct {
+                triangle.drain_column(column, &mut self.column);
+            }
+        }
+    }
+
+    fn sort_by_columns(&mut self, rows: Sparse<'_>, width: usize) {
+        self.ends.clear();
+        self.ends.resize(width, 0);
+        for &column in rows.indices {
+            self.ends[column as usize] += 1;
+        }
+        let mut before = 0;
+        for next in &mut self.ends {
+            before += std::mem::replace(next, before);
+        }
+        self.cells.resize(before, (0, 0));
+        for row in 0..rows.starts.len() - 1 {
+            for (&column, place) in rows.row(row).0.iter().zip(rows.starts[row] as u32..) {
+                self.cells[self.ends[column as usize]] = (row as u32, place);
+                self.ends[column as usize] += 1;
+            }
+        }
+    }
+}
+
+/// Adds `factor` times some `values` to the `sums` at their `indices`, which all differ.
+#[inline(always)]
+fn scatter(sums: &mut [f64], indices: &[u32], values: &[f64], factor: f64) {
+    let ((index_groups, last_indices), (value_groups, last_values)) =
+        (indices.as_chunks::<4>(), values.as_chunks::<4>());
+    for (&indices, values) in index_groups.iter().zip(value_groups) {
+        // All four are read before any is written, so that no read waits to learn where a write goes.
+        let added: [f64; 4] =
+            std::array::from_fn(|lane| sums[indices[lane] as usize] + factor * values[lane]);
+        for (index, sum) in indices.into_iter().zip(added) {
+            sums[index as usize] = sum;
+        }
+    }
+    for (&index, value) in last_indices.iter().zip(last_values) {
+        sums[index as usize] += factor * value;
+    }
+}
