@@ -102,18 +102,10 @@ impl<'a> Calls<'a> {
         byte ^ (homozygous * 3)
     }
 
-    /// A copy of some `rows`, in `buffer`.
-    pub fn copy_rows<'b>(&self, rows: Range<usize>, buffer: &'b mut Vec<u8>) -> Calls<'b> {
-        let (stride, len) = (Self::column_bytes(rows.len()), rows.len().div_ceil(4));
-        if rows.start.is_multiple_of(4) {
-            buffer.resize(stride * self.shape().1, 0);
-            for (column, to) in buffer.chunks_exact_mut(stride).enumerate() {
-                to[..len].copy_from_slice(&self.column(column)[rows.start / 4..][..len]);
-            }
-        } else {
-            *buffer = self.keeping(&Vec::from_iter(rows.clone()));
-        }
-        Calls::new(buffer, rows.len())
+    /// A copy in `buffer` without the first `skipped` rows.
+    pub fn without_first<'b>(&self, skipped: usize, buffer: &'b mut Vec<u8>) -> Calls<'b> {
+        *buffer = self.keeping(&Vec::from_iter(skipped..self.rows));
+        Calls::new(buffer, self.rows - skipped)
     }
 
     /// The bytes of the same columns with just the `kept` rows.

@@ -8,12 +8,14 @@ use crate::aligned::{Aligned, LARGE_PANELS};
 use crate::kernel::RUN;
 use crate::kernel::lookup::{SLICE, WORD, WORD_TABLES, add_words, fill_tables, transpose_words};
 use crate::profile::ColumnSums;
-use crate::simd::{InstructionSet, Isa, Real, Vector, VectorJob};
+use crate::simd::{InstructionSet, Isa, Real, VectorJob};
+use crate::slices::add_to;
 
 /// The words of one variant in a run of rows.
 const WORDS: usize = RUN / WORD;
 /// The variants that are worked on together. Their products are summed before they go to float64.
 const VARIANTS: usize = 256;
+const _: () = assert!(RUN <= 256 && VARIANTS <= 256, "the place of a gap is kept in two bytes");
 /// The low bit of each call in a word.
 const LOW_BITS: u64 = 0x5555_5555_5555_5555;
 
@@ -31,6 +33,7 @@ pub(crate) struct Genotypes<'a, T> {
 pub(crate) struct Tables<T> {
     tables: Aligned<T>,
     sums: Aligned<T>,
+    gaps: Vec<(u8, u8)>,
 }
 
 impl<T: Real> Genotypes<'_, T> {
@@ -73,6 +76,7 @@ impl<T: Real> Tables<T> {
         if self.sums.len() != RUN.max(VARIANTS) * depth {
             self.tables = Aligned::zeros(WORDS * WORD_TABLES, LARGE_PANELS);
             self.sums = Aligned::zeros(RUN.max(VARIANTS) * depth, LARGE_PANELS);
+            self.gaps = vec![(0, 0); RUN * VARIANTS + 1];
         }
         self
     }
@@ -92,7 +96,7 @@ struct Scores<'a, T>(Half<'a, T>);
 impl<T: Real> VectorJob for Scores<'_, T> {
     #[inline(always)]
     fn run<I: Isa>(self) {
-        let Half { genotypes, buffers: Tables { tables, sums }, factor, depth, to } = self.0;
+        let Half { genotypes, buffers: Tables { tables, sums, .. }, factor, depth, to } = self.0;
         let (people, width, zeros) = (genotypes.rows.len(), genotypes.values.len(), [T::default(); SLICE]);
         for first in (0..width).step_by(VARIANTS) {
             sums.fill(T::default());
@@ -131,14 +135,12 @@ struct Sums<'a, T>(Half<'a, T>);
 impl<T: Real> VectorJob for Sums<'_, T> {
     #[inline(always)]
     fn run<I: Isa>(self) {
-        let Half { genotypes, buffers: Tables { tables, sums }, factor, depth, to } = self.0;
+        let Half { genotypes, buffers: Tables { tables, sums, gaps }, factor, depth, to } = self.0;
         let (people, zeros, counts) =
             (genotypes.rows.len(), [T::default(); SLICE], [2.0, 0.0, 1.0, 0.0].map(T::of));
         // Counting the rarer allele leaves little for the centre to cancel.
         let is_swapped = |values: &[T; 4]| values[0].to_f64().abs() < values[3].to_f64().abs();
-        let used: [u64; WORDS] = std::array::from_fn(|word| {
-            LOW_BITS.unbounded_shr(2 * ((word + 1) * WORD).saturating_sub(people) as u32)
-        });
+        let base = |values: &[T; 4]| values[if is_swapped(values) { 0 } else { 3 }].to_f64();
         for slice in (0..depth).step_by(SLICE) {
             let scores = |person: usize| {
                 factor
@@ -168,18 +170,27 @@ impl<T: Real> VectorJob for Sums<'_, T> {
                 {
                     add_words::<T::Vector<I>>(tables, &words[..values.len()], sums);
                 }
-                for (place, (values, counted)) in values.iter().zip(sums.as_chunks::<SLICE>().0).enumerate() {
-                    let gaps = of_gaps::<T::Vector<I>>(
-                        genotypes.words(first + place),
-                        &used,
-                        &factor[slice..],
-                        depth,
-                    );
-                    let base = values[if is_swapped(values) { 0 } else { 3 }].to_f64();
-                    let (slope, fill) = (values[2].to_f64() - base, values[Calls::MISSING].to_f64() - base);
-                    for (lane, sum) in to[(first + place) * depth + slice..][..SLICE].iter_mut().enumerate() {
-                        *sum +=
-                            base * totals[lane] + slope * counted[lane].to_f64() + fill * gaps[lane].to_f64();
+                let to = &mut to[first * depth..][..values.len() * depth];
+                for ((values, &counted), to) in
+                    values.iter().zip(sums.as_chunks::<SLICE>().0).zip(to.chunks_exact_mut(depth))
+                {
+                    let slope = values[2].to_f64() - base(values);
+                    let added: [f64; SLICE] = std::array::from_fn(|lane| {
+                        base(values) * totals[lane] + slope * counted[lane].to_f64()
+                    });
+                    add_to(&mut to[slice..][..SLICE], &added);
+                }
+                if slice == 0 {
+                    for &(place, person) in find_gaps(&words, values.len(), people, gaps) {
+                        let (place, values) = (usize::from(place), &values[usize::from(place)]);
+                        let (fill, scores) = (
+                            values[Calls::MISSING].to_f64() - base(values),
+                            &factor[usize::from(person) * depth..][..depth],
+                        );
+                        let sums = to[place * depth..][..depth].as_chunks_mut::<SLICE>().0;
+                        for (sums, &scores) in sums.iter_mut().zip(scores.as_chunks::<SLICE>().0) {
+                            add_to(sums, &scores.map(|score| fill * score.to_f64()));
+                        }
                     }
                 }
             }
@@ -187,32 +198,31 @@ impl<T: Real> VectorJob for Sums<'_, T> {
     }
 }
 
-/// The sum of a slice of the `scores` of the people whose calls are missing, among those that are `used`.
+/// The variant and the person of each missing call in the `words` of so many `variants` and `people`.
 #[inline(always)]
-fn of_gaps<V: Vector>(
-    words: [u64; WORDS],
-    used: &[u64; WORDS],
-    scores: &[V::Cell],
-    depth: usize,
-) -> [V::Cell; SLICE] {
-    let (mut sums, mut cells) = ([V::zero(); SLICE], [V::Cell::default(); SLICE]);
-    for word in (0..WORDS).step_by(2) {
-        let [even, odd] = [word, word + 1].map(|word| words[word] & !(words[word] >> 1) & used[word]);
-        // Two words share one loop, since the end of a loop can't be foreseen.
-        let mut missing = even | odd << 1;
-        while missing != 0 {
-            let bit = missing.trailing_zeros() as usize;
-            let row = &scores[((word + bit % 2) * WORD + bit / 2) * depth..][..SLICE];
-            for (sum, vector) in sums.iter_mut().zip(row.chunks_exact(V::LANES)) {
-                *sum = sum.add(V::read(vector));
+fn find_gaps<'a>(
+    words: &[[u64; VARIANTS]; WORDS],
+    variants: usize,
+    people: usize,
+    gaps: &'a mut [(u8, u8)],
+) -> &'a [(u8, u8)] {
+    let mut found = 0;
+    for (first, words) in (0..people).step_by(WORD).zip(words) {
+        let used = LOW_BITS >> (2 * (first + WORD).saturating_sub(people));
+        for (variant, word) in words[..variants].iter().enumerate() {
+            let mut missing = word & !(word >> 1) & used;
+            // Most words have no gap or one, in no order that could be foreseen. So the first is written in any case.
+            loop {
+                gaps[found] = (variant as u8, (first + missing.trailing_zeros() as usize / 2) as u8);
+                found += usize::from(missing != 0);
+                missing &= missing.wrapping_sub(1);
+                if missing == 0 {
+                    break;
+                }
             }
-            missing &= missing - 1;
         }
     }
-    for (sum, cells) in sums.iter().zip(cells.chunks_exact_mut(V::LANES)) {
-        sum.write(cells);
-    }
-    cells
+    &gaps[..found]
 }
 
 /// Adds each column of some `calls` to its sums, from how often its codes occur.

@@ -140,13 +140,25 @@ impl Measurer {
             listed.is_ok()
         });
         let about_zero = &mut self.about_zero[..];
-        for (column, value) in sparse.cells(row) {
+        let add =
+            |[sum, squares]: [f64; 2], value: f64| [sum + weight * value, squares + weight * value * value];
+        let has_gaps = values.iter().fold(false, |any, value| any | value.is_nan());
+        let together = if has_gaps { 0 } else { values.len() / 4 * 4 };
+        // All four are read before any is written, so that no read waits to learn where a write goes.
+        for (columns, values) in indices[..together].as_chunks::<4>().0.iter().zip(values.as_chunks::<4>().0)
+        {
+            let added: [_; 4] =
+                std::array::from_fn(|lane| add(about_zero[columns[lane] as usize], values[lane]));
+            for (&column, sums) in columns.iter().zip(added) {
+                about_zero[column as usize] = sums;
+            }
+        }
+        for (column, value) in sparse.cells(row).skip(together) {
             if value.is_nan() {
                 self.absent[column] += weight;
                 self.measures.missing[column] += 1;
             } else {
-                let [sum, squares] = about_zero[column];
-                about_zero[column] = [sum + weight * value, squares + weight * value * value];
+                about_zero[column] = add(about_zero[column], value);
             }
         }
         if number.is_multiple_of(COUNTED_ROWS) {

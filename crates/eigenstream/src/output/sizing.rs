@@ -164,7 +164,9 @@ impl Sizing {
             .expect("the wanted size is a candidate");
         budget.require("this job", bytes)?;
 
-        let piece_rows = (piece_bytes / shape.row_bytes(reader)).min(TASK_BYTES / (8 * stored as u64));
+        // A byte of genotypes is four values, and so much more work.
+        let task_bytes = if scan.is_packed() { TASK_BYTES / 4 } else { TASK_BYTES };
+        let piece_rows = (piece_bytes / shape.row_bytes(reader)).min(task_bytes / (8 * stored as u64));
         let partition_rows = piece_rows.max(sizes.max_block_rows as u64).min(sizes.partition_rows);
         Ok(Self {
             sizes: Sizes { partition_rows, ..sizes },

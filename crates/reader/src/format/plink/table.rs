@@ -1,7 +1,7 @@
 //! Genotypes as a table with a row for each person. They stay packed, at two bits a call.
 //!
 //! A .bed keeps each variant's calls together, so some rows are a few bytes of every variant. A reader takes a band of as
-//! many rows as its memory allows, and cuts its blocks from that.
+//! many rows as its memory allows, and deals those bytes out to its blocks.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -104,30 +104,31 @@ impl Genotypes {
         }
     }
 
-    /// The calls of some `rows`, which start at a multiple of 4.
+    /// The calls of some `rows`, in blocks of `step` rows. Each of them starts at a multiple of 4.
     fn read<'a>(
         &self,
         wanted: &Wanted,
         rows: &Range<usize>,
+        step: usize,
         to: &'a mut Vec<u8>,
         scratch: &mut Vec<u8>,
-    ) -> Result<Calls<'a>, Problem> {
-        let (stride, bytes) =
-            (Calls::column_bytes(rows.len()), rows.start as u64 / 4..rows.end.div_ceil(4) as u64);
-        let to = room(to, stride * wanted.is_swapped.len());
+    ) -> Result<Vec<Calls<'a>>, Problem> {
+        let (width, bytes) = (wanted.is_swapped.len(), rows.start as u64 / 4..rows.end.div_ceil(4) as u64);
+        let lengths = Vec::from_iter(rows.clone().step_by(step).map(|first| step.min(rows.end - first)));
+        let block_bytes = |rows: &usize| Calls::column_bytes(*rows) * width;
+        let (to, usual) = (room(to, lengths.iter().map(block_bytes).sum()), block_bytes(&step));
         for (bed, variants) in self.beds.iter().zip(&wanted.by_bed) {
             bed.read(variants, bytes.clone(), scratch, |column, stored| {
-                let to = &mut to[column * stride..][..stored.len()];
-                if wanted.is_swapped[column] {
-                    for (to, &byte) in to.iter_mut().zip(stored) {
-                        *to = Calls::swapped(byte);
-                    }
-                } else {
+                for (block, (stored, &rows)) in stored.chunks(step.div_ceil(4)).zip(&lengths).enumerate() {
+                    let to = &mut to[block * usual + column * Calls::column_bytes(rows)..][..stored.len()];
                     to.copy_from_slice(stored);
+                    if wanted.is_swapped[column] {
+                        to.iter_mut().for_each(|byte| *byte = Calls::swapped(*byte));
+                    }
                 }
             })?;
         }
-        Ok(Calls::new(to, rows.len()))
+        Ok(to.chunks(usual).zip(lengths).map(|(bytes, rows)| Calls::new(bytes, rows)).collect())
     }
 
     /// The column at a `place` that is no feature.
@@ -136,12 +137,9 @@ impl Genotypes {
             return self.coordinates[coordinate].of_rows(rows.start as u64..rows.end as u64);
         }
         let (mut bytes, mut values) = (Vec::new(), vec![0.0; rows.len()]);
-        let calls = self.read(
-            &self.wanted(&[place], |_| false),
-            &(rows.start / 4 * 4..rows.end),
-            &mut bytes,
-            &mut Vec::new(),
-        )?;
+        let held = rows.start / 4 * 4..rows.end;
+        let calls =
+            self.read(&self.wanted(&[place], |_| false), &held, held.len(), &mut bytes, &mut Vec::new())?[0];
         calls.decode(0, rows.start % 4, Calls::VALUES, &mut values);
         Ok(to_array(Values::of(&values)))
     }
@@ -222,7 +220,9 @@ impl ColumnRanges for Genotypes {
     ) -> Result<(), Problem> {
         let is_swapped = |column| binding.swapped.binary_search(&(columns.start + column)).is_ok();
         let (wanted, mut bytes) = (self.wanted(&binding.features[columns.clone()], is_swapped), Vec::new());
-        let block = Block::from_calls(self.read(&wanted, &(0..self.people), &mut bytes, &mut Vec::new())?);
+        let block = Block::from_calls(
+            self.read(&wanted, &(0..self.people), self.people, &mut bytes, &mut Vec::new())?[0],
+        );
         for row in 0..self.people {
             block.copy_row(row, to);
         }
@@ -251,16 +251,19 @@ impl Part for People<'_> {
             (buffers.of_format(), Genotypes::block_rows(&request));
         let band_rows =
             (step + 4 * spare / request.binding.width).min(table.band_rows(&request)) / step * step;
+        // Blocks that start within a byte are read one by one, and cut to their rows.
+        let band_rows = if step.is_multiple_of(4) && rows.start.is_multiple_of(4) { band_rows } else { step };
         for top in rows.clone().step_by(band_rows) {
-            let held = top / 4 * 4..rows.end.min(top + band_rows);
-            let calls = table.read(&wanted, &held, band, scratch)?;
-            for first in (top..held.end).step_by(step) {
+            let (held, skipped) = (top / 4 * 4..rows.end.min(top + band_rows), top % 4);
+            let blocks = table.read(&wanted, &held, skipped + step, band, scratch)?;
+            for (first, calls) in (top..).step_by(step).zip(blocks) {
                 let rows = first..held.end.min(first + step);
                 let others =
                     OtherColumns::from_columns(request.binding, |place| table.other_column(place, &rows))?;
-                let block =
-                    Block::from_calls(calls.copy_rows(rows.start - held.start..rows.end - held.start, block));
-                let block = block.with_weights(others.weights()).with_origin(request.origin(first as u64));
+                let calls = if skipped > 0 { calls.without_first(skipped, block) } else { calls };
+                let block = Block::from_calls(calls)
+                    .with_weights(others.weights())
+                    .with_origin(request.origin(first as u64));
                 sink(Batch { block, carried: others.carried.clone() })?;
             }
         }
