@@ -1,6 +1,7 @@
 """The other tools. `peers.py NAME FILE ARGUMENT` prints JSON with its seconds, imports left out."""
 
 import json
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -75,6 +76,26 @@ def by_xeofs(path: str, kept: str) -> Matrix:
     xarray, xeofs = import_module("xarray"), import_module("xeofs")
     model = xeofs.single.EOF(int(kept), use_coslat=True, random_state=0)
     return np.asarray(model.fit(xarray.open_dataset(path)["sst"], dim="time").explained_variance())
+
+
+def by_scanpy(path: str, kept: str) -> Matrix:
+    global started
+    scanpy, started = import_module("scanpy"), time.perf_counter()
+    cells = scanpy.read_h5ad(path)
+    scanpy.pp.normalize_total(cells, target_sum=1e4)
+    scanpy.pp.log1p(cells)
+    scanpy.pp.highly_variable_genes(cells, n_top_genes=2000, subset=True)
+    scanpy.pp.scale(cells, max_value=10)
+    scanpy.pp.pca(cells, int(kept))
+    return np.asarray(cells.uns["pca"]["variance"])
+
+
+def by_plink(path: str, kept: str) -> Matrix:
+    """Its eigenvalues are the variances times (people - 1) / variants."""
+    prefix = path.removesuffix(".bed")
+    command = ["plink2", "--bfile", prefix, "--pca", "approx", kept, "--out", prefix]
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    return np.loadtxt(prefix + ".eigenval")
 
 
 def in_memory(package: str, job: str, path: str, kept: str) -> Matrix:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import biology
 import chart
 import numpy as np
 import pipelines
@@ -363,6 +364,8 @@ BENCHMARKS: dict[str, Callable[[Inputs], None]] = {
     "night": night,
     "tables": tables,
     "field": field,
+    "cells": biology.cells,
+    "genotypes": biology.genotypes,
     "beyond-memory": beyond_memory,
 }
 

@@ -3,11 +3,13 @@
 import gzip
 import random
 import struct
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from biology import calls, cells, write_fileset, write_folder
 from support import lists, named, rows, save, spark_vectors
 
 X = rows(40, 3).astype("f4")
@@ -35,11 +37,9 @@ FILES = {
 }
 
 
-@pytest.mark.parametrize("name", FILES)
-def test_no_panic_and_no_hang(plain, name):
-    data, options = FILES[name]
-    whole, chance = save(name, data, **options).read_bytes(), random.Random(name)
-    plain.fit(name, "-o", "m")
+def check_damaged_copies(program, name, opened, can_end_anywhere):
+    whole, chance = Path(name).read_bytes(), random.Random(name)
+    program.fit(opened, "-o", "m")
     for round in range(120):
         damaged = bytearray(whole)
         if round % 4 == 0:
@@ -48,8 +48,21 @@ def test_no_panic_and_no_hang(plain, name):
             at = chance.randrange(len(whole))
             damaged[at : at + 1] = bytes([chance.choice([0, 127, 255, chance.randrange(256)])])
         save(name, bytes(damaged))
-        for command in (("fit", name), ("transform", "m", name, "-o", "y.parquet")):
-            status, _, err = plain.attempt(*command)
+        for command in (("fit", opened), ("transform", "m", opened, "-o", "y.parquet")):
+            status, _, err = program.attempt(*command)
             assert status in (0, 1) and "internal error" not in err, (round, status, err)
-            can_end_anywhere = name in ("x.csv", "x.libsvm", "x.fvecs")
-            assert round % 4 or can_end_anywhere or (status == 1 and name in err), (round, err)
+            assert round % 4 or can_end_anywhere or (status == 1 and opened in err), (round, err)
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_no_panic_and_no_hang(plain, name):
+    data, options = FILES[name]
+    save(name, data, **options)
+    check_damaged_copies(plain, name, name, name in ("x.csv", "x.libsvm", "x.fvecs"))
+
+
+@pytest.mark.parametrize("name", ["x.bed", "x.bim", "x.fam", "x/matrix.mtx", "x/genes.tsv"])
+def test_one_file_of_several(plain, name):
+    write_fileset("x", calls(13, 9))
+    write_folder(cells(9, 12), "x", version=2)
+    check_damaged_copies(plain, name, "x/matrix.mtx" if "/" in name else "x.bed", name != "x.bed")

@@ -5,6 +5,7 @@ import shutil
 
 import pandas as pd
 import pytest
+from biology import calls, cells, write_fileset
 from fields import field
 from support import ROOT, commands, fenced, rows, save, shell
 
@@ -16,6 +17,14 @@ def events():
     x = rows(3000, 6, 1e-3)
     for day in (1, 2, 3):
         save(f"events/day=2026-03-0{day}/p.parquet", x[day - 1 :: 3])
+
+
+def write_cells_and_genotypes():
+    data = cells()
+    data.obs["cell_type"], data.var["highly_variable"] = data.obs["kind"], data.var["marked"]
+    data.write_h5ad("cells.h5ad")
+    write_fileset("cohort", calls()), write_fileset("others", calls(9, seed=1))
+    save("pruned.txt", "".join(f"rs{j}\n" for j in range(99))), save("related.txt", "p1\n")
 
 
 def test_the_options_file(plain, events):
@@ -30,6 +39,7 @@ def test_the_commands(events, page):
     shutil.copytree(ROOT / "data", "data")
     save("events.csv", "a,b\n1,2\n3,5\n")
     field().to_netcdf("sst.nc")
+    write_cells_and_genotypes()
     pd.DataFrame(rows(30, 6), pd.Index(range(400, 430), name="nm")).add_prefix("s").to_csv("spectra.csv")
     pd.DataFrame({"embedding": list(rows(200, 40))}).to_json("vectors.jsonl", orient="records", lines=True)
     assert [shell("-c", command) for command in commands(page)] == [0] * len(commands(page))
@@ -37,12 +47,13 @@ def test_the_commands(events, page):
 
 def test_the_python(plain):
     shutil.copytree(ROOT / "data", "data")
+    write_cells_and_genotypes()
     blocks = [
         block
-        for page in ("README.md", "docs/python.md", "docs/formats.md")
+        for page in ("README.md", "docs/python.md", "docs/formats.md", "docs/cells.md")
         for block in fenced(page, "python")
     ]
-    assert len(blocks) == 3
+    assert len(blocks) == 4
     for block in blocks:
         exec(block, {})
 

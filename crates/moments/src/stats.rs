@@ -146,12 +146,13 @@ impl Scaling {
     pub fn divisor(&self, column: usize, mean: f64, deviation: f64) -> f64 {
         let divisor = match self.scale {
             _ if !self.fixed.is_empty() => self.fixed[column],
+            _ if deviation == 0.0 => 1.0,
             Scale::None => 1.0,
             Scale::Standard => deviation,
             Scale::Pareto => deviation.sqrt(),
             Scale::Binomial => (mean * (1.0 - mean / 2.0)).sqrt(),
         };
-        (if deviation > 0.0 && divisor > 0.0 { divisor } else { 1.0 })
+        (if divisor > 0.0 { divisor } else { 1.0 })
             / self.weights.get(column).map_or(1.0, |weight| weight.sqrt())
     }
 

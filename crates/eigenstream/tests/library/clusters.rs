@@ -72,6 +72,7 @@ fn every_route_gives_the_model_of_one_machine() {
         json!({"missing": "drop"}),
         json!({"missing": "mean", "standardize": true, "log1p": true}),
         json!({"missing": "drop", "weights": "0", "no_center": true, "row_total": 5}),
+        json!({"missing": "mean", "log1p": true, "top_variable": 30, "standardize": true, "clip": 2}),
     ];
     for (method, mut options) in ROUTES.into_iter().flat_map(|method| jobs.clone().map(|job| (method, job))) {
         (options["method"], options["components"]) = (method.into(), 4.into());

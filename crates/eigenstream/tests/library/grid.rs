@@ -2,10 +2,12 @@
 
 use eigenstream::arrow_array::cast::AsArray;
 use eigenstream::arrow_array::types::Float64Type;
-use eigenstream::{Dataset, Method, Missing, Model, NumberType, Output, Pca, Runtime, ScoreType, WeightKind};
+use eigenstream::{
+    Dataset, FeatureList, Method, Missing, Model, NumberType, Output, Pca, Runtime, ScoreType, WeightKind,
+};
 
-use crate::reference::{Rows, centred, dot, eigenvalues, filled};
-use crate::support::{assert_close, dense, sparse};
+use crate::reference::{Rows, centred, dot, eigenvalues, filled, most_variable};
+use crate::support::{assert_close, dense, mapped, sparse};
 
 /// Wide enough that the Krylov route really iterates. The weights are one more column.
 const WIDTH: usize = 100;
@@ -13,6 +15,8 @@ const ROWS: usize = 24;
 const KEPT: usize = 3;
 /// It stands for a gap among bytes, which have no NaN.
 const MARKER: f64 = 255.0;
+const LIMIT: f64 = 1.5;
+const CHOSEN: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Step {
@@ -23,6 +27,11 @@ enum Step {
     Normalize,
     RowTotal,
     Log1p,
+    /// A list of features, which have the totals of all.
+    Listed,
+    Clip,
+    /// The most variable features of the logarithms, clipped.
+    TopVariable,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +41,10 @@ struct Case {
     step: Step,
     missing: Missing,
     weights: Option<WeightKind>,
+}
+
+fn listed() -> impl Iterator<Item = usize> {
+    (1..WIDTH).step_by(2)
 }
 
 impl Case {
@@ -80,6 +93,13 @@ impl Case {
             Step::Normalize => pca.with_normalize(true),
             Step::RowTotal => pca.with_row_total(50.0),
             Step::Log1p => pca.with_log1p(true),
+            Step::Listed => pca
+                .with_row_total(50.0)
+                .with_features(FeatureList::Names(listed().map(|j| j.to_string()).collect())),
+            Step::Clip => pca.with_standardize(true).with_clip(LIMIT),
+            Step::TopVariable => {
+                pca.with_log1p(true).with_top_variable(CHOSEN).with_standardize(true).with_clip(LIMIT)
+            }
         }
     }
 
@@ -90,13 +110,14 @@ impl Case {
             self.missing != Missing::Drop || !row.iter().any(|value| value.is_nan())
         };
         let (mut rows, weights): (Rows, Vec<f64>) = rows.into_iter().zip(weights).filter(is_kept).unzip();
+        let counts = filled(&rows, &weights);
         for row in &mut rows {
             let whole = row.clone();
             for value in row {
                 *value = match self.step {
                     Step::Normalize => *value / dot(&whole, &whole).sqrt(),
-                    Step::RowTotal => *value * 50.0 / whole.iter().sum::<f64>(),
-                    Step::Log1p => (1.0 + *value).ln(),
+                    Step::RowTotal | Step::Listed => *value * 50.0 / whole.iter().sum::<f64>(),
+                    Step::Log1p | Step::TopVariable => (1.0 + *value).ln(),
                     _ => *value,
                 };
             }
@@ -112,13 +133,23 @@ impl Case {
         if self.step != Step::NoCenter {
             rows = centred(&rows, &weights);
         }
-        for j in (0..WIDTH).filter(|_| self.step == Step::Standardize) {
+        let places = match self.step {
+            Step::Listed => listed().collect(),
+            Step::TopVariable => most_variable(&counts, &weights, CHOSEN),
+            _ => Vec::from_iter(0..WIDTH),
+        };
+        rows = rows.iter().map(|row| places.iter().map(|&j| row[j]).collect()).collect();
+        let is_clipped = matches!(self.step, Step::Clip | Step::TopVariable);
+        for j in (0..places.len()).filter(|_| is_clipped || self.step == Step::Standardize) {
             let variance =
                 rows.iter().zip(&weights).map(|(row, weight)| weight * row[j] * row[j]).sum::<f64>()
                     / divisor;
             for row in rows.iter_mut().filter(|_| variance > 0.0) {
                 row[j] /= variance.sqrt();
             }
+        }
+        if is_clipped {
+            rows = centred(&mapped(&rows, |value| value.clamp(-LIMIT, LIMIT)), &weights);
         }
         let variances = eigenvalues(&rows, &weights, divisor);
         (rows, variances)
@@ -127,7 +158,9 @@ impl Case {
     fn check(&self) {
         println!("{self:?}");
         let (data, pca) = (self.data(), self.pca());
-        if self.missing == Missing::Mean && matches!(self.step, Step::Normalize | Step::RowTotal) {
+        if self.missing == Missing::Mean
+            && matches!(self.step, Step::Normalize | Step::RowTotal | Step::Listed)
+        {
             return crate::support::assert_fails(pca.fit(&data), &["<missing>"]);
         }
         let (rows, variances) = self.expected();
@@ -176,7 +209,8 @@ impl Case {
 
 fn check_all(is_sparse: bool, number_type: NumberType) {
     use Step::*;
-    for step in [Plain, NoCenter, Standardize, Whiten, Normalize, RowTotal, Log1p] {
+    for step in [Plain, NoCenter, Standardize, Whiten, Normalize, RowTotal, Log1p, Listed, Clip, TopVariable]
+    {
         for missing in [Missing::Error, Missing::Drop, Missing::Mean] {
             for weights in [None, Some(WeightKind::Counts), Some(WeightKind::Importance)] {
                 Case { is_sparse, number_type, step, missing, weights }.check();

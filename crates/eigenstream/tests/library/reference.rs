@@ -30,6 +30,31 @@ pub fn standardized(rows: &Rows) -> Rows {
         .collect()
 }
 
+/// The rising places of the `count` columns whose variance over their mean stands out most among those of like mean.
+pub fn most_variable(rows: &Rows, weights: &[f64], count: usize) -> Vec<usize> {
+    let (columns, about_mean) = (0..rows[0].len(), centred(rows, weights));
+    let mean =
+        |j: usize| dot(&Vec::from_iter(rows.iter().map(|row| row[j])), weights) / weights.iter().sum::<f64>();
+    let dispersion = |j: usize| {
+        (dot(&Vec::from_iter(about_mean.iter().map(|row| row[j] * row[j])), weights) / mean(j)).ln()
+    };
+    let levels = Vec::from_iter(columns.clone().map(|j| mean(j).ln_1p()));
+    let [low, high] = [f64::min, f64::max].map(|pick| levels.iter().copied().reduce(pick).unwrap());
+    let bin = |j: usize| (20.0 * (levels[j] - low) / (high - low)).ceil().clamp(1.0, 20.0);
+    let mut places = Vec::from_iter(columns.filter(|&j| dispersion(j).is_finite()));
+    let candidates = places.clone();
+    let score = |j: usize| {
+        let alike: Rows =
+            candidates.iter().filter(|&&k| bin(k) == bin(j)).map(|&k| vec![dispersion(k)]).collect();
+        let usual = alike.iter().flatten().sum::<f64>() / alike.len() as f64;
+        if alike.len() == 1 { 1.0 } else { (dispersion(j) - usual) / variances(&alike)[0].sqrt() }
+    };
+    places.sort_by_cached_key(|&j| (-1e6 * score(j)).round() as i64);
+    places.truncate(count);
+    places.sort_unstable();
+    places
+}
+
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }

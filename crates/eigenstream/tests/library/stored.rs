@@ -87,6 +87,26 @@ fn version_3_with_a_factor() {
     );
 }
 
+/// The file is of the counts (1, 1, 2), (0, 4, 4) and (6, 0, 2), as shares of 8. The first feature is chosen, and held to
+/// within 2 of its mean.
+#[test]
+fn a_choice_with_clipping() {
+    assert_close(&scores("model-v3-chosen", "x.csv", "x,y,z\n9,0,0\n"), &[2.0 + 2.0 / 9.0], 1e-9, 0.0);
+}
+
+/// The file is of four people with 0, 1, 1 and 2 copies of allele A of one variant.
+#[test]
+fn the_alleles_of_variants() {
+    let folder = Folder::new();
+    folder.save("x.bed", b"l\x1b\x01\x03");
+    folder.save("x.bim", "1 rs1 0 1 G A\n");
+    folder.save("x.fam", "f p 0 0 1 -9\n");
+    let (model, data) =
+        (Model::load(fixture("model-v3-variants")).unwrap(), Dataset::open(folder.path("x.bed")).unwrap());
+    model.transform(&data, &Output::to(folder.path("y.csv"))).unwrap();
+    assert!(std::fs::read_to_string(folder.path("y.csv")).unwrap().contains("f,p,1.41421"));
+}
+
 #[test]
 fn every_flipped_or_missing_byte_is_noticed() {
     let model = Pca::new().fit(&dense(&rows(20, 2), NumberType::F64)).unwrap().to_bytes().unwrap();
@@ -111,4 +131,17 @@ fn a_state_keeps_its_row_steps() {
     let expected = [[3.0, 7.0], [5.0, 5.0], [1.0, 9.0]].map(|row| row.map(f64::ln).to_vec()).to_vec();
     assert_fits(folder.fit(&["state", "y.csv"], json!({})), &expected);
     assert_fails(folder.fit(&["state"], json!({"row_total": 9})), &["<row_total>"]);
+}
+
+#[test]
+fn a_state_keeps_its_list_of_features() {
+    let folder = Folder::new();
+    folder.save("x.csv", "a,b,c\n1,3,4\n2,2,0\n");
+    folder.save("y.csv", "c,b,a\n2,0,14\n");
+    folder.accumulate(&["x.csv"], json!({"row_total": 8, "features": ["a", "b"]}), "state").unwrap();
+    assert_fits(
+        folder.fit(&["state", "y.csv"], json!({})),
+        &vec![vec![1.0, 3.0], vec![4.0, 4.0], vec![7.0, 0.0]],
+    );
+    assert_fails(folder.accumulate(&["x.csv"], json!({"top_variable": 2}), "other"), &["<top_variable>"]);
 }

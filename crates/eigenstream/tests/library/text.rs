@@ -76,10 +76,11 @@ fn marks_that_could_be_either() {
 }
 
 #[test]
-fn matrix_market_is_refused_by_name() {
-    let text = "%%MatrixMarket matrix coordinate real general\n3 3 2\n1 1 5\n3 2 7\n";
-    for options in [json!({}), json!({"skip_rows": 2})] {
-        assert_fails(fit("x.mtx", text, options), &["Matrix Market"]);
+fn matrix_market_is_never_a_table_of_its_entries() {
+    let text = "%%MatrixMarket matrix coordinate real general\n3 2 3\n1 1 5\n3\t2\t7\n1 1 1\n";
+    for name in ["x.mtx", "x.txt"] {
+        assert_fits(fit(name, text, json!({})), &vec![vec![6.0, 0.0], vec![0.0, 0.0], vec![0.0, 7.0]]);
+        assert_fails(fit(name, text, json!({"skip_rows": 2})), &["<skip_rows>"]);
     }
 }
 

@@ -14,14 +14,17 @@ pub(super) struct Log1p;
 impl RowStep for Log1p {
     fn apply(&self, row: &mut [f64]) -> Result<(), Refusal> {
         // The logarithm is slow. Counts are mostly zeros, and their few other values repeat, so those are remembered.
-        let mut known = [(0.0, 0.0); 1 << KNOWN_BITS];
-        for (column, value) in row.iter_mut().enumerate().filter(|(_, value)| **value != 0.0) {
+        // The table starts with the logarithm of 0 in every place.
+        let mut known = [(0, 0.0); 1 << KNOWN_BITS];
+        for (column, value) in row.iter_mut().enumerate() {
             let known = &mut known[(value.to_bits().wrapping_mul(SPREAD) >> (64 - KNOWN_BITS)) as usize];
-            if *value <= -1.0 {
-                let complaint = format!("the value is {value}, and [[log1p]] needs values above -1");
-                return Err(Refusal { column: Some(column), complaint });
-            } else if known.0 != *value {
-                *known = (*value, value.ln_1p());
+            if known.0 != value.to_bits() {
+                std::hint::cold_path();
+                if *value <= -1.0 {
+                    let complaint = format!("the value is {value}, and [[log1p]] needs values above -1");
+                    return Err(Refusal { column: Some(column), complaint });
+                }
+                *known = (value.to_bits(), value.ln_1p());
             }
             *value = known.1;
         }
