@@ -161,6 +161,14 @@ def test_samples_in_several_files_are_one_table(es, peer):
     close(es.variances("samples", *RECIPE), peer.uns["pca"]["variance"], 1e-6)
 
 
+def test_the_cache_follows_the_chosen_genes(plain):
+    write_folder(DATA, "samples", sample="a_")
+    assert plain.fit("samples", *RECIPE, "--dry-run")["measures_first"]
+    for seed in (1, 1, 2):
+        write_folder(cells(seed=seed), "samples", sample="b_")
+        close(plain.variances("samples", *RECIPE, "--cache", "cache"), plain.variances("samples", *RECIPE))
+
+
 def test_onnx_does_the_whole_recipe(plain, peer):
     plain.fit(save("x.npy", COUNTS), *RECIPE, "-o", "m")
     plain("export", "m", "--to", "onnx", "-o", "m.onnx")
@@ -262,5 +270,7 @@ def test_anndata_takes_scanpys_parameters():
 def test_a_view_of_a_backed_file():
     DATA.copy().write_h5ad("x.h5ad")
     view = anndata.read_h5ad("x.h5ad", backed="r")[::2, 20:90]
+    with pytest.raises(ValueError, match="copy=True"):
+        pca(view, 3)
     found = pca(view, 3, copy=True)
     close(found.uns["pca"]["variance"], lapack(COUNTS[::2, 20:90])[:3], 1e-6)

@@ -428,15 +428,14 @@ pub fn plan(plan: &Plan) -> String {
             plan.method, plan.arithmetic, plan.instruction_set, plan.block_rows
         ),
     );
-    page.fact(
-        "Passes",
-        match plan.method {
-            "gram" => "2",
-            "krylov" => "as many as --tol needs",
-            _ if plan.second_pass_possible => "1, or 2 if accuracy calls for it",
-            _ => "1",
-        },
-    );
+    let passes = match plan.method {
+        "gram" => "2",
+        "krylov" => "as many as --tol needs",
+        _ if plan.second_pass_possible => "1, or 2 if accuracy calls for it",
+        _ => "1",
+    };
+    let first = if plan.measures_first { "1 to measure the features, and then " } else { "" };
+    page.fact("Passes", format!("{first}{passes}"));
     page.fact("Threads", format!("{}, with {} reading", plan.threads, plan.readers));
     page.fact(
         "Memory",

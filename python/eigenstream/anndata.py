@@ -1,7 +1,5 @@
 """PCA of an AnnData object, in place of `scanpy.pp.pca`. The package itself needs neither of those two."""
 
-import tempfile
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,42 +20,13 @@ OF_FILES = {"rows", "exclude_rows", "array", "row_axes", "transpose"}
 OF_GENES = {"columns", "columns_from", "exclude", "exclude_features", "features"}
 
 
-@dataclass
-class _Matrix:
-    """The counts of an AnnData object, as the engine reads them."""
-
-    rows: Any
-    # What the engine calls each of the object's genes.
-    names: list[str]
-    parameters: dict[str, Any] = field(default_factory=dict)
-    # The place of each of the object's cells among the rows that are read.
-    order: NDArray[np.intp] | slice = field(default_factory=lambda: slice(None))
-
-
-def _places_in_file(adata: Any, side: str) -> NDArray[np.intp]:
-    """Where the cells or the genes of a backed view lie in its file."""
-    import anndata.io
-
-    stored, own = anndata.io.read_elem(adata.file[side]).index, getattr(adata, side).index
-    if stored.equals(own):
-        return np.arange(len(own))
-    if not (stored.is_unique and own.is_unique and own.isin(stored).all()):
-        raise ValueError(f"a backed view needs the unique {side}_names of its file; call to_memory() first")
-    return np.asarray(stored.get_indexer(own))
-
-
-def _backed(adata: Any, folder: str) -> _Matrix:
-    """The engine reads the file for itself. A view's cells go into a list in `folder`."""
-    path = Path(adata.filename)
-    adata.file["X"].file.flush()
-    names = _native.Data.files([path], checked({})).column_names()
-    if not adata.is_view:
-        return _Matrix(path, names[: adata.n_vars])
-    cells, genes = _places_in_file(adata, "obs"), _places_in_file(adata, "var")
-    listed = Path(folder) / "cells.txt"
-    listed.write_text("\n".join(adata.obs_names), encoding="utf-8")
-    names = [names[gene] for gene in genes]
-    return _Matrix(path, names, {"rows": listed, "columns": names}, np.argsort(np.argsort(cells)))
+def _counts(adata: Any, layer: str | None) -> tuple[Any, list[str]]:
+    """The matrix, and what the engine calls each of its genes. The engine reads a backed one for itself."""
+    if adata.isbacked and layer is None:
+        adata.file["X"].file.flush()
+        path = Path(adata.filename)
+        return path, _native.Data.files([path], checked({})).column_names()[: adata.n_vars]
+    return adata.X if layer is None else adata.layers[layer], [str(gene) for gene in range(adata.n_vars)]
 
 
 def _mask_of(adata: Any, mask_var: Any) -> NDArray[np.bool_]:
@@ -104,21 +73,18 @@ def pca(
     mask = None if mask_var is None else _mask_of(adata, mask_var)
     if copy:
         adata = adata.to_memory() if adata.isbacked else adata.copy()
+    elif adata.isbacked and adata.is_view:
+        raise ValueError("a view of a backed file can't hold the results; give copy=True")
     if n_comps is None:
         genes = adata.n_vars if mask is None else int(mask.sum())
         n_comps = min(USUAL_COMPONENTS, min(adata.n_obs, genes, parameters.get("top_variable") or genes) - 1)
 
-    with tempfile.TemporaryDirectory() as folder:
-        if adata.isbacked and layer is None:
-            matrix = _backed(adata, folder)
-        else:
-            counts = adata.X if layer is None else adata.layers[layer]
-            matrix = _Matrix(counts, [str(gene) for gene in range(adata.n_vars)])
-        listed = None if mask is None else [matrix.names[gene] for gene in np.flatnonzero(mask)]
-        model = PCA(n_comps, center=zero_center is not False, features=listed, random_state=random_state)
-        scores = model.set_params(**matrix.parameters, **parameters).fit(matrix.rows).transform(matrix.rows)
+    counts, names = _counts(adata, layer)
+    listed = None if mask is None else [names[gene] for gene in np.flatnonzero(mask)]
+    model = PCA(n_comps, center=zero_center is not False, features=listed, random_state=random_state)
+    scores = model.set_params(**parameters).fit(counts).transform(counts)
 
-    places = {name: gene for gene, name in enumerate(matrix.names)}
+    places = {name: gene for gene, name in enumerate(names)}
     loadings = np.zeros((adata.n_vars, model.n_components_))
     loadings[[places[name] for name in model.summary_["feature_names"]]] = model.components_.T
     settings = {
@@ -127,7 +93,7 @@ def pca(
         "mask_var": mask_var,
         **({} if layer is None else {"layer": layer}),
     }
-    adata.obsm[key_added or "X_pca"] = scores[matrix.order].astype(dtype, copy=False)
+    adata.obsm[key_added or "X_pca"] = scores.astype(dtype, copy=False)
     adata.varm[key_added or "PCs"] = loadings
     adata.uns[key_added or "pca"] = {
         "params": settings,

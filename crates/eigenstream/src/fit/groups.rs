@@ -112,6 +112,7 @@ impl Pca {
         Ok(Plan {
             rows: data.rows(),
             readers: layout.readers,
+            measures_first: false,
             second_pass_possible: data.source.is_repeatable() && self.options.passes != Some(1),
             peak_bytes: self.runtime.budget(),
             ..fit.plan.summary

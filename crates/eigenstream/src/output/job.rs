@@ -254,6 +254,7 @@ impl<'a> WriteJob<'a> {
             block_rows: sizing.sizes.max_block_rows,
             threads: pool.current_num_threads(),
             readers: sizing.layout.readers,
+            measures_first: false,
             second_pass_possible: false,
             peak_bytes: sizing.peak_bytes,
             budget_bytes: sizing.budget_bytes,

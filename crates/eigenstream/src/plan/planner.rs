@@ -47,6 +47,7 @@ impl Planner<'_> {
             block_rows: first.sizes.step_rows,
             threads: self.pca.runtime.threads(),
             readers: first.threads.readers,
+            measures_first: self.pca.options.measuring().is_some(),
             second_pass_possible: true,
             peak_bytes,
             budget_bytes: self.pca.runtime.budget(),

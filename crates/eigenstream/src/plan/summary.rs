@@ -22,6 +22,8 @@ pub struct Plan {
     pub readers: usize,
     /// Whether the input and the budget allow a second pass, should accuracy call for one.
     pub second_pass_possible: bool,
+    /// Whether a pass measures the features before the route starts. The route is then planned again.
+    pub measures_first: bool,
     /// The most resident memory that the job can take, a second pass included.
     pub peak_bytes: u64,
     /// The bound on it.
