@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 from inputs import Inputs
-from measure import Command, Rows, in_turns, once, ours, peer, table, warm
+from measure import Command, Rows, in_turns, ours, peer, table, warm
 
 CELLS, GENES, KINDS = 200_000, 20_000, 40
 PEOPLE, VARIANTS, POPULATIONS = 10_000, 50_000, 12
@@ -45,7 +45,7 @@ def write_genotypes(folder: Path, people: int) -> None:
     """The populations have drifted apart by different amounts, and one call in 128 is missing."""
     random, drift = np.random.default_rng(5), np.linspace(0.02, 0.06, POPULATIONS)
     folder.mkdir()
-    (folder / "x.fam").write_text("".join(f"{i} {i} 0 0 0 -9\n" for i in range(people)))
+    (folder / "x.fam").write_text("".join(f"f{i} p{i} 0 0 0 -9\n" for i in range(people)))
     (folder / "x.bim").write_text("".join(f"1 v{j} 0 {j + 1} C T\n" for j in range(VARIANTS)))
     population = random.integers(POPULATIONS, size=people)
     with (folder / "x.bed").open("wb") as bed:
@@ -74,7 +74,7 @@ def job(inputs: Inputs, path: Path, flags: Command, theirs: Command | None) -> l
     row.append(f"{max(fit.megabytes, transform.megabytes):.0f}")
     if theirs is None:
         return [*row, "", "", ""]
-    other = once(theirs)
+    (other,) = in_turns(theirs, rounds=1)
     ratio = other.seconds / (fit.seconds + transform.seconds)
     return [*row, f"{other.seconds:.1f}", f"{other.megabytes:.0f}", f"{ratio:.1f}x"]
 

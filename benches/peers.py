@@ -86,7 +86,7 @@ def by_scanpy(path: str, kept: str) -> Matrix:
     scanpy.pp.log1p(cells)
     scanpy.pp.highly_variable_genes(cells, n_top_genes=2000, subset=True)
     scanpy.pp.scale(cells, max_value=10)
-    scanpy.pp.pca(cells, int(kept))
+    scanpy.pp.pca(cells, int(kept), svd_solver="covariance_eigh")
     return np.asarray(cells.uns["pca"]["variance"])
 
 

@@ -47,7 +47,7 @@ pub struct Footprint {
     pub queued: u64,
     /// About the carried bytes in a row.
     pub carried_row: u64,
-    /// What the largest block would take as float64, for callers that copy it.
+    /// What the largest block would take as float64, for callers that copy it. A format leaves it 0 unless it has a bound of its own.
     pub widened_block: u64,
 }
 

@@ -380,19 +380,19 @@ impl<'a> Scan<'a> {
             let rows = file.table.rows().unwrap_or(u64::MAX).min(request.block_rows(8 << 20) as u64);
             let (block, more) =
                 (rows * request.row_bytes() as u64, copies * rows * request.row_bytes() as u64);
-            // The smallest type decides how far a block can grow as float64.
-            let size =
-                [8, 4, 2].into_iter().find(|&size| request.row_bytes() >= size * request.binding.width);
-            let mut own = Footprint { widened_block: block * 8 / size.unwrap_or(1) as u64, ..own };
+            let width = request.binding.width as u64;
+            let widened_row =
+                request.listed_per_row.map_or(8 * width, |listed| (12 * width).min(24 * listed as u64 + 24));
             let padded = match (&request.schema.subject, request.listed_per_row) {
                 _ if request.binding.absent.is_empty() => 0,
                 (Subject::Variants { .. }, _) => 80 * request.binding.feature_count() as u64,
                 (_, Some(_)) if request.binding.fill == Fill::Zeros => block,
                 _ => 8 * rows * request.binding.feature_count() as u64,
             };
-            own.widened_block = own.widened_block.max(padded);
+            let widened_block =
+                if own.widened_block > 0 { own.widened_block } else { rows * widened_row }.max(padded);
             let more = more + padded;
-            Ok(all.max(Footprint { least: own.least + more, ample: own.ample + more, ..own }))
+            Ok(all.max(Footprint { least: own.least + more, ample: own.ample + more, widened_block, ..own }))
         })
     }
 

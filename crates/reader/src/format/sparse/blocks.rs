@@ -23,6 +23,8 @@ pub(crate) fn footprint(request: &Request<'_>, cells: u64, queued: u64) -> Footp
         queued,
         carried_row,
         once: 4 * request.binding.width as u64,
+        // A vector that grows can be twice as long as its cells.
+        widened_block: 2 * 12 * block + 8 * BLOCK_ROWS as u64,
         ..Footprint::fixed(40 * block + (1 << 20))
     }
 }
