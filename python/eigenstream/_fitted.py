@@ -199,5 +199,4 @@ class FittedAttributes:
     @property
     def summary_(self) -> dict[str, Any]:
         """What `eigenstream show --json` prints, and the notes of the run."""
-        facts = self._fitted.facts
-        return {**facts, "notes": self._fitted.notes + facts["notes"]}
+        return {**self._fitted.facts, "notes": self._fitted.notes + self._fitted.facts["notes"]}

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from eigenstream import _native
-from eigenstream._estimator import PCA
+from eigenstream._estimator import OF_ARRAYS, OF_CHOOSING, PCA
 from eigenstream._options import checked
 
 __all__ = ["pca"]
@@ -16,8 +16,7 @@ USUAL_COMPONENTS = 50
 HIGHLY_VARIABLE = "highly_variable"
 # It stands for a mask that was not given, since None asks for all genes.
 NOT_GIVEN: Any = object()
-OF_FILES = {"rows", "exclude_rows", "array", "row_axes", "transpose"}
-OF_GENES = {"columns", "columns_from", "exclude", "exclude_features", "features"}
+REFUSED = {*OF_ARRAYS, *OF_CHOOSING, "rows", "exclude_rows"}
 
 
 def _counts(adata: Any, layer: str | None) -> tuple[Any, list[str]]:
@@ -61,7 +60,7 @@ def pca(
     `chunked` and `chunk_size` change nothing. The further `parameters` are those of `eigenstream.PCA`,
     such as `row_total`, `log1p`, `top_variable`, `standardize` and `clip`.
     """
-    if refused := sorted(parameters.keys() & (OF_FILES | OF_GENES)):
+    if refused := sorted(parameters.keys() & REFUSED):
         raise ValueError(f"{refused} can't be used here; index the AnnData object, or give mask_var")
     if use_highly_variable is not None:
         if mask_var is not NOT_GIVEN:
