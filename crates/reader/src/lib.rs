@@ -13,6 +13,7 @@ mod file;
 mod filesets;
 mod filter;
 mod format;
+mod lock;
 mod names;
 mod options;
 mod sample;

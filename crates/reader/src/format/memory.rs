@@ -1,6 +1,6 @@
 //! Rows that are already in memory, or that another library hands over batch by batch.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow_array::cast::AsArray;
 use arrow_array::{RecordBatch, RecordBatchReader};
@@ -16,6 +16,7 @@ use super::sparse::{StreamedArray, open_streamed};
 use super::table::{Footprint, Opened, Piece, Pieces, Request, Table, split_rows};
 use crate::columns::{Binding, Schema, check_width};
 use crate::error::Problem;
+use crate::lock::lock;
 use crate::storage::{Object, Stream};
 
 /// Numbers that something else owns. They are never copied whole.
@@ -134,7 +135,7 @@ impl Batches {
 
     /// The first answer that `inspect` gives for a batch. The batches stay to be read.
     fn look<T>(&self, inspect: impl Fn(&RecordBatch) -> Option<T>) -> Result<Option<T>, Problem> {
-        let mut first = self.first.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut first = lock(&self.first);
         let started = self.start(&mut first)?;
         let (seen, reader) = first.insert(started);
         let mut found = seen.iter().find_map(&inspect);
@@ -176,7 +177,7 @@ impl Table for Batches {
     }
 
     fn pieces<'a>(&'a self, request: Request<'a>) -> Result<Pieces<'a>, Problem> {
-        let (seen, reader) = self.start(&mut self.first.lock().unwrap_or_else(PoisonError::into_inner))?;
+        let (seen, reader) = self.start(&mut lock(&self.first))?;
         let (projection, mut next_row) = (request.binding.projection(), 0);
         Ok(Box::new(seen.into_iter().map(Ok).chain(reader).flat_map(move |batch| -> Pieces<'a> {
             let batch = match batch.and_then(|batch| batch.project(&projection)) {

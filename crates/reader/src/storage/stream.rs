@@ -2,10 +2,11 @@
 
 use std::io::{self, BufReader, Cursor, Read};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 
 use super::object::Object;
 use crate::error::Problem;
+use crate::lock::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Codec {
@@ -129,10 +130,6 @@ impl Stream {
             Some(Codec::Zstd) => Box::new(zstd::Decoder::new(stored)?),
         })
     }
-}
-
-fn lock(pipe: &Mutex<Option<Pipe>>) -> MutexGuard<'_, Option<Pipe>> {
-    pipe.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 fn used_up() -> Problem {

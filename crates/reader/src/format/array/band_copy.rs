@@ -5,11 +5,12 @@
 
 use std::fs::File;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use super::stored::{Chunk, Chunks, StoredArray};
+use super::stored::{Chunk, Chunks, Reading, StoredArray};
 use super::strided::{extents, index_of};
 use crate::error::Problem;
+use crate::lock::lock;
 use crate::storage::{Object, room, write_all_at};
 
 pub(super) const TILE_BYTES: u64 = 4 << 20;
@@ -71,21 +72,18 @@ impl BandCopy {
     pub fn complete(
         &self,
         array: &StoredArray,
-        [cells, scratch]: [&mut Vec<u8>; 2],
+        cells: &mut Vec<u8>,
+        reading: &mut Reading,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<(), Problem> {
         for waits in [false, true] {
-            for (number, lock) in self.are_written.iter().enumerate() {
-                let held = if waits {
-                    Some(lock.lock().unwrap_or_else(PoisonError::into_inner))
-                } else {
-                    lock.try_lock().ok()
-                };
+            for (number, tile) in self.are_written.iter().enumerate() {
+                let held = if waits { Some(lock(tile)) } else { tile.try_lock().ok() };
                 if let Some(mut is_written) = held.filter(|is_written| !**is_written) {
                     if is_cancelled() {
                         return Err(Problem::Stopped);
                     }
-                    self.write_tile(array, number as u64, cells, scratch)?;
+                    self.write_tile(array, number as u64, cells, reading)?;
                     *is_written = true;
                 }
             }
@@ -98,7 +96,7 @@ impl BandCopy {
         array: &StoredArray,
         number: u64,
         cells: &mut Vec<u8>,
-        scratch: &mut Vec<u8>,
+        reading: &mut Reading,
     ) -> Result<(), Problem> {
         let StoredArray { shape, chunk_shape, strides, .. } = &self.tiles;
         let index = index_of(
@@ -110,7 +108,7 @@ impl BandCopy {
             start..band.end.min(start + chunk_shape[axis])
         };
         let cells = room(cells, self.tiles.chunk_bytes() as usize);
-        array.read(&Vec::from_iter(self.region.iter().enumerate().map(range)), cells, strides, scratch)?;
+        array.read(&Vec::from_iter(self.region.iter().enumerate().map(range)), cells, strides, reading)?;
         write_all_at(&self.file, cells, number * self.tiles.chunk_bytes()).map_err(in_the_copy)
     }
 }

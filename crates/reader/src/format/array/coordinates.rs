@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
@@ -18,6 +18,7 @@ use crate::columns::{Annotation, Binding, LATITUDE, LONGITUDE, data_type_of, fea
 use crate::error::Problem;
 use crate::format::arrow::to_array;
 use crate::format::matrix::swap_bytes;
+use crate::lock::lock;
 
 /// A coordinate of up to this many values is read at once, so that its container can be closed.
 const FEW_VALUES: u64 = 1 << 16;
@@ -188,7 +189,7 @@ impl Coordinate {
     }
 
     fn values(&self) -> Result<&ArrayRef, Problem> {
-        let _reading = self.reading.lock().unwrap_or_else(PoisonError::into_inner);
+        let _reading = lock(&self.reading);
         if self.values.get().is_none() {
             let values =
                 self.annotation.as_ref().map_or_else(|| values_of(&self.variable), Annotation::values)?;

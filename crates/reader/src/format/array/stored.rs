@@ -101,6 +101,14 @@ pub(crate) struct StoredArray {
     pub version: Option<Fingerprint>,
 }
 
+/// What the reads of one partition share.
+#[derive(Default)]
+pub(crate) struct Reading {
+    /// The file of the last chunk, which the next one often shares.
+    open: Option<(Arc<Object>, Ranges)>,
+    scratch: Vec<u8>,
+}
+
 fn product(lens: &[u64]) -> u64 {
     lens.iter().fold(1, |all, &len| all.saturating_mul(len))
 }
@@ -242,7 +250,7 @@ impl StoredArray {
     pub fn read_all(&self) -> Result<Vec<u8>, Problem> {
         let mut bytes = vec![0; product(&self.shape) as usize * self.size()];
         let region = Vec::from_iter(self.shape.iter().map(|&len| 0..len));
-        self.read(&region, &mut bytes, &c_strides(&self.shape, self.size()), &mut Vec::new())?;
+        self.read(&region, &mut bytes, &c_strides(&self.shape, self.size()), &mut Reading::default())?;
         Ok(bytes)
     }
 
@@ -278,7 +286,7 @@ impl StoredArray {
         region: &[Range<u64>],
         to: &mut [u8],
         strides: &[u64],
-        scratch: &mut Vec<u8>,
+        reading: &mut Reading,
     ) -> Result<(), Problem> {
         if region.iter().any(Range::is_empty) {
             return Ok(());
@@ -289,7 +297,7 @@ impl StoredArray {
                 .zip(&self.chunk_shape)
                 .map(|(range, chunk)| range.start / chunk..range.end.div_ceil(*chunk)),
         );
-        let (counts, mut open) = (extents(&grid), None);
+        let counts = extents(&grid);
         let wanted = |place: u64| {
             let index = Vec::from_iter(
                 index_of(place, &counts).iter().zip(&grid).map(|(at, range)| at + range.start),
@@ -305,8 +313,7 @@ impl StoredArray {
             for (object, range) in &remote {
                 object.prefetch(std::slice::from_ref(range));
             }
-            let outcome =
-                some.into_iter().try_for_each(|wanted| self.copy_chunk(wanted, to, &mut open, scratch));
+            let outcome = some.into_iter().try_for_each(|wanted| self.copy_chunk(wanted, to, reading));
             for (object, range) in remote {
                 object.forget(&[range]);
             }
@@ -324,13 +331,11 @@ impl StoredArray {
         (object.is_remote() && is_dense && range.end <= object.len()).then(|| (object.clone(), range))
     }
 
-    /// `open` is the file of the last chunk, which the next one often shares.
     fn copy_chunk(
         &self,
         wanted: Wanted,
         to: &mut [u8],
-        open: &mut Option<(Arc<Object>, Ranges)>,
-        scratch: &mut Vec<u8>,
+        Reading { open, scratch }: &mut Reading,
     ) -> Result<(), Problem> {
         let (Wanted { chunk, runs, from, to: start }, size, len) = (wanted, self.size(), self.chunk_bytes());
         let wrong_size = || Problem::damaged("a chunk does not have the size of its shape");

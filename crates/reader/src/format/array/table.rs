@@ -9,7 +9,7 @@ use super::band_copy::{BandCopy, TILE_BYTES};
 use super::blocks::{BlockBuffers, BlockMaker, PIECE_BYTES, RowFormat};
 use super::coordinates::{Coordinate, carrying_bytes};
 use super::packing::Packing;
-use super::stored::StoredArray;
+use super::stored::{Reading, StoredArray};
 use super::strided::{boxes_of_rows, c_strides, extents};
 use crate::columns::Annotations;
 use crate::error::Problem;
@@ -197,7 +197,6 @@ struct Rows<'a> {
 #[derive(Default)]
 struct ArrayBuffers {
     held: Vec<u8>,
-    scratch: Vec<u8>,
     of_blocks: BlockBuffers,
 }
 
@@ -207,12 +206,12 @@ fn read_rows(
     row_axes: usize,
     rows: Range<u64>,
     to: &mut [u8],
-    scratch: &mut Vec<u8>,
+    reading: &mut Reading,
 ) -> Result<(), Problem> {
     let mut start = 0;
     for region in boxes_of_rows(rows, &array.shape, row_axes) {
         let shape = extents(&region);
-        array.read(&region, &mut to[start..], &c_strides(&shape, array.size()), scratch)?;
+        array.read(&region, &mut to[start..], &c_strides(&shape, array.size()), reading)?;
         start += shape.iter().product::<u64>() as usize * array.size();
     }
     if array.element.is_big_endian {
@@ -224,17 +223,17 @@ fn read_rows(
 impl Part for Rows<'_> {
     fn read(self: Box<Self>, buffers: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
         let (Self { table, request, rows, copy }, is_cancelled) = (*self, buffers.is_cancelled.clone());
-        let ArrayBuffers { held, scratch, of_blocks } = buffers.of_format();
+        let (ArrayBuffers { held, of_blocks }, reading) = (buffers.of_format(), &mut Reading::default());
         let (step, row_bytes) = (table.block_rows(&request).min(rows.end - rows.start), table.row_bytes());
         let mut maker = BlockMaker::new(&table.format, &request, of_blocks, rows.start, step as usize);
         let blocks = rows.clone().step_by(step as usize).map(|first| first..rows.end.min(first + step));
         let len = |rows: &Range<u64>| (rows.end - rows.start) as usize * row_bytes;
 
         if let Some((start, copy)) = copy {
-            copy.complete(&table.array, [held, scratch], &*is_cancelled.0)?;
+            copy.complete(&table.array, held, reading, &*is_cancelled.0)?;
             for rows in blocks {
                 let cells = room(held, len(&rows));
-                read_rows(&copy.tiles, table.row_axes, rows.start - start..rows.end - start, cells, scratch)?;
+                read_rows(&copy.tiles, table.row_axes, rows.start - start..rows.end - start, cells, reading)?;
                 maker.push(cells, sink)?;
             }
         } else if let Some((object, offset)) = table
@@ -253,7 +252,7 @@ impl Part for Rows<'_> {
             let least = if table.array.chunks.are_remote() { step } else { maker.appetite() as u64 };
             for rows in table.stretches(rows.clone(), least) {
                 let cells = room(held, len(&rows));
-                read_rows(&table.array, table.row_axes, rows, cells, scratch)?;
+                read_rows(&table.array, table.row_axes, rows, cells, reading)?;
                 maker.push(cells, sink)?;
             }
         }

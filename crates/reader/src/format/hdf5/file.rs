@@ -1,11 +1,12 @@
 //! The HDF5 library on our own storage, and its errors as ours.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use hdf5_reader::error::Error;
 use hdf5_reader::{BlockCacheStorage, ExternalLinkResolver, Hdf5File, OpenOptions, RangeRequestStorage};
 
 use crate::error::Problem;
+use crate::lock::lock;
 use crate::storage::Object;
 
 /// Metadata lies scattered in small pieces. It is read in blocks of this size, or of the second from a URL.
@@ -35,7 +36,7 @@ impl ExternalLinkResolver for Trouble {
 
 impl Trouble {
     fn problem(&self, error: Error) -> Problem {
-        if let Some(problem) = self.failed_read.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        if let Some(problem) = lock(&self.failed_read).take() {
             return problem;
         }
         match error {
@@ -57,7 +58,7 @@ impl Container {
             (object.clone(), trouble.clone(), BLOCK_BYTES[usize::from(object.is_remote())]);
         let read = move |offset, len| {
             source.open().and_then(|file| file.read(offset, len)).map_err(|problem| {
-                *noted.failed_read.lock().unwrap_or_else(PoisonError::into_inner) = Some(problem);
+                *lock(&noted.failed_read) = Some(problem);
                 Error::OffsetOutOfBounds(offset)
             })
         };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use arrow_array::RecordBatch;
 use arrow_schema::Field;
@@ -18,6 +18,7 @@ use crate::format::table::{
     Buffers, Candidate, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table,
 };
 use crate::format::text::{Chunk, HELD_BACK, as_utf8, chunks_of_lines};
+use crate::lock::lock;
 use crate::options::TextOptions;
 use crate::storage::Stream;
 
@@ -132,7 +133,7 @@ impl Table for JsonLines {
     }
 
     fn notes(&self) -> Vec<String> {
-        let late = self.late.lock().unwrap_or_else(PoisonError::into_inner);
+        let late = lock(&self.late);
         let names = Vec::from_iter(late.iter().map(String::as_str));
         Vec::from_iter((!late.is_empty()).then(|| {
             format!("these fields are not in the first MiB, so they are not read: {}", list(&names))
@@ -187,7 +188,7 @@ impl Unparsed<'_> {
             Some(&place) => values[place] = value,
             None if value.is_null() => {}
             None => {
-                let mut late = self.table.late.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut late = lock(&self.table.late);
                 if late.len() < 100 {
                     late.insert(name.into());
                 }

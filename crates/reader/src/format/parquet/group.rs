@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow_array::RecordBatch;
 use eigenstream_block::{Block, Values};
@@ -21,6 +21,7 @@ use crate::columns::Binding;
 use crate::error::{Problem, guarded};
 use crate::format::arrow::Numbers;
 use crate::format::table::{Batch, Buffers, CARRIED_BYTES, Part, Request, Sink};
+use crate::lock::lock;
 use crate::storage::Ranges;
 
 /// A block stays in the second-level cache from decoding to packing.
@@ -135,7 +136,7 @@ impl GroupPart<'_> {
         if level == 0 {
             return Ok((column, column.start()));
         }
-        let mut known = self.plan.bookmarks[direct].lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(&self.plan.bookmarks[direct]);
         let before = known.partition_point(|bookmark| bookmark.level <= level);
         let (found, _) =
             column.find_page(before.checked_sub(1).map_or(column.start(), |index| known[index]), level)?;

@@ -6,7 +6,7 @@ use eigenstream_block::{NumberType, Values};
 
 use super::blocks::extend_indices;
 use crate::error::Problem;
-use crate::format::array::StoredArray;
+use crate::format::array::{Reading, StoredArray};
 use crate::format::matrix::swap_bytes;
 
 /// The cells that are read at a time: from a disk, so that they stay in the cache, and from a URL.
@@ -79,11 +79,9 @@ impl Compressed {
     pub(super) fn read(
         &self,
         rows: Range<u64>,
-        cursors: &mut [Cursor; 2],
         mut visit: impl FnMut(Values<'_>, Values<'_>) -> Result<(), Problem>,
     ) -> Result<(), Problem> {
-        let ([indices, values], end) = (cursors, self.starts[rows.end as usize]);
-        (indices.held, values.held) = (0..0, 0..0);
+        let ([mut indices, mut values], end) = (<[Cursor; 2]>::default(), self.starts[rows.end as usize]);
         for span in self.starts[rows.start as usize..=rows.end as usize].windows(2) {
             visit(
                 indices.read(&self.indices, span[0]..span[1], end)?,
@@ -115,10 +113,10 @@ fn grain(array: &StoredArray) -> u64 {
 
 /// Reads rising ranges of a vector, and decodes each chunk once.
 #[derive(Default)]
-pub(super) struct Cursor {
+struct Cursor {
     held: Range<u64>,
     bytes: Vec<u8>,
-    scratch: Vec<u8>,
+    reading: Reading,
 }
 
 impl Cursor {
@@ -136,7 +134,7 @@ impl Cursor {
             self.bytes.copy_within(held - kept..held, 0);
             self.bytes.resize(self.bytes.len().max((to - wanted.start) as usize * size), 0);
             let fresh = &mut self.bytes[kept..][..(to - from) as usize * size];
-            array.read(std::slice::from_ref(&(from..to)), fresh, &[size as u64], &mut self.scratch)?;
+            array.read(std::slice::from_ref(&(from..to)), fresh, &[size as u64], &mut self.reading)?;
             if array.element.is_big_endian {
                 swap_bytes(number_type, fresh);
             }
@@ -199,7 +197,7 @@ impl SparseMatrix {
         };
         let ([rows, width], mut row, mut columns, mut widened) =
             (self.stored_shape, 0, Vec::new(), Vec::new());
-        compressed.read(0..rows, &mut Default::default(), |indices, values| {
+        compressed.read(0..rows, |indices, values| {
             columns.clear();
             widened.clear();
             extend_indices(&mut columns, indices);

@@ -1,15 +1,16 @@
 //! The rows of a sparse matrix, in partitions that any thread reads for itself.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::blocks::{BlockMaker, Picker, RowBuffers, footprint};
 use super::copy::{sort_by_rows, sorting_bytes};
-use super::matrix::{Compressed, Cursor, SparseMatrix, Storage};
+use super::matrix::{Compressed, SparseMatrix, Storage};
 use crate::columns::{Annotations, Binding, Schema};
 use crate::error::Problem;
 use crate::format::array::{Coordinate, carrying_bytes};
 use crate::format::table::{Buffers, Footprint, Part, Piece, Pieces, Request, Sink, Table, split_rows};
+use crate::lock::lock;
 use crate::storage::Fingerprint;
 
 /// A chunk at either end of a partition is decoded twice, so a partition holds at least this many.
@@ -44,7 +45,7 @@ impl SparseTable {
         if let Some(rows) = self.in_place() {
             return Ok(rows);
         }
-        let _copying = self.copying.lock().unwrap_or_else(PoisonError::into_inner);
+        let _copying = lock(&self.copying);
         match self.copy.get() {
             Some(copy) => Ok(copy),
             None => sort_by_rows(&self.matrix, is_cancelled).map(|copy| self.copy.get_or_init(|| copy)),
@@ -138,11 +139,11 @@ impl Part for Rows<'_> {
     fn read(self: Box<Self>, buffers: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
         let (SparseTable { matrix, coordinates, .. }, stored) =
             (self.table, self.table.by_rows(&*buffers.is_cancelled.0)?);
-        let (cursors, rows) = buffers.of_format::<([Cursor; 2], RowBuffers)>();
+        let rows = buffers.of_format::<RowBuffers>();
         let columns = (matrix.shape()[1] as usize, matrix.number_type);
         let mut maker =
             BlockMaker::new(&self.request, columns, &self.picker, coordinates, rows, self.rows.start);
-        stored.read(self.rows.clone(), cursors, |indices, values| maker.push(indices, values, sink))?;
+        stored.read(self.rows.clone(), |indices, values| maker.push(indices, values, sink))?;
         maker.finish(sink)
     }
 }

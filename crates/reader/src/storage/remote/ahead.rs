@@ -11,6 +11,7 @@ use bytes::Bytes;
 
 use super::pinned::PinnedObject;
 use crate::error::Problem;
+use crate::lock::lock;
 
 /// A request costs as much time as this many bytes, or more.
 const LEAST_PIECE: u64 = 64 << 10;
@@ -94,7 +95,7 @@ impl ReadAhead {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Takes a share of a job's `budget`, and returns the most that it and the connections will hold.

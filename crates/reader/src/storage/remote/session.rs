@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path as Key;
@@ -16,6 +16,7 @@ use super::client::{Bucket, connect_to_bucket, connect_to_web};
 use super::failure::{describe, ignored_the_range};
 use super::pinned::{PinnedObject, fingerprint};
 use crate::error::Problem;
+use crate::lock::lock;
 use crate::storage::object::{Level, Object, RemoteObject};
 use crate::storage::url::{Address, shown};
 
@@ -61,7 +62,7 @@ impl Session {
     }
 
     pub(super) fn bucket(&self, url: &str) -> Result<Arc<dyn Bucket>, Problem> {
-        let mut buckets = self.buckets.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut buckets = lock(&self.buckets);
         if !buckets.contains_key(url) {
             buckets.insert(url.into(), self.block_on(connect_to_bucket(url))?);
         }
