@@ -37,6 +37,6 @@ pub use self::sliced::SlicedArray;
 pub use self::sparse::sparse_rows;
 pub use self::table::{Batch, Buffers, CARRIED_BYTES, Footprint, Sizes};
 pub(crate) use self::table::{Opened, Piece, Request, Statistics, Table};
-pub(crate) use self::text::read_text;
+pub(crate) use self::text::{MAX_LIST, read_text};
 pub(crate) use self::transposed::with_array_options;
 pub(crate) use self::zarr::open_zarr;
