@@ -39,7 +39,7 @@ class Fit:
     def of_model(
         cls, options: Options, model: _native.Model, sums: _native.Accumulator | None = None
     ) -> "Fit":
-        return cls(options, Expected.of(**json.loads(model.describe())["inputs"]), sums, model)
+        return cls(options, Expected.of(**json.loads(model.inputs())), sums, model)
 
     @classmethod
     def of_sums(cls, options: Options, sums: _native.Accumulator) -> "Fit":
@@ -84,7 +84,8 @@ class Fit:
     @cached_property
     def takes_plain_rows(self) -> bool:
         """Whether the rows of an array are the model's features as they stand."""
-        names, naming = self.facts["inputs"]["names"], self.facts["inputs"]["naming"]
+        inputs = json.loads(self.model.inputs())
+        names, naming = inputs["names"], inputs["naming"]
         are_in_order = naming["by"] == "vector" or names == [str(j) for j in range(self.expected.width)]
         is_arranged = any(checked(self.options).arrangement())
         return are_in_order and self.expected.names is None and not (self.keeps_none or is_arranged)

@@ -166,6 +166,8 @@ def _from_pandas(frame: Any, expected: Expected | None, least_rows: int) -> _nat
 def to_data(x: Any, options: _native.Options, expected: Expected | None, least_rows: int = 1) -> _native.Data:
     if are_paths(x):
         return _native.Data.files(x if isinstance(x, list | tuple) else [x], options)
+    if hasattr(type(x), "obsm"):
+        raise TypeError("for an AnnData object, call eigenstream.anndata.pca(adata), or give adata.X here")
     if _iceberg.is_iceberg(x):
         scan = _iceberg.scan_of(x)
         if paths := _iceberg.plain_files(scan):

@@ -77,12 +77,14 @@ impl Model {
         options.run(py, move |_, _| model.save(path))
     }
 
-    /// What `show --json` prints, how the features are found, and the same of the input features.
+    /// What `show --json` prints.
     fn describe(&self) -> String {
-        let mut description = eigenstream_cli::describe(&self.0, with_parameters);
-        description["naming"] = serde_json::json!(self.0.features().naming);
-        description["inputs"] = serde_json::json!(self.0.input_features());
-        description.to_string()
+        eigenstream_cli::describe(&self.0, with_parameters).to_string()
+    }
+
+    /// The names of the input features and how they are found, as JSON.
+    fn inputs(&self) -> String {
+        serde_json::json!(self.0.input_features()).to_string()
     }
 
     /// The components, the mean and the scale.
