@@ -1,5 +1,7 @@
 //! Sparse rows that own their cells.
 
+use std::ops::Range;
+
 use crate::block::{Block, Layout};
 use crate::number::NumberType;
 use crate::sparse::Sparse;
@@ -93,6 +95,36 @@ impl SparseRows {
 }
 
 impl Sparse<'_> {
+    /// Replaces `to` by some `rows`, with `map(column, value)` in each cell. The rising columns of `moved_zeros` get
+    /// a cell in every row, since the map gives their zeros another value.
+    #[inline]
+    pub fn map_into(
+        &self,
+        rows: Range<usize>,
+        moved_zeros: &[u32],
+        to: &mut SparseRows,
+        map: impl Fn(usize, f64) -> f64,
+    ) {
+        let append = |to: &mut SparseRows, indices: &[u32], values: &[f64]| {
+            to.indices.extend_from_slice(indices);
+            to.values.extend(indices.iter().zip(values).map(|(&column, &value)| map(column as usize, value)));
+        };
+        to.clear();
+        for row in rows {
+            let ((indices, values), mut done, mut passed) = (self.row(row), 0, 0);
+            for &column in moved_zeros {
+                passed += indices[passed..].iter().take_while(|&&listed| listed < column).count();
+                if indices.get(passed) != Some(&column) {
+                    append(to, &indices[done..passed], &values[done..passed]);
+                    to.push(column as usize, map(column as usize, 0.0));
+                    done = passed;
+                }
+            }
+            append(to, &indices[done..], &values[done..]);
+            to.starts.push(to.indices.len());
+        }
+    }
+
     /// A copy with each column at its new `place`, and without those that have none.
     pub fn remapped(&self, place: impl Fn(usize) -> Option<usize>) -> SparseRows {
         let mut rows = SparseRows::default();

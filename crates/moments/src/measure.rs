@@ -6,10 +6,11 @@ use eigenstream_block::{Block, Layout, Sparse};
 use serde::{Deserialize, Serialize};
 
 use crate::counts::{Counts, WeightKind};
+use crate::screen::Missing;
 use crate::stats::ColumnStats;
 
 /// The listed cells only guide a plan, so they are counted in one of so many rows.
-const COUNTED_ROWS: u64 = 16;
+const COUNTED_ROWS: u64 = 64;
 
 /// The sums of one column about its first value. Over a few thousand rows that cancels few digits, however far
 /// that value lies from the rest.
@@ -77,6 +78,8 @@ pub struct ColumnMeasures {
 /// Takes a few thousand rows, and makes their [`ColumnMeasures`].
 #[derive(Debug)]
 pub struct Measurer {
+    /// Screening has left no gaps, unless they are to be filled.
+    may_have_gaps: bool,
     /// They lack the sparse rows until the end.
     measures: ColumnMeasures,
     sparse_rows: Counts,
@@ -90,11 +93,18 @@ pub struct Measurer {
 }
 
 impl Measurer {
-    /// For rows of this `width`.
-    pub fn new(width: usize) -> Self {
+    /// For rows of this `width`, which were screened by the policy `missing`.
+    pub fn new(width: usize, missing: Missing) -> Self {
         let (measures, about_zero, absent) =
             (ColumnMeasures::new(width), vec![[0.0; 2]; width], vec![0.0; width]);
-        Self { measures, sparse_rows: Counts::default(), about_zero, absent, full: Vec::new() }
+        Self {
+            may_have_gaps: missing == Missing::Mean,
+            measures,
+            sparse_rows: Counts::default(),
+            about_zero,
+            absent,
+            full: Vec::new(),
+        }
     }
 
     /// The most bytes that it takes.
@@ -142,7 +152,7 @@ impl Measurer {
         let about_zero = &mut self.about_zero[..];
         let add =
             |[sum, squares]: [f64; 2], value: f64| [sum + weight * value, squares + weight * value * value];
-        let has_gaps = values.iter().fold(false, |any, value| any | value.is_nan());
+        let has_gaps = self.may_have_gaps && values.iter().fold(false, |any, value| any | value.is_nan());
         let together = if has_gaps { 0 } else { values.len() / 4 * 4 };
         // All four are read before any is written, so that no read waits to learn where a write goes.
         for (columns, values) in indices[..together].as_chunks::<4>().0.iter().zip(values.as_chunks::<4>().0)
@@ -241,7 +251,7 @@ mod tests {
         for offset in [0.0, 3e14] {
             let mut all = ColumnMeasures::new(1);
             for part in [&[1.0, 2.0, f64::NAN][..], &[], &[9.0], &[4.0, 4.0]] {
-                let mut own = Measurer::new(1);
+                let mut own = Measurer::new(1, Missing::Mean);
                 own.push(&Block::from_rows(Values::of(&Vec::from_iter(part.iter().map(|x| x + offset))), 1));
                 all.merge(&own.finish());
             }
@@ -258,7 +268,7 @@ mod tests {
             indices: vec![0, 1, 1, 1],
             values: vec![3.0, 5.0, 5.0, 5.0],
         };
-        let mut measures = Measurer::new(3);
+        let mut measures = Measurer::new(3, Missing::Error);
         measures.push(&rows.block(3, NumberType::F64));
         let stats = measures.finish().stats(WeightKind::Counts, &[0.0; 3]);
         assert_eq!((stats.mean, stats.deviations), (vec![1.0, 5.0, 0.0], vec![3_f64.sqrt(), 0.0, 0.0]));

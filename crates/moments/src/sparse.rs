@@ -28,25 +28,7 @@ impl ShiftAndScale {
 
     /// Packs `rows` into `to`, with a cell for each of the `shifted` columns in every row.
     pub fn pack_sparse(&self, sparse: Sparse<'_>, rows: Range<usize>, shifted: &[u32], to: &mut SparseRows) {
-        to.clear();
-        for row in rows {
-            let mut push = |column: usize, value: f64| {
-                to.push(column, (value - self.shift[column]) * self.scale[column])
-            };
-            let mut shifted = shifted.iter().map(|&column| column as usize).peekable();
-            for (column, value) in sparse.cells(row) {
-                while let Some(passed) = shifted.next_if(|&next| next <= column) {
-                    if passed < column {
-                        push(passed, 0.0);
-                    }
-                }
-                push(column, value);
-            }
-            for column in shifted {
-                push(column, 0.0);
-            }
-            to.starts.push(to.indices.len());
-        }
+        sparse.map_into(rows, shifted, to, |column, value| (value - self.shift[column]) * self.scale[column]);
     }
 }
 

@@ -55,8 +55,10 @@ impl LocalExecutor<'_> {
         let work = |buffers: &mut PreparerBuffers,
                     partitions: Vec<Partition<'_>>,
                     context: &mut TaskContext<'_, _>| {
-            let (mut first, mut logarithms) =
-                (Measurer::new(width), logarithm.as_ref().map(|_| Measurer::new(width)));
+            let (mut first, mut logarithms) = (
+                Measurer::new(width, recipe.missing),
+                logarithm.as_ref().map(|_| Measurer::new(width, recipe.missing)),
+            );
             let mut omitted = Omitted::default();
             for partition in partitions {
                 context.read(partition, |Batch { block, .. }, _| {

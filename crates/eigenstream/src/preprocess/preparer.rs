@@ -1,6 +1,6 @@
 //! A row pipeline that is bound to some features, and the one place where its steps are run.
 
-use eigenstream_block::{Block, NumberType};
+use eigenstream_block::{Block, Layout, NumberType};
 use eigenstream_moments::Missing;
 use eigenstream_reader::{Features, Problem, ReadError};
 
@@ -32,7 +32,6 @@ pub(crate) struct Preparer {
 /// The memory that one thread reuses from block to block.
 #[derive(Debug, Default)]
 pub(crate) struct PreparerBuffers {
-    sized: RowBuffers,
     chosen: ChosenCells,
     computed: RowBuffers,
     clipped: ClippedCells,
@@ -80,16 +79,12 @@ impl Preparer {
         buffers: &mut PreparerBuffers,
         visit: impl FnOnce(&Block<'_>) -> Result<R>,
     ) -> Result<R> {
-        let PreparerBuffers { sized, chosen, computed, clipped } = buffers;
+        let PreparerBuffers { chosen, computed, clipped } = buffers;
         self.pipeline.na.apply(block, |block| {
             let number_type = self.pipeline.computed_type(|| block.all_types(NumberType::is_narrow_float));
-            // A step that goes cell by cell waits until after the choice, which leaves it less to do.
-            let early =
-                self.steps.iter().take_while(|step| self.chooser.is_some() && step.needs_whole_row()).count();
-            let (early, late) = self.steps.split_at(early);
-            let finish = |block: &Block<'_>| {
-                let block = self.compute(late, block, number_type, computed)?;
-                visit(&self.clipper.as_ref().map_or(block, |clipper| clipper.apply(&block, clipped)))
+            let finish = |cells: &Block<'_>| {
+                let cells = self.compute(cells, block, number_type, computed)?;
+                visit(&self.clipper.as_ref().map_or(cells, |clipper| clipper.apply(&cells, clipped)))
             };
             let Some(chooser) = &self.chooser else { return finish(block) };
             let to_drop = match self.are_all_inputs_used {
@@ -97,25 +92,38 @@ impl Preparer {
                     .map_err(|bad| Error::cell(bad, block, &self.inputs, None))?,
                 false => Vec::new(),
             };
-            chooser.apply(&self.compute(early, block, number_type, sized)?, &to_drop, chosen, finish)
+            // The choice comes before the steps, which leaves them less to do.
+            chooser.apply(block, &to_drop, chosen, finish)
         })
     }
 
-    /// A `block` of the inputs or of the features, after some `steps` that give values of this type.
+    /// The features in a `block`, after the steps, which give values of this type. They were chosen from the `inputs`.
     fn compute<'a>(
         &self,
-        steps: &[Box<dyn RowStep>],
         block: &Block<'a>,
+        inputs: &Block<'_>,
         number_type: Option<NumberType>,
         buffers: &'a mut RowBuffers,
     ) -> Result<Block<'a>> {
-        let Some(number_type) = number_type.filter(|_| !steps.is_empty()) else { return Ok(*block) };
-        let changed =
-            buffers.rewrite(block, number_type, |_, row| steps.iter().try_for_each(|step| step.apply(row)));
+        let Some(number_type) = number_type.filter(|_| !self.steps.is_empty()) else { return Ok(*block) };
+        let (needs_inputs, mut copy) =
+            (self.chooser.is_some() && self.steps[0].needs_whole_row(), Vec::new());
+        let changed = buffers.rewrite(block, number_type, |row, cells| {
+            let whole = match inputs.layout() {
+                _ if !needs_inputs => None,
+                Layout::Sparse(sparse) => Some(sparse.row(row).1),
+                _ => {
+                    copy.clear();
+                    inputs.copy_row(row, &mut copy);
+                    Some(&copy[..])
+                }
+            };
+            self.steps.iter().try_for_each(|step| step.apply(cells, whole))
+        });
         changed.map_err(|(row, Refusal { column, complaint })| {
-            let places = self.places().filter(|places| places.len() == block.width());
-            let column = column
-                .map(|column| self.inputs.names[places.map_or(column, |places| places[column])].clone());
+            let column = column.map(|column| {
+                self.inputs.names[self.places().map_or(column, |places| places[column])].clone()
+            });
             let problem = Problem::Row { place: block.origin().place(row), column, complaint };
             ReadError { file: block.origin().file.map(Into::into), problem }.into()
         })

@@ -1,4 +1,4 @@
-//! Keeping some of the input features, after a row's size has been taken over all of them.
+//! Keeping some of the input features. A row's size is still taken over all of them.
 
 use std::collections::HashMap;
 
@@ -62,6 +62,21 @@ impl Chooser {
         Ok((0..block.rows()).filter(|&row| whole < block.rows() && !block.gaps_in(row).is_empty()).collect())
     }
 
+    /// A bit for each of up to 64 `columns`, which is set if it is chosen.
+    fn chosen_among(&self, columns: &[u32]) -> u64 {
+        let (is_chosen, mut bits) = (&self.is_chosen[..], 0);
+        let bit = |column: u32| u64::from(is_chosen[column as usize]);
+        let (groups, rest) = columns.as_chunks::<4>();
+        for &column in rest.iter().rev() {
+            bits = bits << 1 | bit(column);
+        }
+        // Four at a time, since each shift of the bits waits for the last.
+        for &[a, b, c, d] in groups.iter().rev() {
+            bits = bits << 4 | (bit(a) + 2 * bit(b)) | (bit(c) + 2 * bit(d)) << 2;
+        }
+        bits
+    }
+
     /// Calls `visit` with the chosen columns. Each of the rising rows `to_drop` gets a gap, in case its own is left behind.
     pub fn apply<R>(
         &self,
@@ -94,8 +109,7 @@ impl Chooser {
             let (start, (indices, values)) = (rows.values.len(), sparse.row(row));
             // A branch for each cell could not be foreseen, so the chosen ones are first found as bits.
             for (indices, values) in indices.chunks(64).zip(values.chunks(64)) {
-                let bit = |index: &u32| u64::from(self.is_chosen[*index as usize]);
-                let mut chosen = indices.iter().rev().fold(0, |bits, index| 2 * bits + bit(index));
+                let mut chosen = self.chosen_among(indices);
                 while chosen != 0 {
                     let place = chosen.trailing_zeros() as usize;
                     rows.push(self.slots[indices[place] as usize] as usize, values[place]);

@@ -24,7 +24,7 @@ pub(crate) struct Clipper {
     /// Each column's least and greatest value, and what fills its gaps.
     columns: Vec<[f64; 3]>,
     /// The columns whose zeros lie beyond their bounds. Under standardizing they have hardly any.
-    moved_zeros: Vec<usize>,
+    moved_zeros: Vec<u32>,
 }
 
 #[derive(Debug, Default)]
@@ -71,7 +71,7 @@ impl Clipper {
         let all = 0..clip.mean.len();
         Self {
             columns: all.clone().map(column).collect(),
-            moved_zeros: all.filter(|&j| clip.moves_zeros(j)).collect(),
+            moved_zeros: all.filter(|&j| clip.moves_zeros(j)).map(|j| j as u32).collect(),
         }
     }
 
@@ -83,11 +83,12 @@ impl Clipper {
     /// An infinite value stays, for the fit to name.
     fn clipped(&self, column: usize, value: f64) -> f64 {
         let [low, high, fill] = self.columns[column];
-        match value {
-            _ if value.is_nan() => fill,
-            _ if value.is_infinite() => value,
-            _ => value.max(low).min(high),
+        if !value.is_finite() {
+            return if value.is_nan() { fill } else { value };
         }
+        // Comparisons make one instruction each, where `max` and `min` would test for NaN again.
+        let raised = if value < low { low } else { value };
+        if raised > high { high } else { raised }
     }
 
     pub fn apply<'a>(&self, block: &Block<'a>, buffers: &'a mut ClippedCells) -> Block<'a> {
@@ -99,22 +100,8 @@ impl Clipper {
             });
         };
         let rows = &mut buffers.sparse;
-        rows.clear();
-        for row in 0..block.rows() {
-            let mut moved = self.moved_zeros.iter().copied().peekable();
-            for (column, value) in sparse.cells(row) {
-                while let Some(passed) = moved.next_if(|&next| next <= column) {
-                    if passed < column {
-                        rows.push(passed, self.clipped(passed, 0.0));
-                    }
-                }
-                rows.push(column, self.clipped(column, value));
-            }
-            for column in moved {
-                rows.push(column, self.clipped(column, 0.0));
-            }
-            rows.starts.push(rows.indices.len());
-        }
+        sparse
+            .map_into(0..block.rows(), &self.moved_zeros, rows, |column, value| self.clipped(column, value));
         rows.block(block.width(), NumberType::F64).in_place_of(block)
     }
 }

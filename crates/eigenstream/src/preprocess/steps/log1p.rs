@@ -12,11 +12,11 @@ const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 pub(super) struct Log1p;
 
 impl RowStep for Log1p {
-    fn apply(&self, row: &mut [f64]) -> Result<(), Refusal> {
+    fn apply(&self, cells: &mut [f64], _: Option<&[f64]>) -> Result<(), Refusal> {
         // The logarithm is slow. Counts are mostly zeros, and their few other values repeat, so those are remembered.
         // The table starts with the logarithm of 0 in every place.
         let mut known = [(0, 0.0); 1 << KNOWN_BITS];
-        for (column, value) in row.iter_mut().enumerate() {
+        for (column, value) in cells.iter_mut().enumerate() {
             let known = &mut known[(value.to_bits().wrapping_mul(SPREAD) >> (64 - KNOWN_BITS)) as usize];
             if known.0 != value.to_bits() {
                 std::hint::cold_path();

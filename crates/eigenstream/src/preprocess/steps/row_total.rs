@@ -6,12 +6,12 @@ use crate::files::Graph;
 #[derive(Debug)]
 pub(super) struct RowTotal(pub f64);
 
-/// The sum without the gaps. It is kept in several parts, so that no addition waits for the last.
-fn sum_of(row: &[f64]) -> f64 {
+/// The sum is kept in several parts, so that no addition waits for the last.
+fn sum_of(row: &[f64], term: impl Fn(f64) -> f64) -> f64 {
     let (mut parts, (whole, rest)) = ([0.0; 8], row.as_chunks::<8>());
     let mut add = |cells: &[f64]| {
         for (part, &value) in parts.iter_mut().zip(cells) {
-            *part += if value.is_nan() { 0.0 } else { value };
+            *part += term(value);
         }
     };
     for cells in whole {
@@ -21,14 +21,17 @@ fn sum_of(row: &[f64]) -> f64 {
     parts.iter().sum()
 }
 
+fn sum_without_gaps(row: &[f64]) -> f64 {
+    let sum = sum_of(row, |value| value);
+    if sum.is_nan() { sum_of(row, |value| if value.is_nan() { 0.0 } else { value }) } else { sum }
+}
+
 impl RowStep for RowTotal {
-    fn apply(&self, row: &mut [f64]) -> Result<(), Refusal> {
-        let mut sum = sum_of(row);
+    fn apply(&self, cells: &mut [f64], whole: Option<&[f64]>) -> Result<(), Refusal> {
+        let mut sum = sum_without_gaps(whole.unwrap_or(cells));
         if !(self.0 / sum).is_normal() {
-            if !bring_into_range(row) {
-                return Ok(());
-            }
-            sum = sum_of(row);
+            let Some(row) = bring_into_range(cells, whole) else { return Ok(()) };
+            sum = sum_without_gaps(&row);
         }
         if sum == 0.0 {
             return Err(Refusal {
@@ -37,7 +40,7 @@ impl RowStep for RowTotal {
             });
         }
         let factor = self.0 / sum;
-        for value in row {
+        for value in cells {
             *value *= factor;
         }
         Ok(())
@@ -76,7 +79,7 @@ mod tests {
     use super::*;
 
     fn totalled(mut row: Vec<f64>) -> Option<Vec<f64>> {
-        RowTotal(8.0).apply(&mut row).ok().map(|()| row)
+        RowTotal(8.0).apply(&mut row, None).ok().map(|()| row)
     }
 
     #[test]
@@ -87,5 +90,14 @@ mod tests {
         assert_eq!(totalled(vec![0.0; 2]).unwrap(), [0.0; 2]);
         assert_eq!(totalled(vec![f64::NAN, 2.0]).unwrap()[1], 8.0);
         assert_eq!(totalled(vec![1.0, -1.0]), None);
+    }
+
+    #[test]
+    fn chosen_cells_get_their_share_of_the_whole_row() {
+        for unit in [1.0, 2_f64.powi(1022), 2_f64.powi(-1022) / 1024.0] {
+            let mut chosen = [unit];
+            RowTotal(8.0).apply(&mut chosen, Some(&[unit, 0.0, unit, 2.0 * unit])).unwrap();
+            assert_eq!(chosen, [2.0]);
+        }
     }
 }

@@ -7,9 +7,9 @@ use crate::files::Graph;
 
 /// A change to the values of one row. This one definition serves every route, `transform` and the exports.
 pub(crate) trait RowStep: std::fmt::Debug + Send + Sync {
-    /// Changes a row in place, and leaves its gaps as NaN. Of a sparse row it gets just the listed
-    /// cells, so it must keep zeros as they are.
-    fn apply(&self, row: &mut [f64]) -> Result<(), Refusal>;
+    /// Changes the `cells` of a row in place, and leaves its gaps as NaN. Of a sparse row it gets just the listed
+    /// ones, so it must keep zeros as they are. Where they were chosen from more, a row's size is that of the `whole`.
+    fn apply(&self, cells: &mut [f64], whole: Option<&[f64]>) -> Result<(), Refusal>;
 
     /// What `inverse` does to undo it, if anything can.
     fn inverse(&self) -> Option<fn(&mut [f64])> {
@@ -25,7 +25,8 @@ pub(crate) trait RowStep: std::fmt::Debug + Send + Sync {
     /// What it leaves, in words for a summary.
     fn words(&self) -> &'static str;
 
-    /// Whether each result depends on all cells of the row, so that gaps can't be filled afterwards.
+    /// Whether each result depends on all cells of the row, so that gaps can't be filled afterwards. Such a
+    /// step comes first.
     fn needs_whole_row(&self) -> bool;
 
     /// Whether float32 input may stay float32. Otherwise the results are float64, which keeps the
@@ -38,17 +39,19 @@ pub(crate) trait RowStep: std::fmt::Debug + Send + Sync {
     fn format_version(&self) -> u32;
 }
 
-/// Divides a row by its largest magnitude, so that its sums neither overflow nor vanish. It returns false,
-/// and changes nothing, for a row of zeros and for one with an infinite cell, which is left for the fit to name.
-pub(super) fn bring_into_range(row: &mut [f64]) -> bool {
+/// Divides `cells` by the largest magnitude of their `whole` row, and returns that row so divided, whose sums neither
+/// overflow nor vanish. It does nothing for a row of zeros, or for one with an infinite cell, which the fit will name.
+pub(super) fn bring_into_range(cells: &mut [f64], whole: Option<&[f64]>) -> Option<Vec<f64>> {
+    let row = whole.unwrap_or(cells);
     let largest = row.iter().fold(0.0, |largest, value| value.abs().max(largest));
     if largest == 0.0 || largest.is_infinite() {
-        return false;
+        return None;
     }
-    for value in row {
+    let mut row = row.to_vec();
+    for value in row.iter_mut().chain(cells) {
         *value /= largest;
     }
-    true
+    Some(row)
 }
 
 /// Why a step can't take a row.
@@ -87,7 +90,7 @@ impl RowBuffers {
         &'a mut self,
         block: &Block<'a>,
         number_type: NumberType,
-        change: impl Fn(usize, &mut [f64]) -> Result<(), Refusal>,
+        mut change: impl FnMut(usize, &mut [f64]) -> Result<(), Refusal>,
     ) -> Result<Block<'a>, (usize, Refusal)> {
         let Self { double, single, starts } = self;
         double.clear();

@@ -8,8 +8,8 @@ use crate::files::Graph;
 pub(super) struct UnitLength;
 
 impl RowStep for UnitLength {
-    fn apply(&self, row: &mut [f64]) -> Result<(), Refusal> {
-        scale_to_unit(row);
+    fn apply(&self, cells: &mut [f64], whole: Option<&[f64]>) -> Result<(), Refusal> {
+        divide_by_length(cells, whole);
         Ok(())
     }
 
@@ -51,15 +51,17 @@ fn squared_length(row: &[f64]) -> f64 {
 /// Scales a row to length 1, by the cells that are not missing. One of zeros stays so, and one with an
 /// infinite cell stays as it is.
 pub(crate) fn scale_to_unit(row: &mut [f64]) {
-    let mut squares = squared_length(row);
+    divide_by_length(row, None);
+}
+
+fn divide_by_length(cells: &mut [f64], whole: Option<&[f64]>) {
+    let mut squares = squared_length(whole.unwrap_or(cells));
     if !(1e-280..1e280).contains(&squares) {
-        if !bring_into_range(row) {
-            return;
-        }
+        let Some(row) = bring_into_range(cells, whole) else { return };
         squares = row.iter().filter(|value| !value.is_nan()).map(|value| value * value).sum();
     }
     let factor = 1.0 / squares.sqrt();
-    for value in row.iter_mut() {
+    for value in cells {
         *value *= factor;
     }
 }
