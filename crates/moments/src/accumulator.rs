@@ -14,6 +14,7 @@ use crate::screen::{BadCell, Missing, Omitted, check_cells, read_weights, screen
 use crate::simd::{InstructionSet, Real};
 use crate::sparse::SparseStep;
 use crate::state::Moments;
+use crate::whole::are_bytes;
 
 /// Adds blocks to [`Moments`]. It holds only settings and buffers, so one serves many states.
 #[derive(Debug)]
@@ -55,7 +56,8 @@ impl Accumulator {
     /// The most sparse rows that are added together. Each such step sweeps the whole triangle.
     pub const SPARSE_ROWS: usize = 4096;
 
-    /// An engine for `arithmetic`, which falls back to float64 for a block that it does not suit.
+    /// An engine for `arithmetic`, which falls back to float64 for a block that it does not suit, and turns to
+    /// exact integers for small whole numbers.
     /// A state must be filled with one arithmetic throughout, or with float64 after any.
     pub fn new(arithmetic: Arithmetic, missing: Missing) -> Self {
         Self {
@@ -158,13 +160,26 @@ impl Accumulator {
         block: &Block<'_>,
         rows: Range<usize>,
     ) -> Result<(), BadCell> {
-        let Settings { set, arithmetic, shared, .. } = self.settings;
-        let suited =
-            block.weights().is_none() && block.all_types(|number_type| arithmetic.suits(number_type));
-        let arithmetic = if suited { arithmetic } else { Arithmetic::Double };
+        let (Settings { set, shared, .. }, mut settings) = (self.settings, self.settings);
+        let arithmetic = match settings.arithmetic {
+            _ if block.weights().is_some() => Arithmetic::Double,
+            planned if planned != Arithmetic::Integer && are_bytes(set, block, rows.clone(), moments) => {
+                // Any other arithmetic can go on from the whole shifts that this one chooses.
+                settings.arithmetic = Arithmetic::Integer;
+                Arithmetic::Integer
+            }
+            planned if block.all_types(|number_type| planned.suits(number_type)) => planned,
+            _ => Arithmetic::Double,
+        };
+        // The memory that is planned for float64 holds either set of buffers, but not both.
+        match (self.settings.arithmetic, arithmetic) {
+            (Arithmetic::Double, Arithmetic::Double) => (self.single, self.pairs) = Default::default(),
+            (Arithmetic::Double, _) => self.double = Packer::default(),
+            _ => {}
+        }
         let packed = match arithmetic {
-            Arithmetic::Double => self.settings.prepare(&mut self.double, moments, block, rows.clone())?,
-            _ => self.settings.prepare(&mut self.single, moments, block, rows.clone())?,
+            Arithmetic::Double => settings.prepare(&mut self.double, moments, block, rows.clone())?,
+            _ => settings.prepare(&mut self.single, moments, block, rows.clone())?,
         };
         let mut prepared = match packed {
             Packed::Ready(prepared) => prepared,

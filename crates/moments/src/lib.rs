@@ -34,6 +34,7 @@ mod state;
 mod stats;
 mod summary;
 mod triangle;
+mod whole;
 
 pub use accumulator::Accumulator;
 pub use arithmetic::Arithmetic;

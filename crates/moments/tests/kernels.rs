@@ -81,9 +81,13 @@ fn symmetric_products_are_exact_on_whole_numbers() {
     ];
     for width in awkward_widths() {
         let rows = [2, 17, 255, 256, 257, 301][width % 6];
-        let x = whole_numbers(rows * width, width as u64);
-        let expected = textbook_covariance(&x, width, &vec![1.0; rows]);
+        let whole = whole_numbers(rows * width, width as u64);
+        let expected = textbook_covariance(&whole, width, &vec![1.0; rows]);
         for (number_type, arithmetic) in routes {
+            // Negative numbers keep the floats on their own kernels.
+            let x = Vec::from_iter(
+                whole.iter().map(|value| if number_type.is_float() { -value } else { *value }),
+            );
             in_both_layouts(&x, width, number_type, |block| {
                 let engine = |set| Accumulator::new(arithmetic, Missing::Error).with_instruction_set(set);
                 let portable = summarise(engine(InstructionSet::PORTABLE), block);
@@ -99,6 +103,40 @@ fn symmetric_products_are_exact_on_whole_numbers() {
                     if arithmetic == Arithmetic::Integer {
                         assert_eq!(found.correlations, portable.correlations, "{case}");
                     }
+                }
+            });
+        }
+    }
+}
+
+#[test]
+fn bytes_in_any_type_are_multiplied_exactly_until_another_value_comes() {
+    let (rows, width) = (1100, 67);
+    let bytes = Vec::from_iter(whole_numbers(rows * width, 4).iter().map(|value| 2.0 * value + 1.0));
+    let cases = [
+        (NumberType::F32, Arithmetic::Single, None, 1e-13),
+        (NumberType::F32, Arithmetic::Single, Some(0.25), 1e-5),
+        (NumberType::F64, Arithmetic::Double, Some(3.0 + 1e-7), 1e-13),
+        (NumberType::F64, Arithmetic::Double, Some(-1.0), 1e-13),
+        (NumberType::F64, Arithmetic::Double, Some(f64::NAN), 1e-13),
+        (NumberType::I64, Arithmetic::Double, Some(1e9), 1e-13),
+    ];
+    for (number_type, arithmetic, other, tolerance) in cases {
+        for row in [0, 600, rows - 1] {
+            let mut x = bytes.clone();
+            x[row * width + 66] = other.unwrap_or(0.0);
+            // A mean that steps moves every column's shift.
+            for cells in x.chunks_mut(width).take(300) {
+                cells[0] = 0.0;
+            }
+            let expected = textbook_covariance(&x, width, &vec![1.0; rows]);
+            in_both_layouts(&x, width, number_type, |block| {
+                for set in InstructionSet::available() {
+                    let found = summarise(
+                        Accumulator::new(arithmetic, Missing::Mean).with_instruction_set(set),
+                        block,
+                    );
+                    assert_covariance(&found, &expected, tolerance, &format!("{set:?} {other:?} {row}"));
                 }
             });
         }
