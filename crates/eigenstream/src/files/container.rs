@@ -26,12 +26,20 @@ const UNSET: &str = "00000000000000000000000000000000";
 /// The limit of the safetensors format.
 const MAX_HEADER: u64 = 100_000_000;
 
+/// What every file says of itself.
 #[derive(Serialize, Deserialize)]
-struct Envelope<T> {
+struct Stamp {
     kind: String,
     version: u32,
     /// The digest of the whole file, taken with zeros in this field.
     checksum: String,
+}
+
+/// The entry of a header. Its two parts are parsed one by one, since serde would hold a copy of all that is flattened.
+#[derive(Serialize)]
+struct Envelope<T> {
+    #[serde(flatten)]
+    stamp: Stamp,
     #[serde(flatten)]
     body: T,
 }
@@ -92,7 +100,7 @@ fn seal<'a>(
 ) -> Result<Vec<u8>> {
     let refuse =
         |cause: String| Error::Stored { file: None, reason: format!("the {kind} can't be stored: {cause}") };
-    let envelope = Envelope { kind: kind.into(), version, checksum: UNSET.into(), body };
+    let envelope = Envelope { stamp: Stamp { kind: kind.into(), version, checksum: UNSET.into() }, body };
     let text = serde_json::to_string(&envelope).map_err(|error| refuse(error.to_string()))?;
     let mut bytes = safetensors::serialize(views, Some(HashMap::from([(KEY.into(), text)])))
         .map_err(|error| refuse(error.to_string()))?;
@@ -107,16 +115,17 @@ pub(crate) struct Container<'a> {
     file: Option<&'a Path>,
 }
 
-/// The entry in a header, which is all that `bytes` need to hold.
-fn envelope<T: DeserializeOwned>(bytes: &[u8]) -> Option<Envelope<T>> {
+/// The stamp and the text of the entry in a header, which is all that `bytes` need to hold.
+fn entry(bytes: &[u8]) -> Option<(Stamp, String)> {
     #[derive(Deserialize)]
     struct Header {
         __metadata__: HashMap<String, String>,
     }
     let (len, rest) = bytes.split_first_chunk()?;
-    let header: Header =
+    let mut header: Header =
         serde_json::from_slice(rest.get(..usize::try_from(u64::from_le_bytes(*len)).ok()?)?).ok()?;
-    serde_json::from_str(header.__metadata__.get(KEY)?).ok()
+    let text = header.__metadata__.remove(KEY)?;
+    Some((serde_json::from_str(&text).ok()?, text))
 }
 
 /// Reads a file's header, and with `whole` the rest. A file of another format is not read on.
@@ -135,7 +144,7 @@ fn read(path: &Path, whole: bool) -> Result<Vec<u8>> {
             .filter(|(len, _)| *len <= MAX_HEADER)
         {
             file.by_ref().take(len).read_to_end(&mut bytes)?;
-            if whole && envelope::<serde::de::IgnoredAny>(&bytes).is_some() {
+            if whole && entry(&bytes).is_some() {
                 file.read_to_end(&mut bytes)?;
             }
         }
@@ -149,7 +158,8 @@ fn read(path: &Path, whole: bool) -> Result<Vec<u8>> {
 
 /// The kind and the metadata of a file, unchecked.
 pub(crate) fn peek<T: DeserializeOwned>(path: &Path) -> Option<(String, T)> {
-    envelope(&read(path, false).ok()?).map(|envelope: Envelope<T>| (envelope.kind, envelope.body))
+    let (stamp, text) = entry(&read(path, false).ok()?)?;
+    Some((stamp.kind, serde_json::from_str(&text).ok()?))
 }
 
 pub(crate) fn is_kind(path: &Path, kind: &str) -> bool {
@@ -179,7 +189,7 @@ impl<'a> Container<'a> {
 
     /// Checks the kind, the version and the checksum, and returns the metadata.
     pub fn open<T: DeserializeOwned>(&self, kind: &str) -> Result<T> {
-        let Some(found) = envelope::<serde::de::IgnoredAny>(self.bytes) else {
+        let Some((found, text)) = entry(self.bytes) else {
             return Err(self.refuse(format!("this is not an eigenstream {kind}, or it is damaged")));
         };
         if found.version > VERSION {
@@ -203,7 +213,7 @@ impl<'a> Container<'a> {
             };
             return Err(self.refuse(format!("this is a {}, where a {kind} is needed{advice}", found.kind)));
         }
-        envelope(self.bytes).map(|envelope| envelope.body).ok_or_else(|| self.damaged())
+        serde_json::from_str(&text).map_err(|_| self.damaged())
     }
 
     pub fn plain_bytes(&self) -> Result<&'a [u8]> {
