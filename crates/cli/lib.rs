@@ -1,6 +1,7 @@
 //! The `eigenstream` command: arguments and presentation. The work is the library's. This is a
 //! library only so that the Python package can share it.
 
+mod allocator;
 mod args;
 mod commands;
 mod config;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use eigenstream::{CancelToken, Error};
 
+pub use crate::allocator::Allocator;
 use crate::commands::Outcome;
 use crate::failure::Failure;
 pub use crate::json::describe;

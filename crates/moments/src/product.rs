@@ -19,7 +19,7 @@ use crate::screen::{BadCell, Missing, Omitted, check_cells, screen};
 use crate::simd::{InstructionSet, Isa, MAX_LANES, Multiply, Real, VectorJob};
 use crate::slices::add_to;
 
-/// A packed row of a strip. With `RUN` rows, that strip and the next stay in the second-level cache.
+/// A row of a strip. With `RUN` rows, that strip and the next stay in the second-level cache.
 const STRIP_BYTES: usize = 1024;
 
 /// The vectors `Q`, packed for the kernels, with the centre of the rows. Threads share it.
@@ -329,7 +329,9 @@ impl<T: Real> Buffers<T> {
         rows: Range<usize>,
         weights: &[f64],
     ) -> Result<(), BadCell> {
-        let (width, depth, step) = (block.width(), by.depth, STRIP_BYTES / size_of::<T>());
+        // A strip that is packed takes room in the cache twice.
+        let bytes = if by.is_plain && by.centre.is_clean { STRIP_BYTES } else { STRIP_BYTES / 2 };
+        let (width, depth, step) = (block.width(), by.depth, bytes / size_of::<T>());
         self.clear_scores(by, rows.len());
         self.scores.resize(rows.len() * depth, 0.0);
         for is_transposed in [false, true] {

@@ -20,6 +20,9 @@ use crate::model::Model;
 use crate::options::Options;
 use crate::state::Accumulator;
 
+#[global_allocator]
+static ALLOCATOR: eigenstream_cli::Allocator = eigenstream_cli::Allocator;
+
 /// Runs the command line, and returns its exit status.
 #[pyfunction]
 fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {

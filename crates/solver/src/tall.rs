@@ -9,7 +9,7 @@ use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
-use crate::dense::{product, seeded_vector};
+use crate::dense::{add_product, product, seeded_vector};
 use crate::eigen;
 use crate::error::SolveError;
 
@@ -66,15 +66,26 @@ pub(crate) fn fill(matrix: MatMut<'_, f64>, entry: impl Fn(usize, usize) -> f64 
 /// that the old block is `basis * A + block * B`. A column that vanishes is drawn at random.
 pub(crate) fn orthonormalise(
     basis: MatRef<'_, f64>,
+    block: MatMut<'_, f64>,
+    seed: usize,
+) -> Result<[Mat<f64>; 2], SolveError> {
+    orthonormalise_beyond(basis, 0, block, seed)
+}
+
+/// The same for a block with little along the `distant` first columns of the basis, which the first round passes over.
+pub(crate) fn orthonormalise_beyond(
+    basis: MatRef<'_, f64>,
+    distant: usize,
     mut block: MatMut<'_, f64>,
     seed: usize,
 ) -> Result<[Mat<f64>; 2], SolveError> {
     let count = block.ncols();
     let (mut along, mut within) = (Mat::zeros(basis.ncols(), count), Mat::<f64>::identity(count, count));
     for round in 0..MAX_ROUNDS {
-        let overlaps = inner(basis, block.rb());
-        add_combination(block.rb_mut(), basis, overlaps.as_ref(), -1.0);
-        along += product(overlaps.as_ref(), within.as_ref());
+        let first = if round == 0 { distant } else { 0 };
+        let overlaps = inner(basis.get(.., first..), block.rb());
+        add_combination(block.rb_mut(), basis.get(.., first..), overlaps.as_ref(), -1.0);
+        add_product(along.get_mut(first.., ..), overlaps.as_ref(), within.as_ref(), 1.0);
         let gram = inner(block.rb(), block.rb());
         let lengths: Vec<f64> = (0..count).map(|j| gram[(j, j)].sqrt()).collect();
         let removed = |j: usize| overlaps.col(j).norm_l2();
@@ -101,7 +112,7 @@ pub(crate) fn orthonormalise(
         );
         // The basis's own error passes to the block in proportion to what was removed. Unless that
         // is far less than what is left, it grows with every block.
-        if values[count - 1] > 0.05 && (0..count).all(|j| removed(j) < 1e-3 * lengths[j]) {
+        if first == 0 && values[count - 1] > 0.05 && (0..count).all(|j| removed(j) < 1e-3 * lengths[j]) {
             return Ok([along, within]);
         }
     }

@@ -6,6 +6,7 @@ use eigenstream_reader::Sizes;
 use super::planner::Planner;
 use crate::budget::{MemoryDemand, PassLayout, tiny_sizes};
 use crate::error::{Error, Result};
+use crate::profile::MatrixShape;
 
 const LEAST_BLOCK: u64 = 2 << 20;
 const LARGEST_BLOCK: u64 = 64 << 20;
@@ -41,7 +42,9 @@ impl BlockSize {
                 let useful = (4.0 * shape.width as f64).max(4096.0 * listed.max(16.0));
                 ((useful.min((allowed / 96) as f64) / listed.max(16.0)) as usize, CompactRows::CELL_BYTES)
             }
-            None => ((allowed / (size * shape.width) / 8 * 8).clamp(8, Multiplier::ROWS), size),
+            None => {
+                (evened((allowed / (size * shape.width) / 8 * 8).clamp(8, Multiplier::ROWS), shape), size)
+            }
         };
         let rows = pca
             .runtime
@@ -53,6 +56,15 @@ impl BlockSize {
             shape.listed.map_or(rows * shape.width, |listed| (rows as f64 * listed.max(16.0)) as usize);
         Self { rows, cells, bytes: ((cells + shape.width) * cell_bytes + 16 * rows) as u64 }
     }
+}
+
+/// The rows of a block, up to the `most`, that give four tasks equal shares of a matrix of only a few blocks.
+fn evened(most: usize, shape: MatrixShape) -> usize {
+    let count = shape.rows.div_ceil(most as u64);
+    if count < 8 || !shape.is_counted {
+        return most;
+    }
+    shape.rows.div_ceil(count.next_multiple_of(4)).next_multiple_of(8) as usize
 }
 
 #[derive(Clone, Copy, Debug)]

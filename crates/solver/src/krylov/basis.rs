@@ -4,7 +4,7 @@ use faer::{Mat, MatMut, MatRef};
 
 use crate::dense::{normalise, product, seeded_vector};
 use crate::error::SolveError;
-use crate::tall::{combine_in_place, fill, orthonormalise};
+use crate::tall::{combine_in_place, fill, orthonormalise, orthonormalise_beyond};
 
 /// The size of an iteration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -189,13 +189,15 @@ impl Krylov {
             self.shrink((capacity / block / 2).max(1) * block)?;
         }
         let (old, order, seed) = (self.order(), self.order() + block, 2 + self.steps);
+        // But for rounding, the product lies along just those vectors that the block is coupled to.
+        let distant = self.coupling.col_iter().take_while(|column| column.norm_max() == 0.0).count();
         let (basis, mut fresh) = self.columns_mut(order + block).split_at_col_mut(order);
         fill(fresh.as_mut(), images);
         if !fresh.is_all_finite() {
             return Err(SolveError::OutOfRange);
         }
         let [along, within] = if order < width {
-            orthonormalise(basis.as_ref(), fresh, seed)?
+            orthonormalise_beyond(basis.as_ref(), distant, fresh, seed)?
         } else {
             [crate::tall::inner(basis.as_ref(), fresh.as_ref()), Mat::zeros(block, block)]
         };

@@ -1,6 +1,7 @@
 //! What rounding has done to an iteration's Ritz values.
 
 use faer::{Mat, MatRef};
+use rayon::prelude::*;
 
 use super::basis::{BasisSize, Krylov};
 use crate::dense::{along, product};
@@ -23,7 +24,7 @@ impl Krylov {
         let order = self.order();
         let (noise, misfit) = (self.noise_between(axes.as_ref()), self.misfit(ritz, axes.as_ref()));
         let sizes: Vec<f64> = (0..order).map(|a| self.projected[(a, a)].abs()).collect();
-        let basis = self.vectors.chunks_exact(self.size.width).take(order);
+        let basis = self.vectors.par_chunks_exact(self.size.width).take(order);
         let jitters: Vec<f64> = basis.map(|vector| along(vector, jitter)).collect();
         let rounding = |j: usize| {
             let axis = axes.col_as_slice(j);
