@@ -178,7 +178,9 @@ impl<'a> GroupFit<'a> {
         // One group may lack a column that the others have, even if it was asked for.
         let solving =
             FitOptions { columns: Vec::new(), columns_from: None, passes: Some(1), cache: None, ..ungrouped };
-        let solving = Pca::from(solving).with_runtime(pca.runtime.clone());
+        // Counting the processors again would take a third as long as a small solve.
+        let solving =
+            Pca::from(solving).with_runtime(pca.runtime.clone().with_threads(pca.runtime.threads()));
         let keep = options.keep_within(width, width)?;
         let plan = CovariancePlan::for_sums(&solving, &inputs.recipe)?;
         let names: usize = inputs

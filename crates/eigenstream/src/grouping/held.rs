@@ -11,6 +11,9 @@ use crate::preprocess::PreparedScan;
 
 /// The rows that are turned from columns to rows at a time, in the nearest cache.
 const TILE_ROWS: usize = 32;
+const CACHE_LINE: usize = 64;
+/// The processor's own prefetcher takes over after so many lines.
+const MOST_LINES: usize = 8;
 /// What a bucket and its key take without any row.
 const BUCKET_BYTES: u64 = 320;
 
@@ -96,6 +99,9 @@ fn read_tile<T: Copy>(block: &Block<'_>, first: usize, tile: &mut [T], convert: 
             for (column, values) in columns.iter().enumerate() {
                 with_number!(values.number_type(), N => {
                 let from = &values.bytes().as_chunks::<{ size_of::<N>() }>().0[rows.clone()];
+                for line in (0..size_of_val(from)).step_by(CACHE_LINE) {
+                    prefetch(from.as_ptr_range().end.cast::<u8>().wrapping_add(line));
+                }
                 for (to, bytes) in tile.chunks_exact_mut(width).zip(from) {
                 to[column] = convert(N::read(bytes).to_f64());
                 }
@@ -132,7 +138,9 @@ fn deal<T: Copy + Default>(
         // The ends of the buckets lie far apart, so they are fetched while the tile is made.
         for &number in numbers {
             let end = cells(&mut buckets[number as usize].cells).as_ptr_range().end.cast::<u8>();
-            prefetch(end);
+            for line in (0..width * size_of::<T>()).step_by(CACHE_LINE).take(MOST_LINES) {
+                prefetch(end.wrapping_add(line));
+            }
         }
         read_tile(block, first, &mut tile[..numbers.len() * width], convert);
         for (&number, row) in numbers.iter().zip(tile.chunks_exact(width)) {
@@ -289,7 +297,7 @@ impl HeldRows {
         self.largest = self.largest.max(held);
         let kept: u64 =
             self.buckets.iter().map(|bucket| BUCKET_BYTES + bucket.cells.capacity_bytes() as u64).sum();
-        if kept > self.largest * 3 / 2 {
+        if kept > 2 * self.largest {
             (self.buckets, self.keys) = Default::default();
         }
         self.bytes = 0;
