@@ -50,6 +50,8 @@ def test_a_folder_of_years_matches_cells_by_their_coordinates(es):
     es("transform", "m", "years", "-o", "scores/")
     assert (pd.read_parquet("scores")["time"] == data["time"].to_numpy()).all()
     close(es.variances("years", "--where", "time>=2000-01-16"), lapack(ocean(data["sst"])[10:]))
+    data.isel(time=slice(45, None), lon=slice(None, None, -1)).to_netcdf("years/3.nc")
+    reads(es, ocean(data["sst"]), "years")
     data.rename(sst="wind").to_netcdf("years/4.nc")
     es.fails("fit", "years", saying=["4.nc", "'wind'", "'sst'"])
     data.assign_coords(lon=data["lon"] + 1).to_netcdf("moved.nc")
@@ -114,6 +116,7 @@ HDF5 = {
     "may grow": {"chunks": (2, 4, 3), "maxshape": (20, 17, 9)},
     "unlimited": {"chunks": (2, 4, 3), "maxshape": (20, None, 9), "compression": "gzip"},
     "twice unlimited": {"chunks": (2, 4, 3), "maxshape": (None, None, 5), "compression": "gzip"},
+    "szip": {"chunks": (8, 6, 5), "compression": "szip"},
     "blosc": {"chunks": (8, 6, 5), **hdf5plugin.Blosc("zstd")},
     "zstd": {"chunks": (8, 6, 5), **hdf5plugin.Zstd()},
 }
@@ -127,6 +130,36 @@ def test_hdf5_layouts(es, layout, version):
         file["labels"], file["a/loop"] = np.arange(13), file["a"]
     reads(es, CUBE, "x.h5")
     reads(es, CUBE.transpose(2, 0, 1).reshape(65, 6), "x.h5", "--array", "/a/b/x", "--row-axes", "2,0")
+
+
+@pytest.mark.parametrize("dtype", ["i2", ">i4", "f4", "f8"])
+def test_hdf5_scale_offset(plain, dtype):
+    with h5py.File("x.h5", "w") as file:
+        cells = (100 * CUBE).astype(dtype)
+        file.create_dataset("x", data=cells, chunks=(8, 6, 5), scaleoffset=2 * ("f" in dtype))
+    with h5py.File("x.h5") as file:
+        stored = file["x"][:].reshape(13, -1)
+    close(plain.variances("x.h5", "-k", 5), lapack(stored)[:5])
+
+
+def test_hdf5_numbers_that_take_only_some_bits(plain):
+    def write(dtype, change):
+        kind, layout = h5py.h5t.py_create(np.dtype(dtype)).copy(), h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        change(kind), layout.set_chunk((8, 4)), layout.set_filter(h5py.h5z.FILTER_NBIT)
+        with h5py.File("x.h5", "w") as file:
+            space = h5py.h5s.create_simple(cells.shape)
+            h5py.Dataset(h5py.h5d.create(file.id, b"x", kind, space, layout))[:] = cells.astype(dtype)
+
+    cells = np.random.default_rng(0).integers(1000, size=(20, 6))
+    write("u2", lambda kind: kind.set_precision(11))
+    close(plain.variances("x.h5"), lapack(cells))
+    for dtype, change in [
+        ("i2", lambda kind: kind.set_precision(11)),
+        ("u2", lambda kind: (kind.set_precision(11), kind.set_offset(3))),
+        ("f4", lambda kind: (kind.set_fields(19, 13, 6, 0, 13), kind.set_precision(20), kind.set_ebias(31))),
+    ]:
+        write(dtype, change)
+        plain.fails("fit", "x.h5", saying=["'x'", "layout of bits"])
 
 
 ZARR = {

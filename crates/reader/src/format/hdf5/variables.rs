@@ -9,7 +9,7 @@ use hdf5_reader::reference::resolve_object_reference;
 use hdf5_reader::{Dataset, Datatype};
 
 use super::chunks;
-use super::element::{element, is_boolean};
+use super::element::{by_its_bits, element, is_boolean};
 use super::file::Container;
 use super::records::{Field, fields_of};
 use crate::error::{Problem, guarded};
@@ -121,11 +121,18 @@ fn content(container: &Arc<Container>, dataset: &Dataset) -> Content {
         }
         (_, datatype) => return Field::whole(&container, &dataset).text(datatype),
     };
-    // The two floats of 16 bits differ in the size of their exponent, which is this byte of the type's message.
-    if element.number_type == NumberType::F16
-        && dataset.raw_datatype().is_ok_and(|message| message.get(13) == Some(&8))
-    {
-        element.number_type = NumberType::Bf16;
+    match by_its_bits(element.number_type, &dataset.raw_datatype().unwrap_or_default()) {
+        Some(number_type) => element.number_type = number_type,
+        None => {
+            let cause = format!(
+                "the numbers of '{}' have an unusual layout of bits, which is not supported; save them in a standard type",
+                dataset.name()
+            );
+            return Content::Numbers(
+                element.number_type,
+                Arc::new(move || Err(Problem::Unsupported(cause.clone()))),
+            );
+        }
     }
     Content::Numbers(
         element.number_type,
