@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::calls::Calls;
-use crate::number::NumberType;
+use crate::number::{Number, NumberType};
 use crate::origin::Origin;
 use crate::sparse::Sparse;
 use crate::values::Values;
@@ -182,6 +182,10 @@ impl<'a> Block<'a> {
             Layout::Sparse(sparse) => {
                 sparse.cells(row).filter(|(_, value)| value.is_nan()).map(|(column, _)| column).collect()
             }
+            Layout::Rows(values) => with_number!(values.number_type(), N => {
+                let cells = &values.bytes().as_chunks::<{ size_of::<N>() }>().0[row * self.stride()..][..self.width];
+                (0..self.width).filter(|&column| N::read(&cells[column]).to_f64().is_nan()).collect()
+            }),
             _ => (0..self.width).filter(|&column| self.get(row, column).is_nan()).collect(),
         }
     }

@@ -3,11 +3,12 @@
 //! Readers produce [`Block`]s over the bytes that they already hold, and kernels consume them, so
 //! nothing is converted or transposed on the way. A missing value is a NaN.
 
+#[macro_use]
+mod number;
+
 mod block;
 mod calls;
 mod copy;
-#[macro_use]
-mod number;
 mod origin;
 mod sparse;
 mod sparse_rows;

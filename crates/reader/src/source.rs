@@ -156,10 +156,7 @@ impl Source {
         let ((mut schema, table), is_repeatable) =
             memory::open(rows).map_err(|problem| problem.in_file(name))?;
         if let Some(names) = names.filter(|names| !schema.named && names.len() == schema.width()) {
-            for (column, name) in schema.columns.iter_mut().zip(names) {
-                column.name = name;
-            }
-            schema.named = true;
+            schema.name_columns(names);
         }
         let found = Found { relative: "rows".into(), ..Found::default() };
         let file = File {
@@ -366,7 +363,9 @@ impl Source {
     /// The names of the columns of all files with rows; one may stand several times.
     pub fn column_names(&self) -> impl Iterator<Item = &str> {
         let used: std::collections::BTreeSet<usize> = self.deciding_files().map(|file| file.schema).collect();
-        used.into_iter().flat_map(|schema| &self.schemas[schema].columns).map(|column| column.name.as_str())
+        used.into_iter()
+            .flat_map(|schema| self.schemas[schema].columns.iter())
+            .map(|column| column.name.as_str())
     }
 
     /// The files whose schemas count: those with rows, if any has.

@@ -40,6 +40,10 @@ impl RowLocation {
 
 /// The rising `columns` that are among the rising `others` too.
 pub(crate) fn common(columns: &[usize], others: &[usize]) -> Vec<usize> {
+    // The land of a field is the same in each of thousands of files.
+    if columns == others {
+        return columns.to_vec();
+    }
     columns.iter().copied().filter(|column| others.binary_search(column).is_ok()).collect()
 }
 

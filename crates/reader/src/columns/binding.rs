@@ -1,5 +1,7 @@
 //! Where each file keeps the features.
 
+use std::sync::OnceLock;
+
 use eigenstream_block::{Block, Fill, NumberType};
 
 use super::annotations::Subject;
@@ -29,6 +31,8 @@ pub(crate) struct Binding {
     pub carried: Vec<usize>,
     /// How indices map to features in libsvm text, whose schema has only the labels.
     pub indexed: Option<Indexed>,
+    /// The bytes of the largest type, which each of thousands of files asks for.
+    pub value_bytes: OnceLock<usize>,
 }
 
 /// Which files may lack features.

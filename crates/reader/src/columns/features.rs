@@ -188,7 +188,7 @@ pub(crate) fn pick(
 ) -> Result<Picked, Problem> {
     let (mut order, mut counts) = (Vec::new(), HashMap::<&str, ColumnCount>::new());
     for (schema, files) in schemas {
-        for column in &schema.columns {
+        for column in schema.columns.iter() {
             let entry = counts.entry(&column.name).or_insert_with(|| {
                 order.push(column.name.as_str());
                 ColumnCount::default()

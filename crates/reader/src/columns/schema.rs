@@ -48,7 +48,7 @@ impl Role {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Column {
     pub name: String,
     pub kind: Kind,
@@ -72,7 +72,8 @@ impl Column {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Schema {
-    pub columns: Vec<Column>,
+    /// Files on one grid share them, and their schemas then compare at once.
+    pub columns: Arc<Vec<Column>>,
     /// Whether the file names its columns. Otherwise they are `0`, `1`, ...
     pub named: bool,
     /// The range of the indices in libsvm text, whose features are not among the columns.
@@ -104,7 +105,7 @@ impl Schema {
             role: Role::Data,
             field: None,
         };
-        Self { columns: (0..width).map(column).collect(), ..Self::default() }
+        Self { columns: Arc::new((0..width).map(column).collect()), ..Self::default() }
     }
 
     pub fn from_arrow(schema: &arrow_schema::Schema) -> Self {
@@ -132,14 +133,30 @@ impl Schema {
             ),
             field: Some(field.clone()),
         };
-        Self { columns: schema.fields().iter().map(column).collect(), named: true, ..Self::default() }
+        Self {
+            columns: Arc::new(schema.fields().iter().map(column).collect()),
+            named: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn columns_mut(&mut self) -> &mut Vec<Column> {
+        Arc::make_mut(&mut self.columns)
+    }
+
+    /// Gives the first columns these `names`.
+    pub fn name_columns(&mut self, names: Vec<String>) {
+        for (column, name) in self.columns_mut().iter_mut().zip(names) {
+            column.name = name;
+        }
+        self.named = true;
     }
 
     /// Adds the coordinates of the rows, which are never features.
     pub fn add_coordinates(&mut self, fields: impl Iterator<Item = Field>) {
         for field in fields {
             let kind = if field.data_type().is_numeric() { kind_of(field.data_type()) } else { Kind::Other };
-            self.columns.push(Column {
+            self.columns_mut().push(Column {
                 name: field.name().clone(),
                 kind,
                 role: Role::Index,

@@ -62,8 +62,12 @@ impl Schema {
             field.metadata_mut().remove(FIELD_ID);
             Column { name: name.clone(), field: Some(Arc::new(field)), ..self.columns[place].clone() }
         };
-        let schema =
-            Self { columns: found.iter().map(renamed).collect(), named: true, lacks, ..Self::default() };
+        let schema = Self {
+            columns: found.iter().map(renamed).collect::<Vec<_>>().into(),
+            named: true,
+            lacks,
+            ..Self::default()
+        };
         (schema, found.into_iter().map(|(place, _)| place).collect())
     }
 }

@@ -134,8 +134,8 @@ pub(crate) struct Request<'a> {
 impl<'a> Request<'a> {
     /// The bytes of a row's features, at the size of the largest.
     pub fn row_bytes(&self) -> usize {
-        let dense =
-            self.binding.width * self.binding.types(self.schema).map(NumberType::size).max().unwrap_or(8);
+        let largest = || self.binding.types(self.schema).map(NumberType::size).max().unwrap_or(8);
+        let dense = self.binding.width * self.binding.value_bytes.get_or_init(largest);
         // Rows differ in length, so there is room for twice the mean.
         self.listed_per_row.map_or(dense, |listed| dense.min(24 * listed as usize + 24))
     }

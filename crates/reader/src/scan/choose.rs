@@ -74,7 +74,7 @@ impl Source {
             matrix.filter(|_| indexed.is_some()).map_or(0, |(width, _)| width),
             NumberType::F64,
         );
-        stand_in.columns.extend_from_slice(tags);
+        stand_in.columns_mut().extend_from_slice(tags);
         counted.retain(|(schema, _)| schema.indexing.is_none());
         counted.extend((!tags.is_empty()).then_some((&stand_in, usize::from(indexed.is_some()))));
         let no_rows = || self.blame(Problem::Nothing("there are no rows".into()));

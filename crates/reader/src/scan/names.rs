@@ -22,7 +22,7 @@ impl Source {
             let symbols = if let Subject::Genes { symbols } = &schema.subject { &symbols[..] } else { &[] };
             symbols
                 .iter()
-                .zip(&schema.columns)
+                .zip(schema.columns.iter())
                 .map(|(symbol, column)| (symbol.as_str(), column.name.as_str()))
         })
     }

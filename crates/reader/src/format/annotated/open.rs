@@ -134,15 +134,13 @@ fn name_features(schema: &mut Schema, frames: &mut Frames) -> Result<(), Problem
         notes.push("some names of the features repeat, so the later ones end in -1, -2 and so on".into());
     }
     make_unique(&mut symbols);
-    for (column, name) in schema.columns.iter_mut().zip(names) {
-        column.name = name;
-    }
-    (schema.named, schema.subject) = (true, Subject::Genes { symbols });
+    schema.name_columns(names);
+    schema.subject = Subject::Genes { symbols };
 
     let kinds = find(&[KIND]).filter(|_| *has_kinds).map(texts).transpose()?.unwrap_or_default();
     let mut others = Vec::from_iter(kinds.iter().map(String::as_str).filter(|&kind| kind != GENES));
     if (1..width).contains(&others.len()) {
-        for (column, _) in schema.columns.iter_mut().zip(&kinds).filter(|(_, kind)| *kind != GENES) {
+        for (column, _) in schema.columns_mut().iter_mut().zip(&kinds).filter(|(_, kind)| *kind != GENES) {
             column.role = Role::Aside;
         }
         let count = others.len();

@@ -38,6 +38,15 @@ pub(crate) struct Coordinate {
     reading: Mutex<()>,
 }
 
+/// All that a coordinate puts into the names of the features.
+#[derive(PartialEq)]
+pub(super) struct NamingFacts {
+    axis_name: String,
+    steps: Vec<[u64; 3]>,
+    is_of_an_axis: bool,
+    values: Option<ArrayRef>,
+}
+
 fn clock_of(variable: &Variable) -> Option<Clock> {
     Clock::new(variable.text("units")?, variable.text("calendar"))
 }
@@ -233,6 +242,20 @@ impl Coordinate {
             .unwrap_or(&self.name)
     }
 
+    /// Whether it has a part in the names of the features that it describes.
+    fn names_features(&self) -> bool {
+        self.is_of_an_axis || self.data_type.is_numeric()
+    }
+
+    pub(super) fn naming_facts(&self) -> Result<NamingFacts, Problem> {
+        Ok(NamingFacts {
+            axis_name: self.axis_name().into(),
+            steps: self.steps.clone(),
+            is_of_an_axis: self.is_of_an_axis,
+            values: self.names_features().then(|| self.values().cloned()).transpose()?,
+        })
+    }
+
     /// Its values as text. A float is spelt the same in either type, and without the rounding of a computed grid.
     fn labels(&self) -> Result<Vec<String>, Problem> {
         let spell = |value: &f64| match *value as f32 {
@@ -269,9 +292,7 @@ pub(super) fn feature_names(
     coordinates: &[Coordinate],
     width: usize,
 ) -> Result<(Vec<String>, bool), Problem> {
-    let used = Vec::from_iter(
-        coordinates.iter().filter(|coordinate| coordinate.is_of_an_axis || coordinate.data_type.is_numeric()),
-    );
+    let used = Vec::from_iter(coordinates.iter().filter(|coordinate| coordinate.names_features()));
     let (mut labels, mut repeats) =
         (used.iter().map(|coordinate| coordinate.labels()).collect::<Result<Vec<_>, _>>()?, false);
     for (labels, _) in labels.iter_mut().zip(&used).filter(|(_, coordinate)| coordinate.is_of_an_axis) {

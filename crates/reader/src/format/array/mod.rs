@@ -8,6 +8,7 @@ mod blocks;
 mod calendar;
 mod codec;
 mod coordinates;
+mod grid;
 mod open;
 mod others;
 mod packing;

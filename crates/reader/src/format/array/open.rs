@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use super::axes::Axes;
-use super::coordinates::{Coordinate, feature_names};
+use super::coordinates::Coordinate;
+use super::grid::Grid;
 use super::packing::Packing;
 use super::stored::StoredArray;
 use super::table::ArrayTable;
@@ -117,23 +118,14 @@ pub(crate) fn open_array(
         notes.push(format!("read '{}', with a row for each {}", variable.path, names.join(" and ")));
     }
 
-    let mut schema = Schema::matrix(width, packing.unpacked);
     let of_features = Coordinate::all_of(variable, feature_axes, others)?;
-    if !of_features.is_empty() {
-        let (names, has_repeats) = feature_names(&of_features, width)?;
-        for (column, name) in schema.columns.iter_mut().zip(names) {
-            column.name = name;
-        }
-        notes.extend(
-            has_repeats.then(|| {
-                "some names of the features repeat, so the later ones end in -1, -2 and so on".into()
-            }),
-        );
-        schema.named = true;
-    }
     let coordinates = Coordinate::all_of(variable, row_axes, others)?;
-    schema.add_coordinates(coordinates.iter().map(Coordinate::field));
+    let grid = Grid::of(width, packing.unpacked, &of_features, &coordinates)?;
+    if grid.has_repeats {
+        notes.push("some names of the features repeat, so the later ones end in -1, -2 and so on".into());
+    }
     let mut table = ArrayTable::new(array.permuted(&axes.order), axes.of_rows, packing, coordinates, notes);
     table.quantity = (!variable.axes.is_empty() && !variable.path.is_empty()).then(|| variable.name().into());
+    let schema = table.grid.insert(grid).schema.clone();
     Ok((schema, table))
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::band_copy::{BandCopy, TILE_BYTES};
 use super::blocks::{BlockBuffers, BlockMaker, PIECE_BYTES, RowFormat};
 use super::coordinates::{Coordinate, carrying_bytes};
+use super::grid::Grid;
 use super::packing::Packing;
 use super::stored::{Reading, StoredArray};
 use super::strided::{boxes_of_rows, c_strides, extents};
@@ -31,6 +32,8 @@ pub(crate) struct ArrayTable {
     pub is_from_text: bool,
     pub quantity: Option<String>,
     pub annotations: Annotations,
+    /// Holding it lets the next file share its columns.
+    pub(super) grid: Option<Arc<Grid>>,
     rows: u64,
     band_rows: u64,
     /// The bands start afresh after this many rows, where one of several axes ends.
@@ -59,6 +62,7 @@ impl ArrayTable {
             is_from_text: false,
             quantity: None,
             annotations: Annotations::default(),
+            grid: None,
             rows,
         }
     }

@@ -104,7 +104,7 @@ pub(super) fn open(Candidate { stream, options, .. }: Candidate<'_>) -> Result<O
     }
     let fields = names.iter().zip(&holds).map(|(name, holds)| Field::new(name, holds.data_type(), true));
     let mut schema = Schema::from_arrow(&arrow_schema::Schema::new(Vec::from_iter(fields)));
-    for (column, holds) in schema.columns.iter_mut().zip(&holds) {
+    for (column, holds) in schema.columns_mut().iter_mut().zip(&holds) {
         // A later line may have a fraction, or the first value of a field.
         column.kind = match holds {
             Holds::Nothing => Kind::Blank,

@@ -41,7 +41,7 @@ pub(super) fn open(beds: Vec<Bed>, people: &[Person], variants: Variants) -> Res
         return Err(Problem::Nothing("its .bim has no variants".into()));
     }
     let mut schema = Schema::matrix(names.len(), NumberType::F32);
-    for ((column, name), &is_left_out) in schema.columns.iter_mut().zip(names).zip(&left_out) {
+    for ((column, name), &is_left_out) in schema.columns_mut().iter_mut().zip(names).zip(&left_out) {
         (column.name, column.role) = (name, if is_left_out { Role::Aside } else { Role::Data });
     }
     let aside = left_out.iter().filter(|&&is_left_out| is_left_out).count();

@@ -169,10 +169,7 @@ mod tests {
             (row, seen) = (row + 1, seen + indices.len());
             Ok(())
         };
-        sort_by_rows(&matrix, &|| false)
-            .unwrap()
-            .read(0..rows.into(), &mut Default::default(), check)
-            .unwrap();
+        sort_by_rows(&matrix, &|| false).unwrap().read(0..rows.into(), check).unwrap();
         assert_eq!((row, seen), (rows, cells as usize));
     }
 }

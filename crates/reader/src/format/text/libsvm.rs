@@ -68,7 +68,10 @@ pub(crate) fn open_libsvm(stream: Stream, options: &TextOptions) -> Result<Opene
         field: Some(Arc::new(Field::new(TAGS[tag], DataType::Utf8, true))),
     };
     let columns = file.tags.iter().map(column).collect();
-    Ok((Schema { columns, named: true, indexing: Some(indexing), ..Schema::default() }, Box::new(file)))
+    Ok((
+        Schema { columns: Arc::new(columns), named: true, indexing: Some(indexing), ..Schema::default() },
+        Box::new(file),
+    ))
 }
 
 impl Libsvm {

@@ -284,7 +284,7 @@ pub(super) fn sniff(reader: impl Read, options: &TextOptions) -> Result<(Schema,
         }
     };
     let schema = Schema {
-        columns: heading.names.iter().enumerate().map(column).collect(),
+        columns: Vec::from_iter(heading.names.iter().enumerate().map(column)).into(),
         named: heading.has_names,
         ..Schema::default()
     };
