@@ -359,10 +359,23 @@ def test_one_bad_vector_gets_the_usual_error():
         pca.transform(X[:1, :6])
 
 
-def test_rows_added_after_a_fit_warn_when_they_are_rough():
+def test_rows_added_after_a_fit_are_exact_or_warn():
     x = np.r_[np.full((1, 7), -1e7), X]
-    with pytest.warns(UserWarning, match="partial_fit"):
-        assert len(PCA().fit(x[:200]).partial_fit(x[200:]).explained_variance_) == 7
+    for estimator in (PCA, IncrementalPCA):
+        close(estimator().fit(x[:200]).partial_fit(x[200:]).explained_variance_, lapack(x), 1e-8)
+    large = np.random.default_rng(0).standard_normal((9000, 500))
+    large[0] = -1e7
+    close(
+        IncrementalPCA(3).fit(large[:-5]).partial_fit(large[-5:]).explained_variance_, lapack(large)[:3], 1e-8
+    )
+    with pytest.warns(UserWarning, match="IncrementalPCA"):
+        assert len(PCA(3).fit(large[:-5]).partial_fit(large[-5:]).explained_variance_) == 3
+
+
+def test_the_summary_is_what_show_prints(plain):
+    pca = PCA(2).fit(FRAME)
+    pca.save("model")
+    assert pca.summary_.keys() == plain.json("show", "model").keys()
 
 
 def test_pinned_columns_and_calibrated_limits():

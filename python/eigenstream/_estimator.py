@@ -262,7 +262,8 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def fit(self, X: Any, y: object = None) -> Self:
         """Fits to an array, a sparse matrix, a table, an Arrow stream, or one or more paths or URLs."""
         options = self._options()
-        model, notes, sums = _native.fit(self._rows_to_fit(X, None, least_rows=2), checked(options))
+        rows = self._rows_to_fit(X, None, least_rows=2)
+        model, notes, sums = _native.fit(rows, checked(options), isinstance(self, IncrementalPCA))
         if self.n_components is None and self.svd_solver == "arpack":
             # ARPACK can't find the last component, and programs for it expect that shape.
             model = model.changed(max(json.loads(model.describe())["components"] - 1, 1), None, None, [])
@@ -502,7 +503,7 @@ def _count_within(shares: list[float], kept: Any) -> int | None:
 
 
 class IncrementalPCA(PCA):
-    """The same estimator, under the name of scikit-learn's other one."""
+    """The same estimator, but `fit` always keeps sums that stay exact as rows are added."""
 
     @property
     def batch_size_(self) -> int:

@@ -16,8 +16,8 @@ from eigenstream._options import Options, checked
 
 Floats = NDArray[np.floating[Any]]
 ROUGH = (
-    "the smallest variances are only as exact as relative_error_ says, since these sums began with fit() "
-    "or in an earlier release; give all rows to partial_fit() or to fit()"
+    "the smallest variances are only as exact as relative_error_ says, since these sums began with a large "
+    "fit() or in an earlier release; use IncrementalPCA, or give all rows to partial_fit() or to fit()"
 )
 
 

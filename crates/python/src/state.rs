@@ -124,14 +124,18 @@ impl Accumulator {
     }
 }
 
-/// The model of `data`, the notes of the run, and the sums where more rows can be added to them.
+/// The model of `data`, the notes of the run, and the sums where more rows can be added to them. If
+/// `expects_more`, those are exact at any cost.
 #[pyfunction]
 pub(crate) fn fit(
     py: Python<'_>,
     data: &Data,
     options: &Options,
+    expects_more: bool,
 ) -> PyResult<(Model, Vec<String>, Option<Accumulator>)> {
     let data = data.0.clone();
-    let (model, report, state) = options.run(py, move |pca, _| pca.fit_keeping_state(&data))?;
+    let (model, report, state) = options.run(py, move |pca, _| {
+        if expects_more { pca.fit_keeping_state(&data) } else { pca.fit_keeping_cheap_state(&data) }
+    })?;
     Ok((Model(model.into()), report.notes, state.map(Accumulator::holding)))
 }

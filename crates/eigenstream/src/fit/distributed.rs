@@ -237,7 +237,7 @@ impl Pca {
         }
     }
 
-    /// Solves a state. It is as exact as a fit of its rows, unless it was kept from a fit or stored by an earlier
+    /// Solves a state. It is as exact as a fit of its rows, unless it was kept cheaply from a fit or stored by an earlier
     /// release. [`Model::is_rough`] says whether that has cost digits.
     pub fn fit_state(&self, state: State) -> Result<Model> {
         self.options.check()?;

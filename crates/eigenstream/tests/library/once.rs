@@ -149,8 +149,23 @@ fn only_ill_conditioned_sums_keep_a_factor() {
 }
 
 #[test]
-fn sums_that_were_kept_from_a_fit_say_when_they_are_rough() {
-    let (x, pca) = (with_sentinel(1500, 5, 700), Pca::new());
+fn sums_that_were_kept_from_a_fit_stay_exact() {
+    let x = with_sentinel(1500, 5, 700);
+    let (first, later) =
+        (dense(&x[..1000].to_vec(), NumberType::F64), dense(&x[1000..].to_vec(), NumberType::F64));
+    for keep in [Pca::fit_keeping_state, Pca::fit_keeping_cheap_state] {
+        let pca = Pca::new();
+        let mut state = keep(&pca, &first).unwrap().2.unwrap();
+        pca.add_rows(&mut state, &later).unwrap();
+        let model = pca.fit_state(state).unwrap();
+        assert!(!model.is_rough());
+        assert_close(model.explained_variance(), &variances(&x), 1e-9, 0.0);
+    }
+}
+
+#[test]
+fn sums_of_a_fit_that_could_not_read_again_say_when_they_are_rough() {
+    let (x, pca) = (with_sentinel(1500, 5, 700), Pca::new().with_max_passes(1));
     let (_, _, state) = pca.fit_keeping_state(&dense(&x[..1000].to_vec(), NumberType::F64)).unwrap();
     let mut state = state.unwrap();
     pca.add_rows(&mut state, &dense(&x[1000..].to_vec(), NumberType::F64)).unwrap();
