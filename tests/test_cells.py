@@ -267,6 +267,22 @@ def test_anndata_takes_scanpys_parameters():
     assert not data.obsm
 
 
+def test_a_budget_that_the_plan_accepts_lasts_beyond_the_measuring_pass(plain):
+    counts = np.random.default_rng(0).poisson(np.r_[[0.01] * 2700, [3.0] * 300], (3000, 3000)).astype("f4")
+    counts[::2, -300:] *= 5
+    scipy.sparse.save_npz("x.npz", scipy.sparse.csr_array(counts))
+    job = ["fit", "x.npz", "-k", 3, "--row-total", 100, "--top-variable", 300, "--clip", 10, "--threads", 1]
+    least = next(
+        size for size in range(30, 200) if plain.attempt(*job, "--dry-run", "--memory", f"{size}M")[0] == 0
+    )
+    assert plain.json(*job, "--memory", f"{least}M")["features"] == 300
+
+
+def test_the_estimator_points_anndata_to_its_own_call():
+    with pytest.raises(TypeError, match="eigenstream.anndata.pca"):
+        PCA().fit(anndata.AnnData(np.eye(3)))
+
+
 def test_a_view_of_a_backed_file():
     DATA.copy().write_h5ad("x.h5ad")
     view = anndata.read_h5ad("x.h5ad", backed="r")[::2, 20:90]

@@ -103,13 +103,6 @@ impl LocalExecutor<'_> {
         Ok(total)
     }
 
-    /// Takes the input for as narrow as the choice of `count` features will make it, so that it can be planned for.
-    pub fn expect_features(&mut self, count: usize) {
-        let shape = &mut self.profile.shape;
-        let share = count.min(shape.width) as f64 / shape.width as f64;
-        (shape.width, shape.listed) = (count.min(shape.width), shape.listed.map(|listed| listed * share));
-    }
-
     /// Reads the rows by the `settled` recipe from here on.
     pub fn adopt(&mut self, settled: &Settled) -> Result<()> {
         self.inputs.recipe = settled.recipe.clone();

@@ -11,13 +11,15 @@ use crate::model::Model;
 use crate::options::{Method, Pca, Shard};
 use crate::pass::{Partial, PassRequest};
 use crate::plan::{CovariancePlan, FitPlan, Plan, Purpose};
-use crate::preprocess::Settled;
+use crate::preprocess::{Measuring, Settled};
 use crate::profile::InputProfile;
 use crate::routes::{Route, SolveContext, Step, route_of};
 use crate::state::{State, needs_no_guard};
 
 /// The state of a first pass is kept for the caller up to this many features.
 const WIDEST_KEPT: usize = 2048;
+/// Up to this many rows times squared features, summing them again with a guard takes a fifth of a second at most.
+const CHEAP_WORK: f64 = 2e9;
 
 impl Pca {
     /// Fits in one pass or two, unless both sides of the matrix are large. `data` may hold states too.
@@ -30,10 +32,20 @@ impl Pca {
         self.fit_watching(data, |_| ())
     }
 
-    /// Fits, and keeps the state of the first pass for adding rows later. There is none after a
-    /// [`Method`] other than the covariance, after a sample, a choice of the most variable features or clipping, or
-    /// beyond 2,048 features.
+    /// Fits, and keeps a state for adding rows later. There is none after a [`Method`] other than the covariance, after
+    /// a sample, a choice of the most variable features or clipping, or beyond 2,048 features. Ill-conditioned rows are
+    /// read again for it, which takes several times as long as the fit.
     pub fn fit_keeping_state(&self, data: &Dataset) -> Result<(Model, FitReport, Option<State>)> {
+        self.fit_keeping(data, f64::INFINITY)
+    }
+
+    /// The same for a caller that may never use the state. A large job is not read again, so the models of its state
+    /// can be [rough](Model::is_rough).
+    pub fn fit_keeping_cheap_state(&self, data: &Dataset) -> Result<(Model, FitReport, Option<State>)> {
+        self.fit_keeping(data, CHEAP_WORK)
+    }
+
+    fn fit_keeping(&self, data: &Dataset, most_work: f64) -> Result<(Model, FitReport, Option<State>)> {
         let mut kept = None;
         let (model, report) = self.fit_watching(data, |partial| match partial {
             Partial::Moments(state) if kept.is_none() && state.features().width() <= WIDEST_KEPT => {
@@ -41,19 +53,29 @@ impl Pca {
             }
             _ => {}
         })?;
-        Ok((
-            model,
-            report,
-            kept.filter(|_| self.options.sample.is_none() && self.options.measuring().is_none()),
-        ))
+        let Some(mut state) =
+            kept.filter(|_| self.options.sample.is_none() && self.options.measuring().is_none())
+        else {
+            return Ok((model, report, None));
+        };
+        let work = model.rows() as f64 * (state.features().width() as f64).powi(2);
+        let may_read_again =
+            work <= most_work && data.source.is_repeatable() && self.options.passes.is_none();
+        if may_read_again
+            && (model.passes() > 1 || !(state.moments.has_factor() || state.moments.confirm_exact()))
+        {
+            drop(state);
+            state = self.accumulate(data, None)?.0;
+        }
+        Ok((model, report, Some(state)))
     }
 
     /// How [`fit`](Self::fit) would run, without reading more than the first few rows.
     pub fn plan(&self, data: &Dataset) -> Result<Plan> {
         let pool = self.runtime.pool()?;
         let mut local = LocalExecutor::new(self, &pool, Inputs::new(&self.options, data)?)?;
-        if self.options.measuring().is_some() {
-            return Ok(plan_before_measuring(&mut local)?.summary().clone());
+        if let Some(asked) = self.options.measuring() {
+            return Ok(plan_before_measuring(&local, asked)?.summary().clone());
         }
         Ok(plan_after_a_look(&mut local, self.options.method)?.summary().clone())
     }
@@ -72,7 +94,7 @@ impl Pca {
         // A job that can't run is refused before anything is read or locked.
         let (mut method, mut passes_given_up) = (self.options.method, 0);
         match self.options.measuring() {
-            Some(_) => plan_before_measuring(&mut local)?,
+            Some(asked) => plan_before_measuring(&local, asked)?,
             None => local.planned(|planner| planner.choose(method))?,
         };
         let mut cache = self.options.cache.as_deref().map(Cache::open).transpose()?;
@@ -260,14 +282,17 @@ fn plan_after_a_look(local: &mut LocalExecutor<'_>, method: Option<Method>) -> R
 }
 
 /// The plan to expect, before a pass has shown which features are chosen and how many cells those have.
-fn plan_before_measuring(local: &mut LocalExecutor<'_>) -> Result<FitPlan> {
+fn plan_before_measuring(local: &LocalExecutor<'_>, asked: Measuring) -> Result<FitPlan> {
     let (options, profile) = (&local.pca.options, local.profile);
     if !profile.is_repeatable || profile.has_states {
         options.check_unmeasured()?;
     }
     local.measuring_layout()?;
-    local.expect_features(options.top_variable.unwrap_or(usize::MAX));
-    let plan = local.planned(|planner| planner.choose(options.method));
-    local.profile = profile;
-    plan
+    let inputs = Inputs::with_recipe(local.inputs.data, asked.stand_in(&local.inputs.recipe));
+    let mut later = LocalExecutor::new(local.pca, local.pool, inputs)?;
+    let expected = later.planned(|planner| planner.choose(options.method));
+    // The chosen features may be the fullest ones, and the budget must not be refused for that after the pass.
+    let shape = &mut later.profile.shape;
+    shape.listed = profile.shape.listed.map(|listed| listed.min(shape.width as f64));
+    later.planned(|planner| planner.choose(options.method)).and(expected)
 }

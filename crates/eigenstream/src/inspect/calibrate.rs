@@ -4,7 +4,6 @@
 //! is the one at which the two together flag the share that was asked for.
 
 use eigenstream_block::{Block, NumberType};
-use eigenstream_moments::Projection;
 use eigenstream_reader::{Batch, priority};
 
 use super::pass::ModelPass;
@@ -14,13 +13,8 @@ use crate::lowest::LowestKeys;
 use crate::model::{ControlLimits, Model};
 use crate::options::Pca;
 use crate::output::{Judgement, ScoreType, Scorer, Worker};
+use crate::plan::{calibration_bytes, calibration_rows};
 
-/// The sample is large enough for this many flagged rows, which fixes their share to about 3% of itself.
-const FLAGGED_ROWS: f64 = 1000.0;
-const FEWEST_SAMPLED: f64 = 1e5;
-const MOST_SAMPLED: f64 = 2e6;
-/// The bytes of a sampled row while it waits, and while it is ranked.
-pub(super) const ROW_BYTES: u64 = 64;
 /// Sums of shares may be off by this much.
 const SLACK: f64 = 1e-9;
 
@@ -29,8 +23,7 @@ pub(super) type Scored = ([f64; 2], f64);
 
 /// The rows to sample for a `model`.
 pub(super) fn sample_size(model: &Model) -> u64 {
-    let wanted = FLAGGED_ROWS / (1.0 - model.control_limits().confidence);
-    (wanted.clamp(FEWEST_SAMPLED, MOST_SAMPLED) as u64).min(model.rows())
+    calibration_rows(model.control_limits().confidence, model.rows())
 }
 
 /// The `model` with its limits measured on a sample of the `data` that `pca` fitted it to, and that sample's size.
@@ -84,10 +77,8 @@ fn score_sample(model: &Model, pca: &Pca, data: &Dataset) -> Result<Vec<Scored>>
         }
         Ok(())
     };
-    let maps = Projection::bytes_for(width, count) + Projection::bytes_for(count, 2 * width);
-    let bytes = [maps + 2 * ROW_BYTES * most, 16 * (width + 2 * count) as u64 + 64, ROW_BYTES * most];
     let mut all = LowestKeys::default();
-    pass.run(bytes, fold, |more| all.merge(most as usize, more))?;
+    pass.run(calibration_bytes(width, count, most), fold, |more| all.merge(most as usize, more))?;
     Ok(all.into_sorted(most as usize).into_iter().map(|(_, row)| row).collect())
 }
 

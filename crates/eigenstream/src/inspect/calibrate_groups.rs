@@ -7,13 +7,14 @@ use eigenstream_moments::Projection;
 use eigenstream_reader::{Features, priority};
 use rayon::prelude::*;
 
-use super::calibrate::{ROW_BYTES, Scored, calibrated_on, sample_size, weighted_statistics};
+use super::calibrate::{Scored, calibrated_on, sample_size, weighted_statistics};
 use crate::error::Result;
 use crate::exec::{GroupFold, GroupPasses};
 use crate::grouping::{GroupKey, GroupRows};
 use crate::model::Model;
 use crate::options::Pca;
 use crate::output::{Scorer, Worker};
+use crate::plan::SAMPLED_ROW_BYTES;
 
 struct Samples<'a> {
     /// For each group, its scorer and the highest priority of a row in its sample.
@@ -32,7 +33,7 @@ impl GroupFold for Samples<'_> {
     }
 
     fn bytes(&self) -> (u64, u64) {
-        ((4 << 20) + ROW_BYTES * self.most, 2 * size_of::<Scored>() as u64 * self.most)
+        ((4 << 20) + SAMPLED_ROW_BYTES * self.most, 2 * size_of::<Scored>() as u64 * self.most)
     }
 
     fn empty(&self) -> Vec<Scored> {

@@ -1,21 +1,18 @@
 //! One pass of some data through a model, which keeps sums and a sample in place of an output.
 
 use eigenstream_moments::Missing;
-use eigenstream_reader::{Batch, Carry, Partition, Sample, ScanOptions, Sizes};
+use eigenstream_reader::{Batch, Carry, Partition, Sample, ScanOptions};
 use rayon::ThreadPool;
 
-use crate::budget::{Budget, MemoryDemand, tiny_sizes};
+use crate::budget::Budget;
 use crate::dataset::Dataset;
 use crate::driver::{Pass, TaskContext, group};
 use crate::error::Result;
 use crate::model::Model;
 use crate::options::Pca;
+use crate::plan::{ScoringPlanner, scoring_budget};
 use crate::preprocess::{Given, Overlap, PreparedScan, Preparer};
 use crate::runtime::{Runtime, Stage};
-
-const BLOCK_BYTES: usize = 2 << 20;
-
-const PARTITION_CELLS: usize = 2 << 20;
 
 /// One pass of a model's features.
 pub(crate) struct ModelPass<'a> {
@@ -75,10 +72,7 @@ impl<'a> ModelPass<'a> {
         let (scan, width) = (PreparedScan::new(&data.source, preparer, options)?, model.n_features());
         let overlap = Overlap::of(&scan, model.features(), data.options.allow_absent || !is_new)?;
         let note = overlap.filter(|(overlap, _)| overlap.matched < width).map(|(_, note)| note);
-        let budget = Budget::new(
-            runtime,
-            scan.stored.resident_bytes() + 250 * width as u64 + 2 * size_of_val(model.components()) as u64,
-        );
+        let budget = scoring_budget(runtime, scan.stored.resident_bytes(), width, model.n_components());
         Ok(Self { scan, pool: runtime.pool()?, runtime, budget, width, note })
     }
 
@@ -86,23 +80,14 @@ impl<'a> ModelPass<'a> {
     /// bytes are those of the job, of a worker for each row of its block, and of a result.
     pub fn run<W: Default, R: Default + Send>(
         &self,
-        [shared, worker_row, result]: [u64; 3],
+        bytes: [u64; 3],
         fold: impl Fn(&mut W, &mut R, usize, &Batch<'_>) -> Result<()> + Sync,
         mut consume: impl FnMut(R),
     ) -> Result<()> {
-        let rows = (BLOCK_BYTES / (8 * self.width) / 8 * 8).clamp(8, 1024);
-        let cells = self.scan.stored.listed_per_row().map_or(self.width, |listed| listed as usize + 1);
-        let sizes = tiny_sizes(self.runtime).unwrap_or(Sizes {
-            step_rows: 8,
-            max_block_rows: rows,
-            partition_rows: (PARTITION_CELLS / cells).max(rows) as u64,
-        });
-        let (reader, worker) =
-            (self.scan.footprint(sizes)?, worker_row * sizes.max_block_rows as u64 + (2 << 20));
-        let demand =
-            MemoryDemand { shared, worker, ..MemoryDemand::new(reader, result, self.runtime.threads()) };
-        let layout = demand.best_layout(&self.budget);
-        self.budget.require("this job", demand.bytes(layout))?;
+        let (&Self { runtime, budget, width, .. }, listed) = (self, self.scan.stored.listed_per_row());
+        let planner =
+            ScoringPlanner { runtime, budget, width, listed, footprint: &|sizes| self.scan.footprint(sizes) };
+        let (sizes, layout) = planner.lay_out("this job", bytes)?;
         let work = |worker: &mut W, partitions: Vec<Partition<'_>>, context: &mut TaskContext<'_, R>| {
             let mut result = R::default();
             for partition in partitions {

@@ -65,6 +65,18 @@ impl Planner<'_> {
     /// The plan of the `method` that is given, or else of the best route that fits the budget. If none
     /// does, the error has the least memory that any needs.
     pub fn choose(&self, method: Option<Method>) -> Result<FitPlan> {
+        let calibration = if self.pca.options.calibrate { self.check_calibration() } else { Ok(()) };
+        match (self.choose_route(method), calibration) {
+            (Err(Error::Memory { needed: for_route, .. }), Err(error @ Error::Memory { needed, .. }))
+                if needed > for_route =>
+            {
+                Err(error)
+            }
+            (plan, calibration) => plan.and_then(|plan| calibration.map(|()| plan)),
+        }
+    }
+
+    fn choose_route(&self, method: Option<Method>) -> Result<FitPlan> {
         let (options, shape) = (&self.pca.options, self.input.shape);
         // Too few rows have an error of their own, and counts can stand for more rows than there are.
         let bounds_count = shape.is_counted && shape.rows > 1 && self.recipe.weights.is_none();

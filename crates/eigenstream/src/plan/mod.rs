@@ -8,6 +8,7 @@ mod covariance;
 mod gram;
 mod krylov;
 mod planner;
+mod scoring;
 mod spill;
 mod summary;
 
@@ -16,5 +17,8 @@ pub(crate) use self::covariance::{CovariancePlan, Purpose};
 pub(crate) use self::gram::GramPlan;
 pub(crate) use self::krylov::KrylovPlan;
 pub(crate) use self::planner::{Planner, solving_bytes};
+pub(crate) use self::scoring::{
+    SAMPLED_ROW_BYTES, ScoringPlanner, calibration_bytes, calibration_rows, scoring_budget,
+};
 pub(crate) use self::spill::SpillPlan;
 pub use self::summary::Plan;

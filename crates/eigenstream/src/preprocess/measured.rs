@@ -39,6 +39,24 @@ pub(crate) struct Settled {
     pub note: Option<String>,
 }
 
+impl Measuring {
+    /// The `recipe` with steps that take as much memory as those that the pass will settle, for planning ahead of it.
+    pub fn stand_in(self, recipe: &Recipe) -> Recipe {
+        let mut recipe = recipe.clone();
+        if let Some(count) = self.top_variable {
+            recipe.choose(&Vec::from_iter(0..count.min(recipe.features.width())), Some(count));
+        }
+        let width = recipe.features.width();
+        recipe.pipeline.clip = self.clip.map(|limit| Clip {
+            limit,
+            is_centred: true,
+            mean: vec![0.0; width],
+            scale: vec![1.0; width],
+        });
+        recipe
+    }
+}
+
 impl MeasuredColumns {
     pub(crate) fn merge(&mut self, later: &Self) {
         self.first.merge(&later.first);

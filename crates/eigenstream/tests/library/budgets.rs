@@ -77,3 +77,17 @@ fn a_job_that_is_accepted_has_room_for_its_second_pass() {
         assert_eq!(model.passes(), 2);
     }
 }
+
+#[test]
+fn a_budget_too_small_to_calibrate_is_refused_before_the_fit() {
+    let (folder, runtime) = (Folder::new(), Runtime::new().with_threads(1).with_memory(128 << 20));
+    let plan = |confidence: f64| {
+        plan(&folder, (5_000_000, 4), json!({"calibrate": true, "confidence": confidence}), runtime.clone())
+    };
+    assert!(plan(0.99).is_ok());
+    let refusal = plan(0.9999).unwrap_err();
+    assert!(
+        matches!(refusal, eigenstream::Error::Memory { .. }) && refusal.to_string().contains("calibrate"),
+        "{refusal}"
+    );
+}
