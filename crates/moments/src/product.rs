@@ -231,7 +231,7 @@ impl Multiplier {
     }
 
     /// Adds `rows` that have been screened, with any `weights`. They are decoded only if they have to be
-    /// centred, filled or measured.
+    /// centred or filled.
     pub fn push_compact(
         &mut self,
         by: &Multiplicand,
@@ -239,27 +239,22 @@ impl Multiplier {
         rows: CompactRows<'_>,
         weights: Option<&[f64]>,
     ) {
-        let all_weights = weights.map_or_else(|| vec![1.0; rows.rows], <[f64]>::to_vec);
-        let is_ready = by.is_plain && !rows.has_gaps;
-        if !is_ready || products.profile.is_some() {
+        if !by.is_plain || rows.has_gaps {
             rows.decode(&mut self.decoded);
             let block = self
                 .decoded
                 .block(by.centre.remainder.len(), NumberType::F64)
                 .with_weights(weights.map(Values::of));
-            match (by.centre.is_single, block.layout(), &mut products.profile) {
-                (_, Layout::Sparse(sparse), Some(profile)) if is_ready => {
-                    profile.counts.add(&Counts::of(&block, 0..rows.rows));
-                    profile.add_sparse(sparse, &self.decoded, &all_weights, by.missing);
-                }
-                (true, ..) => {
-                    return self.single.add(by, &by.single, products, &block).expect("they were screened");
-                }
-                (false, ..) => {
-                    return self.double.add(by, &by.double, products, &block).expect("they were screened");
-                }
-            }
+            let outcome = match by.centre.is_single {
+                true => self.single.add(by, &by.single, products, &block),
+                false => self.double.add(by, &by.double, products, &block),
+            };
+            return outcome.expect("they were screened");
         }
+        if let Some(profile) = &mut products.profile {
+            profile.add_compact(rows, weights);
+        }
+        let all_weights = weights.map_or_else(|| vec![1.0; rows.rows], <[f64]>::to_vec);
         match by.centre.is_single {
             true => self.single.add_compact(by, &by.single, products, rows, &all_weights),
             false => self.double.add_compact(by, &by.double, products, rows, &all_weights),

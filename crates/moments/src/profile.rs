@@ -4,7 +4,9 @@
 use eigenstream_block::{Block, Layout, Sparse, SparseRows};
 use serde::{Deserialize, Serialize};
 
+use crate::compact::CompactRows;
 use crate::counts::{Counts, WeightKind};
+use crate::kernel::Runs;
 use crate::pack::{ShiftAndScale, Tally};
 use crate::screen::Missing;
 use crate::slices::add_to;
@@ -155,6 +157,32 @@ impl ColumnSums {
                 self.missing[column] += 1;
             }
         }
+    }
+
+    /// Takes in `rows` that have no gaps and pack as they are, with any `weights`. Going by columns needs no decoding,
+    /// and visits each column's sums once for many cells.
+    pub fn add_compact(&mut self, rows: CompactRows<'_>, weights: Option<&[f64]>) {
+        let (Runs { ends, indices, values }, tally) = (rows.by_columns, &mut self.tally);
+        let (mut listed, mut widened, mut start) = (vec![0; tally.sums.len()], Vec::new(), 0);
+        for &[column, end] in ends {
+            let (j, cells) = (column as usize, start..end as usize);
+            widened.clear();
+            values.slice(cells.clone()).widen_into(&mut widened);
+            let (mut low, mut high, mut sum, mut squares) = (tally.minima[j], tally.maxima[j], 0.0, 0.0);
+            for (cell, &value) in cells.zip(&widened) {
+                let weighted = weights.map_or(value, |weights| weights[indices.get(cell) as usize] * value);
+                (low, high) =
+                    (if value < low { value } else { low }, if value > high { value } else { high });
+                (sum, squares) = (sum + weighted, squares + weighted * value);
+            }
+            (tally.minima[j], tally.maxima[j], start) = (low, high, end as usize);
+            tally.sums[j] += sum;
+            tally.squares[j] += squares;
+            listed[j] += widened.len();
+        }
+        tally.include_zeros(&listed, rows.rows);
+        let counts = weights.map_or_else(|| Counts::unweighted(rows.rows), Counts::weighted);
+        self.counts.add(&Counts { precise: counts.rows, ..counts });
     }
 
     pub fn merge(&mut self, other: &Self) {

@@ -44,7 +44,12 @@ impl Tally {
                 (if value < *low { value } else { *low }, if value > *high { value } else { *high });
             listed[column as usize] += 1;
         }
-        for (column, _) in listed.iter().enumerate().filter(|(_, listed)| **listed < rows.len()) {
+        self.include_zeros(listed, rows.len());
+    }
+
+    /// Takes 0 into the range of each column that is `listed` in fewer than all `rows`.
+    pub fn include_zeros(&mut self, listed: &[usize], rows: usize) {
+        for (column, _) in listed.iter().enumerate().filter(|(_, listed)| **listed < rows) {
             self.minima[column] = self.minima[column].min(0.0);
             self.maxima[column] = self.maxima[column].max(0.0);
         }

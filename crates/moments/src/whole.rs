@@ -73,9 +73,9 @@ impl VectorJob for Test<'_> {
 fn is_byte<N: Number>(number: N) -> bool {
     if N::TYPE.is_narrow_float() {
         let (value, rounder) = (number.to_f32(), (1 << 23) as f32);
-        (value >= 0.0) & (value <= 255.0) & (value + rounder - rounder == value)
+        (0.0..=255.0).contains(&value) & (value + rounder - rounder == value)
     } else {
         let (value, rounder) = (number.to_f64(), (1_u64 << 52) as f64);
-        (value >= 0.0) & (value <= 255.0) & (value + rounder - rounder == value)
+        (0.0..=255.0).contains(&value) & (value + rounder - rounder == value)
     }
 }

@@ -3,9 +3,11 @@
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::svd::{ComputeSvdVectors, svd, svd_scratch};
 use faer::{Mat, MatRef, Par};
+use rayon::prelude::*;
 
 use crate::dense::{deflate, normalise, product};
 use crate::error::SolveError;
+use crate::tall::{combine_in_place, inner};
 
 /// R and xeofs stop after as many steps. Only loadings without any simple structure take them all.
 const MOST_STEPS: usize = 1000;
@@ -72,17 +74,18 @@ pub fn varimax(loadings: &[f64], width: usize, cancelled: &dyn Fn() -> bool) -> 
     // A constant feature has no loadings, and must not count in the means.
     let varying = lengths.iter().filter(|&&length| length > 0.0).count() as f64;
     let (mut rotation, mut criterion) = (Mat::identity(count, count), 0.0);
+    let mut gradient = unit.clone();
     for _ in (0..MOST_STEPS).take_while(|_| count > 1 && !cancelled()) {
-        let mut gradient = product(unit.as_ref(), rotation.as_ref());
-        for column in 0..count {
-            let column = gradient.col_as_slice_mut(column);
-            let mean_square = column.iter().map(|entry| entry * entry).sum::<f64>() / varying;
-            for entry in column {
+        gradient.copy_from(&unit);
+        combine_in_place(gradient.as_mut(), rotation.as_ref());
+        gradient.par_col_iter_mut().for_each(|column| {
+            let mean_square = column.squared_norm_l2() / varying;
+            for entry in column.iter_mut() {
                 *entry *= *entry * *entry - mean_square;
             }
-        }
+        });
         let earlier = criterion;
-        (rotation, criterion) = nearest_rotation(product(unit.transpose(), gradient.as_ref()).as_ref())?;
+        (rotation, criterion) = nearest_rotation(inner(unit.as_ref(), gradient.as_ref()).as_ref())?;
         if criterion <= earlier * (1.0 + LEAST_GAIN) {
             break;
         }
