@@ -102,11 +102,18 @@ fn from_blosc(bytes: &[u8], most: usize) -> Result<Vec<u8>, Problem> {
 
 /// `SIZE` lets the compiler know the `size`, unless it is 0. Bytes beyond the last whole cell were not shuffled.
 fn unshuffle<const SIZE: usize>(bytes: &[u8], size: usize) -> Vec<u8> {
-    let size = if SIZE == 0 { size } else { SIZE };
     let (count, mut plain) = (bytes.len() / size, bytes.to_vec());
-    for (place, cell) in plain.chunks_exact_mut(size).enumerate() {
-        for (rank, byte) in cell.iter_mut().enumerate() {
-            *byte = bytes[rank * count + place];
+    if SIZE == 0 {
+        for (place, byte) in plain[..count * size].iter_mut().enumerate() {
+            *byte = bytes[place % size * count + place / size];
+        }
+        return plain;
+    }
+    // Planes of a known length leave no bound to check, so the loop vectorises.
+    let planes: [&[u8]; SIZE] = std::array::from_fn(|rank| &bytes[rank * count..][..count]);
+    for (place, cell) in (0..count).zip(plain.chunks_exact_mut(SIZE)) {
+        for rank in 0..SIZE {
+            cell[rank] = planes[rank][place];
         }
     }
     plain
