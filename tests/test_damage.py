@@ -66,3 +66,8 @@ def test_one_file_of_several(plain, name):
     write_fileset("x", calls(13, 9))
     write_folder(cells(9, 12), "x", version=2)
     check_damaged_copies(plain, name, "x/matrix.mtx" if "/" in name else "x.bed", name != "x.bed")
+
+
+def test_anndata(plain):
+    cells(9, 12).write_h5ad("x.h5ad")
+    check_damaged_copies(plain, "x.h5ad", "x.h5ad", False)

@@ -3,6 +3,7 @@
 import gzip
 import os
 
+import h5py
 import numpy as np
 import pytest
 import scipy.sparse
@@ -306,3 +307,22 @@ def test_outlier_limits_from_an_iteration_are_near_the_exact_ones(plain, power):
         plain.fit(path, "-k", 10, "--method", name)["control_limits"] for name in ("krylov", "gram")
     )
     close(rough["q"] - values[10:].sum(), true["q"] - values[10:].sum(), 0.2)
+
+
+def test_the_gram_route_takes_a_pipe_of_few_features(plain):
+    x = counts(30, 12)
+    text = "\n".join(",".join(map(str, row)) for row in x).encode()
+    close(plain.variances("-", "-k", 3, "--method", "gram", stdin=text), lapack(x)[:3], 1e-6)
+
+
+@pytest.mark.parametrize("method", ["gram", "krylov"])
+@pytest.mark.parametrize("missing", ["error", "drop"])
+def test_the_copy_of_a_slow_file_leaves_out_its_empty_columns(es, method, missing):
+    x, dropped = with_spectrum([9, 5, 2], 40, 30), 0 if missing == "error" else 12
+    x[:, [0, 7, 8]], x[:dropped, 20], x[: dropped // 2] = np.nan, np.nan, np.nan
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("x", data=x, chunks=(3, 30), compression="gzip")
+    summary = es.fit("x.h5", "-k", 3, "--method", method, "--missing", missing)
+    assert (summary["rows_dropped"], summary["empty_columns"]) == (dropped, ["0", "7", "8"])
+    assert not any("once more" in note for note in summary["notes"])
+    close(summary["explained_variance"], lapack(np.delete(x[dropped:], [0, 7, 8], axis=1))[:3])

@@ -21,10 +21,12 @@ enum Event {
 }
 
 /// Consecutive blocks that have the same columns without any value. Unless gaps are filled, those are
-/// copied as zeros, until the last row shows whether they are empty throughout.
+/// not copied: either they are empty throughout, or each of these rows has a gap and so does not count.
 struct Stretch {
     empty: Vec<usize>,
     first_row: RowLocation,
+    /// The rows that have no other gap.
+    rows: u64,
     omitted: Omitted,
 }
 
@@ -32,12 +34,17 @@ impl LocalExecutor<'_> {
     /// Copies the rows to a spill file, which the wide routes then read in place of the input. That
     /// shows the true shape, and any empty columns, which are left out from here on.
     pub fn spill(&mut self, plan: &SpillPlan) -> Result<()> {
-        let (file, empty) = self.copy_rows(plan)?;
+        let (mut file, empty) = self.copy_rows(plan)?;
         if !empty.is_empty() {
             self.inputs.recipe = self.inputs.recipe.without(&empty, self.pca.options.asked_features())?;
             self.bind_again()?;
+            let kept = others(&empty, file.width);
+            if self.inputs.recipe.missing == Missing::Mean {
+                file = file.with_columns(&kept)?;
+            } else {
+                (file.width, file.omitted) = (kept.len(), file.omitted.with_columns(&kept));
+            }
         }
-        let file = if empty.is_empty() { file } else { file.with_columns(&others(&empty, file.width))? };
         let listed = file.is_sparse.then(|| file.cells() as f64 / file.rows().max(1) as f64);
         self.profile.shape = MatrixShape { rows: file.rows(), is_counted: true, listed, width: file.width };
         (self.profile.is_spilled, self.spill, self.report.files_reused) = (true, Some(file), 0);
@@ -50,7 +57,7 @@ impl LocalExecutor<'_> {
         let folder = self.pca.options.cache.clone().unwrap_or_else(std::env::temp_dir);
         let mut copy = SpillFile::new(folder, recipe.features.width(), recipe.weights.is_some(), is_sparse)?;
         let flush = |buffer: &mut RecordBuffer, send: &dyn Fn(Event) -> Result<()>| {
-            let (record, bytes) = buffer.encode(recipe.features.width());
+            let (record, bytes) = buffer.encode();
             if record.rows > 0 { send(Event::Rows(record, bytes)) } else { Ok(()) }
         };
         let end =
@@ -85,16 +92,24 @@ impl LocalExecutor<'_> {
                             end(buffer, current.take(), send)?;
                         }
                     }
-                    let Stretch { empty, omitted, .. } = current.get_or_insert_with(|| Stretch {
+                    let Stretch { empty, rows, omitted, .. } = current.get_or_insert_with(|| Stretch {
                         empty,
                         first_row: RowLocation::of_first_row(&block),
+                        rows: 0,
                         omitted: Omitted::default(),
                     });
-                    let mut staged = Ok(());
+                    let (left_out, mut staged) =
+                        (if recipe.missing == Missing::Mean { &[][..] } else { empty }, Ok(()));
                     block
-                        .with_zeros_in(if recipe.missing == Missing::Mean { &[] } else { empty }, |block| {
+                        .with_zeros_in(left_out, |block| {
                             screen(block, recipe.missing, recipe.weight_kind(), omitted, |kept| {
-                                staged = stage(buffer, kept, send)
+                                *rows += kept.rows() as u64;
+                                if left_out.is_empty() {
+                                    staged = stage(buffer, kept, send);
+                                } else if left_out.len() < kept.width() {
+                                    let columns = others(left_out, kept.width());
+                                    staged = kept.with_columns(&columns, |kept| stage(buffer, kept, send));
+                                }
                             })
                         })
                         .map_err(|bad| recipe.blame(bad, &block))?;
@@ -135,9 +150,7 @@ fn adopt(
                 return Err(stretch.first_row.gap_in(&recipe.features.names[column]));
             }
             (Some(_), Missing::Drop) => {
-                stretch
-                    .omitted
-                    .drop_the_rest(records.iter().map(|record| record.rows as u64).sum(), &stretch.empty);
+                stretch.omitted.drop_the_rest(stretch.rows, &stretch.empty);
             }
         }
         copy.omitted.merge(&stretch.omitted);

@@ -36,6 +36,7 @@ pub(super) struct SpillFile {
 pub(super) struct RecordBuffer {
     pub weights: Vec<f64>,
     pub rows: usize,
+    width: usize,
     pub dense: Vec<u8>,
     pub number_type: Option<NumberType>,
     pub sparse: SparseRows,
@@ -62,7 +63,7 @@ impl RecordBuffer {
     /// Adds a row. `dense_type` is nothing for a sparse record.
     pub fn push(&mut self, block: &Block<'_>, row: usize, dense_type: Option<NumberType>) {
         self.weights.extend(block.weights().map(|weights| weights.get(row)));
-        (self.rows, self.number_type) = (self.rows + 1, dense_type);
+        (self.rows, self.width, self.number_type) = (self.rows + 1, block.width(), dense_type);
         match (dense_type, block.layout()) {
             (None, _) => self.sparse.push_row_of(block, row),
             (_, Layout::Rows(values)) => self
@@ -77,7 +78,8 @@ impl RecordBuffer {
     }
 
     /// Takes the rows out, as a record and its bytes.
-    pub fn encode(&mut self, width: usize) -> (Record, Vec<u8>) {
+    pub fn encode(&mut self) -> (Record, Vec<u8>) {
+        let width = self.width.max(1);
         self.encoded.clear();
         if let (None, Layout::Sparse(sparse)) =
             (self.number_type, self.sparse.block(width, NumberType::F64).layout())
@@ -140,7 +142,7 @@ impl SpillFile {
                     to.push(block, row, (!self.is_sparse).then_some(record.number_type));
                 }
             });
-            let (record, bytes) = to.encode(kept.len());
+            let (record, bytes) = to.encode();
             let record = copy.append(record, &bytes)?;
             copy.records.push(record);
         }

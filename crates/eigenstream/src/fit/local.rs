@@ -1,6 +1,6 @@
 //! Fitting and summing on this machine.
 
-use eigenstream_moments::Moments;
+use eigenstream_moments::{Missing, Moments};
 
 use crate::budget::PassLayout;
 use crate::dataset::Dataset;
@@ -158,8 +158,10 @@ impl Pca {
     /// Plans the route of `method`, or else the best one, and spills the rows if it needs that.
     fn start_route(&self, local: &mut LocalExecutor<'_>, method: Option<Method>) -> Result<Box<dyn Route>> {
         let mut plan = plan_after_a_look(local, method)?;
-        let InputProfile { shape, is_repeatable, is_spilled, are_columns_known, .. } = local.profile;
+        let InputProfile { shape, is_repeatable, is_slow, is_spilled, are_columns_known, .. } = local.profile;
+        // The copy of a slow file finds the empty columns by itself, but if gaps are filled it has to be made twice.
         let can_look = is_repeatable
+            && (!is_slow || local.inputs.recipe.missing == Missing::Mean)
             && shape.listed.is_none()
             && self.options.passes.is_none()
             && !local.inputs.data.source.is_remote();

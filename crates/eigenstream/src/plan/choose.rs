@@ -97,8 +97,7 @@ impl Planner<'_> {
         }
         let mut candidates: Vec<(Method, InputProfile)> =
             self.ranked(method)?.into_iter().map(|method| (method, self.input)).collect();
-        let may_be_gram = shape.width > FEW_FEATURES
-            && method.is_none_or(|method| method == Method::Gram)
+        let may_be_gram = method.map_or(shape.width > FEW_FEATURES, |method| method == Method::Gram)
             && !self.input.has_states;
         if may_be_gram && !shape.is_counted {
             // Only reading can tell whether the rows are few enough.

@@ -147,7 +147,8 @@ fn settle(
 
 /// The places below `width` that are not among the rising `places`.
 pub(crate) fn others(places: &[usize], width: usize) -> Vec<usize> {
-    (0..width).filter(|place| places.binary_search(place).is_err()).collect()
+    let mut places = places.iter().peekable();
+    (0..width).filter(|place| places.next_if_eq(&place).is_none()).collect()
 }
 
 /// Whether some sums that were made without a guard are exact, alone or once they are added to `earlier` ones.

@@ -72,7 +72,7 @@ fn shards_cover_each_row_once_however_they_are_numbered() {
 fn a_state_gets_its_second_pass_elsewhere() {
     let (x, pca) = (nearly_dependent(), Pca::new());
     let data = dense(&x, NumberType::F64);
-    let (_, _, kept) = pca.fit_keeping_state(&data).unwrap();
+    let (_, _, kept) = pca.clone().with_max_passes(1).fit_keeping_state(&data).unwrap();
     let Solution::NeedsRows(pass) = pca.begin_fit(kept.unwrap()).unwrap() else {
         panic!("one pass can't resolve these rows")
     };
