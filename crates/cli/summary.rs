@@ -205,14 +205,13 @@ fn loadings(page: &mut Page, model: &Model) {
             page.line("");
             page.line("Leading loadings");
         }
-        let mut named: Vec<(&f64, &String)> =
-            model.component(index).iter().zip(&model.features().names).collect();
-        named.sort_by(|a, b| b.0.abs().total_cmp(&a.0.abs()));
-        let shown: Vec<String> = named
-            .iter()
-            .take(LOADINGS_SHOWN.1)
-            .map(|(loading, name)| format!("{loading:+.2} {name}"))
-            .collect();
+        let (loadings, names) = (model.component(index), &model.features().names);
+        let order = |&a: &usize, &b: &usize| loadings[b].abs().total_cmp(&loadings[a].abs()).then(a.cmp(&b));
+        let (mut places, count) = (Vec::from_iter(0..loadings.len()), LOADINGS_SHOWN.1.min(loadings.len()));
+        places.select_nth_unstable_by(count - 1, order);
+        places[..count].sort_unstable_by(order);
+        let shown =
+            Vec::from_iter(places[..count].iter().map(|&j| format!("{:+.2} {}", loadings[j], names[j])));
         page.line(format!("pc{:<3} {}", index + 1, shown.join("  ")));
     }
 }

@@ -149,3 +149,10 @@ pub(crate) fn guarded<T>(decode: impl FnOnce() -> Result<T, Problem>) -> Result<
         .unwrap_or_else(|panic| Err(describe(panic)));
     BEHIND_DECODER.take().map_or(outcome, Err)
 }
+
+/// The first `count` of some `items` and the number of the others, for a message.
+pub fn first_few(items: impl ExactSizeIterator<Item = String>, count: usize) -> String {
+    let more = items.len().saturating_sub(count);
+    let shown = Vec::from_iter(items.take(count)).join(", ");
+    if more > 0 { format!("{shown} and {more} more") } else { shown }
+}

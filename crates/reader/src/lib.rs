@@ -23,7 +23,7 @@ mod storage;
 
 pub use catalog::{Condition, is_same_file, open_url};
 pub use columns::{Chosen, FeatureAxis, Features, MAX_COLUMNS, Naming, Selection, TableColumn};
-pub use error::{Problem, ReadError};
+pub use error::{Problem, ReadError, first_few};
 pub use filter::RowFilter;
 pub use format::{
     Batch, BatchBinding, BatchReader, Buffers, CARRIED_BYTES, Footprint, InMemory, SharedArray, Sizes,

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
+use eigenstream_reader::first_few;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -35,9 +36,7 @@ impl std::fmt::Display for GroupKey {
 
 /// The first few `keys`, and how many more there are.
 pub(crate) fn name_some<'a>(keys: impl ExactSizeIterator<Item = &'a GroupKey>) -> String {
-    const SHOWN: usize = 12;
-    let more = if keys.len() > SHOWN { format!(" and {} more", keys.len() - SHOWN) } else { String::new() };
-    keys.take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ") + &more
+    first_few(keys.map(ToString::to_string), 12)
 }
 
 /// Numbers the keys in the order in which they first come.

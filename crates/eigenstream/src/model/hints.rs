@@ -1,6 +1,7 @@
 //! Signs that a model describes something other than what its user meant.
 
 use eigenstream_moments::Scale;
+use eigenstream_reader::first_few;
 
 use super::fitted::Model;
 use crate::message::Message;
@@ -29,13 +30,8 @@ impl Model {
 
     /// Whether the fit is rough, what it left out without being asked to, and then the [`hints`](Self::hints).
     pub fn notes(&self) -> Vec<Message> {
-        const SHOWN: usize = 8;
-        let empty = self.empty_columns();
-        let more =
-            if empty.len() > SHOWN { format!(" and {} more", empty.len() - SHOWN) } else { String::new() };
-        let names = empty[..empty.len().min(SHOWN)].join("', '");
-        let left_out =
-            (!empty.is_empty()).then(|| format!("missing in every row, so left out: '{names}'{more}"));
+        let names = first_few(self.empty_columns().iter().map(|name| format!("'{name}'")), 8);
+        let left_out = (!names.is_empty()).then(|| format!("missing in every row, so left out: {names}"));
         let rough = self.is_rough().then(|| ROUGH.into());
         rough.into_iter().chain(left_out).map(Message).chain(self.hints()).collect()
     }

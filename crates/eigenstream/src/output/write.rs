@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use eigenstream_block::Values;
-use eigenstream_reader::{Batch, Partition, Problem, ReadError};
+use eigenstream_reader::{Batch, Partition, Problem, ReadError, first_few};
 
 use super::direction::Direction;
 use super::encoder::{Failure, Piece, Writer};
@@ -171,20 +171,15 @@ impl WriteJob<'_> {
 
     /// The error for a transform that gave no row a score, with the features that lack most.
     fn all_dropped(&self, rows: u64, gaps: BTreeMap<usize, u64>) -> Error {
-        const SHOWN: usize = 8;
         let mut gaps = Vec::from_iter(gaps);
         gaps.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
-        let named: Vec<String> = gaps
-            .iter()
-            .take(SHOWN)
-            .map(|&(column, count)| format!("'{}' ({count})", self.inputs.names[column]))
-            .collect();
-        let more =
-            if gaps.len() > SHOWN { format!(" and {} more", gaps.len() - SHOWN) } else { String::new() };
+        let named = first_few(
+            gaps.iter().map(|&(column, count)| format!("'{}' ({count})", self.inputs.names[column])),
+            8,
+        );
         let reason = format!(
-            "every one of the {rows} rows was dropped for missing values (null or NaN){}{}{more}; use [[missing=mean]] to score them anyway",
+            "every one of the {rows} rows was dropped for missing values (null or NaN){}{named}; use [[missing=mean]] to score them anyway",
             if named.is_empty() { "" } else { ", in " },
-            named.join(", ")
         );
         Error::TooFewRows { input: self.data.name(), reason }
     }

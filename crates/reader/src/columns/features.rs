@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashMapExt, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::schema::{Kind, Role, Schema};
-use crate::error::Problem;
+use crate::error::{Problem, first_few};
 
 /// The user's choice of columns. The default is the numeric columns, or the vector column alone
 /// where there is one.
@@ -294,12 +294,5 @@ pub(crate) fn matching<'a, V>(
 
 /// The first few `names`, for a message.
 pub(crate) fn list(names: &[&str]) -> String {
-    const SHOWN: usize = 12;
-    let shown: Vec<String> = names
-        .iter()
-        .take(SHOWN)
-        .map(|name| format!("'{}'", name.chars().take(60).collect::<String>()))
-        .collect();
-    let more = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
-    shown.join(", ") + &more
+    first_few(names.iter().map(|name| format!("'{}'", name.chars().take(60).collect::<String>())), 12)
 }
