@@ -81,10 +81,17 @@ impl ColumnStats {
                 counts[column] += 1;
             }
         };
+        let mut cells = Vec::new();
         for row in 0..rows {
             match block.layout() {
                 Layout::Sparse(sparse) => sparse.cells(row).for_each(|(column, value)| take(column, value)),
-                _ => (0..width).for_each(|column| take(column, block.get(row, column))),
+                _ => {
+                    cells.clear();
+                    block.copy_row(row, &mut cells);
+                    for (column, &value) in cells.iter().enumerate() {
+                        take(column, value);
+                    }
+                }
             }
         }
         let column = |j: usize| {

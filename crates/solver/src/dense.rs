@@ -65,5 +65,17 @@ pub(crate) fn seeded_vector(len: usize, seed: usize) -> Vec<f64> {
 
 /// The mean of per-column `variances` along a unit `vector`.
 pub(crate) fn along(vector: &[f64], variances: &[f64]) -> f64 {
-    vector.iter().zip(variances).map(|(entry, variance)| entry * entry * variance).sum()
+    // Several sums, so that no addition waits for the last.
+    let (mut sums, len) = ([0.0; 8], vector.len().min(variances.len()));
+    let ((groups, rest), (more, last)) = (vector[..len].as_chunks::<8>(), variances[..len].as_chunks::<8>());
+    let mut add = |entries: &[f64], variances: &[f64]| {
+        for (sum, (entry, variance)) in sums.iter_mut().zip(entries.iter().zip(variances)) {
+            *sum += entry * entry * variance;
+        }
+    };
+    for (entries, variances) in groups.iter().zip(more) {
+        add(entries, variances);
+    }
+    add(rest, last);
+    sums.iter().sum()
 }

@@ -59,11 +59,10 @@ impl Iteration {
         scaling: Scaling,
         plan: &KrylovPlan,
     ) -> Result<Self> {
-        let (scale, mut rows) = (divisors(&scaling, &stats), values.chunks_exact(plan.basis.width));
-        let hint = |_, vector: &mut [f64]| {
-            for (j, cell) in
-                rows.next().unwrap_or_default().iter().enumerate().filter(|(_, cell)| cell.is_finite())
-            {
+        let scale = divisors(&scaling, &stats);
+        let hint = |index: usize, vector: &mut [f64]| {
+            let row = values.chunks_exact(plan.basis.width).nth(index).unwrap_or_default();
+            for (j, cell) in row.iter().enumerate().filter(|(_, cell)| cell.is_finite()) {
                 vector[j] = (cell - stats.mean[j]) / scale[j];
             }
         };

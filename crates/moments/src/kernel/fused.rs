@@ -24,14 +24,15 @@ impl NextStrip {
         Self { row: bytes.as_ptr(), at: 0, len, stride, end: bytes.as_ptr_range().end }
     }
 
+    /// Asks for the line that lies so many `bytes` on.
     #[inline(always)]
-    fn fetch(&self, line: usize) {
-        prefetch(self.row.wrapping_add(self.at + line * CACHE_LINE));
+    fn fetch(&self, bytes: usize) {
+        prefetch(self.row.wrapping_add(self.at + bytes));
     }
 
     #[inline(always)]
-    fn advance(&mut self, lines: usize) {
-        self.at += lines * CACHE_LINE;
+    fn advance(&mut self, bytes: usize) {
+        self.at += bytes;
         if self.at >= self.len {
             let next = self.row.wrapping_add(self.stride);
             (self.row, self.at) = (if next < self.end { next } else { self.row }, 0);
@@ -117,17 +118,24 @@ impl<C: Cell> Half<'_, C> {
             let can_widen =
                 vectors == 2 && V::TILE_COLUMNS < WIDE_TILE && (!TRANSPOSED || panel_stride == V::LANES);
             let widened = if can_widen { shape.0 / (2 * WIDE_TILE) * (2 * WIDE_TILE) } else { 0 };
+            // Two tiles side by side find the strip's cells in the nearest cache.
+            let taken = if vectors == 2 && count - vector == 4 { 4 } else { vectors };
+            let firsts = (vector..vector + taken).step_by(vectors);
             for top in (0..widened).step_by(WIDE_TILE) {
-                self.tile::<V, 2, TRANSPOSED, true>(vector, top, shape);
-            }
-            for top in (widened..shape.0).step_by(V::TILE_COLUMNS) {
-                match vectors {
-                    3 => self.tile::<V, 3, TRANSPOSED, false>(vector, top, shape),
-                    2 => self.tile::<V, 2, TRANSPOSED, false>(vector, top, shape),
-                    _ => self.tile::<V, 1, TRANSPOSED, false>(vector, top, shape),
+                for first in firsts.clone() {
+                    self.tile::<V, 2, TRANSPOSED, true>(first, top, shape);
                 }
             }
-            vector += vectors;
+            for top in (widened..shape.0).step_by(V::TILE_COLUMNS) {
+                for first in firsts.clone() {
+                    match vectors {
+                        3 => self.tile::<V, 3, TRANSPOSED, false>(first, top, shape),
+                        2 => self.tile::<V, 2, TRANSPOSED, false>(first, top, shape),
+                        _ => self.tile::<V, 1, TRANSPOSED, false>(first, top, shape),
+                    }
+                }
+            }
+            vector += taken;
         }
     }
 
@@ -148,6 +156,9 @@ impl<C: Cell> Half<'_, C> {
         };
         let (mut cells, mut factor, mut next) =
             (cells[origin..].as_ptr(), self.factor[first * V::LANES..].as_ptr(), self.next);
+        // Asking for the next strip faster than this one is used up would fill the queues, and stall the arithmetic.
+        let used = 2 * columns * VECTORS * V::LANES * next.len;
+        let pace = (used * 9 / 8).div_ceil(depth * self.strip.width).min(CACHE_LINE);
         let mut tile: Tile<V, VECTORS> = [[V::zero(); VECTORS]; MAX_TILE_COLUMNS];
         // These sums come from memory, and the next tile's start their trip now.
         let mut following = self.sums.as_ptr().wrapping_add((top + columns) * depth);
@@ -156,7 +167,7 @@ impl<C: Cell> Half<'_, C> {
         unsafe {
             for _ in 0..inner / V::LANES {
                 for pair in 0..V::LANES / 2 {
-                    next.fetch(pair);
+                    next.fetch(pair * pace);
                     add_step::<V, VECTORS, WIDE>(
                         &mut tile,
                         (factor, V::LANES),
@@ -169,7 +180,7 @@ impl<C: Cell> Half<'_, C> {
                     );
                     factor = factor.wrapping_add(2 * depth);
                 }
-                next.advance(V::LANES / 2);
+                next.advance(V::LANES / 2 * pace);
                 cells = cells.wrapping_add(run);
                 if TRANSPOSED {
                     prefetch(following.cast());

@@ -135,7 +135,7 @@ macro_rules! widen {
 }
 
 /// [`Multiply::add_outer_product`] and its wide form for AVX2. A whole tile needs all 16 registers, and left to itself
-/// the compiler spills a sum, which costs a third of the speed. So that one step is assembly.
+/// the compiler spills a sum, even from a tile of two vectors, which costs a third of the speed. So that one step is assembly.
 macro_rules! whole_tile {
     ($vector:ty, $cell:ty, $broadcast:literal, $fma:literal) => {
         #[inline(always)]
@@ -167,9 +167,31 @@ macro_rules! whole_tile {
                     );
                 }
             }
+            #[inline]
+            #[target_feature(enable = "avx2,fma")]
+            #[rustfmt::skip]
+            unsafe fn step_of_two(sums: &mut [$vector; 12], (vectors, stride): Strided<$cell>, cells: *const $cell) {
+                // SAFETY: as above.
+                unsafe {
+                    std::arch::asm!(
+                        "vmovups {a}, [{vectors}]", "vmovups {b}, [{vectors} + {stride}]",
+                        concat!($broadcast, " {x}, [{cells}]"), concat!($broadcast, " {y}, [{cells} + {spacing}]"),
+                        concat!($fma, " {0}, {a}, {x}"), concat!($fma, " {1}, {b}, {x}"), concat!($fma, " {2}, {a}, {y}"), concat!($fma, " {3}, {b}, {y}"),
+                        concat!($broadcast, " {x}, [{cells} + 2 * {spacing}]"), concat!($broadcast, " {y}, [{cells} + 3 * {spacing}]"),
+                        concat!($fma, " {4}, {a}, {x}"), concat!($fma, " {5}, {b}, {x}"), concat!($fma, " {6}, {a}, {y}"), concat!($fma, " {7}, {b}, {y}"),
+                        inout(ymm_reg) sums[0].0, inout(ymm_reg) sums[1].0, inout(ymm_reg) sums[2].0, inout(ymm_reg) sums[3].0,
+                        inout(ymm_reg) sums[4].0, inout(ymm_reg) sums[5].0, inout(ymm_reg) sums[6].0, inout(ymm_reg) sums[7].0,
+                        a = out(ymm_reg) _, b = out(ymm_reg) _, x = out(ymm_reg) _, y = out(ymm_reg) _,
+                        vectors = in(reg) vectors, stride = in(reg) stride * size_of::<$cell>(),
+                        cells = in(reg) cells, spacing = const size_of::<$cell>(),
+                        options(readonly, nostack, preserves_flags),
+                    );
+                }
+            }
             // SAFETY: the caller vouches for the memory, and `run_avx2` for the instructions.
             unsafe {
                 match (tile.as_flattened_mut().first_chunk_mut(), cells.1 * size_of::<$cell>()) {
+                    (Some(sums), _) if VECTORS == 2 && cells.1 == 1 => step_of_two(sums, vectors, cells.0),
                     (Some(sums), 32) if VECTORS == 3 => step::<32>(sums, vectors, cells.0),
                     (Some(sums), _) if VECTORS == 3 && cells.1 == 1 => step::<{ size_of::<$cell>() }>(sums, vectors, cells.0),
                     _ => outer_product(tile, vectors, cells, Self::TILE_COLUMNS),

@@ -1,6 +1,7 @@
 //! The basis of the iteration, and how each product extends it.
 
 use faer::{Mat, MatMut, MatRef};
+use rayon::prelude::*;
 
 use crate::dense::{normalise, product, seeded_vector};
 use crate::error::SolveError;
@@ -70,19 +71,21 @@ pub struct Krylov {
 impl Krylov {
     /// Starts from random vectors, each mixed with what `hint(index, vector)` writes, if it does.
     /// Rows of the data make good hints, and the random half still reaches what they lack.
-    pub fn new(size: BasisSize, mut hint: impl FnMut(usize, &mut [f64])) -> Result<Self, SolveError> {
+    pub fn new(size: BasisSize, hint: impl Fn(usize, &mut [f64]) + Sync) -> Result<Self, SolveError> {
         let mut krylov = Self::empty(size, 0);
-        for (index, vector) in krylov.vectors.chunks_exact_mut(size.width).take(size.block).enumerate() {
-            hint(index, vector);
-            if !normalise(vector).is_normal() {
-                vector.fill(0.0);
-            }
-            let mut drawn = seeded_vector(size.width, index);
-            normalise(&mut drawn);
-            for (entry, drawn) in vector.iter_mut().zip(drawn) {
-                *entry += drawn;
-            }
-        }
+        krylov.vectors.par_chunks_exact_mut(size.width).take(size.block).enumerate().for_each(
+            |(index, vector)| {
+                hint(index, vector);
+                if !normalise(vector).is_normal() {
+                    vector.fill(0.0);
+                }
+                let mut drawn = seeded_vector(size.width, index);
+                normalise(&mut drawn);
+                for (entry, drawn) in vector.iter_mut().zip(drawn) {
+                    *entry += drawn;
+                }
+            },
+        );
         krylov.begin().map(|()| krylov)
     }
 
