@@ -160,7 +160,8 @@ impl Accumulator {
         block: &Block<'_>,
         rows: Range<usize>,
     ) -> Result<(), BadCell> {
-        let (Settings { set, shared, .. }, mut settings) = (self.settings, self.settings);
+        let mut settings = self.settings;
+        let Settings { set, shared, .. } = settings;
         let arithmetic = match settings.arithmetic {
             _ if block.weights().is_some() => Arithmetic::Double,
             planned if planned != Arithmetic::Integer && are_bytes(set, block, rows.clone(), moments) => {

@@ -4,7 +4,7 @@ use eigenstream_moments::{Missing, Moments};
 
 use crate::budget::PassLayout;
 use crate::dataset::Dataset;
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 use crate::exec::{Cache, FitReport, Inputs, LocalExecutor};
 use crate::inspect::calibrated;
 use crate::model::Model;
@@ -64,8 +64,11 @@ impl Pca {
         if may_read_again
             && (model.passes() > 1 || !(state.moments.has_factor() || state.moments.confirm_exact()))
         {
-            drop(state);
-            state = self.accumulate(data, None)?.0;
+            // A budget that holds the fit but no factor leaves the first sums, whose models say if they are rough.
+            match self.accumulate(data, None) {
+                Err(Error::Memory { .. }) => {}
+                outcome => state = outcome?.0,
+            }
         }
         Ok((model, report, Some(state)))
     }

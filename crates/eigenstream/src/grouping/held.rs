@@ -297,7 +297,7 @@ impl HeldRows {
         self.largest = self.largest.max(held);
         let kept: u64 =
             self.buckets.iter().map(|bucket| BUCKET_BYTES + bucket.cells.capacity_bytes() as u64).sum();
-        if kept > 2 * self.largest {
+        if kept > self.largest * 3 / 2 {
             (self.buckets, self.keys) = Default::default();
         }
         self.bytes = 0;
