@@ -14,7 +14,9 @@ const THREAD_BYTES: u64 = 256 << 10;
 const PARTITION_CELLS: usize = 4 << 20;
 
 /// Sparse rows are summed once so many of their cells have been gathered.
-pub(crate) const GATHERED_CELLS: usize = 256 << 10;
+pub(crate) const GATHERED_CELLS: usize = 384 << 10;
+/// Above this order, matrices are large enough that threads had better share a few.
+pub(crate) const PRIVATE_ORDER: usize = 1024;
 
 /// How a pass uses its threads.
 #[derive(Clone, Copy, Debug)]

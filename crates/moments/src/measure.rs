@@ -120,7 +120,11 @@ impl Measurer {
         self.measures.counts.add(&counts);
         if let Layout::Sparse(sparse) = block.layout() {
             for row in 0..block.rows() {
-                self.add_sparse(sparse, row, weight(row));
+                // A weight that is known to be 1 spares each cell a multiplication.
+                match block.weights() {
+                    None => self.add_sparse(sparse, row, 1.0),
+                    Some(weights) => self.add_sparse(sparse, row, weights.get(row)),
+                }
             }
             return self.sparse_rows.add(&counts);
         }
@@ -137,6 +141,7 @@ impl Measurer {
         }
     }
 
+    #[inline(always)]
     fn add_sparse(&mut self, sparse: Sparse<'_>, row: usize, weight: f64) {
         let ((indices, values), number) = (sparse.row(row), self.sparse_rows.rows + row as u64);
         if number == 0 {

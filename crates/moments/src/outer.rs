@@ -5,10 +5,13 @@
 
 use eigenstream_block::{Sparse, prefetch};
 
+use crate::aligned::CACHE_LINE;
 use crate::triangle::{SIDE, Triangle};
 
 /// The rows of a column lie far apart, so each is fetched this many before its turn.
 const AHEAD: usize = 3;
+/// The processor's own prefetcher takes over after so many of its cells.
+const FETCHED_CELLS: usize = 32;
 
 /// The buffers for that.
 #[derive(Debug, Default)]
@@ -39,8 +42,8 @@ impl OuterProducts {
             let is_direct = cells.len() * rows.indices.len() / (rows.starts.len() - 1) < width / 4;
             for (rank, &(row, place)) in cells.iter().enumerate() {
                 if let Some(&(_, ahead)) = cells.get(rank + AHEAD) {
-                    prefetch(rows.indices[ahead as usize..].as_ptr().cast());
-                    prefetch(rows.values[ahead as usize..].as_ptr().cast());
+                    prefetch_start(&rows.indices[ahead as usize..]);
+                    prefetch_start(&rows.values[ahead as usize..]);
                 }
                 let tail = place as usize..rows.starts[row as usize + 1];
                 let (indices, values) = (&rows.indices[tail.clone()], &rows.values[tail]);
@@ -72,6 +75,13 @@ impl OuterProducts {
                 self.ends[column as usize] += 1;
             }
         }
+    }
+}
+
+#[inline(always)]
+fn prefetch_start<T>(cells: &[T]) {
+    for line in 0..FETCHED_CELLS * size_of::<T>() / CACHE_LINE {
+        prefetch(cells.as_ptr().cast::<u8>().wrapping_add(line * CACHE_LINE));
     }
 }
 

@@ -12,7 +12,7 @@ use super::gathered::GatheredRows;
 use super::local::{LocalExecutor, SHARED_ORDER, Summing};
 use super::report::FitReport;
 use super::tree::{Leaf, OpenBranch, leaves};
-use crate::budget::{PassLayout, fan_in};
+use crate::budget::{PRIVATE_ORDER, PassLayout, fan_in};
 use crate::driver::{Pass, TaskContext, group};
 use crate::error::{Error, Result};
 use crate::files::digest;
@@ -121,6 +121,18 @@ impl LocalExecutor<'_> {
         })
     }
 
+    /// The least rows of a task. Sparse rows take so little time that more of them have to pay for a large state, as far
+    /// as their `file` still gives a task to each of a few readers.
+    fn task_rows(&self, sizes: Sizes, file: Option<usize>) -> u64 {
+        let (usual, shape) = (sizes.partition_rows / 2, self.profile.shape);
+        match file.and_then(|file| self.scan.source().rows_of(file)) {
+            Some(rows) if shape.listed.is_some() && shape.width > PRIVATE_ORDER => {
+                (rows / 4).clamp(usual, 12 * usual)
+            }
+            _ => usual,
+        }
+    }
+
     fn tasks<'a>(
         &'a self,
         pass: &'a Pass<'a>,
@@ -141,8 +153,9 @@ impl LocalExecutor<'_> {
             if let Some(entry) = cached.as_ref().filter(|_| is_complete) {
                 pass.pass_over_file(files.start, entry.sums.moments.rows());
             }
+            let task_rows = self.task_rows(sizes, file);
             let unread = self.partitions(pass, sizes, if is_complete { 0..0 } else { files }, done);
-            let reads = group(unread, sizes.partition_rows / 2).zip(leaves(fan_in));
+            let reads = group(unread, task_rows).zip(leaves(fan_in));
             let reads = reads.map(|(partitions, leaf)| Ok(Task::Read(partitions?, leaf)));
             let start = file.map(|file| Ok(Task::Done(Outcome::FileStart(file, cached.map(Box::new)))));
             Box::new(start.into_iter().chain(reads).chain([Ok(Task::Done(Outcome::End))]))

@@ -5,7 +5,7 @@ use eigenstream_reader::{Footprint, Sizes};
 use eigenstream_solver::{Covariance, Keep, Rotation, Solver};
 
 use super::summary::Plan;
-use crate::budget::{Budget, PassLayout};
+use crate::budget::{Budget, PRIVATE_ORDER, PassLayout};
 use crate::error::Result;
 use crate::options::{Method, Pca};
 use crate::preprocess::Recipe;
@@ -14,8 +14,6 @@ use crate::runtime::Runtime;
 
 /// What a fit keeps of each feature: its name, its statistics, and their copies on the way to a file.
 const FEATURE_BYTES: u64 = 300;
-/// Above this order, matrices are large enough that threads had better share a few.
-const PRIVATE_ORDER: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Planner<'a> {
