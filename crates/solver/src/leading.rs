@@ -89,7 +89,8 @@ pub(crate) fn solve(
             vectors,
             error: 2.0 * error,
             relative_error: (0..found).map(shortfall).fold(0.0, f64::max),
-            residual: 4.0 * (estimate.residuals[..count].iter().copied().fold(0.0, f64::max) + blur),
+            residual: 4.0
+                * ((0..count).map(|pair| estimate.bounds.residual(pair)).fold(0.0, f64::max) + blur),
             rank: Some(rank),
             rank_is_whole: rank == covariance.rank_limit,
             tail: estimate.tail(count, covariance.rank_limit),

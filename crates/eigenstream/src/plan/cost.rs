@@ -80,8 +80,8 @@ impl InputProfile {
             * (self.reading_cost() + preparing + order * order / 2.0 * (samples * product + ENTRY) + solving)
     }
 
-    /// The cost of one pass of an iteration.
-    pub fn pass_cost(&self, options: &FitOptions, basis: BasisSize) -> f64 {
+    /// The cost of multiplying the rows by one block of an iteration.
+    fn product_cost(&self, options: &FitOptions, basis: BasisSize) -> f64 {
         let is_single = !self.is_weighted
             && tolerance(options, self) > 1e-7
             && (self.fits_single || self.shape.listed.is_some());
@@ -89,12 +89,20 @@ impl InputProfile {
             Some(listed) => (listed, SPARSE_PRODUCT),
             None => (self.shape.width as f64, 1.2 * DOUBLE_PRODUCT),
         };
-        let products = self.shape.rows as f64
-            * cells
-            * 2.0
-            * basis.block as f64
-            * if is_single { product / 2.0 } else { product };
-        Self { is_spilled: true, ..*self }.reading_cost() + products + basis.step_cost()
+        let product = if is_single { product / 2.0 } else { product };
+        self.shape.rows as f64 * cells * 2.0 * basis.block as f64 * product
+    }
+
+    /// The cost of one pass of an iteration.
+    pub fn pass_cost(&self, options: &FitOptions, basis: BasisSize) -> f64 {
+        Self { is_spilled: true, ..*self }.reading_cost()
+            + self.product_cost(options, basis)
+            + basis.step_cost()
+    }
+
+    /// Whether late passes should multiply fewer vectors, which now and then takes one pass more.
+    pub fn is_worth_narrowing(&self, options: &FitOptions, basis: BasisSize) -> bool {
+        options.passes.is_none() && self.product_cost(options, basis) > self.reading_cost()
     }
 
     /// Whether an iteration will usually beat an exact route of this cost by enough.

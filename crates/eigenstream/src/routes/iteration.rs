@@ -131,7 +131,7 @@ impl Iteration {
         for column in (0..factors.len()).filter(|&column| self.stats.varies_by_rounding(column)) {
             factors[column] = 0.0;
         }
-        let (centre, count) = (self.centre(recipe.missing), self.krylov.size().block);
+        let (centre, count) = (self.centre(recipe.missing), self.krylov.next_count());
         let entry = |column: usize, vector: usize| vectors(column, vector) * factors[column];
         let by = Multiplicand::new(
             InstructionSet::best(),
@@ -180,7 +180,7 @@ impl Iteration {
         }
         // Without centring, the means add a term of their own to each product.
         let ColumnStats { mean, deviations, weight, divisor, .. } = &self.stats;
-        let (mut offsets, mut along) = (vec![0.0; mean.len()], vec![0.0; self.krylov.size().block]);
+        let (mut offsets, mut along) = (vec![0.0; mean.len()], vec![0.0; self.krylov.next_count()]);
         if !self.scaling.center {
             let vectors = self.krylov.next_vectors();
             offsets = mean

@@ -124,6 +124,8 @@ impl KrylovRoute {
         if convergence != Convergence::Unconverged {
             iteration =
                 iteration.restarted(self.plan.basis, convergence == Convergence::StalledByRounding)?;
+        } else if input.is_worth_narrowing(&self.context.pca.options, self.plan.basis) {
+            iteration.krylov.narrow(estimate, &goal)?;
         }
         Ok(self.multiply(iteration))
     }

@@ -7,6 +7,9 @@ use crate::dense::{normalise, product, seeded_vector};
 use crate::error::SolveError;
 use crate::tall::{combine_in_place, fill, orthonormalise, orthonormalise_beyond};
 
+/// The kernels multiply a multiple of this many vectors.
+pub(super) const VECTORS_TOGETHER: usize = 16;
+
 /// The size of an iteration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BasisSize {
@@ -22,11 +25,11 @@ impl BasisSize {
     /// The extents that can find `count` pairs, from the fastest to the smallest.
     pub fn options(width: usize, count: usize) -> impl Iterator<Item = Self> {
         // The spare vectors set the gap that convergence and its proof depend on.
-        let least = (count + (count / 4).max(8)).next_multiple_of(16);
+        let least = (count + (count / 4).max(8)).next_multiple_of(VECTORS_TOGETHER);
         let shapes = [12, 8, 6, 4, 3, 2].map(|blocks| (least.max(32), blocks)).into_iter().chain([
             (least, 3),
             (least, 2),
-            ((count + 4).next_multiple_of(16), 3),
+            ((count + 4).next_multiple_of(VECTORS_TOGETHER), 3),
         ]);
         shapes.map(move |(block, blocks)| match block {
             _ if 3 * block > width => Self { width, block: width, capacity: width },
@@ -62,8 +65,11 @@ pub struct Krylov {
     pub(super) bias: Vec<f64>,
     /// The relative error that the arithmetic of the last product leads one to expect.
     pub(super) epsilon: f64,
-    /// The products since the last start.
-    pub(super) steps: usize,
+    /// How many vectors of `Q`, from the first, the next product takes.
+    pub(super) next_count: usize,
+    /// The products of the whole block since the last start, and the vectors in all products since then.
+    pub(super) whole_steps: usize,
+    pub(super) multiplied: usize,
     /// The starts from earlier results. After one, `H` has entries of very different sizes.
     pub(super) refreshes: usize,
 }
@@ -99,15 +105,18 @@ impl Krylov {
             noise: Mat::new(),
             bias: Vec::new(),
             epsilon: 0.0,
-            steps: 0,
+            next_count: size.block,
+            whole_steps: 0,
+            multiplied: 0,
             refreshes,
         }
     }
 
     /// Forgets the basis, and takes the first columns as the next block.
     fn begin(&mut self) -> Result<(), SolveError> {
-        (self.projected, self.coupling, self.noise, self.steps) =
-            (Mat::new(), Mat::zeros(self.size.block, 0), Mat::new(), 0);
+        (self.projected, self.coupling, self.noise) =
+            (Mat::new(), Mat::zeros(self.size.block, 0), Mat::new());
+        (self.next_count, self.whole_steps, self.multiplied) = (self.size.block, 0, 0);
         self.bias.clear();
         let (basis, block) = self.columns_mut(self.size.block).split_at_col_mut(0);
         orthonormalise(basis.as_ref(), block, 1).map(drop)
@@ -139,8 +148,13 @@ impl Krylov {
         self.epsilon
     }
 
+    /// How many vectors to multiply next.
+    pub fn next_count(&self) -> usize {
+        self.next_count
+    }
+
     pub(crate) fn next_block(&self) -> MatRef<'_, f64> {
-        self.columns(self.order() + self.size.block).subcols(self.order(), self.size.block)
+        self.columns(self.order() + self.size.block).subcols(self.order(), self.next_count)
     }
 
     /// The vectors to multiply next, as `entry(row, vector)`.
@@ -173,10 +187,11 @@ impl Krylov {
         vectors: MatRef<'_, f64>,
         degree: usize,
     ) -> Result<Self, SolveError> {
-        let steps = self.steps + degree;
+        let (whole_steps, multiplied) =
+            (self.whole_steps + degree, self.multiplied + degree * self.size.block);
         self.columns_mut(self.size.block).copy_from(vectors);
         self.begin()?;
-        Ok(Self { steps, ..self })
+        Ok(Self { whole_steps, multiplied, ..self })
     }
 
     /// Takes in `C` times the next vectors, computed with a relative error of about `epsilon`.
@@ -187,14 +202,14 @@ impl Krylov {
         epsilon: f64,
         variances: &[f64],
     ) -> Result<(), SolveError> {
-        let BasisSize { width, block, capacity } = self.size;
-        if self.order() + block > capacity {
+        let (BasisSize { width, block, capacity }, count) = (self.size, self.next_count);
+        if self.order() + count > capacity {
             self.shrink((capacity / block / 2).max(1) * block)?;
         }
-        let (old, order, seed) = (self.order(), self.order() + block, 2 + self.steps);
+        let (old, order, seed) = (self.order(), self.order() + count, 2 + self.multiplied);
         // But for rounding, the product lies along just those vectors that the block is coupled to.
         let distant = self.coupling.col_iter().take_while(|column| column.norm_max() == 0.0).count();
-        let (basis, mut fresh) = self.columns_mut(order + block).split_at_col_mut(order);
+        let (basis, mut fresh) = self.columns_mut(order + block).split_at_col_mut(old + block);
         fill(fresh.as_mut(), images);
         if !fresh.is_all_finite() {
             return Err(SolveError::OutOfRange);
@@ -216,18 +231,22 @@ impl Krylov {
             extend(&self.projected, &|(one, other)| (one + other) / 2.0),
             extend(&self.noise, &|(one, other)| (one - other).powi(2) + (epsilon * one).powi(2)),
         );
-        self.coupling =
-            Mat::from_fn(
-                block,
-                order,
-                |row, column| if column < old { 0.0 } else { within[(row, column - old)] },
-            );
+        // The next block is the vectors that were not multiplied, and then the fresh ones.
+        let waiting = block - count;
+        self.coupling = Mat::from_fn(block, order, |row, column| match (row < waiting, column < old) {
+            (true, true) => self.coupling[(count + row, column)],
+            (true, false) => along[(order + row, column - old)],
+            (false, true) => 0.0,
+            (false, false) => within[(row - waiting, column - old)],
+        });
         let bias = |j: usize| match variances.get(j) {
             Some(&variance) if variance > 0.0 => (along[(old + j, j)] / variance - 1.0).abs().min(1.0),
             _ => 0.0,
         };
-        self.bias.extend((0..block).map(bias));
-        (self.steps, self.epsilon) = (self.steps + 1, epsilon);
+        self.bias.extend((0..count).map(bias));
+        self.whole_steps += usize::from(count == block);
+        self.multiplied += count;
+        (self.next_count, self.epsilon) = (block, epsilon);
         Ok(())
     }
 
@@ -253,7 +272,7 @@ impl Krylov {
         product(shares.transpose(), product(self.noise.as_ref(), shares.as_ref()).as_ref())
     }
 
-    /// Starts afresh from the best vectors so far, in an size with at least as large a block. Their
+    /// Starts afresh from the best vectors so far, in a size with at least as large a block. Their
     /// products then have errors that follow each one's own size.
     pub fn refreshed(mut self, size: BasisSize) -> Result<Self, SolveError> {
         let (order, block) = (self.order(), self.size.block);

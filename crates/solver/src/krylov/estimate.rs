@@ -1,12 +1,11 @@
 //! What an iteration has found so far, and how wrong that can be.
 //!
-//! The values are those of the Nystrom approximation, which never exceed the true ones. The upper
-//! bounds are Kato and Temple's, from each Ritz pair's residual and a ceiling on the values that the
-//! basis has not caught.
+//! The values are those of the Nystrom approximation, which never exceed the true ones.
 
 use faer::{Mat, MatMut, MatRef};
 
 use super::basis::Krylov;
+use super::bounds::Bounds;
 use super::rounding::Rounding;
 use crate::choose::Keep;
 use crate::covariance::Covariance;
@@ -22,6 +21,8 @@ use crate::{eigen, factor};
 
 /// Fresh starts can't lessen rounding for ever.
 const MAX_REFRESHES: usize = 4;
+/// Before this many products, an estimate says little about what the iteration needs.
+pub(super) const EARLY_STEPS: usize = 3;
 
 /// The leading values of an iteration, descending, one for each vector of its block.
 #[derive(Debug)]
@@ -30,13 +31,14 @@ pub struct Estimate {
     pub(crate) values: Vec<f64>,
     /// How far each may lie below the truth for want of more products.
     pub(crate) shortfalls: Vec<f64>,
-    pub(crate) residuals: Vec<f64>,
+    /// These stay in the order of the Ritz values.
+    pub(crate) bounds: Bounds,
     roundings: Vec<f64>,
     /// The vectors, in the basis and the next block.
     coefficients: Mat<f64>,
     trace: f64,
     /// How many values at the end were moved there because they are only the rounding of the data.
-    set_aside: usize,
+    pub(super) set_aside: usize,
 }
 
 /// When an iteration is done.
@@ -116,20 +118,22 @@ impl Krylov {
             factor.as_ref(),
             Mat::from_fn(live, kept, |a, j| turn[(a, j)] / values[j].sqrt()).as_ref(),
         );
-        let uncaught = (trace - values.iter().sum::<f64>()).abs() + trace_error * trace;
+        let beyond = |values: &[f64]| (trace - values.iter().sum::<f64>()).abs() + trace_error * trace;
+        let uncaught = beyond(&values);
         values.truncate(kept);
         values.resize(block, 0.0);
 
-        let residuals: Vec<f64> = (0..block).map(|j| coupled.col(j).norm_l2()).collect();
-        let bounds = self.bounds(&ritz, &residuals, values[block - 1].max(ritz[block - 1]));
+        let bounds =
+            self.bounds(&ritz, coupled.as_ref(), values[block - 1].max(ritz[block - 1]), beyond(&values));
+        let upper = bounds.descending();
         let shortfall = |j: usize| {
-            let ((base, rise), lift) = (bounds[j], values[j] - ritz[j]);
+            let ((base, rise), lift) = (upper[j], values[j] - ritz[j]);
             // A value above its bound is as doubtful as one below it.
             (base - ritz[j] + rise - lift).abs().max(rise / 4.0).min(uncaught)
         };
         Ok(Estimate {
             shortfalls: (0..block).map(shortfall).collect(),
-            residuals,
+            bounds,
             roundings: roundings[..block].to_vec(),
             values,
             coefficients,
@@ -147,43 +151,17 @@ impl Krylov {
         let mut coefficients = axes.subcols(0, block).to_owned();
         let coupled = product(self.coupling.as_ref(), coefficients.as_ref());
         coefficients.resize_with(self.order() + block, block, |_, _| 0.0);
-        let residuals: Vec<f64> = coupled.col_iter().map(|column| column.norm_l2()).collect();
-        let bounds = self.bounds(&values, &residuals, values[block - 1]);
+        let bounds = self.bounds(&values, coupled.as_ref(), values[block - 1], f64::INFINITY);
+        let shortfall = |((base, rise), value): ((f64, f64), &f64)| base - value + rise;
         Ok(Estimate {
-            shortfalls: bounds.iter().zip(&values).map(|((base, rise), value)| base - value + rise).collect(),
+            shortfalls: bounds.descending().into_iter().zip(&values).map(shortfall).collect(),
             roundings: vec![self.backward_error() * values[0]; block],
-            residuals,
+            bounds,
             values,
             coefficients,
             trace,
             set_aside: 0,
         })
-    }
-
-    /// Upper bounds on the block's values, descending, each as a Ritz value and its distance from that.
-    fn bounds(&self, ritz: &[f64], residuals: &[f64], last: f64) -> Vec<(f64, f64)> {
-        let ceiling = self.ceiling(last, residuals.iter().copied().fold(0.0, f64::max));
-        // The larger eigenvalue of the pair's 2 x 2 with the ceiling.
-        let bound = |(&value, &residual): (&f64, &f64)| {
-            let half_gap = (value - ceiling) / 2.0;
-            let reach = half_gap.hypot(residual);
-            (value, if half_gap > 0.0 { residual.powi(2) / (reach + half_gap) } else { reach - half_gap })
-        };
-        let mut bounds: Vec<(f64, f64)> = ritz.iter().zip(residuals).map(bound).collect();
-        bounds.sort_by(|a, b| (b.0 + b.1).total_cmp(&(a.0 + a.1)));
-        bounds
-    }
-
-    /// A value above which none can have stayed hidden, given the block's `last`. A random start has
-    /// some weight on every eigenvector. The products multiply that by a Chebyshev polynomial, and
-    /// even as it was it would show in the largest `residual`.
-    fn ceiling(&self, last: f64, residual: f64) -> f64 {
-        if self.order() == self.size.width {
-            return 0.0;
-        }
-        let dilution = (4.0 * self.size.width as f64 / self.size.block as f64).sqrt();
-        let growth = (dilution.acosh() / (2 * self.steps - 1) as f64).sinh().powi(2);
-        last.max(0.0) + (growth * last.max(0.0)).min(dilution * residual)
     }
 
     /// Applies the rank rule, and moves the directions that are rounding behind the others. One that
@@ -229,7 +207,9 @@ impl Krylov {
             && values[most - 1] > floor
         {
             let lacking = share * trace - values[..most].iter().sum::<f64>();
-            if lacking >= 0.0 && (is_done || (self.steps >= 3 && lacking > shortfalls[..most].iter().sum())) {
+            if lacking >= 0.0
+                && (is_done || (self.whole_steps >= EARLY_STEPS && lacking > shortfalls[..most].iter().sum()))
+            {
                 return Convergence::TooFew((most + (lacking / values[most - 1]) as usize).max(2 * most));
             }
         }
@@ -240,7 +220,7 @@ impl Krylov {
         match () {
             _ if is_done && spare > 0 => Convergence::TooFew(self.size.block + spare),
             _ if is_done => Convergence::Done,
-            _ if self.order() < self.size.width && (!is_blurred || self.steps < 3) => {
+            _ if self.order() < self.size.width && (!is_blurred || self.whole_steps < EARLY_STEPS) => {
                 Convergence::Unconverged
             }
             _ if self.refreshes < MAX_REFRESHES => Convergence::StalledByRounding,
@@ -252,7 +232,7 @@ impl Krylov {
     pub fn products_needed(&self, estimate: &Estimate, goal: &Goal) -> f64 {
         let count = estimate.count(goal, self.size.most_pairs()).min(estimate.resolved(goal));
         let needed = (0..count).map(|j| estimate.products_needed(j, goal.tolerance));
-        if self.steps < 2 { 0.0 } else { needed.fold(0.0, f64::max) }
+        if self.whole_steps < 2 { 0.0 } else { needed.fold(0.0, f64::max) }
     }
 
     /// Writes the first vectors of `estimate` to `to`, which is 0. It stays 0 for a value of 0.
@@ -301,7 +281,7 @@ impl Estimate {
         goal.noise.floor().max(goal.depth * self.values[0])
     }
 
-    fn smallest(&self) -> f64 {
+    pub(super) fn smallest(&self) -> f64 {
         self.values.iter().copied().fold(f64::INFINITY, f64::min)
     }
 
@@ -315,7 +295,7 @@ impl Estimate {
 
     /// Puts the pair at `order[j]` in place `j`.
     fn reorder(&mut self, order: &[usize]) {
-        for numbers in [&mut self.values, &mut self.shortfalls, &mut self.residuals, &mut self.roundings] {
+        for numbers in [&mut self.values, &mut self.shortfalls, &mut self.roundings] {
             *numbers = order.iter().map(|&j| numbers[j]).collect();
         }
         let old = &self.coefficients;
@@ -331,7 +311,7 @@ impl Estimate {
         candidates.iter().zip(&self.roundings).take_while(stands_out).count()
     }
 
-    fn count(&self, goal: &Goal, most: usize) -> usize {
+    pub(super) fn count(&self, goal: &Goal, most: usize) -> usize {
         goal.keep.count(&self.values[..self.resolved(goal).min(most)], self.trace, most, 0.0)
     }
 

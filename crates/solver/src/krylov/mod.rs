@@ -4,7 +4,9 @@
 //! the products themselves are not stored, and residuals cost none.
 
 mod basis;
+mod bounds;
 mod estimate;
+mod narrowing;
 mod rounding;
 
 pub use self::basis::{BasisSize, Krylov};

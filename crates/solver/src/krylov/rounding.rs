@@ -3,7 +3,7 @@
 use faer::{Mat, MatRef};
 use rayon::prelude::*;
 
-use super::basis::{BasisSize, Krylov};
+use super::basis::Krylov;
 use crate::dense::{along, product};
 use crate::eigen::BACKWARD_ERROR;
 
@@ -58,8 +58,7 @@ impl Krylov {
 
     /// The error of `H` as a share of its norm. Each restart adds that of one more decomposition.
     pub(super) fn backward_error(&self) -> f64 {
-        let BasisSize { block, capacity, .. } = self.size;
-        let restarts = 2 * (self.steps * block).saturating_sub(self.order()) / capacity;
+        let restarts = 2 * (self.multiplied - self.order()) / self.size.capacity;
         BACKWARD_ERROR * (1 + restarts) as f64
     }
 }
