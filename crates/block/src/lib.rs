@@ -21,6 +21,6 @@ pub use number::{Bf16, F16, Number, NumberType};
 pub use origin::{Origin, Place, RowNumbers};
 pub use sparse::Sparse;
 pub use sparse_rows::SparseRows;
-pub use values::{Values, prefetch};
+pub use values::{CACHE_LINE, Values, prefetch, prefetch_run};
 
 const _: () = assert!(cfg!(target_endian = "little"), "stored numbers are used without swapping their bytes");

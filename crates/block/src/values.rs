@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use crate::number::{Number, NumberType};
 
+/// The bytes that move between memory and the cache together.
+pub const CACHE_LINE: usize = 64;
+
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub fn prefetch(address: *const u8) {
@@ -15,6 +18,14 @@ pub fn prefetch(address: *const u8) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
+}
+
+/// Asks for the lines that hold `count` values from `start` on, which need not be valid.
+#[inline(always)]
+pub fn prefetch_run<T>(start: *const T, count: usize) {
+    for offset in (0..count * size_of::<T>()).step_by(CACHE_LINE) {
+        prefetch(start.cast::<u8>().wrapping_add(offset));
+    }
 }
 
 /// Numbers of one type, little-endian, at any alignment.

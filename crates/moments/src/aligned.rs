@@ -3,10 +3,10 @@
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
+use eigenstream_block::CACHE_LINE;
 use memmap2::MmapMut;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub(crate) const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 /// From this size on, small pages cost a kernel's operands misses in the TLB and clashes in the cache.
 pub(crate) const LARGE_PANELS: usize = 700 << 10;

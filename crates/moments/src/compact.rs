@@ -1,8 +1,8 @@
 //! Sparse rows as bytes that the products of an iteration read in place.
 //!
 //! The cells are there twice, in the narrowest types that hold them: once by rows, a tile of columns at a
-//! time, and once by columns, a band of rows at a time. So each half of `Y'(Y Q)` gathers from a piece of
-//! its dense factor that fits the cache, and neither has to scatter.
+//! time, and once by columns. So each half of `Y'(Y Q)` gathers from a piece of its dense factor that fits
+//! the cache, and neither has to scatter.
 
 use bytemuck::Pod;
 use eigenstream_block::{NumberType, Sparse, SparseRows, Values};
@@ -31,6 +31,8 @@ pub struct CompactRows<'a> {
 impl<'a> CompactRows<'a> {
     /// The most bytes that a cell takes.
     pub const CELL_BYTES: usize = 40;
+    /// The rows that do best together, since their scores stay in the cache.
+    pub const ROWS: usize = 1024;
 
     /// Appends the encoding of some rows of this `width`. They must have fewer than 2^32 cells.
     pub fn encode(sparse: Sparse<'_>, width: usize, to: &mut Vec<u64>) {
@@ -62,22 +64,20 @@ impl<'a> CompactRows<'a> {
             &bytemuck::cast_slice(rest.split_off(..bytes.div_ceil(8)).expect("the header fits the rest"))
                 [..bytes]
         };
-        let mut runs = |count: usize, reach: usize| {
-            let (index_type, value_type) = (
-                if reach <= SHORT_INDICES { NumberType::U16 } else { NumberType::U32 },
-                VALUE_TYPES[value_type],
-            );
-            Runs {
-                ends: bytemuck::cast_slice::<u8, _>(take(8 * count)),
-                indices: Values::new(take(cells * index_type.size()), index_type),
-                values: Values::new(take(cells * value_type.size()), value_type),
-            }
+        let index_type = if has_short_indices(rows, width) { NumberType::U16 } else { NumberType::U32 };
+        let [by_rows, by_columns] = [(); 2].map(|()| {
+            [index_type, VALUE_TYPES[value_type]].map(|kind| Values::new(take(cells * kind.size()), kind))
+        });
+        let mut runs = |[indices, values]: [Values<'a>; 2], count: usize| Runs {
+            ends: bytemuck::cast_slice::<u8, _>(take(8 * count)),
+            indices,
+            values,
         };
         Self {
             rows,
             has_gaps: has_gaps == 1,
-            by_rows: runs(row_runs, width),
-            by_columns: runs(column_runs, rows),
+            by_rows: runs(by_rows, row_runs),
+            by_columns: runs(by_columns, column_runs),
         }
     }
 
@@ -118,95 +118,153 @@ impl<'a> CompactRows<'a> {
     }
 }
 
-/// One half, while it is being built.
-struct Half<N> {
+fn has_short_indices(rows: usize, width: usize) -> bool {
+    rows.max(width) <= SHORT_INDICES
+}
+
+/// A row or a column, as it is stored.
+trait Index: Pod + Ord + Into<u32> {
+    /// The low bits of `index`.
+    fn of(index: u32) -> Self;
+
+    fn place(self) -> usize {
+        self.into() as usize
+    }
+}
+
+impl Index for u16 {
+    fn of(index: u32) -> Self {
+        index as u16
+    }
+}
+
+impl Index for u32 {
+    fn of(index: u32) -> Self {
+        index
+    }
+}
+
+/// The cells of one half, while they are being written.
+struct Half<'a, I, N> {
+    indices: &'a mut [I],
+    values: &'a mut [N],
+    /// As in [`Runs`].
     ends: Vec<[u32; 2]>,
-    indices: Vec<u32>,
-    values: Vec<N>,
 }
 
 /// `values` are those of the rows' cells, in the type at that place among the `VALUE_TYPES`.
 fn encode_as<N: Pod>(sparse: Sparse<'_>, width: usize, value_type: usize, values: &[N], to: &mut Vec<u64>) {
-    let starts: Vec<usize> = sparse.starts.iter().map(|start| start - sparse.starts[0]).collect();
-    let (rows, indices) = (starts.len() - 1, &sparse.indices[sparse.starts[0]..][..values.len()]);
-    let header = to.len();
+    let (rows, header) = (sparse.starts.len() - 1, to.len());
     to.extend([rows, width, values.len(), 0, 0, value_type, 0].map(|word| word as u64));
-    to[header + 3] = append_half(by_rows(&starts, indices, values, width), width, to);
-    to[header + 4] = append_half(by_columns(&starts, indices, values, width), rows, to);
-}
-
-/// Appends a half whose indices lie below `reach`, and returns the number of its runs.
-fn append_half<N: Pod>(Half { ends, indices, values }: Half<N>, reach: usize, to: &mut Vec<u64>) -> u64 {
-    let mut append = |bytes: &[u8]| {
-        let start = to.len();
-        to.resize(start + bytes.len().div_ceil(8), 0);
-        bytemuck::cast_slice_mut(&mut to[start..])[..bytes.len()].copy_from_slice(bytes);
+    let ends = match has_short_indices(rows, width) {
+        true => append_cells::<u16, N>(sparse, width, values, to),
+        false => append_cells::<u32, N>(sparse, width, values, to),
     };
-    append(bytemuck::cast_slice(&ends));
-    match reach <= SHORT_INDICES {
-        true => append(bytemuck::cast_slice(&indices.iter().map(|&index| index as u16).collect::<Vec<_>>())),
-        false => append(bytemuck::cast_slice(&indices)),
+    for (half, ends) in ends.iter().enumerate() {
+        to[header + 3 + half] = ends.len() as u64;
+        to.extend(ends.iter().map(|&end| bytemuck::cast::<_, u64>(end)));
     }
-    append(bytemuck::cast_slice(&values));
-    ends.len() as u64
 }
 
-fn by_rows<N: Pod>(starts: &[usize], indices: &[u32], values: &[N], width: usize) -> Half<N> {
-    let rows = starts.len() - 1;
-    let tile = width.div_ceil(width.div_ceil(TILE).min((values.len() / rows.max(1) / LEAST_RUN).max(1)));
-    let mut half = Half {
-        ends: Vec::new(),
-        indices: Vec::with_capacity(values.len()),
-        values: Vec::with_capacity(values.len()),
-    };
-    let mut next = starts[..rows].to_vec();
-    for right in (tile..width + tile).step_by(tile) {
-        for (row, (start, &end)) in next.iter_mut().zip(&starts[1..]).enumerate() {
-            // Counting in whole chunks vectorises, and meets one unforeseen branch for a run.
-            let rest = &indices[*start..end];
-            let passed = 16 * rest.chunks_exact(16).take_while(|chunk| (chunk[15] as usize) < right).count();
-            let len = passed
-                + rest[passed..rest.len().min(passed + 16)]
-                    .iter()
-                    .filter(|&&index| index < right as u32)
-                    .count();
-            if len > 0 {
-                half.indices.extend_from_slice(&rest[..len]);
-                half.values.extend_from_slice(&values[*start..][..len]);
-                half.ends.push([row as u32, half.values.len() as u32]);
-                *start += len;
+/// Appends the indices and the values of both halves, and returns the ends of their runs.
+fn append_cells<I: Index, N: Pod>(
+    sparse: Sparse<'_>,
+    width: usize,
+    values: &[N],
+    to: &mut Vec<u64>,
+) -> [Vec<[u32; 2]>; 2] {
+    let (cells, start) = (values.len(), to.len());
+    let [index_words, value_words] = [size_of::<I>(), size_of::<N>()].map(|size| (size * cells).div_ceil(8));
+    to.resize(start + 2 * (index_words + value_words), 0);
+    let [mut by_rows, mut by_columns] = <[_; 2]>::from(to[start..].split_at_mut(index_words + value_words))
+        .map(|words| {
+            let (indices, values) = words.split_at_mut(index_words);
+            Half::<I, N> {
+                indices: &mut bytemuck::cast_slice_mut(indices)[..cells],
+                values: &mut bytemuck::cast_slice_mut(values)[..cells],
+                ends: Vec::new(),
+            }
+        });
+    let starts = Vec::from_iter(sparse.starts.iter().map(|start| start - sparse.starts[0]));
+    let indices =
+        Vec::from_iter(sparse.indices[sparse.starts[0]..][..cells].iter().map(|&index| I::of(index)));
+    by_rows.take_tiles(&starts, &indices, values, width);
+    by_columns.take_transposed(&by_rows, width);
+    [by_rows.ends, by_columns.ends]
+}
+
+impl<I: Index, N: Pod> Half<'_, I, N> {
+    /// Takes rows that have these `starts` among their cells, a tile of columns at a time.
+    fn take_tiles(&mut self, starts: &[usize], indices: &[I], values: &[N], width: usize) {
+        let rows = starts.len() - 1;
+        let tile = width.div_ceil(width.div_ceil(TILE).min((values.len() / rows.max(1) / LEAST_RUN).max(1)));
+        let (mut next, mut filled) = (starts[..rows].to_vec(), 0);
+        for left in (0..width).step_by(tile) {
+            let last = I::of((width.min(left + tile) - 1) as u32);
+            for (row, (start, &end)) in next.iter_mut().zip(&starts[1..]).enumerate() {
+                // Counting in whole chunks vectorises, and meets one unforeseen branch for a run.
+                let rest = &indices[*start..end];
+                let passed = 16 * rest.chunks_exact(16).take_while(|chunk| chunk[15] <= last).count();
+                let unsure = &rest[passed..rest.len().min(passed + 16)];
+                let len =
+                    passed + usize::from(unsure.iter().map(|&index| u16::from(index <= last)).sum::<u16>());
+                if len > 0 {
+                    self.indices[filled..][..len].copy_from_slice(&rest[..len]);
+                    self.values[filled..][..len].copy_from_slice(&values[*start..][..len]);
+                    (*start, filled) = (*start + len, filled + len);
+                    self.ends.push([row as u32, filled as u32]);
+                }
             }
         }
     }
-    half
-}
 
-fn by_columns<N: Pod>(starts: &[usize], indices: &[u32], values: &[N], width: usize) -> Half<N> {
-    let rows = starts.len() - 1;
-    let mut half =
-        Half { ends: Vec::new(), indices: vec![0; values.len()], values: vec![N::zeroed(); values.len()] };
-    // A band has enough cells to pay for a sweep over all columns.
-    let band = rows.div_ceil(rows.div_ceil(TILE).min(values.len() / width).max(1)).max(1);
-    let mut next = vec![0_u32; width];
-    for top in (0..rows).step_by(band) {
-        let bottom = rows.min(top + band);
-        next.fill(0);
-        for &column in &indices[starts[top]..starts[bottom]] {
-            next[column as usize] += 1;
+    /// Takes the cells of the other half by columns. Its tiles keep the places that are written in the cache.
+    fn take_transposed(&mut self, by_rows: &Self, width: usize) {
+        // A processor may hold back each load until it knows where all earlier stores go. So the loads
+        // for several cells come first.
+        const TOGETHER: usize = 4;
+        let mut next = vec![0_u32; width];
+        let (groups, rest) = by_rows.indices.as_chunks::<TOGETHER>();
+        for &group in groups {
+            for column in group {
+                next[column.place()] += 1;
+            }
         }
-        let mut end = starts[top] as u32;
+        for column in rest {
+            next[column.place()] += 1;
+        }
+        let mut end = 0;
         for (column, next) in (0..).zip(&mut next).filter(|(_, count)| **count > 0) {
             end += std::mem::replace(next, end);
-            half.ends.push([column, end]);
+            self.ends.push([column, end]);
         }
-        for row in top..bottom {
-            let cells = starts[row]..starts[row + 1];
-            for (&column, &value) in indices[cells.clone()].iter().zip(&values[cells]) {
-                let place = &mut next[column as usize];
-                (half.indices[*place as usize], half.values[*place as usize]) = (row as u32, value);
-                *place += 1;
+        let mut start = 0;
+        for &[row, end] in &by_rows.ends {
+            let (columns, last_columns) = by_rows.indices[start..end as usize].as_chunks::<TOGETHER>();
+            let (values, last_values) = by_rows.values[start..end as usize].as_chunks::<TOGETHER>();
+            for (&columns, &values) in columns.iter().zip(values) {
+                self.place_cells(&mut next, row, columns, values);
             }
+            for (&column, &value) in last_columns.iter().zip(last_values) {
+                self.place_cells(&mut next, row, [column], [value]);
+            }
+            start = end as usize;
         }
     }
-    half
+
+    /// Puts some cells of one `row` at the `next` places of their `columns`.
+    #[inline(always)]
+    fn place_cells<const COUNT: usize>(
+        &mut self,
+        next: &mut [u32],
+        row: u32,
+        columns: [I; COUNT],
+        values: [N; COUNT],
+    ) {
+        let places = columns.map(|column| next[column.place()]);
+        for ((column, value), place) in columns.into_iter().zip(values).zip(places) {
+            (self.indices[place as usize], self.values[place as usize]) = (I::of(row), value);
+            next[column.place()] = place + 1;
+        }
+    }
 }

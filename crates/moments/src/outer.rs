@@ -3,9 +3,8 @@
 //! Row by row, nearly every product would miss the cache. By columns, the products of one column gather in a short
 //! vector, and the triangle is swept once for thousands of rows.
 
-use eigenstream_block::{Sparse, prefetch};
+use eigenstream_block::{Sparse, prefetch_run};
 
-use crate::aligned::CACHE_LINE;
 use crate::triangle::{SIDE, Triangle};
 
 /// The rows of a column lie far apart, so each is fetched this many before its turn.
@@ -42,8 +41,8 @@ impl OuterProducts {
             let is_direct = cells.len() * rows.indices.len() / (rows.starts.len() - 1) < width / 4;
             for (rank, &(row, place)) in cells.iter().enumerate() {
                 if let Some(&(_, ahead)) = cells.get(rank + AHEAD) {
-                    prefetch_start(&rows.indices[ahead as usize..]);
-                    prefetch_start(&rows.values[ahead as usize..]);
+                    prefetch_run(rows.indices[ahead as usize..].as_ptr(), FETCHED_CELLS);
+                    prefetch_run(rows.values[ahead as usize..].as_ptr(), FETCHED_CELLS);
                 }
                 let tail = place as usize..rows.starts[row as usize + 1];
                 let (indices, values) = (&rows.indices[tail.clone()], &rows.values[tail]);
@@ -75,13 +74,6 @@ impl OuterProducts {
                 self.ends[column as usize] += 1;
             }
         }
-    }
-}
-
-#[inline(always)]
-fn prefetch_start<T>(cells: &[T]) {
-    for line in 0..FETCHED_CELLS * size_of::<T>() / CACHE_LINE {
-        prefetch(cells.as_ptr().cast::<u8>().wrapping_add(line * CACHE_LINE));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use arrow_array::ArrayRef;
 use eigenstream_block::{
-    Block, Layout, Number, NumberType, Place, SparseRows, Values, prefetch, with_number,
+    Block, CACHE_LINE, Layout, Number, NumberType, Place, SparseRows, Values, prefetch_run, with_number,
 };
 
 use super::key::{GroupKey, KeyTable};
@@ -11,7 +11,6 @@ use crate::preprocess::PreparedScan;
 
 /// The rows that are turned from columns to rows at a time, in the nearest cache.
 const TILE_ROWS: usize = 32;
-const CACHE_LINE: usize = 64;
 /// The processor's own prefetcher takes over after so many lines.
 const MOST_LINES: usize = 8;
 /// What a bucket and its key take without any row.
@@ -99,9 +98,7 @@ fn read_tile<T: Copy>(block: &Block<'_>, first: usize, tile: &mut [T], convert: 
             for (column, values) in columns.iter().enumerate() {
                 with_number!(values.number_type(), N => {
                 let from = &values.bytes().as_chunks::<{ size_of::<N>() }>().0[rows.clone()];
-                for line in (0..size_of_val(from)).step_by(CACHE_LINE) {
-                    prefetch(from.as_ptr_range().end.cast::<u8>().wrapping_add(line));
-                }
+                prefetch_run(from.as_ptr_range().end, from.len());
                 for (to, bytes) in tile.chunks_exact_mut(width).zip(from) {
                 to[column] = convert(N::read(bytes).to_f64());
                 }
@@ -137,10 +134,8 @@ fn deal<T: Copy + Default>(
     for (first, numbers) in (0..).step_by(TILE_ROWS).zip(numbers.chunks(TILE_ROWS)) {
         // The ends of the buckets lie far apart, so they are fetched while the tile is made.
         for &number in numbers {
-            let end = cells(&mut buckets[number as usize].cells).as_ptr_range().end.cast::<u8>();
-            for line in (0..width * size_of::<T>()).step_by(CACHE_LINE).take(MOST_LINES) {
-                prefetch(end.wrapping_add(line));
-            }
+            let end = cells(&mut buckets[number as usize].cells).as_ptr_range().end;
+            prefetch_run(end, width.min(MOST_LINES * CACHE_LINE / size_of::<T>()));
         }
         read_tile(block, first, &mut tile[..numbers.len() * width], convert);
         for (&number, row) in numbers.iter().zip(tile.chunks_exact(width)) {

@@ -10,6 +10,8 @@ use crate::profile::MatrixShape;
 
 const LEAST_BLOCK: u64 = 2 << 20;
 const LARGEST_BLOCK: u64 = 64 << 20;
+/// The cells that pay for reading a sparse block.
+const LEAST_CELLS: f64 = 128e3;
 
 /// The size of a block. It follows the budget and never the threads, since it changes the last digits.
 #[derive(Clone, Copy, Debug)]
@@ -39,7 +41,8 @@ impl BlockSize {
         let (rows, cell_bytes) = match shape.listed {
             // More rows than pay for a sweep over the columns would only push their scores out of the cache.
             Some(listed) => {
-                let useful = (4.0 * shape.width as f64).max(4096.0 * listed.max(16.0));
+                let useful =
+                    (4.0 * shape.width as f64).max(CompactRows::ROWS as f64 * listed).max(LEAST_CELLS);
                 ((useful.min((allowed / 96) as f64) / listed.max(16.0)) as usize, CompactRows::CELL_BYTES)
             }
             None => {

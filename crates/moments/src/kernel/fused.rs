@@ -1,9 +1,8 @@
 //! The two halves of `Y'(Y Q)`, on one strip of the columns of `Y`.
 
-use eigenstream_block::prefetch;
+use eigenstream_block::{CACHE_LINE, prefetch};
 
 use super::panels::{Panels, next_tile_vectors};
-use crate::aligned::CACHE_LINE;
 use crate::simd::{
     Cell, InstructionSet, Isa, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Tile, VectorJob, WIDE_TILE,
 };

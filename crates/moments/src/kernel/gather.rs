@@ -1,10 +1,12 @@
 //! Sums of some rows of a dense matrix, each with a factor. That is the product of a sparse row with the matrix.
 
 use super::panels::Panels;
-use crate::simd::{Cell, InstructionSet, Isa, Multiply, VectorJob};
+use crate::simd::{InstructionSet, Isa, Multiply, Real, VectorJob};
 
 /// The most vectors that one sweep over a list of rows takes.
 pub(super) const VECTORS: usize = 8;
+/// With no more vectors than this, each sum would wait for its last addition, so cells take turns between two sets.
+const FEW_VECTORS: usize = 2;
 
 /// A matrix, with the cells from one row to the next and from one vector of a row to the next.
 #[derive(Clone, Copy)]
@@ -14,7 +16,7 @@ pub(crate) struct Strides<'a, C> {
     vector: usize,
 }
 
-impl<'a, C: Cell> Strides<'a, C> {
+impl<'a, C: Real> Strides<'a, C> {
     pub fn of_panels(panels: &'a Panels<C>) -> Self {
         Self { cells: &panels.cells, row: panels.lanes, vector: panels.stride }
     }
@@ -39,16 +41,44 @@ impl<'a, C: Cell> Strides<'a, C> {
         values: &[C],
     ) -> [V; N] {
         let (mut sums, cells) = ([V::zero(); N], &self.cells[first * self.vector..]);
-        let rows = (cells.len() + self.row).saturating_sub((N - 1) * self.vector + V::LANES) / self.row;
-        for (&index, &value) in indices.iter().zip(values) {
-            assert!((index as usize) < rows, "an index lies outside the matrix");
-            let row = cells.as_ptr().wrapping_add(index as usize * self.row);
-            for (vector, sum) in sums.iter_mut().enumerate() {
-                // SAFETY: `rows` counts those whose last vector lies within the cells.
-                *sum = unsafe { V::load(row.add(vector * self.vector)) }.mul_add(V::splat(value), *sum);
+        let count = (cells.len() + self.row).saturating_sub((N - 1) * self.vector + V::LANES) / self.row;
+        let (rows, values) = (Rows { matrix: Self { cells, ..*self }, count }, &values[..indices.len()]);
+        if N > FEW_VECTORS || indices.is_empty() {
+            for (&index, &value) in indices.iter().zip(values) {
+                rows.add(&mut sums, index, value);
             }
+            return sums;
+        }
+        // The last cell comes first, times 0 if a pair has it too, since a branch on that could not be foreseen.
+        let (mut others, last) = ([V::zero(); N], indices.len() - 1);
+        rows.add(&mut sums, indices[last], [values[last], C::default()][last % 2]);
+        for (indices, values) in indices.as_chunks::<2>().0.iter().zip(values.as_chunks::<2>().0) {
+            rows.add(&mut others, indices[0], values[0]);
+            rows.add(&mut sums, indices[1], values[1]);
+        }
+        for (sum, other) in sums.iter_mut().zip(others) {
+            *sum = other.mul_add(V::splat(C::of(1.0)), *sum);
         }
         sums
+    }
+}
+
+/// A matrix, and the `count` of its rows that hold all the vectors of one sweep.
+struct Rows<'a, C> {
+    matrix: Strides<'a, C>,
+    count: usize,
+}
+
+impl<C: Real> Rows<'_, C> {
+    /// Adds `value` times the row at `index`.
+    #[inline(always)]
+    fn add<V: Multiply<Cell = C>, const N: usize>(&self, sums: &mut [V; N], index: u32, value: C) {
+        assert!((index as usize) < self.count, "an index lies outside the matrix");
+        let row = self.matrix.cells.as_ptr().wrapping_add(index as usize * self.matrix.row);
+        for (vector, sum) in sums.iter_mut().enumerate() {
+            // SAFETY: `count` is of the rows whose last vector lies within the cells.
+            *sum = unsafe { V::load(row.add(vector * self.matrix.vector)) }.mul_add(V::splat(value), *sum);
+        }
     }
 }
 
@@ -80,7 +110,7 @@ macro_rules! by_vectors {
 pub(super) use by_vectors;
 
 /// Adds one sparse row times `matrix` to `sums`, which are whole vectors.
-pub(crate) fn gather<C: Cell>(
+pub(crate) fn gather<C: Real>(
     set: InstructionSet,
     indices: &[u32],
     values: &[C],
@@ -97,7 +127,7 @@ struct Gather<'a, C> {
     sums: &'a mut [f64],
 }
 
-impl<C: Cell> Gather<'_, C> {
+impl<C: Real> Gather<'_, C> {
     #[inline(always)]
     fn add<V: Multiply<Cell = C>, const N: usize>(&mut self, first: usize) {
         add_vectors(
@@ -107,7 +137,7 @@ impl<C: Cell> Gather<'_, C> {
     }
 }
 
-impl<C: Cell> VectorJob for Gather<'_, C> {
+impl<C: Real> VectorJob for Gather<'_, C> {
     #[inline(always)]
     fn run<I: Isa>(mut self) {
         let count = self.sums.len() / C::Lanes::<I>::LANES;

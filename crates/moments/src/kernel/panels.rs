@@ -1,6 +1,8 @@
 //! The packed panels that the kernels read.
 
-use crate::aligned::{Aligned, CACHE_LINE, LARGE_PANELS};
+use eigenstream_block::CACHE_LINE;
+
+use crate::aligned::{Aligned, LARGE_PANELS};
 use crate::simd::{Cell, InstructionSet, MAX_TILE_COLUMNS, Multiply, Real};
 
 /// A matrix cut into panels that are one vector wide, each stored row after row.

@@ -1,13 +1,13 @@
 //! The product of a sparse matrix with a dense one. The sparse one comes as runs of cells, in an order
 //! that keeps the rows of the dense one in the cache.
 
-use eigenstream_block::{Number, Values, prefetch, with_number};
+use eigenstream_block::{Number, Values, prefetch_run, with_number};
 
 use super::gather::{Strides, add_vectors, by_vectors};
 use crate::simd::{InstructionSet, Isa, Multiply, Real, VectorJob};
 
 /// The cells that are converted at a time, which then stay in the first-level cache.
-const CONVERTED: usize = 1024;
+const CONVERTED: usize = 256;
 
 /// The cells of a sparse matrix, in runs that each lie in one of its rows.
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +53,10 @@ impl<C: Real> Product<'_, C> {
     fn convert(&mut self, cells: std::ops::Range<usize>) {
         let (indices, values) =
             (self.runs.indices.slice(cells.clone()), self.runs.values.slice(cells.clone()));
+        // The cells that follow come from memory while these are multiplied.
+        for stored in [indices, values] {
+            prefetch_run(stored.bytes().as_ptr_range().end, stored.bytes().len());
+        }
         self.indices.resize(cells.len(), 0);
         self.values.resize(cells.len(), C::default());
         if indices.number_type().size() == 2 {
@@ -93,9 +97,7 @@ impl<C: Real> Product<'_, C> {
                     let later = ends
                         .get(run + 4)
                         .map_or(at, |[row, _]| *row as usize * self.depth + first * V::LANES);
-                    for line in (0..N * V::LANES).step_by(8) {
-                        prefetch(sums.as_ptr().wrapping_add(later + line).cast());
-                    }
+                    prefetch_run(sums.as_ptr().wrapping_add(later), N * V::LANES);
                     add_vectors(vectors, &mut sums[at..]);
                 }
             }

@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use eigenstream_block::prefetch;
+use eigenstream_block::{CACHE_LINE, prefetch};
 use rayon::prelude::*;
 
 use super::panels::{Panels, next_tile_vectors};
-use crate::aligned::CACHE_LINE;
 use crate::simd::{Cell, InstructionSet, Isa, MAX_TILE_COLUMNS, Multiply, Tile, VectorJob};
 use crate::triangle::{SIDE, SQUARE, Triangle, TriangleShape};
 
