@@ -1,5 +1,6 @@
 """PLINK's filesets, against the definition of its PCA."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,8 @@ def test_lists_of_people_and_variants(es):
             close(found, expected(CALLS[people][:, variants]), 1e-5)
     close(es.variances(bed, "-k", 3, "--where", "SEX=2"), expected(CALLS[1::2]), 1e-5)
     es.fails("fit", bed, "--rows", "extract.txt", saying=["extract.txt", "rs1"])
+    os.truncate("extract.txt", 1 << 30)
+    es.fails("fit", bed, "--features", "extract.txt", saying=["extract.txt", "1 GiB"])
 
 
 def test_filesets_are_joined_by_variants_and_stacked_by_people(es):

@@ -29,6 +29,7 @@ pub use format::{
     Batch, BatchBinding, BatchReader, Buffers, CARRIED_BYTES, Footprint, InMemory, SharedArray, Sizes,
     SlicedArray, is_parquet_interval, parquet_schema_of, sparse_rows, to_array,
 };
+pub use lock::lock;
 pub use names::read_names;
 pub use options::{ArrayOptions, Decimal, Delimiter, OpenOptions, Quote, RawLayout, TextOptions};
 pub use sample::{Sample, priority};

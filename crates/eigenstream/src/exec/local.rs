@@ -1,10 +1,10 @@
 //! The executor that reads the input on this machine's threads. Each kind of pass has a file beside this one.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use eigenstream_block::NumberType;
 use eigenstream_moments::LinearMap;
-use eigenstream_reader::{Footprint, Sample, Sizes};
+use eigenstream_reader::{Footprint, Sample, Sizes, lock};
 use rayon::ThreadPool;
 
 use super::file_states::FileStates;
@@ -155,7 +155,7 @@ impl<'a> LocalExecutor<'a> {
     /// Calls `plan` with what is known of the input now.
     pub fn planned<T>(&self, plan: impl FnOnce(&Planner<'_>) -> Result<T>) -> Result<T> {
         let footprint = |sizes: Sizes| {
-            let mut known = self.footprints.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut known = lock(&self.footprints);
             if let Some(&(_, footprint)) = known.iter().find(|(other, _)| *other == sizes) {
                 return Ok(footprint);
             }

@@ -1,10 +1,10 @@
 //! The passes of the Krylov route, over the input or over its spill file.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use eigenstream_block::{Block, Values};
 use eigenstream_moments::{ColumnStats, Multiplicand, Multiplier, Products};
-use eigenstream_reader::{Batch, Partition, Sizes};
+use eigenstream_reader::{Batch, Partition, Sizes, lock};
 
 use super::local::LocalExecutor;
 use super::spill_file::{Record, RecordBuffer, SpillFile};
@@ -71,16 +71,15 @@ impl LocalExecutor<'_> {
         };
         // Fresh sums cost as much to fault in as to merge, so merged ones are used again.
         let spare = Mutex::new(Vec::new());
-        let spare = || spare.lock().unwrap_or_else(PoisonError::into_inner);
         let merge = |total: &mut Products, mut products| {
             total.drain(&mut products);
-            spare().push(products);
+            lock(&spare).push(products);
             Ok(())
         };
         let work = |(multiplier, buffer): &mut (Multiplier, RecordBuffer),
                     (task, leaf): (Task<'_>, Leaf<Products>),
                     context: &mut TaskContext<'_, _>| {
-            let reused = spare().pop();
+            let reused = lock(&spare).pop();
             let mut products = reused.unwrap_or_else(|| by.no_products(measures));
             match task {
                 Task::Input(partitions) => {

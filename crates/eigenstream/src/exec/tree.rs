@@ -4,7 +4,9 @@
 //! consumes the pass merges only whole branches. The shape of the tree depends on the tasks alone.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
+
+use eigenstream_reader::lock;
 
 use crate::error::Result;
 
@@ -32,13 +34,9 @@ pub(super) fn leaves<S>(fan_in: usize) -> impl Iterator<Item = Leaf<S>> {
 }
 
 impl<S> Leaf<S> {
-    fn lock(&self) -> MutexGuard<'_, Branch<S>> {
-        self.branch.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Hands in the task's `result`, and merges all results whose turn has come.
     pub fn add(&self, result: S, merge: impl Fn(&mut S, S) -> Result<()>) -> Result<()> {
-        let Branch { total, next, early } = &mut *self.lock();
+        let Branch { total, next, early } = &mut *lock(&self.branch);
         early.insert(self.index, result);
         while let Some(result) = early.remove(next) {
             match total {
@@ -66,7 +64,7 @@ impl<S> OpenBranch<S> {
 
     /// The total of a branch that is not full, when no more tasks follow.
     pub fn close(&mut self) -> Option<S> {
-        self.0.take()?.lock().total.take()
+        lock(&self.0.take()?.branch).total.take()
     }
 }
 

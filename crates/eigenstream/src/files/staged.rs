@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use eigenstream_reader::is_url;
 
@@ -17,7 +17,7 @@ const WRITE_BEHIND: u64 = 4 << 20;
 static UNFINISHED: Mutex<Option<Vec<PathBuf>>> = Mutex::new(Some(Vec::new()));
 
 fn unfinished() -> MutexGuard<'static, Option<Vec<PathBuf>>> {
-    UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner)
+    eigenstream_reader::lock(&UNFINISHED)
 }
 
 /// Removes every output that is still being written, and makes later writes fail. It is for a

@@ -65,7 +65,8 @@ impl Pca {
             && (model.passes() > 1 || !(state.moments.has_factor() || state.moments.confirm_exact()))
         {
             // A budget that holds the fit but no factor leaves the first sums, whose models say if they are rough.
-            match self.accumulate(data, None) {
+            let inputs = Inputs::new(&self.options, data)?;
+            match self.sum_up(inputs, &PassRequest::GUARDED_SUMS, None, Purpose::Store, None) {
                 Err(Error::Memory { .. }) => {}
                 outcome => state = outcome?.0,
             }
@@ -238,18 +239,21 @@ impl Pca {
             plan.budget.require("this job", layout.bytes)?;
             run_pass(&mut local, cache.as_mut(), request, &layout, number)?.into_state()
         };
-        let mut state = match request {
-            PassRequest::Moments { rotation: Some(_), .. } => read(request, plan.rotated, 2)?,
-            PassRequest::Moments { recipe: Some(_), .. } => read(request, plan.first, 2)?,
-            _ => read(&plan.first_request(), plan.first, 1)?,
+        let state = match (request, plan.guarded) {
+            (PassRequest::Moments { rotation: Some(_), .. }, _) => read(request, plan.rotated, 2)?,
+            (PassRequest::Moments { recipe: Some(_), .. }, _) => read(request, plan.first, 2)?,
+            (PassRequest::Moments { is_guarded: true, .. }, Some(layout)) => read(request, layout, 2)?,
+            (_, None) => read(&plan.first_request(), plan.first, 1)?,
+            // Most sums are exact as they are, and the plain pass is the faster.
+            (_, Some(layout)) => {
+                let mut state = read(&PassRequest::SUMS, plan.first, 1)?;
+                if !needs_no_guard(&mut state.moments, earlier) {
+                    drop(state);
+                    state = read(&PassRequest::GUARDED_SUMS, layout, 2)?;
+                }
+                state
+            }
         };
-        // Most sums are exact as they are, and the plain pass is the faster.
-        if let Some(layout) = plan.guarded
-            && !needs_no_guard(&mut state.moments, earlier)
-        {
-            drop(state);
-            state = read(&PassRequest::GUARDED_SUMS, layout, 2)?;
-        }
         if let Some(cache) = cache {
             cache.close();
         }

@@ -36,11 +36,21 @@ pub(crate) struct Fallback {
 
 impl FitPlan {
     fn new(planner: &Planner<'_>, method: Method, fallback: Option<Fallback>) -> Result<Self> {
-        Ok(match method {
-            Method::Covariance => Self::Covariance(CovariancePlan::new(planner, Purpose::Solve)?),
-            Method::Gram => Self::Gram(GramPlan::new(planner)?),
-            Method::Krylov => Self::Krylov(KrylovPlan::new(planner)?, fallback),
-        })
+        let plan = match method {
+            Method::Covariance => CovariancePlan::new(planner, Purpose::Solve).map(Self::Covariance),
+            Method::Gram => GramPlan::new(planner).map(Self::Gram),
+            Method::Krylov => KrylovPlan::new(planner).map(|plan| Self::Krylov(plan, fallback)),
+        };
+        let calibration =
+            if planner.pca.options.calibrate { planner.check_calibration(method) } else { Ok(()) };
+        match (plan, calibration) {
+            (Err(Error::Memory { needed: for_route, .. }), Err(error @ Error::Memory { needed, .. }))
+                if needed > for_route =>
+            {
+                Err(error)
+            }
+            (plan, calibration) => plan.and_then(|plan| calibration.map(|()| plan)),
+        }
     }
 
     pub fn summary(&self) -> &Plan {
@@ -65,18 +75,6 @@ impl Planner<'_> {
     /// The plan of the `method` that is given, or else of the best route that fits the budget. If none
     /// does, the error has the least memory that any needs.
     pub fn choose(&self, method: Option<Method>) -> Result<FitPlan> {
-        let calibration = if self.pca.options.calibrate { self.check_calibration() } else { Ok(()) };
-        match (self.choose_route(method), calibration) {
-            (Err(Error::Memory { needed: for_route, .. }), Err(error @ Error::Memory { needed, .. }))
-                if needed > for_route =>
-            {
-                Err(error)
-            }
-            (plan, calibration) => plan.and_then(|plan| calibration.map(|()| plan)),
-        }
-    }
-
-    fn choose_route(&self, method: Option<Method>) -> Result<FitPlan> {
         let (options, shape) = (&self.pca.options, self.input.shape);
         // Too few rows have an error of their own, and counts can stand for more rows than there are.
         let bounds_count = shape.is_counted && shape.rows > 1 && self.recipe.weights.is_none();

@@ -9,7 +9,7 @@ use super::spill::{BlockSize, SpillPlan};
 use super::summary::Plan;
 use crate::accuracy::arithmetic_of_fit;
 use crate::budget::{Budget, MemoryDemand, PassLayout, ThreadLayout, fan_in, tiny_sizes};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::options::{FitOptions, Method};
 use crate::profile::{InputProfile, MatrixShape};
 
@@ -95,8 +95,22 @@ impl KrylovPlan {
         without_basis.for_pairs(iterated_pairs(&pca.options).unwrap_or(1))
     }
 
+    /// The same plan with a wider block, for at `least` so many pairs. Each growth starts the iteration again, so it
+    /// takes half as many again as the block now has, or else as many as the budget holds.
+    pub fn grown(&self, least: usize) -> Result<Self> {
+        let BasisSize { width, block, .. } = self.basis;
+        let least = least.max(block + 1).min(width);
+        let mut pairs = (3 * block / 2).clamp(least, width);
+        loop {
+            match self.for_pairs(pairs) {
+                Err(Error::Memory { .. }) if pairs > least => pairs -= 1,
+                outcome => return outcome,
+            }
+        }
+    }
+
     /// The same plan with the fastest basis that can find this many `pairs` within the budget.
-    pub fn for_pairs(&self, pairs: usize) -> Result<Self> {
+    fn for_pairs(&self, pairs: usize) -> Result<Self> {
         let (MatrixShape { width, listed, .. }, block) = (self.input.shape, self.block);
         let demand = |basis: BasisSize| {
             let (products, cells) =

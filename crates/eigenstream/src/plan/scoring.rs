@@ -4,9 +4,11 @@ use eigenstream_moments::Projection;
 use eigenstream_reader::{Footprint, Sizes};
 use eigenstream_solver::Keep;
 
+use super::krylov::iterated_pairs;
 use super::planner::Planner;
 use crate::budget::{Budget, MemoryDemand, ThreadLayout, tiny_sizes};
 use crate::error::Result;
+use crate::options::Method;
 use crate::runtime::Runtime;
 
 const BLOCK_BYTES: usize = 2 << 20;
@@ -68,14 +70,16 @@ impl ScoringPlanner<'_> {
 }
 
 impl Planner<'_> {
-    /// Fails now if the calibration would after the fit. A count that only the fit can tell is taken for 1.
-    pub(super) fn check_calibration(&self) -> Result<()> {
+    /// Fails now if the calibration would after a fit by `method`.
+    pub(super) fn check_calibration(&self, method: Method) -> Result<()> {
         let (options, runtime, shape) = (&self.pca.options, &self.pca.runtime, self.input.shape);
-        let count = match options.keep() {
-            None => shape.width.min(shape.rows as usize),
-            Some(Keep::Count(count)) => count,
-            Some(_) => 1,
+        // An iteration that outgrows its first count takes more memory for that than the calibration does.
+        let count = match (options.keep(), method) {
+            (Some(Keep::Count(count)), _) => Some(count),
+            (_, Method::Krylov) => iterated_pairs(options),
+            _ => None,
         };
+        let count = count.unwrap_or(usize::MAX).min(shape.width).min(shape.rows as usize);
         let budget = scoring_budget(runtime, self.input.resident_bytes, shape.width, count);
         let bytes = calibration_bytes(shape.width, count, calibration_rows(options.confidence(), shape.rows));
         ScoringPlanner {

@@ -99,7 +99,7 @@ impl KrylovRoute {
             return self.finish(columns, spectrum, convergence, passes);
         }
         let grown = match convergence {
-            Convergence::TooFew(pairs) => Some(self.plan.for_pairs(pairs.min(input.shape.width))),
+            Convergence::TooFew(pairs) => Some(self.plan.grown(pairs)),
             _ => None,
         };
         if let Some(Fallback { method, cost }) = self.fallback {

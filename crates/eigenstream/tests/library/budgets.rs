@@ -91,3 +91,31 @@ fn a_budget_too_small_to_calibrate_is_refused_before_the_fit() {
         "{refusal}"
     );
 }
+
+#[test]
+fn calibrating_a_share_of_the_variance_is_planned_for_the_most_components_that_it_can_take() {
+    let folder = Folder::new();
+    let fits = |mut options: Value, megabytes: u64| {
+        (options["calibrate"], options["method"]) = (true.into(), "gram".into());
+        plan(&folder, (300, 40_000), options, Runtime::new().with_threads(1).with_memory(megabytes << 20))
+            .is_ok()
+    };
+    let least = |options: Value| (100..).step_by(10).find(|&megabytes| fits(options.clone(), megabytes));
+    assert_eq!(least(json!({"variance": 0.99})), least(json!({"components": 300})));
+}
+
+#[test]
+fn a_share_of_the_variance_takes_no_larger_basis_than_the_budget_holds() {
+    let powers = Vec::from_iter((0..200).map(|j| if j < 58 { 0 } else { 6 }));
+    let (x, known) = with_known_spectrum(256, 4096, &powers);
+    let data = dense(&x, NumberType::F64);
+    let within = |options: &Value, kibibytes: u64| {
+        pca(options.clone()).with_runtime(Runtime::new().with_threads(1).with_memory(kibibytes << 10))
+    };
+    // The block of the first guess is too narrow for 58 components, and this budget holds none of twice its width.
+    let counted = json!({"components": 90, "method": "krylov"});
+    let least = (24_000..).step_by(250).find(|&budget| within(&counted, budget).plan(&data).is_ok()).unwrap();
+    let share = (known[..58].iter().sum::<f64>() - known[57] / 2.0) / known.iter().sum::<f64>();
+    let model = within(&json!({"variance": share, "method": "krylov"}), least).fit(&data).unwrap();
+    assert_close(model.explained_variance(), &known[..58], 1e-9, 0.0);
+}

@@ -32,25 +32,43 @@ impl<'a, C: Real> Strides<'a, C> {
         Self { vector: V::LANES, ..self }
     }
 
-    /// One row's product with `N` vectors, from the `first` on.
+    /// The rows that hold `N` vectors from the `first` on.
     #[inline(always)]
-    pub(super) fn product<V: Multiply<Cell = C>, const N: usize>(
+    fn rows<V: Multiply<Cell = C>, const N: usize>(&self, first: usize) -> Rows<'a, C> {
+        let cells = &self.cells[first * self.vector..];
+        let count = (cells.len() + self.row).saturating_sub((N - 1) * self.vector + V::LANES) / self.row;
+        Rows { matrix: Self { cells, ..*self }, count }
+    }
+
+    /// One row's product with `N` vectors, from the `first` on. It sums in the order of the cells, as the dense kernels do.
+    #[inline(always)]
+    fn product<V: Multiply<Cell = C>, const N: usize>(
         &self,
         first: usize,
         indices: &[u32],
         values: &[C],
     ) -> [V; N] {
-        let (mut sums, cells) = ([V::zero(); N], &self.cells[first * self.vector..]);
-        let count = (cells.len() + self.row).saturating_sub((N - 1) * self.vector + V::LANES) / self.row;
-        let (rows, values) = (Rows { matrix: Self { cells, ..*self }, count }, &values[..indices.len()]);
-        if N > FEW_VECTORS || indices.is_empty() {
-            for (&index, &value) in indices.iter().zip(values) {
-                rows.add(&mut sums, index, value);
-            }
-            return sums;
+        let (mut sums, rows) = ([V::zero(); N], self.rows::<V, N>(first));
+        for (&index, &value) in indices.iter().zip(values) {
+            rows.add(&mut sums, index, value);
         }
+        sums
+    }
+
+    /// The same in whichever order is the fastest.
+    #[inline(always)]
+    pub(super) fn unordered_product<V: Multiply<Cell = C>, const N: usize>(
+        &self,
+        first: usize,
+        indices: &[u32],
+        values: &[C],
+    ) -> [V; N] {
+        if N > FEW_VECTORS || indices.is_empty() {
+            return self.product::<V, N>(first, indices, values);
+        }
+        let ([mut sums, mut others], rows) = ([[V::zero(); N]; 2], self.rows::<V, N>(first));
         // The last cell comes first, times 0 if a pair has it too, since a branch on that could not be foreseen.
-        let (mut others, last) = ([V::zero(); N], indices.len() - 1);
+        let last = indices.len() - 1;
         rows.add(&mut sums, indices[last], [values[last], C::default()][last % 2]);
         for (indices, values) in indices.as_chunks::<2>().0.iter().zip(values.as_chunks::<2>().0) {
             rows.add(&mut others, indices[0], values[0]);

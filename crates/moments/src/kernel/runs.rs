@@ -85,7 +85,8 @@ impl<C: Real> Product<'_, C> {
                 start - converted.start..end - converted.start,
                 row as usize * self.depth + first * V::LANES,
             );
-            let vectors = matrix.product::<V, N>(first, &self.indices[cells.clone()], &self.values[cells]);
+            let vectors =
+                matrix.unordered_product::<V, N>(first, &self.indices[cells.clone()], &self.values[cells]);
             match &mut self.sums {
                 Sums::Own(sums) => {
                     for (vector, sums) in vectors.into_iter().zip(sums[at..].chunks_exact_mut(V::LANES)) {

@@ -65,7 +65,7 @@ pub enum Convergence {
     Unconverged,
     /// Rounding holds it back, so it needs a fresh start in float64.
     StalledByRounding,
-    /// The block is too narrow, and should hold about this many pairs.
+    /// The block is too narrow, and must hold at least this many pairs.
     TooFew(usize),
     /// More than float64 can give.
     Stuck,
@@ -210,7 +210,7 @@ impl Krylov {
             if lacking >= 0.0
                 && (is_done || (self.whole_steps >= EARLY_STEPS && lacking > shortfalls[..most].iter().sum()))
             {
-                return Convergence::TooFew((most + (lacking / values[most - 1]) as usize).max(2 * most));
+                return Convergence::TooFew(most + (lacking / values[most - 1]) as usize);
             }
         }
         // Rounding may have filled the block, with real directions still below it.

@@ -51,3 +51,75 @@ impl Krylov {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::choose::Keep;
+    use crate::dense::seeded_vector;
+    use crate::krylov::{BasisSize, Convergence};
+    use crate::rank::Noise;
+
+    const WIDTH: usize = 3000;
+
+    /// Iterates on a diagonal matrix, checks the kept values and their errors, and returns the size of each product.
+    /// The start has no hint of the `hidden` entries.
+    fn products(values: &[f64], size: BasisSize, count: usize, hidden: &[usize]) -> Vec<usize> {
+        let hint = |index: usize, vector: &mut [f64]| {
+            for (j, drawn) in seeded_vector(WIDTH, 1000 + index).into_iter().enumerate() {
+                vector[j] = if hidden.contains(&j) { 0.0 } else { drawn * values[j].sqrt() };
+            }
+        };
+        let noise = Noise::new(vec![1e-30; WIDTH], 1 << 20);
+        let goal = Goal { keep: Keep::Count(count), tolerance: 1e-7, depth: 1e-16, noise, rank_limit: WIDTH };
+        let (mut krylov, mut sizes) = (Krylov::new(size, hint).unwrap(), Vec::new());
+        while sizes.len() < 200 {
+            let vectors = krylov.next_block().to_owned();
+            sizes.push(vectors.ncols());
+            krylov.absorb(|row, vector| values[row] * vectors[(row, vector)], f64::EPSILON, &[]).unwrap();
+            let estimate = krylov.estimate(values.iter().sum(), 1e-14, &[]).unwrap();
+            if krylov.convergence(&estimate, &goal) != Convergence::Done {
+                krylov.narrow(estimate, &goal).unwrap();
+                continue;
+            }
+            let spectrum = krylov.spectrum(&estimate, &goal, 1.0);
+            for (j, (found, allowed)) in spectrum.variances.iter().zip(&spectrum.relative_errors).enumerate()
+            {
+                let error = (found / values[j] - 1.0).abs();
+                assert!(error <= *allowed && *allowed <= goal.tolerance, "value {j}: {error} {allowed}");
+            }
+            return sizes;
+        }
+        panic!("it did not converge: {sizes:?}");
+    }
+
+    fn falling(exponent: f64) -> Vec<f64> {
+        (1..=WIDTH).map(|place| (place as f64).powf(-exponent)).collect()
+    }
+
+    #[test]
+    fn late_products_are_narrow_in_a_basis_of_any_capacity() {
+        for (exponent, count) in [(1.0, 20), (0.7, 45), (0.3, 10)] {
+            for size in BasisSize::options(WIDTH, count).filter(|size| size.block > VECTORS_TOGETHER) {
+                let sizes = products(&falling(exponent), size, count, &[]);
+                assert!(sizes.iter().any(|&taken| taken < size.block), "{exponent} {size:?}: {sizes:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_value_with_more_copies_than_a_narrow_product_has_vectors_is_found_each_time() {
+        let mut values = falling(0.8);
+        let repeated = values[10];
+        values[10..48].fill(repeated);
+        products(&values, BasisSize::options(WIDTH, 50).next().unwrap(), 50, &[]);
+    }
+
+    #[test]
+    fn the_last_kept_direction_is_found_though_the_first_rows_lack_it() {
+        for (exponent, count) in [(1.5, 5), (1.0, 20), (0.5, 24)] {
+            let size = BasisSize::options(WIDTH, count).next().unwrap();
+            products(&falling(exponent), size, count, &[count - 2, count - 1]);
+        }
+    }
+}
