@@ -12,6 +12,7 @@ mod inputs;
 mod local;
 mod look;
 mod measure;
+mod moment_tasks;
 mod moments;
 mod products;
 mod report;

@@ -2,45 +2,26 @@
 //! total, always in order. So the bits are the same with any threads, and with or without a cache or a restart.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use eigenstream_block::Place;
-use eigenstream_moments::{Accumulator as Engine, LinearMap, Missing, Moments, Rotator};
+use eigenstream_moments::{Accumulator as Engine, LinearMap, Missing, Moments, PackedMap, Rotator};
 use eigenstream_reader::{Partition, Sizes, shown};
+use rayon::prelude::*;
 
 use super::file_states::{Checkpoints, Entry, FileStates};
 use super::gathered::GatheredRows;
 use super::local::{LocalExecutor, SHARED_ORDER, Summing};
-use super::report::FitReport;
-use super::tree::{Leaf, OpenBranch, leaves};
-use crate::budget::{PRIVATE_ORDER, PassLayout, fan_in};
-use crate::driver::{Pass, TaskContext, group};
+use super::moment_tasks::{Outcome, Summed, Task};
+use super::tree::OpenBranch;
+use crate::budget::PassLayout;
+use crate::driver::{Pass, TaskContext};
 use crate::error::{Error, Result};
 use crate::files::digest;
 use crate::options::Shard;
 use crate::runtime::Stage;
 use crate::state::{Covered, RowLocation, ShardId, State, Sums};
-
-/// A state this small is cheap to keep and to merge, however small its file.
-const CHEAP_STATE: u64 = 32 << 10;
-
-enum Task<'a> {
-    Read(Vec<Partition<'a>>, Leaf<Summed>),
-    Done(Outcome),
-}
-
-/// The sums of some partitions, and their number.
-type Summed = (Sums, u64);
-
-enum Outcome {
-    /// A task has added its sums to its branch.
-    Added(Leaf<Summed>),
-    /// The next tasks are of this file, which has a state of its own. It has what the cache holds of it.
-    FileStart(usize, Option<Box<Entry>>),
-    /// That file has ended, or some small files that share a state.
-    End,
-}
-
-type Tasks<'a> = Box<dyn Iterator<Item = Result<Task<'a>>> + Send + 'a>;
 
 impl LocalExecutor<'_> {
     /// The sums of the rows, with each of the input states merged in.
@@ -51,9 +32,10 @@ impl LocalExecutor<'_> {
         stage: Stage,
         states: Option<&FileStates>,
     ) -> Result<State> {
-        let mut reused = FitReport::default();
-        let moments = self.moments(summing, layout, stage, states, &mut reused)?;
-        (self.report.files_reused, self.report.rows_reused) = (reused.files_reused, reused.rows_reused);
+        let summer = Summer::new(self, summing, layout, stage, states);
+        let moments = summer.run()?;
+        (self.report.files_reused, self.report.rows_reused) =
+            (summer.files_reused.into_inner(), summer.rows_reused.into_inner());
         let mut state = State { description: self.inputs.description(self.covers(layout.sizes)), moments };
         for path in &self.inputs.states {
             self.pca.runtime.check()?;
@@ -85,173 +67,193 @@ impl LocalExecutor<'_> {
             Some((path, version)) => Covered::file(path, version, source.filter_of(file), shard.clone()),
             None => Covered::unique("stream", shard.clone()),
         };
-        files.map(covered).collect()
+        // Each takes a few system calls.
+        self.pool.install(|| files.into_par_iter().with_min_len(64).map(covered).collect())
     }
+}
 
-    /// Whether a file is worth a state of its own, which is when that is the smaller of the two.
-    fn stands_alone(&self, file: usize) -> bool {
-        let state = Moments::bytes_for(self.profile.shape.width, false);
-        state <= CHEAP_STATE
-            || self.scan.source().version_of(file).is_none_or(|(_, version)| version.len >= state)
-    }
+/// What all threads of the pass share.
+struct Summer<'a> {
+    local: &'a LocalExecutor<'a>,
+    pass: Pass<'a>,
+    layout: &'a PassLayout,
+    states: Option<&'a FileStates>,
+    rotation: Option<PackedMap>,
+    /// The columns of the sums.
+    width: usize,
+    is_guarded: bool,
+    files_reused: AtomicUsize,
+    rows_reused: AtomicU64,
+}
 
-    /// The partitions of `files` that this job reads, but for the first `done` of them.
-    fn partitions<'a>(
-        &'a self,
-        pass: &'a Pass<'a>,
-        sizes: Sizes,
-        files: Range<usize>,
-        done: u64,
-    ) -> impl Iterator<Item = Result<Partition<'a>>> + Send {
-        files.flat_map(move |file| {
-            self.scan.partitions_of(file, sizes).zip(0u64..).filter_map(move |(partition, index)| {
-                match partition {
-                    Ok(partition)
-                        if index < done
-                            || self
-                                .shard
-                                .is_some_and(|shard| (file as u64 + index) % shard.count != shard.index) =>
-                    {
-                        pass.pass_over(&partition);
-                        None
-                    }
-                    other => Some(other.map_err(Error::from)),
-                }
-            })
-        })
-    }
+/// One thread's buffers.
+struct Worker {
+    engine: Engine,
+    rotator: Rotator,
+    gathered: GatheredRows,
+}
 
-    /// The least rows of a task. Sparse rows take so little time that more of them have to pay for a large state, as far
-    /// as their `file` still gives a task to each of a few readers.
-    fn task_rows(&self, sizes: Sizes, file: Option<usize>) -> u64 {
-        let (usual, shape) = (sizes.partition_rows / 2, self.profile.shape);
-        match file.and_then(|file| self.scan.source().rows_of(file)) {
-            Some(rows) if shape.listed.is_some() && shape.width > PRIVATE_ORDER => {
-                (rows / 4).clamp(usual, 12 * usual)
-            }
-            _ => usual,
+impl<'a> Summer<'a> {
+    fn new(
+        local: &'a LocalExecutor<'a>,
+        Summing { rotation, is_guarded }: Summing<'_>,
+        layout: &'a PassLayout,
+        stage: Stage,
+        states: Option<&'a FileStates>,
+    ) -> Self {
+        Self {
+            local,
+            pass: local.pass(layout.threads, stage),
+            layout,
+            states,
+            rotation: rotation.map(|map| map.packed(local.inputs.recipe.missing)),
+            width: rotation.map_or(local.profile.shape.width, LinearMap::outputs),
+            is_guarded,
+            files_reused: AtomicUsize::new(0),
+            rows_reused: AtomicU64::new(0),
         }
     }
 
-    fn tasks<'a>(
-        &'a self,
-        pass: &'a Pass<'a>,
-        sizes: Sizes,
-        states: Option<&'a FileStates>,
-    ) -> impl Iterator<Item = Result<Task<'a>>> + Send {
-        let files = Vec::from_iter(0..self.profile.files);
-        let fan_in =
-            fan_in(Moments::bytes_for(self.profile.shape.width, self.inputs.recipe.missing == Missing::Mean));
-        let runs = files
-            .chunk_by(|&a, &b| !self.stands_alone(a) && !self.stands_alone(b))
-            .map(|run| run[0]..run[0] + run.len());
-        runs.collect::<Vec<_>>().into_iter().flat_map(move |files| -> Tasks<'a> {
-            let file = self.stands_alone(files.start).then_some(files.start);
-            let cached = states.zip(file).and_then(|(states, file)| states.load(file));
-            let (done, is_complete) =
-                cached.as_ref().map_or((0, false), |entry| (entry.partitions, entry.is_complete));
-            if let Some(entry) = cached.as_ref().filter(|_| is_complete) {
-                pass.pass_over_file(files.start, entry.sums.moments.rows());
-            }
-            let task_rows = self.task_rows(sizes, file);
-            let unread = self.partitions(pass, sizes, if is_complete { 0..0 } else { files }, done);
-            let reads = group(unread, task_rows).zip(leaves(fan_in));
-            let reads = reads.map(|(partitions, leaf)| Ok(Task::Read(partitions?, leaf)));
-            let start = file.map(|file| Ok(Task::Done(Outcome::FileStart(file, cached.map(Box::new)))));
-            Box::new(start.into_iter().chain(reads).chain([Ok(Task::Done(Outcome::End))]))
-        })
-    }
-
-    fn moments(
-        &self,
-        Summing { rotation, is_guarded }: Summing<'_>,
-        layout: &PassLayout,
-        stage: Stage,
-        states: Option<&FileStates>,
-        report: &mut FitReport,
-    ) -> Result<Moments> {
-        let (recipe, pass) = (&self.inputs.recipe, self.pass(layout.threads, stage));
-        let width = rotation.map_or(self.profile.shape.width, LinearMap::outputs);
-        // The rotation fills gaps with the means that it subtracts, and marks the rows to drop with NaN.
-        let missing = if rotation.is_some() && recipe.missing == Missing::Mean {
-            Missing::Error
-        } else {
-            recipe.missing
-        };
-        let rotation = rotation.map(|map| map.packed(recipe.missing));
-        let worker = || {
-            let mut engine = Engine::new(layout.arithmetic, missing).with_weight_kind(recipe.weight_kind());
-            engine.guard_sums(is_guarded);
-            (engine, Rotator::default(), GatheredRows::default())
-        };
-        let merge = |ours: &mut Sums, theirs: Sums| ours.merge(theirs, recipe, is_guarded);
-        let work = |(engine, rotator, gathered): &mut (Engine, Rotator, GatheredRows),
-                    task,
-                    context: &mut TaskContext<'_, Outcome>| {
-            let (partitions, leaf) = match task {
-                Task::Read(partitions, leaf) => (partitions, leaf),
-                Task::Done(outcome) => return context.send(outcome),
-            };
-            let (mut sums, count) = (Sums::new(width), partitions.len() as u64);
-            for partition in partitions {
-                let outcome = context.read(partition, |batch, _| {
-                    engine.share_products(width >= SHARED_ORDER && pass.has_idle_threads());
-                    let Some(rotation) = &rotation else {
-                        return gathered.push(&batch.block, |block| sums.push(engine, recipe, block));
-                    };
-                    let pushed = rotator
-                        .apply(rotation, &batch.block)
-                        .and_then(|rotated| engine.push(&mut sums.moments, &rotated));
-                    pushed.map_err(|bad| recipe.blame(bad, &batch.block))
-                });
-                // A bad cell among the rows that wait comes before whatever has stopped the reading.
-                gathered.flush(|block| sums.push(engine, recipe, block)).and(outcome)?;
-            }
-            leaf.add((sums, count), |ours, theirs| {
-                ours.1 += theirs.1;
-                merge(&mut ours.0, theirs.0)
-            })?;
-            context.send(Outcome::Added(leaf))
-        };
-
-        let mut totals = Totals {
-            merge: &merge,
-            width,
-            all: None,
-            file: None,
-            entry: None,
-            checkpoints: Checkpoints::new(states),
-        };
+    fn run(&self) -> Result<Moments> {
+        let checkpoints = Checkpoints::new(self.states);
+        let mut totals = Totals { summer: self, all: None, file: None, entry: None, checkpoints };
         let mut open = OpenBranch::none();
         let consume = |outcome| match outcome {
             Outcome::Added(leaf) => totals.add(open.advance(leaf)),
-            Outcome::FileStart(file, mut cached) => {
-                if let Some(entry) = &mut cached {
-                    entry.sums.first_row = Some(RowLocation {
-                        file: Some(self.scan.source().file_name(file).into()),
-                        place: Place::Row(0),
-                    });
-                    report.files_reused += usize::from(entry.is_complete);
-                    report.rows_reused += entry.sums.moments.rows();
-                }
-                (totals.file, totals.entry) = (Some(file), cached.map(|entry| *entry));
+            Outcome::FileStart(file, cached) => {
+                (totals.file, totals.entry) = (Some(file), cached.map(|entry| self.reuse(*entry)));
                 Ok(())
             }
             Outcome::End => totals.add(open.close()).and_then(|()| totals.end_file()),
+            Outcome::SmallFiles(sums) => sums.map_or(Ok(()), |sums| self.add_to(&mut totals.all, *sums)),
         };
-        let outcome = pass.run(self.tasks(&pass, layout.sizes, states), worker, work, consume);
+        let tasks = self.local.tasks(&self.pass, self.layout.sizes, self.states);
+        let work = |worker: &mut Worker, task, context: &mut TaskContext<'_, Outcome>| {
+            self.work(worker, task, context)
+        };
+        let outcome = self.pass.run(tasks, || self.worker(), work, consume);
         if let Some(entry) = totals.entry.filter(|entry| !entry.is_complete) {
             // The failure that stopped the pass is the one to report.
             let _ = totals.checkpoints.save(&entry);
         }
-        outcome.map(|()| totals.all.map_or_else(|| Moments::new(width), |total| total.moments))
+        outcome.map(|()| totals.all.map_or_else(|| Moments::new(self.width), |total| total.moments))
+    }
+
+    fn worker(&self) -> Worker {
+        let recipe = &self.local.inputs.recipe;
+        // The rotation fills gaps with the means that it subtracts, and marks the rows to drop with NaN.
+        let is_filled = self.rotation.is_some() && recipe.missing == Missing::Mean;
+        let missing = if is_filled { Missing::Error } else { recipe.missing };
+        let mut engine = Engine::new(self.layout.arithmetic, missing).with_weight_kind(recipe.weight_kind());
+        engine.guard_sums(self.is_guarded);
+        Worker { engine, rotator: Rotator::default(), gathered: GatheredRows::default() }
+    }
+
+    fn work(
+        &self,
+        worker: &mut Worker,
+        task: Task<'_>,
+        context: &mut TaskContext<'_, Outcome>,
+    ) -> Result<()> {
+        let outcome = match task {
+            Task::Read(partitions, leaf) => {
+                leaf.add(self.sum(worker, partitions.into_iter().map(Ok), context)?, |ours, theirs| {
+                    ours.1 += theirs.1;
+                    self.merge(&mut ours.0, theirs.0)
+                })?;
+                Outcome::Added(leaf)
+            }
+            Task::SmallFiles(files) => {
+                Outcome::SmallFiles(self.sum_files(worker, files, context)?.map(Box::new))
+            }
+            Task::Done(outcome) => outcome,
+        };
+        context.send(outcome)
+    }
+
+    fn sum<'p>(
+        &self,
+        Worker { engine, rotator, gathered }: &mut Worker,
+        partitions: impl Iterator<Item = Result<Partition<'p>>>,
+        context: &mut TaskContext<'_, Outcome>,
+    ) -> Result<Summed> {
+        let (recipe, mut sums, mut count) = (&self.local.inputs.recipe, Sums::new(self.width), 0);
+        for partition in partitions {
+            let outcome = context.read(partition?, |batch, _| {
+                engine.share_products(self.width >= SHARED_ORDER && self.pass.has_idle_threads());
+                let Some(rotation) = &self.rotation else {
+                    return gathered.push(&batch.block, |block| sums.push(engine, recipe, block));
+                };
+                let pushed = rotator
+                    .apply(rotation, &batch.block)
+                    .and_then(|rotated| engine.push(&mut sums.moments, &rotated));
+                pushed.map_err(|bad| recipe.blame(bad, &batch.block))
+            });
+            // A bad cell among the rows that wait comes before whatever has stopped the reading.
+            gathered.flush(|block| sums.push(engine, recipe, block)).and(outcome)?;
+            count += 1;
+        }
+        Ok((sums, count))
+    }
+
+    /// Merges the sums of each of some `files`, which come from the cache or go there.
+    fn sum_files(
+        &self,
+        worker: &mut Worker,
+        files: Range<usize>,
+        context: &mut TaskContext<'_, Outcome>,
+    ) -> Result<Option<Sums>> {
+        let mut total = None;
+        for file in files {
+            let entry = match self.states.and_then(|states| states.load(file)) {
+                Some(entry) if entry.is_complete => self.reuse(entry),
+                _ => {
+                    let partitions = self.local.partitions(&self.pass, self.layout.sizes, file..file + 1, 0);
+                    let fetched = partitions.map(|partition| partition.inspect(Partition::prefetch));
+                    let (sums, partitions) = self.sum(worker, fetched, context)?;
+                    Checkpoints::new(self.states).complete(Entry {
+                        file,
+                        sums,
+                        partitions,
+                        is_complete: true,
+                    })?
+                }
+            };
+            if entry.partitions > 0 {
+                self.add_to(&mut total, entry.sums)?;
+            }
+        }
+        Ok(total)
+    }
+
+    /// Takes an `entry` of the cache in place of its rows.
+    fn reuse(&self, mut entry: Entry) -> Entry {
+        let (name, rows) = (self.local.scan.source().file_name(entry.file), entry.sums.moments.rows());
+        entry.sums.first_row = Some(RowLocation { file: Some(name.into()), place: Place::Row(0) });
+        self.rows_reused.fetch_add(rows, Relaxed);
+        if entry.is_complete {
+            self.files_reused.fetch_add(1, Relaxed);
+            self.pass.pass_over_file(entry.file, rows);
+        }
+        entry
+    }
+
+    fn merge(&self, ours: &mut Sums, later: Sums) -> Result<()> {
+        ours.merge(later, &self.local.inputs.recipe, self.is_guarded)
+    }
+
+    fn add_to(&self, total: &mut Option<Sums>, later: Sums) -> Result<()> {
+        match total {
+            Some(total) => self.merge(total, later)?,
+            None => *total = Some(later),
+        }
+        Ok(())
     }
 }
 
 /// The top of the merge tree: the sums of the file that is being read, and of all before it.
 struct Totals<'a> {
-    merge: &'a dyn Fn(&mut Sums, Sums) -> Result<()>,
-    width: usize,
+    summer: &'a Summer<'a>,
     all: Option<Sums>,
     /// The file that is being read, if it has a state of its own.
     file: Option<usize>,
@@ -260,20 +262,12 @@ struct Totals<'a> {
 }
 
 impl Totals<'_> {
-    fn add_to_all(&mut self, sums: Sums) -> Result<()> {
-        match &mut self.all {
-            Some(all) => (self.merge)(all, sums)?,
-            None => self.all = Some(sums),
-        }
-        Ok(())
-    }
-
     fn add(&mut self, branch: Option<Summed>) -> Result<()> {
         let Some((sums, partitions)) = branch else { return Ok(()) };
-        let Some(file) = self.file else { return self.add_to_all(sums) };
+        let Some(file) = self.file else { return self.summer.add_to(&mut self.all, sums) };
         let entry = match &mut self.entry {
             Some(entry) => {
-                (self.merge)(&mut entry.sums, sums)?;
+                self.summer.merge(&mut entry.sums, sums)?;
                 entry.partitions += partitions;
                 entry
             }
@@ -286,11 +280,11 @@ impl Totals<'_> {
         let Some(file) = self.file.take() else { return Ok(()) };
         let entry = self.entry.take().unwrap_or_else(|| Entry {
             file,
-            sums: Sums::new(self.width),
+            sums: Sums::new(self.summer.width),
             partitions: 0,
             is_complete: false,
         });
         let entry = if entry.is_complete { entry } else { self.checkpoints.complete(entry)? };
-        if entry.partitions > 0 { self.add_to_all(entry.sums) } else { Ok(()) }
+        if entry.partitions > 0 { self.summer.add_to(&mut self.all, entry.sums) } else { Ok(()) }
     }
 }

@@ -105,3 +105,25 @@ fn damaged_entries_are_made_again_and_unused_ones_removed() {
         assert!(entries(&folder).len() == 1 && folder.path("t/cache/_notes.txt").exists());
     }
 }
+
+#[test]
+fn many_small_files_give_the_same_bits_with_any_threads_and_any_part_in_the_cache() {
+    let (mut x, folder, raw) = (rows(1400, 3), Folder::new(), json!({"raw": "f64", "width": 3}));
+    let save = |x: &[Vec<f64>], file: usize| {
+        let bytes = x[10 * file..][..10].iter().flatten().flat_map(|value| value.to_le_bytes());
+        folder.save(&format!("t/{file:03}.bin"), Vec::from_iter(bytes));
+    };
+    for file in 0..140 {
+        save(&x, file);
+    }
+    cached(&folder, raw.clone(), &Runtime::new());
+    for (file, threads) in [(0, 1), (77, 2), (139, 7)] {
+        x[10 * file][1] += 1.0;
+        save(&x, file);
+        let (model, report) = cached(&folder, raw.clone(), &Runtime::new().with_threads(threads));
+        assert_eq!((report.files_read, report.files_reused, report.rows_reused), (1, 139, 1390));
+        let (pca, data) = folder.job(&["t/*.bin"], &raw, &Runtime::new().with_threads(3)).unwrap();
+        assert_eq!(model.components(), pca.fit(&data).unwrap().components());
+        assert_fits(Ok(model), &x);
+    }
+}
