@@ -15,6 +15,9 @@ const ASSUMED_MEMORY: u64 = 4 << 30;
 
 pub(crate) static ALLOWED_MEMORY: LazyLock<u64> =
     LazyLock::new(|| allowed_memory().unwrap_or(ASSUMED_MEMORY));
+/// Asking for these reads several files, and a plan asks often.
+static CORES: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS));
 
 /// Stops a job from another thread or from a progress hook. Clones share one flag.
 #[derive(Clone, Debug, Default)]
@@ -140,8 +143,7 @@ impl Runtime {
     }
 
     pub(crate) fn threads(&self) -> usize {
-        self.threads
-            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS))
+        self.threads.unwrap_or(*CORES)
     }
 
     pub(crate) fn budget(&self) -> u64 {

@@ -74,15 +74,20 @@ fn has_few_values(cells: &[f64], width: usize) -> bool {
 
 /// Gaps become 0. The means are always taken off, since they add nothing to the rounding.
 fn centre_and_scale(cells: &mut [f64], width: usize, scaling: &Scaling) {
-    for column in 0..width {
-        let present = || cells[column..].iter().step_by(width).filter(|value| value.is_finite());
-        let mean = present().sum::<f64>() / present().count() as f64;
-        let divisor = scaling.divisor(
-            column,
-            mean,
-            (present().map(|value| (value - mean).powi(2)).sum::<f64>() / present().count() as f64).sqrt(),
-        );
-        for cell in cells[column..].iter_mut().step_by(width) {
+    let means_of = |term: &dyn Fn(usize, f64) -> f64| {
+        let mut sums = vec![(0.0, 0.0); width];
+        for row in cells.chunks_exact(width) {
+            for (column, &value) in row.iter().enumerate().filter(|(_, value)| value.is_finite()) {
+                sums[column] = (sums[column].0 + term(column, value), sums[column].1 + 1.0);
+            }
+        }
+        Vec::from_iter(sums.into_iter().map(|(sum, count)| sum / count))
+    };
+    let means = means_of(&|_, value| value);
+    let variances = means_of(&|column, value| (value - means[column]).powi(2));
+    let divisors = Vec::from_iter((0..width).map(|j| scaling.divisor(j, means[j], variances[j].sqrt())));
+    for row in cells.chunks_exact_mut(width) {
+        for (cell, (mean, divisor)) in row.iter_mut().zip(means.iter().zip(&divisors)) {
             *cell = if cell.is_finite() { (*cell - mean) / divisor } else { 0.0 };
         }
     }
