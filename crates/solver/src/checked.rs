@@ -1,10 +1,11 @@
 //! Checking eigenpairs, and giving each an error and its place within or beyond the rank.
 
 use faer::{Mat, MatRef};
+use rayon::prelude::*;
 
 use crate::choose::Keep;
 use crate::covariance::Covariance;
-use crate::dense::along;
+use crate::dense::{COLUMNS_PER_TASK, along};
 use crate::error::SolveError;
 use crate::rank::Noise;
 use crate::request::{Accuracy, Request, Solver};
@@ -85,7 +86,8 @@ impl<'a> CheckedPairs<'a> {
             };
             Direction { index, value, data_error, ceiling }
         };
-        let mut directions: Vec<Direction> = pairs.values.iter().enumerate().map(judge).collect();
+        let mut directions: Vec<Direction> =
+            pairs.values.par_iter().with_min_len(COLUMNS_PER_TASK).enumerate().map(judge).collect();
         directions.sort_by(|a, b| b.value.total_cmp(&a.value));
         let resolved = directions.partition_point(|direction| direction.value > 0.0);
         if resolved == covariance.rank_limit {
@@ -175,17 +177,19 @@ impl<'a> CheckedPairs<'a> {
         variances.resize(self.count, 0.0);
 
         let mut components = vec![0.0; self.count * covariance.width];
-        let mut constant =
-            (0..covariance.width).filter(|column| covariance.varying.binary_search(column).is_err());
-        for (position, component) in components.chunks_mut(covariance.width).enumerate() {
-            if let Some(direction) = kept.get(position) {
-                let vector = self.pairs.vectors.col_as_slice(direction.index);
-                for (&column, &entry) in covariance.varying.iter().zip(vector) {
-                    component[column] = entry;
-                }
-            } else if let Some(column) = constant.next() {
-                component[column] = 1.0;
+        let (found, others) = components.split_at_mut(kept.len() * covariance.width);
+        let pieces = found.par_chunks_mut(covariance.width).zip(kept).with_min_len(COLUMNS_PER_TASK);
+        pieces.for_each(|(component, direction)| {
+            for (&column, &entry) in
+                covariance.varying.iter().zip(self.pairs.vectors.col_as_slice(direction.index))
+            {
+                component[column] = entry;
             }
+        });
+        let constant =
+            (0..covariance.width).filter(|column| covariance.varying.binary_search(column).is_err());
+        for (component, column) in others.chunks_mut(covariance.width).zip(constant) {
+            component[column] = 1.0;
         }
 
         let rank = match self.pairs.rank {

@@ -1,12 +1,9 @@
 //! The symmetric eigendecomposition, and the rank by inertia.
 
-use faer::diag::Diag;
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
 use faer::{Mat, MatRef};
 
 use crate::covariance::Covariance;
-use crate::dense::{product, tasks_for};
+use crate::dense::product;
 use crate::error::SolveError;
 use crate::spectrum::Pairs;
 use crate::tail::Tail;
@@ -49,26 +46,7 @@ pub(crate) fn solve(covariance: &Covariance, wanted: Option<usize>) -> Result<Pa
 
 /// All pairs of a lower triangle, descending.
 pub(crate) fn decompose(matrix: Mat<f64>) -> Result<(Vec<f64>, Mat<f64>), SolveError> {
-    let (order, tasks) = (matrix.nrows(), tasks_for(matrix.nrows()));
-    let (mut values, mut vectors) = (Diag::zeros(order), Mat::zeros(order, order));
-    let mut scratch = MemBuffer::new(self_adjoint_evd_scratch::<f64>(
-        order,
-        ComputeEigenvectors::Yes,
-        tasks,
-        Default::default(),
-    ));
-    let stack = MemStack::new(&mut scratch);
-    self_adjoint_evd(
-        matrix.as_ref(),
-        values.as_mut(),
-        Some(vectors.as_mut()),
-        tasks,
-        stack,
-        Default::default(),
-    )
-    .map_err(|_| SolveError::NoConvergence("eigen"))?;
-    drop((matrix, scratch));
-    Ok((values.column_vector().iter().rev().copied().collect(), vectors.reverse_cols().to_owned()))
+    Tridiagonal::reduce(matrix).all_pairs()
 }
 
 /// A variance above this is real, whichever columns it lies in.

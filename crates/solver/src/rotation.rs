@@ -38,8 +38,8 @@ pub struct Rotation {
 
 #[derive(Clone, Debug)]
 enum Turn {
-    /// All the eigenvectors. The rows are not projected on those that are settled.
-    Eigenvectors(Mat<f64>, Option<Settled>),
+    /// All the eigenvectors, one after another. The rows are not projected on those that are settled.
+    Eigenvectors(Vec<f64>, Option<Settled>),
     /// The kept eigenvectors become axes. It also has the rank that the first pass showed.
     Leading(Reflections, usize),
 }
@@ -59,10 +59,8 @@ impl Rotation {
         } else {
             let (vectors, settled) = eigenvectors(covariance, rough, request)?;
             let variances: Vec<f64> = deviations.iter().map(|deviation| deviation * deviation).collect();
-            let size = |j: usize| {
-                along(vectors.col_as_slice(j), &variances).sqrt() * (1.0 + covariance.crowding() / 4.0)
-            };
-            let sizes = (0..width).map(size).collect();
+            let size = |vector| along(vector, &variances).sqrt() * (1.0 + covariance.crowding() / 4.0);
+            let sizes = vectors.chunks_exact(width).map(size).collect();
             (Turn::Eigenvectors(vectors, settled), sizes)
         };
         Ok(Self {
@@ -94,7 +92,10 @@ impl Rotation {
     /// less that product times the second's transpose.
     pub fn matrices(&self) -> (MatRef<'_, f64>, Option<MatRef<'_, f64>>) {
         match &self.turn {
-            Turn::Eigenvectors(vectors, _) => (vectors.get(.., self.settled_count()..), None),
+            Turn::Eigenvectors(vectors, _) => {
+                let width = self.jitter.len();
+                (MatRef::from_column_major_slice(vectors, width, width).get(.., self.settled_count()..), None)
+            }
             Turn::Leading(Reflections { there, back, .. }, _) => (there.as_ref(), Some(back.as_ref())),
         }
     }
@@ -163,11 +164,10 @@ impl Rotation {
         let turn_back = |vectors: MatRef<'_, f64>| self.turn_back(covariance.with_all_columns(vectors));
         let noise = self.noise.in_units_of(covariance.unit / self.unit);
         let mut spectrum = solve_in_basis(&covariance, Some(&(noise, &turn_back)), &inner)?;
-        let components = self.turn_back(spectrum.vectors().to_owned());
-        spectrum.components = components.col_iter().flat_map(|column| column.iter().copied()).collect();
+        spectrum.components = by_columns(&self.turn_back(spectrum.vectors().to_owned()));
         match &self.turn {
             Turn::Eigenvectors(vectors, Some(settled)) => {
-                spectrum = settled.join(|j| vectors.col_as_slice(j), &spectrum, samples, request)
+                spectrum = settled.join(vectors, &spectrum, samples, request)
             }
             Turn::Leading(_, rank) if spectrum.rank >= spectrum.variances.len() => {
                 spectrum.rank = spectrum.rank.max(*rank);
@@ -185,7 +185,7 @@ fn eigenvectors(
     covariance: &Covariance,
     rough: Spectrum,
     request: &Request<'_>,
-) -> Result<(Mat<f64>, Option<Settled>), SolveError> {
+) -> Result<(Vec<f64>, Option<Settled>), SolveError> {
     let all = if rough.variances.len() == covariance.width && !matches!(rough.solver, Solver::Gradient(_)) {
         rough
     } else {
@@ -197,12 +197,15 @@ fn eigenvectors(
     let is_graded = covariance.deviations.iter().any(|deviation| deviation * GRADED < largest);
     if settled.is_none() && is_graded && all.solver != Solver::Svd {
         drop(all);
-        return Ok((
-            covariance.widen(factor::solve(covariance, Some(covariance.order()))?.vectors.as_ref()),
-            None,
-        ));
+        let vectors = covariance.widen(factor::solve(covariance, Some(covariance.order()))?.vectors.as_ref());
+        return Ok((by_columns(&vectors), None));
     }
-    Ok((all.vectors().to_owned(), settled))
+    Ok((all.components, settled))
+}
+
+/// The entries of a `matrix`, one column after another.
+fn by_columns(matrix: &Mat<f64>) -> Vec<f64> {
+    Vec::from_iter((0..matrix.ncols()).map(|column| matrix.col_as_slice(column))).concat()
 }
 
 /// The size of the terms that each reflected column is summed from, for columns with these `deviations`.

@@ -3,8 +3,10 @@
 //! The first pass's errors leak a little of each settled direction into the others. That changes their
 //! variances only in the second order, by the squared error over the gap.
 
+use rayon::prelude::*;
+
 use crate::covariance::Covariance;
-use crate::dense::along;
+use crate::dense::{COLUMNS_PER_TASK, along};
 use crate::eigen::BACKWARD_ERROR;
 use crate::request::{Accuracy, Request, Solver};
 use crate::spectrum::Spectrum;
@@ -88,18 +90,13 @@ impl Settled {
         })
     }
 
-    /// The spectrum that `request` keeps of these pairs, whose vectors `vector` gives, and of all the `rest`.
-    pub fn join<'a>(
-        &self,
-        vector: impl Fn(usize) -> &'a [f64],
-        rest: &'a Spectrum,
-        samples: f64,
-        request: &Request<'_>,
-    ) -> Spectrum {
+    /// The spectrum that `request` keeps of these pairs, whose `vectors` lie one after another, and of all the `rest`.
+    pub fn join(&self, vectors: &[f64], rest: &Spectrum, samples: f64, request: &Request<'_>) -> Spectrum {
         let (width, first, Accuracy { tolerance, depth }) =
             (self.variances.len(), self.variances[0], request.accuracy);
-        let mut pairs: Vec<(f64, f64, &[f64])> =
-            (0..self.count).map(|j| (self.variances[j], self.errors[j], vector(j))).collect();
+        let mut pairs: Vec<(f64, f64, &[f64])> = (0..self.count)
+            .map(|j| (self.variances[j], self.errors[j], &vectors[j * width..][..width]))
+            .collect();
         for (j, component) in rest.components.chunks_exact(width).enumerate() {
             let (variance, error) = (rest.variances[j], rest.relative_errors[j]);
             let leak = first * self.leak.into_direction(along(component, &self.uncertainty));
@@ -116,10 +113,13 @@ impl Settled {
         let real: Vec<f64> = pairs.iter().map(|pair| pair.0).take_while(|&variance| variance > 0.0).collect();
         let total_variance = self.variances[..self.count].iter().sum::<f64>() + rest.total_variance;
         let kept = &pairs[..request.keep.count(&real, total_variance, width, samples)];
+        let mut components = vec![0.0; kept.len() * width];
+        let pieces = components.par_chunks_mut(width).zip(kept).with_min_len(COLUMNS_PER_TASK);
+        pieces.for_each(|(component, pair)| component.copy_from_slice(pair.2));
         Spectrum {
             variances: kept.iter().map(|pair| pair.0).collect(),
             relative_errors: kept.iter().map(|pair| pair.1.min(1.0)).collect(),
-            components: kept.iter().map(|pair| pair.2).collect::<Vec<_>>().concat(),
+            components,
             total_variance,
             tail: Tail::of(real.iter().skip(kept.len()).copied()).join(rest.tail),
             rank: real.len(),

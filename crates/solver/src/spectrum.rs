@@ -1,9 +1,10 @@
 //! From a solver's raw pairs to a checked spectrum: errors, rank, the count and the signs.
 
 use faer::{Mat, MatRef};
+use rayon::prelude::*;
 
 use crate::covariance::Covariance;
-use crate::dense::{dot, product};
+use crate::dense::{COLUMNS_PER_TASK, dot, product};
 use crate::error::SolveError;
 use crate::request::{Accuracy, Solver};
 use crate::tail::Tail;
@@ -140,7 +141,7 @@ impl Spectrum {
     /// Makes each component's largest loading positive; the first, among those that tie to rounding.
     pub(crate) fn fix_signs(&mut self, accuracy: Accuracy) {
         let width = self.components.len() / self.variances.len();
-        for component in self.components.chunks_mut(width) {
+        self.components.par_chunks_mut(width).with_min_len(COLUMNS_PER_TASK).for_each(|component| {
             let tie = component.iter().fold(0.0, |largest, loading| loading.abs().max(largest))
                 * (1.0 - accuracy.tolerance);
             let sign =
@@ -149,6 +150,6 @@ impl Spectrum {
             for loading in component.iter_mut() {
                 *loading = *loading * sign + 0.0;
             }
-        }
+        });
     }
 }

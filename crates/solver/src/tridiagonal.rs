@@ -1,8 +1,10 @@
-//! Some eigenpairs of a symmetric matrix, in the memory of that matrix alone: Householder reduction,
-//! then bisection for values and inverse iteration for vectors.
+//! The eigenpairs of a symmetric matrix, by Householder reduction. A few come from bisection and inverse
+//! iteration, in the memory of that matrix alone, and all come from divide and conquer.
 
+use faer::diag::{DiagMut, DiagRef};
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::evd::tridiag::{tridiag_in_place, tridiag_in_place_scratch};
+use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd_scratch, tridiagonal_self_adjoint_evd};
 use faer::linalg::householder::{
     apply_block_householder_sequence_on_the_left_in_place_scratch as reflect_scratch,
     apply_block_householder_sequence_on_the_left_in_place_with_conj as reflect,
@@ -11,6 +13,7 @@ use faer::{Conj, Mat, Par};
 use rayon::prelude::*;
 
 use crate::dense::{COLUMNS_PER_TASK, deflate, normalise, seeded_vector, tasks_for};
+use crate::error::SolveError;
 use crate::tail::Tail;
 
 /// Values that are bisected together, so that their divisions overlap.
@@ -139,6 +142,35 @@ impl Tridiagonal {
             }
             vectors.col_as_slice_mut(index).copy_from_slice(&vector);
         }
+        self.turn_back(vectors)
+    }
+
+    /// All pairs of the original matrix, descending.
+    pub fn all_pairs(&self) -> Result<(Vec<f64>, Mat<f64>), SolveError> {
+        let (order, tasks) = (self.diagonal.len(), tasks_for(self.diagonal.len()));
+        let (mut values, mut vectors) = (vec![0.0; order], Mat::zeros(order, order));
+        let scratch =
+            self_adjoint_evd_scratch::<f64>(order, ComputeEigenvectors::Yes, tasks, Default::default());
+        tridiagonal_self_adjoint_evd(
+            DiagRef::from_slice(&self.diagonal),
+            DiagRef::from_slice(&self.beside[1..]),
+            DiagMut::from_slice_mut(&mut values),
+            Some(vectors.as_mut()),
+            tasks,
+            MemStack::new(&mut MemBuffer::new(scratch)),
+            Default::default(),
+        )
+        .map_err(|_| SolveError::NoConvergence("eigen"))?;
+        values.reverse();
+        for column in 0..order / 2 {
+            faer::perm::swap_cols_idx(vectors.as_mut(), column, order - 1 - column);
+        }
+        Ok((values, self.turn_back(vectors)))
+    }
+
+    /// The original matrix's eigenvectors, from those of the tridiagonal one.
+    fn turn_back(&self, mut vectors: Mat<f64>) -> Mat<f64> {
+        let order = self.diagonal.len();
         let reflectors = self.reflectors.submatrix(1, 0, order - 1, order - 1);
         vectors.subrows_mut(1, order - 1).par_col_chunks_mut(COLUMNS_PER_TASK).for_each(|piece| {
             let mut scratch =
