@@ -7,7 +7,7 @@ use eigenstream_moments::{ColumnStats, Multiplicand, Multiplier, Products};
 use eigenstream_reader::{Batch, Partition, Sizes, lock};
 
 use super::local::LocalExecutor;
-use super::spill_file::{Record, RecordBuffer, SpillFile};
+use super::spill_file::{Record, SpillFile};
 use super::tree::{Leaf, OpenBranch, leaves};
 use crate::budget::{PassLayout, fan_in};
 use crate::driver::{TaskContext, group};
@@ -43,7 +43,7 @@ impl LocalExecutor<'_> {
                 self.peek(Sizes { step_rows: rows, max_block_rows: rows, ..layout.sizes }, take)?
             }
             Some(spill) if spill.records.is_empty() => {}
-            Some(spill) => _ = take(&spill.read(&spill.records[0], &mut RecordBuffer::default())?),
+            Some(spill) => _ = spill.with_block(&spill.records[0], &mut take)?,
         }
         Ok(first)
     }
@@ -76,7 +76,7 @@ impl LocalExecutor<'_> {
             lock(&spare).push(products);
             Ok(())
         };
-        let work = |(multiplier, buffer): &mut (Multiplier, RecordBuffer),
+        let work = |multiplier: &mut Multiplier,
                     (task, leaf): (Task<'_>, Leaf<Products>),
                     context: &mut TaskContext<'_, _>| {
             let reused = lock(&spare).pop();
@@ -94,13 +94,15 @@ impl LocalExecutor<'_> {
                 Task::Spilled(spill, records) => {
                     for record in records {
                         if spill.is_sparse {
-                            let (rows, weights) = spill.read_compact(record, buffer)?;
-                            multiplier.push_compact(by, &mut products, rows, weights);
+                            spill.with_compact(record, |rows, weights| {
+                                multiplier.push_compact(by, &mut products, rows, weights)
+                            })?;
                         } else {
-                            let block = spill.read(record, buffer)?;
-                            multiplier
-                                .push(by, &mut products, &block)
-                                .map_err(|bad| recipe.blame(bad, &block))?;
+                            spill.with_block(record, |block| {
+                                multiplier
+                                    .push(by, &mut products, block)
+                                    .map_err(|bad| recipe.blame(bad, block))
+                            })??;
                         }
                         context.count_part(record.rows as u64)?;
                     }

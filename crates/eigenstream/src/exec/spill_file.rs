@@ -31,7 +31,7 @@ pub(super) struct SpillFile {
     pub is_sparse: bool,
 }
 
-/// The rows of a record that is being made or was just read.
+/// The rows of a record that is being made.
 #[derive(Default)]
 pub(super) struct RecordBuffer {
     pub weights: Vec<f64>,
@@ -135,13 +135,14 @@ impl SpillFile {
     pub fn with_columns(&self, kept: &[usize]) -> Result<Self> {
         let mut copy = Self::new(self.folder.clone(), kept.len(), self.is_weighted, self.is_sparse)?;
         copy.omitted = self.omitted.with_columns(kept);
-        let (mut from, mut to) = (RecordBuffer::default(), RecordBuffer::default());
+        let mut to = RecordBuffer::default();
         for record in &self.records {
-            self.read(record, &mut from)?.with_columns(kept, |block| {
+            let push = |block: &Block<'_>| {
                 for row in 0..block.rows() {
                     to.push(block, row, (!self.is_sparse).then_some(record.number_type));
                 }
-            });
+            };
+            self.with_block(record, |block| block.with_columns(kept, push))?;
             let (record, bytes) = to.encode();
             let record = copy.append(record, &bytes)?;
             copy.records.push(record);
@@ -158,41 +159,31 @@ impl SpillFile {
         self.records.iter().map(|record| record.cells as u64).sum()
     }
 
-    pub fn read_into(&self, offset: u64, to: &mut [u8]) -> Result<u64> {
-        self.file.read_into(offset, to).map_err(|source| failure(&self.folder, source))?;
-        Ok(offset + to.len() as u64)
+    fn read_into(&self, offset: u64, to: &mut [u8]) -> Result<()> {
+        self.file.read_into(offset, to).map_err(|source| failure(&self.folder, source))
     }
 
-    /// Appends a record's weights, which are 1 if the rows have none, and returns where its cells start.
-    fn read_weights(&self, record: &Record, to: &mut Vec<f64>) -> Result<u64> {
-        let start = to.len();
-        to.resize(start + record.rows, 1.0);
-        if self.is_weighted {
-            self.read_into(record.offset, bytemuck::cast_slice_mut(&mut to[start..]))
-        } else {
-            Ok(record.offset)
-        }
-    }
-
-    /// The weights of all rows.
+    /// The weights of all rows, which are 1 if they have none.
     pub fn weights(&self) -> Result<Vec<f64>> {
-        let mut weights = Vec::new();
-        for record in &self.records {
-            self.read_weights(record, &mut weights)?;
+        let (mut weights, mut start) = (vec![1.0; self.rows() as usize], 0);
+        for record in self.records.iter().filter(|_| self.is_weighted) {
+            self.read_into(record.offset, bytemuck::cast_slice_mut(&mut weights[start..][..record.rows]))?;
+            start += record.rows;
         }
         Ok(weights)
     }
 
     /// All rows of a sparse file.
     pub fn sparse_rows(&self) -> Result<SparseRows> {
-        let (mut rows, mut buffer) = (SparseRows::default(), RecordBuffer::default());
+        let mut rows = SparseRows::default();
         rows.indices.reserve_exact(self.cells() as usize);
         rows.values.reserve_exact(self.cells() as usize);
         for record in &self.records {
-            let block = self.read(record, &mut buffer)?;
-            for row in 0..block.rows() {
-                rows.push_row_of(&block, row);
-            }
+            self.with_block(record, |block| {
+                for row in 0..block.rows() {
+                    rows.push_row_of(block, row);
+                }
+            })?;
         }
         Ok(rows)
     }
@@ -211,30 +202,37 @@ impl SpillFile {
         Ok(())
     }
 
-    /// A record of a sparse file, with any weights.
-    pub fn read_compact<'a>(
-        &self,
-        record: &Record,
-        buffer: &'a mut RecordBuffer,
-    ) -> Result<(CompactRows<'a>, Option<&'a [f64]>)> {
-        let RecordBuffer { weights, encoded, .. } = buffer;
-        weights.clear();
-        encoded.resize(record.bytes / 8, 0);
-        self.read_into(self.read_weights(record, weights)?, bytemuck::cast_slice_mut(encoded))?;
-        Ok((CompactRows::new(encoded), self.is_weighted.then_some(weights)))
+    /// Shows `visit` the cells of a record as they are stored, and any weights.
+    fn with_bytes<T>(&self, record: &Record, visit: impl FnOnce(&[u8], Option<&[u8]>) -> T) -> Result<T> {
+        let weights = if self.is_weighted { 8 * record.rows } else { 0 };
+        let split = |bytes: &[u8]| visit(&bytes[weights..], self.is_weighted.then(|| &bytes[..weights]));
+        self.file
+            .with_bytes(record.offset, weights + record.bytes, split)
+            .map_err(|source| failure(&self.folder, source))
     }
 
-    pub fn read<'a>(&self, record: &Record, buffer: &'a mut RecordBuffer) -> Result<Block<'a>> {
-        let block = if self.is_sparse {
-            self.read_compact(record, buffer)?;
-            CompactRows::new(&buffer.encoded).decode(&mut buffer.sparse);
-            buffer.sparse.block(self.width, NumberType::F64)
-        } else {
-            buffer.weights.clear();
-            buffer.dense.resize(record.bytes, 0);
-            self.read_into(self.read_weights(record, &mut buffer.weights)?, &mut buffer.dense)?;
-            Block::from_rows(Values::new(&buffer.dense, record.number_type), self.width)
-        };
-        Ok(block.with_weights(self.is_weighted.then(|| Values::of(&buffer.weights))))
+    /// Shows `visit` a record of a sparse file, with any weights. Such a file holds only whole words, so they are aligned.
+    pub fn with_compact<T>(
+        &self,
+        record: &Record,
+        visit: impl FnOnce(CompactRows<'_>, Option<&[f64]>) -> T,
+    ) -> Result<T> {
+        self.with_bytes(record, |cells, weights| {
+            visit(CompactRows::new(bytemuck::cast_slice(cells)), weights.map(bytemuck::cast_slice))
+        })
+    }
+
+    /// Shows `visit` a record of any file.
+    pub fn with_block<T>(&self, record: &Record, visit: impl FnOnce(&Block<'_>) -> T) -> Result<T> {
+        self.with_bytes(record, |cells, weights| {
+            let mut decoded = SparseRows::default();
+            let block = if self.is_sparse {
+                CompactRows::new(bytemuck::cast_slice(cells)).decode(&mut decoded);
+                decoded.block(self.width, NumberType::F64)
+            } else {
+                Block::from_rows(Values::new(cells, record.number_type), self.width)
+            };
+            visit(&block.with_weights(weights.map(|weights| Values::new(weights, NumberType::F64))))
+        })
     }
 }

@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use super::object::read_exact_at;
+use super::window::{Mapped, Window};
+use crate::error::Problem;
 
 /// Bytes that one thread appends, and that any may then read.
 #[derive(Debug)]
@@ -29,5 +31,15 @@ impl Scratch {
     /// Fills `to` from `offset`.
     pub fn read_into(&self, offset: u64, to: &mut [u8]) -> io::Result<()> {
         read_exact_at(&self.file, to, offset)
+    }
+
+    /// Shows `visit` the `len` bytes from `offset` without copying them. They are aligned as the offset is.
+    pub fn with_bytes<T>(&self, offset: u64, len: usize, visit: impl FnOnce(&[u8]) -> T) -> io::Result<T> {
+        let read = || -> Result<T, Problem> {
+            let window = Window::Mapped(Mapped::new(&self.file, offset, len)?);
+            let result = visit(&window);
+            window.verify().map(|()| result)
+        };
+        read().map_err(io::Error::other)
     }
 }
