@@ -4,7 +4,7 @@
 
 use eigenstream_block::NumberType;
 use eigenstream_moments::{Arithmetic, ColumnStats};
-use eigenstream_solver::{Accuracy, Keep, Spectrum};
+use eigenstream_solver::{Accuracy, Covariance, Keep, Spectrum};
 
 use crate::options::{FitOptions, Method, Pca};
 use crate::preprocess::Recipe;
@@ -103,19 +103,27 @@ pub(crate) fn arithmetic_of_scores(variances: &[f64], written: NumberType) -> Ar
 pub(crate) enum Refinement {
     /// It keeps the promise as it is.
     Unneeded,
-    /// float32 found each variance roughly, so the same pass in float64 finds it a billion times better.
+    /// The same pass in float64 finds each variance a billion times better, which is enough.
     Repeat,
     /// The rows are read again, rotated by the components that need it.
     Rotate,
 }
 
-/// How to improve a `spectrum` that was found with `arithmetic`.
-pub(crate) fn refinement(spectrum: &Spectrum, keep: Keep, arithmetic: Arithmetic) -> Refinement {
+/// How to improve a `spectrum` of `covariance` that was found with `arithmetic`.
+pub(crate) fn refinement(
+    spectrum: &Spectrum,
+    covariance: &Covariance,
+    keep: Keep,
+    arithmetic: Arithmetic,
+) -> Refinement {
     let is_resolved =
         matches!(keep, Keep::Count(_)) && spectrum.relative_errors.iter().all(|&error| error < 0.1);
+    let Accuracy { tolerance, depth } = SINGLE_PROMISE;
+    let needs_only_double =
+        spectrum.ends_at_a_gap() && covariance.error_in_double() <= tolerance * depth * spectrum.variances[0];
     match () {
         _ if spectrum.accurate => Refinement::Unneeded,
-        _ if arithmetic.is_rough() && is_resolved => Refinement::Repeat,
+        _ if arithmetic.is_rough() && (is_resolved || needs_only_double) => Refinement::Repeat,
         _ => Refinement::Rotate,
     }
 }

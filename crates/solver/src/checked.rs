@@ -29,6 +29,8 @@ struct Direction {
     data_error: f64,
     /// For a value of 0, the most that it may really be; 0 where that is rounding too.
     ceiling: f64,
+    /// Whether it is unresolved only through the solver's error, while the count of the rank shows it to be rounding.
+    is_beyond_rank: bool,
 }
 
 pub(crate) struct CheckedPairs<'a> {
@@ -72,6 +74,9 @@ impl<'a> CheckedPairs<'a> {
         );
         let is_rounding = noise.rounding_among(&resolved_values, vectors.as_ref());
 
+        let real = is_rounding.iter().filter(|&&is_rounding| !is_rounding).count();
+        let has_all_real = pairs.rank_is_whole && pairs.rank.is_some_and(|rank| rank <= real);
+        let threshold = |index: usize| noise.threshold(vectors.col_as_slice(index));
         let judge = |(index, &value): (usize, &f64)| {
             let jitter = along(pairs.vectors.col_as_slice(index), &covariance.jitter);
             let data_error =
@@ -79,12 +84,15 @@ impl<'a> CheckedPairs<'a> {
             let most = value.max(0.0) + blur_of(index);
             let (value, ceiling) = if !is_rounding[index] {
                 (value, 0.0)
-            } else if !is_resolved(index) && most > noise.threshold(vectors.col_as_slice(index)) {
+            } else if !is_resolved(index) && most > threshold(index) {
                 (0.0, most)
             } else {
                 (0.0, 0.0)
             };
-            Direction { index, value, data_error, ceiling }
+            let is_beyond_rank = ceiling > 0.0
+                && has_all_real
+                && covariance.crowding() * rounding_of(index) <= threshold(index);
+            Direction { index, value, data_error, ceiling, is_beyond_rank }
         };
         let mut directions: Vec<Direction> =
             pairs.values.par_iter().with_min_len(COLUMNS_PER_TASK).enumerate().map(judge).collect();
@@ -166,7 +174,7 @@ impl<'a> CheckedPairs<'a> {
         let covariance = self.covariance;
         let kept = &self.directions[..self.count.min(self.directions.len())];
         let relative_error = |direction: &Direction| match direction.value {
-            0.0 if direction.ceiling > 0.0 => 1.0,
+            0.0 if direction.ceiling > 0.0 && !direction.is_beyond_rank => 1.0,
             0.0 => 0.0,
             value => (self.error(direction) / value + self.pairs.relative_error).min(1.0),
         };

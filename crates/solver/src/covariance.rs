@@ -35,6 +35,8 @@ pub struct Covariance {
     correlations: Vec<f64>,
     /// The error of each column's products, as a variance.
     pub(crate) uncertainty: Vec<f64>,
+    /// The largest of those for each unit of rounding, in a column and in all that round alike.
+    exposure: f64,
     /// The variance that each column's stored rounding can account for.
     pub(crate) noise: Noise,
     /// The variance of the errors that our own arithmetic added to each column's values.
@@ -74,10 +76,9 @@ impl Covariance {
         correlations.truncate(kept);
 
         let squared = |value: f64| (value / unit).powi(2);
-        let uncertainty = varying
-            .iter()
-            .zip(&twins)
-            .map(|(&j, twins)| (4.0 + twins) * parts.rounding[j] * squared(deviations[j]));
+        let exposures =
+            || varying.iter().zip(&twins).map(|(&j, twins)| (4.0 + twins) * squared(deviations[j]));
+        let uncertainty = exposures().zip(&varying).map(|(exposure, &j)| exposure * parts.rounding[j]);
         Self {
             width,
             rows: parts.rows,
@@ -89,6 +90,7 @@ impl Covariance {
             deviations: varying.iter().map(|&j| deviations[j] / unit).collect(),
             correlations,
             uncertainty: uncertainty.collect(),
+            exposure: exposures().fold(0.0, f64::max),
             noise: Noise::new(varying.iter().map(|&j| squared(parts.resolution[j])).collect(), parts.rows),
             jitter: varying
                 .iter()
@@ -102,6 +104,11 @@ impl Covariance {
     /// The bytes that a matrix of `width` columns takes.
     pub fn bytes_for(width: usize) -> u64 {
         8 * (width * (width + 1) / 2 + 8 * width) as u64
+    }
+
+    /// The most error that the same sums in float64 would leave in a variance.
+    pub fn error_in_double(&self) -> f64 {
+        self.variance(8.0 * f64::EPSILON * self.exposure)
     }
 
     pub(crate) fn in_range(&self) -> bool {

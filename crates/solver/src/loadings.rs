@@ -6,6 +6,7 @@ use crate::choose::Keep;
 use crate::dense::normalise;
 use crate::error::SolveError;
 use crate::rank::Noise;
+use crate::reflections::Reflections;
 use crate::request::Accuracy;
 use crate::spectrum::Spectrum;
 use crate::tail::Tail;
@@ -70,12 +71,22 @@ impl Spectrum {
 /// Fills `rest` with orthonormal columns that are orthogonal to the `known` ones.
 fn complete(known: MatRef<'_, f64>, mut rest: MatMut<'_, f64>) -> Result<(), SolveError> {
     rest.fill(0.0);
-    let support = 2 * (known.ncols() + rest.ncols());
-    if known.ncols() == 0 || known.ncols() > rest.ncols() || 4 * support > known.nrows() {
+    let support = known.nrows().min(2 * (known.ncols() + rest.ncols()));
+    if known.ncols() > rest.ncols() {
         return orthonormalise(known, rest, 0).map(drop);
     }
     // Many long columns are far cheaper if only their first entries are used. Only those of `known` then matter.
     let mut head = known.subrows(0, support).to_owned();
-    orthonormalise(Mat::zeros(support, 0).as_ref(), head.as_mut(), 1)?;
-    orthonormalise(head.as_ref(), rest.subrows_mut(0, support), 0).map(drop)
+    if head.ncols() > 0 {
+        orthonormalise(Mat::zeros(support, 0).as_ref(), head.as_mut(), 1)?;
+    }
+    let reflections = Reflections::new(head.as_ref());
+    let mut axes = Mat::zeros(support, rest.ncols());
+    for (column, axis) in
+        (0..rest.ncols()).zip((0..support).filter(|axis| !reflections.pivots.contains(axis)))
+    {
+        axes[(axis, column)] = 1.0;
+    }
+    rest.subrows_mut(0, support).copy_from(reflections.times(axes));
+    Ok(())
 }

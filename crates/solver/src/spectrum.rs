@@ -11,6 +11,8 @@ use crate::tail::Tail;
 
 /// LAPACK's own tests accept residuals and overlaps up to this many times `order * epsilon`.
 const CHECK_RATIO: f64 = 50.0;
+/// A variance with no more relative error than this stands far above those that are lost in rounding.
+const CLEAR: f64 = 1e-3;
 /// The random sums that many pairs are checked in.
 const PROBES: usize = 16;
 
@@ -132,6 +134,12 @@ impl Pairs {
 }
 
 impl Spectrum {
+    /// Whether the kept variances fall from well resolved ones straight to 0, as those of rows of a low rank do.
+    pub fn ends_at_a_gap(&self) -> bool {
+        let resolved = self.variances.partition_point(|&variance| variance > 0.0);
+        resolved < self.variances.len() && self.relative_errors[..resolved].iter().all(|&error| error < CLEAR)
+    }
+
     /// The components, as columns.
     pub(crate) fn vectors(&self) -> MatRef<'_, f64> {
         let count = self.variances.len();

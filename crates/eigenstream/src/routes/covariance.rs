@@ -96,10 +96,12 @@ impl CovarianceRoute {
         let spectrum =
             context.solve(&columns, keep, has_room_for_svd, |request| solve(&covariance, request))?;
 
-        let needed = if self.passes == 1 {
-            refinement(&spectrum, keep, plan.first.arithmetic)
-        } else {
-            Refinement::Unneeded
+        let needed = match self.passes {
+            1 => refinement(&spectrum, &covariance, keep, plan.first.arithmetic),
+            passes if context.allows_more_than(passes) => {
+                refinement(&spectrum, &covariance, keep, plan.repeated.arithmetic)
+            }
+            _ => Refinement::Unneeded,
         };
         let mut measured = Measured { description, columns, keep, has_room_for_svd };
         if needed == Refinement::Unneeded || !(plan.can_read_again || factor.is_some()) {

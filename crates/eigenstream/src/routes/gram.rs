@@ -5,7 +5,6 @@ use eigenstream_moments::{Arithmetic, LinearMap, Moments, WeightKind};
 use eigenstream_solver::{Covariance, CovarianceParts, Keep, Rotation, Spectrum, solve};
 
 use super::route::{Route, SolveContext, Step, central_moments, rotating_map, unasked};
-use crate::accuracy::{Refinement, refinement};
 use crate::budget::PassLayout;
 use crate::error::Result;
 use crate::options::Method;
@@ -65,7 +64,8 @@ impl Route for GramRoute {
                 Some(GramSolution { columns, keep, mut spectrum, .. }),
                 None,
             ) => {
-                spectrum.components = side_by_side(loadings, spectrum.variances.len());
+                spectrum.components = side_by_side(loadings, with_loadings(&spectrum));
+                spectrum.components.resize(spectrum.variances.len() * columns.scale.len(), 0.0);
                 self.context.solve(&columns, keep, true, |request| {
                     spectrum.drop_rounding(&columns.noise(), keep);
                     spectrum.orthonormalise(request.accuracy)
@@ -134,7 +134,7 @@ impl GramRoute {
         let can_keep_slabs =
             plan.budget.holds(refining.max(plan.loadings(spectrum.variances.len()).bytes) + plan.slab_bytes);
         // A rotation mends float32 products too, and the slabs that it keeps then serve the loadings.
-        let needs_refining = refinement(&spectrum, keep, plan.first.arithmetic) != Refinement::Unneeded;
+        let needs_refining = !spectrum.accurate;
         if needs_refining && can_keep_slabs {
             plan.keep_slabs();
         }
@@ -173,12 +173,18 @@ impl GramRoute {
         )?;
         // Dividing by the deviation keeps each loading in range.
         let factor = |to: usize| if variances[to] > 0.0 { 1.0 / variances[to].sqrt() } else { 0.0 };
-        let vectors =
-            LinearMap::new(vec![0.0; order], count, |row, to| components[to * order + row] * factor(to));
+        let vectors = LinearMap::new(vec![0.0; order], with_loadings(&solution.spectrum), |row, to| {
+            components[to * order + row] * factor(to)
+        });
         let request = PassRequest::Loadings { scaling: solution.columns.scaling.clone(), vectors };
         self.solution = Some(solution);
         Ok(self.read(request, layout))
     }
+}
+
+/// How many components get their loadings from the rows. Those without variance would only get zeros.
+fn with_loadings(spectrum: &Spectrum) -> usize {
+    spectrum.variances.partition_point(|&variance| variance > 0.0).max(1)
 }
 
 /// The `count` whole components, from their `parts` for consecutive stretches of columns.

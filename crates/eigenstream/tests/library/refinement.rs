@@ -45,6 +45,37 @@ fn more_components_than_the_rank_of_many_features() {
 }
 
 #[test]
+fn all_components_of_a_low_rank_need_no_svd() {
+    let runtime = Runtime::new().with_large_job_arithmetic();
+    for (count, width) in [(256, 128), (128, 512)] {
+        let (x, known) = with_known_spectrum(count, width, &[0, 0, 1, 2]);
+        for (number_type, tolerance) in [(NumberType::F64, 1e-9), (NumberType::F32, 1e-5)] {
+            let model = Pca::new().with_runtime(runtime.clone()).fit(&dense(&x, number_type)).unwrap();
+            assert_finds(&model, &x, &known, tolerance);
+            assert_eq!((model.rank(), model.passes()), (4, 2));
+            assert!(model.solver() == "eigen" || width > count);
+            assert!(model.worst_relative_error() <= tolerance);
+            let components = Vec::from_iter(model.components().chunks(width));
+            for (a, b) in (0..128 * 128).map(|pair| (pair / 128, pair % 128)) {
+                assert!((dot(components[a], components[b]) - f64::from(a == b)).abs() < 1e-12, "{a} {b}");
+            }
+        }
+    }
+}
+
+#[test]
+fn tiny_directions_below_a_gap_are_found_in_the_second_pass() {
+    for tiny in [&[26][..], &[24, 25, 26, 26]] {
+        let exponents = [&[0, 0, 1], tiny].concat();
+        let (x, known) = with_known_spectrum(1024, 128, &exponents);
+        for model in models(Pca::new(), &x, NumberType::F64) {
+            assert_finds(&model, &x, &known, 1e-9);
+            assert_eq!((model.rank(), model.passes()), (exponents.len(), 2));
+        }
+    }
+}
+
+#[test]
 fn large_columns_need_neither_a_second_pass_nor_the_svd() {
     let x: Rows = rows(150, 70)
         .into_iter()
