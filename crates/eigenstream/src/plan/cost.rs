@@ -40,6 +40,8 @@ const EXACT_ALLOWANCE: f64 = 1.25;
 const CHEAP: f64 = 3e8;
 /// The digits that a pass of an iteration usually gains.
 const DIGITS_PER_PASS: f64 = 1.5;
+/// The share of all its products that an iteration usually saves by narrowing.
+const SAVED_BY_NARROWING: f64 = 0.15;
 
 impl InputProfile {
     /// The cost of reading each row once, as it is stored.
@@ -114,6 +116,12 @@ impl InputProfile {
             Some(listed) => self.shape.rows as f64 * listed * TALLIED_CELL,
             None => 1.5 * self.reading_cost(),
         };
-        exact_cost > CHEAP.max(EXACT_ALLOWANCE * (copying + passes * self.pass_cost(options, basis)))
+        // A basis of fewer blocks restarts so often that it loses as much.
+        let saved = match self.is_worth_narrowing(options, basis) && basis.capacity >= 4 * basis.block {
+            true => SAVED_BY_NARROWING * self.product_cost(options, basis),
+            false => 0.0,
+        };
+        exact_cost
+            > CHEAP.max(EXACT_ALLOWANCE * (copying + passes * (self.pass_cost(options, basis) - saved)))
     }
 }
