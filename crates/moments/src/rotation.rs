@@ -100,11 +100,9 @@ pub struct Rotator {
 
 impl Rotator {
     /// The most bytes that it takes for blocks of `rows` rows, and a matrix of this `width` and so many `columns`.
-    /// That includes reflections, of which there are up to a third of the width.
     pub fn bytes_for(rows: usize, width: usize, columns: usize) -> u64 {
-        let reflecting =
-            Projector::bytes_for(rows, columns.min(width / 3), width) + (24 * (rows + 32) * width) as u64;
-        Projector::bytes_for(rows, width, columns) + reflecting
+        let reflecting = Projector::bytes_for(rows, columns, width) + (24 * (rows + 32) * width) as u64;
+        Projector::bytes_for(rows, width, columns) + if columns < width { reflecting } else { 0 }
     }
 
     /// The mapped rows of `block` in float64, with their weights.

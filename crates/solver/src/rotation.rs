@@ -2,8 +2,8 @@
 //!
 //! Forming a covariance squares the condition number. Rows that are first rotated by approximate
 //! eigenvectors have columns of very different sizes but little correlation, and the products of
-//! those lose nothing. Only the directions that need it are rotated: the few that are kept or have
-//! any variance, or the small ones among many.
+//! those lose nothing. Only the directions that need it are rotated: the few that are kept, or the
+//! small ones among many.
 
 use faer::{Mat, MatRef};
 
@@ -52,12 +52,7 @@ impl Rotation {
         // Reflecting would blur a direction in tiny units, which lies far below all that is promised.
         let is_shallow = rough.variances[resolved - 1] >= 1e-4 * request.accuracy.depth * rough.variances[0];
         let is_few = request.keep.known_count().is_some_and(|count| eigen::finds_only_leading(width, count));
-        // Where all other directions seem empty, any axes serve for them.
-        let has_low_rank = rough.ends_at_a_gap()
-            && eigen::finds_only_leading(width, resolved)
-            && !is_graded(covariance)
-            && request.room_for_svd;
-        let (turn, sizes) = if (is_few || has_low_rank) && (is_shallow || !request.room_for_svd) {
+        let (turn, sizes) = if is_few && (is_shallow || !request.room_for_svd) {
             let reflections = Reflections::new(rough.vectors().subcols(0, resolved));
             let sizes = reflected_sizes(&reflections, deviations);
             (Turn::Leading(reflections, rough.rank), sizes)
@@ -198,17 +193,14 @@ fn eigenvectors(
         solve(covariance, &Request { solver: Solver::Auto, keep: Keep::Count(covariance.width), ..*request })?
     };
     let settled = Settled::new(covariance, &all, request.accuracy);
-    if settled.is_none() && is_graded(covariance) && all.solver != Solver::Svd {
+    let largest = covariance.deviations.iter().copied().fold(0.0, f64::max);
+    let is_graded = covariance.deviations.iter().any(|deviation| deviation * GRADED < largest);
+    if settled.is_none() && is_graded && all.solver != Solver::Svd {
         drop(all);
         let vectors = covariance.widen(factor::solve(covariance, Some(covariance.order()))?.vectors.as_ref());
         return Ok((by_columns(&vectors), None));
     }
     Ok((all.components, settled))
-}
-
-fn is_graded(covariance: &Covariance) -> bool {
-    let largest = covariance.deviations.iter().copied().fold(0.0, f64::max);
-    covariance.deviations.iter().any(|deviation| deviation * GRADED < largest)
 }
 
 /// The entries of a `matrix`, one column after another.

@@ -45,7 +45,7 @@ fn more_components_than_the_rank_of_many_features() {
 }
 
 #[test]
-fn all_components_of_a_low_rank_need_no_svd() {
+fn all_components_of_a_low_rank_on_both_exact_routes() {
     let runtime = Runtime::new().with_large_job_arithmetic();
     for (count, width) in [(256, 128), (128, 512)] {
         let (x, known) = with_known_spectrum(count, width, &[0, 0, 1, 2]);
@@ -53,7 +53,8 @@ fn all_components_of_a_low_rank_need_no_svd() {
             let model = Pca::new().with_runtime(runtime.clone()).fit(&dense(&x, number_type)).unwrap();
             assert_finds(&model, &x, &known, tolerance);
             assert_eq!((model.rank(), model.passes()), (4, 2));
-            assert!(model.solver() == "eigen" || width > count);
+            // The same sums in float64 are enough for float32 values.
+            assert!(model.solver() == "eigen" || width > count || number_type == NumberType::F64);
             assert!(model.worst_relative_error() <= tolerance);
             let components = Vec::from_iter(model.components().chunks(width));
             for (a, b) in (0..128 * 128).map(|pair| (pair / 128, pair % 128)) {
@@ -66,7 +67,8 @@ fn all_components_of_a_low_rank_need_no_svd() {
 #[test]
 fn tiny_directions_below_a_gap_are_found_in_the_second_pass() {
     for tiny in [&[26][..], &[24, 25, 26, 26]] {
-        let exponents = [&[0, 0, 1], tiny].concat();
+        // Each large direction doubles the distinct rows, over which the rounding of the rotation averages out.
+        let exponents = [&[0, 0, 1].repeat(6), tiny].concat();
         let (x, known) = with_known_spectrum(1024, 128, &exponents);
         for model in models(Pca::new(), &x, NumberType::F64) {
             assert_finds(&model, &x, &known, 1e-9);
