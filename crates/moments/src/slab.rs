@@ -67,17 +67,16 @@ impl Centring {
             _ => (column.mean, column.squares.sqrt() * (high - low)),
         };
         stats.push(mean, deviation, (low, high), epsilon, column.missing);
-        match stats.deviations[stats.deviations.len() - 1] {
-            0.0 => Affine {
-                shift: 0.0,
-                scale: 0.0,
-                offset: if low > high { 0.0 } else { mean - self.scaling.shift(mean) },
-            },
-            _ => Affine {
-                shift: self.scaling.shift(mean),
-                scale: 1.0 / self.scaling.divisor(place, mean, deviation),
-                offset: 0.0,
-            },
+        if low > high {
+            return Affine { shift: 0.0, scale: 0.0, offset: 0.0 };
+        }
+        let deviation = stats.deviations[stats.deviations.len() - 1];
+        let shift = self.scaling.shift(mean);
+        let scale = 1.0 / self.scaling.divisor(place, mean, deviation);
+        if deviation == 0.0 {
+            Affine { shift: 0.0, scale: 0.0, offset: (mean - shift) * scale }
+        } else {
+            Affine { shift, scale, offset: 0.0 }
         }
     }
 }

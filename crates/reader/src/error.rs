@@ -1,7 +1,5 @@
 //! What can go wrong while reading.
 
-use std::any::Any;
-use std::cell::Cell;
 use std::{fmt, io};
 
 use eigenstream_block::Place;
@@ -125,30 +123,6 @@ impl fmt::Display for ReadError {
 }
 
 impl std::error::Error for ReadError {}
-
-thread_local! {
-    static BEHIND_DECODER: Cell<Option<Problem>> = const { Cell::new(None) };
-}
-
-/// Notes why a read on a decoder's behalf failed. Decoders turn errors into text, and a failing disk
-/// would then pass for a damaged file.
-pub(crate) fn behind_decoder(problem: Problem) -> io::Error {
-    let error = io::Error::other(problem.to_string());
-    BEHIND_DECODER.set(Some(problem));
-    error
-}
-
-/// Runs a call into the Parquet or Arrow decoders, which can panic on damaged bytes.
-pub(crate) fn guarded<T>(decode: impl FnOnce() -> Result<T, Problem>) -> Result<T, Problem> {
-    let describe = |panic: Box<dyn Any + Send>| {
-        let text =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Problem::damaged(text.unwrap_or("it cannot be decoded"))
-    };
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(decode))
-        .unwrap_or_else(|panic| Err(describe(panic)));
-    BEHIND_DECODER.take().map_or(outcome, Err)
-}
 
 /// The first `count` of some `items` and the number of the others, for a message.
 pub fn first_few(items: impl ExactSizeIterator<Item = String>, count: usize) -> String {

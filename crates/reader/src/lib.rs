@@ -8,6 +8,7 @@
 
 mod catalog;
 mod columns;
+mod decoders;
 mod error;
 mod file;
 mod filesets;

@@ -97,6 +97,12 @@ impl Preparer {
         })
     }
 
+    /// Whether a `row` with these `cells` counts for nothing, so that its values are no reason to fail.
+    fn is_left_out(&self, block: &Block<'_>, row: usize, cells: &[f64]) -> bool {
+        let is_dropped = self.missing == Missing::Drop && cells.iter().any(|cell| cell.is_nan());
+        is_dropped || block.weights().is_some_and(|weights| weights.get(row) == 0.0)
+    }
+
     /// The features in a `block`, after the steps, which give values of this type. They were chosen from the `inputs`.
     fn compute<'a>(
         &self,
@@ -118,7 +124,8 @@ impl Preparer {
                     Some(&copy[..])
                 }
             };
-            self.steps.iter().try_for_each(|step| step.apply(cells, whole))
+            let outcome = self.steps.iter().try_for_each(|step| step.apply(cells, whole));
+            outcome.or_else(|refusal| if self.is_left_out(block, row, cells) { Ok(()) } else { Err(refusal) })
         });
         changed.map_err(|(row, Refusal { column, complaint })| {
             let column = column.map(|column| {

@@ -18,7 +18,8 @@ use url::Url;
 use super::listing::READ_ANYWAY;
 use super::snapshot::{ListedFile, Snapshot};
 use crate::columns::TableColumn;
-use crate::error::{Problem, guarded};
+use crate::decoders::catch_panic;
+use crate::error::Problem;
 use crate::storage::{Address, Session, describe};
 
 /// What reads a table's log and its deletion vectors.
@@ -36,7 +37,7 @@ pub(super) fn read_snapshot(
     session: Option<&Arc<Session>>,
 ) -> Result<Snapshot, Problem> {
     let log = Arc::new(Log::open(root, session)?);
-    guarded(|| replay(&log, root, version).map_err(problem))?
+    catch_panic(|| replay(&log, root, version).map_err(problem))?
 }
 
 impl Log {
@@ -128,7 +129,7 @@ fn replay(
             };
             let (path, log) = (log.path_of(&path)?, log.clone());
             let deleted = move || {
-                let rows = guarded(|| dv_info.get_row_indexes(&*log.engine, &log.root).map_err(problem))?;
+                let rows = catch_panic(|| dv_info.get_row_indexes(&*log.engine, &log.root).map_err(problem))?;
                 Ok(rows.into_iter().flatten().collect())
             };
             table.files.insert(

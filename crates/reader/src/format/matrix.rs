@@ -6,6 +6,7 @@ use std::ops::Range;
 use eigenstream_block::{Block, NumberType, Place, Values};
 
 use super::arrow::to_array;
+use super::element::Element;
 use super::table::{
     Batch, Buffers, ColumnRanges, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table,
 };
@@ -21,14 +22,13 @@ const GRAIN_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct MatrixHeader {
-    pub number_type: NumberType,
+    pub element: Element,
     pub width: usize,
     /// Where the values start.
     pub offset: u64,
     /// Where the header states them.
     pub rows: Option<u64>,
     pub by_columns: bool,
-    pub big_endian: bool,
     /// Whether each row starts with the width, as a 32-bit integer.
     pub width_prefix: bool,
 }
@@ -36,12 +36,11 @@ pub(super) struct MatrixHeader {
 impl MatrixHeader {
     pub fn new(number_type: NumberType, width: usize) -> Self {
         Self {
-            number_type,
+            element: Element::little_endian(number_type),
             width,
             offset: 0,
             rows: None,
             by_columns: false,
-            big_endian: false,
             width_prefix: false,
         }
     }
@@ -51,12 +50,12 @@ impl MatrixHeader {
     }
 
     fn row_bytes(&self) -> usize {
-        self.prefix() + self.width * self.number_type.size()
+        self.prefix() + self.width * self.element.number_type.size()
     }
 
     /// The rows in `bytes` of values, which must be all that the header promised.
     fn count_rows(&self, bytes: u64) -> Result<u64, Problem> {
-        let (row_bytes, width, number_type) = (self.row_bytes() as u64, self.width, self.number_type);
+        let (row_bytes, width, number_type) = (self.row_bytes() as u64, self.width, self.element.number_type);
         match self.rows {
             Some(rows) if rows.checked_mul(row_bytes) != Some(bytes) => Err(Problem::damaged(format!(
                 "its header promises {rows} rows of {row_bytes} bytes, but {bytes} bytes follow"
@@ -88,7 +87,7 @@ pub(super) fn open(stream: Stream, mut shape: MatrixHeader) -> Result<Opened, Pr
     if let Some(object) = stream.plain_file() {
         shape.rows = Some(shape.count_rows(object.len().saturating_sub(shape.offset))?);
     }
-    Ok((Schema::matrix(shape.width, shape.number_type), Box::new(Matrix { shape, stream })))
+    Ok((Schema::matrix(shape.width, shape.element.number_type), Box::new(Matrix { shape, stream })))
 }
 
 impl Matrix {
@@ -129,7 +128,8 @@ impl Table for Matrix {
 
     fn pieces<'a>(&'a self, request: Request<'a>) -> Result<Pieces<'a>, Problem> {
         let (shape, step) = (&self.shape, self.window_rows(&request));
-        let grain = GRAIN_BYTES / if shape.by_columns { shape.number_type.size() } else { shape.row_bytes() };
+        let grain =
+            GRAIN_BYTES / if shape.by_columns { shape.element.number_type.size() } else { shape.row_bytes() };
         if let (Some(object), Some(rows)) = (self.stream.plain_file(), shape.rows) {
             return Ok(Box::new(request.split(0, rows, request.sizes.partition_rows, grain as u64).map(
                 move |rows| {
@@ -168,7 +168,7 @@ impl Table for Matrix {
 
 impl ColumnRanges for Matrix {
     fn read_columns(&self, _: &Binding, columns: Range<usize>, to: &mut Vec<f64>) -> Result<(), Problem> {
-        let MatrixHeader { number_type, offset, rows, .. } = self.shape;
+        let MatrixHeader { element: Element { number_type, .. }, offset, rows, .. } = self.shape;
         let ranges = self.stream.plain_file().expect("only a plain file offers ranges").open()?;
         let (left, mut bytes) =
             (columns.start * number_type.size(), vec![0; columns.len() * number_type.size()]);
@@ -197,7 +197,8 @@ impl Stored<'_> {
     /// Where a cell lies in a matrix that is stored by columns.
     fn cell_offset(&self, row: u64, column: usize) -> u64 {
         self.shape.offset
-            + (column as u64 * self.shape.rows.unwrap_or(0) + row) * self.shape.number_type.size() as u64
+            + (column as u64 * self.shape.rows.unwrap_or(0) + row)
+                * self.shape.element.number_type.size() as u64
     }
 }
 
@@ -214,16 +215,16 @@ impl Part for Stored<'_> {
                 continue;
             }
             // A map for each column would cost more than this copy.
-            let len = rows * shape.number_type.size();
+            let len = rows * shape.element.number_type.size();
             let copy = room(&mut copy, projection.len() * len);
             for (&place, to) in projection.iter().zip(copy.chunks_exact_mut(len)) {
                 ranges.read_into(self.cell_offset(first, place), to)?;
             }
-            to_little_endian(shape, copy);
+            shape.element.decode(copy);
             let column = |place: &usize| {
                 Values::new(
                     &copy[projection.partition_point(|other| other < place) * len..][..len],
-                    shape.number_type,
+                    shape.element.number_type,
                 )
             };
             let features: Vec<Values<'_>> = binding.features.iter().map(column).collect();
@@ -268,7 +269,7 @@ impl Part for Received<'_> {
 
 /// Whether the stored rows are a block as they are.
 fn is_borrowed(shape: &MatrixHeader, binding: &Binding) -> bool {
-    !shape.big_endian && !shape.width_prefix && binding.features.iter().copied().eq(0..shape.width)
+    shape.element.is_plain() && !shape.width_prefix && binding.features.iter().copied().eq(0..shape.width)
 }
 
 fn emit_rows(
@@ -279,7 +280,7 @@ fn emit_rows(
     copy: &mut Vec<u8>,
     sink: &mut Sink<'_>,
 ) -> Result<(), Problem> {
-    let (binding, number_type) = (request.binding, shape.number_type);
+    let (binding, number_type) = (request.binding, shape.element.number_type);
     if shape.width_prefix
         && let Some(row) = stored
             .chunks_exact(shape.row_bytes())
@@ -310,9 +311,9 @@ fn emit_rows(
 /// Copies the columns at `places` out of each stored row.
 fn gather(shape: &MatrixHeader, stored: &[u8], places: &[usize], to: &mut Vec<u8>) {
     to.clear();
-    to.reserve_exact(stored.len() / shape.row_bytes() * places.len() * shape.number_type.size());
-    Gather::new(places, shape.number_type.size(), shape.prefix(), shape.width).append(stored, to);
-    to_little_endian(shape, to);
+    to.reserve_exact(stored.len() / shape.row_bytes() * places.len() * shape.element.number_type.size());
+    Gather::new(places, shape.element.number_type.size(), shape.prefix(), shape.width).append(stored, to);
+    shape.element.decode(to);
 }
 
 /// Copies some columns out of rows.
@@ -338,26 +339,5 @@ impl Gather {
                 to.extend_from_slice(&row[span.clone()]);
             }
         }
-    }
-}
-
-fn to_little_endian(shape: &MatrixHeader, bytes: &mut [u8]) {
-    if shape.big_endian {
-        swap_bytes(shape.number_type, bytes);
-    }
-}
-
-/// Changes the byte order of some numbers.
-pub(super) fn swap_bytes(number_type: NumberType, bytes: &mut [u8]) {
-    fn reverse<const N: usize>(bytes: &mut [u8]) {
-        for number in bytes.as_chunks_mut::<N>().0.iter_mut() {
-            number.reverse();
-        }
-    }
-    match number_type.size() {
-        2 => reverse::<2>(bytes),
-        4 => reverse::<4>(bytes),
-        8 => reverse::<8>(bytes),
-        _ => {}
     }
 }

@@ -5,6 +5,7 @@ mod array;
 mod arrow;
 mod container;
 mod detect;
+mod element;
 mod hdf5;
 mod ipc;
 mod json_lines;

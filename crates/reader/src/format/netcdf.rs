@@ -7,9 +7,11 @@ use netcdf_reader::classic::data::compute_record_stride;
 use netcdf_reader::classic::header::{ClassicHeader, parse_header};
 use netcdf_reader::{NcAttrValue, NcFormat, NcType, NcVariable};
 
-use super::array::{Attribute, Content, Element, StoredArray, Variable, c_strides, open_chosen};
+use super::array::{Attribute, Content, StoredArray, Variable, c_strides, open_chosen};
+use super::element::Element;
 use super::table::{Candidate, Format, Holds, Opened};
-use crate::error::{Problem, guarded};
+use crate::decoders::catch_panic;
+use crate::error::Problem;
 use crate::storage::Object;
 
 pub(super) const NETCDF: Format =
@@ -41,7 +43,7 @@ fn read_header(object: &Object, format: NcFormat) -> Result<ClassicHeader, Probl
     let (file, mut len) = (object.open()?, 16 << 10);
     loop {
         let bytes = file.read(0, object.len().min(len) as usize)?;
-        match guarded(|| Ok(parse_header(&bytes, format)))? {
+        match catch_panic(|| Ok(parse_header(&bytes, format)))? {
             Err(netcdf_reader::Error::UnexpectedEof { .. }) if len < object.len().min(MAX_HEADER) => len *= 4,
             outcome => return outcome.map_err(Problem::damaged),
         }
@@ -84,7 +86,7 @@ fn variable(stored: &NcVariable, record: u64, object: &Object) -> Variable {
         if let Some(first) = strides.first_mut().filter(|_| stored.is_record_var) {
             *first = record;
         }
-        let element = Element { number_type, is_big_endian: true };
+        let element = Element { is_big_endian: true, ..Element::little_endian(number_type) };
         Content::Numbers(
             number_type,
             Arc::new(move || {

@@ -2,9 +2,8 @@
 
 use std::io::Read;
 
-use eigenstream_block::NumberType;
-
-use super::array::{Axes, Element, StoredArray, c_strides, open_lone};
+use super::array::{Axes, StoredArray, c_strides, open_lone};
+use super::element::Element;
 use super::matrix::{self, MatrixHeader};
 use super::table::{Format, Holds, Opened};
 use crate::columns::check_width;
@@ -40,13 +39,7 @@ pub(super) fn open(stream: Stream, options: &ArrayOptions) -> Result<Opened, Pro
         let matrix = MatrixHeader::new(element.number_type, check_width(width)?);
         return matrix::open(
             stream,
-            MatrixHeader {
-                rows: Some(rows),
-                offset,
-                by_columns,
-                big_endian: element.is_big_endian,
-                ..matrix
-            },
+            MatrixHeader { rows: Some(rows), offset, by_columns, element, ..matrix },
         );
     }
     let reversed = |values: &[u64]| Vec::from_iter(values.iter().rev().copied());
@@ -111,8 +104,8 @@ Problem::Unsupported(format!("the array's type is '{descr}', and only integers a
 /// The cells that one of NumPy's codes stands for, such as `<f4`, if they are numbers.
 pub(super) fn element_of(descr: &str) -> Option<Element> {
     let number_type = match descr.trim_start_matches(['<', '>', '|', '=']).split_at_checked(1)? {
-        ("b", "1") => NumberType::U8,
+        ("b", "1") => return Some(Element::BOOLEAN),
         (letter, bytes) => format!("{letter}{}", u32::from(bytes.parse::<u8>().ok()?) * 8).parse().ok()?,
     };
-    Some(Element { number_type, is_big_endian: descr.starts_with('>') })
+    Some(Element { is_big_endian: descr.starts_with('>'), ..Element::little_endian(number_type) })
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::array::{Content, Element, StoredArray, Variable, open_chosen};
+use super::array::{Content, StoredArray, Variable, open_chosen};
+use super::element::Element;
 use super::table::{Candidate, Format, Holds, Opened};
 use crate::error::Problem;
 use crate::storage::Stream;
@@ -45,28 +46,24 @@ fn open(Candidate { stream, head, options, .. }: Candidate<'_>) -> Result<Opened
     for (name, entry) in header {
         let Tensor { dtype, shape, data_offsets: [start, end] } =
             serde_json::from_value(entry).map_err(Problem::damaged)?;
-        let content = (if dtype == "BOOL" { "u8" } else { &dtype }).to_ascii_lowercase().parse().map_or(
-            Content::Other,
-            |number_type| {
-                let (object, shape) = (object.clone(), shape.clone());
-                let load = move || {
-                    let array = StoredArray::contiguous(
-                        Element::little_endian(number_type),
-                        &shape,
-                        &object,
-                        start.saturating_add(8 + len),
-                        None,
-                    )?;
-                    let is_sound = shape.contains(&0) || end.checked_sub(start) == Some(array.chunk_bytes());
-                    if is_sound {
-                        Ok(array)
-                    } else {
-                        Err(Problem::damaged("a tensor does not have the size of its shape"))
-                    }
-                };
-                Content::Numbers(number_type, Arc::new(load))
-            },
-        );
+        let element = match dtype.as_str() {
+            "BOOL" => Some(Element::BOOLEAN),
+            name => name.to_ascii_lowercase().parse().ok().map(Element::little_endian),
+        };
+        let content = element.map_or(Content::Other, |element| {
+            let (object, shape) = (object.clone(), shape.clone());
+            let load = move || {
+                let array =
+                    StoredArray::contiguous(element, &shape, &object, start.saturating_add(8 + len), None)?;
+                let is_sound = shape.contains(&0) || end.checked_sub(start) == Some(array.chunk_bytes());
+                if is_sound {
+                    Ok(array)
+                } else {
+                    Err(Problem::damaged("a tensor does not have the size of its shape"))
+                }
+            };
+            Content::Numbers(element.number_type, Arc::new(load))
+        });
         variables.push(Variable::new(name, &shape, content));
     }
     open_chosen(&variables, &options.array)

@@ -3,7 +3,8 @@
 use arrow_array::ArrayRef;
 use eigenstream_block::NumberType;
 
-use super::array::{Attribute, Chunk, Chunks, Content, Element, StoredArray, Variable, boxed, open_array};
+use super::array::{Attribute, Chunk, Chunks, Content, StoredArray, Variable, boxed, open_array};
+use super::element::Element;
 use super::table::Opened;
 use crate::error::Problem;
 use crate::options::ArrayOptions;

@@ -8,8 +8,9 @@ use arrow_array::{ArrayRef, StringArray};
 use arrow_schema::DataType;
 use eigenstream_block::{NumberType, Values};
 
-use super::array::{Content, Element, StoredArray, Variable, open_array};
+use super::array::{Content, StoredArray, Variable, open_array};
 use super::arrow::vector_features;
+use super::element::Element;
 use super::table::{Batch, Buffers, Opened, Request, Sizes, Table};
 use crate::columns::{Binding, Features, Kind, Naming, Role, Schema, Selection, check_width, pick};
 use crate::error::Problem;

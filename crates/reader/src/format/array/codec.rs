@@ -4,7 +4,8 @@ use std::io::Read;
 
 use hdf5_reader::messages::filter_pipeline::FilterDescription;
 
-use crate::error::{Problem, guarded};
+use crate::decoders::catch_panic;
+use crate::error::Problem;
 
 /// One of the steps that a chunk went through when it was written.
 #[derive(Clone, Debug)]
@@ -39,7 +40,7 @@ impl Codec {
             Self::Gzip => inflate(&mut flate2::bufread::MultiGzDecoder::new(&bytes[..])),
             Self::Zstd => zstd::bulk::decompress(&bytes, most).map_err(undecodable),
             Self::Blosc => from_blosc(&bytes, most),
-            Self::Lzf => guarded(|| lzf::decompress(&bytes, most).map_err(undecodable)),
+            Self::Lzf => catch_panic(|| lzf::decompress(&bytes, most).map_err(undecodable)),
             Self::Lz4 => {
                 match bytes.split_first_chunk().map(|(len, block)| (u32::from_le_bytes(*len) as usize, block))
                 {
@@ -65,7 +66,7 @@ impl Codec {
             }
             Self::Hdf5(filter, size) => {
                 let filters = std::slice::from_ref(filter);
-                guarded(|| {
+                catch_panic(|| {
                     hdf5_reader::filters::apply_pipeline_with_limit(
                         &bytes,
                         filters,

@@ -17,7 +17,6 @@ use super::variable::{Content, Variable};
 use crate::columns::{Annotation, Binding, LATITUDE, LONGITUDE, data_type_of, feature_at};
 use crate::error::Problem;
 use crate::format::arrow::to_array;
-use crate::format::matrix::swap_bytes;
 use crate::lock::lock;
 
 /// A coordinate of up to this many values is read at once, so that its container can be closed.
@@ -61,10 +60,7 @@ pub(crate) fn values_of(variable: &Variable) -> Result<ArrayRef, Problem> {
             return Ok(Arc::new(Int64Array::from_iter_values(0..variable.shape[0] as i64)));
         }
     };
-    let (mut cells, mut spare, clock) = (array.read_all()?, Vec::new(), clock_of(variable));
-    if array.element.is_big_endian {
-        swap_bytes(number_type, &mut cells);
-    }
+    let (cells, mut spare, clock) = (array.read_all()?, Vec::new(), clock_of(variable));
     let packing = Packing::of(variable, number_type);
     let packing = if clock.is_some() { packing } else { packing.without_gaps() };
     let values = Values::new(packing.unpack(&cells, &mut spare), packing.unpacked);

@@ -23,7 +23,7 @@ pub(super) use self::coordinates::{Coordinate, carrying_bytes, make_unique, valu
 pub(super) use self::open::{boxed, candidates, cells_of, choose, open_array, open_chosen, open_lone};
 pub(super) use self::others::OtherColumns;
 pub(super) use self::packing::Packing;
-pub(super) use self::stored::{Chunk, Chunks, Element, Reading, StoredArray};
+pub(super) use self::stored::{Chunk, Chunks, Reading, StoredArray};
 pub(super) use self::strided::c_strides;
 pub(super) use self::table::ArrayTable;
 pub(super) use self::variable::{Attribute, Content, MAX_TEXT_BYTES, Variable};

@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use eigenstream_block::NumberType;
-
 use super::codec::Codec;
 use super::strided::{self, Run, c_strides, extents, index_of};
 use crate::error::Problem;
+use crate::format::element::Element;
 use crate::storage::{Fingerprint, Object, Ranges, room};
 
 const MAX_AXES: usize = 32;
@@ -18,19 +17,6 @@ const MAX_CHUNK_BYTES: u64 = 1 << 31;
 const READ_BYTES: u64 = 4096;
 /// A checksum or a filter's header makes a chunk longer on its way than in the end.
 const CODEC_SLACK: usize = 1024;
-
-/// How one cell is stored.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Element {
-    pub number_type: NumberType,
-    pub is_big_endian: bool,
-}
-
-impl Element {
-    pub fn little_endian(number_type: NumberType) -> Self {
-        Self { number_type, is_big_endian: false }
-    }
-}
 
 /// One chunk that has been written.
 #[derive(Clone)]
@@ -246,11 +232,12 @@ impl StoredArray {
         }
     }
 
-    /// All the cells as they are stored, in C order.
+    /// All the cells as little-endian numbers, in C order.
     pub fn read_all(&self) -> Result<Vec<u8>, Problem> {
         let mut bytes = vec![0; product(&self.shape) as usize * self.size()];
         let region = Vec::from_iter(self.shape.iter().map(|&len| 0..len));
         self.read(&region, &mut bytes, &c_strides(&self.shape, self.size()), &mut Reading::default())?;
+        self.element.decode(&mut bytes);
         Ok(bytes)
     }
 

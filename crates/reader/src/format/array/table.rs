@@ -14,7 +14,6 @@ use super::stored::{Reading, StoredArray};
 use super::strided::{boxes_of_rows, c_strides, extents};
 use crate::columns::Annotations;
 use crate::error::Problem;
-use crate::format::matrix::swap_bytes;
 use crate::format::table::{Buffers, Footprint, Part, Piece, Pieces, Request, Sink, Table, split_rows};
 use crate::storage::{Fingerprint, room};
 
@@ -218,9 +217,7 @@ fn read_rows(
         array.read(&region, &mut to[start..], &c_strides(&shape, array.size()), reading)?;
         start += shape.iter().product::<u64>() as usize * array.size();
     }
-    if array.element.is_big_endian {
-        swap_bytes(array.element.number_type, to);
-    }
+    array.element.decode(to);
     Ok(())
 }
 
@@ -243,7 +240,7 @@ impl Part for Rows<'_> {
         } else if let Some((object, offset)) = table
             .array
             .in_one_piece()
-            .filter(|_| !table.array.element.is_big_endian && table.format.is_plain(request.binding))
+            .filter(|_| table.array.element.is_plain() && table.format.is_plain(request.binding))
         {
             let file = object.open()?;
             for rows in blocks {

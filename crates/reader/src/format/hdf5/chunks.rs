@@ -16,7 +16,8 @@ use hdf5_reader::messages::layout::{ChunkIndexing, DataLayout};
 
 use super::file::{Container, in_other_files};
 use crate::error::Problem;
-use crate::format::array::{Chunk, Codec, Element, MAX_TEXT_BYTES, StoredArray};
+use crate::format::array::{Chunk, Codec, MAX_TEXT_BYTES, StoredArray};
+use crate::format::element::Element;
 use crate::storage::Object;
 
 fn codec(filter: &FilterDescription, size: usize) -> Result<Codec, Problem> {

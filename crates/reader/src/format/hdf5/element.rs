@@ -3,7 +3,7 @@
 use eigenstream_block::NumberType;
 use hdf5_reader::{ByteOrder, Datatype};
 
-use crate::format::array::Element;
+use crate::format::element::Element;
 
 pub(super) fn element(datatype: &Datatype) -> Option<Element> {
     let (letter, size, order) = match datatype {
@@ -11,13 +11,14 @@ pub(super) fn element(datatype: &Datatype) -> Option<Element> {
             (if *signed { 'i' } else { 'u' }, size, byte_order)
         }
         Datatype::FloatingPoint { size, byte_order } => ('f', size, byte_order),
-        // h5py stores booleans so.
+        _ if is_boolean(datatype) => return Some(Element::BOOLEAN),
         Datatype::Enum { base, members } if members.len() == 2 => return element(base),
         _ => return None,
     };
     Some(Element {
         number_type: format!("{letter}{}", 8 * u32::from(*size)).parse().ok()?,
         is_big_endian: *order == ByteOrder::BigEndian,
+        is_boolean: false,
     })
 }
 
@@ -47,6 +48,9 @@ pub(super) fn by_its_bits(usual: NumberType, message: &[u8]) -> Option<NumberTyp
     .filter(|found| found.size() == usual.size())
 }
 
+/// h5py stores booleans as an enumeration of bytes.
 pub(super) fn is_boolean(datatype: &Datatype) -> bool {
-    matches!(datatype, Datatype::Enum { members, .. } if members.iter().map(|member| &member.name).eq(["FALSE", "TRUE"]))
+    let Datatype::Enum { base, members } = datatype else { return false };
+    matches!(**base, Datatype::FixedPoint { size: 1, .. })
+        && members.iter().map(|member| &member.name).eq(["FALSE", "TRUE"])
 }

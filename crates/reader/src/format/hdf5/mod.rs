@@ -8,7 +8,8 @@ mod variables;
 
 use super::container::{open_container, wanted};
 use super::table::{Candidate, Format, Holds, Opened};
-use crate::error::{Problem, guarded};
+use crate::decoders::catch_panic;
+use crate::error::Problem;
 
 pub(super) const HDF5: Format = Format::new("HDF5", is_hdf5, open).holding(Holds::NamedArrays);
 
@@ -20,7 +21,7 @@ fn is_hdf5(file: &Candidate<'_>) -> bool {
 
 fn open(Candidate { stream, options, .. }: Candidate<'_>) -> Result<Opened, Problem> {
     let object = stream.into_file()?;
-    guarded(|| {
+    catch_panic(|| {
         let file = file::Container::open(object)?;
         let (variables, unreadable) = variables::all_in(&file)?;
         // What can't be listed may be the array that is meant, unless another is named.

@@ -10,7 +10,8 @@ use hdf5_reader::{Dataset, Datatype};
 use super::chunks::read_bytes;
 use super::element::{element, is_boolean};
 use super::file::Container;
-use crate::error::{Problem, guarded};
+use crate::decoders::catch_panic;
+use crate::error::Problem;
 use crate::format::array::{Content, StoredArray, Variable};
 use crate::storage::Object;
 
@@ -72,7 +73,7 @@ impl Field {
                 None => self.dataset.resolve_vlen_reference_bytes(cell, 1).map(|bytes| text(&bytes)),
             };
             let cells = self.read(size)?;
-            guarded(|| {
+            catch_panic(|| {
                 cells
                     .chunks(size)
                     .map(resolve)
@@ -84,7 +85,7 @@ impl Field {
 
     /// Its `size` bytes of each cell, one after another.
     fn read(&self, size: usize) -> Result<Vec<u8>, Problem> {
-        let cells = guarded(|| read_bytes(&self.container, &self.dataset))?;
+        let cells = catch_panic(|| read_bytes(&self.container, &self.dataset))?;
         match self.dataset.raw_element_size().map_err(|error| self.container.problem(error))? {
             whole if self.offset + size > whole => Err(Problem::damaged("a field reaches beyond its record")),
             whole if whole == size => Ok(cells),

@@ -12,9 +12,10 @@ use super::chunks;
 use super::element::{by_its_bits, element, is_boolean};
 use super::file::Container;
 use super::records::{Field, fields_of};
-use crate::error::{Problem, guarded};
-use crate::format::array::{Attribute, Content, Element, Variable};
-use crate::format::matrix::swap_bytes;
+use crate::decoders::catch_panic;
+use crate::error::Problem;
+use crate::format::array::{Attribute, Content, Variable};
+use crate::format::element::Element;
 
 const MAX_OBJECTS: usize = 200_000;
 /// NetCDF-4 stores a dimension without a variable as an empty dataset with this note.
@@ -100,14 +101,13 @@ fn readable(attributes: &[hdf5_reader::Attribute]) -> HashMap<String, Attribute>
 }
 
 fn attribute(stored: &hdf5_reader::Attribute) -> Option<Attribute> {
-    let Some(Element { number_type, is_big_endian }) = element(&stored.datatype) else {
+    let Some(element) = element(&stored.datatype) else {
         return stored.read_string().ok().map(Attribute::Text);
     };
+    let number_type = element.number_type;
     let len = (stored.num_elements().ok()? as usize).checked_mul(number_type.size())?;
     let (mut bytes, mut numbers) = (stored.raw_data.get(..len)?.to_vec(), Vec::new());
-    if is_big_endian {
-        swap_bytes(number_type, &mut bytes);
-    }
+    element.decode(&mut bytes);
     Values::new(&bytes, number_type).widen_into(&mut numbers);
     Some(Attribute::Numbers(numbers, number_type))
 }
@@ -136,6 +136,6 @@ fn content(container: &Arc<Container>, dataset: &Dataset) -> Content {
     }
     Content::Numbers(
         element.number_type,
-        Arc::new(move || guarded(|| chunks::locate(&container, &dataset, element, None))),
+        Arc::new(move || catch_panic(|| chunks::locate(&container, &dataset, element, None))),
     )
 }

@@ -7,7 +7,8 @@ use arrow_array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow_buffer::Buffer;
 use arrow_schema::{DataType, Field, SchemaRef};
 
-use crate::error::{Problem, guarded};
+use crate::decoders::catch_panic;
+use crate::error::Problem;
 use crate::format::table::MAX_COMPRESSION;
 
 /// The rows between releases of mapped pages, or in one partition of a stream.
@@ -34,7 +35,7 @@ impl Decoder {
             .header_as_dictionary_batch()
             .ok_or_else(|| Problem::damaged("a message is no dictionary"))?;
         let Self { schema, dictionaries } = self;
-        guarded(|| {
+        catch_panic(|| {
             Ok(arrow_ipc::reader::read_dictionary(body, batch, schema, dictionaries, &message.version())?)
         })
     }
@@ -48,7 +49,7 @@ impl Decoder {
         let batch =
             message.header_as_record_batch().ok_or_else(|| Problem::damaged("a message is not a batch"))?;
         let (schema, version) = (self.schema.clone(), message.version());
-        guarded(|| {
+        catch_panic(|| {
             Ok(arrow_ipc::reader::read_record_batch(
                 body,
                 batch,

@@ -3,7 +3,8 @@
 use super::decoder::MARKER;
 use super::file::File;
 use super::stream::IpcStream;
-use crate::error::{Problem, guarded};
+use crate::decoders::catch_panic;
+use crate::error::Problem;
 use crate::format::table::{Candidate, Format, Opened};
 use crate::storage::Object;
 
@@ -21,7 +22,7 @@ fn is_arrow(file: &Candidate<'_>) -> bool {
 }
 
 fn open(Candidate { stream, .. }: Candidate<'_>) -> Result<Opened, Problem> {
-    guarded(|| {
+    catch_panic(|| {
         let head = stream.head(16)?;
         match (head.strip_prefix(b"ARROW1\0\0"), stream.plain_file()) {
             (Some(_), Some(object)) => File::open(object.clone()),

@@ -13,7 +13,8 @@ use arrow_ipc::MetadataVersion;
 use arrow_schema::{DataType, Field, FieldRef, SchemaRef};
 
 use super::decoder::{Decoder, SLICE_BYTES};
-use crate::error::{Problem, guarded};
+use crate::decoders::catch_panic;
+use crate::error::Problem;
 use crate::format::arrow::emit;
 use crate::format::table::{Request, Sink};
 use crate::storage::{Ranges, Window};
@@ -137,7 +138,7 @@ impl SlicedBatch {
             let slicer =
                 Slicer { body, room: Cell::new(if rows.len() > 1 { SLICE_BYTES / 4 } else { usize::MAX }) };
             let columns = self.columns.iter().map(|node| Ok(make_array(slicer.array(node, rows.clone())?)));
-            match guarded(|| columns.collect::<Result<Vec<_>, _>>()) {
+            match catch_panic(|| columns.collect::<Result<Vec<_>, _>>()) {
                 Err(Problem::TooLarge(_)) => rows.end = rows.start + rows.len().div_ceil(4),
                 columns => {
                     let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));

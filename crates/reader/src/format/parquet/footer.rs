@@ -21,7 +21,8 @@ use parquet::schema::types::ColumnDescriptor;
 use super::types;
 use crate::columns::Column;
 use crate::columns::{Kind, Schema};
-use crate::error::{Problem, behind_decoder, guarded};
+use crate::decoders::{behind_decoder, catch_panic};
+use crate::error::Problem;
 use crate::format::table::OWN_KEYS;
 use crate::storage::{RangeReader, Ranges};
 
@@ -90,7 +91,7 @@ pub(super) fn load_with(
         .with_size_stats_policy(ParquetStatisticsPolicy::SkipAll)
         .with_encoding_stats_policy(ParquetStatisticsPolicy::SkipAll);
     let reader = ParquetMetaDataReader::new().with_metadata_options(Some(options));
-    guarded(|| {
+    catch_panic(|| {
         types::for_arrow(without_false_dictionaries(reader.parse_and_finish(&Shared(ranges.clone()))?)?)
     })
 }

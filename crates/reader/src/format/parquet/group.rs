@@ -18,7 +18,8 @@ use super::header::{PageHeader, PageKind};
 use super::types::with_int128_order;
 use super::widths::widest_row;
 use crate::columns::Binding;
-use crate::error::{Problem, guarded};
+use crate::decoders::catch_panic;
+use crate::error::Problem;
 use crate::format::arrow::Numbers;
 use crate::format::table::{Batch, Buffers, CARRIED_BYTES, Part, Request, Sink};
 use crate::lock::lock;
@@ -201,7 +202,7 @@ impl GroupPart<'_> {
         let builder = builder
             .with_offset(self.rows.start as usize)
             .with_limit((self.rows.end - self.rows.start) as usize);
-        guarded(|| Ok(Some(builder.with_batch_size(batch_rows).build()?)))
+        catch_panic(|| Ok(Some(builder.with_batch_size(batch_rows).build()?)))
     }
 
     /// The Arrow reader's `batch`, with the true values of any 128-bit integers.
@@ -348,7 +349,7 @@ impl Part for GroupPart<'_> {
             for start in (0..rows).step_by(block_rows) {
                 let within = start..rows.min(start + block_rows);
                 let next = |reader: &mut ParquetRecordBatchReader| {
-                    let batch = guarded(|| Ok(reader.next().transpose()?))?
+                    let batch = catch_panic(|| Ok(reader.next().transpose()?))?
                         .filter(|batch| batch.num_rows() == within.len());
                     self.mended(
                         batch

@@ -9,7 +9,8 @@ use parquet::file::metadata::{ParquetStatisticsPolicy, RowGroupMetaData};
 
 use super::file::Parquet;
 use super::footer::load_with;
-use crate::error::{Problem, guarded};
+use crate::decoders::catch_panic;
+use crate::error::Problem;
 use crate::format::table::Statistics;
 
 impl Parquet {
@@ -43,6 +44,6 @@ impl Parquet {
                     .collect(),
             })
         };
-        guarded(|| places.iter().zip(&leaves).map(of_column).collect())
+        catch_panic(|| places.iter().zip(&leaves).map(of_column).collect())
     }
 }

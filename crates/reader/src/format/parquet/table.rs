@@ -7,7 +7,8 @@ use super::footer::{Chunk, Footer, load_metadata};
 use super::group::{self, BLOCK_BYTES, DECODERS, GroupPart, GroupPlan};
 use super::header::{PLAIN_DICTIONARY, PageHeader, PageKind, RLE_DICTIONARY};
 use crate::columns::{Binding, Schema, TableColumn};
-use crate::error::{Problem, guarded};
+use crate::decoders::catch_panic;
+use crate::error::Problem;
 use crate::format::arrow::first_vector_width;
 use crate::format::table::{
     CARRIED_BYTES, Candidate, Footprint, Format, Opened, Piece, Pieces, Request, Statistics, Table,
@@ -133,7 +134,7 @@ impl Table for Parquet {
             Ok(None)
         };
         let chunks = self.footer.groups.iter().take(1).flat_map(|group| self.chunks(group, &places));
-        self.peeking(chunks, || guarded(look))
+        self.peeking(chunks, || catch_panic(look))
     }
 
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {

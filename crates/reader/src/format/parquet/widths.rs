@@ -12,7 +12,8 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::footer::{Chunk, Shared};
 use super::header::{PageHeader, PageKind};
-use crate::error::{Problem, guarded};
+use crate::decoders::catch_panic;
+use crate::error::Problem;
 use crate::format::table::CARRIED_BYTES;
 use crate::storage::Ranges;
 
@@ -50,7 +51,7 @@ pub(super) fn widest_row(
 /// The longest value in the dictionary of a chunk, where each stands behind its 32-bit length.
 fn longest_entry(ranges: &Arc<Ranges>, stated: &ColumnChunkMetaData, rows: u64) -> Result<u64, Problem> {
     let mut pages = SerializedPageReader::new(Arc::new(Shared(ranges.clone())), stated, rows as usize, None)?;
-    let Some(Page::DictionaryPage { buf, .. }) = guarded(|| Ok(pages.get_next_page()?))? else {
+    let Some(Page::DictionaryPage { buf, .. }) = catch_panic(|| Ok(pages.get_next_page()?))? else {
         return Ok(0);
     };
     let (mut rest, mut longest) = (&buf[..], 0);

@@ -10,7 +10,8 @@ use eigenstream_block::{NumberType, Values};
 
 use super::matrix::{Cell, Compressed, SparseMatrix};
 use crate::error::Problem;
-use crate::format::array::{Element, StoredArray};
+use crate::format::array::StoredArray;
+use crate::format::element::Element;
 use crate::storage::{Object, Ranges};
 
 const MOST_BANDS: u64 = 1024;

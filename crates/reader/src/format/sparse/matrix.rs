@@ -7,7 +7,6 @@ use eigenstream_block::{NumberType, Values};
 use super::blocks::extend_indices;
 use crate::error::Problem;
 use crate::format::array::{Reading, StoredArray};
-use crate::format::matrix::swap_bytes;
 
 /// The cells that are read at a time: from a disk, so that they stay in the cache, and from a URL.
 const READ_CELLS: [u64; 2] = [32 << 10, 1 << 20];
@@ -135,9 +134,7 @@ impl Cursor {
             self.bytes.resize(self.bytes.len().max((to - wanted.start) as usize * size), 0);
             let fresh = &mut self.bytes[kept..][..(to - from) as usize * size];
             array.read(std::slice::from_ref(&(from..to)), fresh, &[size as u64], &mut self.reading)?;
-            if array.element.is_big_endian {
-                swap_bytes(number_type, fresh);
-            }
+            array.element.decode(fresh);
             self.held = wanted.start..to;
         }
         let [start, end] = [wanted.start, wanted.end].map(|cell| (cell - self.held.start) as usize * size);

@@ -8,8 +8,9 @@ use serde_json::Value;
 
 use super::metadata::{Metadata, items, lengths, name_of};
 use crate::error::Problem;
-use crate::format::array::{Chunk, Chunks, Codec, Element, StoredArray, c_strides};
-use crate::format::matrix::swap_bytes;
+use crate::format::array::{Chunk, Chunks, Codec, StoredArray, c_strides};
+use crate::format::element::Element;
+use crate::format::element::swap_bytes;
 use crate::storage::{Fingerprint, Folder, Object};
 
 /// What a list of codecs does to a chunk.

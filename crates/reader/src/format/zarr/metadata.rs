@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::Problem;
-use crate::format::array::{Attribute, Element};
+use crate::format::array::Attribute;
+use crate::format::element::Element;
 use crate::format::json_lines::parse_leniently;
 use crate::format::npy::element_of;
 use crate::storage::Folder;
@@ -146,7 +147,7 @@ impl Metadata {
         };
         let element = match name {
             _ if self.is_version_2 => element_of(name),
-            "bool" => Some(Element::little_endian(NumberType::U8)),
+            "bool" => Some(Element::BOOLEAN),
             _ => name
                 .replace("uint", "u")
                 .replace("int", "i")

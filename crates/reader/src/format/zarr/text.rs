@@ -5,7 +5,8 @@ use eigenstream_block::NumberType;
 use super::chunks::locate;
 use super::metadata::{Metadata, Spelling};
 use crate::error::Problem;
-use crate::format::array::{Chunk, Element, MAX_TEXT_BYTES};
+use crate::format::array::{Chunk, MAX_TEXT_BYTES};
+use crate::format::element::Element;
 use crate::storage::Folder;
 
 fn counted(mut bytes: &[u8]) -> Option<Vec<String>> {
