@@ -21,8 +21,9 @@ mod sample;
 mod scan;
 mod source;
 mod storage;
+mod time;
 
-pub use catalog::{Condition, is_same_file, open_url};
+pub use catalog::{Condition, is_same_file, open_url, without_zero_decimals};
 pub use columns::{Chosen, FeatureAxis, Features, MAX_COLUMNS, Naming, Selection, TableColumn};
 pub use error::{Problem, ReadError, first_few};
 pub use filter::RowFilter;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::catalog::{Found, Wanted, discover, identity, key_of, listed_beside};
+use crate::catalog::{Condition, Found, Wanted, discover, identity, key_of, listed_beside};
 use crate::columns::Schema;
 use crate::error::{Problem, ReadError};
 use crate::file::{Contents, File, Opener, companions_of};
@@ -58,14 +58,16 @@ impl Source {
     /// Opens files, folders, patterns and `-`, on the current rayon pool.
     pub fn open(inputs: &[PathBuf], options: &OpenOptions) -> Result<Self, ReadError> {
         let plain_files = options.plain_files || options.table_columns.is_some();
-        let wanted =
-            Wanted { conditions: &options.conditions, plain_files, table_version: options.table_version };
+        let conditions = Vec::from_iter(options.conditions.iter().flat_map(Condition::conjuncts));
+        // A table that another library has planned keeps its partition columns in its files, and the names of its
+        // folders mean nothing.
+        let has_keys = options.table_columns.is_none();
+        let on_keys = if has_keys { &conditions[..] } else { &[] };
+        let wanted = Wanted { conditions: on_keys, plain_files, table_version: options.table_version };
         let mut listing = discover(inputs, wanted)?;
-        if options.table_columns.is_some() {
-            // Such a table has its partition columns in its files, and the names of its folders mean nothing.
-            for found in &mut listing.files {
-                (found.keys, found.conditions) = (Vec::new(), options.conditions.clone());
-            }
+        for found in listing.files.iter_mut().filter(|_| !has_keys) {
+            found.keys.clear();
+            found.conditions.clone_from(&conditions);
         }
         let owned: HashSet<PathBuf> =
             listing.files.iter().flat_map(|found| companions_of(&found.path)).collect();
@@ -379,8 +381,8 @@ impl Source {
         self.files
             .iter()
             .flat_map(|file| &file.found.keys)
-            .filter(|(name, _)| seen.insert(name))
-            .map(|(name, _)| name.clone())
+            .filter(|key| seen.insert(&key.name))
+            .map(|key| key.name.clone())
             .collect()
     }
 

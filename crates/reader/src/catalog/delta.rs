@@ -15,6 +15,7 @@ use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
 use url::Url;
 
+use super::keys::Key;
 use super::listing::READ_ANYWAY;
 use super::snapshot::{ListedFile, Snapshot};
 use crate::columns::TableColumn;
@@ -121,11 +122,13 @@ fn replay(
             batch?.visit_scan_files(Vec::new(), Vec::push)?
         {
             // The protocol takes an empty value for a null.
-            let key = |field: &&StructField| {
-                (
-                    field.name.clone(),
-                    partition_values.get(stored_name(field, mode)).filter(|value| !value.is_empty()).cloned(),
-                )
+            let key = |field: &&StructField| Key {
+                name: field.name.clone(),
+                value: partition_values
+                    .get(stored_name(field, mode))
+                    .filter(|value| !value.is_empty())
+                    .cloned(),
+                is_text: Some([DataType::STRING, DataType::BINARY].contains(field.data_type())),
             };
             let (path, log) = (log.path_of(&path)?, log.clone());
             let deleted = move || {

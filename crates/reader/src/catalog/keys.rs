@@ -4,19 +4,30 @@ use std::cmp::Ordering;
 use std::ffi::OsStr;
 use std::path::Path;
 
-use chrono::{NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
+use crate::time::Time;
 
 /// What Hive, Spark and pyarrow write for a null key, and what DuckDB does.
 const NULL_KEYS: [&str; 2] = ["__HIVE_DEFAULT_PARTITION__", "NULL"];
 
-/// A key's name, and its value unless that is null.
-pub(crate) type Key = (String, Option<String>);
+/// One partition value of a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Key {
+    pub name: String,
+    /// Nothing for a null.
+    pub value: Option<String>,
+    /// Whether it is text even where it looks like a number. A table's log says so, and a folder's name does not.
+    pub is_text: Option<bool>,
+}
 
 /// The key that a folder's name spells, if any.
 pub(crate) fn key_of(folder: &OsStr) -> Option<Key> {
     let decode = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned();
     let (name, value) = folder.to_str()?.split_once('=').filter(|(name, _)| !name.is_empty())?;
-    Some((decode(name), (!NULL_KEYS.contains(&value)).then(|| decode(value))))
+    Some(Key {
+        name: decode(name),
+        value: (!NULL_KEYS.contains(&value)).then(|| decode(value)),
+        is_text: None,
+    })
 }
 
 /// The keys of the folders above `file`, outermost first.
@@ -25,7 +36,7 @@ pub(crate) fn keys_of(file: &Path) -> Vec<Key> {
 }
 
 /// The name of the folder that stands for a `key`, with the characters escaped that Hive escapes.
-pub(crate) fn folder_of((name, value): &Key) -> String {
+pub(crate) fn folder_of(Key { name, value, .. }: &Key) -> String {
     let escape = |text: &str| {
         let spell =
             |character: char| match character.is_ascii_control() || "\"#%'*/:=?\\{[]^".contains(character) {
@@ -38,15 +49,24 @@ pub(crate) fn folder_of((name, value): &Key) -> String {
 }
 
 /// The innermost of the `keys` that has this `name`.
-pub(crate) fn find_key<'a>(keys: &'a [Key], name: &str) -> Option<&'a Option<String>> {
-    keys.iter().rfind(|(known, _)| known == name).map(|(_, value)| value)
+pub(crate) fn find_key<'a>(keys: &'a [Key], name: &str) -> Option<&'a Key> {
+    keys.iter().rfind(|key| key.name == name)
+}
+
+/// A whole number without the `.0` that it gets when a program holds it as a float. Any other text stays as it is.
+pub fn without_zero_decimals(text: &str) -> &str {
+    let is_zeros = |decimals: &str| !decimals.is_empty() && decimals.bytes().all(|digit| digit == b'0');
+    match text.split_once('.') {
+        Some((whole, decimals)) if is_zeros(decimals) && whole.parse::<i128>().is_ok() => whole,
+        _ => text,
+    }
 }
 
 /// As [`compare`], for a column that is known to hold text. Only times are equal under several spellings, since
 /// `007` and `7` are two codes.
 pub(crate) fn compare_text(a: &str, b: &str) -> Ordering {
     match compare(a, b) {
-        Ordering::Equal if a != b && time_of(a).and(time_of(b)).is_none() => a.cmp(b),
+        Ordering::Equal if a != b && Time::parse(a).and(Time::parse(b)).is_none() => a.cmp(b),
         order => order,
     }
 }
@@ -54,39 +74,16 @@ pub(crate) fn compare_text(a: &str, b: &str) -> Ordering {
 /// Two numbers compare as numbers, two dates or times as times, and any other values piece by piece.
 pub(crate) fn compare(a: &str, b: &str) -> Ordering {
     let number = |text: &str| text.parse::<f64>().ok().filter(|number| number.is_finite());
-    match (a.parse::<i128>(), b.parse::<i128>(), number(a), number(b)) {
-        (Ok(a), Ok(b), ..) => a.cmp(&b),
-        (.., Some(a), Some(b)) => a.total_cmp(&b),
-        _ => match (time_of(a), time_of(b)) {
-            (Some((a, Some(a_offset))), Some((b, Some(b_offset)))) => (a - b).cmp(&(a_offset - b_offset)),
-            // A time without a zone is read on the other's clock.
-            (Some((a, _)), Some((b, _))) => a.cmp(&b),
-            _ => pieces(a.as_bytes()).cmp(pieces(b.as_bytes())),
-        },
+    let whole = |text: &str| without_zero_decimals(text).parse::<i128>().ok();
+    if let Some((a, b)) = whole(a).zip(whole(b)) {
+        a.cmp(&b)
+    } else if let Some((a, b)) = number(a).zip(number(b)) {
+        a.total_cmp(&b)
+    } else if let Some((a, b)) = Time::parse(a).and_then(|a| Some((a, Time::parse(b)?))) {
+        a.order(b)
+    } else {
+        pieces(a.as_bytes()).cmp(pieces(b.as_bytes()))
     }
-}
-
-/// A date or a timestamp as the time on its own clock, with that clock's offset from UTC if it is stated.
-pub(crate) fn time_of(text: &str) -> Option<(NaiveDateTime, Option<TimeDelta>)> {
-    let date_formats = ["%Y-%m-%d", "%Y/%m/%d", "%Y%m%d"];
-    let (date, rest) =
-        date_formats.iter().find_map(|format| NaiveDate::parse_and_remainder(text, format).ok())?;
-    let rest = rest.trim_start_matches(['T', 't', ' ']);
-    let (clock, zone) = rest.split_at(rest.find(['Z', 'z', 'U', '+', '-']).unwrap_or(rest.len()));
-    let offset = match zone.split_at_checked(1) {
-        None => None,
-        _ if ["Z", "z", "UTC"].contains(&zone) => Some(TimeDelta::zero()),
-        Some((sign, offset)) => Some((clock_of(offset)? - NaiveTime::MIN) * if sign == "-" { -1 } else { 1 }),
-    };
-    Some((date.and_time(clock_of(clock.trim_end())?), offset))
-}
-
-/// A time of day, of which any later parts may be left out.
-fn clock_of(text: &str) -> Option<NaiveTime> {
-    let whole = if text.len() <= 2 { format!("{text:0>2}:00") } else { text.into() };
-    ["%H:%M:%S%.f", "%H:%M", "%H%M", "%H%M%S%.f"]
-        .iter()
-        .find_map(|format| NaiveTime::parse_from_str(&whole, format).ok())
 }
 
 /// The order in which files are read: folder by folder, with runs of digits by their value.
@@ -113,22 +110,19 @@ mod tests {
     #[test]
     fn a_key_comes_back_from_its_folder() {
         for value in [Some("a/b=c%2F: é".to_owned()), None] {
-            let key = ("k".to_owned(), value);
+            let key = Key { name: "k".into(), value, is_text: None };
             assert_eq!(key_of(folder_of(&key).as_ref()), Some(key));
         }
     }
 
     #[test]
-    fn times_compare_as_times_however_they_are_spelt() {
-        let midnight = "2026-03-03 00:00:00.000";
-        for same in ["2026-03-03", "2026-3-3", "20260303", "2026/03/03", "2026-03-03T00", "2026-03-03T00:00Z"]
-        {
-            assert_eq!(compare(midnight, same), Ordering::Equal, "{same}");
+    fn text_that_looks_like_a_number_is_equal_only_to_itself() {
+        for (a, b) in [("1.1", "1.10"), ("007", "7"), ("3", "3.0")] {
+            assert!(compare(a, b).is_eq() && compare_text(a, b).is_ne(), "{a} {b}");
         }
-        assert_eq!(compare("2026-03-03 00:00:00.000000+0100", "2026-03-02T23:00:00Z"), Ordering::Equal);
-        assert_eq!(compare("2026-03-03 00:00:00+01:00", "2026-03-03"), Ordering::Equal);
-        assert_eq!(compare("2026-03-03 09:00:00.5", "2026-03-03T09:00:00.25"), Ordering::Greater);
-        assert_eq!(key_of("day=NULL".as_ref()), Some(("day".into(), None)));
+        assert!(compare("9007199254740993.0", "9007199254740992").is_gt());
+        assert!(compare_text("2026-03-03", "2026-3-3 00:00").is_eq());
+        assert_eq!(key_of("day=NULL".as_ref()).unwrap().value, None);
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod condition;
 #[cfg_attr(not(feature = "delta"), path = "no_delta.rs")]
 mod delta;
 mod identity;
+mod key_types;
 mod keys;
 mod listing;
 mod remote;
@@ -11,9 +12,10 @@ mod search;
 mod snapshot;
 
 pub use self::condition::Condition;
-pub(crate) use self::condition::{Orders, Verdict};
+pub(crate) use self::condition::{Comparison, Logic, Orders, Verdict};
 pub use self::identity::is_same_file;
 pub(crate) use self::identity::{identity, is_standard_input};
-pub(crate) use self::keys::{Key, compare, compare_text, find_key, key_of, time_of};
+pub use self::keys::without_zero_decimals;
+pub(crate) use self::keys::{Key, compare, compare_text, find_key, key_of};
 pub use self::remote::open_url;
 pub(crate) use self::search::{Found, Wanted, discover, listed_beside};

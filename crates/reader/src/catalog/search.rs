@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::condition::{Condition, Verdict, verdict_below};
 use super::delta::read_snapshot;
 use super::identity::{identity, is_standard_input};
+use super::key_types::settle_types;
 use super::keys::{Key, folder_of, keys_of, natural_order};
 use super::listing::{Disk, Listings, READ_ANYWAY, Tree};
 use super::snapshot::{DELTA_LOG, Snapshot};
@@ -86,6 +87,7 @@ pub(crate) fn discover(inputs: &[PathBuf], wanted: Wanted<'_>) -> Result<Discove
             (Err(error), None) => return Err(Problem::Io(error).in_file(input.display())),
         }
     }
+    search.apply_conditions()?;
     if let ([], [(file, list), ..]) = (&search.listing.files[..], &search.listing.unlisted[..]) {
         let complaint = format!("{list} does not list this file, and no other is left; {READ_ANYWAY}");
         return Err(Problem::Nothing(complaint).in_file(file.display()));
@@ -155,13 +157,20 @@ impl<'a> Search<'a> {
     /// Adds a file, unless its keys rule it out.
     fn add_found(&mut self, found: Found) {
         if verdict_below(self.wanted.conditions, &found.keys) != Verdict::AllFail {
-            let open = self
-                .wanted
-                .conditions
-                .iter()
-                .filter(|test| test.verdict_below(&found.keys) == Verdict::Unknown);
-            self.listing.files.push(Found { conditions: open.cloned().collect(), ..found });
+            self.listing.files.push(found);
         }
+    }
+
+    /// Decides by their keys which files stay and which conditions are left for their rows, now that all keys are known.
+    fn apply_conditions(&mut self) -> Result<(), Problem> {
+        let (files, conditions) = (&mut self.listing.files, self.wanted.conditions);
+        settle_types(files.iter_mut().flat_map(|found| &mut found.keys), conditions)?;
+        files.retain(|found| verdict_below(conditions, &found.keys) != Verdict::AllFail);
+        for found in files {
+            let open = conditions.iter().filter(|test| test.verdict_below(&found.keys) == Verdict::Unknown);
+            found.conditions = open.cloned().collect();
+        }
+        Ok(())
     }
 
     /// Adds a file that no log lists. One without a `root` was named, perhaps by the shell.

@@ -1,5 +1,6 @@
 //! Which rows of a file count: those that pass the conditions on its columns, and that neither a list nor its table leaves out.
 
+mod bound;
 mod kept;
 mod lists;
 mod row_filter;

@@ -4,15 +4,21 @@ use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::{Condition, Verdict, compare, compare_text};
+use crate::catalog::{Comparison, Condition, Verdict, compare, compare_text};
 
 /// The conditions that chose some of a file's rows. The default passes all rows.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct RowFilter(Vec<Condition>);
 
-/// The values of some keys: those of a bound, or the next below or above them.
-type Point<'a> = (&'a [String], Ordering);
+/// The values of some keys, those of a bound or the next below or above them, and how such values are ordered.
+#[derive(Clone, Copy)]
+struct Point<'a> {
+    values: &'a [String],
+    side: Ordering,
+    /// Whether values that look like numbers are text. The spelling of a filter does not tell.
+    are_text: bool,
+}
 
 impl RowFilter {
     pub(crate) fn new(mut conditions: Vec<Condition>) -> Self {
@@ -33,7 +39,7 @@ impl RowFilter {
 
     /// Whether it is certain that no row passes both filters.
     pub fn is_apart_from(&self, other: &Self) -> bool {
-        self.0.iter().map(Condition::keys).any(|keys| {
+        self.0.iter().filter_map(Condition::comparison).any(|Comparison { keys, .. }| {
             !self.points(other, keys).any(|point| self.passes(keys, point) && other.passes(keys, point))
         })
     }
@@ -41,7 +47,7 @@ impl RowFilter {
     /// Whether it is certain that every row that passes `other` passes this filter too.
     pub fn covers(&self, other: &Self) -> bool {
         let is_implied = |condition: &Condition| {
-            let keys = condition.keys();
+            let Some(Comparison { keys, .. }) = condition.comparison() else { return false };
             // A null fails this condition, and `other` may let it through.
             other.on(keys).next().is_some()
                 && self
@@ -51,30 +57,29 @@ impl RowFilter {
         self.0.iter().all(|condition| other.0.contains(condition) || is_implied(condition))
     }
 
-    fn on<'a>(&'a self, keys: &'a [String]) -> impl Iterator<Item = &'a Condition> {
-        self.0.iter().filter(move |condition| condition.keys() == keys)
+    /// The comparisons of just these `keys` that every row must pass.
+    fn on<'a>(&'a self, keys: &'a [String]) -> impl Iterator<Item = &'a Comparison> {
+        self.0.iter().filter_map(Condition::comparison).filter(move |comparison| comparison.keys == keys)
     }
 
-    /// No condition changes its verdict between two neighbouring bounds, so these points stand for all values.
+    /// No comparison changes its verdict between two neighbouring bounds, so these points stand for all values.
     fn points<'a>(&'a self, other: &'a Self, keys: &'a [String]) -> impl Iterator<Item = Point<'a>> {
-        let bounds = self.on(keys).chain(other.on(keys)).flat_map(|condition| &condition.bounds);
-        bounds.flat_map(|bound| {
-            [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|side| (&bound[..], side))
+        let bounds = self.on(keys).chain(other.on(keys)).flat_map(|comparison| &comparison.bounds);
+        bounds.flat_map(|values| {
+            let sides = [Ordering::Less, Ordering::Equal, Ordering::Greater].into_iter();
+            sides.flat_map(move |side| [false, true].map(|are_text| Point { values, side, are_text }))
         })
     }
 
-    fn passes(&self, keys: &[String], (values, side): Point<'_>) -> bool {
-        self.on(keys).all(|condition| {
+    fn passes(&self, keys: &[String], Point { values, side, are_text }: Point<'_>) -> bool {
+        self.on(keys).all(|comparison| {
             let orders = |tuple: usize, key: usize| {
-                let (value, bound) = (&values[key], &condition.bounds[tuple][key]);
-                let order = if value.parse::<f64>().is_ok() {
-                    compare(value, bound)
-                } else {
-                    compare_text(value, bound)
-                };
+                let (value, bound) = (&values[key], &comparison.bounds[tuple][key]);
+                let is_number = !are_text && value.parse::<f64>().is_ok();
+                let order = if is_number { compare(value, bound) } else { compare_text(value, bound) };
                 if key + 1 == keys.len() { order.then(side) } else { order }.into()
             };
-            condition.verdict(orders) == Verdict::AllPass
+            comparison.verdict(orders) == Verdict::AllPass
         })
     }
 }
@@ -118,7 +123,14 @@ mod tests {
         ] {
             assert!(filter(a).is_apart_from(&filter(b)) && filter(b).is_apart_from(&filter(a)), "{a} {b}");
         }
-        for (a, b) in [("d=1", "d=1.0"), ("t<=2", "t>=2"), ("d=1", "p=a"), ("d=1", ""), ("d!=1", "d!=2")] {
+        for (a, b) in [
+            ("d=1", "d=1.0"),
+            ("t<=2", "t>=2"),
+            ("d=1", "p=a"),
+            ("d=1", ""),
+            ("d!=1", "d!=2"),
+            ("d=1 or d=2", "d=2"),
+        ] {
             assert!(!filter(a).is_apart_from(&filter(b)) && !filter(b).is_apart_from(&filter(a)), "{a} {b}");
         }
     }
@@ -131,5 +143,6 @@ mod tests {
                 "{wide} {narrow}"
             );
         }
+        assert!(!filter("v=1.1").covers(&filter("v=1.10")) && !filter("d=1").covers(&filter("d=1 or d=2")));
     }
 }

@@ -148,7 +148,7 @@ impl Scan<'_> {
         let rows = batch.block.rows();
         let exact = arrow_cast::CastOptions { safe: false, ..Default::default() };
         let column = |(field, place): (&FieldRef, &Option<usize>)| {
-            let key = || find_key(&file.found.keys, field.name()).and_then(Option::as_deref);
+            let key = || find_key(&file.found.keys, field.name()).and_then(|key| key.value.as_deref());
             let array = match (place, key()) {
                 (Some(place), _) => batch.carried[*place].clone(),
                 (None, Some(value)) => {
