@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use eigenstream::{ExportFormat, Metric, ScoreType, Shard, Stale};
 use serde::{Serialize, Serializer};
 
@@ -42,6 +42,23 @@ pub struct Cli {
     pub command: Command,
     #[command(flatten)]
     pub global: Global,
+}
+
+impl Cli {
+    /// Whether the command applies a model, and lacks the flag of an `option` that a fit has.
+    pub fn lacks(&self, option: &str) -> bool {
+        let name = match self.command {
+            Command::Transform(_) => "transform",
+            Command::Inverse(_) => "inverse",
+            Command::Evaluate(_) => "evaluate",
+            Command::Report(_) => "report",
+            Command::Export(_) => "export",
+            _ => return false,
+        };
+        let cli = Self::command();
+        let own = cli.find_subcommand(name).into_iter().flat_map(clap::Command::get_arguments);
+        !own.chain(cli.get_arguments()).any(|arg| arg.get_id() == option)
+    }
 }
 
 #[derive(Debug, Subcommand)]
@@ -458,12 +475,31 @@ pub struct Input {
     /// The array to read of an HDF5, NetCDF, Zarr, .npz or safetensors file [default: the only one, or AnnData's X]
     #[arg(long, value_name = "NAME")]
     pub array: Option<String>,
-    /// The axes of an array that are its rows, by place or name [default: 0]
+    /// The axes of an array that are its rows, by place or name; none makes it one row [default: its time, else 0]
     #[arg(long, value_name = "A,B", allow_hyphen_values = true)]
     pub row_axes: Option<String>,
     /// Take the file's columns for the samples, and its rows for the features
     #[arg(long)]
     pub transpose: bool,
+    /// With --transpose, the numeric columns that describe the features, or none with '' [default: those that show it]
+    #[arg(long, value_name = "A,B,x*")]
+    #[serde(serialize_with = "joined_if_given")]
+    pub annotations: Vec<String>,
+    /// The units of the values, whatever the files say
+    #[arg(long, value_name = "UNITS")]
+    pub units: Option<String>,
+    /// Whether the values are logarithms already, and to which base [default: what the files record]
+    #[arg(long, value_name = "no|e|BASE")]
+    pub logged: Option<String>,
+    /// Let several files of a field have the same times, as the members of an ensemble do
+    #[arg(long)]
+    pub repeated_times: bool,
+    /// The number of the species' autosomes, for PLINK's files [default: 22, unless the files show more]
+    #[arg(long, value_name = "N")]
+    pub autosomes: Option<String>,
+    /// The options that come from the top of a --config file, which serves other inputs too
+    #[arg(long, hide = true)]
+    pub if_applicable: Vec<String>,
     /// Read a Delta table as of this version [default: the newest]
     #[arg(long, value_name = "N")]
     pub table_version: Option<String>,
@@ -539,4 +575,9 @@ fn parse_shift(text: &str) -> Result<f64, String> {
 /// Several lists of names as one.
 fn joined<S: Serializer>(lists: &[String], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&lists.join(","))
+}
+
+/// The same for a flag whose empty list differs from its default.
+fn joined_if_given<S: Serializer>(lists: &[String], serializer: S) -> Result<S::Ok, S::Error> {
+    if lists.is_empty() { serializer.serialize_none() } else { joined(lists, serializer) }
 }

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::args::{self, Cli, Command};
 use crate::failure::Failure;
-use crate::options::{changed, load, load_group, load_groups, open, options_of, with_flags};
+use crate::options::{changed, load, load_group, load_groups, open, options_of, spelt, with_flags};
 use crate::progress::Display;
 use crate::summary::{self, Alarms, Drifts, Run};
 use crate::{gate, json, manual};
@@ -33,6 +33,10 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
     let display = Display::new(global.quiet);
     let runtime = options_of(global)?.runtime().with_cancel_token(cancel).with_progress(display.hook());
     match &cli.command {
+        Command::Fit(flags) if has_idle_seed(flags) => Err(Error::InvalidOption(
+            "[[seed]] applies only to [[sample]], [[calibrate]] and [[rotate]], since nothing else is random"
+                .into(),
+        )),
         Command::Fit(flags) if !flags.group_by.concat().is_empty() => fit_groups(flags, runtime),
         Command::Fit(flags) => fit(flags, runtime),
         Command::Transform(flags) => transform(flags, global.json, runtime),
@@ -73,6 +77,16 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
             accumulate(&Pca::new().with_runtime(runtime), &data, None, output, start)
         }
     }
+}
+
+/// The library can't tell this, since Python's `random_state` is accepted as scikit-learn accepts it.
+fn has_idle_seed(flags: &args::Fit) -> bool {
+    let is_default = flags.rows.input.if_applicable.iter().any(|option| option == "seed");
+    flags.seed.is_some()
+        && !is_default
+        && flags.sample.is_none()
+        && flags.rotate.is_none()
+        && !flags.calibrate
 }
 
 fn show(file: &Path, group: &[String]) -> Result<Outcome> {
@@ -134,7 +148,8 @@ fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
     if let Some(path) = &flags.output {
         data.check_output(file_name(path)?)?;
     }
-    let (model, report) = pca.fit_with_report(&data)?;
+    let (model, mut report) = pca.fit_with_report(&data)?;
+    report.notes = spelt(report.notes);
     let (model, drift) = match previous {
         Some(previous) => model.align(&previous).map(|(model, drift)| (model, Some(drift)))?,
         None => (model, None),
@@ -164,7 +179,8 @@ fn fit_groups(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
     if let Some(path) = &flags.output {
         data.check_groups_output(file_name(path)?)?;
     }
-    let (mut groups, report) = pca.fit_groups(&data)?;
+    let (mut groups, mut report) = pca.fit_groups(&data)?;
+    report.notes = spelt(report.notes);
     let drifts = previous.map(|previous| groups.align(&previous)).transpose()?.unwrap_or_default();
     let drift_failure = gate::check(drifts.iter().map(|(key, drift)| (Some(key), drift)), flags);
     let written = flags.output.as_deref().filter(|_| drift_failure.is_none());
@@ -189,7 +205,8 @@ fn accumulate(
     start: Instant,
 ) -> Result<Outcome> {
     data.check_output(file_name(path)?)?;
-    let (state, report) = pca.accumulate(data, shard)?;
+    let (state, mut report) = pca.accumulate(data, shard)?;
+    report.notes = spelt(report.notes);
     state.save(path)?;
     let run =
         Run { report: &report, seconds: start.elapsed().as_secs_f64(), drift: None, written: Some(path) };
@@ -259,7 +276,8 @@ fn evaluate(flags: &args::Evaluate, runtime: Runtime) -> Result<Outcome> {
         seed: flags.seed,
         runtime,
     };
-    let evaluation = model.evaluate(&data, &options)?;
+    let mut evaluation = model.evaluate(&data, &options)?;
+    evaluation.notes = spelt(evaluation.notes);
     Ok(Outcome {
         text: summary::evaluation(&evaluation),
         json: serde_json::json!(evaluation),
@@ -275,7 +293,7 @@ fn report(flags: &args::Report, runtime: Runtime) -> Result<Outcome> {
     let options =
         ReportOptions { color: flags.color.clone(), sample: flags.sample, seed: flags.seed, runtime };
     model.write_report(data.as_ref(), &options, file_name(&flags.output)?)?;
-    Ok(wrote(&flags.output, data.iter().flat_map(Dataset::notes).collect()))
+    Ok(wrote(&flags.output, spelt(data.iter().flat_map(Dataset::notes).collect())))
 }
 
 /// Runs a transform or an inverse, whose results are called `what`. Any outliers are by the limits of `model`.
@@ -293,6 +311,7 @@ fn map(
         ));
     }
     let mut report = write(output(flags, runtime.clone()), &runtime)?;
+    report.notes = spelt(report.notes);
     if stdout_is_taken && report.rows_dropped > 0 {
         report.notes.push(format!(
             "{} of {} rows have null results for missing values",

@@ -89,10 +89,13 @@ fn from_file(
     let mut settled: Vec<&Arg> =
         command.get_arguments().filter(|arg| arg.get_id() != "help").filter(is_given).collect();
     let (mut flags, mut positionals) = (Vec::new(), Vec::new());
-    for mut level in [own, shared] {
+    for (mut level, is_shared) in [(own, false), (shared, true)] {
         level.retain(|(arg, _)| !settled.iter().any(|other| clash(arg, other)));
         for (arg, value) in level {
             settled.push(arg);
+            if is_shared && find(command, "if_applicable").is_some() {
+                flags.push(format!("--if-applicable={}", arg.get_id()).into());
+            }
             for text in texts(arg, value)? {
                 match (arg.get_long(), text) {
                     (Some(long), None) => flags.push(format!("--{long}").into()),
@@ -108,7 +111,8 @@ fn from_file(
 
 /// One item for each time that the flag is given: its value, or nothing for a switch.
 fn texts(arg: &Arg, value: &Value) -> Result<Vec<Option<String>>, String> {
-    let is_name_list = ["columns", "exclude", "group_by", "keep"].contains(&arg.get_id().as_str());
+    let is_name_list =
+        ["annotations", "columns", "exclude", "group_by", "keep"].contains(&arg.get_id().as_str());
     let single = |value: &Value| match value {
         Value::String(text) => Ok(Some(text.clone())),
         Value::Integer(number) => Ok(Some(number.to_string())),

@@ -40,14 +40,15 @@ impl Failure {
         Self { kind: "usage", message: Vec::from_iter(complaint.split_whitespace()).join(" "), status: USAGE }
     }
 
-    pub fn of(error: &Error) -> Self {
+    /// An `error`, without advice to give an option that the command `lacks`.
+    pub fn of(error: &Error, lacks: impl Fn(&str) -> bool) -> Self {
         let status = match error.kind() {
             ErrorKind::Lasting => FAILED,
             ErrorKind::Usage => USAGE,
             ErrorKind::Transient => WORTH_RETRYING,
             ErrorKind::Cancelled => INTERRUPTED,
         };
-        Self { kind: error.code(), message: with_flags(&error.message()), status }
+        Self { kind: error.code(), message: with_flags(&error.message().without_advice(lacks)), status }
     }
 
     /// What stands under the key `error`.

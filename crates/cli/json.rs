@@ -68,6 +68,7 @@ pub fn describe(model: &Model, spell: fn(&Message) -> String) -> Value {
     let mut object = with_row_steps(object, model.row_pipeline());
     object["scale"] = json!(model.scale_kind());
     object["column_weights"] = json!(model.has_column_weights());
+    object["meaning"] = json!(model.meaning());
     object["rotate"] = json!(model.rotation());
     object["i8_step"] = json!(model.i8_step());
     object

@@ -51,7 +51,7 @@ pub fn run(arguments: Vec<std::ffi::OsString>) -> u8 {
     let (as_json, cancel) = (cli.global.json, stop_on_signals(cli.global.json));
     match std::panic::catch_unwind(|| commands::run(&cli, cancel)) {
         Ok(Ok(outcome)) => present(outcome, as_json),
-        Ok(Err(error)) => report(&error, as_json),
+        Ok(Err(error)) => report(&error, as_json, |option| cli.lacks(option)),
         Err(_) => {
             Failure::internal(&LAST_PANIC.lock().map(|last| last.clone()).unwrap_or_default()).report(as_json)
         }
@@ -65,7 +65,7 @@ fn stop_on_signals(as_json: bool) -> CancelToken {
         token.cancel();
         std::thread::sleep(GRACE);
         eigenstream::discard_unfinished_outputs();
-        std::process::exit(report(&Error::Cancelled, as_json).into());
+        std::process::exit(report(&Error::Cancelled, as_json, |_| false).into());
     };
     #[cfg(unix)]
     {
@@ -94,15 +94,15 @@ fn present(mut outcome: Outcome, as_json: bool) -> u8 {
     };
     match (printed, &outcome.drift_failure) {
         (_, Some(failure)) => failure.report(false),
-        (Err(source), _) => report(&Error::Io { path: "standard output".into(), source }, false),
+        (Err(source), _) => report(&Error::Io { path: "standard output".into(), source }, false, |_| false),
         (Ok(()), None) => 0,
     }
 }
 
-fn report(error: &Error, as_json: bool) -> u8 {
+fn report(error: &Error, as_json: bool, lacks: impl Fn(&str) -> bool) -> u8 {
     // The reader has what it wanted, as with `| head`.
     if matches!(error, Error::Io { source, .. } if source.kind() == io::ErrorKind::BrokenPipe) {
         return 0;
     }
-    Failure::of(error).report(as_json)
+    Failure::of(error, lacks).report(as_json)
 }

@@ -31,6 +31,11 @@ pub fn with_flags(message: &Message) -> String {
     })
 }
 
+/// Some `notes` of a run, with their options as flags.
+pub fn spelt(notes: Vec<String>) -> Vec<String> {
+    notes.into_iter().map(|note| with_flags(&note.into())).collect()
+}
+
 /// Opens the inputs. The markers of a `model` help to tell the numeric columns of text.
 pub fn open(flags: &Input, model: Option<&Model>, runtime: &Runtime) -> Result<Dataset> {
     let (mut inputs, mut options) = (flags.inputs.clone(), options_of(flags)?.open_options()?);
@@ -56,9 +61,10 @@ fn listed_in(path: &Path) -> Result<Vec<PathBuf>> {
     })?;
     Ok(list
         .trim_start_matches('\u{feff}')
-        .lines()
+        .split(['\n', '\r'])
         .filter(|line| !line.trim().is_empty())
-        .map(PathBuf::from)
+        // A name may really end in a space, but mostly that is a slip.
+        .map(|line| PathBuf::from(if Path::new(line).exists() { line } else { line.trim() }))
         .collect())
 }
 

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use eigenstream::{
-    Drift, Evaluation, FeatureDrift, Features, FitReport, GroupKey, Groups, Model, OutputReport, Plan, State,
+    Drift, Evaluation, FeatureDrift, Features, FitReport, GroupKey, Groups, Logged, Meaning, Model,
+    OutputReport, Plan, State,
 };
 use indicatif::HumanCount;
 
@@ -60,10 +61,11 @@ impl Page {
     fn inputs(
         &mut self,
         (rows, dropped): (u64, u64),
-        features: &Features,
+        (features, meaning): (&Features, &Meaning),
         ignored: &[String],
         missing: Vec<String>,
     ) {
+        self.fact("Matrix", matrix(rows, features.width(), meaning));
         let dropped = if dropped > 0 {
             format!(", after dropping {} with missing values", HumanCount(dropped))
         } else {
@@ -108,6 +110,23 @@ fn plural(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
 }
 
+/// What was taken for the rows and for the features, such as `3,650 times x 45,360 cells of sst, in K`.
+fn matrix(rows: u64, width: usize, meaning: &Meaning) -> String {
+    let count = |count: u64, noun: Option<&str>, usual| match noun.unwrap_or(usual) {
+        "person" if count != 1 => format!("{} people", HumanCount(count)),
+        noun if noun.ends_with('s') => format!("{} {noun}", HumanCount(count)),
+        noun => plural(count, noun),
+    };
+    let (rows, features) = (
+        count(rows, meaning.row.as_deref(), "row"),
+        count(width as u64, meaning.feature.as_deref(), "feature"),
+    );
+    let quantity = meaning.quantity.as_ref().map(|name| format!(" of {name}"));
+    let units = meaning.units.as_ref().map(|units| format!(", in {units}"));
+    let logged = meaning.logged.filter(|&logged| logged != Logged::No).map(|logged| format!(", as {logged}"));
+    format!("{rows} x {features}{}", String::from_iter([quantity, units, logged].into_iter().flatten()))
+}
+
 fn version(table_version: Option<u64>) -> String {
     table_version.map(|version| format!(", of version {version} of the table")).unwrap_or_default()
 }
@@ -133,7 +152,12 @@ fn number(value: f64) -> String {
 pub fn model(model: &Model, run: Option<&Run<'_>>) -> String {
     let mut page = Page::default();
     let missing = model.missing_values().iter().map(|(name, count)| format!("{name} ({count})")).collect();
-    page.inputs((model.rows(), model.rows_dropped()), model.features(), model.ignored_columns(), missing);
+    page.inputs(
+        (model.rows(), model.rows_dropped()),
+        (model.features(), model.meaning()),
+        model.ignored_columns(),
+        missing,
+    );
     page.names("Empty", model.empty_columns());
     page.names("Constant", model.constant_columns());
     let steps: String =
@@ -267,7 +291,8 @@ pub fn notes_of_groups(groups: &Groups, run: Option<&Run<'_>>) -> Vec<String> {
 pub fn groups(groups: &Groups, run: Option<&Run<'_>>, drifts: &Drifts) -> String {
     let (mut page, models) = (Page::default(), || groups.iter().map(|(_, model)| model));
     let rows = (models().map(Model::rows).sum(), models().map(Model::rows_dropped).sum());
-    page.inputs(rows, groups.features(), models().next().map_or(&[], Model::ignored_columns), Vec::new());
+    let first = models().next().expect("there is a group");
+    page.inputs(rows, (groups.features(), first.meaning()), first.ignored_columns(), Vec::new());
     page.fact(
         "Groups",
         format!("{}, by {}", HumanCount(models().len() as u64), groups.group_by().join(", ")),
@@ -302,7 +327,12 @@ pub fn state(state: &State, run: Option<&Run<'_>>) -> String {
     let mut page = Page::default();
     let counted = state.features().names.iter().zip(state.missing_values()).filter(|(_, count)| **count > 0);
     let missing = counted.map(|(name, count)| format!("{name} ({count})")).collect();
-    page.inputs((state.rows(), state.rows_dropped()), state.features(), state.ignored_columns(), missing);
+    page.inputs(
+        (state.rows(), state.rows_dropped()),
+        (state.features(), state.meaning()),
+        state.ignored_columns(),
+        missing,
+    );
     let steps: Vec<String> = state.row_pipeline().words().into_iter().map(Into::into).collect();
     page.names("Steps", &steps);
     page.names("Covers", &state.sources());

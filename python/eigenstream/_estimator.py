@@ -25,7 +25,7 @@ from eigenstream._inputs import (
     to_data,
 )
 from eigenstream._options import Options, checked, from_flags, plain, type_name, writing
-from eigenstream._slices import Grid, can_be_sliced
+from eigenstream._slices import Grid, is_field
 
 Path = str | os.PathLike[str]
 Names = str | Sequence[str] | None
@@ -48,10 +48,11 @@ OF_FITTING = (
     "cache",
 )
 SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
-OF_ARRAYS = ("array", "row_axes", "transpose")
+OF_ARRAYS = ("array", "row_axes", "transpose", "annotations")
+OF_MEANING = ("units", "logged", "repeated_times", "autosomes")
 OF_SAMPLES = ("rows", "exclude_rows", "allow_absent")
 OF_STEPS = ("na", "row_total", "missing", "top_variable", "clip")
-VALUES = (*OF_ARRAYS, *OF_SAMPLES, *OF_STEPS, *OF_FITTING, "confidence", "memory", "threads")
+VALUES = (*OF_ARRAYS, *OF_MEANING, *OF_SAMPLES, *OF_STEPS, *OF_FITTING, "confidence", "memory", "threads")
 
 
 class ParameterError(ValueError, TypeError):
@@ -96,6 +97,11 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         array: str | None = None,
         row_axes: int | str | Sequence[int | str] | None = None,
         transpose: bool = False,
+        annotations: Names = None,
+        units: str | None = None,
+        logged: bool | float | str | None = None,
+        repeated_times: bool = False,
+        autosomes: int | None = None,
         columns: Names = None,
         columns_from: Path | None = None,
         exclude: Names = None,
@@ -144,6 +150,11 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.array = array
         self.row_axes = row_axes
         self.transpose = transpose
+        self.annotations = annotations
+        self.units = units
+        self.logged = logged
+        self.repeated_times = repeated_times
+        self.autosomes = autosomes
         self.columns = columns
         self.columns_from = columns_from
         self.exclude = exclude
@@ -207,6 +218,11 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def _options_without(self, *names: str) -> _native.Options:
         return checked({name: value for name, value in self._options().items() if name not in names})
 
+    def _options_for_later(self, *without: str) -> _native.Options:
+        """The parameters describe the files of the fit, and later ones may be of another format."""
+        given = {name: value for name, value in self._options().items() if name not in without}
+        return checked({**given, "if_applicable": [*given, "header", "no_header"]})
+
     def _keeps_none(self) -> bool:
         return isinstance(self.n_components, Integral) and self.n_components == 0
 
@@ -215,13 +231,13 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         names = fit.expected.frame_names or fit.expected.names
         self.n_features_in_ = len(names) if names else fit.expected.width
         self.__dict__.pop("feature_names_in_", None)
-        if names is not None:
+        if names is not None and not fit.expected.is_numbered:
             self.feature_names_in_ = np.array(names, dtype=object)
         return self
 
     def _adopt_first(self, fit: Fit, x: Any) -> Self:
         """Adopts the fit of the first rows, `x`, whose columns and type the attributes follow."""
-        grid = Grid.of(x, checked(fit.options)) if can_be_sliced(x) and len(x.shape) > 2 else None
+        grid = Grid.of(x, checked(fit.options)) if is_field(x) else None
         expected = replace(fit.expected.of_frame(x), grid=grid)
         self._adopt(replace(fit, expected=expected, is_float32=is_float32(x)))
         if grid:
@@ -248,7 +264,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def _data(self, x: Any) -> tuple[_native.Data, _native.Options]:
         """The rows that a fitted model is applied to."""
-        options = checked(self._options())
+        options = self._options_for_later()
         if (keys := options.tested_keys()) and set(keys) & set(column_names(x) or []):
             options.require_no_files()
         return to_data(x, options, self._fitted.expected), options
@@ -256,7 +272,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def _rows_to_fit(self, x: Any, earlier: Fit | None, least_rows: int) -> _native.Data:
         options = checked(self._options())
         if not are_files(x):
-            self._options_without("row_axes", "transpose").require_no_files()
+            self._options_without("row_axes", "transpose", "units" if is_field(x) else "").require_no_files()
         return to_data(x, options, earlier.expected if earlier else None, least_rows)
 
     def fit(self, X: Any, y: object = None) -> Self:
@@ -267,12 +283,14 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         if self.n_components is None and self.svd_solver == "arpack":
             # ARPACK can't find the last component, and programs for it expect that shape.
             model = model.changed(max(json.loads(model.describe())["components"] - 1, 1), None, None, [])
-        return self._adopt_first(replace(Fit.of_model(options, model, sums), notes=notes), X)
+        return self._adopt_first(
+            replace(Fit.of_model(options, model, sums), notes=notes, has_first_sums=True), X
+        )
 
     def partial_fit(self, X: Any, y: object = None, check_input: bool = True) -> Self:
         """Adds any number of rows, exactly. The sums are solved when a result is next needed."""
         options, earlier = self._options(), vars(self).get("_fit")
-        sums = earlier.open_sums() if earlier else _native.Accumulator(b"")
+        sums = earlier.exact_sums(options) if earlier else _native.Accumulator(b"")
         sums.push(self._rows_to_fit(X, earlier, least_rows=1), checked(options))
         if earlier:
             return self._adopt(
@@ -282,9 +300,13 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def merge(self, other: "PCA") -> Self:
         """Adds the rows that `other` has seen. Rows that both have seen are an error."""
-        sums = self._fit.open_sums() if self.__sklearn_is_fitted__() else _native.Accumulator(b"")
+        sums = (
+            self._fit.exact_sums(self._options())
+            if self.__sklearn_is_fitted__()
+            else _native.Accumulator(b"")
+        )
         if other.__sklearn_is_fitted__():
-            sums.merge(other._fit.open_sums())
+            sums.merge(other._fit.exact_sums(self._options()))
             self._adopt(Fit.of_sums(self._options(), sums))
         return self
 
@@ -317,7 +339,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         fit = self._fitted
         if fit.keeps_none:
             return np.tile(self.mean_, (len(X), 1))
-        options = self._options_without(*OF_ARRAYS, *OF_SAMPLES)
+        options = self._options_for_later(*OF_ARRAYS, *OF_SAMPLES)
         scores = to_data(X, options, None) if are_paths(X) else from_scores(X)
         rows = np.asarray(fit.model.apply(scores, options, inverse=True)[0]).reshape(-1, len(self.mean_))
         grid = fit.expected.grid if like is None else Grid.of(like, checked(self._options()))
@@ -432,7 +454,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def save_state(self, path: Path) -> None:
         """Writes the sums, as `eigenstream accumulate` does."""
-        self._fitted.open_sums().save(path, checked(self._options()))
+        self._fitted.exact_sums(self._options()).save(path, checked(self._options()))
 
     @classmethod
     def load(cls, path: Path, **parameters: Any) -> Self:

@@ -34,6 +34,8 @@ class Fit:
     is_float32: bool = False
     # For `n_components=0`. A model has at least one component, which is then not shown.
     keeps_none: bool = False
+    # Whether the sums are those of a fit's first pass. The fit may have needed another one to be exact.
+    has_first_sums: bool = False
 
     @classmethod
     def of_model(
@@ -54,6 +56,7 @@ class Fit:
             self.notes,
             self.is_float32,
             self.keeps_none,
+            self.has_first_sums,
         )
 
     @property
@@ -71,6 +74,17 @@ class Fit:
                 "use partial_fit from the start, and save_state to keep them"
             )
         return self.sums
+
+    def exact_sums(self, options: Options) -> _native.Accumulator:
+        """The sums, for a caller that will solve them by these `options` once they have more rows."""
+        sums = self.open_sums()
+        is_known = not self.has_first_sums or (self.facts["passes"] == 1 and options == self.options)
+        if not is_known and sums.solve(checked(options)).is_rough():
+            raise ValueError(
+                "the sums that this large fit() kept would lose digits of the smallest variances; "
+                "fit with IncrementalPCA, whose sums stay exact, or give all rows to partial_fit()"
+            )
+        return sums
 
     @cached_property
     def facts(self) -> dict[str, Any]:

@@ -31,14 +31,17 @@ class Expected:
     frame_names: list[str] | None = None
     # How they lie, if a field was fitted.
     grid: Grid | None = None
+    # Whether its labels were not text, as wavelengths are. scikit-learn takes those for no names.
+    is_numbered: bool = False
 
     @classmethod
     def of(cls, names: list[str], naming: dict[str, Any]) -> "Expected":
         return cls(naming.get("width", len(names)), names if naming["by"] in ("name", "variant") else None)
 
     def of_frame(self, x: object) -> "Expected":
-        names = column_names(x)
-        return replace(self, frame_names=names) if self.names and names else self
+        names = column_names(x) or _numbered_labels(x)
+        frame_names = names if self.names and names else self.frame_names
+        return replace(self, frame_names=frame_names, is_numbered=_numbered_labels(x) is not None)
 
 
 def column_names(x: Any) -> list[str] | None:
@@ -49,6 +52,14 @@ def column_names(x: Any) -> list[str] | None:
         else getattr(x, "column_names", getattr(x, "columns", None))
     )
     return None if found is None or not all(isinstance(name, str) for name in found) else list(found)
+
+
+def _numbered_labels(x: Any) -> list[str] | None:
+    """The labels of a pandas frame as text, if they are not all text and tell its columns apart."""
+    if not (hasattr(x, "iloc") and hasattr(x, "columns")) or column_names(x) is not None:
+        return None
+    labels = [str(label).removesuffix(".0") for label in x.columns]
+    return labels if len(set(labels)) == len(labels) else None
 
 
 def is_float32(x: Any) -> bool:
@@ -88,6 +99,10 @@ def is_one_shot(x: object) -> bool:
 
 
 def _typed(array: NDArray[Any]) -> tuple[Any, str]:
+    # Image libraries store true as 255, and a frame keeps the byte order of the file that it was read from.
+    if array.dtype == bool and array.view("u1").max(initial=0) > 1:
+        array = array.astype("u1")
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
     kind = "u" if array.dtype == bool else array.dtype.kind
     return np.ascontiguousarray(array).reshape(-1).view("u1"), f"{kind}{8 * array.itemsize}"
 
@@ -115,7 +130,8 @@ def from_array(
         whole = len(expected.frame_names) if expected.frame_names else expected.width
         if width not in (whole, expected.width):
             raise ValueError(f"X has {width} features, but PCA is expecting {whole} features as input.")
-        if names := (width == whole and expected.frame_names) or expected.names:
+        names = (width == whole and expected.frame_names) or expected.names
+        if names and not expected.is_numbered:
             warnings.warn(
                 "X does not have valid feature names, but PCA was fitted with feature names", stacklevel=4
             )
@@ -145,8 +161,24 @@ def _sparse_matrix(frame: Any) -> Any:
     return scipy.sparse.csc_array((np.concatenate(values), np.concatenate(rows), starts), frame.shape)
 
 
-def _from_pandas(frame: Any, expected: Expected | None, least_rows: int) -> _native.Data:
-    names, types = column_names(frame), set(frame.dtypes)
+def _from_numbered(frame: Any, labels: list[str], expected: Expected | None, least_rows: int) -> _native.Data:
+    """Its columns go by their `labels`, unless those only count them, or the fit knew no labels."""
+    places = [str(place) for place in range(len(labels))]
+    if expected is None:
+        are_names = labels != places
+    elif expected.names:
+        are_names = set(expected.names) <= set(labels) or (expected.is_numbered and labels != places)
+    else:
+        are_names = False
+        if expected.is_numbered and labels != places and set(labels) == set(places):
+            frame = frame.iloc[:, np.argsort([int(label) for label in labels])]
+    return _from_pandas(frame, labels if are_names else None, expected, least_rows)
+
+
+def _from_pandas(
+    frame: Any, names: list[str] | None, expected: Expected | None, least_rows: int
+) -> _native.Data:
+    types = set(frame.dtypes)
     if sparse := [kind for kind in types if hasattr(kind, "fill_value")]:
         are_numbers = all(getattr(kind, "subtype", kind) in STORED_TYPES for kind in types)
         if are_numbers and all(kind.fill_value == 0 for kind in sparse):
@@ -156,10 +188,12 @@ def _from_pandas(frame: Any, expected: Expected | None, least_rows: int) -> _nat
             frame.isetitem(place, column.sparse.to_dense() if column.dtype in sparse else column)
     is_matrix = len(types) == 1 and any(stored == next(iter(types)) for stored in STORED_TYPES)
     # Arrow would copy each column of a frame that wraps a matrix of rows.
-    if not names or (is_matrix and not frame.iloc[:, 0].to_numpy().flags.contiguous):
+    if not column_names(frame) or (is_matrix and not frame.iloc[:, 0].to_numpy().flags.contiguous):
         return from_array(frame, expected, least_rows, names or None)
     import pyarrow
 
+    if swapped := {name: kind for name, kind in frame.dtypes.items() if not getattr(kind, "isnative", True)}:
+        frame = frame.astype({name: kind.newbyteorder("=") for name, kind in swapped.items()})
     return _native.Data.arrow(pyarrow.Table.from_pandas(frame, preserve_index=False), True, len(frame))
 
 
@@ -193,6 +227,8 @@ def to_data(x: Any, options: _native.Options, expected: Expected | None, least_r
         return _native.Data.arrow(_Query(x.collect_batches), True, None)
     if hasattr(type(x), "scanner"):
         return _native.Data.arrow(_Query(lambda: x.scanner().to_reader()), True, None)
+    if labels := _numbered_labels(x):
+        return _from_numbered(x, labels, expected, least_rows)
     columns = getattr(x, "columns", None)
     if is_one_shot(x) and not hasattr(x, "__array__"):
         return _native.Data.arrow(x, False, None)
@@ -207,7 +243,7 @@ def to_data(x: Any, options: _native.Options, expected: Expected | None, least_r
     ):
         return from_array(x, expected, least_rows)
     if hasattr(x, "iloc"):
-        return _from_pandas(x, expected, least_rows)
+        return _from_pandas(x, column_names(x), expected, least_rows)
     # Counting the rows of a query would run it once more.
     counts = [getattr(x, name) for name in ("num_rows", "height") if hasattr(type(x), name)]
     return _native.Data.arrow(x, True, counts[0] if counts else None)

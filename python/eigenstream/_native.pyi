@@ -8,6 +8,7 @@ _Names: TypeAlias = Sequence[str] | None
 
 __version__: str
 
+def logged_by_values(values: list[float], base: float | None) -> str: ...
 def main(arguments: Sequence[str]) -> int: ...
 def fit(data: Data, options: Options, expects_more: bool) -> tuple[Model, list[str], Accumulator | None]: ...
 
@@ -23,9 +24,10 @@ class Options:
 
 class Data:
     def column_names(self) -> list[str]: ...
+    def row_axes(self) -> list[int]: ...
     @staticmethod
     def sliced(
-        layout: tuple[list[int], list[int], str, list[str]],
+        layout: tuple[list[int], list[int], str, list[str], str | None],
         read_chunk: Callable[[int], Any],
         coordinates: list[tuple[str, list[str], list[Any], str]],
         options: Options,

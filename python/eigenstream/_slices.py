@@ -21,16 +21,13 @@ def can_be_sliced(x: Any) -> bool:
     return is_array and len(getattr(x, "shape", ())) > 1 and not scipy.sparse.issparse(x)
 
 
+def is_field(x: Any) -> bool:
+    return can_be_sliced(x) and len(x.shape) > 2
+
+
 def _axes(x: Any) -> list[str]:
     names = x.dims if hasattr(x, "coords") else getattr(x, "dimensions", ())
     return [str(name) for name in names]
-
-
-def _row_axes(x: Any, options: _native.Options) -> list[int]:
-    """The library has checked the options against the array by now."""
-    (given, is_transposed), names, count = options.arrangement(), _axes(x), len(x.shape)
-    rows = [names.index(name) if name in names else int(name) % count for name in map(str.strip, given)]
-    return [axis for axis in range(count) if (axis in (rows or [0])) != is_transposed]
 
 
 def _slice_shape(x: Any, size: int) -> list[int]:
@@ -47,19 +44,22 @@ def _slice_shape(x: Any, size: int) -> list[int]:
     return [int(length) for length in shape]
 
 
+def _units(x: Any) -> str:
+    units = getattr(x, "attrs", {}).get("units", getattr(x, "units", ""))
+    return (units.decode(errors="replace") if isinstance(units, bytes) else str(units)).strip()
+
+
 def _coordinates(x: Any) -> list[tuple[str, list[str], list[Any], str]]:
     """Each one's name, axes, values and units."""
     if hasattr(x, "coords"):
-        found = {
-            name: values for name, values in x.coords.items() if values.ndim and values.dtype.kind != "V"
-        }
+        found = {name: values for name, values in x.coords.items() if values.dtype.kind != "V"}
     else:
         beside = x.group().variables if hasattr(x, "group") else {}
         found = {name: beside[name] for name in _axes(x) if name in beside}
     coordinates = []
     for name, variable in found.items():
         values = np.ravel(variable[...])
-        units = str(getattr(variable, "attrs", {}).get("units", getattr(variable, "units", "")))
+        units = _units(variable)
         if values.dtype.kind == "M":
             values, units = values.astype("M8[us]").view("i8"), "datetime64[us]"
         labels = values.tolist() if values.dtype.kind in "iuf" else [str(value) for value in values]
@@ -74,12 +74,15 @@ def from_slices(
     with ONE_AT_A_TIME:
         # A netCDF4 variable unpacks and masks its values, so only a slice shows their type.
         first = x[(slice(0, 1),) * len(x.shape)]
-        coordinates = _coordinates(x) if by_coordinates else []
+        coordinates, units = (_coordinates(x), _units(x)) if by_coordinates else ([], "")
     kind = np.dtype(first.dtype).newbyteorder("=")
     if kind.kind not in "biuf":
         raise ValueError(f"the array holds {kind}, and only integers and floats can be used")
     if kind.itemsize > 8 or (kind.kind != "f" and isinstance(first, np.ma.MaskedArray)):
         kind = np.dtype("f8")
+    elif kind.kind == "b":
+        # The conversion gives 1 for any byte that stands for true.
+        kind = np.dtype("u1")
     shape = _slice_shape(x, kind.itemsize)
     grid = [-(-whole // length) for whole, length in zip(x.shape, shape, strict=True)]
 
@@ -92,8 +95,8 @@ def from_slices(
             cells = np.pad(cells, [(0, int(rest)) for rest in np.subtract(shape, cells.shape)])
         return np.ascontiguousarray(cells).reshape(-1).view("u1")
 
-    code = f"{kind.kind.replace('b', 'u')}{8 * kind.itemsize}"
-    layout = (list(x.shape), shape, code, _axes(x) if by_coordinates else [])
+    code = f"{kind.kind}{8 * kind.itemsize}"
+    layout = (list(x.shape), shape, code, _axes(x) if by_coordinates else [], units or None)
     return _native.Data.sliced(layout, read, coordinates, options, names)
 
 
@@ -109,7 +112,8 @@ class Grid:
 
     @classmethod
     def of(cls, x: Any, options: _native.Options) -> "Grid":
-        names, rows = from_slices(x, options, True, None).column_names(), _row_axes(x, options)
+        data = from_slices(x, options, True, None)
+        names, rows = data.column_names(), data.row_axes()
         axes = [axis for axis in range(len(x.shape)) if axis not in rows]
         shape, labelled = tuple(x.shape[axis] for axis in axes), None
         if hasattr(x, "coords"):

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
 from eigenstream import _native
@@ -13,6 +14,8 @@ from eigenstream._options import checked
 __all__ = ["pca"]
 
 USUAL_COMPONENTS = 50
+# So many cells are looked at to tell counts from their logarithms.
+FIRST_CELLS = 4
 HIGHLY_VARIABLE = "highly_variable"
 # It stands for a mask that was not given, since None asks for all genes.
 NOT_GIVEN: Any = object()
@@ -26,6 +29,15 @@ def _counts(adata: Any, layer: str | None) -> tuple[Any, list[str]]:
         path = Path(adata.filename)
         return path, _native.Data.files([path], checked({})).column_names()[: adata.n_vars]
     return adata.X if layer is None else adata.layers[layer], [str(gene) for gene in range(adata.n_vars)]
+
+
+def _logged(adata: Any, matrix: Any) -> str | None:
+    """Whether a `matrix` in memory holds the logarithms that scanpy has recorded, by the rule for files."""
+    if "log1p" not in adata.uns:
+        return None
+    first = matrix[:FIRST_CELLS]
+    values = np.ravel(first.data if scipy.sparse.issparse(first) else first).astype(float)
+    return _native.logged_by_values(values.tolist(), adata.uns["log1p"].get("base"))
 
 
 def _mask_of(adata: Any, mask_var: Any) -> NDArray[np.bool_]:
@@ -80,6 +92,8 @@ def pca(
 
     counts, names = _counts(adata, layer)
     listed = None if mask is None else [names[gene] for gene in np.flatnonzero(mask)]
+    if not isinstance(counts, Path):
+        parameters.setdefault("logged", _logged(adata, counts))
     model = PCA(n_comps, center=zero_center is not False, features=listed, random_state=random_state)
     scores = model.set_params(**parameters).fit(counts).transform(counts)
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use eigenstream_reader::{InMemory, OpenOptions, Sample, ScanOptions, Source, shown};
+use eigenstream_reader::{InMemory, Logged, Meaning, OpenOptions, Sample, ScanOptions, Source, shown};
 
 use crate::error::{Error, Result, require};
 use crate::files::{OutputFile, is_state};
@@ -35,6 +35,7 @@ impl Dataset {
             options.raw.is_none_or(|raw| raw.width > 0) && options.text.width != Some(0),
             "[[width]] must be at least 1",
         )?;
+        require(options.autosomes != Some(0), "[[autosomes]] must be at least 1")?;
         require(options.text.first_index <= Some(1), "[[first_index]] must be 0 or 1")?;
         let source = runtime.pool()?.install(|| Source::open(&inputs, options))?;
         release_freed_memory();
@@ -130,6 +131,21 @@ impl Dataset {
         file.map_or(Ok(()), |file| {
             Err(Error::Stored { file: Some(shown(&file.path).display().to_string()), reason })
         })
+    }
+
+    /// Fails if its values are on another scale than the `fitted` ones of a model with this `pipeline`. A model that has
+    /// no record of them keeps its scores, and can only give a note.
+    pub(crate) fn check_meaning(&self, fitted: &Meaning, pipeline: &RowPipeline) -> Result<Option<String>> {
+        self.source.meaning()?;
+        self.source.check_scale(fitted, "the model")?;
+        let logged = self.source.first_file_that(|own| matches!(own.logged, Some(Logged::Base(_))));
+        let note = |file| format!("{file}: it holds logarithms already, and the model takes them again");
+        Ok(logged.filter(|_| pipeline.log1p).map(note))
+    }
+
+    /// The axes that are the rows, if it is an array with coordinates or with more than two axes.
+    pub fn row_axes(&self) -> Option<&[usize]> {
+        self.source.row_axes()
     }
 
     /// The input's name in a message about all of it.

@@ -184,7 +184,7 @@ impl<'a> Pass<'a> {
         if !self.scan.source().is_in_memory() {
             release_freed_memory();
         }
-        outcome
+        outcome.map_err(|error| error.explained_by(self.scan.source()))
     }
 
     fn work_through<T, W, R>(

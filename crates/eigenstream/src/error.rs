@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use eigenstream_block::{Block, Place};
 use eigenstream_moments::{BadCell, Fault};
-use eigenstream_reader::{Features, Problem, ReadError};
+use eigenstream_reader::{Features, Problem, ReadError, Source};
 use eigenstream_solver::SolveError;
 
 use crate::message::Message;
@@ -30,6 +30,8 @@ pub enum Error {
         column: String,
         /// What is wrong.
         fault: Fault,
+        /// What makes the value missing, if its file holds a number there.
+        cause: Option<Box<str>>,
     },
     /// There is too little to take a variance of.
     TooFewRows {
@@ -137,8 +139,9 @@ impl Error {
     pub fn message(&self) -> Message {
         Message(match self {
             Self::Read(error) => error.to_string(),
-            Self::Cell { file, place, column, fault } => {
-                format!("{}{place}, column '{column}': {fault}{}", prefix(file), advice(fault))
+            Self::Cell { file, place, column, fault, cause } => {
+                let cause = cause.as_ref().map(|cause| format!(", since {cause}")).unwrap_or_default();
+                format!("{}{place}, column '{column}': {fault}{cause}{}", prefix(file), advice(fault))
             }
             Self::TooFewRows { input: file, reason } | Self::Stored { file, reason } => prefix(file) + reason,
             Self::TooManyComponents { requested, largest } => {
@@ -225,6 +228,14 @@ impl Error {
         }
     }
 
+    /// The same error, with what the `source` knows of a gap that it blames.
+    pub(crate) fn explained_by(mut self, source: &Source) -> Self {
+        if let Self::Cell { file: Some(file), place, column, fault: Fault::Missing, cause } = &mut self {
+            *cause = source.cause_of_gap(file, *place, column).map(Into::into);
+        }
+        self
+    }
+
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
         move |source| Self::Io { path: eigenstream_reader::shown(path), source }
     }
@@ -236,6 +247,7 @@ impl Error {
             place: block.origin().place(bad.row),
             column,
             fault: bad.fault,
+            cause: None,
         }
     }
 }

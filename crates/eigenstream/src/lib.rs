@@ -59,9 +59,9 @@ pub use dataset::Dataset;
 pub use eigenstream_block::{Bf16, F16, Number, NumberType, Place};
 pub use eigenstream_moments::{Fault, Missing, Scale, WeightKind};
 pub use eigenstream_reader::{
-    ArrayOptions, BatchReader, Condition, Decimal, Delimiter, FeatureAxis, Features, InMemory, MAX_COLUMNS,
-    Naming, OpenOptions, Problem, Quote, RawLayout, ReadError, SharedArray, SlicedArray, TableColumn,
-    TextOptions, shown,
+    ArrayOptions, BatchReader, Condition, Decimal, Delimiter, FeatureAxis, Features, InMemory, Logged,
+    MAX_COLUMNS, Meaning, Naming, OpenOptions, Problem, Quote, RawLayout, ReadError, SharedArray,
+    SlicedArray, TableColumn, TextOptions, shown,
 };
 pub use eigenstream_solver::{GradientOptions, SolveError, Solver};
 pub use error::{Error, ErrorKind, Result};

@@ -42,6 +42,7 @@ const OPTIONS: [(&str, &[&str]); 6] = [
             "threads",
             "top_variable",
             "variance",
+            "verbatim",
             "weights",
         ],
     ),
@@ -60,20 +61,34 @@ const OPTIONS: [(&str, &[&str]); 6] = [
             "width",
         ],
     ),
-    ("OpenOptions::", &["allow_absent", "exclude_rows", "plain_files", "raw", "rows", "table_version"]),
-    ("ArrayOptions::", &["row_axes", "transpose"]),
+    (
+        "OpenOptions::",
+        &[
+            "allow_absent",
+            "autosomes",
+            "exclude_rows",
+            "logged",
+            "plain_files",
+            "raw",
+            "repeated_times",
+            "rows",
+            "table_version",
+        ],
+    ),
+    ("ArrayOptions::", &["annotations", "row_axes", "transpose", "units"]),
     ("FitOptions::", &["seed", "gradient_iterations", "gradient_step", "gradient_tolerance"]),
     ("ReportOptions::", &["color"]),
 ];
 
 /// The options that have another name in Rust.
-const RENAMED: [(&str, &str); 13] = [
+const RENAMED: [(&str, &str); 14] = [
     ("align", "Model::align"),
     ("array", "ArrayOptions::name"),
     ("counts", "with_weights"),
     ("dtype", "ScoreType"),
     ("group", "Groups::model"),
     ("header", "TextOptions::header_rows = 1"),
+    ("no_center", "with_center(false)"),
     ("no_header", "TextOptions::header_rows = 0"),
     ("output", "output path"),
     ("passes", "with_max_passes"),
@@ -136,6 +151,28 @@ impl Message {
         }
         text
     }
+
+    /// The message without advice to give an option that the caller `lacks`. What it says about a new fit stays.
+    pub fn without_advice(&self, lacks: impl Fn(&str) -> bool) -> Self {
+        let can_be_followed = |advice: &&str| {
+            let mentioned = advice.split("[[").skip(1).filter_map(|part| part.split(['=', ']']).next());
+            let is_of_a_fit = advice.split(' ').any(|word| word == "fit");
+            is_of_a_fit || !mentioned.filter(|name| rust_name(name).is_some()).any(&lacks)
+        };
+        let mut clauses = self.0.split("; ");
+        let mut kept = Vec::from_iter(clauses.next().map(String::from));
+        let alternatives =
+            |clause: &str| Vec::from_iter(clause.split(", or ").filter(can_be_followed)).join(", or ");
+        kept.extend(clauses.map(alternatives).filter(|clause| !clause.is_empty()));
+        Self(kept.join("; "))
+    }
+}
+
+/// A note of a run, whose options are not spelt yet.
+impl From<String> for Message {
+    fn from(note: String) -> Self {
+        Self(note)
+    }
 }
 
 impl std::fmt::Display for Message {
@@ -155,6 +192,19 @@ mod tests {
             message.to_string(),
             "'[[1, 2]]' in '[[a': use with_missing(Drop), TextOptions::quote = none or with_tolerance"
         );
+    }
+
+    #[test]
+    fn advice_that_cannot_be_followed_is_left_out() {
+        let shortened = |text: &str| Message(text.into()).without_advice(|name| name == "exclude").0;
+        assert_eq!(
+            shortened("a gap; use [[missing=drop]], or [[exclude]] it"),
+            "a gap; use [[missing=drop]]"
+        );
+        assert_eq!(shortened("'a; [[b]]' is text; use [[exclude]]"), "'a; [[b]]' is text");
+        for whole in ["[[exclude]] is wrong; so is this", "it is empty; fit again with [[exclude]]"] {
+            assert_eq!(shortened(whole), whole);
+        }
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::ffi_stream::RecordBatchStreamReader;
 use arrow_array::{ArrayRef, Float64Array, Int64Array, StringArray, TimestampMicrosecondArray};
 use arrow_schema::ArrowError;
-use eigenstream::{BatchReader, Dataset, InMemory, SharedArray, SlicedArray, TableColumn};
+use eigenstream::{ArrayOptions, BatchReader, Dataset, InMemory, SharedArray, SlicedArray, TableColumn};
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -85,6 +85,10 @@ impl Data {
         self.0.column_names().collect()
     }
 
+    fn row_axes(&self) -> Vec<usize> {
+        self.0.row_axes().unwrap_or(&[0]).into()
+    }
+
     #[staticmethod]
     #[pyo3(signature = (paths, options, columns = None))]
     fn files(
@@ -115,16 +119,17 @@ impl Data {
         in_memory(InMemory::Csr { arrays: [share(starts)?, share(indices)?, share(values)?], width }, names)
     }
 
-    /// `layout` is the shape, that of a chunk, the type and the names of the axes. `read_chunk` takes a chunk's number.
+    /// `layout` is the shape, that of a chunk, the type, the names of the axes and the units of the values. `read_chunk` takes a chunk's number.
     #[staticmethod]
     fn sliced(
-        layout: (Vec<u64>, Vec<u64>, String, Vec<String>),
+        layout: (Vec<u64>, Vec<u64>, String, Vec<String>, Option<String>),
         read_chunk: Py<PyAny>,
         coordinates: Vec<(String, Vec<String>, Labels, String)>,
         options: &Options,
         names: Option<Vec<String>>,
     ) -> PyResult<Self> {
-        let (shape, chunk_shape, number_type, axes) = layout;
+        let (shape, chunk_shape, number_type, axes, units) = layout;
+        let given = options.0.open_options().map_err(exception)?.array;
         let read_chunk = move |number: u64| {
             let read =
                 |py: Python<'_>| PyBuffer::<u8>::get(read_chunk.call1(py, (number,))?.bind(py))?.to_vec(py);
@@ -141,7 +146,7 @@ impl Data {
                 .into_iter()
                 .map(|(name, axes, labels, units)| (name, axes, labels.into_array(&units), units))
                 .collect(),
-            options: options.0.open_options().map_err(exception)?.array,
+            options: ArrayOptions { units: given.units.clone().or(units), ..given },
         };
         in_memory(InMemory::Sliced(array.into()), names)
     }

@@ -11,7 +11,7 @@ use pyo3::types::PyBytes;
 
 use crate::data::Data;
 use crate::floats::Floats;
-use crate::job::exception;
+use crate::job::{exception, spelt};
 use crate::model::{Model, Writing};
 use crate::options::Options;
 
@@ -35,7 +35,7 @@ impl Groups {
     fn fit(py: Python<'_>, data: &Data, options: &Options) -> PyResult<(Self, Vec<String>)> {
         let data = data.0.clone();
         options.run(py, move |pca, _| {
-            pca.fit_groups(&data).map(|(groups, report)| (Self(groups.into()), report.notes))
+            pca.fit_groups(&data).map(|(groups, report)| (Self(groups.into()), spelt(report.notes)))
         })
     }
 

@@ -37,6 +37,11 @@ pub(crate) fn run<T: Send + 'static>(
     })
 }
 
+/// Some `notes` of a run, with their options as Python's parameters.
+pub(crate) fn spelt(notes: Vec<String>) -> Vec<String> {
+    notes.into_iter().map(|note| with_parameters(&note.into())).collect()
+}
+
 /// The text of a `message`, with its options as Python's parameters.
 pub(crate) fn with_parameters(message: &Message) -> String {
     message.spelt(|Mention { name, value }| {

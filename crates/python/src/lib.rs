@@ -39,6 +39,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Answer>()?;
     module.add_class::<ClusterFit>()?;
     module.add_function(wrap_pyfunction!(state::fit, module)?)?;
+    module.add_function(wrap_pyfunction!(options::logged_by_values, module)?)?;
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(main, module)?)
 }

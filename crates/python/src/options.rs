@@ -1,6 +1,6 @@
 //! The options of an estimator.
 
-use eigenstream::{CancelToken, Pca, Runtime};
+use eigenstream::{CancelToken, Logged, Pca, Runtime};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -60,5 +60,14 @@ impl Options {
             .iter()
             .flat_map(|test| test.keys().to_vec())
             .collect())
+    }
+}
+
+/// The option `logged` for some first `values` of a matrix whose object records a logarithm to this `base`.
+#[pyfunction]
+pub(crate) fn logged_by_values(values: Vec<f64>, base: Option<f64>) -> String {
+    match Logged::Base(base.unwrap_or(std::f64::consts::E)).unless_counts(&values) {
+        Logged::No => "no".into(),
+        Logged::Base(base) => base.to_string(),
     }
 }

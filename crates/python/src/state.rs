@@ -9,7 +9,7 @@ use pyo3::types::PyBytes;
 
 use crate::data::Data;
 use crate::floats::Floats;
-use crate::job::exception;
+use crate::job::{exception, spelt};
 use crate::model::Model;
 use crate::options::Options;
 
@@ -137,5 +137,5 @@ pub(crate) fn fit(
     let (model, report, state) = options.run(py, move |pca, _| {
         if expects_more { pca.fit_keeping_state(&data) } else { pca.fit_keeping_cheap_state(&data) }
     })?;
-    Ok((Model(model.into()), report.notes, state.map(Accumulator::holding)))
+    Ok((Model(model.into()), spelt(report.notes), state.map(Accumulator::holding)))
 }

@@ -11,7 +11,7 @@ use crate::format::{
     FORMATS, Opened, Table, is_model_or_state, open_in_table, open_table, open_zarr, with_array_options,
 };
 use crate::options::OpenOptions;
-use crate::storage::{Folder, Object, Session, Stream};
+use crate::storage::{Fingerprint, Folder, Object, Session, Stream};
 
 const ENDS_BYTES: u64 = 64 << 10;
 
@@ -22,6 +22,8 @@ pub(crate) struct File {
     pub object: Option<Object>,
     /// The other files that its format owns.
     pub companions: Vec<Object>,
+    /// What stands for the versions of the labels and the coordinates in its store.
+    pub labels: Option<Fingerprint>,
     pub is_repeatable: bool,
     pub table: Box<dyn Table>,
     pub kept: KeptRows,
@@ -50,7 +52,7 @@ impl File {
 
 /// What a file turns out to be.
 pub(crate) enum Contents {
-    Rows(Box<File>, Schema),
+    Rows(Box<(File, Schema)>),
     /// Its statistics show that no row passes the conditions.
     RuledOut,
     /// A model or a state.
@@ -80,7 +82,7 @@ impl Opener<'_> {
         let mut companions = Vec::new();
         let joined =
             found.joined.iter().flat_map(|path| std::iter::once(path.clone()).chain(companions_of(path)));
-        for path in companions_of(&found.path).into_iter().chain(joined) {
+        for path in companions_of(&found.path).into_iter().chain(found.lists.clone()).chain(joined) {
             companions.extend(self.beside(found, &path)?);
         }
         self.open_with(found, &name, companions).map_err(|problem| problem.in_file(&name))
@@ -92,8 +94,9 @@ impl Opener<'_> {
         file.map_err(|problem| problem.in_file(path.display()))
     }
 
-    fn folder(&self, found: &Found, path: PathBuf) -> Folder {
-        Folder { path, session: self.session.filter(|_| found.remote.is_some()).cloned() }
+    /// The folder at a `path` on the same disk or in the same bucket.
+    pub fn folder(&self, found: &Found, path: PathBuf) -> Folder {
+        Folder::new(path, self.session.filter(|_| found.remote.is_some()).cloned())
     }
 
     fn open_with(&self, found: &Found, name: &str, companions: Vec<Object>) -> Result<Contents, Problem> {
@@ -101,13 +104,17 @@ impl Opener<'_> {
         if self.options.raw.is_none() && object.is_some() && is_model_or_state(&stream)? {
             return Ok(Contents::Tensors);
         }
-        let chosen =
-            self.open_table(found, object.as_ref(), stream, &companions).and_then(|(schema, mut table)| {
-                let markers = &self.options.text.missing_values;
-                let kept =
-                    KeptRows::new(found.conditions.clone(), &found.keys, (&schema, &mut *table), markers)?;
-                Ok((schema, table, kept))
-            });
+        let (opened, labels) =
+            match found.mark.map(|_| open_zarr(&self.folder(found, found.path.clone()), self.options)) {
+                Some(Ok((opened, labels))) => (Ok(opened), Some(labels)),
+                Some(Err(problem)) => (Err(problem), None),
+                None => (self.open_table(found, object.as_ref(), stream, &companions), None),
+            };
+        let chosen = opened.and_then(|(schema, mut table)| {
+            let markers = &self.options.text.missing_values;
+            let kept = KeptRows::new(found.conditions.clone(), &found.keys, (&schema, &mut *table), markers)?;
+            Ok((schema, table, kept))
+        });
         // A change explains any other complaint about the bytes.
         object.as_ref().map_or(Ok(()), Object::verify)?;
         let (schema, table, Some(mut kept)) = chosen? else { return Ok(Contents::RuledOut) };
@@ -116,10 +123,8 @@ impl Opener<'_> {
         }
         self.lists.apply(&*table, &mut kept)?;
         let (name, found, is_repeatable) = (name.into(), found.clone(), object.is_some());
-        Ok(Contents::Rows(
-            File { name, found, object, companions, is_repeatable, table, kept, schema: 0 }.into(),
-            schema,
-        ))
+        let file = File { name, found, object, companions, labels, is_repeatable, table, kept, schema: 0 };
+        Ok(Contents::Rows((file, schema).into()))
     }
 
     fn open_table(
@@ -132,7 +137,6 @@ impl Opener<'_> {
         let options = self.options;
         let columns = found.table.as_ref().map(|table| &table.columns).or(options.table_columns.as_ref());
         match object.zip(columns).filter(|_| options.raw.is_none()) {
-            _ if found.mark.is_some() => open_zarr(&self.folder(found, found.path.clone()), options),
             Some(_) if options.array.transpose => {
                 Err(Problem::Unsupported("[[transpose]] can't be used with a Delta or Iceberg table".into()))
             }

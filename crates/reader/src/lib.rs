@@ -6,8 +6,10 @@
 //!
 //! A message mentions an option as `[[name]]` or `[[name=value]]`, for a front end to spell in its own way.
 
+mod agreement;
 mod catalog;
 mod columns;
+mod count_folders;
 mod decoders;
 mod error;
 mod file;
@@ -15,6 +17,7 @@ mod filesets;
 mod filter;
 mod format;
 mod lock;
+mod meaning;
 mod names;
 mod options;
 mod sample;
@@ -22,8 +25,9 @@ mod scan;
 mod source;
 mod storage;
 mod time;
+mod unused_options;
 
-pub use catalog::{Condition, is_same_file, open_url, without_zero_decimals};
+pub use catalog::{Condition, is_same_file, open_url, table_at_or_above, without_zero_decimals};
 pub use columns::{Chosen, FeatureAxis, Features, MAX_COLUMNS, Naming, Selection, TableColumn};
 pub use error::{Problem, ReadError, first_few};
 pub use filter::RowFilter;
@@ -32,7 +36,8 @@ pub use format::{
     SlicedArray, is_parquet_interval, parquet_schema_of, sparse_rows, to_array,
 };
 pub use lock::lock;
-pub use names::read_names;
+pub use meaning::{Logged, Meaning, Timeline};
+pub use names::{read_names, without_remarks};
 pub use options::{ArrayOptions, Decimal, Delimiter, OpenOptions, Quote, RawLayout, TextOptions};
 pub use sample::{Sample, priority};
 pub use scan::{Carry, Lacking, Partition, Scan, ScanOptions};

@@ -7,6 +7,7 @@ use eigenstream_block::NumberType;
 
 use crate::catalog::Condition;
 use crate::columns::TableColumn;
+use crate::meaning::Logged;
 
 /// How to find and read files.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,8 +26,16 @@ pub struct OpenOptions {
     pub exclude_rows: Option<PathBuf>,
     /// Whether a file may lack features. A gene that it lacks counts as 0, and any other feature as missing.
     pub allow_absent: bool,
+    /// Whether the values are logarithms already, whatever the files say.
+    pub logged: Option<Logged>,
+    /// Whether several files of a field may have the same times, as the members of an ensemble do.
+    pub repeated_times: bool,
+    /// The number of autosomes of the species, for genotypes. The default is that of humans.
+    pub autosomes: Option<u32>,
     /// Reads the files as they are, whatever the log of a Delta table or a folder's own list says of them.
     pub plain_files: bool,
+    /// The names of the options that are only defaults. Any other is refused if no file can use it.
+    pub if_applicable: Vec<String>,
     /// Reads a Delta table as of this version, in place of the newest.
     pub table_version: Option<u64>,
     /// The columns of the table, if the inputs are Parquet files that another library has planned a scan of.
@@ -38,10 +47,23 @@ pub struct OpenOptions {
 pub struct ArrayOptions {
     /// The path of an array in HDF5 or Zarr, or the name of a variable or a tensor. Without one, there must be just one.
     pub name: Option<String>,
-    /// The axes of the rows, by place or by name. The default is the first.
+    /// The axes of the rows, by place or by name. With just `none`, a whole array is one row. The default is the time,
+    /// or else the first.
     pub row_axes: Vec<String>,
     /// Whether rows and features change places. This applies to tables too.
     pub transpose: bool,
+    /// The numeric columns of a transposed table that describe the features, and so are no samples. The default is
+    /// those whose names or values show it.
+    pub annotations: Option<Vec<String>>,
+    /// The units of an array's values, whatever its attributes say.
+    pub units: Option<String>,
+}
+
+impl ArrayOptions {
+    /// Whether an option says which axes are the rows.
+    pub(crate) fn is_arranged(&self) -> bool {
+        self.transpose || !self.row_axes.is_empty()
+    }
 }
 
 /// The shape of headerless binary: little-endian rows, one after another.

@@ -4,10 +4,12 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use eigenstream_block::Place;
 use rayon::prelude::*;
 
 use crate::catalog::{Condition, Found, Wanted, discover, identity, key_of, listed_beside};
-use crate::columns::Schema;
+use crate::columns::{Schema, respelt};
+use crate::count_folders::{find_lists, refuse_stacked_runs};
 use crate::error::{Problem, ReadError};
 use crate::file::{Contents, File, Opener, companions_of};
 use crate::filesets::join_filesets;
@@ -30,6 +32,7 @@ pub struct Source {
     unlisted: Vec<(PathBuf, &'static str)>,
     plain_files: bool,
     pub(crate) allows_absent: bool,
+    pub(crate) allows_repeated_times: bool,
     /// What the lists of rows name in vain.
     list_notes: Vec<String>,
     array: ArrayOptions,
@@ -69,11 +72,19 @@ impl Source {
             found.keys.clear();
             found.conditions.clone_from(&conditions);
         }
-        let owned: HashSet<PathBuf> =
-            listing.files.iter().flat_map(|found| companions_of(&found.path)).collect();
-        listing.files.retain(|found| !owned.contains(&found.path));
         let (session, lists) = (listing.session.clone(), RowLists::read(options)?);
         let opener = Opener { session: session.as_ref(), options, lists: &lists };
+        if !plain_files {
+            refuse_stacked_runs(&listing.files)?;
+        }
+        find_lists(&mut listing.files, &opener)?;
+        let owned: HashSet<PathBuf> = listing
+            .files
+            .iter()
+            .flat_map(|found| [companions_of(&found.path), found.lists.clone()])
+            .flatten()
+            .collect();
+        listing.files.retain(|found| !owned.contains(&found.path));
         listing.files = join_filesets(listing.files, &opener)?;
         let mut source = Self {
             files: Vec::new(),
@@ -82,6 +93,7 @@ impl Source {
             unlisted: listing.unlisted,
             plain_files,
             allows_absent: options.allow_absent,
+            allows_repeated_times: options.repeated_times,
             list_notes: Vec::new(),
             array: options.array.clone(),
             ruled_out: Vec::new(),
@@ -103,7 +115,7 @@ impl Source {
             let opened = openers.as_ref().map_or_else(open, |openers| openers.install(open));
             for (found, opened) in group.iter().zip(opened) {
                 let (mut file, schema) = match opened? {
-                    Contents::Rows(file, schema) => (*file, schema),
+                    Contents::Rows(opened) => *opened,
                     Contents::RuledOut => {
                         source.ruled_out.push(found.path.clone());
                         continue;
@@ -131,26 +143,13 @@ impl Source {
             return Err(Problem::Nothing("no row passes [[where]]".into()).into());
         }
         source.list_notes = lists.notes()?;
-        source.refuse_other_quantities()?;
-        let skips_lines = options.text.skip_rows.max(options.text.skip_footer) > Some(0);
-        if skips_lines && !source.files.iter().any(|file| file.table.is_text()) {
-            let complaint =
-                "[[skip_rows]] and [[skip_footer]] count lines of text, and this input is not text";
-            return Err(source.blame(Problem::Unsupported(complaint.into())));
+        for schema in &mut source.schemas {
+            schema.meaning.logged = options.logged.or(schema.meaning.logged);
+            schema.meaning.units = options.array.units.clone().or(schema.meaning.units.take());
         }
+        source.spell_alike();
+        source.refuse_unused(options)?;
         Ok(source)
-    }
-
-    /// Fails if fields of different variables would become rows of one matrix, as they could on the same grid.
-    fn refuse_other_quantities(&self) -> Result<(), ReadError> {
-        let mut fields = self.files.iter().filter_map(|file| Some((&file.name, file.table.quantity()?)));
-        let Some((first, quantity)) = fields.next() else { return Ok(()) };
-        fields.find(|(_, other)| *other != quantity).map_or(Ok(()), |(name, other)| {
-            Err(Problem::Ambiguous(format!(
-                "it holds '{other}', and {first} holds '{quantity}'; give the files of one variable"
-            ))
-            .in_file(name))
-        })
     }
 
     /// Rows in memory, as one file of this `name`. A matrix can be given the `names` of its columns.
@@ -167,6 +166,7 @@ impl Source {
             kept: KeptRows::default(),
             object: None,
             companions: Vec::new(),
+            labels: None,
             is_repeatable,
             table,
             schema: 0,
@@ -178,6 +178,7 @@ impl Source {
             unlisted: Vec::new(),
             plain_files: false,
             allows_absent: false,
+            allows_repeated_times: false,
             list_notes: Vec::new(),
             array: ArrayOptions::default(),
             ruled_out: Vec::new(),
@@ -309,9 +310,9 @@ impl Source {
         let is_versioned = |object: &&Object| {
             !object.is_remote() || (object.fingerprint.modified, object.fingerprint.changed) != (0, 0)
         };
-        let File { object, companions, table, .. } = &self.files[file];
+        let File { object, companions, labels, table, .. } = &self.files[file];
         let object = object.as_ref().filter(is_versioned)?;
-        let others = companions.iter().map(|other| other.fingerprint).chain(table.version());
+        let others = companions.iter().map(|other| other.fingerprint).chain(table.version()).chain(*labels);
         let version = others.fold(object.fingerprint, Fingerprint::joined);
         Some((&object.path, version))
     }
@@ -408,6 +409,22 @@ impl Source {
             .flat_map(|schema| &schema.columns[schema.width()..])
             .map(|column| column.name.as_str())
             .collect()
+    }
+
+    /// The axes that are the rows, if the first file with rows is an array with coordinates or with more than two axes.
+    pub fn row_axes(&self) -> Option<&[usize]> {
+        self.schemas[self.deciding_files().next()?.schema].row_axes.as_deref()
+    }
+
+    /// Why a cell is missing, if its `file` holds a number there.
+    pub fn cause_of_gap(&self, file: &str, place: Place, column: &str) -> Option<String> {
+        let (file, Place::Row(row)) = (self.files.iter().find(|known| known.name == file)?, place) else {
+            return None;
+        };
+        let schema = &self.schemas[file.schema];
+        let in_its_spelling = respelt(&[column.into()], schema.names());
+        let name = in_its_spelling.as_ref().map_or(column, |names| &names[0]);
+        file.table.cause_of_gap(row, schema.names().position(|known| known == name)?)
     }
 
     /// A sample of `rows` rows in runs, or all if there are no more, unless some file can't skip.

@@ -82,7 +82,7 @@ impl LocalExecutor<'_> {
         let blame = |BadCell { row, column, fault }| {
             let (file, place) = self.scan.stored.locate(row as u64);
             let column = self.inputs.recipe.features.names[column.unwrap_or(0)].clone();
-            Error::Cell { file: Some(file.into()), place, column, fault }
+            Error::Cell { file: Some(file.into()), place, column, fault, cause: None }
         };
         self.slabs().visit(index, (slab, stats), arithmetic, read, visit)?.map_err(blame)
     }

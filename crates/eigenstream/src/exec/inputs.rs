@@ -10,7 +10,7 @@ use crate::error::{Error, Result, require};
 use crate::files::{GROUPS, MODEL, STATE, container};
 use crate::model::{Groups, Model};
 use crate::options::{FitOptions, Pca};
-use crate::preprocess::{Given, PreparedScan, Recipe, RowPipeline, places_of_names};
+use crate::preprocess::{Given, PreparedScan, Recipe, RowPipeline, checked_meaning, places_of_names};
 use crate::state::{Covered, Description, State, different_features};
 
 /// The inputs, sorted into states and rows, and the recipe that they share.
@@ -20,12 +20,20 @@ pub(crate) struct Inputs<'a> {
     pub recipe: Recipe,
     pub ignored_columns: Vec<String>,
     pub notes: Vec<String>,
+    /// Whether float32 rows may be float32 again after their steps. The fit then has to check that this did no harm.
+    pub may_round: bool,
 }
 
 impl<'a> Inputs<'a> {
     /// Chooses the features by the `options`, and follows any states among the files.
     pub fn new(options: &FitOptions, data: &'a Dataset) -> Result<Self> {
+        Self::of_groups(options, data, &[])
+    }
+
+    /// The same for rows that some `keys` tell apart.
+    pub fn of_groups(options: &FitOptions, data: &'a Dataset, keys: &[String]) -> Result<Self> {
         options.check_ungrouped()?;
+        data.source.refuse_repeated_times(keys)?;
         let (mut states, mut notes) = (Vec::new(), Vec::new());
         for file in data.source.tensor_files() {
             if !file.is_named && [MODEL, GROUPS].iter().any(|kind| container::is_kind(&file.path, kind)) {
@@ -62,14 +70,14 @@ impl<'a> Inputs<'a> {
         if let Some(weights) = options.column_weights()? {
             weights.check(&recipe.features)?;
         }
-        Ok(Self { data, states, recipe, ignored_columns, notes })
+        Ok(Self { data, states, recipe, ignored_columns, notes, may_round: false })
     }
 
     /// More rows for the `recipe` of an earlier pass.
     pub fn with_recipe(data: &'a Dataset, recipe: Recipe) -> Self {
         let paths = data.source.tensor_files().iter().map(|file| file.path.as_path());
         let states = paths.filter(|path| container::is_state(path)).collect();
-        Self { data, states, recipe, ignored_columns: Vec::new(), notes: Vec::new() }
+        Self { data, states, recipe, ignored_columns: Vec::new(), notes: Vec::new(), may_round: false }
     }
 
     /// The prepared rows, or a `sample` of them, with the `keys` that they are grouped by.
@@ -82,7 +90,11 @@ impl<'a> Inputs<'a> {
             sample,
             ..self.data.scan_options(&pca.runtime)
         };
-        PreparedScan::new(&self.data.source, self.recipe.preparer(Given::Needed)?, options)
+        PreparedScan::new(
+            &self.data.source,
+            self.recipe.preparer(Given::Needed)?.rounding_if(self.may_round),
+            options,
+        )
     }
 
     /// The description of sums of these inputs that hold the rows of `covers`.
@@ -111,6 +123,7 @@ fn choose_recipe(
         None => (options.row_weights(), options.pipeline()),
     };
     pipeline.na = data.with_own_markers(&pipeline).na.and(&options.na);
+    let meaning = checked_meaning(Some(&data.source), &pipeline, options.logged)?;
     let selection = options.selection(weights.as_ref());
     let Chosen { mut features, mut ignored, untyped } = match &options.columns_from {
         Some(path) => match Groups::find(path)? {
@@ -131,7 +144,7 @@ fn choose_recipe(
     // A feature of weight 0 adds nothing, unless it counts towards the size of its row.
     if let Some(weights) = options.column_weights()?.filter(|_| stated.is_none() && !pipeline.has_row_size())
     {
-        let zeros = weights.zeros_among(&features);
+        let zeros = weights.zeros_among(&features)?;
         require(zeros.len() < features.width(), "[[column_weights]] gives every feature the weight 0")?;
         ignored.extend(zeros.iter().map(|&place| features.names[place].clone()));
         features = features.without(&zeros);
@@ -147,7 +160,7 @@ fn choose_recipe(
         }
     }
     let missing = stated.as_ref().map_or(options.missing_for(&features), |stated| stated.missing);
-    let mut recipe = Recipe { features, missing, weights, pipeline, empty_columns: Vec::new() };
+    let mut recipe = Recipe { features, missing, weights, pipeline, empty_columns: Vec::new(), meaning };
     let listed = match (
         &options.features,
         &options.mask_var,

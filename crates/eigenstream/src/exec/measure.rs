@@ -1,14 +1,18 @@
 //! The pass that measures each column alone, before features are chosen or values are clipped.
 
+use eigenstream_block::Block;
 use eigenstream_moments::{Arithmetic, ColumnMeasures, Measurer, Omitted, screen};
-use eigenstream_reader::{Batch, Partition, Sizes};
+use eigenstream_reader::{Batch, Logged, Partition, Sizes};
 
 use super::inputs::Inputs;
 use super::local::LocalExecutor;
 use crate::budget::{MemoryDemand, PassLayout, tiny_sizes};
 use crate::driver::{Pass, TaskContext, group};
 use crate::error::Result;
-use crate::preprocess::{Given, MeasuredColumns, Measuring, Preparer, PreparerBuffers, RowPipeline, Settled};
+use crate::preprocess::{
+    Given, MeasuredColumns, Measuring, Preparer, PreparerBuffers, RowBuffers, RowPipeline, Settled,
+    undo_logarithm,
+};
 use crate::runtime::Stage;
 
 /// Enough rows to outweigh merging their sums, and few enough to keep the digits of those.
@@ -51,25 +55,39 @@ impl LocalExecutor<'_> {
                 )
             })
             .transpose()?;
+        let stored_base = match recipe.meaning.logged {
+            Some(Logged::Base(base)) if asked.top_variable.is_some() => Some(base),
+            _ => None,
+        };
+        let has_logarithms = logarithm.is_some() || (stored_base.is_some() && asked.clip.is_some());
         let scan = Inputs::with_recipe(self.inputs.data, recipe.clone()).scan(self.pca, self.sample, &[])?;
-        let work = |buffers: &mut PreparerBuffers,
+        let work = |(buffers, counts): &mut (PreparerBuffers, RowBuffers),
                     partitions: Vec<Partition<'_>>,
                     context: &mut TaskContext<'_, _>| {
             let (mut first, mut logarithms) = (
                 Measurer::new(width, recipe.missing),
-                logarithm.as_ref().map(|_| Measurer::new(width, recipe.missing)),
+                has_logarithms.then(|| Measurer::new(width, recipe.missing)),
             );
             let mut omitted = Omitted::default();
             for partition in partitions {
                 context.read(partition, |Batch { block, .. }, _| {
                     let mut outcome = Ok(());
                     screen(&block, recipe.missing, recipe.weight_kind(), &mut omitted, |kept| {
-                        first.push(kept);
-                        if let Some((logarithm, measures)) = logarithm.as_ref().zip(logarithms.as_mut()) {
-                            outcome = logarithm.apply(kept, buffers, |block| {
-                                measures.push(block);
+                        let mut measure = || {
+                            first.push(
+                                &stored_base.map_or(Ok(*kept), |base| undo_logarithm(kept, base, counts))?,
+                            );
+                            let mut push = |block: &Block<'_>| {
+                                logarithms.iter_mut().for_each(|measures| measures.push(block));
                                 Ok(())
-                            });
+                            };
+                            match &logarithm {
+                                Some(logarithm) => logarithm.apply(kept, buffers, push),
+                                None => push(kept),
+                            }
+                        };
+                        if outcome.is_ok() {
+                            outcome = measure();
                         }
                     })
                     .map_err(|bad| recipe.blame(bad, &block))?;
@@ -85,7 +103,7 @@ impl LocalExecutor<'_> {
         };
         let mut total = MeasuredColumns {
             first: ColumnMeasures::new(width),
-            logarithms: logarithm.as_ref().map(|_| ColumnMeasures::new(width)),
+            logarithms: has_logarithms.then(|| ColumnMeasures::new(width)),
             omitted: Omitted::default(),
             epsilons: scan.epsilons(),
         };

@@ -33,10 +33,13 @@ impl LocalExecutor<'_> {
         states: Option<&FileStates>,
     ) -> Result<State> {
         let summer = Summer::new(self, summing, layout, stage, states);
-        let moments = summer.run()?;
+        let mut moments = summer.run()?;
+        if summing.rotation.is_none() && self.inputs.recipe.pipeline.can_round() && moments.rows() > 0 {
+            moments.raise_epsilons(&self.scan.epsilons());
+        }
         (self.report.files_reused, self.report.rows_reused) =
             (summer.files_reused.into_inner(), summer.rows_reused.into_inner());
-        let mut state = State { description: self.inputs.description(self.covers(layout.sizes)), moments };
+        let mut state = State { description: self.inputs.description(self.covers(layout.sizes)?), moments };
         for path in &self.inputs.states {
             self.pca.runtime.check()?;
             state.merge(State::load(path)?).map_err(|error| match error {
@@ -53,7 +56,7 @@ impl LocalExecutor<'_> {
     }
 
     /// Which rows a pass with these `sizes` has read.
-    fn covers(&self, sizes: Sizes) -> Vec<Covered> {
+    fn covers(&self, sizes: Sizes) -> Result<Vec<Covered>> {
         let (source, files) = (self.scan.source(), 0..self.profile.files);
         let shard = self.shard.map(|Shard { index, count }| {
             let listed =
@@ -63,9 +66,14 @@ impl LocalExecutor<'_> {
                 files.clone().next().map(|file| source.filter_of(file).to_string()).unwrap_or_default();
             ShardId { index, count, job: digest(format!("{listing:?} {sizes:?} {count}{filter}").as_bytes()) }
         });
-        let covered = |file| match source.version_of(file) {
-            Some((path, version)) => Covered::file(path, version, source.filter_of(file), shard.clone()),
-            None => Covered::unique("stream", shard.clone()),
+        let covered = |file| {
+            Ok(match source.version_of(file) {
+                Some((path, version)) => Covered {
+                    times: source.timeline_of(file, &[])?,
+                    ..Covered::file(path, version, source.filter_of(file), shard.clone())
+                },
+                None => Covered::unique("stream", shard.clone()),
+            })
         };
         // Each takes a few system calls.
         self.pool.install(|| files.into_par_iter().with_min_len(64).map(covered).collect())

@@ -20,7 +20,7 @@ pub struct FitReport {
     pub states: usize,
     /// The version of the Delta table that was read, if the input is one.
     pub table_version: Option<u64>,
-    /// What was guessed or passed over, for a person to check.
+    /// What was guessed or passed over, for a person to check. [`Message::from`](crate::Message) spells any option in it.
     pub notes: Vec<String>,
     /// The plan that gave the result. It is that of a dry run, unless reading the rows showed a better one.
     pub plan: Option<Plan>,

@@ -91,6 +91,10 @@ impl Model {
             .map_or(matches!(format, ExportFormat::Onnx | ExportFormat::Faiss), |given| {
                 given == ScoreType::F32
             });
+        require(
+            !verbatim || matches!(format, ExportFormat::Csv | ExportFormat::Loadings),
+            "[[verbatim]] applies only to CSV",
+        )?;
         self.refuse_own_file(path)?;
         if format == ExportFormat::Loadings {
             return loadings::write(self, path, verbatim);

@@ -60,7 +60,13 @@ impl Pca {
         let needs_guard = !may_read_again(1) && !fit.passes.scan.all_types(NumberType::is_narrow_float);
         let mut sums = GroupSums::new(data, &recipe, needs_guard, fit.model_bytes / 4);
         if let Some(cache) = &mut cache {
-            sums.keep_in(cache, format!("{:?}", (&self.options.group_by, fit.passes.sizes())));
+            sums.keep_in(
+                cache,
+                format!(
+                    "{:?}",
+                    (&self.options.group_by, fit.passes.sizes(), fit.passes.scan.stored.key_spellings())
+                ),
+            );
         }
         fit.solve_all(&sums, None, may_read_again, &mut outcomes)?;
         let is_rough = |outcome: &Result<Model>| outcome.as_ref().is_ok_and(Model::is_rough);
@@ -172,7 +178,7 @@ impl<'a> GroupFit<'a> {
         let mut ungrouped = FitOptions { group_by: Vec::new(), skip_small_groups: false, ..options.clone() };
         let stored: BTreeSet<&str> = data.source.column_names().collect();
         ungrouped.exclude.extend(keys.iter().filter(|key| stored.contains(key.as_str())).cloned());
-        let inputs = Inputs::new(&ungrouped, data)?;
+        let inputs = Inputs::of_groups(&ungrouped, data, keys)?;
         require(inputs.states.is_empty(), "a state has no groups, so it can't be used with [[group_by]]")?;
         let (scan, width) = (inputs.scan(pca, None, keys)?, inputs.recipe.features.width());
         // One group may lack a column that the others have, even if it was asked for.

@@ -1,5 +1,6 @@
 //! Fitting and summing on this machine.
 
+use eigenstream_block::NumberType;
 use eigenstream_moments::{Missing, Moments};
 
 use crate::budget::PassLayout;
@@ -11,7 +12,7 @@ use crate::model::Model;
 use crate::options::{Method, Pca, Shard};
 use crate::pass::{Partial, PassRequest};
 use crate::plan::{CovariancePlan, FitPlan, Plan, Purpose};
-use crate::preprocess::{Measuring, Settled};
+use crate::preprocess::{Measuring, Settled, checked_meaning};
 use crate::profile::InputProfile;
 use crate::routes::{Route, SolveContext, Step, route_of};
 use crate::state::{State, needs_no_guard};
@@ -20,6 +21,8 @@ use crate::state::{State, needs_no_guard};
 const WIDEST_KEPT: usize = 2048;
 /// Up to this many rows times squared features, summing them again with a guard takes a fifth of a second at most.
 const CHEAP_WORK: f64 = 2e9;
+/// Up to this many cells, float32 arithmetic saves too little time to try it.
+const FEW_CELLS: u64 = 1 << 20;
 
 impl Pca {
     /// Fits in one pass or two, unless both sides of the matrix are large. `data` may hold states too.
@@ -29,7 +32,7 @@ impl Pca {
 
     /// Fits, and also says what the run did.
     pub fn fit_with_report(&self, data: &Dataset) -> Result<(Model, FitReport)> {
-        self.fit_watching(data, |_| ())
+        self.fit_rounding(data, |_| ())
     }
 
     /// Fits, and keeps a state for adding rows later. There is none after a [`Method`] other than the covariance, after
@@ -47,12 +50,18 @@ impl Pca {
 
     fn fit_keeping(&self, data: &Dataset, most_work: f64) -> Result<(Model, FitReport, Option<State>)> {
         let mut kept = None;
-        let (model, report) = self.fit_watching(data, |partial| match partial {
-            Partial::Moments(state) if kept.is_none() && state.features().width() <= WIDEST_KEPT => {
+        let keep = |partial: Option<&Partial>| match partial {
+            Some(Partial::Moments(state)) if kept.is_none() && state.features().width() <= WIDEST_KEPT => {
                 kept = Some((**state).clone())
             }
-            _ => {}
-        })?;
+            Some(_) => {}
+            None => kept = None,
+        };
+        // Rounding that does no harm to this model might do some to a later one.
+        let (model, report) = match most_work.is_finite() {
+            true => self.fit_rounding(data, keep)?,
+            false => self.fit_watching(Inputs::new(&self.options, data)?, keep)?,
+        };
         let Some(mut state) =
             kept.filter(|_| self.options.sample.is_none() && self.options.measuring().is_none())
         else {
@@ -77,17 +86,56 @@ impl Pca {
     /// How [`fit`](Self::fit) would run, without reading more than the first few rows.
     pub fn plan(&self, data: &Dataset) -> Result<Plan> {
         let pool = self.runtime.pool()?;
-        let mut local = LocalExecutor::new(self, &pool, Inputs::new(&self.options, data)?)?;
+        let mut local = LocalExecutor::new(self, &pool, self.rounding_inputs(data)?)?;
         if let Some(asked) = self.options.measuring() {
             return Ok(plan_before_measuring(&local, asked)?.summary().clone());
         }
         Ok(plan_after_a_look(&mut local, self.options.method)?.summary().clone())
     }
 
+    /// The inputs of a fit, which may round its prepared rows if there are many and it can start again without that.
+    fn rounding_inputs<'a>(&self, data: &'a Dataset) -> Result<Inputs<'a>> {
+        let inputs = Inputs::new(&self.options, data)?;
+        let cells = data.rows().map(|rows| rows.saturating_mul(inputs.recipe.features.width() as u64));
+        let may_round = inputs.recipe.pipeline.can_round()
+            && cells.is_none_or(|cells| cells > FEW_CELLS)
+            && data.source.is_repeatable()
+            && inputs.states.is_empty()
+            && self.options.passes.is_none()
+            && self.options.cache.is_none();
+        let is_single =
+            || Ok::<_, Error>(inputs.scan(self, None, &[])?.stored.all_types(NumberType::is_narrow_float));
+        Ok(Inputs { may_round: may_round && is_single()?, ..inputs })
+    }
+
+    /// Fits in float32 where the steps allow it, and again in float64 if the variances show that this lost digits.
+    /// `watch` gets nothing when the fit starts again.
+    fn fit_rounding(
+        &self,
+        data: &Dataset,
+        mut watch: impl FnMut(Option<&Partial>),
+    ) -> Result<(Model, FitReport)> {
+        let inputs = self.rounding_inputs(data)?;
+        let has_rounded = inputs.may_round;
+        let (model, report) = self.fit_watching(inputs, &mut watch)?;
+        if !has_rounded || model.variances_bear_rounding() {
+            return Ok((model, report));
+        }
+        let passes = model.passes();
+        drop(model);
+        watch(None);
+        let (mut model, report) = self.fit_watching(Inputs::new(&self.options, data)?, watch)?;
+        model.facts.passes += passes;
+        Ok((model, report))
+    }
+
     /// Follows the best route to a model, and shows `watch` the answer to each of its requests.
-    fn fit_watching(&self, data: &Dataset, mut watch: impl FnMut(&Partial)) -> Result<(Model, FitReport)> {
-        let (pool, inputs, mut routed) =
-            (self.runtime.pool()?, Inputs::new(&self.options, data)?, self.clone());
+    fn fit_watching(
+        &self,
+        inputs: Inputs<'_>,
+        mut watch: impl FnMut(Option<&Partial>),
+    ) -> Result<(Model, FitReport)> {
+        let (pool, data, mut routed) = (self.runtime.pool()?, inputs.data, self.clone());
         let measuring_passes = u32::from(self.options.measuring().is_some());
         require(
             self.options.passes != Some(measuring_passes),
@@ -110,7 +158,7 @@ impl Pca {
                 Step::Read { request, layout, number } => {
                     let partial =
                         run_pass(&mut local, cache.as_mut(), request, &layout, number + measuring_passes)?;
-                    watch(answer.insert(partial));
+                    watch(Some(answer.insert(partial)));
                 }
                 Step::GiveUp(exact, passes) => {
                     local.report.notes.push(format!(
@@ -197,6 +245,8 @@ impl Pca {
         self.options.check_against(&state.description.recipe)?;
         let mut recipe = state.description.recipe.clone();
         recipe.pipeline.na = data.with_own_markers(&recipe.pipeline).na.and(&self.options.na);
+        recipe.meaning = checked_meaning(Some(&data.source), &recipe.pipeline, self.options.logged)?;
+        data.source.refuse_repeated_times(&[])?;
         let (mut more, report) = self.sum_up(
             Inputs::with_recipe(data, recipe),
             &PassRequest::SUMS,

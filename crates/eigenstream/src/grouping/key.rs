@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
-use eigenstream_reader::first_few;
+use eigenstream_reader::{first_few, without_zero_decimals};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,16 @@ impl<T: Into<String>> FromIterator<T> for GroupKey {
 }
 
 impl GroupKey {
+    /// The same key with `3` for `3.0`. A number is one or the other by whether its file holds integers or floats.
+    pub(crate) fn plain(&self) -> Self {
+        Self(
+            self.0
+                .iter()
+                .map(|value| value.as_deref().map(|value| without_zero_decimals(value).into()))
+                .collect(),
+        )
+    }
+
     /// Its one value, or else the list of them.
     pub fn to_json(&self) -> serde_json::Value {
         if let [only] = &self.0[..] { serde_json::json!(only) } else { serde_json::json!(self.0) }

@@ -21,7 +21,7 @@ pub(crate) struct ModelPass<'a> {
     pub runtime: &'a Runtime,
     pub budget: Budget,
     pub width: usize,
-    /// Says which features the rows lack, if they lack any.
+    /// Says how the rows differ from those of the fit, if they do.
     pub note: Option<String>,
 }
 
@@ -68,10 +68,14 @@ impl<'a> ModelPass<'a> {
         let options = ScanOptions { keep_empty_rows: model.missing() != Missing::Error, ..options };
         let pipeline = data.with_own_markers(&model.preprocessing.pipeline);
         let is_new = options.is_of_a_new_sample;
-        let preparer = Preparer::new(&pipeline, model.features(), model.missing(), Given::Needed)?;
+        let preparer = Preparer::new(&pipeline, model.features(), model.missing(), Given::Needed)?
+            .rounding_if(model.scores_bear_rounding());
+        let of_meaning =
+            if is_new { data.check_meaning(model.meaning(), model.row_pipeline())? } else { None };
         let (scan, width) = (PreparedScan::new(&data.source, preparer, options)?, model.n_features());
         let overlap = Overlap::of(&scan, model.features(), data.options.allow_absent || !is_new)?;
-        let note = overlap.filter(|(overlap, _)| overlap.matched < width).map(|(_, note)| note);
+        let note =
+            overlap.filter(|(overlap, _)| overlap.matched < width).map(|(_, note)| note).or(of_meaning);
         let budget = scoring_budget(runtime, scan.stored.resident_bytes(), width, model.n_components());
         Ok(Self { scan, pool: runtime.pool()?, runtime, budget, width, note })
     }

@@ -1,7 +1,9 @@
 //! Keeping components continuous from one fit to the next, and measuring how far they moved.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
+use eigenstream_moments::Scale;
 use eigenstream_solver::compare_spans;
 use serde::Serialize;
 
@@ -46,9 +48,49 @@ pub struct ComponentDrift {
 }
 
 impl Model {
+    /// The options that make its matrix of the stored values, as a message mentions them.
+    fn options_of_values(&self) -> Vec<String> {
+        let scale = match self.scale_kind() {
+            Scale::None => None,
+            Scale::Standard => Some("[[standardize]]".into()),
+            other => Some(format!("[[scale={other:?}]]").to_lowercase()),
+        };
+        let uncentred = (!self.is_centered()).then(|| "[[no_center]]".into());
+        self.row_pipeline().options().into_iter().chain(scale).chain(uncentred).collect()
+    }
+
+    /// An angle between the components of different quantities would say nothing of the data.
+    fn check_comparable(&self, previous: &Self) -> Result<()> {
+        let (ours, theirs) = (self.options_of_values(), previous.options_of_values());
+        if ours != theirs {
+            let spell = |options: Vec<String>| {
+                if options.is_empty() { "no such step".into() } else { options.join(" ") }
+            };
+            return Err(Error::Incompatible(format!(
+                "this fit has {}, and the model of [[align]] has {}; fit both alike, or leave out [[align]] once",
+                spell(ours),
+                spell(theirs)
+            )));
+        }
+        let agreed = self.meaning().check_scale(previous.meaning(), "the model of [[align]]");
+        agreed.map_err(|complaint| Error::Incompatible(format!("this fit: {complaint}")))
+    }
+
+    /// This model with the names that `other` gives the cells of its grid.
+    fn spelt_as(&self, other: &Self) -> Cow<'_, Self> {
+        let Cow::Owned(features) = self.features.spelt_as(&other.features) else {
+            return Cow::Borrowed(self);
+        };
+        let mut respelt = self.clone();
+        respelt.features = features;
+        Cow::Owned(respelt)
+    }
+
     /// This model with each component's sign continuing that of its match in `previous`, and how
     /// far they lie apart. Features are matched by name; one that a model lacks has loading 0 there.
     pub fn align(&self, previous: &Self) -> Result<(Self, Drift)> {
+        self.check_comparable(previous)?;
+        let previous = &*previous.spelt_as(self);
         let empty: HashSet<&String> = self.empty_columns().iter().collect();
         if let Some(name) = previous.features.names.iter().find(|name| empty.contains(name)) {
             return Err(Error::Incompatible(format!(

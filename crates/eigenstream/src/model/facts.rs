@@ -1,6 +1,7 @@
 //! What a model file says besides its tensors.
 
 use eigenstream_moments::{Missing, Scale};
+use eigenstream_reader::Meaning;
 use eigenstream_solver::Tail;
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +50,8 @@ pub(super) struct Rotated {
 pub(crate) struct FitFacts {
     pub rows: u64,
     pub rows_dropped: u64,
+    #[serde(default, skip_serializing_if = "Meaning::is_empty")]
+    pub meaning: Meaning,
     /// The number of unweighted rows that the data is as good as.
     pub samples: f64,
     pub rank: usize,

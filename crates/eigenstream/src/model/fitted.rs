@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use eigenstream_moments::{Missing, Scale};
-use eigenstream_reader::Features;
+use eigenstream_reader::{Features, Meaning};
 use eigenstream_solver::{Tail, random_rotation};
 
 use super::facts::{FitFacts, Preprocessing, Rotated};
@@ -177,6 +177,11 @@ impl Model {
         &self.features
     }
 
+    /// What its rows, its features and their values were, as far as their files said.
+    pub fn meaning(&self) -> &Meaning {
+        &self.facts.meaning
+    }
+
     /// The features that a row comes with: its own, or all that those were chosen from.
     pub fn input_features(&self) -> &Features {
         self.row_pipeline().inputs().unwrap_or(&self.features)
@@ -185,12 +190,10 @@ impl Model {
     /// What prepares rows of those.
     pub(crate) fn preparer(&self) -> Result<&Preparer> {
         if self.preparer.get().is_none() {
-            let _ = self.preparer.set(Preparer::new(
-                self.row_pipeline(),
-                &self.features,
-                self.missing(),
-                Given::Inputs,
-            )?);
+            let _ = self.preparer.set(
+                Preparer::new(self.row_pipeline(), &self.features, self.missing(), Given::Inputs)?
+                    .rounding_if(self.scores_bear_rounding()),
+            );
         }
         Ok(self.preparer.get().expect("it was just made"))
     }

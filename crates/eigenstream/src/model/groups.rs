@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use eigenstream_reader::{Features, is_url};
 use serde::{Deserialize, Serialize};
@@ -60,7 +61,23 @@ impl Groups {
     pub fn model(&self, key: &GroupKey) -> Result<&Model> {
         let absent =
             || format!("there is no model for the key {key}; the keys are {}", name_some(self.models.keys()));
-        self.models.get(key).ok_or_else(|| Error::Incompatible(absent()))
+        let own = self.own_keys()(key).ok_or_else(|| Error::Incompatible(absent()))?;
+        Ok(&self.models[own])
+    }
+
+    /// What finds the key of these groups that another stands for: itself, or else the same number in another type.
+    pub(crate) fn own_keys<'a>(
+        &'a self,
+    ) -> impl Fn(&GroupKey) -> Option<&'a GroupKey> + Send + Sync + use<'a> {
+        let by_plain = OnceLock::<BTreeMap<GroupKey, &GroupKey>>::new();
+        move |key| {
+            let by_plain =
+                || by_plain.get_or_init(|| self.models.keys().map(|own| (own.plain(), own)).collect());
+            self.models
+                .get_key_value(key)
+                .map(|(own, _)| own)
+                .or_else(|| by_plain().get(&key.plain()).copied())
+        }
     }
 
     /// Any one of the models, for the preprocessing that they share.
@@ -84,9 +101,9 @@ impl Groups {
                 "the models of [[align]] were fitted with [[group_by={earlier}]]"
             )));
         }
-        let mut drifts = BTreeMap::new();
+        let (mut drifts, earlier_key) = (BTreeMap::new(), previous.own_keys());
         for (key, model) in &mut self.models {
-            if let Some(earlier) = previous.models.get(key) {
+            if let Some(earlier) = earlier_key(key).map(|key| &previous.models[key]) {
                 let (aligned, drift) = model.align(earlier).map_err(|error| error.in_group(key))?;
                 *model = aligned;
                 drifts.insert(key.clone(), drift);

@@ -11,6 +11,7 @@ mod limits;
 mod mapping;
 mod maps;
 mod rotation;
+mod rounding;
 mod shift;
 
 pub use self::align::{ComponentDrift, Drift};

@@ -11,6 +11,9 @@ use crate::error::{Error, Result};
 use crate::options::Rotate;
 use crate::preprocess::scale_to_unit;
 
+/// A feature whose weight and weighted variance are both below this share of the largest is too faint to steer varimax.
+const FAINT: f64 = 1e-5;
+
 fn reciprocal(value: f64) -> f64 {
     if value > 0.0 { 1.0 / value } else { 0.0 }
 }
@@ -26,22 +29,36 @@ impl Model {
     }
 
     /// The rotation of this model, which has none yet.
-    pub(crate) fn rotated(self, method: Rotate, seed: u64, cancelled: &dyn Fn() -> bool) -> Result<Self> {
+    pub(crate) fn rotated(
+        self,
+        method: Rotate,
+        seed: u64,
+        weights: &[f64],
+        cancelled: &dyn Fn() -> bool,
+    ) -> Result<Self> {
         let matrix = match method {
             Rotate::Random => random_rotation(self.variances.len(), seed),
-            Rotate::Varimax => self.varimax_matrix(cancelled)?,
+            Rotate::Varimax => self.varimax_matrix(weights, cancelled)?,
         };
         if cancelled() { Err(Error::Cancelled) } else { Ok(self.with_matrix(method, seed, matrix)) }
     }
 
     /// Its rows are sorted and signed as components are. Those beyond the rank stay as they were.
-    fn varimax_matrix(&self, cancelled: &dyn Fn() -> bool) -> Result<Vec<f64>> {
+    fn varimax_matrix(&self, weights: &[f64], cancelled: &dyn Fn() -> bool) -> Result<Vec<f64>> {
         let (width, count) = (self.n_features(), self.variances.len());
         let real = self.variances.partition_point(|&variance| variance > 0.0);
         let mut rows: Vec<(f64, Vec<f64>)> = Vec::new();
         if real > 0 {
-            // A constant feature has only rounding for loadings, which Kaiser's normalisation would enlarge.
-            let is_flat = |feature: usize| self.is_centered() && self.facts.deviations[feature] == 0.0;
+            // Kaiser's normalisation would give a full say to a constant feature, whose loadings are only rounding, and
+            // to the cells at a pole, whose weight is about 0.
+            let variance = |feature: usize| (self.facts.deviations[feature] / self.scale[feature]).powi(2);
+            let (heaviest, widest) =
+                (weights.iter().copied().fold(0.0, f64::max), (0..width).map(variance).fold(0.0, f64::max));
+            let is_flat = |feature: usize| {
+                let is_light = weights.get(feature).is_some_and(|&weight| weight < FAINT * heaviest);
+                (self.is_centered() && variance(feature) == 0.0)
+                    || (is_light && variance(feature) < FAINT * widest)
+            };
             let loading = |place: usize| {
                 if is_flat(place % width) {
                     0.0

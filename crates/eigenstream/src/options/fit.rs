@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use eigenstream_moments::{Missing, Scale, Scaling, WeightKind};
-use eigenstream_reader::{Features, Selection};
+use eigenstream_reader::{Features, Logged, Selection};
 use eigenstream_solver::{GradientOptions, Keep, Solver};
 use serde::Deserialize;
 
@@ -31,6 +31,8 @@ pub struct FitOptions {
     pub group_by: Vec<String>,
     pub skip_small_groups: bool,
     pub na: Vec<String>,
+    #[serde(deserialize_with = "parsed")]
+    pub logged: Option<Logged>,
     pub normalize: bool,
     pub row_total: Option<f64>,
     pub log1p: bool,
@@ -235,6 +237,10 @@ impl FitOptions {
         require(
             self.tol.is_none_or(|tolerance| (1e-13..1.0).contains(&tolerance)),
             "[[tol]] must be from 1e-13 to below 1, such as 1e-6",
+        )?;
+        require(
+            self.tol.is_none() || self.method.is_none_or(|method| method == Method::Krylov),
+            "[[tol]] applies only to [[method=krylov]], since the other routes don't iterate",
         )?;
         require(self.sample.is_none_or(|rows| rows >= 2), "[[sample]] must be at least 2")?;
         require(self.passes != Some(0), "[[passes]] must be at least 1")?;

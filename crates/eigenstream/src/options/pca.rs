@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use eigenstream_moments::{Missing, Scale, WeightKind};
+use eigenstream_reader::Logged;
 use eigenstream_solver::Solver;
 
 use super::fit::FitOptions;
@@ -103,6 +104,12 @@ impl Pca {
     /// Whether to take the logarithm of one plus each value, after any scaling of the row.
     pub fn with_log1p(self, log1p: bool) -> Self {
         self.with(|options| options.log1p = log1p)
+    }
+
+    /// Says whether the values are logarithms already, whatever their files record. [`with_top_variable`](Self::with_top_variable)
+    /// then chooses by the values behind them, and a second logarithm is refused.
+    pub fn with_logged(self, logged: Logged) -> Self {
+        self.with(|options| options.logged = Some(logged))
     }
 
     /// Keeps just the `count` most variable features, as scanpy's default rule finds them. That takes one more pass.

@@ -6,6 +6,7 @@ use eigenstream_block::NumberType;
 use eigenstream_reader::{ArrayOptions, Decimal, Delimiter, OpenOptions, Quote, RawLayout, TextOptions};
 use serde::Deserialize;
 
+use super::fit::FitOptions;
 use super::names::parsed;
 use crate::error::{Error, Result, require};
 
@@ -24,6 +25,11 @@ pub struct ReadOptions {
     pub array: Option<String>,
     pub row_axes: Vec<String>,
     pub transpose: bool,
+    pub annotations: Option<Vec<String>>,
+    pub units: Option<String>,
+    pub repeated_times: bool,
+    pub autosomes: Option<u32>,
+    pub if_applicable: Vec<String>,
     pub plain_files: bool,
     pub table_version: Option<u64>,
     #[serde(deserialize_with = "parsed")]
@@ -49,8 +55,8 @@ pub struct ReadOptions {
 }
 
 impl ReadOptions {
-    /// The options for the reader, which takes the markers `na` for missing values in text.
-    pub(super) fn resolve(&self, na: &[String]) -> Result<OpenOptions> {
+    /// The options for the reader, which also has to know what the `fit` says of the values.
+    pub(super) fn resolve(&self, fit: &FitOptions) -> Result<OpenOptions> {
         let Self { delimiter, quote, decimal, skip_rows, skip_footer, first_index, label_weights, .. } =
             *self;
         let headers = [self.header_rows, self.header.then_some(1), self.no_header.then_some(0)];
@@ -69,6 +75,10 @@ impl ReadOptions {
             rows: self.rows.clone(),
             exclude_rows: self.exclude_rows.clone(),
             allow_absent: self.allow_absent,
+            logged: fit.logged,
+            repeated_times: self.repeated_times,
+            autosomes: self.autosomes,
+            if_applicable: self.if_applicable.clone(),
             plain_files: self.plain_files,
             table_version: self.table_version,
             table_columns: None,
@@ -76,6 +86,8 @@ impl ReadOptions {
                 name: self.array.clone(),
                 row_axes: self.row_axes.clone(),
                 transpose: self.transpose,
+                annotations: self.annotations.clone(),
+                units: self.units.clone(),
             },
             text: TextOptions {
                 delimiter,
@@ -84,7 +96,7 @@ impl ReadOptions {
                 header_rows: headers.into_iter().flatten().next(),
                 skip_rows,
                 skip_footer,
-                missing_values: na.into(),
+                missing_values: fit.na.clone(),
                 encoding: self.encoding.clone(),
                 first_index,
                 width: self.width.filter(|_| self.raw.is_none()),

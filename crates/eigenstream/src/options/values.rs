@@ -58,12 +58,13 @@ impl Options {
 
     /// How to open files.
     pub fn open_options(&self) -> Result<OpenOptions> {
-        self.read.resolve(&self.fit.na)
+        self.read.resolve(&self.fit)
     }
 
     /// Whether some option can be applied only to files, and not to rows in memory.
     pub fn needs_files(&self) -> bool {
-        self.read != ReadOptions::default() || self.fit.cache.is_some()
+        ReadOptions { if_applicable: Vec::new(), ..self.read.clone() } != ReadOptions::default()
+            || self.fit.cache.is_some()
     }
 }
 
@@ -74,7 +75,7 @@ fn typed_value(name: &str, value: &Value) -> Result<Value> {
         forms.extend(text.trim().parse::<u64>().map(Value::from));
         forms.extend(text.trim().parse().ok().and_then(serde_json::Number::from_f64).map(Value::from));
         forms.extend(text.parse::<bool>().map(Value::from));
-        forms.push(if ["columns", "exclude", "group_by", "row_axes"].contains(&name) {
+        forms.push(if ["columns", "exclude", "group_by", "row_axes", "annotations"].contains(&name) {
             split_names(text).into()
         } else {
             [text].into()

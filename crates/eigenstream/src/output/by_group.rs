@@ -13,8 +13,11 @@ use crate::error::Result;
 use crate::grouping::{GroupKey, HeldRows};
 use crate::model::Groups;
 
+type KeyFinder<'a> = Box<dyn Fn(&GroupKey) -> Option<&'a GroupKey> + Send + Sync + 'a>;
+
 pub(super) struct GroupScorer<'a> {
     scorers: BTreeMap<&'a GroupKey, Scorer<'a>>,
+    own_key: KeyFinder<'a>,
     output: &'a Output,
 }
 
@@ -23,7 +26,11 @@ impl<'a> GroupScorer<'a> {
     pub fn new(groups: &'a Groups, output: &'a Output, written: NumberType, epsilons: &[f64]) -> Self {
         let scorer =
             |model| Scorer::new(model, groups.features(), written, output.outliers).of_copies(epsilons);
-        Self { scorers: groups.iter().map(|(key, model)| (key, scorer(model))).collect(), output }
+        Self {
+            scorers: groups.iter().map(|(key, model)| (key, scorer(model))).collect(),
+            own_key: Box::new(groups.own_keys()),
+            output,
+        }
     }
 
     /// The results of the `held` rows beside their `carried` columns. Rows whose key has no model are counted among
@@ -39,7 +46,7 @@ impl<'a> GroupScorer<'a> {
         let mut judgements = vec![None; if self.output.outliers { held.rows() } else { 0 }];
         held.drain(|group| {
             let rows = || group.rows.iter().map(|&row| row as usize);
-            let Some(scorer) = self.scorers.get(group.key) else {
+            let Some(scorer) = (self.own_key)(group.key).map(|key| &self.scorers[key]) else {
                 if !self.output.skips_new_groups {
                     let complaint = format!("there is no model for its key {}; give such rows null results with [[skip_new_groups]]", group.key);
                     return Err(ReadError::from(Problem::Row { place: group.block.origin().place(0), column: None, complaint }).into());

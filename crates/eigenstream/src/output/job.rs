@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use eigenstream_block::NumberType;
 use eigenstream_moments::{InstructionSet, Missing};
-use eigenstream_reader::{Carry, Features, ScanOptions, is_url};
+use eigenstream_reader::{Carry, Features, ScanOptions, is_url, table_at_or_above};
 use rayon::ThreadPool;
 
 use super::by_group::GroupScorer;
@@ -23,7 +23,7 @@ use crate::accuracy::arithmetic_of_scores;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
 use crate::grouping::HeldRows;
-use crate::model::score_features;
+use crate::model::{Model, score_features};
 use crate::plan::Plan;
 use crate::preprocess::{Given, Overlap, PreparedScan, Preparer, RowPipeline};
 
@@ -93,10 +93,23 @@ fn check(models: Models<'_>, data: &Dataset, output: &Output) -> Result<(Target,
         Target::File => data.refuse_inputs(std::slice::from_ref(&output.path), &others)?,
         Target::Folder(paths) => data.refuse_inputs(paths, &others)?,
     }
+    let folder = match target {
+        Target::Folder(_) => Some(&*output.path),
+        Target::File => output.path.parent(),
+        _ => None,
+    };
+    if let Some((kind, table)) = folder.and_then(table_at_or_above) {
+        let reason = format!(
+            "{} is {kind} table, which would not list the new files; write them to a folder outside it, and add them with the table's own library",
+            table.display()
+        );
+        return Err(Error::Output { path: eigenstream_reader::shown(&output.path), reason });
+    }
     require(
         format != Format::Npy || !(output.names_columns() || output.outliers),
         "a .npy file holds only the results; write .parquet, .arrow or .csv for [[keep]] or [[outliers]]",
     )?;
+    require(format == Format::Csv || !output.is_verbatim, "[[verbatim]] applies only to CSV")?;
     require(
         output.stale.is_none() || matches!(target, Target::Folder(_)),
         "[[stale]] applies only where the output is a folder",
@@ -158,16 +171,16 @@ impl<'a> WriteJob<'a> {
             },
             // A folder keeps its keys in its paths.
             carry_keys: output.names_columns() || !matches!(target, Target::Folder(_)),
+            // Readers of Parquet and Arrow add the keys of a folder, and some fail if a file has such a column too.
+            drops_shared_keys: matches!(target, Target::Folder(_)) && format != Format::Csv,
             keys: models.group_by().into(),
             keep_empty_rows: model.missing() != Missing::Error || direction == Direction::Backward,
             is_of_a_new_sample: direction == Direction::Forward,
             ..data.scan_options(&output.runtime)
         };
-        let scan = PreparedScan::new(
-            source,
-            Preparer::new(&pipeline, &inputs, model.missing(), Given::Needed)?,
-            options,
-        )?;
+        let preparer = Preparer::new(&pipeline, &inputs, model.missing(), Given::Needed)?
+            .rounding_if(models.all().into_iter().all(Model::scores_bear_rounding));
+        let scan = PreparedScan::new(source, preparer, options)?;
         let (overlap, of_overlap) = Overlap::of(&scan, &inputs, data.options.allow_absent)?.unzip();
         let has_others = source.first_columns().1
             > scan.stored.vector_column().map_or(
@@ -180,6 +193,9 @@ impl<'a> WriteJob<'a> {
         );
 
         notes.extend(of_overlap);
+        if direction == Direction::Forward {
+            notes.extend(data.check_meaning(model.meaning(), model.row_pipeline())?);
+        }
         let is_single_precision = scan.stored.all_types(NumberType::is_narrow_float);
         let score_type =
             output.score_type.unwrap_or(if is_single_precision { ScoreType::F32 } else { ScoreType::F64 });

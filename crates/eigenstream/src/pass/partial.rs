@@ -80,6 +80,7 @@ impl DataShape {
         if ours != theirs {
             return Err(different_features(ours, theirs));
         }
+        self.description.recipe.meaning = self.description.recipe.meaning_with(&later.description.recipe)?;
         self.rows += later.rows;
         self.listed = self.listed.zip(later.listed).map(|(ours, theirs)| ours + theirs);
         self.value_bytes = self.value_bytes.max(later.value_bytes);

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use eigenstream_reader::{Features, Source, read_names};
+use eigenstream_reader::{Features, Source, read_names, without_remarks};
 use serde::Deserialize;
 
 use crate::error::{Error, Result};
 
-/// Some features, by their names. A gene may go by its symbol too.
+/// Some features, by their names. A gene may go by its symbol too, and variants by an id that they share.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(untagged, expecting = "expected a file of names, or a list of them")]
 pub enum FeatureList {
@@ -36,13 +36,16 @@ pub(crate) fn places_of_names(
     source: &Source,
     notes: &mut Vec<String>,
 ) -> Result<Vec<usize>> {
-    let mut known: HashMap<&str, usize> = features.names.iter().map(String::as_str).zip(0..).collect();
-    for (symbol, id) in source.symbols() {
-        if let Some(&place) = known.get(id) {
-            known.entry(symbol).or_insert(place);
+    let own: HashMap<&str, usize> = features.names.iter().map(String::as_str).zip(0..).collect();
+    let mut known: HashMap<&str, Vec<usize>> =
+        own.iter().map(|(&name, &place)| (name, vec![place])).collect();
+    for (alias, name) in source.aliases().filter(|(alias, _)| !own.contains_key(alias)) {
+        if let Some(&place) = own.get(name) {
+            known.entry(alias).or_default().push(place);
         }
     }
-    let unknown = Vec::from_iter(names.iter().filter(|name| !known.contains_key(name.as_str())));
+    let names = without_remarks(names, &known);
+    let unknown = Vec::from_iter(names.iter().filter(|name| !known.contains_key(*name)));
     match unknown.first() {
         Some(first) if unknown.len() == names.len() => {
             return Err(Error::Incompatible(format!(
@@ -57,7 +60,7 @@ pub(crate) fn places_of_names(
         )),
         None => {}
     }
-    let mut places = Vec::from_iter(names.iter().filter_map(|name| known.get(name.as_str()).copied()));
+    let mut places = Vec::from_iter(names.iter().filter_map(|name| known.get(name)).flatten().copied());
     places.sort_unstable();
     places.dedup();
     Ok(places)

@@ -5,6 +5,7 @@
 
 mod column_weights;
 mod lists;
+mod meaning;
 mod measured;
 mod overlap;
 mod preparer;
@@ -17,6 +18,7 @@ mod variable;
 pub(crate) use self::column_weights::ColumnWeights;
 pub use self::lists::FeatureList;
 pub(crate) use self::lists::places_of_names;
+pub(crate) use self::meaning::checked_meaning;
 pub use self::measured::MeasuredColumns;
 pub(crate) use self::measured::{Measuring, Settled};
 pub use self::overlap::Overlap;
@@ -27,3 +29,4 @@ pub(crate) use self::scan::{PreparedScan, ScanBuffers};
 pub use self::steps::RowPipeline;
 pub(crate) use self::steps::scale_to_unit;
 pub(crate) use self::steps::{Markers, RowBuffers};
+pub(crate) use self::variable::undo_logarithm;

@@ -27,6 +27,7 @@ pub(crate) struct Preparer {
     /// Whether a bad cell in an input that is not chosen spoils its row.
     are_all_inputs_used: bool,
     clipper: Option<Clipper>,
+    may_round: bool,
 }
 
 /// The memory that one thread reuses from block to block.
@@ -51,7 +52,18 @@ impl Preparer {
             chooser: inputs.map(|inputs| Chooser::new(inputs, features)).transpose()?,
             are_all_inputs_used,
             clipper: pipeline.clip.as_ref().map(|clip| Clipper::new(clip, missing == Missing::Mean)),
+            may_round: false,
         })
+    }
+
+    /// Lets float32 rows be float32 again after the steps that allow it. Their products then take half the time.
+    pub fn rounding_if(self, may_round: bool) -> Self {
+        Self { may_round, ..self }
+    }
+
+    /// The type of every prepared value, or nothing if the values keep their own.
+    pub fn computed_type(&self, is_single_precision: impl FnOnce() -> bool) -> Option<NumberType> {
+        self.pipeline.computed_type(|| self.may_round && is_single_precision())
     }
 
     /// The rising places of the features among the inputs, unless they are all of them.
@@ -81,7 +93,7 @@ impl Preparer {
     ) -> Result<R> {
         let PreparerBuffers { chosen, computed, clipped } = buffers;
         self.pipeline.na.apply(block, |block| {
-            let number_type = self.pipeline.computed_type(|| block.all_types(NumberType::is_narrow_float));
+            let number_type = self.computed_type(|| block.all_types(NumberType::is_narrow_float));
             let finish = |cells: &Block<'_>| {
                 let cells = self.compute(cells, block, number_type, computed)?;
                 visit(&self.clipper.as_ref().map_or(cells, |clipper| clipper.apply(&cells, clipped)))

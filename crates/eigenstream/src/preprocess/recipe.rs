@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use eigenstream_block::Block;
 use eigenstream_moments::{BadCell, Missing, WeightKind};
-use eigenstream_reader::Features;
+use eigenstream_reader::{Features, Meaning};
 use serde::{Deserialize, Serialize};
 
 use super::preparer::{Given, Preparer};
@@ -28,6 +28,9 @@ pub(crate) struct Recipe {
     /// The features that a solve has left out because they have no value. A stored state still has them all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub empty_columns: Vec<String>,
+    /// What the stored values are, before any step.
+    #[serde(default, skip_serializing_if = "Meaning::is_empty")]
+    pub meaning: Meaning,
 }
 
 /// The features that the user asked for, and that can't be left out in silence.
@@ -71,6 +74,14 @@ impl Recipe {
             Vec::from_iter((0..self.features.width()).filter(|place| places.binary_search(place).is_err()));
         self.pipeline.choice = Some(Choice { inputs: self.inputs().clone(), top_variable });
         self.features = self.features.without(&left_out);
+    }
+
+    /// What the values of this recipe's rows and of the `other`'s are together. It is an error if their scales differ.
+    pub fn meaning_with(&self, other: &Self) -> Result<Meaning> {
+        other.meaning.check_scale(&self.meaning, "the other rows").map_err(Error::Incompatible)?;
+        let mut meaning = self.meaning.clone();
+        meaning.complete_by(&other.meaning);
+        Ok(meaning)
     }
 
     /// The features before any choice.

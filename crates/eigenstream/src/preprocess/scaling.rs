@@ -90,6 +90,9 @@ pub(crate) fn check_enough(stats: &ColumnStats, recipe: &Recipe, input: Option<S
         _ if dropped > 0 => {
             format!("only 1 row is left after {dropped} were dropped, and a variance needs at least 2 rows")
         }
+        _ if recipe.meaning.quantity.is_some() => {
+            "there is only 1 row, and a variance needs at least 2 rows; give the files of more times, or choose other rows with [[row_axes]]".into()
+        }
         _ => "there is only 1 row, and a variance needs at least 2 rows".into(),
     };
     Err(Error::TooFewRows { input, reason })

@@ -95,7 +95,7 @@ impl<'a> PreparedScan<'a> {
     }
 
     fn computed_type(&self) -> Option<NumberType> {
-        self.preparer.pipeline.computed_type(|| self.stored.all_types(NumberType::is_narrow_float))
+        self.preparer.computed_type(|| self.stored.all_types(NumberType::is_narrow_float))
     }
 
     /// Whether the type of every prepared feature passes `test`.
@@ -110,7 +110,10 @@ impl<'a> PreparedScan<'a> {
             .preparer
             .places()
             .map_or(stored.clone(), |places| places.iter().map(|&place| stored[place]).collect());
-        self.computed_type().map_or(chosen.clone(), |number_type| vec![number_type.epsilon(); chosen.len()])
+        // Float32 rows have that type's noise, however finely their steps are computed.
+        let coarsest =
+            self.preparer.pipeline.computed_type(|| self.stored.all_types(NumberType::is_narrow_float));
+        coarsest.map_or(chosen.clone(), |number_type| vec![number_type.epsilon(); chosen.len()])
     }
 
     /// Whether the prepared rows are genotypes at two bits a value.

@@ -3,9 +3,39 @@
 //! The variance of a count grows with its mean. So each feature's dispersion, the logarithm of its variance over its
 //! mean, is judged against those of the features with about the same mean.
 
+use eigenstream_block::{Block, NumberType};
+use eigenstream_reader::{Problem, ReadError};
+
+use super::steps::{Refusal, RowBuffers};
+use crate::error::Result;
+
 const BINS: usize = 20;
 /// Scores closer than this differ only by rounding, and count as a tie.
 const TIE: f64 = 1e-9;
+
+/// The counts behind a `block` of their logarithms to some `base`. The rule is one for counts.
+pub(crate) fn undo_logarithm<'a>(
+    block: &Block<'a>,
+    base: f64,
+    buffers: &'a mut RowBuffers,
+) -> Result<Block<'a>> {
+    let factor = base.ln();
+    let undone = buffers.rewrite(block, NumberType::F64, |_, cells| {
+        for cell in cells.iter_mut().filter(|cell| **cell != 0.0) {
+            if *cell < 0.0 {
+                let complaint =
+                    format!("[[top_variable]] is for counts or their logarithms, and {cell} is neither");
+                return Err(Refusal { column: None, complaint });
+            }
+            *cell = (*cell * factor).exp_m1();
+        }
+        Ok(())
+    });
+    undone.map_err(|(row, Refusal { complaint, .. })| {
+        let problem = Problem::Row { place: block.origin().place(row), column: None, complaint };
+        ReadError { file: block.origin().file.map(Into::into), problem }.into()
+    })
+}
 
 /// The rising places of up to `count` features with these `means`, none of them negative, and `deviations`.
 pub(super) fn most_variable(means: &[f64], deviations: &[f64], count: usize) -> Vec<usize> {

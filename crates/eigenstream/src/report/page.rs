@@ -31,6 +31,7 @@ impl Model {
             return self.unrotated().write_report(data, options, path);
         }
         require(data.is_some() || options.color.is_none(), "[[color]] needs the data; give an input too")?;
+        require(data.is_some() || options.sample.is_none(), "[[sample]] needs the data; give an input too")?;
         self.refuse_own_file(path.as_ref())?;
         data.iter().try_for_each(|data| data.check_output(&path))?;
         let output = OutputFile::create(path)?;

@@ -31,6 +31,7 @@ impl SolveContext {
         let facts = FitFacts {
             rows: stats.rows + stats.weightless,
             rows_dropped: stats.dropped,
+            meaning: recipe.meaning.clone(),
             samples,
             rank: spectrum.rank,
             rank_is_partial: !spectrum.rank_is_whole,
@@ -69,7 +70,7 @@ impl SolveContext {
         let tensors = [spectrum.components, mean, scale, spectrum.variances];
         let model = Model::new(recipe.features, preprocessing, facts, options.confidence(), tensors);
         let Some(method) = options.rotate else { return Ok(model.into()) };
-        Ok(model.rotated(method, options.seed, &|| self.pca.runtime.is_cancelled())?.into())
+        Ok(model.rotated(method, options.seed, &scaling.weights, &|| self.pca.runtime.is_cancelled())?.into())
     }
 }
 

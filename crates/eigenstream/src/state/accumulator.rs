@@ -12,7 +12,7 @@ use crate::budget::Budget;
 use crate::csr::Csr;
 use crate::error::{Error, Result, require};
 use crate::options::Pca;
-use crate::preprocess::{Given, Preparer, PreparerBuffers, Recipe, Weights};
+use crate::preprocess::{Given, Preparer, PreparerBuffers, Recipe, Weights, checked_meaning};
 
 /// Takes rows in any number of pushes, on the calling thread, and multiplies them in float64.
 ///
@@ -147,6 +147,7 @@ impl Accumulator {
             weights: self.weights.clone(),
             pipeline: self.pca.options.pipeline(),
             empty_columns: Vec::new(),
+            meaning: checked_meaning(None, &self.pca.options.pipeline(), self.pca.options.logged)?,
         };
         let description =
             Description { recipe, ignored_columns, covers: vec![Covered::unique("accumulator", None)] };
@@ -160,6 +161,9 @@ impl Accumulator {
             self.state.as_mut().expect("it was begun");
         if self.preparer.is_none() {
             self.preparer = Some(recipe.preparer(Given::Inputs)?);
+        }
+        if recipe.pipeline.can_round() && block.all_types(NumberType::is_narrow_float) {
+            moments.raise_epsilons(&vec![NumberType::F32.epsilon(); recipe.features.width()]);
         }
         self.preparer.as_ref().expect("it was just made").apply(
             block,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::path::Path;
 
-use eigenstream_reader::{Fingerprint, RowFilter};
+use eigenstream_reader::{Fingerprint, RowFilter, Timeline};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -18,6 +18,9 @@ pub(crate) struct Covered {
     pub shard: Option<ShardId>,
     #[serde(default, skip_serializing_if = "RowFilter::is_empty")]
     pub filter: RowFilter,
+    /// The times of a field's rows, which another file may have too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub times: Option<Timeline>,
 }
 
 /// One shard of a split job.
@@ -35,6 +38,7 @@ impl Covered {
             source: path.canonicalize().as_deref().unwrap_or(path).display().to_string(),
             version: Some(version),
             filter: filter.clone(),
+            times: None,
             shard,
         }
     }
@@ -44,7 +48,13 @@ impl Covered {
         let now =
             std::time::SystemTime::now().duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_nanos();
         let mark = fastrand::u128(..) ^ now ^ u128::from(std::process::id()) << 96;
-        Self { source: format!("{what} {mark:032x}"), version: None, shard, filter: RowFilter::default() }
+        Self {
+            source: format!("{what} {mark:032x}"),
+            version: None,
+            shard,
+            filter: RowFilter::default(),
+            times: None,
+        }
     }
 
     /// What stays the same when a file is renamed.
@@ -96,6 +106,22 @@ pub(super) fn refuse_overlap(ours: &[Covered], theirs: &[Covered]) -> Result<()>
             return Err(Error::Incompatible(format!(
                 "the rows of {covered} are covered twice{why}, and would count twice"
             )));
+        }
+    }
+    refuse_repeated_times(ours, theirs)
+}
+
+fn refuse_repeated_times(ours: &[Covered], theirs: &[Covered]) -> Result<()> {
+    for (covered, times) in theirs.iter().filter_map(|covered| Some((covered, covered.times.as_ref()?))) {
+        // The shards of one file all list its times, and those of one job were checked together.
+        for other in ours.iter().filter(|other| other.source != covered.source) {
+            if let Some(time) = other.times.as_ref().and_then(|others| times.first_shared(others))
+                && !covered.is_apart_from(other)
+            {
+                return Err(Error::Incompatible(format!(
+                    "the time {time} is in {other} and in {covered}, and would count twice; if both count, as in an ensemble, sum their rows with [[repeated_times]]"
+                )));
+            }
         }
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use eigenstream_moments::{Missing, Moments};
-use eigenstream_reader::{Features, Naming};
+use eigenstream_reader::{Features, Meaning, Naming};
 use serde::{Deserialize, Serialize};
 
 use super::coverage::{self, Covered};
@@ -42,6 +42,11 @@ impl State {
     /// The features.
     pub fn features(&self) -> &Features {
         &self.description.recipe.features
+    }
+
+    /// What its rows, its features and their values are, as far as their files said.
+    pub fn meaning(&self) -> &Meaning {
+        &self.description.recipe.meaning
     }
 
     /// The columns of its inputs that are not features.
@@ -118,11 +123,13 @@ impl State {
         {
             return Err(Error::Incompatible("one state counts libsvm's indices from 0 and the other from 1; make both with [[first_index]] and [[width]]".into()));
         }
+        let meaning = ours.meaning_with(theirs)?;
         coverage::refuse_overlap(&self.description.covers, &other.description.covers)?;
         let moments = if order.is_sorted() { other.moments } else { other.moments.reordered(&order) };
         sums::merge_moments((&mut self.moments, None), (moments, None), ours, true)?;
         // Each side's markers were applied to its own rows, and new rows may come from either.
         self.description.recipe.pipeline.na = ours.pipeline.na.and(theirs.pipeline.na.spellings());
+        self.description.recipe.meaning = meaning;
         self.description.covers.extend(other.description.covers);
         let ignored = &mut self.description.ignored_columns;
         let known: HashSet<String> = ignored.iter().cloned().collect();
@@ -139,6 +146,7 @@ impl State {
         {
             return Vec::new();
         }
+        let others = others.spelt_as(self.features());
         let known: HashSet<&String> = others.names.iter().collect();
         empty.retain(|&column| !known.contains(&self.features().names[column]));
         empty

@@ -34,6 +34,7 @@ impl RowLocation {
             place: self.place,
             column: column.into(),
             fault: Fault::Missing,
+            cause: None,
         }
     }
 }

@@ -162,9 +162,8 @@ fn column(field: &StructField, mode: ColumnMappingMode) -> TableColumn {
     let mut column =
         TableColumn::new(&field.name, field.column_mapping_id().filter(|_| mode == ColumnMappingMode::Id));
     column.stored_name = stored_name(field, mode).into();
-    if mode != ColumnMappingMode::None && has_parts(field.data_type()) {
-        column.nested_type = field.data_type().try_into_arrow().ok();
-    }
+    column.data_type = field.data_type().try_into_arrow().ok();
+    column.has_renamed_parts = mode != ColumnMappingMode::None && has_parts(field.data_type());
     column
 }
 

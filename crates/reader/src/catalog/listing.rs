@@ -13,6 +13,9 @@ use crate::error::{Problem, ReadError};
 pub(super) const SPARK_LOG: &str = "_spark_metadata";
 pub(super) const READ_ANYWAY: &str = "give [[plain_files]] to read the files as they are";
 
+/// The usual names of the splits of a data set on the Hugging Face Hub.
+const SPLITS: [&str; 7] = ["train", "test", "validation", "valid", "val", "dev", "eval"];
+
 /// A tree of folders, on disk or in a bucket.
 pub(super) trait Tree {
     /// The names in `folder`; none if it is not there.
@@ -98,6 +101,23 @@ impl Listings {
                 Some("_committed_*")
             }
         })
+    }
+
+    /// The data set and the split of a `file` that [`excluding`](Self::excluding) has seen, if it is Hugging Face's.
+    pub fn split_of<'a>(&self, tree: &dyn Tree, file: &'a Path) -> Option<(&'a Path, &'a str)> {
+        let (folder, stem) = (file.parent()?, file.file_name()?.to_str()?.split('.').next()?);
+        // A shard is named as `train-00000-of-00004` is.
+        let before_shard =
+            stem.split_once("-of-").and_then(|(start, _)| start.rsplit_once('-')).map(|(start, _)| start);
+        let last_word = before_shard.unwrap_or(stem).rsplit('-').next()?;
+        match self.folders.get(folder)? {
+            Listing::Only(_, "state.json") => {
+                let is_of_a_set = tree.names(folder.parent()?).iter().any(|name| name == "dataset_dict.json");
+                folder.parent().zip(folder.file_name()?.to_str()).filter(|_| is_of_a_set)
+            }
+            Listing::AllButCaches => Some((folder, last_word)),
+            _ => (before_shard.is_some() && SPLITS.contains(&last_word)).then_some((folder, last_word)),
+        }
     }
 
     fn find(&mut self, tree: &dyn Tree, folder: &Path) -> Result<Listing, ReadError> {

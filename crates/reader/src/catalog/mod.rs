@@ -10,6 +10,7 @@ mod listing;
 mod remote;
 mod search;
 mod snapshot;
+mod tables;
 
 pub use self::condition::Condition;
 pub(crate) use self::condition::{Comparison, Logic, Orders, Verdict};
@@ -18,4 +19,6 @@ pub(crate) use self::identity::{identity, is_standard_input};
 pub use self::keys::without_zero_decimals;
 pub(crate) use self::keys::{Key, compare, compare_text, find_key, key_of};
 pub use self::remote::open_url;
+pub(crate) use self::search::ZARR_MARKS;
 pub(crate) use self::search::{Found, Wanted, discover, listed_beside};
+pub use self::tables::table_at_or_above;

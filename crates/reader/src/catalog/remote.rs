@@ -172,8 +172,7 @@ impl Search<'_> {
 
     /// Adds the Zarr store at a `url` whose name suggests one. That spares listing the chunks of all its arrays.
     fn add_named_store(&mut self, session: &Arc<Session>, url: &Path) -> Result<bool, Problem> {
-        let (folder, name) =
-            (Folder { path: url.into(), session: Some(session.clone()) }, url.to_string_lossy());
+        let (folder, name) = (Folder::new(url.into(), Some(session.clone())), url.to_string_lossy());
         for mark in ZARR_MARKS.into_iter().filter(|_| name.contains(".zarr") && !name.contains(['*', '?'])) {
             if let Some(object) = folder.file(mark)? {
                 self.add_store(url, url, mark, Some(object));

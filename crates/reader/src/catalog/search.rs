@@ -1,6 +1,6 @@
 //! Walking paths, folders and patterns to a list of files.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use super::key_types::settle_types;
 use super::keys::{Key, folder_of, keys_of, natural_order};
 use super::listing::{Disk, Listings, READ_ANYWAY, Tree};
 use super::snapshot::{DELTA_LOG, Snapshot};
+use crate::columns::list;
 use crate::error::{Problem, ReadError};
 use crate::storage::{Object, Session, is_url, shown};
 
@@ -25,7 +26,7 @@ const DOCUMENT_NAMES: [&str; 6] = ["readme", "license", "licence", "manifest", "
 pub(super) const TABLE_MARKS: [(&str, &str); 2] = [(".hoodie", "a Hudi"), ("metadata", "an Iceberg")];
 
 /// A folder with one of these files is a Zarr store, and so one table.
-pub(super) const ZARR_MARKS: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
+pub(crate) const ZARR_MARKS: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
 
 /// A file to read.
 #[derive(Clone, Default)]
@@ -47,6 +48,8 @@ pub(crate) struct Found {
     pub table: Option<Arc<Snapshot>>,
     /// The files of the same rows whose columns follow its own.
     pub joined: Vec<PathBuf>,
+    /// The lists of its rows and features that were found in its folder.
+    pub lists: Vec<PathBuf>,
 }
 
 /// What decides which files are wanted.
@@ -85,6 +88,15 @@ pub(crate) fn discover(inputs: &[PathBuf], wanted: Wanted<'_>) -> Result<Discove
                 search.consider(&input.with_added_extension("bed"), None)?
             }
             (Err(error), None) => return Err(Problem::Io(error).in_file(input.display())),
+        }
+        // One input with several splits may mean any of them. Several inputs say which.
+        if let Some(splits) = std::mem::take(&mut search.splits).into_values().find(|splits| splits.len() > 1)
+        {
+            let names = list(&Vec::from_iter(splits.iter().map(String::as_str)));
+            let complaint = format!(
+                "this data set has the splits {names}; give the folder or the files of each split that you want"
+            );
+            return Err(Problem::Ambiguous(complaint).in_file(shown(input).display()));
         }
     }
     search.apply_conditions()?;
@@ -145,13 +157,21 @@ pub(super) struct Search<'a> {
     pub listing: Discovered,
     pub wanted: Wanted<'a>,
     lists: Listings,
+    /// The splits that were met of each of Hugging Face's data sets.
+    splits: BTreeMap<PathBuf, BTreeSet<String>>,
     /// For each folder that was looked at, the Delta table that it lies in.
     tables: HashMap<PathBuf, Option<Arc<Snapshot>>>,
 }
 
 impl<'a> Search<'a> {
     fn new(wanted: Wanted<'a>) -> Self {
-        Self { listing: Discovered::default(), wanted, lists: Listings::default(), tables: HashMap::new() }
+        Self {
+            listing: Discovered::default(),
+            wanted,
+            lists: Listings::default(),
+            splits: BTreeMap::new(),
+            tables: HashMap::new(),
+        }
     }
 
     /// Adds a file, unless its keys rule it out.
@@ -259,6 +279,9 @@ impl<'a> Search<'a> {
         };
         let list = if self.wanted.plain_files { None } else { self.lists.excluding(tree, &whole)? };
         self.listing.unlisted.extend(list.map(|list| (path.into(), list)));
+        if let Some((set, split)) = self.lists.split_of(tree, &whole).filter(|_| list.is_none()) {
+            self.splits.entry(set.into()).or_default().insert(split.into());
+        }
         Ok(list.is_none())
     }
 
@@ -359,14 +382,7 @@ impl<'a> Search<'a> {
             return Ok(known.clone());
         }
         let whole = real_path(folder);
-        let has_snapshot = |inner: PathBuf| {
-            inner
-                .read_dir()
-                .is_ok_and(|entries| entries.flatten().any(|entry| is_snapshot(&entry.file_name())))
-        };
-        let is_marked = |mark: &str| {
-            if mark == "metadata" { has_snapshot(whole.join(mark)) } else { whole.join(mark).is_dir() }
-        };
+        let is_marked = |mark| has_mark(&whole, mark);
         // A Delta table may keep Iceberg's metadata too, for that format's readers.
         let table = if is_marked(DELTA_LOG) {
             Some(self.snapshot_at(&whole)?)
@@ -380,7 +396,18 @@ impl<'a> Search<'a> {
     }
 }
 
-fn real_path(folder: &Path) -> PathBuf {
+/// Whether a local `folder` has the `mark` of a transactional table.
+pub(super) fn has_mark(folder: &Path, mark: &str) -> bool {
+    let has_snapshot =
+        |entries: std::fs::ReadDir| entries.flatten().any(|entry| is_snapshot(&entry.file_name()));
+    if mark == "metadata" {
+        folder.join(mark).read_dir().is_ok_and(has_snapshot)
+    } else {
+        folder.join(mark).is_dir()
+    }
+}
+
+pub(super) fn real_path(folder: &Path) -> PathBuf {
     folder.join(".").canonicalize().unwrap_or_else(|_| folder.into())
 }
 

@@ -60,6 +60,37 @@ pub(crate) enum Subject {
     Unknown,
     /// Counts of genes. Each has its symbol here, where its name is an id.
     Genes { symbols: Vec<String> },
-    /// Copies of an allele. Each variant has the counted allele and the other, as in `A/G`.
-    Variants { alleles: Vec<String> },
+    /// Copies of an allele.
+    Variants(Sites),
+}
+
+/// What tells variants apart, besides their names.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Sites {
+    /// The counted allele of each and the other, as in `A/G`.
+    pub alleles: Vec<String>,
+    /// The place and the id of each that shares its id, and so has another name.
+    pub shared_ids: Vec<(usize, String)>,
+    /// Their names are without any `chr`.
+    pub chromosomes: Vec<String>,
+    /// For each variant, the place of its chromosome among those, and its position.
+    pub positions: Vec<(usize, i64)>,
+}
+
+impl Sites {
+    pub fn chromosome(&self, place: usize) -> &str {
+        &self.chromosomes[self.positions[place].0]
+    }
+
+    /// The name of a variant that has no id of its own. It is the same whichever allele is counted.
+    pub fn name_by_position(&self, place: usize) -> String {
+        let (first, second) = self.alleles[place].split_once('/').unwrap_or_default();
+        format!(
+            "{}:{}:{}:{}",
+            self.chromosome(place),
+            self.positions[place].1,
+            first.min(second),
+            first.max(second)
+        )
+    }
 }

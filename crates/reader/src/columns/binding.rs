@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use eigenstream_block::{Block, Fill, NumberType};
 
 use super::annotations::Subject;
-use super::features::{Features, Naming};
+use super::features::{Features, Naming, respelt};
 use super::matching::{Match, match_features};
 use super::schema::{Indexing, Kind, Schema};
 use crate::error::Problem;
@@ -79,6 +79,21 @@ impl Indexed {
     }
 }
 
+/// The `features` under the names that an array gives them, if those are others: its grid may be spelt in another way, and
+/// features without names can only go by their places.
+fn in_spelling_of(schema: &Schema, features: &Features) -> Option<Features> {
+    let is_array =
+        schema.named && (schema.row_axes.is_some() || matches!(schema.subject, Subject::Genes { .. }));
+    match features.naming {
+        Naming::Name => respelt(&features.names, schema.names()).map(Features::named),
+        Naming::Position { width } if is_array && width == schema.width() => {
+            let name = |place: &String| Some(&schema.columns.get(place.parse::<usize>().ok()?)?.name);
+            features.names.iter().map(name).collect::<Option<Vec<_>>>().map(Features::named)
+        }
+        _ => None,
+    }
+}
+
 impl Binding {
     /// A vector column and a whole matrix without names can stand in for each other.
     pub fn new(schema: &Schema, features: &Features, weights: Option<&str>) -> Result<Self, Problem> {
@@ -112,7 +127,7 @@ impl Binding {
             let absent = || {
                 Problem::column(
                     name,
-                    "is not in this input; each input needs every feature (see [[columns]], [[exclude]] and, for columns that come and go, [[columns_from]])",
+                    "is not in this input, and each input needs every feature; choose them with [[columns]] or [[exclude]], or for columns that come and go, with [[columns_from]]",
                 )
             };
             let place = places
@@ -191,6 +206,8 @@ impl Binding {
         weights: Option<&str>,
         absence: Absence,
     ) -> Result<Self, Problem> {
+        let in_its_spelling = in_spelling_of(schema, features);
+        let features = in_its_spelling.as_ref().unwrap_or(features);
         if let Some(matches) = match_features(schema, features) {
             return Self::matched(schema, features, &matches, weights, absence);
         } else if !features.are_named() || (!absence.is_allowed && schema.lacks.is_empty()) {
@@ -286,7 +303,7 @@ impl Binding {
         // Zeros leave sparse rows in their type, and gaps do so with genotypes.
         let is_padded = !self.absent.is_empty()
             && self.fill == Fill::Gaps
-            && !matches!(schema.subject, Subject::Variants { .. });
+            && !matches!(schema.subject, Subject::Variants(_));
         self.features
             .iter()
             .filter_map(|&place| match schema.columns[place].kind {

@@ -2,11 +2,12 @@
 //!
 //! So files match by place and not by position, and a model or a state knows its grid from its names alone.
 
-use super::features::{Features, Naming};
-
 /// The names of those two axes. Each list starts with the one that is given to an axis of another name.
 pub(crate) const LATITUDE: [&str; 2] = ["lat", "latitude"];
 pub(crate) const LONGITUDE: [&str; 2] = ["lon", "longitude"];
+
+/// What is added to such a name where it belongs to something else, such as the indices of a curved grid.
+pub(crate) const NOT_DEGREES: &str = "_axis";
 
 /// One coordinate's part of a name.
 pub(crate) fn feature_at(axis: &str, label: &str) -> String {
@@ -39,21 +40,18 @@ impl FeatureAxis<'_> {
     }
 }
 
-impl Features {
-    /// The coordinates that their names spell. There are none unless all names have the same ones.
-    pub fn coordinates(&self) -> Vec<FeatureAxis<'_>> {
-        let parse = || {
-            let first = self.names.first().filter(|_| self.naming == Naming::Name)?;
-            let axis = |part| Some(FeatureAxis { name: str::split_once(part, '=')?.0, labels: Vec::new() });
-            let mut axes: Vec<FeatureAxis<'_>> = first.split(' ').map(axis).collect::<Option<_>>()?;
-            for name in &self.names {
-                let mut parts = name.splitn(axes.len(), ' ');
-                for axis in &mut axes {
-                    axis.labels.push(parts.next()?.strip_prefix(axis.name)?.strip_prefix('=')?);
-                }
+/// The coordinates that some `names` spell. There are none unless all names have the same ones.
+pub(super) fn coordinates_of<'a>(names: &[&'a str]) -> Vec<FeatureAxis<'a>> {
+    let parse = || {
+        let axis = |part| Some(FeatureAxis { name: str::split_once(part, '=')?.0, labels: Vec::new() });
+        let mut axes: Vec<FeatureAxis<'_>> = names.first()?.split(' ').map(axis).collect::<Option<_>>()?;
+        for name in names {
+            let mut parts = name.splitn(axes.len(), ' ');
+            for axis in &mut axes {
+                axis.labels.push(parts.next()?.strip_prefix(axis.name)?.strip_prefix('=')?);
             }
-            Some(axes)
-        };
-        parse().unwrap_or_default()
-    }
+        }
+        Some(axes)
+    };
+    parse().unwrap_or_default()
 }

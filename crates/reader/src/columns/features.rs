@@ -1,8 +1,12 @@
 //! Which columns are the features.
 
+use std::borrow::Cow;
+
 use foldhash::{HashMap, HashMapExt, HashSet};
 use serde::{Deserialize, Serialize};
 
+use super::coordinates::{FeatureAxis, coordinates_of};
+use super::grids::match_cells;
 use super::schema::{Kind, Role, Schema};
 use crate::error::{Problem, first_few};
 
@@ -130,11 +134,25 @@ impl Features {
         Some((whole, places))
     }
 
+    /// The coordinates that their names spell. There are none unless all names have the same ones.
+    pub fn coordinates(&self) -> Vec<FeatureAxis<'_>> {
+        let names = self.names.iter().filter(|_| self.naming == Naming::Name);
+        coordinates_of(&Vec::from_iter(names.map(String::as_str)))
+    }
+
+    /// These features under the names that `other` gives them, where both are cells of one grid that is spelt in two ways.
+    pub fn spelt_as(&self, other: &Self) -> Cow<'_, Self> {
+        let names = respelt(&self.names, other.names.iter().map(String::as_str))
+            .filter(|_| self.naming == Naming::Name);
+        names.map_or(Cow::Borrowed(self), |names| Cow::Owned(Self::named(names)))
+    }
+
     /// The place here of each of `other`'s features, if they are the same in any order.
     pub fn places_of(&self, other: &Self) -> Option<Vec<usize>> {
         if self.names == other.names {
             return Some((0..self.width()).collect());
         }
+        let other = other.spelt_as(self);
         let places: HashMap<&String, usize> = self.names.iter().zip(0..).collect();
         (self.width() == other.width())
             .then(|| other.names.iter().map(|name| places.get(name).copied()).collect())?
@@ -150,6 +168,30 @@ impl Features {
     pub fn vector_column(&self) -> Option<&str> {
         if let Naming::Vector { column } = &self.naming { Some(column) } else { None }
     }
+}
+
+/// Some `names` of cells as they are spelt `here`, if that is another spelling of their grid. A cell that is not here
+/// keeps its name.
+pub(crate) fn respelt<'a>(
+    names: &[String],
+    here: impl Iterator<Item = &'a str> + Clone,
+) -> Option<Vec<String>> {
+    // The names are usually all here and in this order, which takes no table to see.
+    let mut rest = here.clone();
+    if !names.first()?.contains('=') || names.iter().all(|name| rest.any(|known| known == name)) {
+        return None;
+    }
+    let here = Vec::from_iter(here);
+    let known = HashSet::from_iter(here.iter().copied());
+    let spelt_alike = names.iter().filter(|name| known.contains(name.as_str())).count();
+    if spelt_alike == names.len() {
+        return None;
+    }
+    let places = match_cells(&Vec::from_iter(names.iter().map(String::as_str)), &here)?;
+    let name = |(place, name): (&Option<usize>, &String)| {
+        place.map_or(name.as_str(), |place| here[place]).to_owned()
+    };
+    (places.iter().flatten().count() > spelt_alike).then(|| places.iter().zip(names).map(name).collect())
 }
 
 /// The outcome of a [`Selection`].

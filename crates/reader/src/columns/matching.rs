@@ -1,8 +1,8 @@
 //! Finding a model's genes or variants in another sample, which may lack some, or spell them otherwise.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::annotations::Subject;
+use super::annotations::{Sites, Subject};
 use super::features::{Features, Naming};
 use super::schema::Schema;
 
@@ -18,6 +18,12 @@ pub(super) enum Match {
     /// The variant of that id has other alleles.
     Mismatched,
     Absent,
+}
+
+impl Match {
+    fn place(self) -> Option<usize> {
+        if let Self::At(place) | Self::Swapped(place) = self { Some(place) } else { None }
+    }
 }
 
 /// The match of each of the `features`, if they go by names and the `schema` is one of genes or variants.
@@ -41,16 +47,42 @@ pub(super) fn match_features(schema: &Schema, features: &Features) -> Option<Vec
             let by_symbol = find(&mut symbols.iter());
             return Some(if absent(&by_symbol) < absent(&matches) { by_symbol } else { matches });
         }
-        (Subject::Variants { alleles: here }, Naming::Variant { alleles }) => {
+        (Subject::Variants(sites), Naming::Variant { alleles }) => {
             for (found, wanted) in matches.iter_mut().zip(alleles) {
                 if let Match::At(place) = *found {
-                    *found = match_alleles(wanted, &here[place], place);
+                    *found = match_alleles(wanted, &sites.alleles[place], place);
                 }
+            }
+            if absent(&matches) > 0 {
+                match_split_sites(&mut matches, (&features.names, alleles), sites);
             }
         }
         _ => {}
     }
     Some(matches)
+}
+
+/// A site that is split into several lines gives them one id, so they go by their positions. This finds the variants that
+/// are absent only because one side has split their site and the other has not.
+fn match_split_sites(matches: &mut [Match], (names, alleles): (&[String], &[String]), sites: &Sites) {
+    let absent = names.iter().zip(0..).filter(|&(_, feature)| matches[feature] == Match::Absent);
+    let wanted: HashMap<&str, usize> = absent.map(|(name, feature)| (name.as_str(), feature)).collect();
+    let mut taken: HashSet<usize> = matches.iter().filter_map(|found| found.place()).collect();
+    let by_id = sites.shared_ids.iter().filter_map(|(place, id)| Some((*place, *wanted.get(id.as_str())?)));
+    let has_positions = wanted.keys().any(|name| name.contains(':'));
+    let by_position = (0..sites.alleles.len())
+        .filter(|_| has_positions)
+        .filter_map(|place| Some((place, *wanted.get(sites.name_by_position(place).as_str())?)));
+    let mut candidates = Vec::from_iter(by_id.chain(by_position));
+    // An unseen allele fits any, so a line that spells out both goes first.
+    candidates
+        .sort_by_key(|&(place, _)| sites.alleles[place].split('/').any(|allele| UNSEEN.contains(&allele)));
+    for (place, feature) in candidates {
+        if matches[feature].place().is_none() && !taken.contains(&place) {
+            matches[feature] = match_alleles(&alleles[feature], &sites.alleles[place], place);
+            taken.extend(matches[feature].place());
+        }
+    }
 }
 
 fn match_alleles(wanted: &str, here: &str, place: usize) -> Match {
@@ -80,5 +112,19 @@ mod tests {
         let (same, swapped, other) = (Match::At(7), Match::Swapped(7), Match::Mismatched);
         assert_eq!(found, [same, swapped, other, other, same, swapped, other, same]);
         assert_eq!(match_alleles("0/G", "G/A", 7), swapped);
+    }
+
+    #[test]
+    fn a_site_that_only_one_side_has_split_is_found_by_its_alleles() {
+        let sites = Sites {
+            alleles: ["T/A", "G/A", "C/T"].map(String::from).into(),
+            shared_ids: vec![(0, "rs1".into()), (1, "rs1".into())],
+            chromosomes: vec!["1".into()],
+            positions: vec![(0, 10), (0, 10), (0, 20)],
+        };
+        let names = ["rs1", "1:20:C:T", "1:20:G:T"].map(String::from);
+        let mut matches = [Match::Absent; 3];
+        match_split_sites(&mut matches, (&names, &["A/G", "C/T", "G/T"].map(String::from)), &sites);
+        assert_eq!(matches, [Match::Swapped(1), Match::At(2), Match::Absent]);
     }
 }

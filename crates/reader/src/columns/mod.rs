@@ -4,17 +4,18 @@ mod annotations;
 mod binding;
 mod coordinates;
 mod features;
+mod grids;
 mod matching;
 mod nested;
 mod schema;
 mod table_column;
 
-pub(crate) use self::annotations::{Annotation, Annotations, Subject};
+pub(crate) use self::annotations::{Annotation, Annotations, Sites, Subject};
 pub(crate) use self::binding::{Absence, Binding};
 pub use self::coordinates::FeatureAxis;
-pub(crate) use self::coordinates::{LATITUDE, LONGITUDE, feature_at};
+pub(crate) use self::coordinates::{LATITUDE, LONGITUDE, NOT_DEGREES, feature_at};
 pub use self::features::{Chosen, Features, Naming, Selection};
-pub(crate) use self::features::{list, matching, pick};
+pub(crate) use self::features::{Picked, list, matching, pick, respelt};
 pub(crate) use self::nested::map_leaves;
 pub use self::schema::MAX_COLUMNS;
 pub(crate) use self::schema::{

@@ -8,6 +8,7 @@ use foldhash::{HashMap, HashMapExt, HashSet};
 
 use super::annotations::Subject;
 use crate::error::Problem;
+use crate::meaning::Meaning;
 
 /// The most columns that a file, or values that a vector, may have.
 pub const MAX_COLUMNS: usize = 1 << 21;
@@ -58,6 +59,11 @@ pub(crate) struct Column {
 }
 
 impl Column {
+    pub fn rename(&mut self, name: &str) {
+        self.name = name.into();
+        self.field = self.field.take().map(|field| Arc::new((*field).clone().with_name(name)));
+    }
+
     pub fn carried_field(&self) -> FieldRef {
         self.field.clone().unwrap_or_else(|| {
             let data_type = if let Kind::Number(number_type) = self.kind {
@@ -85,6 +91,9 @@ pub(crate) struct Schema {
     /// How many of those name the rows, if the others only describe them. Those are carried only on request.
     pub row_names: Option<usize>,
     pub subject: Subject,
+    pub meaning: Meaning,
+    /// The axes of an array that are its rows.
+    pub row_axes: Option<Vec<usize>>,
 }
 
 /// What is known of the indices in libsvm text.
@@ -174,6 +183,11 @@ impl Schema {
     /// The number of its columns, but for the coordinates.
     pub fn width(&self) -> usize {
         self.columns.len() - self.coordinates
+    }
+
+    /// The names of those columns.
+    pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.columns[..self.width()].iter().map(|column| column.name.as_str())
     }
 
     /// Whether it has nothing but features and coordinates.

@@ -14,19 +14,21 @@ const FIELD_ID: &str = "PARQUET:field_id";
 /// One column of a Delta or Iceberg table.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TableColumn {
-    name: String,
+    pub(crate) name: String,
     /// Its name in a file, unless it is found by its id.
     pub(crate) stored_name: String,
     id: Option<i64>,
-    /// Its type, if the files have other names for the parts of it.
-    pub(crate) nested_type: Option<DataType>,
+    /// Its type by now. Earlier files may have a narrower one.
+    pub(crate) data_type: Option<DataType>,
+    /// Whether the files have other names for the parts of it.
+    pub(crate) has_renamed_parts: bool,
 }
 
 impl TableColumn {
     /// The column that has this field `id` in the files. In a file without ids, it has this `name`.
     pub fn new(name: impl Into<String>, id: Option<i64>) -> Self {
         let name = name.into();
-        Self { stored_name: name.clone(), name, id, nested_type: None }
+        Self { stored_name: name.clone(), name, id, data_type: None, has_renamed_parts: false }
     }
 }
 
@@ -55,13 +57,15 @@ impl Schema {
             }
         }
         found.sort_by_key(|(place, _)| *place);
-        let renamed = |&(place, TableColumn { name, nested_type, .. }): &(usize, &TableColumn)| {
-            let stored = self.columns[place].carried_field();
-            let data_type = nested_type.as_ref().unwrap_or(stored.data_type()).clone();
-            let mut field = (*stored).clone().with_name(name).with_data_type(data_type);
-            field.metadata_mut().remove(FIELD_ID);
-            Column { name: name.clone(), field: Some(Arc::new(field)), ..self.columns[place].clone() }
-        };
+        let renamed =
+            |&(place, TableColumn { name, data_type, has_renamed_parts, .. }): &(usize, &TableColumn)| {
+                let stored = self.columns[place].carried_field();
+                let data_type =
+                    data_type.as_ref().filter(|_| *has_renamed_parts).unwrap_or(stored.data_type()).clone();
+                let mut field = (*stored).clone().with_name(name).with_data_type(data_type);
+                field.metadata_mut().remove(FIELD_ID);
+                Column { name: name.clone(), field: Some(Arc::new(field)), ..self.columns[place].clone() }
+            };
         let schema = Self {
             columns: found.iter().map(renamed).collect::<Vec<_>>().into(),
             named: true,

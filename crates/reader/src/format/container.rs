@@ -4,7 +4,10 @@ use arrow_array::cast::AsArray;
 use arrow_array::types::UInt64Type;
 use arrow_schema::DataType;
 
-use super::annotated::{Matrix, frames_in_group, frames_of, is_anndata, open_annotated, stored_name};
+use super::annotated::{
+    Matrix, are_molecules, frames_in_group, frames_of, frames_of_loom, is_anndata, is_loom, open_annotated,
+    stored_name,
+};
 use super::array::{Content, Packing, Variable, boxed, candidates, cells_of, choose, open_array, values_of};
 use super::sparse::{Compressed, SparseMatrix};
 use super::table::Opened;
@@ -14,18 +17,38 @@ use crate::options::ArrayOptions;
 
 const SPARSE_PARTS: [&str; 3] = ["indptr", "indices", "data"];
 
-/// The path of what is read without a search, which is the matrix of an AnnData file unless the `options` name another.
-pub(super) fn wanted<'a>(variables: &[Variable], options: &'a ArrayOptions) -> Option<&'a str> {
-    let name = options.name.as_deref().or(is_anndata(variables, "").then_some("X"))?;
-    Some(stored_name(variables, name.trim_matches('/')))
+/// The matrices of the modalities, if these are the variables of a MuData object.
+fn modalities(variables: &[Variable]) -> Vec<&str> {
+    let is_matrix = |path: &&str| matches!(Vec::from_iter(path.split('/'))[..], ["mod", _, "X"]);
+    variables.iter().map(|variable| variable.path.as_str()).filter(is_matrix).collect()
+}
+
+/// The path of what is read without a search: what the `options` name, or else the one main matrix of single cells.
+pub(super) fn wanted<'a>(variables: &'a [Variable], options: &'a ArrayOptions) -> Option<&'a str> {
+    let main = || match modalities(variables)[..] {
+        [] if is_loom(variables) => Some("matrix"),
+        [] => is_anndata(variables, "").then_some("X"),
+        [only] => Some(only),
+        _ => None,
+    };
+    Some(stored_name(variables, options.name.as_deref().or_else(main)?.trim_matches('/')))
 }
 
 pub(super) fn open_container(variables: &[Variable], options: &ArrayOptions) -> Result<Opened, Problem> {
+    if are_molecules(variables) {
+        return Err(Problem::Unsupported(
+            "this is Cell Ranger's list of molecules, and no matrix; give filtered_feature_bc_matrix.h5"
+                .into(),
+        ));
+    }
     let groups =
         Vec::from_iter(variables.iter().filter_map(|variable| SparseGroup::around(variable, variables)));
     let mut paths = Vec::from_iter(groups.iter().map(|group| group.path));
     let is_matrix = |variable: &&Variable| variable.shape.len() > 1 || groups.is_empty();
     paths.extend(candidates(variables).into_iter().filter(is_matrix).map(|variable| variable.path.as_str()));
+    if options.name.is_none() && !modalities(variables).is_empty() {
+        paths = modalities(variables);
+    }
     let is_array = |path| {
         variables.iter().any(|variable| variable.path == path && !matches!(variable.content, Content::Group))
     };
@@ -51,13 +74,15 @@ pub(super) fn open_container(variables: &[Variable], options: &ArrayOptions) -> 
     }
     let variable = choose(variables, Some(path))?;
     let frames = match variable.shape[..] {
-        [rows, columns] => frames_of(variables, path, [rows, columns])?,
+        [rows, columns] => frames_of(variables, path, [rows, columns])?
+            .or_else(|| frames_of_loom(variables, path, [rows, columns])),
         _ => None,
     };
     let Some(frames) = frames else { return open_array(variable, None, variables, options).map(boxed) };
     let array = cells_of(variable)?;
     let packing = Packing::of(variable, array.element.number_type);
-    open_annotated(Matrix::Dense(array.into(), packing), frames, options)
+    let matrix = Matrix::Dense(array.into(), packing);
+    open_annotated(if frames.is_stored_turned { matrix.transposed() } else { matrix }, frames, options)
 }
 
 /// A group with the three vectors of a compressed sparse matrix.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::hdf5::HDF5;
+use super::hdf5::{HDF5, MATLAB_5};
 use super::ipc::ARROW;
 use super::json_lines::JSON_LINES;
 use super::market::MATRIX_MARKET;
@@ -28,13 +28,14 @@ pub(crate) const FORMATS: &[Format] = &[
     VECTORS,
     ARROW,
     NPZ,
-    HDF5,
     NETCDF,
     SAFETENSORS,
     PLINK,
     OTHER_GENOTYPES,
     MATRIX_MARKET,
     JSON_LINES,
+    MATLAB_5,
+    HDF5,
 ];
 
 const HEAD_BYTES: usize = 8;
@@ -55,7 +56,7 @@ pub(crate) fn open_table(
     let head = stream.head(HEAD_BYTES)?;
     refuse_other_codecs(&head)?;
     let extension = plain_name.rsplit_once('.').map_or("", |(_, extension)| extension);
-    let file = Candidate { stream, head, extension, options, companions };
+    let file = Candidate { stream, path, head, extension, options, companions };
     match (FORMATS.iter().find(|format| (format.recognises)(&file)), options.raw) {
         (Some(Format { name, .. }), Some(_)) => Err(Problem::Unsupported(format!(
             "this is a {name} file, which states its own type and shape; leave out [[raw]]"
@@ -105,12 +106,14 @@ fn open_as_text(
         "nc",
         "nc4",
         "h5ad",
+        "h5mu",
+        "loom",
         "safetensors",
     ]
     .contains(&extension)
     {
         return Err(Problem::damaged(format!("it does not start as a .{extension} file does")));
-    } else if ["bin", "raw"].contains(&extension) {
+    } else if extension == "bin" || (extension == "raw" && !head.starts_with(b"FID")) {
         return Err(not_text());
     }
     let options = &options.text;

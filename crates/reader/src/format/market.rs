@@ -1,4 +1,4 @@
-//! Matrix Market text, alone or with Cell Ranger's lists of barcodes and features beside it.
+//! Matrix Market text, alone or with lists of barcodes and features beside it.
 
 use std::io::{BufRead, BufReader, Read};
 
@@ -49,7 +49,7 @@ struct Header {
     lines: u64,
 }
 
-fn open(Candidate { stream, options, companions, .. }: Candidate<'_>) -> Result<Opened, Problem> {
+fn open(Candidate { stream, path, options, companions, .. }: Candidate<'_>) -> Result<Opened, Problem> {
     let text = options.text.clone();
     let header =
         stream.look(|reader| read_header(BufReader::new(as_utf8(reader, &text)?.take(MAX_HEADER))))?;
@@ -57,20 +57,8 @@ fn open(Candidate { stream, options, companions, .. }: Candidate<'_>) -> Result<
     let list = move |sink: &mut CellSink<'_>| read_entries(&stream, &text, header, sink);
     let matrix =
         SparseMatrix::listed(header.shape, cells, header.number_type.unwrap_or(NumberType::I64), list)?;
-    if companions.is_empty() {
-        return open_annotated(Matrix::Sparse(matrix), Frames::default(), &options.array);
-    }
-    let (frames, [barcodes, features]) = frames_beside(companions)?;
-    let matrix = match header.shape {
-        shape if shape == [features, barcodes] => matrix.transposed(),
-        shape if shape == [barcodes, features] => matrix,
-        [rows, columns] => {
-            return Err(Problem::damaged(format!(
-                "it has {rows} rows and {columns} columns, and the lists beside it have {features} features and {barcodes} barcodes"
-            )));
-        }
-    };
-    open_annotated(Matrix::Sparse(matrix), frames, &options.array)
+    let (matrix, frames) = frames_beside(matrix, (path, companions), &options.array)?;
+    open_annotated(Matrix::Sparse(matrix), Frames { options: vec!["encoding"], ..frames }, &options.array)
 }
 
 fn read_header(reader: impl BufRead) -> Result<Header, Problem> {

@@ -1,6 +1,7 @@
 //! From bytes to blocks. Each format is one module, and one line in `detect::FORMATS`.
 
 mod annotated;
+mod archive;
 mod array;
 mod arrow;
 mod container;
@@ -18,6 +19,7 @@ mod npz;
 mod parquet;
 mod plink;
 mod safetensors;
+mod sample_columns;
 mod sliced;
 mod sparse;
 mod table;
@@ -26,6 +28,8 @@ mod transposed;
 mod vectors;
 mod zarr;
 
+pub(crate) use self::annotated::{files_beside, lists_among};
+pub(crate) use self::array::is_member_name;
 pub(crate) use self::arrow::vector_features;
 pub use self::arrow::{BatchBinding, to_array};
 pub(crate) use self::detect::{FORMATS, open_table};

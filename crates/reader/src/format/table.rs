@@ -215,6 +215,14 @@ pub(crate) struct Statistics {
     pub has_nulls: Vec<bool>,
 }
 
+/// The dates of the rows of a field.
+pub(crate) struct RowTimes {
+    /// The place of their column.
+    pub column: usize,
+    /// Which member of an ensemble the field is. Other members have the same times.
+    pub member: Option<String>,
+}
+
 /// One open file.
 pub(crate) trait Table: Send + Sync {
     /// The extension of the output format that is most like this one.
@@ -227,7 +235,12 @@ pub(crate) trait Table: Send + Sync {
 
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem>;
 
-    /// Whether it is made of lines, so that the options for text apply to it.
+    /// Those of the options for some formats only that apply to it.
+    fn options(&self) -> &[&'static str] {
+        &[]
+    }
+
+    /// Whether its cells are text, which has no types of its own.
     fn is_text(&self) -> bool {
         false
     }
@@ -280,8 +293,18 @@ pub(crate) trait Table: Send + Sync {
         Ok(None)
     }
 
-    /// The name of the quantity that it holds, if it is a variable with named axes.
-    fn quantity(&self) -> Option<&str> {
+    /// Where the dates of its rows are, if each row is one time.
+    fn times(&self) -> Option<&RowTimes> {
+        None
+    }
+
+    /// The whole column at a `place`, if that is a coordinate of an array's rows.
+    fn coordinate(&self, _place: usize) -> Result<Option<ArrayRef>, Problem> {
+        Ok(None)
+    }
+
+    /// Why the cell of a `row` at a `place` is missing, if the file holds a number there.
+    fn cause_of_gap(&self, _row: u64, _place: usize) -> Option<String> {
         None
     }
 
@@ -311,7 +334,8 @@ pub(crate) type Opened = (Schema, Box<dyn Table>);
 pub(crate) struct Candidate<'a> {
     /// Its bytes, after any decompression.
     pub stream: Stream,
-    /// The first eight of them.
+    pub path: &'a Path,
+    /// Its first eight bytes.
     pub head: Vec<u8>,
     /// Its extension in lower case, without that of the compression.
     pub extension: &'a str,

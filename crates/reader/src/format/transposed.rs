@@ -11,14 +11,12 @@ use eigenstream_block::{NumberType, Values};
 use super::array::{Content, StoredArray, Variable, open_array};
 use super::arrow::vector_features;
 use super::element::Element;
+use super::sample_columns::{describes_features, pick_samples};
 use super::table::{Batch, Buffers, Opened, Request, Sizes, Table};
-use crate::columns::{Binding, Features, Kind, Naming, Role, Schema, Selection, check_width, pick};
+use crate::columns::{Binding, Features, Kind, Naming, Role, Schema, check_width};
 use crate::error::Problem;
 use crate::options::ArrayOptions;
 use crate::storage::Object;
-
-/// No sample rises or falls through this many rows by chance, so a first column that does holds their names.
-const ORDERED_ROWS: usize = 10;
 
 /// Applies the options for arrays to a table, or refuses them.
 pub(crate) fn with_array_options((schema, table): Opened, options: &ArrayOptions) -> Result<Opened, Problem> {
@@ -30,7 +28,7 @@ pub(crate) fn with_array_options((schema, table): Opened, options: &ArrayOptions
         (_, false) => Err(Problem::Unsupported(
             "[[row_axes]] applies to arrays, and this is a table; see [[transpose]]".into(),
         )),
-        _ if options.transpose => transpose(&schema, &*table),
+        _ if options.transpose => transpose(&schema, &*table, options),
         _ => Ok((schema, table)),
     }
 }
@@ -39,12 +37,12 @@ pub(crate) fn with_array_options((schema, table): Opened, options: &ArrayOptions
 struct Copied {
     object: Object,
     number_type: NumberType,
-    /// Each row's first number, and its text in any column of names.
-    firsts: Vec<f64>,
+    /// Each row's first two numbers, and its text in any column of names.
+    firsts: [Vec<f64>; 2],
     names: Vec<String>,
 }
 
-fn transpose(schema: &Schema, table: &dyn Table) -> Result<Opened, Problem> {
+fn transpose(schema: &Schema, table: &dyn Table, options: &ArrayOptions) -> Result<Opened, Problem> {
     let sparse = || {
         Problem::Unsupported(
             "[[transpose]] would make these sparse rows dense; save the transposed matrix".into(),
@@ -53,7 +51,12 @@ fn transpose(schema: &Schema, table: &dyn Table) -> Result<Opened, Problem> {
     if schema.indexing.is_some() {
         return Err(sparse());
     }
-    let picked = pick(&Selection::default(), &[(schema, 1)], &[])?;
+    let is_text = |place: &usize| {
+        schema.columns[*place].kind == Kind::Other
+            && !schema.columns[*place].carried_field().data_type().is_nested()
+    };
+    let has_text = (0..schema.columns.len()).any(|place| is_text(&place));
+    let (picked, is_first_annotation) = pick_samples(schema, has_text, options.annotations.as_deref())?;
     let samples =
         match schema.columns.iter().position(|column| picked.is_vector && column.name == picked.names[0]) {
             Some(place) => vector_features(&picked.names[0], table.vector_width(place)?)?,
@@ -64,27 +67,22 @@ fn transpose(schema: &Schema, table: &dyn Table) -> Result<Opened, Problem> {
         return Err(sparse());
     }
     // An index only counts the rows where there is text beside it.
-    let is_text = |place: &usize| {
-        schema.columns[*place].kind == Kind::Other
-            && !schema.columns[*place].carried_field().data_type().is_nested()
-    };
     let places = 0..schema.columns.len();
     let named_by = places
         .clone()
         .find(is_text)
         .or(places.into_iter().find(|&place| schema.columns[place].role == Role::Index));
     binding.carried.extend(named_by);
-    let Copied { object, number_type, firsts, names } = copy(schema, table, &binding)?;
+    let Copied { object, number_type, firsts: [firsts, seconds], names } = copy(schema, table, &binding)?;
 
-    let is_ordered = firsts.len() >= ORDERED_ROWS
-        && (firsts.is_sorted_by(|a, b| a < b) || firsts.is_sorted_by(|a, b| a > b));
-    let is_id = samples.names[0].to_ascii_lowercase().ends_with("id")
-        && firsts.iter().all(|first| first.fract() == 0.0);
-    let has_no_text = named_by.is_none_or(|place| !is_text(&place));
+    let may_guess =
+        options.annotations.is_none() && samples.naming == Naming::Name && table.extension() != "npy";
     let skipped = usize::from(
-        has_no_text && samples.naming == Naming::Name && table.extension() != "npy" && (is_ordered || is_id),
+        is_first_annotation
+            || (may_guess && describes_features(&samples.names[0], [&firsts, &seconds], has_text)?),
     );
-    let names = if skipped == 1 { firsts.iter().map(f64::to_string).collect() } else { names };
+    let are_names = skipped == 1 && !has_text;
+    let names = if are_names { firsts.iter().map(f64::to_string).collect() } else { names };
 
     let (size, shape) =
         (number_type.size() as u64, [firsts.len() as u64, (samples.width() - skipped) as u64]);
@@ -114,18 +112,22 @@ fn transpose(schema: &Schema, table: &dyn Table) -> Result<Opened, Problem> {
         &ArrayOptions { transpose: true, ..ArrayOptions::default() },
     )?;
 
-    let source = if skipped == 1 {
-        Some(&samples.names[0])
-    } else {
-        named_by.map(|place| &schema.columns[place].name)
-    };
-    let unused =
-        Vec::from_iter(picked.ignored.iter().filter(|&name| Some(name) != source).map(String::as_str));
+    let source =
+        if are_names { Some(&samples.names[0]) } else { named_by.map(|place| &schema.columns[place].name) };
+    let unused = Vec::from_iter(
+        picked
+            .ignored
+            .iter()
+            .chain(&samples.names[..skipped])
+            .filter(|&name| Some(name) != source)
+            .map(String::as_str),
+    );
     let of_names = source.map(|name| format!("its column '{name}' names the features"));
     let of_unused = (!unused.is_empty())
         .then(|| format!("these columns are not samples: {}", crate::columns::list(&unused)));
     opened.notes.extend(table.notes().into_iter().chain(of_names).chain(of_unused));
     opened.is_from_text = table.is_text();
+    opened.options = [table.options(), &["annotations"]].concat();
     Ok((transposed, Box::new(opened)))
 }
 
@@ -148,7 +150,8 @@ fn copy(schema: &Schema, table: &dyn Table, binding: &Binding) -> Result<Copied,
     };
     let (mut file, mut buffers) =
         (BufWriter::with_capacity(1 << 20, tempfile::tempfile()?), Buffers::new(16 << 20));
-    let (mut firsts, mut names, mut cells) = (Vec::new(), Vec::new(), Vec::new());
+    let ([mut firsts, mut seconds], mut names, mut cells) =
+        ([Vec::new(), Vec::new()], Vec::new(), Vec::new());
     let mut append = |Batch { block, carried }: Batch<'_>| {
         check_width((firsts.len() + block.rows()) as u64).map_err(|_| {
             Problem::TooLarge("it has more rows than [[transpose]] can make features of".into())
@@ -157,6 +160,7 @@ fn copy(schema: &Schema, table: &dyn Table, binding: &Binding) -> Result<Copied,
             cells.clear();
             block.copy_row(row, &mut cells);
             firsts.push(cells[0]);
+            seconds.extend(cells.get(1));
             match number_type {
                 NumberType::F32 => {
                     cells.iter().try_for_each(|&cell| file.write_all(&(cell as f32).to_le_bytes()))?
@@ -174,5 +178,5 @@ fn copy(schema: &Schema, table: &dyn Table, binding: &Binding) -> Result<Copied,
         piece?.part.read(&mut buffers, &mut append)?;
     }
     let object = Object::unnamed(file.into_inner().map_err(std::io::IntoInnerError::into_error)?)?;
-    Ok(Copied { object, number_type, firsts, names })
+    Ok(Copied { object, number_type, firsts: [firsts, seconds], names })
 }

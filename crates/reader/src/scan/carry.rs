@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{ArrayRef, StringArray, new_null_array};
 use arrow_schema::{DataType, Field, FieldRef};
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 use super::partitions::{Carry, Scan, ScanOptions};
-use crate::catalog::find_key;
-use crate::columns::matching;
+use crate::catalog::{find_key, without_zero_decimals};
+use crate::columns::{Kind, matching, respelt};
 use crate::error::{Problem, ReadError};
 use crate::file::File;
 use crate::filter::RowTest;
 use crate::format::Batch;
+use crate::source::Source;
 
 impl Scan<'_> {
     /// The union of the files' columns: a file that lacks one gives nulls.
@@ -28,11 +30,12 @@ impl Scan<'_> {
         };
         let (mut names, mut known, mut visited) = (Vec::new(), HashMap::new(), HashSet::new());
         let firsts: Vec<&File> = source.deciding_files().filter(|file| visited.insert(file.schema)).collect();
-        let left_behind: Option<HashSet<&String>> =
-            if let Carry::Rest { except } = &options.carry { Some(except.iter().collect()) } else { None };
         for file in firsts.iter().filter(|_| options.carry != Carry::Nothing) {
             let features: HashSet<usize> = self.binding(file).features.iter().copied().collect();
             let schema = &source.schemas[file.schema];
+            let except = if let Carry::Rest { except } = &options.carry { Some(except) } else { None };
+            let in_its_spelling = except.and_then(|names| respelt(names, schema.names()));
+            let left_behind = in_its_spelling.as_ref().or(except).map(HashSet::from_iter);
             let eligible = schema.columns.iter().enumerate().filter(|(place, column)| {
                 left_behind.as_ref().is_none_or(|names| {
                     schema.carried_by_default().contains(place)
@@ -58,6 +61,13 @@ impl Scan<'_> {
             let row_names = named.flat_map(|schema| &schema.columns[schema.carried_by_default()]);
             names = row_names.map(|column| column.name.as_str()).chain(found).collect();
             names.retain(|name| seen.insert(*name));
+        }
+
+        if options.drops_shared_keys && !keys.is_empty() {
+            let stored: HashSet<&str> = source.column_names().collect();
+            let is_shared =
+                |name: &str| source.files.iter().all(|file| find_key(&file.found.keys, name).is_some());
+            names.retain(|name| stored.contains(name) || !is_shared(name));
         }
 
         self.carried_count = names.len();
@@ -103,6 +113,19 @@ impl Scan<'_> {
                 let Some(mut here) = place.map(|place| schema.columns[place].carried_field()) else {
                     continue;
                 };
+                let in_table = || {
+                    file.found
+                        .table
+                        .as_ref()?
+                        .columns
+                        .iter()
+                        .find(|column| column.name == *name)?
+                        .data_type
+                        .as_ref()
+                };
+                if let Some(wide) = in_table().filter(|wide| is_widened(here.data_type(), wide)) {
+                    here = Arc::new((*here).clone().with_data_type(wide.clone()));
+                }
                 if index >= self.carried_count {
                     if here.data_type().is_nested() {
                         return Err(Problem::column(
@@ -163,7 +186,59 @@ impl Scan<'_> {
                 )
             })
         };
-        self.carried.iter().zip(&self.carried_places[file.schema]).map(column).collect()
+        let mut columns = self
+            .carried
+            .iter()
+            .zip(&self.carried_places[file.schema])
+            .map(column)
+            .collect::<Result<Vec<_>, _>>()?;
+        for (key, _) in
+            columns[self.carried_count..].iter_mut().zip(&self.plain_keys).filter(|(_, is_plain)| **is_plain)
+        {
+            *key = Arc::new(StringArray::from_iter(
+                key.as_string::<i32>().iter().map(|text| text.map(without_zero_decimals)),
+            ));
+        }
+        Ok(columns)
+    }
+
+    /// What the keys of one file depend on, besides that file.
+    pub fn key_spellings(&self) -> &[bool] {
+        &self.plain_keys
+    }
+}
+
+impl Source {
+    /// Whether its files may have a whole number of this `key` both with decimals and without.
+    pub(super) fn spells_key_in_two_ways(&self, key: &str) -> bool {
+        let (mut are_floats, mut texts, mut values) = (HashSet::new(), 0, HashSet::new());
+        for file in self.deciding_files() {
+            match self.schemas[file.schema].columns.iter().find(|column| column.name == key) {
+                Some(column) if !matches!(column.kind, Kind::Number(_)) => {}
+                Some(_) if file.table.is_text() => texts += 1,
+                Some(column) => drop(are_floats.insert(column.carried_field().data_type().is_floating())),
+                None => values.extend(find_key(&file.found.keys, key).and_then(|key| key.value.as_deref())),
+            }
+        }
+        let has_twin = |value: &&str| {
+            without_zero_decimals(value) != *value && values.contains(without_zero_decimals(value))
+        };
+        are_floats.len() + texts > 1 || values.iter().any(has_twin)
+    }
+}
+
+/// Whether a table's column was widened to `wide` after a file `stored` it, at any depth.
+fn is_widened(stored: &DataType, wide: &DataType) -> bool {
+    use DataType::{Date32, List, Map, Struct, Timestamp};
+    match (stored, wide) {
+        (List(stored), List(wide)) | (Map(stored, _), Map(wide, _)) => {
+            is_widened(stored.data_type(), wide.data_type())
+        }
+        (Struct(stored), Struct(wide)) => {
+            stored.iter().zip(wide).any(|(stored, wide)| is_widened(stored.data_type(), wide.data_type()))
+        }
+        (Date32, Timestamp(..)) => true,
+        _ => stored != wide && stored.is_numeric() && wide.is_numeric(),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The other ways to name a feature: by a gene's symbol, or by a column that says which to take.
+//! The other ways to name a feature: by a gene's symbol, by the id that some variants share, or by a column that says which to take.
 
 use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
@@ -16,29 +16,35 @@ impl Source {
             .map(|file| &self.schemas[file.schema])
     }
 
-    /// Each gene's symbol with its name, where that is an id.
-    pub fn symbols(&self) -> impl Iterator<Item = (&str, &str)> {
+    /// The other names of features, each with the feature's own. A gene has its symbol, and variants may share an id.
+    pub fn aliases(&self) -> impl Iterator<Item = (&str, &str)> {
         self.deciding_schemas().flat_map(|schema| {
-            let symbols = if let Subject::Genes { symbols } = &schema.subject { &symbols[..] } else { &[] };
-            symbols
-                .iter()
-                .zip(schema.columns.iter())
-                .map(|(symbol, column)| (symbol.as_str(), column.name.as_str()))
+            let (symbols, ids) = match &schema.subject {
+                Subject::Genes { symbols } => (&symbols[..], &[][..]),
+                Subject::Variants(sites) => (&[][..], &sites.shared_ids[..]),
+                Subject::Unknown => Default::default(),
+            };
+            let aliases = symbols.iter().enumerate().chain(ids.iter().map(|(place, id)| (*place, id)));
+            aliases.map(|(place, alias)| (alias.as_str(), schema.columns[place].name.as_str()))
         })
     }
 
-    /// The `patterns`, with the ids of its genes in place of each that matches symbols and no name.
+    /// The `patterns`, with the names of its features in place of each that matches aliases and no name.
     pub(super) fn by_ids(&self, patterns: &[String]) -> Vec<String> {
-        let ids: HashMap<&str, &str> = self.symbols().filter(|_| !patterns.is_empty()).collect();
-        if ids.is_empty() {
+        let (mut aliases, mut named) = (Vec::new(), HashMap::<&str, Vec<&str>>::default());
+        for (alias, name) in self.aliases().filter(|_| !patterns.is_empty()) {
+            let names = named.entry(alias).or_default();
+            aliases.extend(names.is_empty().then_some(alias));
+            names.push(name);
+        }
+        if aliases.is_empty() {
             return patterns.into();
         }
-        let (symbols, names) =
-            (Vec::from_iter(self.symbols().map(|(symbol, _)| symbol)), Vec::from_iter(self.column_names()));
+        let names = Vec::from_iter(self.column_names());
         let known: HashMap<&str, ()> = names.iter().map(|&name| (name, ())).collect();
-        let expand = |pattern: &String| match matching(pattern, &symbols, &ids, "") {
+        let expand = |pattern: &String| match matching(pattern, &aliases, &named, "") {
             Ok(found) if matching(pattern, &names, &known, "").is_err() => {
-                found.iter().map(|symbol| ids[symbol].into()).collect()
+                found.iter().flat_map(|alias| &named[alias]).map(|&name| name.into()).collect()
             }
             _ => vec![pattern.clone()],
         };
@@ -49,8 +55,8 @@ impl Source {
     pub(super) fn with_alleles(&self, features: Features) -> Features {
         let mut known = HashMap::default();
         for schema in self.deciding_schemas() {
-            if let Subject::Variants { alleles } = &schema.subject {
-                for (column, pair) in schema.columns.iter().zip(alleles) {
+            if let Subject::Variants(sites) = &schema.subject {
+                for (column, pair) in schema.columns.iter().zip(&sites.alleles) {
                     known.entry(&column.name).or_insert(pair);
                 }
             }

@@ -48,6 +48,8 @@ pub struct ScanOptions {
     pub carry: Carry,
     /// Whether folder keys are handed on as columns.
     pub carry_keys: bool,
+    /// Whether a folder key that all files have is left out even so, since the paths of the outputs hold it.
+    pub drops_shared_keys: bool,
     /// The columns or folder keys that the rows are grouped by. They follow the carried columns, as text.
     pub keys: Vec<String>,
     /// Whether values may be missing. Otherwise a line of nothing but delimiters is blank, and no row.
@@ -129,6 +131,8 @@ pub struct Scan<'a> {
     pub(super) carried_count: usize,
     /// For each schema and carried field, its place among that schema's carried columns.
     pub(super) carried_places: Vec<Vec<Option<usize>>>,
+    /// For each key of the groups, whether `3.0` becomes `3`.
+    pub(super) plain_keys: Vec<bool>,
     options: ScanOptions,
     /// For each file, the rows of those before it.
     rows_before: Vec<u64>,
@@ -157,6 +161,7 @@ impl<'a> Scan<'a> {
             carried: Vec::new(),
             carried_count: 0,
             carried_places,
+            plain_keys: Vec::from_iter(options.keys.iter().map(|key| source.spells_key_in_two_ways(key))),
             options: options.clone(),
             rows_before: source
                 .files
@@ -301,7 +306,7 @@ impl<'a> Scan<'a> {
     pub fn is_packed(&self) -> bool {
         self.source
             .deciding_files()
-            .all(|file| matches!(self.source.schemas[file.schema].subject, Subject::Variants { .. }))
+            .all(|file| matches!(self.source.schemas[file.schema].subject, Subject::Variants(_)))
     }
 
     /// Whether every file can give some of the features of all its rows without reading the others.
@@ -385,7 +390,7 @@ impl<'a> Scan<'a> {
                 request.listed_per_row.map_or(8 * width, |listed| (12 * width).min(24 * listed as u64 + 24));
             let padded = match (&request.schema.subject, request.listed_per_row) {
                 _ if request.binding.absent.is_empty() => 0,
-                (Subject::Variants { .. }, _) => 80 * request.binding.feature_count() as u64,
+                (Subject::Variants(_), _) => 80 * request.binding.feature_count() as u64,
                 (_, Some(_)) if request.binding.fill == Fill::Zeros => block,
                 _ => 8 * rows * request.binding.feature_count() as u64,
             };

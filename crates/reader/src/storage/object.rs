@@ -30,6 +30,8 @@ pub(super) enum Location {
     /// A temporary file without a name.
     Unnamed(Arc<File>),
     Memory(Bytes),
+    /// The bytes of another object, from an offset on.
+    Part(Arc<Object>, u64),
     #[cfg_attr(not(feature = "remote"), expect(dead_code))]
     Remote(Arc<dyn RemoteObject>),
 }
@@ -77,12 +79,24 @@ impl Object {
         Self { path: PathBuf::new(), fingerprint, location: Location::Memory(bytes) }
     }
 
+    /// The member at a `path` of an `archive`. Its `len` bytes lie from `start` on in `whole`, which is that or a copy.
+    pub fn part_of(whole: &Arc<Self>, path: PathBuf, start: u64, len: u64, archive: &Self) -> Self {
+        Self {
+            path,
+            fingerprint: Fingerprint { len, ..archive.fingerprint },
+            location: Location::Part(whole.clone(), start),
+        }
+    }
+
     pub fn len(&self) -> u64 {
         self.fingerprint.len
     }
 
     pub fn is_remote(&self) -> bool {
-        matches!(self.location, Location::Remote(..))
+        match &self.location {
+            Location::Part(whole, _) => whole.is_remote(),
+            location => matches!(location, Location::Remote(..)),
+        }
     }
 
     pub fn open(&self) -> Result<Ranges, Problem> {
@@ -90,6 +104,7 @@ impl Object {
             Location::Disk => Backing::File(self.open_file()?.into()),
             Location::Unnamed(file) => Backing::File(file.clone()),
             Location::Memory(bytes) => Backing::Memory(bytes.clone()),
+            Location::Part(whole, start) => Backing::Part(whole.open()?.into(), *start),
             Location::Remote(remote) => Backing::Remote(remote.clone()),
         };
         Ok(Ranges { backing, len: self.len() })
@@ -105,6 +120,7 @@ impl Object {
         match &self.location {
             Location::Disk => drop(self.open_file().map(|file| prefetch::fetch(&file, wanted))),
             Location::Unnamed(_) | Location::Memory(_) => {}
+            Location::Part(whole, start) => whole.prefetch(&shifted(wanted, *start)),
             Location::Remote(remote) => remote.want_partition(wanted),
         }
     }
@@ -114,6 +130,7 @@ impl Object {
         match &self.location {
             Location::Disk => drop(self.open_file().map(|file| prefetch::forget(&file, spent))),
             Location::Unnamed(_) | Location::Memory(_) => {}
+            Location::Part(whole, start) => whole.forget(&shifted(spent, *start)),
             Location::Remote(remote) => remote.forget(spent),
         }
     }
@@ -132,6 +149,10 @@ impl Object {
     }
 }
 
+fn shifted(ranges: &[Range<u64>], by: u64) -> Vec<Range<u64>> {
+    ranges.iter().map(|range| range.start.saturating_add(by)..range.end.saturating_add(by)).collect()
+}
+
 fn gone_is_changed(error: io::Error) -> Problem {
     if error.kind() == io::ErrorKind::NotFound { Problem::Changed } else { error.into() }
 }
@@ -145,6 +166,7 @@ pub(crate) struct Ranges {
 pub(super) enum Backing {
     File(Arc<File>),
     Memory(Bytes),
+    Part(Box<Ranges>, u64),
     Remote(Arc<dyn RemoteObject>),
 }
 
@@ -163,6 +185,7 @@ impl Ranges {
         match &self.backing {
             Backing::File(file) => read_exact_at(file, to, offset)?,
             Backing::Memory(bytes) => to.copy_from_slice(&bytes[offset as usize..][..to.len()]),
+            Backing::Part(whole, start) => whole.read_into(start.saturating_add(offset), to)?,
             Backing::Remote(remote) => remote.read_into(offset, to)?,
         }
         Ok(())
@@ -187,6 +210,7 @@ impl Ranges {
         match &self.backing {
             Backing::File(file) => Mapped::new(file, offset, len).map(Window::Mapped),
             Backing::Memory(bytes) => Ok(Window::Held(bytes.slice(offset as usize..offset as usize + len))),
+            Backing::Part(whole, start) => whole.window(start.saturating_add(offset), len),
             Backing::Remote(..) => Ok(Window::Held(self.read(offset, len)?.into())),
         }
     }

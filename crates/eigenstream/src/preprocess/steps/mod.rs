@@ -106,6 +106,11 @@ impl RowPipeline {
         }
     }
 
+    /// Whether it has steps after which float32 rows may be float32 again.
+    pub(crate) fn can_round(&self) -> bool {
+        self.computed_type(|| true) == Some(NumberType::F32)
+    }
+
     /// The options that ask for its steps, as a message mentions them.
     pub(crate) fn options(&self) -> Vec<String> {
         self.steps().iter().map(|step| step.option()).collect()

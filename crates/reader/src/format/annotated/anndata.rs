@@ -14,10 +14,10 @@ use arrow_schema::DataType;
 use super::open::{Frame, Frames};
 use crate::columns::{Annotation, data_type_of};
 use crate::error::Problem;
-use crate::format::array::{Content, Variable, values_of};
+use crate::format::array::{Content, Variable, stated_logarithm, values_of};
 
 /// What an open HDF5 file holds in its caches.
-const CONTAINER_BYTES: u64 = 4 << 20;
+pub(super) const CONTAINER_BYTES: u64 = 4 << 20;
 
 type Variables<'a> = BTreeMap<&'a str, &'a Variable>;
 
@@ -54,6 +54,7 @@ pub(crate) fn frames_of(
         ("obsm" | "obsp", _) => None,
         _ => return Ok(None),
     };
+    let logged = stated_logarithm(variables, root)?;
     let variables: Variables<'_> =
         variables.iter().filter_map(|variable| Some((variable.path.strip_prefix(root)?, variable))).collect();
     Ok(Some(Frames {
@@ -62,6 +63,7 @@ pub(crate) fn frames_of(
             .map(|var| frame(&variables, var, "var_names", shape[1]))
             .transpose()?
             .unwrap_or_default(),
+        logged,
         resident_bytes: CONTAINER_BYTES,
         ..Frames::default()
     }))

@@ -3,12 +3,14 @@
 use std::collections::HashSet;
 
 use arrow_schema::DataType;
+use eigenstream_block::NumberType;
 
 use crate::columns::{Annotation, Annotations, Role, Schema, Subject, check_width, list};
 use crate::error::Problem;
 use crate::format::array::{ArrayTable, Axes, Coordinate, Packing, StoredArray, make_unique};
 use crate::format::sparse::{SparseMatrix, SparseTable};
 use crate::format::table::Opened;
+use crate::meaning::{Logged, Meaning};
 use crate::options::ArrayOptions;
 
 /// The names under which scanpy, CELLxGENE and others keep the ids and the symbols of genes.
@@ -17,6 +19,8 @@ const SYMBOLS: [&str; 5] = ["gene_symbols", "gene_symbol", "gene_name", "gene_na
 /// Cell Ranger's column for the kind of each feature, and the kind of the genes.
 pub(super) const KIND: &str = "feature_type";
 const GENES: &str = "Gene Expression";
+/// So many values are looked at to tell counts from their logarithms.
+const TELLING_VALUES: u64 = 4096;
 
 pub(crate) enum Matrix {
     Dense(Box<StoredArray>, Packing),
@@ -33,6 +37,12 @@ pub(crate) struct Frames {
     pub of_columns: Frame,
     /// Whether the features are of several kinds, as Cell Ranger's can be.
     pub has_kinds: bool,
+    /// Whether the file has the cells in its columns, and the options speak of it so.
+    pub is_stored_turned: bool,
+    /// Any logarithm that the file records.
+    pub logged: Option<Logged>,
+    /// Those of the options for some formats that apply to a sparse matrix.
+    pub options: Vec<&'static str>,
     /// The memory that they keep in use.
     pub resident_bytes: u64,
     pub notes: Vec<String>,
@@ -46,7 +56,24 @@ impl Matrix {
         }
     }
 
-    fn transposed(self) -> Self {
+    /// Whether a matrix of genes holds logarithms, by its values and by what its file has `stated`.
+    fn logged(&self, stated: Option<Logged>) -> Result<Option<Logged>, Problem> {
+        let values = match self {
+            _ if !self.number_type().is_float() => return Ok(Some(Logged::No)),
+            Self::Dense(array, _) => array.first_values(TELLING_VALUES)?,
+            Self::Sparse(matrix) => matrix.first_values(TELLING_VALUES)?,
+        };
+        Ok(if Logged::rules_out(&values) { Some(Logged::No) } else { stated })
+    }
+
+    fn number_type(&self) -> NumberType {
+        match self {
+            Self::Dense(_, packing) => packing.unpacked,
+            Self::Sparse(matrix) => matrix.number_type,
+        }
+    }
+
+    pub fn transposed(self) -> Self {
         match self {
             Self::Dense(array, packing) => Self::Dense(array.permuted(&[1, 0]).into(), packing),
             Self::Sparse(matrix) => Self::Sparse(matrix.transposed()),
@@ -54,16 +81,28 @@ impl Matrix {
     }
 }
 
+/// The `matrix` and its `frames` come with the cells as the rows, however they are stored.
 pub(crate) fn open_annotated(
     mut matrix: Matrix,
     mut frames: Frames,
     options: &ArrayOptions,
 ) -> Result<Opened, Problem> {
-    let axes = Axes::new(2, &["obs".into(), "var".into()], options)?;
-    if axes.of_rows == 2 {
+    let (mut names, cells_axis) = (["obs".into(), "var".into()], usize::from(frames.is_stored_turned));
+    names.rotate_left(cells_axis);
+    let axes = Axes::with_default(2, &names, options, || Ok(Some(cells_axis)))?;
+    if axes.of_rows != 1 {
         return Err(Problem::Unsupported("[[row_axes]] must name just one axis of this matrix".into()));
-    } else if axes.order[0] == 1 {
+    }
+    let noun = |frame: &Frame, noun: &str| (!frame.is_empty()).then(|| noun.into());
+    let mut meaning = Meaning {
+        row: noun(&frames.of_rows, "cell"),
+        feature: noun(&frames.of_columns, "gene"),
+        logged: if frames.of_columns.is_empty() { None } else { matrix.logged(frames.logged)? },
+        ..Meaning::default()
+    };
+    if axes.order[0] != cells_axis {
         matrix = matrix.transposed();
+        std::mem::swap(&mut meaning.row, &mut meaning.feature);
         frames =
             Frames { of_rows: frames.of_columns, of_columns: frames.of_rows, has_kinds: false, ..frames };
     }
@@ -71,16 +110,12 @@ pub(crate) fn open_annotated(
     if width == 0 {
         return Err(Problem::Nothing("the matrix has no columns".into()));
     }
-    let number_type = match &matrix {
-        Matrix::Dense(_, packing) => packing.unpacked,
-        Matrix::Sparse(matrix) => matrix.number_type,
-    };
-    let mut schema = Schema::matrix(check_width(width)?, number_type);
+    let mut schema = Schema { meaning, ..Schema::matrix(check_width(width)?, matrix.number_type()) };
     if !frames.of_columns.is_empty() {
         name_features(&mut schema, &mut frames)?;
     }
 
-    let Frames { mut of_rows, of_columns, resident_bytes, notes, .. } = frames;
+    let Frames { mut of_rows, of_columns, resident_bytes, notes, options, .. } = frames;
     let taken: HashSet<&String> = schema.columns.iter().map(|column| &column.name).collect();
     for column in of_rows.iter_mut().filter(|column| taken.contains(&column.name)) {
         column.name.insert_str(0, "obs.");
@@ -99,6 +134,7 @@ pub(crate) fn open_annotated(
         Matrix::Sparse(matrix) => {
             let mut table = SparseTable::new(matrix);
             (table.coordinates, table.annotations, table.notes) = (coordinates, annotations, notes);
+            table.options = options;
             (schema, Box::new(table))
         }
     })

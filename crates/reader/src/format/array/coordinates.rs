@@ -2,21 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
-use arrow_array::{Array, ArrayRef, Int64Array, StringArray, UInt64Array};
+use arrow_array::{Array, ArrayRef, UInt64Array};
 use arrow_schema::{DataType, Field};
-use eigenstream_block::Values;
 
-use super::calendar::Clock;
-use super::packing::Packing;
+use super::meaning::{Described, data_type_of_values, values_of};
 use super::strided::c_strides;
 use super::variable::{Content, Variable};
-use crate::columns::{Annotation, Binding, LATITUDE, LONGITUDE, data_type_of, feature_at};
+use crate::columns::{Annotation, Binding, feature_at};
 use crate::error::Problem;
-use crate::format::arrow::to_array;
 use crate::lock::lock;
 
 /// A coordinate of up to this many values is read at once, so that its container can be closed.
@@ -40,117 +37,20 @@ pub(crate) struct Coordinate {
 /// All that a coordinate puts into the names of the features.
 #[derive(PartialEq)]
 pub(super) struct NamingFacts {
-    axis_name: String,
+    name: String,
     steps: Vec<[u64; 3]>,
     is_of_an_axis: bool,
     values: Option<ArrayRef>,
 }
 
-fn clock_of(variable: &Variable) -> Option<Clock> {
-    Clock::new(variable.text("units")?, variable.text("calendar"))
-}
-
-pub(crate) fn values_of(variable: &Variable) -> Result<ArrayRef, Problem> {
-    let (number_type, array) = match &variable.content {
-        Content::Numbers(number_type, load) => (*number_type, load()?),
-        Content::Text(load) => return Ok(Arc::new(StringArray::from(load()?))),
-        Content::Held(values) => return Ok(values.clone()),
-        // An axis without a variable counts from 0.
-        Content::Other | Content::Group => {
-            return Ok(Arc::new(Int64Array::from_iter_values(0..variable.shape[0] as i64)));
-        }
-    };
-    let (cells, mut spare, clock) = (array.read_all()?, Vec::new(), clock_of(variable));
-    let packing = Packing::of(variable, number_type);
-    let packing = if clock.is_some() { packing } else { packing.without_gaps() };
-    let values = Values::new(packing.unpack(&cells, &mut spare), packing.unpacked);
-    Ok(clock.map_or_else(
-        || to_array(values),
-        |clock| clock.times(&Vec::from_iter((0..values.len()).map(|place| values.get(place)))),
-    ))
-}
-
 impl Coordinate {
-    /// The coordinates of the `axes` of an `array`, among the other `variables`. An axis that has none counts its
-    /// indices, unless it is the only one.
-    pub fn all_of(array: &Variable, axes: &[usize], variables: &[Variable]) -> Result<Vec<Self>, Problem> {
-        if array.axes.is_empty() {
-            return Ok(Vec::new());
-        }
-        let shape = Vec::from_iter(axes.iter().map(|&axis| array.shape[axis]));
-        // The place among `axes` of each axis of a variable, if it has no others.
-        let places = |variable: &Variable| {
-            let place = |(name, len): (&String, &u64)| {
-                axes.iter().position(|&axis| array.axes[axis] == *name && array.shape[axis] == *len)
-            };
-            variable
-                .axes
-                .iter()
-                .zip(&variable.shape)
-                .map(place)
-                .collect::<Option<Vec<usize>>>()
-                .filter(|places| !places.is_empty())
-        };
-        // Of several with one name, that of the nearest group applies.
-        let find = |name: &str| {
-            let named = variables.iter().filter(|variable| {
-                variable.name() == name
-                    && variable.path != array.path
-                    && !matches!(variable.content, Content::Other | Content::Group)
-            });
-            let nearness = |other: &Variable| {
-                other.path.split('/').zip(array.path.split('/')).take_while(|(a, b)| a == b).count()
-            };
-            named
-                .filter_map(|variable| Some((variable.clone(), places(variable)?)))
-                .max_by_key(|(variable, _)| nearness(variable))
-        };
-        let mut found: Vec<(Variable, Vec<usize>, bool)> = Vec::new();
-        let others = Vec::from_iter(
-            array
-                .mentions("coordinates")
-                .filter(|name| array.axes.iter().all(|axis| axis != name))
-                .filter_map(find),
-        );
-        for (place, &axis) in axes.iter().enumerate() {
-            match find(&array.axes[axis]).filter(|(_, places)| places.len() == 1) {
-                Some((variable, _)) => found.push((variable, vec![place], true)),
-                None if axes.len() == 1 && others.is_empty() => {}
-                None => found.push((
-                    Variable::new(&array.axes[axis], &shape[place..=place], Content::Other),
-                    vec![place],
-                    true,
-                )),
-            }
-        }
-        found.extend(others.into_iter().map(|(variable, places)| (variable, places, false)));
-        let mut names = HashSet::new();
-        found.retain(|(variable, ..)| names.insert(variable.name().to_owned()));
-        found
-            .into_iter()
-            .map(|(variable, places, is_of_an_axis)| Self::new(variable, &places, &shape, is_of_an_axis))
-            .collect()
-    }
-
-    fn new(
-        variable: Variable,
-        places: &[usize],
-        shape: &[u64],
-        is_of_an_axis: bool,
-    ) -> Result<Self, Problem> {
+    /// A coordinate of the rows or of the features, whose axes have this `shape`.
+    pub fn new(described: Described, shape: &[u64]) -> Result<Self, Problem> {
+        let Described { name, variable, places, is_of_an_axis } = described;
         let (outer, own) = (c_strides(shape, 1), c_strides(&variable.shape, 1));
-        let data_type = match (&variable.content, clock_of(&variable)) {
-            (Content::Numbers(..), Some(clock)) => clock.times(&[]).data_type().clone(),
-            (Content::Numbers(number_type, _), None) => {
-                data_type_of(Packing::of(&variable, *number_type).without_gaps().unpacked)
-            }
-            (Content::Text(_), _) => DataType::Utf8,
-            (Content::Held(values), _) => values.data_type().clone(),
-            (Content::Other | Content::Group, _) => DataType::Int64,
-        };
         let mut coordinate = Self {
-            name: variable.name().into(),
-            data_type,
+            name,
+            data_type: data_type_of_values(&variable),
             steps: places.iter().zip(own).map(|(&place, step)| [outer[place], shape[place], step]).collect(),
             is_of_an_axis,
             variable,
@@ -223,21 +123,6 @@ impl Coordinate {
         )?)
     }
 
-    /// Its name in those of the features. A latitude or a longitude is known by its units, whatever it is called.
-    fn axis_name(&self) -> &str {
-        let units = self.variable.text("units").unwrap_or_default().to_ascii_lowercase();
-        let usual = match units.strip_prefix("degree").map(|rest| rest.trim_start_matches(['s', '_'])) {
-            Some("north" | "n") => &LATITUDE[..],
-            Some("east" | "e") => &LONGITUDE,
-            _ => &[],
-        };
-        usual
-            .first()
-            .filter(|_| !usual.contains(&self.name.to_ascii_lowercase().as_str()))
-            .copied()
-            .unwrap_or(&self.name)
-    }
-
     /// Whether it has a part in the names of the features that it describes.
     fn names_features(&self) -> bool {
         self.is_of_an_axis || self.data_type.is_numeric()
@@ -245,7 +130,7 @@ impl Coordinate {
 
     pub(super) fn naming_facts(&self) -> Result<NamingFacts, Problem> {
         Ok(NamingFacts {
-            axis_name: self.axis_name().into(),
+            name: self.name.clone(),
             steps: self.steps.clone(),
             is_of_an_axis: self.is_of_an_axis,
             values: self.names_features().then(|| self.values().cloned()).transpose()?,
@@ -300,7 +185,7 @@ pub(super) fn feature_names(
         return Ok((labels.remove(0), repeats));
     }
     for (labels, coordinate) in labels.iter_mut().zip(&used) {
-        *labels = labels.iter().map(|label| feature_at(coordinate.axis_name(), label)).collect();
+        *labels = labels.iter().map(|label| feature_at(&coordinate.name, label)).collect();
     }
     let name = |place: u64| {
         Vec::from_iter(

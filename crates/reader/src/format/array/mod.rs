@@ -2,13 +2,12 @@
 //!
 //! A container such as HDF5 only lists its [`Variable`]s, and says where their chunks lie. All the rest is shared.
 
-mod axes;
 mod band_copy;
 mod blocks;
-mod calendar;
 mod codec;
 mod coordinates;
 mod grid;
+mod meaning;
 mod open;
 mod others;
 mod packing;
@@ -17,13 +16,14 @@ mod strided;
 mod table;
 mod variable;
 
-pub(super) use self::axes::Axes;
 pub(super) use self::codec::Codec;
-pub(super) use self::coordinates::{Coordinate, carrying_bytes, make_unique, values_of};
+pub(super) use self::coordinates::{Coordinate, carrying_bytes, make_unique};
+pub(crate) use self::meaning::is_member_name;
+pub(super) use self::meaning::{Axes, stated_logarithm, values_of};
 pub(super) use self::open::{boxed, candidates, cells_of, choose, open_array, open_chosen, open_lone};
 pub(super) use self::others::OtherColumns;
 pub(super) use self::packing::Packing;
 pub(super) use self::stored::{Chunk, Chunks, Reading, StoredArray};
 pub(super) use self::strided::c_strides;
 pub(super) use self::table::ArrayTable;
-pub(super) use self::variable::{Attribute, Content, MAX_TEXT_BYTES, Variable};
+pub(super) use self::variable::{Attribute, Content, MAX_TEXT_BYTES, STORE_FILL, Variable};

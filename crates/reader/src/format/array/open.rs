@@ -2,16 +2,16 @@
 
 use std::collections::HashSet;
 
-use super::axes::Axes;
 use super::coordinates::Coordinate;
 use super::grid::Grid;
+use super::meaning::{Axes, Described, Surroundings, is_descriptive, locate};
 use super::packing::Packing;
 use super::stored::StoredArray;
 use super::table::ArrayTable;
 use super::variable::{Content, Variable};
 use crate::columns::{Schema, check_width, list};
 use crate::error::Problem;
-use crate::format::table::Opened;
+use crate::format::table::{Opened, RowTimes};
 use crate::options::ArrayOptions;
 
 const MAX_UNWRITTEN: u64 = 100_000;
@@ -29,10 +29,11 @@ pub(crate) fn candidates(variables: &[Variable]) -> Vec<&Variable> {
         matches!(variable.content, Content::Numbers(..))
             && !described.contains(variable.name())
             && variable.axes != [variable.name()]
+            && !is_descriptive(variable)
     };
     // A vector beside a matrix is its labels.
     let with_axes = |least: usize| {
-        Vec::from_iter(variables.iter().filter(is_data).filter(|variable| variable.shape.len() >= least))
+        Vec::from_iter(variables.iter().filter(|variable| variable.shape.len() >= least).filter(is_data))
     };
     Some(with_axes(2)).filter(|found| !found.is_empty()).unwrap_or_else(|| with_axes(1))
 }
@@ -101,31 +102,40 @@ pub(crate) fn open_array(
     others: &[Variable],
     options: &ArrayOptions,
 ) -> Result<(Schema, ArrayTable), Problem> {
-    let axes = Axes::new(variable.shape.len(), &variable.axes, options)?;
+    let around = Surroundings { array: variable, variables: others };
+    let axes = Axes::with_default(variable.shape.len(), &variable.axes, options, || around.row_axis())?;
     let width = check_width(axes.matrix_shape(&variable.shape).1)?;
     if width == 0 {
         return Err(Problem::Nothing("the array has no columns".into()));
     }
-    let array = cells.map_or_else(|| cells_of(variable), Ok)?;
+    let array = cells.map_or_else(|| cells_of(variable), Ok)?.permuted(&axes.order);
+    let packing = Packing::of(variable, array.element.number_type);
     let (row_axes, feature_axes) = axes.order.split_at(axes.of_rows);
-    let (packing, mut notes) = (Packing::of(variable, array.element.number_type), Vec::new());
-    if !variable.path.is_empty() {
-        let names = Vec::from_iter(
-            row_axes
-                .iter()
-                .map(|&axis| variable.axes.get(axis).cloned().unwrap_or(format!("index of axis {axis}"))),
-        );
-        notes.push(format!("read '{}', with a row for each {}", variable.path, names.join(" and ")));
-    }
+    let of_features = locate(around, feature_axes)?;
+    let meaning = around.meaning(row_axes, feature_axes, options);
+    let of_features = along(of_features, &array.shape[row_axes.len()..])?;
+    let array = if row_axes.is_empty() { array.with_leading_axis() } else { array };
+    let row_shape = &array.shape[..row_axes.len().max(1)];
+    let of_rows = along(around.row_coordinates(row_axes), row_shape)?;
 
-    let of_features = Coordinate::all_of(variable, feature_axes, others)?;
-    let coordinates = Coordinate::all_of(variable, row_axes, others)?;
-    let grid = Grid::of(width, packing.unpacked, &of_features, &coordinates)?;
-    if grid.has_repeats {
-        notes.push("some names of the features repeat, so the later ones end in -1, -2 and so on".into());
-    }
-    let mut table = ArrayTable::new(array.permuted(&axes.order), axes.of_rows, packing, coordinates, notes);
-    table.quantity = (!variable.axes.is_empty() && !variable.path.is_empty()).then(|| variable.name().into());
-    let schema = table.grid.insert(grid).schema.clone();
+    let grid = Grid::of(width, packing.unpacked, &of_features, &of_rows)?;
+    let repeats = "some names of the features repeat, so the later ones end in -1, -2 and so on";
+    let notes = Vec::from_iter(grid.has_repeats.then(|| repeats.into()));
+    let times = around
+        .row_times(row_axes)
+        .and_then(|times| of_rows.iter().position(|known| known.name == times.name()));
+    let times = times
+        .map(|place| Ok::<_, Problem>(RowTimes { column: width + place, member: around.member()? }))
+        .transpose()?;
+    let row_axis_count = row_shape.len();
+    let mut table = ArrayTable::new(array, row_axis_count, packing, of_rows, notes);
+    table.times = times;
+    let schema =
+        Schema { meaning, row_axes: Some(row_axes.into()), ..table.grid.insert(grid).schema.clone() };
     Ok((schema, table))
+}
+
+/// The `coordinates` of axes that have this `shape`.
+fn along(coordinates: Vec<Described>, shape: &[u64]) -> Result<Vec<Coordinate>, Problem> {
+    coordinates.into_iter().map(|described| Coordinate::new(described, shape)).collect()
 }

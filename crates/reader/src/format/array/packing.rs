@@ -1,8 +1,8 @@
 //! From stored cells to values, by the attributes of the CF conventions: fill values, valid ranges and packing.
 
-use eigenstream_block::{Number, NumberType, with_number};
+use eigenstream_block::{Number, NumberType, Values, with_number};
 
-use super::variable::Variable;
+use super::variable::{ASSUMED_FILL, STORE_FILL, Variable};
 use crate::storage::room;
 
 const ANY: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
@@ -16,6 +16,9 @@ pub(crate) struct Packing {
     markers: Vec<f64>,
     /// The least and the greatest that are valid: of the stored numbers, and of the values.
     valid: [[f64; 2]; 2],
+    /// The attribute behind each marker, and behind each end of the valid range.
+    marker_names: Vec<&'static str>,
+    end_names: [&'static str; 2],
     scale: f64,
     offset: f64,
 }
@@ -44,18 +47,23 @@ impl Packing {
             (scale.map_or(1.0, |(scale, _)| scale), offset.map_or(0.0, |(offset, _)| offset));
         let is_packed = (scale, offset) != (1.0, 0.0);
 
-        let markers = ["_FillValue", "missing_value"]
-            .into_iter()
-            .filter_map(|name| variable.numbers(name))
-            .flat_map(|(numbers, _)| numbers);
-        let mut markers: Vec<f64> = markers.filter(|marker| !marker.is_nan()).map(as_stored).collect();
-        markers.dedup();
-        let mut valid = [ANY; 2];
+        let (mut markers, mut marker_names) = (Vec::new(), Vec::new());
+        for name in ["_FillValue", "missing_value", ASSUMED_FILL, STORE_FILL] {
+            let stated = variable.numbers(name).into_iter().flat_map(|(numbers, _)| numbers);
+            for marker in stated.filter(|marker| !marker.is_nan()).map(as_stored) {
+                if markers.last() != Some(&marker) {
+                    markers.push(marker);
+                    marker_names.push(name);
+                }
+            }
+        }
+        let (mut valid, mut end_names) = ([ANY; 2], [""; 2]);
         for (name, ends) in [("valid_range", 0..2), ("valid_min", 0..1), ("valid_max", 1..2)] {
             let Some((numbers, kind)) = variable.numbers(name) else { continue };
             // A range in floats on packed integers is one of the values, and not of the stored numbers.
             let is_of_values = is_packed && kind.is_float() && !stored.is_float();
             for (end, number) in ends.zip(numbers) {
+                end_names[end] = name;
                 valid[usize::from(is_of_values)][end] =
                     if is_of_values { number + (end as f64 - 0.5) * scale.abs() } else { as_stored(number) };
             }
@@ -67,7 +75,7 @@ impl Packing {
             }
             _ => NumberType::F64,
         };
-        Self { stored, unpacked, markers, valid, scale, offset }
+        Self { stored, unpacked, markers, valid, marker_names, end_names, scale, offset }
     }
 
     /// The same without missing values, so that whole numbers stay whole.
@@ -78,6 +86,26 @@ impl Packing {
             markers: Vec::new(),
             valid: [ANY; 2],
             ..self
+        }
+    }
+
+    /// Why a little-endian `cell` is missing, if an attribute makes it so.
+    pub fn cause_of_gap(&self, cell: &[u8]) -> Option<String> {
+        let number = Values::new(cell, self.stored).get(0);
+        let value = number * self.scale + self.offset;
+        let shown = if self.unpacked == NumberType::F32 {
+            format!("{:?}", value as f32)
+        } else {
+            format!("{value:?}")
+        };
+        let [[least, greatest], [low, high]] = self.valid;
+        if let Some(place) = self.markers.iter().position(|&marker| marker == number) {
+            Some(format!("it holds {shown}, and that is {}", self.marker_names[place]))
+        } else {
+            let end = [number < least || value < low, number > greatest || value > high]
+                .iter()
+                .position(|&is_past| is_past)?;
+            Some(format!("it holds {shown}, and that lies outside its {}", self.end_names[end]))
         }
     }
 

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use eigenstream_block::Values;
+
 use super::codec::Codec;
 use super::strided::{self, Run, c_strides, extents, index_of};
 use crate::error::Problem;
@@ -179,6 +181,29 @@ impl StoredArray {
         self
     }
 
+    /// The same cells as one step of a new first axis.
+    pub fn with_leading_axis(mut self) -> Self {
+        self.strides.insert(0, self.chunk_bytes());
+        self.shape.insert(0, 1);
+        self.chunk_shape.insert(0, 1);
+        self.grid_strides.insert(0, 0);
+        self
+    }
+
+    /// Up to about `most` of its first cells.
+    pub fn first_values(&self, most: u64) -> Result<Vec<f64>, Problem> {
+        let mut region = vec![0..0; self.shape.len()];
+        let mut left = most;
+        // They stay within one chunk where that is encoded, since each has to be decoded whole.
+        for axis in (0..self.shape.len()).rev() {
+            region[axis].end = self.shape[axis].min(self.chunk_shape[axis]).min(left);
+            left = (left / region[axis].end.max(1)).max(1);
+        }
+        let mut values = Vec::new();
+        Values::new(&self.read_region(&region)?, self.element.number_type).widen_into(&mut values);
+        Ok(values)
+    }
+
     pub fn size(&self) -> usize {
         self.element.number_type.size()
     }
@@ -234,9 +259,14 @@ impl StoredArray {
 
     /// All the cells as little-endian numbers, in C order.
     pub fn read_all(&self) -> Result<Vec<u8>, Problem> {
-        let mut bytes = vec![0; product(&self.shape) as usize * self.size()];
-        let region = Vec::from_iter(self.shape.iter().map(|&len| 0..len));
-        self.read(&region, &mut bytes, &c_strides(&self.shape, self.size()), &mut Reading::default())?;
+        self.read_region(&Vec::from_iter(self.shape.iter().map(|&len| 0..len)))
+    }
+
+    /// The same of a `region`.
+    pub fn read_region(&self, region: &[Range<u64>]) -> Result<Vec<u8>, Problem> {
+        let shape = extents(region);
+        let mut bytes = vec![0; product(&shape) as usize * self.size()];
+        self.read(region, &mut bytes, &c_strides(&shape, self.size()), &mut Reading::default())?;
         self.element.decode(&mut bytes);
         Ok(bytes)
     }

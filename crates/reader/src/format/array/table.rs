@@ -5,16 +5,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_array::ArrayRef;
+
 use super::band_copy::{BandCopy, TILE_BYTES};
 use super::blocks::{BlockBuffers, BlockMaker, PIECE_BYTES, RowFormat};
 use super::coordinates::{Coordinate, carrying_bytes};
 use super::grid::Grid;
 use super::packing::Packing;
 use super::stored::{Reading, StoredArray};
-use super::strided::{boxes_of_rows, c_strides, extents};
+use super::strided::{boxes_of_rows, c_strides, extents, index_of};
 use crate::columns::Annotations;
 use crate::error::Problem;
-use crate::format::table::{Buffers, Footprint, Part, Piece, Pieces, Request, Sink, Table, split_rows};
+use crate::format::table::{
+    Buffers, Footprint, Part, Piece, Pieces, Request, RowTimes, Sink, Table, split_rows,
+};
 use crate::storage::{Fingerprint, room};
 
 const BLOCK_BYTES: usize = 2 << 20;
@@ -29,7 +33,9 @@ pub(crate) struct ArrayTable {
     pub notes: Vec<String>,
     /// Whether it is the copy of a text file.
     pub is_from_text: bool,
-    pub quantity: Option<String>,
+    /// The options that apply to the table that it was copied from.
+    pub options: Vec<&'static str>,
+    pub times: Option<RowTimes>,
     pub annotations: Annotations,
     /// Holding it lets the next file share its columns.
     pub(super) grid: Option<Arc<Grid>>,
@@ -59,7 +65,8 @@ impl ArrayTable {
             row_axes,
             notes,
             is_from_text: false,
-            quantity: None,
+            options: Vec::new(),
+            times: None,
             annotations: Annotations::default(),
             grid: None,
             rows,
@@ -93,6 +100,10 @@ impl ArrayTable {
 
 impl Table for ArrayTable {
     /// Only a table can hold the coordinates beside the scores.
+    fn options(&self) -> &[&'static str] {
+        if self.times.is_some() { &["repeated_times"] } else { &self.options }
+    }
+
     fn extension(&self) -> &'static str {
         if self.format.coordinates.is_empty() { "npy" } else { "parquet" }
     }
@@ -105,8 +116,23 @@ impl Table for ArrayTable {
         self.is_from_text
     }
 
-    fn quantity(&self) -> Option<&str> {
-        self.quantity.as_deref()
+    fn times(&self) -> Option<&RowTimes> {
+        self.times.as_ref()
+    }
+
+    fn coordinate(&self, place: usize) -> Result<Option<ArrayRef>, Problem> {
+        let coordinate = place.checked_sub(self.format.width).map(|index| &self.format.coordinates[index]);
+        coordinate.map(|coordinate| coordinate.of_rows(0..self.rows)).transpose()
+    }
+
+    fn cause_of_gap(&self, row: u64, place: usize) -> Option<String> {
+        let (width, packing) = (self.format.width, &self.format.packing);
+        if packing.changes_nothing() || row >= self.rows || place >= width {
+            return None;
+        }
+        let index = index_of(row * width as u64 + place as u64, &self.array.shape);
+        packing
+            .cause_of_gap(&self.array.read_region(&Vec::from_iter(index.iter().map(|&at| at..at + 1))).ok()?)
     }
 
     fn can_skip(&self) -> bool {

@@ -11,6 +11,10 @@ use crate::error::Problem;
 
 pub(crate) const MAX_TEXT_BYTES: u64 = 1 << 30;
 
+/// The attributes under which a format reports a fill value of its own. Each name is what a message calls it.
+pub(super) const ASSUMED_FILL: &str = "NetCDF's default fill value, which stands for _FillValue";
+pub(crate) const STORE_FILL: &str = "the Zarr array's fill_value, which stands for _FillValue";
+
 /// Finding an array's chunks takes work, so it waits until the array is wanted.
 type Loader<T> = Arc<dyn Fn() -> Result<T, Problem> + Send + Sync>;
 
@@ -67,6 +71,11 @@ impl Variable {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
+    /// The number of its cells. A scalar has one.
+    pub fn len(&self) -> u64 {
+        self.shape.iter().fold(1, |all, &len| all.saturating_mul(len))
+    }
+
     pub fn text(&self, attribute: &str) -> Option<&str> {
         if let Some(Attribute::Text(text)) = self.attributes.get(attribute) {
             Some(text.trim_end_matches('\0').trim())
@@ -119,8 +128,8 @@ impl Variable {
             NumberType::F32 | NumberType::F64 => 9.969_209_968_386_869e36,
             _ => return,
         };
-        if !self.attributes.contains_key("_Unsigned") {
-            self.attributes.entry("_FillValue".into()).or_insert(Attribute::Numbers(vec![fill], number_type));
+        if !self.attributes.contains_key("_Unsigned") && !self.attributes.contains_key("_FillValue") {
+            self.attributes.insert(ASSUMED_FILL.into(), Attribute::Numbers(vec![fill], number_type));
         }
     }
 }

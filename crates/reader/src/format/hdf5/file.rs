@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use hdf5_reader::error::Error;
 use hdf5_reader::{BlockCacheStorage, ExternalLinkResolver, Hdf5File, OpenOptions, RangeRequestStorage};
 
+use super::heaps::JoinedHeaps;
 use crate::error::Problem;
 use crate::lock::lock;
 use crate::storage::Object;
@@ -67,10 +68,12 @@ impl Container {
             block,
             CACHED_BYTES / block,
         );
+        let storage = Arc::new(JoinedHeaps::new(Arc::new(storage)));
         let options =
             OpenOptions::default().with_chunk_cache_bytes(0).with_external_link_resolver(trouble.clone());
-        let file = Hdf5File::from_storage_with_options(Arc::new(storage), options)
+        let file = Hdf5File::from_storage_with_options(storage.clone(), options)
             .map_err(|error| trouble.problem(error))?;
+        storage.superblock.get_or_init(|| file.superblock().clone());
         if file.superblock().eof_address > object.len() {
             return Err(Problem::damaged(format!(
                 "it should have {} bytes, and has {}",

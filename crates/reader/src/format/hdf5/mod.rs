@@ -3,6 +3,8 @@
 mod chunks;
 mod element;
 mod file;
+mod heaps;
+mod matlab;
 mod records;
 mod variables;
 
@@ -13,10 +15,21 @@ use crate::error::Problem;
 
 pub(super) const HDF5: Format = Format::new("HDF5", is_hdf5, open).holding(Holds::NamedArrays);
 
-/// The signature may come after a block of the user's own.
+pub(super) const MATLAB_5: Format =
+    Format::new("MATLAB", |file| file.head == b"MATLAB 5", |_| Err(matlab::old_version()));
+
+const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
+/// The signature may come after a block of the writer's own, as it does in MATLAB's and MuData's files.
+const USER_BLOCKS: [usize; 4] = [512, 1024, 2048, 4096];
+
 fn is_hdf5(file: &Candidate<'_>) -> bool {
-    file.head.starts_with(b"\x89HDF\r\n\x1a\n")
-        || (["h5", "hdf5", "he5"].contains(&file.extension) && file.options.raw.is_none())
+    let has_user_block = || {
+        let head = file.stream.head(USER_BLOCKS[3] + SIGNATURE.len()).unwrap_or_default();
+        USER_BLOCKS.iter().any(|&len| head.get(len..).is_some_and(|rest| rest.starts_with(SIGNATURE)))
+    };
+    file.head.starts_with(SIGNATURE)
+        || (file.options.raw.is_none()
+            && (["h5", "hdf5", "he5"].contains(&file.extension) || has_user_block()))
 }
 
 fn open(Candidate { stream, options, .. }: Candidate<'_>) -> Result<Opened, Problem> {
@@ -24,6 +37,7 @@ fn open(Candidate { stream, options, .. }: Candidate<'_>) -> Result<Opened, Prob
     catch_panic(|| {
         let file = file::Container::open(object)?;
         let (variables, unreadable) = variables::all_in(&file)?;
+        let variables = matlab::as_in_matlab(variables, options.array.name.as_deref());
         // What can't be listed may be the array that is meant, unless another is named.
         let is_found = wanted(&variables, &options.array)
             .is_some_and(|path| variables.iter().any(|variable| variable.path == path));

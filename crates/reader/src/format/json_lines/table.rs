@@ -120,6 +120,10 @@ pub(super) fn open(Candidate { stream, options, .. }: Candidate<'_>) -> Result<O
 }
 
 impl Table for JsonLines {
+    fn options(&self) -> &[&'static str] {
+        &["encoding"]
+    }
+
     fn extension(&self) -> &'static str {
         "parquet"
     }

@@ -97,5 +97,5 @@ fn open(Candidate { stream, options, companions, .. }: Candidate<'_>) -> Result<
         })?;
         beds.push(bed);
     }
-    table::open(beds, &people, variants)
+    table::open(beds, &people, variants, options.autosomes)
 }

@@ -10,7 +10,7 @@ use arrow_array::{ArrayRef, StringArray};
 use eigenstream_block::{Block, Calls, NumberType, Values};
 
 use super::bed::{Bed, WINDOW_BYTES};
-use super::lists::{Person, Variants};
+use super::lists::{Person, Variants, phenotypes};
 use crate::columns::{Annotation, Annotations, Binding, Role, Schema, Subject};
 use crate::error::Problem;
 use crate::format::array::{Coordinate, OtherColumns};
@@ -18,6 +18,7 @@ use crate::format::arrow::to_array;
 use crate::format::table::{
     Batch, Buffers, ColumnRanges, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table, split_rows,
 };
+use crate::meaning::Meaning;
 use crate::storage::room;
 
 const BAND_BYTES: usize = 32 << 20;
@@ -35,8 +36,14 @@ struct Genotypes {
     notes: Vec<String>,
 }
 
-pub(super) fn open(beds: Vec<Bed>, people: &[Person], variants: Variants) -> Result<Opened, Problem> {
-    let ((names, renamed), left_out, mut notes) = (variants.names(), variants.left_out(), Vec::new());
+pub(super) fn open(
+    beds: Vec<Bed>,
+    people: &[Person],
+    variants: Variants,
+    autosomes: Option<u32>,
+) -> Result<Opened, Problem> {
+    let ((left_out, is_assumed), mut notes) = (variants.left_out(autosomes)?, Vec::new());
+    let (names, renamed, sites) = variants.into_names();
     if names.is_empty() {
         return Err(Problem::Nothing("its .bim has no variants".into()));
     }
@@ -52,6 +59,9 @@ pub(super) fn open(beds: Vec<Bed>, people: &[Person], variants: Variants) -> Res
     notes.extend((aside > 0).then(|| {
         format!("as in PLINK, only the autosomes are used by default, and not the other {aside} variants")
     }));
+    notes.extend(is_assumed.then(|| {
+        "chromosomes 23, 24 and 26 are taken for the human X, Y and MT; for another species, give [[autosomes]]".into()
+    }));
     notes.extend((renamed > 0).then(|| {
         format!("{renamed} variants have no id of their own, so they go by their position and alleles")
     }));
@@ -63,13 +73,13 @@ pub(super) fn open(beds: Vec<Bed>, people: &[Person], variants: Variants) -> Res
         column("FID", |person| &person.family),
         column("IID", |person| &person.id),
         column("SEX", |person| &person.sex),
-        column("PHENO1", |person| &person.phenotype),
+        Annotation::held("PHENO1", Arc::new(StringArray::from_iter(phenotypes(people)))),
     ];
-    let resident_bytes = 100 * (people.len() + schema.width()) as u64;
+    let resident_bytes = (100 * people.len() + 116 * schema.width()) as u64;
     let annotations = Annotations { row_names: columns[..2].into(), of_features: Vec::new(), resident_bytes };
     let coordinates = Vec::from(columns.map(|column| Coordinate::lazy(column, people.len() as u64)));
-    (schema.named, schema.row_names, schema.subject) =
-        (true, Some(2), Subject::Variants { alleles: variants.alleles });
+    (schema.named, schema.row_names, schema.subject) = (true, Some(2), Subject::Variants(sites));
+    schema.meaning = Meaning::of_each("person", "variant");
     schema.add_coordinates(coordinates.iter().map(Coordinate::field));
     Ok((schema, Box::new(Genotypes { beds, people: people.len(), coordinates, annotations, notes })))
 }
@@ -158,6 +168,10 @@ impl Genotypes {
 }
 
 impl Table for Genotypes {
+    fn options(&self) -> &[&'static str] {
+        &["autosomes"]
+    }
+
     fn extension(&self) -> &'static str {
         "parquet"
     }

@@ -160,6 +160,34 @@ impl SparseMatrix {
         Self::new(shape, cells, number_type, Storage::Listed(Box::new(list)))
     }
 
+    /// A matrix from three vectors, which have the row, the column and the value of each cell.
+    pub fn from_coordinates(vectors: [StoredArray; 3], shape: [u64; 2]) -> Result<Self, Problem> {
+        let (cells, number_type) = (vectors[2].shape[0], vectors[2].element.number_type);
+        if vectors.iter().any(|vector| vector.shape != [cells]) {
+            return Err(Problem::damaged("its rows, columns and values differ in number"));
+        }
+        let list = move |sink: &mut CellSink<'_>| {
+            let [mut rows, mut columns, mut values] = <[Cursor; 3]>::default();
+            let (mut indices, mut widened) = ([Vec::new(), Vec::new()], Vec::new());
+            for start in (0..cells).step_by(READ_CELLS[0] as usize) {
+                let span = start..cells.min(start + READ_CELLS[0]);
+                indices.iter_mut().for_each(Vec::clear);
+                widened.clear();
+                extend_indices(&mut indices[0], rows.read(&vectors[0], span.clone(), cells)?);
+                extend_indices(&mut indices[1], columns.read(&vectors[1], span.clone(), cells)?);
+                values.read(&vectors[2], span, cells)?.widen_into(&mut widened);
+                for ((&row, &column), &value) in indices[0].iter().zip(&indices[1]).zip(&widened) {
+                    if u64::from(row) >= shape[0] || u64::from(column) >= shape[1] {
+                        return Err(Problem::damaged("a cell lies outside its shape"));
+                    }
+                    sink(Cell { row, column, value })?;
+                }
+            }
+            Ok(())
+        };
+        Self::listed(shape, cells, number_type, list)
+    }
+
     fn new(
         stored_shape: [u64; 2],
         cells: u64,
@@ -181,6 +209,14 @@ impl SparseMatrix {
     pub fn shape(&self) -> [u64; 2] {
         let [rows, columns] = self.stored_shape;
         if self.is_transposed { [columns, rows] } else { [rows, columns] }
+    }
+
+    /// Up to `most` of its first values, if they can be had without the others.
+    pub fn first_values(&self, most: u64) -> Result<Vec<f64>, Problem> {
+        match &self.storage {
+            Storage::Compressed(compressed) => compressed.values.first_values(most),
+            Storage::Listed(_) => Ok(Vec::new()),
+        }
     }
 
     /// Hands on every cell, in the order in which they are stored.

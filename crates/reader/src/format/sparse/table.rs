@@ -24,12 +24,14 @@ pub(crate) struct SparseTable {
     pub coordinates: Vec<Coordinate>,
     pub annotations: Annotations,
     pub notes: Vec<String>,
+    /// Those of the options for some formats that apply to it.
+    pub options: Vec<&'static str>,
 }
 
 impl SparseTable {
     pub fn new(matrix: SparseMatrix) -> Self {
-        let (copy, copying, coordinates, annotations, notes) = Default::default();
-        Self { matrix, copy, copying, coordinates, annotations, notes }
+        let (copy, copying, coordinates, annotations, notes, options) = Default::default();
+        Self { matrix, copy, copying, coordinates, annotations, notes, options }
     }
 
     fn compressed(&self) -> Option<&Compressed> {
@@ -58,6 +60,10 @@ impl SparseTable {
 }
 
 impl Table for SparseTable {
+    fn options(&self) -> &[&'static str] {
+        &self.options
+    }
+
     fn extension(&self) -> &'static str {
         if self.coordinates.is_empty() { "npy" } else { "parquet" }
     }

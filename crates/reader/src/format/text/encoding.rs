@@ -37,6 +37,7 @@ pub(crate) fn read_text(object: &Object) -> Result<String, Problem> {
         Ok(len) if len as u64 == MAX_LIST => {
             Err(Problem::TooLarge(format!("{name} is larger than the limit of 1 GiB")))
         }
-        outcome => outcome.map(|_| text),
+        // Old Macs end their lines with a carriage return alone.
+        outcome => outcome.map(|_| if text.contains('\n') { text } else { text.replace('\r', "\n") }),
     }
 }

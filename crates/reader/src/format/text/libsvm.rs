@@ -132,6 +132,10 @@ impl Table for Libsvm {
         true
     }
 
+    fn options(&self) -> &[&'static str] {
+        &["first_index", "width", "label_weights", "no_header", "skip_rows", "encoding"]
+    }
+
     fn extension(&self) -> &'static str {
         "parquet"
     }

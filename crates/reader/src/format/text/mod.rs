@@ -11,6 +11,7 @@ mod number;
 mod parse;
 mod records;
 mod sniff;
+mod style;
 mod table;
 mod vector;
 

@@ -12,9 +12,11 @@ use super::encoding::not_text;
 use super::header::{self, Heading, Record};
 use super::number::{Cell, Spelling, evidence};
 use super::records::{Dialect, Field, Records};
+use super::style::{Style, WORDS, find_fence, gct_style};
 use crate::columns::Column;
 use crate::columns::{Kind, Role, Schema, is_index_name};
 use crate::error::Problem;
+use crate::meaning::Meaning;
 use crate::options::{Decimal, Delimiter, Quote, TextOptions};
 
 const SAMPLE_BYTES: usize = 256 << 10;
@@ -23,18 +25,9 @@ const SAMPLE_LINES: u64 = 8;
 const RECORDS_FOR_DELIMITER: usize = 200;
 /// With fewer numbers in a line, and no line of counts, a file is not taken for word vectors.
 const SHORTEST_WORD_VECTOR: usize = 16;
-/// Lines split at spaces, in which a quote is a character like any other.
-const WORDS: Dialect = Dialect { delimiter: Delimiter::Whitespace, quote: None };
 
-/// The kinds of table, where they differ in more than their dialect.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Style {
-    Plain,
-    /// A word and its numbers in each line, as word2vec, fastText and GloVe write them.
-    WordVectors,
-    /// A table between `!..table_begin` and `!..table_end`, as in GEO's series matrix.
-    Fenced,
-}
+/// The columns that describe each person in PLINK's `.raw`. Its other columns count alleles.
+const PLINK_LABELS: [&str; 6] = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"];
 
 pub(super) struct Layout {
     pub dialect: Dialect,
@@ -58,27 +51,6 @@ struct Sample {
     style: Style,
 }
 
-/// Whether `line` is GEO's mark for the start or the end of its table, by its `ending`.
-pub(super) fn is_fence(line: &[u8], ending: &str) -> bool {
-    // A spreadsheet pads the line with delimiters.
-    let mark = line.split(|&byte| byte.is_ascii_whitespace() || byte == b',' || byte == b';').next();
-    mark.is_some_and(|mark| mark.starts_with(b"!") && mark.ends_with(ending.as_bytes()))
-}
-
-/// The number of lines up to a mark that starts the table, and whether there may be one further on.
-fn find_fence(bytes: &[u8]) -> (Option<usize>, bool) {
-    let mut lines = Records { bytes, dialect: WORDS, at: 0, line: 1 };
-    while let Some(&first) = bytes.get(lines.at) {
-        if !(b"!^#".contains(&first) || first.is_ascii_whitespace()) {
-            return (None, false);
-        } else if is_fence(&bytes[lines.at..], "table_begin") {
-            return (Some(lines.line as usize), false);
-        }
-        lines.skip_line();
-    }
-    (None, true)
-}
-
 impl Sample {
     fn read(mut reader: impl Read, options: &TextOptions) -> Result<Self, Problem> {
         let (mut bytes, mut size) = (Vec::new(), SAMPLE_BYTES);
@@ -94,9 +66,15 @@ impl Sample {
             let (is_whole, lines) = (bytes.len() < size, super::records::count_lines(&bytes));
             let (fence, is_in_preamble) =
                 if options.skip_rows.is_none() { find_fence(&bytes) } else { (None, false) };
-            let skipped = fence.or(options.skip_rows).unwrap_or(0) as u64;
+            let gct = if options.skip_rows.is_none() && bytes.starts_with(b"#1.") {
+                gct_style(&bytes)
+            } else {
+                None
+            };
+            let skipped = gct.map(|_| 2).or(fence).or(options.skip_rows).unwrap_or(0) as u64;
+            let notes = if let Some(Style::Gct { notes, .. }) = gct { notes as u64 } else { 0 };
             if is_whole
-                || (lines >= skipped.saturating_add(SAMPLE_LINES) && !is_in_preamble)
+                || (lines >= skipped.saturating_add(notes + SAMPLE_LINES) && !is_in_preamble)
                 || (size >= MAX_RECORD && lines > skipped)
             {
                 let mut records = Records { bytes: &bytes, dialect: WORDS, at: 0, line: 1 };
@@ -104,7 +82,7 @@ impl Sample {
                     records.skip_line();
                 }
                 let (start, start_line) = (records.at, records.line);
-                let style = if fence.is_some() { Style::Fenced } else { Style::Plain };
+                let style = gct.unwrap_or(if fence.is_some() { Style::Fenced } else { Style::Plain });
                 return Ok(Self { bytes, is_whole, start, start_line, style });
             } else if size >= MAX_RECORD {
                 return Err(too_long(lines + 1));
@@ -246,23 +224,28 @@ pub(super) fn sniff(reader: impl Read, options: &TextOptions) -> Result<(Schema,
             guess: Some("each line is a word and its vector".into()),
         },
         // The marks say where the table starts, and its first row names the samples.
-        None if style == Style::Fenced => {
+        None if style != Style::Plain => {
+            let (labels, notes) =
+                if let Style::Gct { labels, notes } = style { (labels, notes) } else { (1, 0) };
             let options = TextOptions {
                 skip_rows: Some(0),
                 header_rows: options.header_rows.or(Some(1)),
                 ..options.clone()
             };
-            Heading { labels: 1, ..header::find(&records, delimiter, &spelling, &options)? }
+            let found = header::find(&records, delimiter, &spelling, &options)?;
+            Heading { labels, first_row: (found.first_row + notes).min(records.len()), ..found }
         }
         None => header::find(&records, delimiter, &spelling, options)?,
     };
+    let is_of_plink = heading.names.iter().take(PLINK_LABELS.len()).eq(PLINK_LABELS);
+    let labels = if is_of_plink { PLINK_LABELS.len() } else { heading.labels };
     let rows: Vec<&Record<'_>> = records[heading.first_row..]
         .iter()
         .filter(|record| record.fields.len() >= heading.names.len())
         .collect();
 
     let content = |place: usize| match place {
-        0 if style == Style::WordVectors => Content::Words,
+        0 if matches!(style, Style::WordVectors | Style::Gct { .. }) => Content::Words,
         _ => classify(rows.iter().map(|row| &row.fields[place]), &spelling),
     };
     let contents: Vec<Content> = (0..heading.names.len()).map(content).collect();
@@ -279,13 +262,14 @@ pub(super) fn sniff(reader: impl Read, options: &TextOptions) -> Result<(Schema,
         Column {
             name: name.clone(),
             kind,
-            role: dates.max(Role::index_if(place < heading.labels || is_index_name(name))),
+            role: dates.max(Role::index_if(place < labels || is_index_name(name))),
             field,
         }
     };
     let schema = Schema {
         columns: Vec::from_iter(heading.names.iter().enumerate().map(column)).into(),
         named: heading.has_names,
+        meaning: if is_of_plink { Meaning::of_each("person", "variant") } else { Meaning::default() },
         ..Schema::default()
     };
 

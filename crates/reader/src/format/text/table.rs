@@ -47,6 +47,20 @@ impl Table for Text {
         }
     }
 
+    fn options(&self) -> &[&'static str] {
+        &[
+            "delimiter",
+            "quote",
+            "decimal",
+            "header",
+            "no_header",
+            "header_rows",
+            "skip_rows",
+            "skip_footer",
+            "encoding",
+        ]
+    }
+
     fn extension(&self) -> &'static str {
         "csv"
     }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::error::Problem;
-use crate::format::array::Attribute;
+use crate::format::array::{Attribute, STORE_FILL};
 use crate::format::element::Element;
 use crate::format::json_lines::parse_leniently;
 use crate::format::npy::element_of;
@@ -161,9 +161,11 @@ impl Metadata {
 
     pub fn attributes(&self) -> Vec<(String, Attribute)> {
         // In version 2, xarray keeps that as the array's own fill value. Without named axes, it is a value like any other.
-        let fill = (self.is_version_2 && !self.axes().is_empty())
-            .then_some(("_FillValue", &self.json["fill_value"]));
-        let fill = fill.and_then(|(name, value)| Some((name.into(), attribute(name, value)?)));
+        let is_marker =
+            self.is_version_2 && !self.axes().is_empty() && self.attributes.get("_FillValue").is_none();
+        let fill = attribute(STORE_FILL, &self.json["fill_value"])
+            .filter(|_| is_marker)
+            .map(|fill| (STORE_FILL.into(), fill));
         fill.into_iter().chain(attributes_in(&self.attributes)).collect()
     }
 

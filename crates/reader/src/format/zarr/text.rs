@@ -44,6 +44,11 @@ pub(super) fn read(folder: &Folder, metadata: &Metadata, spelling: Spelling) -> 
     // Its chunks are found as those of numbers are, but have no fixed size.
     let fill = metadata.json["fill_value"].as_str().unwrap_or_default().to_owned();
     let array = locate(folder, metadata, Element::little_endian(NumberType::U8))?;
+    if array.chunks.are_whole() {
+        return Err(Problem::Unsupported(
+            "text in shards that are compressed as a whole is not supported".into(),
+        ));
+    }
     let ((len, step), mut texts) = ((array.shape[0], array.chunk_shape[0]), Vec::new());
     for (number, first) in (0..).zip((0..len).step_by(step as usize)) {
         let count = step.min(len - first) as usize;

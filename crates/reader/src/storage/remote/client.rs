@@ -1,5 +1,6 @@
 //! URLs as object_store's clients. No secret in one gets into a message.
 
+use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use object_store::multipart::MultipartStore;
 use object_store::{BackoffConfig, Certificate, ClientOptions, ObjectStore, RetryConfig};
 
 use super::aws;
+use super::chunked::Measuring;
 use super::failure::{describe, innermost_cause};
 use crate::error::Problem;
 use crate::storage::url::Address;
@@ -40,12 +42,18 @@ fn client_options() -> ClientOptions {
     // A program that has chosen another provider keeps it.
     #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and builds minutes sooner")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    ClientOptions::new().with_timeout(Duration::from_secs(120))
+    // A large body may take any time, as long as it keeps coming.
+    ClientOptions::new().with_timeout_disabled().with_read_timeout(Duration::from_secs(120))
 }
 
-pub(super) fn connect_to_web(url: &str) -> Result<Arc<dyn ObjectStore>, Problem> {
+pub(super) fn connect_to_web(url: &str, connector: Measuring) -> Result<Arc<dyn ObjectStore>, Problem> {
     let options = client_options().with_allow_http(url.starts_with("http:"));
-    let built = HttpBuilder::new().with_url(url).with_client_options(options).with_retry(retries()).build();
+    let built = HttpBuilder::new()
+        .with_url(url)
+        .with_http_connector(connector)
+        .with_client_options(options)
+        .with_retry(retries())
+        .build();
     Ok(Arc::new(built.map_err(|_| Problem::Unsupported("this is not a valid URL".into()))?))
 }
 
@@ -59,20 +67,31 @@ pub(super) async fn connect_to_bucket(bucket: &str) -> Result<Arc<dyn Bucket>, P
             ))
         }
     };
-    let allowing = |endpoint: &str| {
-        client_options().with_allow_http(variable(endpoint).is_some_and(|url| url.starts_with("http:")))
+    // Setting our client options replaces those that a builder has taken from the environment, so they are added again.
+    let options = |prefix: &str, endpoint: &str| {
+        let own =
+            client_options().with_allow_http(variable(endpoint).is_some_and(|url| url.starts_with("http:")));
+        let setting = |(name, value): (OsString, OsString)| {
+            Some((
+                name.to_str()?.strip_prefix(prefix)?.to_ascii_lowercase().parse().ok()?,
+                value.into_string().ok()?,
+            ))
+        };
+        std::env::vars_os()
+            .filter_map(setting)
+            .fold(own, |options, (key, value)| options.with_config(key, value))
     };
     Ok(match bucket.split_once("://").unwrap_or_default() {
         ("gs", name) => {
-            let builder =
-                GoogleCloudStorageBuilder::from_env().with_client_options(allowing("GOOGLE_BASE_URL"));
+            let builder = GoogleCloudStorageBuilder::from_env()
+                .with_client_options(options("GOOGLE_", "GOOGLE_BASE_URL"));
             Arc::new(
                 builder.with_bucket_name(name).with_retry(retries()).build().map_err(unusable("GOOGLE_"))?,
             )
         }
         ("az", name) => {
-            let builder =
-                MicrosoftAzureBuilder::from_env().with_client_options(allowing("AZURE_STORAGE_ENDPOINT"));
+            let builder = MicrosoftAzureBuilder::from_env()
+                .with_client_options(options("AZURE_", "AZURE_STORAGE_ENDPOINT"));
             Arc::new(
                 builder
                     .with_container_name(name)

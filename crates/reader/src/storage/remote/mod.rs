@@ -2,6 +2,7 @@
 
 mod ahead;
 mod aws;
+mod chunked;
 mod client;
 mod failure;
 mod pinned;

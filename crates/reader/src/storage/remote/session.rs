@@ -12,6 +12,7 @@ use object_store::path::Path as Key;
 use object_store::{GetOptions, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::ahead::ReadAhead;
+use super::chunked::Measuring;
 use super::client::{Bucket, connect_to_bucket, connect_to_web};
 use super::failure::{describe, ignored_the_range};
 use super::pinned::{PinnedObject, fingerprint};
@@ -72,7 +73,7 @@ impl Session {
     pub fn store(&self, address: &Address<'_>) -> Result<Arc<dyn ObjectStore>, Problem> {
         match address {
             Address::Bucket { bucket, .. } => Ok(self.bucket(bucket)?),
-            Address::Web(url) => connect_to_web(url),
+            Address::Web(url) => connect_to_web(url, Measuring::default()),
         }
     }
 
@@ -81,9 +82,16 @@ impl Session {
         self.block_on(futures_util::stream::iter(requests).buffered(LOOKS_IN_FLIGHT).collect())
     }
 
-    fn pin(self: &Arc<Self>, path: &Path, store: Arc<dyn ObjectStore>, meta: ObjectMeta) -> Object {
+    fn pin(
+        self: &Arc<Self>,
+        path: &Path,
+        store: Arc<dyn ObjectStore>,
+        meta: ObjectMeta,
+        whole: Option<Object>,
+    ) -> Object {
         let (fingerprint, id) = (fingerprint(&meta), self.next_id.fetch_add(1, Relaxed));
-        let pinned = Arc::new(PinnedObject { id, store, meta, whole: Default::default() });
+        let pinned =
+            Arc::new(PinnedObject { id, store, meta, whole: tokio::sync::OnceCell::new_with(whole) });
         Object::remote(shown(path), fingerprint, Arc::new(SessionObject { session: self.clone(), pinned }))
     }
 
@@ -100,11 +108,16 @@ impl Session {
     /// The object at `url`, as it is now.
     pub fn find(self: &Arc<Self>, url: &Path) -> Result<Object, Problem> {
         let address = Address::of(url)?;
-        let (store, key) = (self.store(&address)?, address.key()?);
-        // A signed URL allows one method, which is GET.
-        let options = match address {
-            Address::Web(_) => GetOptions { range: Some((0..1).into()), ..GetOptions::default() },
-            Address::Bucket { .. } => GetOptions { head: true, ..GetOptions::default() },
+        let (connector, key) = (Measuring::default(), address.key()?);
+        let (store, options) = match address {
+            // A signed URL allows one method, which is GET.
+            Address::Web(url) => (
+                connect_to_web(url, connector.clone())?,
+                GetOptions { range: Some((0..1).into()), ..GetOptions::default() },
+            ),
+            Address::Bucket { .. } => {
+                (self.store(&address)?, GetOptions { head: true, ..GetOptions::default() })
+            }
         };
         let meta = match self.block_on(store.get_opts(&key, options)) {
             Ok(answer) => answer.meta,
@@ -114,7 +127,8 @@ impl Session {
             }
             Err(error) => return Err(describe(error)),
         };
-        Ok(self.pin(url, store, meta))
+        let whole = connector.body.get().map(|file| Object::unnamed(file.try_clone()?)).transpose()?;
+        Ok(self.pin(url, store, meta, whole))
     }
 
     /// The objects at some `urls` in buckets.
@@ -129,7 +143,7 @@ impl Session {
         self.all(places.into_iter().map(|place| async {
             let (url, store, key) = place?;
             let meta = store.head(&key).await.map_err(describe)?;
-            Ok(self.pin(url, store, meta))
+            Ok(self.pin(url, store, meta, None))
         }))
     }
 
@@ -175,7 +189,7 @@ impl Session {
         listed: Vec<ObjectMeta>,
     ) -> Vec<Object> {
         let pin = |meta: ObjectMeta| {
-            self.pin(Path::new(&format!("{bucket}/{}", meta.location)), store.clone(), meta)
+            self.pin(Path::new(&format!("{bucket}/{}", meta.location)), store.clone(), meta, None)
         };
         listed.into_iter().map(pin).collect()
     }

@@ -1,4 +1,4 @@
-//! Which axes of an array are its rows.
+//! The axes of an array as rows and features, and the options that choose them.
 
 use crate::error::Problem;
 use crate::options::ArrayOptions;
@@ -7,12 +7,24 @@ use crate::options::ArrayOptions;
 #[derive(Clone, Debug)]
 pub(crate) struct Axes {
     pub order: Vec<usize>,
+    /// How many of them are rows. With none, the whole array is one row.
     pub of_rows: usize,
 }
 
 impl Axes {
-    /// For an array with this `count` of axes, which may have `names`.
+    /// For an array with this `count` of axes, which may have `names`. Its rows are the first axis unless an option says otherwise.
     pub fn new(count: usize, names: &[String], options: &ArrayOptions) -> Result<Self, Problem> {
+        Self::with_default(count, names, options, || Ok(Some(0)))
+    }
+
+    /// The same, with the rows that `default` finds where no option is given. The options speak of the array as it is
+    /// stored, so `transpose` alone always turns its first axis into the features.
+    pub fn with_default(
+        count: usize,
+        names: &[String],
+        options: &ArrayOptions,
+        default: impl FnOnce() -> Result<Option<usize>, Problem>,
+    ) -> Result<Self, Problem> {
         let find = |given: &String| {
             let by_place = || {
                 given
@@ -41,10 +53,11 @@ impl Axes {
         if count == 0 {
             return Err(Problem::Nothing("the array is a single number".into()));
         }
-        let mut rows = if options.row_axes.is_empty() {
-            vec![0]
-        } else {
-            options.row_axes.iter().map(find).collect::<Result<_, _>>()?
+        let mut rows = match &options.row_axes[..] {
+            [] if options.transpose => vec![0],
+            [] => Vec::from_iter(default()?),
+            [only] if only.trim() == "none" && !names.contains(only) => Vec::new(),
+            given => given.iter().map(find).collect::<Result<_, _>>()?,
         };
         let mut features: Vec<usize> = (0..count).filter(|axis| !rows.contains(axis)).collect();
         if rows.len() + features.len() > count {
@@ -52,7 +65,7 @@ impl Axes {
         } else if options.transpose {
             (rows, features) = (features, rows);
         }
-        if rows.is_empty() {
+        if rows.is_empty() && options.transpose {
             return Err(Problem::Nothing("after [[transpose]] the array has just one row".into()));
         }
         Ok(Self { of_rows: rows.len(), order: [rows, features].concat() })

@@ -1,0 +1,102 @@
+//! The members of a zip archive, which are read where they lie.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufReader, Read, Seek};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use zip::result::ZipError;
+use zip::{CompressionMethod, ZipArchive};
+
+use crate::error::Problem;
+use crate::storage::Object;
+
+/// Where one file lies in the archive.
+#[derive(Clone)]
+pub(super) struct Member {
+    archive: Arc<Object>,
+    start: u64,
+    pub stored_len: u64,
+    compression: CompressionMethod,
+    checksum: u32,
+}
+
+/// Fails at the end of a member whose bytes are not those that were written.
+pub(super) struct Checked {
+    reader: flate2::CrcReader<Box<dyn Read + Send>>,
+    checksum: u32,
+}
+
+impl Read for Checked {
+    fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
+        match self.reader.read(to)? {
+            0 if !to.is_empty() && self.reader.crc().sum() != self.checksum => {
+                Err(io::Error::other("an array fails its checksum"))
+            }
+            count => Ok(count),
+        }
+    }
+}
+
+impl Member {
+    pub fn read(&self) -> Result<Checked, Problem> {
+        let stored = self.archive.open()?.reader(self.start..self.start.saturating_add(self.stored_len));
+        let reader: Box<dyn Read + Send> = match self.compression {
+            CompressionMethod::STORE => Box::new(stored),
+            CompressionMethod::DEFLATE => {
+                Box::new(flate2::bufread::DeflateDecoder::new(BufReader::with_capacity(1 << 16, stored)))
+            }
+            _ => {
+                return Err(Problem::Unsupported(
+                    "the archive has another compression than deflate; unpack it".into(),
+                ));
+            }
+        };
+        Ok(Checked { reader: flate2::CrcReader::new(reader), checksum: self.checksum })
+    }
+}
+
+/// The files in an `archive` with their paths, in its order.
+pub(super) fn members_of(archive: &Object) -> Result<Vec<(String, Member)>, Problem> {
+    let failed = |error| match error {
+        ZipError::Io(error) => Problem::from(error),
+        other => Problem::damaged(other),
+    };
+    let mut zip =
+        ZipArchive::new(BufReader::new(archive.open()?.reader(0..archive.len()))).map_err(failed)?;
+    let (archive, mut members) = (Arc::new(archive.clone()), Vec::new());
+    for index in 0..zip.len() {
+        let entry = zip.by_index_raw(index).map_err(failed)?;
+        let member = Member {
+            archive: archive.clone(),
+            start: entry.data_start().unwrap_or(u64::MAX),
+            stored_len: entry.compressed_size(),
+            compression: entry.compression(),
+            checksum: entry.crc32(),
+        };
+        members.extend((!entry.is_dir()).then(|| (String::from_utf8_lossy(entry.name_raw()).into(), member)));
+    }
+    Ok(members)
+}
+
+/// The `members` as files that can be read at any offset. Those that are deflated are first copied to a temporary file.
+pub(super) fn unpacked(members: Vec<(String, Member)>) -> Result<BTreeMap<PathBuf, Object>, Problem> {
+    let (stored, deflated): (Vec<_>, Vec<_>) =
+        members.into_iter().partition(|(_, member)| member.compression == CompressionMethod::STORE);
+    let mut files = BTreeMap::new();
+    for (path, Member { archive, start, stored_len, .. }) in stored {
+        files
+            .insert(path.clone().into(), Object::part_of(&archive, path.into(), start, stored_len, &archive));
+    }
+    if let Some((_, Member { archive, .. })) = deflated.first() {
+        let (mut file, mut ranges) = (tempfile::tempfile()?, Vec::new());
+        for (_, member) in &deflated {
+            ranges.push((file.stream_position()?, io::copy(&mut member.read()?, &mut file)?));
+        }
+        let copy = Arc::new(Object::unnamed(file)?);
+        for ((path, _), (start, len)) in deflated.iter().zip(ranges) {
+            files.insert(path.into(), Object::part_of(&copy, path.into(), start, len, archive));
+        }
+    }
+    Ok(files)
+}
