@@ -13,6 +13,7 @@ import threading
 import time
 import uuid
 from contextlib import contextmanager
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import boto3
@@ -75,6 +76,16 @@ class Relay(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def answer_in_chunks(self, status, headers, body):
+        self.send_response_only(status)
+        for name, value in headers:
+            if name.lower() in ("etag", "content-range"):
+                self.send_header(name, value)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        for chunk in [*(body[start : start + 5000] for start in range(0, len(body), 5000)), b""]:
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+
     def answer(self, status, headers, body, cut=False):
         self.send_response_only(status)
         for name, value in headers:
@@ -114,7 +125,8 @@ class Relay(BaseHTTPRequestHandler):
                 {k: v for k, v in self.headers.items() if not (fault == "whole" and k.lower() == "range")},
             )
             answer = store.getresponse()
-            self.answer(answer.status, answer.getheaders(), answer.read(), cut=fault == "cut")
+            reply = self.answer_in_chunks if proxy.is_chunked else partial(self.answer, cut=fault == "cut")
+            reply(answer.status, answer.getheaders(), answer.read())
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
@@ -126,6 +138,7 @@ class Proxy(ThreadingHTTPServer):
     """`fault(number, request)` gives None, a status, or "drop", "cut" or "whole"."""
 
     request_queue_size = 256
+    is_chunked = False
 
     def __init__(self, store_port, certificate=None):
         super().__init__(("127.0.0.1", 0), Relay)

@@ -328,7 +328,7 @@ def test_samples_in_columns(es):
         assert es.json("show", "m")["feature_names"][-1] == last
         es("transform", "m", name, "--transpose", "--where", "sample!=s1", "-o", "y.csv")
         assert list(pd.read_csv("y.csv")["sample"]) == ["s0", "s2", "s3", "s4"]
-    es.fails("fit", save("x.npz", x), "--transpose", saying="sparse")
+    reads(es, x, save("x.npz", x.T), "--transpose")
 
 
 def test_json_lines(es):

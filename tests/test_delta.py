@@ -15,7 +15,7 @@ import pyroaring
 import pytest
 from deltalake import DeltaTable, QueryBuilder, write_deltalake
 from pyiceberg.catalog.sql import SqlCatalog
-from support import close, lapack, rows
+from support import close, lapack, rows, save
 
 NAMES = ["a", "b", "c"]
 Z85 = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
@@ -139,6 +139,39 @@ def test_a_column_that_is_added_is_null_in_older_files(plain):
     close(plain.variances("t", "--missing", "mean", "-o", "m"), lapack(now.fillna(now.mean())))
     assert plain.json("transform", "m", "t", "-o", "y.parquet")["rows"] == 600
     assert plain.fit("t", "--where", "new>=0")["rows"] == 200
+
+
+def test_a_widened_column_is_carried_in_its_wider_type(plain):
+    narrow = {"count": pa.int16(), "price": pa.decimal128(12, 2)}
+    wide = {"count": pa.int64(), "price": pa.decimal128(20, 4)}
+    table = pa.Table.from_pandas(day(1)[NAMES])
+    for name, kind in narrow.items():
+        table = table.append_column(name, pa.array(range(200), pa.int16()).cast(kind))
+    write_deltalake("t", table)
+    plain("fit", "t", "--columns", "a,b,c", "-o", "m")
+    metadata = actions("metaData")[-1]
+    schema = metadata["schemaString"].replace('"short"', '"long"').replace("(12,2)", "(20,4)")
+    features = {"readerFeatures": ["typeWidening"], "writerFeatures": ["typeWidening"]}
+    columns = {name: table[name].cast(wide.get(name, pa.float64())) for name in table.column_names}
+    added = {"path": "new.parquet", "partitionValues": {}, "modificationTime": 0, "dataChange": True}
+    commit(
+        {"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, **features}},
+        {"metaData": metadata | {"schemaString": schema}},
+        {"add": added | {"size": save("t/new.parquet", columns).stat().st_size}},
+    )
+    plain("transform", "m", "t", "--where", "price<100", "-o", "y.parquet")
+    found = pyarrow.dataset.dataset("y.parquet").to_table()
+    assert {name: found[name].type for name in wide} == wide
+    assert sorted(found["price"].to_pylist()) == sorted([*range(100)] * 2)
+
+
+def test_no_output_goes_where_the_log_would_not_list_it(plain):
+    write_deltalake("t", day(1))
+    plain("fit", "t", "-o", "m")
+    for output in ("t/", "t/scores/", "t/scores.parquet"):
+        plain.fails("transform", "m", "t", "-o", output, saying="Delta")
+    plain("transform", "m", "t", "-o", "t/_scores/"), plain("transform", "m", "t", "-o", "t/../scores/")
+    assert len(current()) == len(pd.read_parquet("scores")) == 200
 
 
 def test_what_cannot_be_honoured_is_refused(plain):

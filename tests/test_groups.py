@@ -57,3 +57,15 @@ def test_the_estimator(plain):
         fitted.transform(frame.assign(unit="z"))
     with pytest.raises(ValueError, match="group_by"):
         PCA(options={"group_by": "unit"}).fit(frame)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_a_whole_number_is_one_key_in_any_type(es, suffix):
+    for name, part, kind in [("a", slice(450), int), ("b", slice(450, None), float)]:
+        frame = pd.DataFrame(named(X[part]) | {"unit": KEYS[part].astype(kind)})
+        getattr(frame, f"to_{suffix}")(f"{name}.{suffix}", index=False)
+    flags = "--group-by", "unit", "--cache", "cache"
+    assert es.fit(f"b.{suffix}", *flags, "-o", "floats")["groups"][0]["key"] == "0.0"
+    groups = es.fit(f"a.{suffix}", f"b.{suffix}", *flags)["groups"]
+    assert [(group["key"], group["rows"]) for group in groups] == [("0", 300), ("1", 300), ("2", 300)]
+    assert es.json("transform", "floats", f"a.{suffix}", "-o", "y.csv")["rows"] == 450

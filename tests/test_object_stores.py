@@ -267,6 +267,39 @@ def test_https(s3, port):
         close(s3.variances(url), lapack(X))
 
 
+@pytest.mark.parametrize("fault", [None, "whole"])
+def test_a_web_server_that_answers_in_chunks(s3, fault):
+    s3.put("x.parquet", X)
+    s3.proxy.is_chunked, s3.proxy.fault = True, lambda *_: fault
+    close(s3.variances(f"{s3.proxy.url}/{s3.name}/x.parquet"), lapack(X))
+    assert fault is None or len(s3.proxy.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("scheme", "settings"),
+    [
+        ("az", {"AZURE_STORAGE_ACCOUNT_NAME": "tests", "AZURE_SKIP_SIGNATURE": "true"}),
+        ("gs", {"GOOGLE_SKIP_SIGNATURE": "true"}),
+    ],
+)
+def test_client_options_in_the_environment(s3, scheme, settings):
+    agents, prefix = [], "AZURE" if scheme == "az" else "GOOGLE"
+    s3.proxy.fault = lambda _, request: agents.append(request.headers["User-Agent"]) or 403
+    endpoint = "AZURE_STORAGE_ENDPOINT" if scheme == "az" else "GOOGLE_BASE_URL"
+    s3.env |= {**settings, endpoint: s3.proxy.url, f"{prefix}_USER_AGENT": "nightly"}
+    s3.fails("fit", f"{scheme}://lake/x.parquet", saying="denied")
+    assert set(agents) == {"nightly"}
+
+
+def test_tables_and_lists_are_found_in_a_bucket(s3):
+    s3("fit", s3.put("x.parquet", X), "-o", "m")
+    s3.put("t/_delta_log/0.json", b"{}")
+    s3.fails("transform", "m", f"{s3.url}/x.parquet", "-o", f"{s3.url}/t/scores/", saying="Delta")
+    s3.put("run/barcodes.tsv", b"a\nb\nc\n")
+    url = s3.put("run/spliced.mtx", b"%%MatrixMarket matrix array real general\n2 3\n1\n2\n4\n8\n7\n5\n")
+    close(s3.variances(url), lapack([[1, 2], [4, 8], [7, 5]]))
+
+
 def test_the_commands_in_the_docs(s3):
     for day in (1, 2, 3):
         s3.put(f"events/day=2026-03-0{day}/p.parquet", X)

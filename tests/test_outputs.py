@@ -63,6 +63,11 @@ def test_every_reader_opens_an_output_folder(scored):
     assert sorted(path.name for path in Path().iterdir()) == ["events", "m", "scores"]
 
 
+def test_a_folder_key_that_is_kept_stands_in_the_paths_alone(scored):
+    scored("--keep", "day")
+    assert pd.read_parquet("scores")["day"].value_counts().to_dict() == {1: 40, 2: 40}
+
+
 def test_the_output_of_a_replaced_file_is_never_counted_twice(plain, scored):
     scored()
     Path("events/day=1/part-aa.parquet").rename("events/day=1/part-bb.parquet")

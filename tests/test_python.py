@@ -359,7 +359,7 @@ def test_one_bad_vector_gets_the_usual_error():
         pca.transform(X[:1, :6])
 
 
-def test_rows_added_after_a_fit_are_exact_or_warn():
+def test_rows_added_after_a_fit_are_exact_or_refused():
     x = np.r_[np.full((1, 7), -1e7), X]
     for estimator in (PCA, IncrementalPCA):
         close(estimator().fit(x[:200]).partial_fit(x[200:]).explained_variance_, lapack(x), 1e-8)
@@ -368,8 +368,16 @@ def test_rows_added_after_a_fit_are_exact_or_warn():
     close(
         IncrementalPCA(3).fit(large[:-5]).partial_fit(large[-5:]).explained_variance_, lapack(large)[:3], 1e-8
     )
-    with pytest.warns(UserWarning, match="IncrementalPCA"):
-        assert len(PCA(3).fit(large[:-5]).partial_fit(large[-5:]).explained_variance_) == 3
+    pca = pickle.loads(pickle.dumps(PCA(3).fit(large[:-5])))
+    for attempt in (
+        lambda: pca.partial_fit(large[-5:]),
+        lambda: PCA(3).merge(pca),
+        lambda: pca.save_state("s"),
+    ):
+        with pytest.raises(ValueError, match="IncrementalPCA"):
+            attempt()
+    close(pca.explained_variance_, lapack(large[:-5])[:3], 1e-8)
+    close(PCA(3).fit(large[1:-5]).partial_fit(large[-5:]).explained_variance_, lapack(large[1:])[:3])
 
 
 def test_the_summary_is_what_show_prints(plain):

@@ -115,8 +115,8 @@ def test_unsorted_and_repeated_indices_add_up(es):
 
 
 def test_other_and_damaged_archives(plain, x):
-    scipy.sparse.save_npz("columns.npz", scipy.sparse.csc_matrix(x))
-    plain.fails("fit", "columns.npz", saying=["'csc'", "tocsr"])
+    scipy.sparse.save_npz("blocks.npz", scipy.sparse.bsr_matrix(x))
+    plain.fails("fit", "blocks.npz", saying=["'bsr'", "tocsr"])
     scipy.sparse.save_npz("x.npz", scipy.sparse.csr_matrix(x), compressed=False)
     whole, parts = Path("x.npz").read_bytes(), dict(np.load("x.npz"))
     plain.fails("fit", save("cut.npz", whole[:-90]), saying="damaged")

@@ -45,6 +45,22 @@ def test_a_hugging_face_folder_counts_each_row_once(plain):
     assert plain.fit("t/train")["rows"] == plain.fit("t")["rows"] == 60
 
 
+def test_the_splits_of_a_hugging_face_folder_are_not_pooled(plain):
+    for split in ("train", "held_out"):
+        save("stream.arrows", X).rename(save(f"saved/{split}/data-00000-of-00001.arrow", b""))
+        save(
+            f"saved/{split}/state.json",
+            json.dumps({"_data_files": [{"filename": "data-00000-of-00001.arrow"}]}),
+        )
+    save("saved/dataset_dict.json", json.dumps({"splits": ["train", "held_out"]}))
+    plain.fails("fit", "saved", saying=["'train'", "'held_out'"])
+    assert plain.fit("saved/train", "saved/held_out")["rows"] == 120
+    for name in ("train-00000-of-00002", "train-00001-of-00002", "test-00000-of-00001"):
+        save(f"hub/data/{name}.parquet", X)
+    plain.fails("fit", "hub", saying=["'train'", "'test'"])
+    assert plain.fit("hub/data/train-*")["rows"] == 120 and plain.fit("hub", "--plain-files")["rows"] == 180
+
+
 def test_two_vector_columns_need_a_choice(plain):
     data = save("x.parquet", {"id": np.arange(60), "a": lists(X), "b": lists(X * 2)})
     plain.fails("fit", data, saying=["a", "b", "--columns"])

@@ -98,6 +98,10 @@ def is_one_shot(x: object) -> bool:
     return hasattr(x, "__arrow_c_stream__") and not hasattr(x, "columns")
 
 
+def _is_swapped(kind: Any) -> bool:
+    return isinstance(kind, np.dtype) and not kind.isnative
+
+
 def _typed(array: NDArray[Any]) -> tuple[Any, str]:
     # Image libraries store true as 255, and a frame keeps the byte order of the file that it was read from.
     if array.dtype == bool and array.view("u1").max(initial=0) > 1:
@@ -192,7 +196,7 @@ def _from_pandas(
         return from_array(frame, expected, least_rows, names or None)
     import pyarrow
 
-    if swapped := {name: kind for name, kind in frame.dtypes.items() if not getattr(kind, "isnative", True)}:
+    if swapped := {name: kind for name, kind in frame.dtypes.items() if _is_swapped(kind)}:
         frame = frame.astype({name: kind.newbyteorder("=") for name, kind in swapped.items()})
     return _native.Data.arrow(pyarrow.Table.from_pandas(frame, preserve_index=False), True, len(frame))
 

@@ -33,7 +33,6 @@ impl<'a> Inputs<'a> {
     /// The same for rows that some `keys` tell apart.
     pub fn of_groups(options: &FitOptions, data: &'a Dataset, keys: &[String]) -> Result<Self> {
         options.check_ungrouped()?;
-        data.source.refuse_repeated_times(keys)?;
         let (mut states, mut notes) = (Vec::new(), Vec::new());
         for file in data.source.tensor_files() {
             if !file.is_named && [MODEL, GROUPS].iter().any(|kind| container::is_kind(&file.path, kind)) {
@@ -67,6 +66,7 @@ impl<'a> Inputs<'a> {
                 });
             }
         };
+        data.source.refuse_repeated_times(keys)?;
         if let Some(weights) = options.column_weights()? {
             weights.check(&recipe.features)?;
         }

@@ -238,10 +238,6 @@ impl FitOptions {
             self.tol.is_none_or(|tolerance| (1e-13..1.0).contains(&tolerance)),
             "[[tol]] must be from 1e-13 to below 1, such as 1e-6",
         )?;
-        require(
-            self.tol.is_none() || self.method.is_none_or(|method| method == Method::Krylov),
-            "[[tol]] applies only to [[method=krylov]], since the other routes don't iterate",
-        )?;
         require(self.sample.is_none_or(|rows| rows >= 2), "[[sample]] must be at least 2")?;
         require(self.passes != Some(0), "[[passes]] must be at least 1")?;
         require(

@@ -77,6 +77,23 @@ fn choose_target(data: &Dataset, path: &Path) -> Result<(Target, Format)> {
     Ok((Target::File, format.ok_or_else(unknown)?))
 }
 
+/// Fails if the output at a `path` would lie in a table that keeps a list of its files.
+fn refuse_table(target: &Target, path: &Path) -> Result<()> {
+    let folder = match target {
+        Target::Folder(_) => Some(path),
+        Target::File => path.parent(),
+        _ => None,
+    };
+    if let Some((kind, table)) = folder.and_then(table_at_or_above) {
+        let reason = format!(
+            "{} is {kind} table, which would not list the new files; write them to a folder outside it, and add them with the table's own library",
+            table.display()
+        );
+        return Err(Error::Output { path: eigenstream_reader::shown(path), reason });
+    }
+    Ok(())
+}
+
 /// Refuses what can't be read or written, before anything is.
 fn check(models: Models<'_>, data: &Dataset, output: &Output) -> Result<(Target, Format)> {
     data.require_rows()?;
@@ -86,24 +103,13 @@ fn check(models: Models<'_>, data: &Dataset, output: &Output) -> Result<(Target,
     } else {
         choose_target(data, &output.path)?
     };
+    refuse_table(&target, &output.path)?;
     let others: Vec<&Path> =
         models.path().into_iter().chain(tensor_files.iter().map(|file| file.path.as_path())).collect();
     match &target {
         Target::Caller | Target::Stdout => {}
         Target::File => data.refuse_inputs(std::slice::from_ref(&output.path), &others)?,
         Target::Folder(paths) => data.refuse_inputs(paths, &others)?,
-    }
-    let folder = match target {
-        Target::Folder(_) => Some(&*output.path),
-        Target::File => output.path.parent(),
-        _ => None,
-    };
-    if let Some((kind, table)) = folder.and_then(table_at_or_above) {
-        let reason = format!(
-            "{} is {kind} table, which would not list the new files; write them to a folder outside it, and add them with the table's own library",
-            table.display()
-        );
-        return Err(Error::Output { path: eigenstream_reader::shown(&output.path), reason });
     }
     require(
         format != Format::Npy || !(output.names_columns() || output.outliers),

@@ -1,6 +1,7 @@
 //! The steps that need a pass of their own before a route can start: the choice of the most variable features, and clipping.
 
 use eigenstream_moments::{ColumnMeasures, ColumnStats, Omitted, Scaling};
+use eigenstream_reader::Logged;
 use eigenstream_solver::SolveError;
 use serde::{Deserialize, Serialize};
 
@@ -102,7 +103,16 @@ impl MeasuredColumns {
                     names[column]
                 )));
             }
-            places = most_variable(&stats.mean, &stats.deviations, count);
+            let tie;
+            (places, tie) = most_variable(&stats.mean, &stats.deviations, count);
+            // Logarithms come from an analysis in scanpy, whose genes are the ones meant, and rounding decides its ties.
+            if let (Some(tie), Some(Logged::Base(_))) = (tie, recipe.meaning.logged) {
+                return Err(Error::Incompatible(format!(
+                    "{} genes tie for the last places of [[top_variable]], so scanpy's choice from these logarithms is open; ask for {}, which takes them all, or give its choice with [[mask_var]]",
+                    tie.len(),
+                    tie.end
+                )));
+            }
             if places.is_empty() {
                 return Err(Error::TooFewRows {
                     input,

@@ -3,6 +3,9 @@
 //! The variance of a count grows with its mean. So each feature's dispersion, the logarithm of its variance over its
 //! mean, is judged against those of the features with about the same mean.
 
+use std::cmp::Reverse;
+use std::ops::Range;
+
 use eigenstream_block::{Block, NumberType};
 use eigenstream_reader::{Problem, ReadError};
 
@@ -37,8 +40,13 @@ pub(crate) fn undo_logarithm<'a>(
     })
 }
 
-/// The rising places of up to `count` features with these `means`, none of them negative, and `deviations`.
-pub(super) fn most_variable(means: &[f64], deviations: &[f64], count: usize) -> Vec<usize> {
+/// The rising places of up to `count` features with these `means`, none of them negative, and `deviations`. If the count
+/// falls within a tie, the first of those features are taken, and the ranks of the whole tie come too.
+pub(super) fn most_variable(
+    means: &[f64],
+    deviations: &[f64],
+    count: usize,
+) -> (Vec<usize>, Option<Range<usize>>) {
     let levels = Vec::from_iter(means.iter().map(|mean| mean.ln_1p()));
     let (low, high) =
         levels.iter().fold((f64::MAX, f64::MIN), |(low, high), &level| (low.min(level), high.max(level)));
@@ -48,11 +56,18 @@ pub(super) fn most_variable(means: &[f64], deviations: &[f64], count: usize) -> 
         let dispersion = 2.0 * deviations[place].ln() - means[place].ln();
         bins[edges.partition_point(|&edge| edge < levels[place])].push((dispersion, place));
     }
-    let mut scored = Vec::from_iter(bins.iter().flat_map(|bin| scores_within(bin)));
-    scored.sort_by_key(|&(score, place)| (std::cmp::Reverse((score / TIE).round() as i64), place));
-    let mut places = Vec::from_iter(scored.iter().take(count).map(|&(_, place)| place));
+    let scored = bins.iter().flat_map(|bin| scores_within(bin));
+    let mut ranked =
+        Vec::from_iter(scored.map(|(score, place)| (Reverse((score / TIE).round() as i64), place)));
+    ranked.sort_unstable();
+    let ranks_of = |&(score, _): &(_, usize)| {
+        ranked.partition_point(|(other, _)| *other < score)
+            ..ranked.partition_point(|(other, _)| *other <= score)
+    };
+    let tie = ranked.get(count).map(ranks_of).filter(|ranks| ranks.start < count);
+    let mut places = Vec::from_iter(ranked.iter().take(count).map(|&(_, place)| place));
     places.sort_unstable();
-    places
+    (places, tie)
 }
 
 /// The z-score of each dispersion in a `bin`. A feature that is alone there scores 1.
@@ -76,8 +91,8 @@ mod tests {
         // The scores are: none for the zeros; -1.5, 0.5, 0.5 and 0.5; 1 for the lone one; none for the constant.
         let means = [0.0, 1.0, 1.0, 1.0, 1.0, 50.0, 9.0];
         let deviations = [0.0, 1.0, 3.0, 3.0, 3.0, 0.1, 0.0];
-        assert_eq!(most_variable(&means, &deviations, 1), [5]);
-        assert_eq!(most_variable(&means, &deviations, 3), [2, 3, 5]);
-        assert_eq!(most_variable(&means, &deviations, 7), [1, 2, 3, 4, 5]);
+        assert_eq!(most_variable(&means, &deviations, 1), (vec![5], None));
+        assert_eq!(most_variable(&means, &deviations, 3), (vec![2, 3, 5], Some(1..4)));
+        assert_eq!(most_variable(&means, &deviations, 7), (vec![1, 2, 3, 4, 5], None));
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use hdf5_reader::error::Error;
 use hdf5_reader::{BlockCacheStorage, ExternalLinkResolver, Hdf5File, OpenOptions, RangeRequestStorage};
 
-use super::heaps::JoinedHeaps;
+use super::heaps::FlatHeaps;
 use crate::error::Problem;
 use crate::lock::lock;
 use crate::storage::Object;
@@ -68,7 +68,7 @@ impl Container {
             block,
             CACHED_BYTES / block,
         );
-        let storage = Arc::new(JoinedHeaps::new(Arc::new(storage)));
+        let storage = Arc::new(FlatHeaps::new(Arc::new(storage)));
         let options =
             OpenOptions::default().with_chunk_cache_bytes(0).with_external_link_resolver(trouble.clone());
         let file = Hdf5File::from_storage_with_options(storage.clone(), options)

@@ -108,7 +108,10 @@ impl Variants {
 
     /// Whether the numbers past 22 can be the human X, Y and mitochondria.
     fn may_be_human(&self) -> bool {
-        let has_letters = self.sites.chromosomes.iter().any(|name| is_lettered(name));
+        // A whole genome that has an X or a Y by its letter has no need to number it too.
+        let has = |number: u32| self.sites.chromosomes.contains(&number.to_string());
+        let has_letters =
+            self.sites.chromosomes.iter().any(|name| is_lettered(name)) && (1..=HUMAN_AUTOSOMES).all(has);
         self.numbered().all(|(number, position)| {
             match number.and_then(|number| number.checked_sub(HUMAN_AUTOSOMES + 1)) {
                 Some(beyond) => {
@@ -204,7 +207,8 @@ mod tests {
         assert_eq!(left_out(usual, None).unwrap(), ("23 24 26".into(), true));
         assert_eq!(left_out(usual, Some(26)).unwrap(), (String::new(), false));
         assert_eq!(left_out("26:5 27:5 chrX:5", Some(26)).unwrap().0, "27 chrX");
-        assert_eq!(left_out("23:5 24:5 X:5", None).unwrap(), ("X".into(), false));
+        let sheep = String::from_iter((1..=26).map(|number| format!("{number}:5 ")));
+        assert_eq!(left_out(&(sheep + "X:5"), None).unwrap(), ("X".into(), false));
         assert_eq!(left_out("23:5 26:40000000", None).unwrap().0, "");
         assert_eq!(left_out("23:5 29:5", None).unwrap().0, "");
         assert!(left_out("29:5", Some(22)).is_err());

@@ -138,7 +138,9 @@ impl<'a> Surroundings<'a> {
             {
                 Some("cell".into())
             }
-            [only] => Some(self.array.axes[*only].clone()),
+            // A name such as `n` or `dim_0` says nothing of what it counts.
+            [only] => Some(self.array.axes[*only].clone())
+                .filter(|name| name.len() > 2 && name.chars().all(char::is_alphabetic)),
             _ => None,
         };
         let units = options.units.as_deref().or(self.array.text("units")).filter(|units| !units.is_empty());
