@@ -38,6 +38,7 @@ def test_options_for_reading_need_one_file_that_takes_them(plain):
     )
     pca = PCA(options={"delimiter": ";"}).fit("x.csv")
     close(pca.transform("x.parquet"), pca.transform("x.csv"))
+    plain.fails("report", "m", "--transpose", "-o", "page.html", saying="input", status=2)
     plain.fails("fit", "x.csv", "--seed", 3, saying="--seed", status=2)
     plain.fails("transform", "m", "x.csv", "--verbatim", "-o", "y.parquet", saying="--verbatim", status=2)
     plain.fails("fit", "x.csv", "--standardize", "--align", "m", saying=["--standardize", "--align"])

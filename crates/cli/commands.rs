@@ -289,6 +289,9 @@ fn evaluate(flags: &args::Evaluate, runtime: Runtime) -> Result<Outcome> {
 fn report(flags: &args::Report, runtime: Runtime) -> Result<Outcome> {
     let (model, has_data) =
         (load(&flags.model)?, !flags.input.inputs.is_empty() || flags.input.files_from.is_some());
+    if !has_data && flags.input.if_applicable.is_empty() && options_of(&flags.input)?.needs_files() {
+        return Err(Error::InvalidOption("the options for reading need the data; give an input too".into()));
+    }
     let data = has_data.then(|| open(&flags.input, Some(&model), &runtime)).transpose()?;
     let options =
         ReportOptions { color: flags.color.clone(), sample: flags.sample, seed: flags.seed, runtime };

@@ -249,9 +249,12 @@ impl Krylov {
         let mut components = vec![0.0; count * width];
         self.write_vectors(estimate, MatMut::from_column_major_slice_mut(&mut components, width, count));
         let candidates = self.size.block - estimate.set_aside;
+        // Long vectors are orthonormal only to the rounding of their sums. That moves each value by a share of itself,
+        // which no more products could lessen, so it is stated here and plays no part in convergence.
+        let skew = 4.0 * f64::EPSILON * (width as f64).sqrt();
         let error = |j: usize| match (estimate.values[j], estimate.shortfalls[j] + estimate.roundings[j]) {
             (value, error) if j >= candidates || value + error <= goal.noise.floor() => 0.0,
-            (value, error) => (error / value).min(1.0),
+            (value, error) => (error / value + skew).min(1.0),
         };
         let rank = estimate.resolved(goal);
         let tail = estimate.tail(count.min(candidates), goal.rank_limit);

@@ -264,7 +264,7 @@ impl<'a> Parser<'a> {
             }
             _ if is_totals(&field) => "is not a number; leave a row of totals out with [[skip_footer=1]]",
             Cell::Word | Cell::Boolean(_) | Cell::Vector(_) => {
-                "is not a number; correct it, name it with [[na]] if it means missing, or use [[exclude]]"
+                "is not a number; correct it, or name it with [[na]] if it means missing, or use [[exclude]]"
             }
         };
         Err(self.bad_cell(place, line, format!("'{}' {advice}", field.excerpt())))

@@ -269,7 +269,11 @@ pub(super) fn sniff(reader: impl Read, options: &TextOptions) -> Result<(Schema,
     let schema = Schema {
         columns: Vec::from_iter(heading.names.iter().enumerate().map(column)).into(),
         named: heading.has_names,
-        meaning: if is_of_plink { Meaning::of_each("person", "variant") } else { Meaning::default() },
+        meaning: match style {
+            Style::Gct { .. } => Meaning::of_each("gene", "sample"),
+            _ if is_of_plink => Meaning::of_each("person", "variant"),
+            _ => Meaning::default(),
+        },
         ..Schema::default()
     };
 
