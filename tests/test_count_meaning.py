@@ -144,7 +144,7 @@ def test_annotations_never_become_samples(es):
     for annotations in [
         {"Geneid": genes, "Chr": 1, "Start": noise, "End": noise + 50, "Strand": "+", "Length": noise // 7},
         {"band": genes, "centre": 400 + 2.5 * np.arange(40)},
-        {"Wavelength (nm)": noise},
+        {"Wavelength (nm)": noise, "spacer": None},
     ]:
         pd.DataFrame(annotations).join(samples).to_csv("a.tsv", sep="\t", index=False)
         close(es.variances("a.tsv", "--transpose", "-k", 3), lapack(x)[:3])

@@ -1,15 +1,18 @@
 //! The members of a zip archive, which are read where they lie.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufReader, Read, Seek};
+use std::fs::File;
+use std::io::{self, BufReader, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
+use super::table::MAX_COMPRESSION;
 use crate::error::Problem;
-use crate::storage::Object;
+use crate::storage::{Object, write_all_at};
 
 /// Where one file lies in the archive.
 #[derive(Clone)]
@@ -17,6 +20,7 @@ pub(super) struct Member {
     archive: Arc<Object>,
     start: u64,
     pub stored_len: u64,
+    len: u64,
     compression: CompressionMethod,
     checksum: u32,
 }
@@ -54,6 +58,25 @@ impl Member {
         };
         Ok(Checked { reader: flate2::CrcReader::new(reader), checksum: self.checksum })
     }
+
+    /// Writes its bytes into a `file`, from an offset on.
+    fn copy_to(&self, file: &File, start: u64) -> Result<(), Problem> {
+        let (mut reader, mut buffer, mut copied) = (self.read()?, vec![0; 1 << 16], 0);
+        loop {
+            match reader.read(&mut buffer)? {
+                0 if copied == self.len => return Ok(()),
+                count if count == 0 || copied + count as u64 > self.len => {
+                    return Err(Problem::damaged(
+                        "a file in the archive does not have the size that it states",
+                    ));
+                }
+                count => {
+                    write_all_at(file, &buffer[..count], start + copied)?;
+                    copied += count as u64;
+                }
+            }
+        }
+    }
 }
 
 /// The files in an `archive` with their paths, in its order.
@@ -71,6 +94,7 @@ pub(super) fn members_of(archive: &Object) -> Result<Vec<(String, Member)>, Prob
             archive: archive.clone(),
             start: entry.data_start().unwrap_or(u64::MAX),
             stored_len: entry.compressed_size(),
+            len: entry.size(),
             compression: entry.compression(),
             checksum: entry.crc32(),
         };
@@ -89,13 +113,20 @@ pub(super) fn unpacked(members: Vec<(String, Member)>) -> Result<BTreeMap<PathBu
             .insert(path.clone().into(), Object::part_of(&archive, path.into(), start, stored_len, &archive));
     }
     if let Some((_, Member { archive, .. })) = deflated.first() {
-        let (mut file, mut ranges) = (tempfile::tempfile()?, Vec::new());
-        for (_, member) in &deflated {
-            ranges.push((file.stream_position()?, io::copy(&mut member.read()?, &mut file)?));
-        }
+        let next_start = |end: &mut u64, (_, member): &(String, Member)| {
+            // A false size is found out below, and must not make a huge file first.
+            let len =
+                member.len.min(member.stored_len.min(archive.len()).saturating_mul(MAX_COMPRESSION as u64));
+            Some(std::mem::replace(end, end.saturating_add(len)))
+        };
+        let (file, starts) = (tempfile::tempfile()?, Vec::from_iter(deflated.iter().scan(0, next_start)));
+        deflated
+            .par_iter()
+            .zip(&starts)
+            .try_for_each(|((_, member), &start)| member.copy_to(&file, start))?;
         let copy = Arc::new(Object::unnamed(file)?);
-        for ((path, _), (start, len)) in deflated.iter().zip(ranges) {
-            files.insert(path.into(), Object::part_of(&copy, path.into(), start, len, archive));
+        for ((path, member), start) in deflated.iter().zip(starts) {
+            files.insert(path.into(), Object::part_of(&copy, path.into(), start, member.len, archive));
         }
     }
     Ok(files)

@@ -130,7 +130,10 @@ impl Arrays {
         {
             return open_streamed(vectors.map(Vector::streamed), shape.into(), false);
         }
-        let [first, second, values] = vectors.map(Vector::copied);
+        // Inflating takes most of the time, and the values most of that.
+        let [first, second, values] = vectors;
+        let ((first, second), values) =
+            rayon::join(|| rayon::join(|| first.copied(), || second.copied()), || values.copied());
         let arrays = [first?, second?, values?];
         let matrix = match format.as_str() {
             "csr" => SparseMatrix::by_rows(Compressed::new(arrays, shape[0])?, shape[1])?,

@@ -1,5 +1,7 @@
 //! Which numeric columns of a transposed table are samples, and which only describe its features.
 
+use std::collections::HashSet;
+
 use crate::columns::{Picked, Schema, Selection, matching, pick};
 use crate::error::Problem;
 
@@ -72,8 +74,12 @@ pub(super) fn pick_samples(
         matching(pattern, &names, &known, "[[annotations]]")?;
     }
     let mut picked = without(annotations)?;
+    // A blank column, such as a spacer or what a last delimiter leaves, is no sample.
+    let blank: HashSet<String> = picked.untyped.iter().cloned().collect();
+    picked.names.retain(|name| !blank.contains(name));
+    picked.ignored.append(&mut picked.untyped);
     let first = without(Vec::new()).ok().filter(|all| !all.is_vector).map(|mut all| all.names.swap_remove(0));
-    let naming = first.filter(|first| !has_text && picked.names[0] != *first);
+    let naming = first.filter(|first| !has_text && picked.names[0] != *first && !blank.contains(first));
     let is_first_annotation = naming.is_some();
     picked.names.splice(..0, naming);
     Ok((picked, is_first_annotation))
