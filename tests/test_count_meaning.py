@@ -150,6 +150,8 @@ def test_annotations_never_become_samples(es):
         close(es.variances("a.tsv", "--transpose", "-k", 3), lapack(x)[:3])
     pd.DataFrame({"name": genes, "mass": np.arange(40) ** 2}).join(samples).to_csv("a.csv", index=False)
     es.fails("fit", "a.csv", "--transpose", saying=["'mass'", "--annotations"])
+    samples.assign(centre=np.arange(40) / 2).to_parquet("a.parquet")
+    es.fails("fit", "a.parquet", "--transpose", saying=["'centre'", "--annotations"])
     close(es.variances("a.csv", "--transpose", "--annotations", "mass,f", "-k", 3), lapack(x[:5])[:3])
     assert es.fit("a.csv", "--transpose", "--annotations", "")["rows"] == 7
     body = (

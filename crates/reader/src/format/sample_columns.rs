@@ -52,7 +52,7 @@ fn annotations_among<'a>(names: impl Iterator<Item = &'a str> + Clone) -> Vec<&'
         let word = plain(name);
         let stem = UNITS.iter().find_map(|unit| word.strip_suffix(unit)).unwrap_or(&word);
         let is_place = has_chromosome && (CHROMOSOMES.contains(&&*word) || POSITIONS.contains(&&*word));
-        ANNOTATIONS.contains(&stem) || is_place
+        ANNOTATIONS.contains(&stem) || ["nm", "cm1"].contains(&&*word) || is_place
     };
     names.filter(is_annotation).collect()
 }
@@ -85,36 +85,61 @@ pub(super) fn pick_samples(
     Ok((picked, is_first_annotation))
 }
 
-/// Whether the first numeric column describes the features, by its `name` and by its `values` beside those of the `next`.
+/// How the values of a column go from row to row.
+#[derive(Clone, Copy)]
+pub(super) struct Trend {
+    rows: usize,
+    last: f64,
+    least_step: f64,
+    greatest_step: f64,
+}
+
+impl Trend {
+    pub const NONE: Self = Self { rows: 0, last: f64::NAN, least_step: f64::MAX, greatest_step: f64::MIN };
+
+    pub fn push(&mut self, value: f64) {
+        if self.rows > 0 {
+            // A gap ends any trend, as a step of 0 does.
+            let step = Some(value - self.last).filter(|step| !step.is_nan()).unwrap_or(0.0);
+            (self.least_step, self.greatest_step) = (self.least_step.min(step), self.greatest_step.max(step));
+        }
+        (self.rows, self.last) = (self.rows + 1, value);
+    }
+
+    fn is_ordered(&self) -> bool {
+        self.rows >= ORDERED_ROWS && (self.least_step > 0.0 || self.greatest_step < 0.0)
+    }
+
+    fn is_even(&self) -> bool {
+        self.is_ordered() && self.greatest_step - self.least_step < 0.1 * self.least_step.abs()
+    }
+}
+
+/// Whether the first of some numeric columns describes the features, by their `names` and `trends` and by its `values`. It
+/// is an error if that, or any other, could be either a sample or an axis.
 pub(super) fn describes_features(
-    name: &str,
-    [values, next]: [&[f64]; 2],
+    names: &[String],
+    trends: &[Trend],
+    values: &[f64],
     has_text: bool,
 ) -> Result<bool, Problem> {
-    let is_ordered = |values: &[f64]| {
-        values.len() >= ORDERED_ROWS
-            && (values.is_sorted_by(|a, b| a < b) || values.is_sorted_by(|a, b| a > b))
-    };
+    let (name, first) = (&names[0], trends[0]);
     let is_id = name.to_ascii_lowercase().ends_with("id") && values.iter().all(|value| value.fract() == 0.0);
-    if !has_text {
-        return Ok(is_id || is_ordered(values));
-    }
-    let is_even = || {
-        let step = (values[values.len() - 1] - values[0]) / (values.len() - 1) as f64;
-        values.windows(2).all(|pair| ((pair[1] - pair[0]) / step - 1.0).abs() < 0.05)
-    };
     // Beside names it takes more than an ending, so that a sample such as `lipid` stays one.
-    let is_marked_id =
-        is_id && (name.len() == 2 || name.ends_with("ID") || name.to_ascii_lowercase().ends_with("_id"));
-    if is_marked_id || (is_ordered(values) && is_even()) {
-        Ok(true)
-    } else if is_ordered(values) && !is_ordered(next) {
-        Err(Problem::column(
-            name,
+    let is_marked = name.len() == 2 || name.ends_with("ID") || name.to_ascii_lowercase().ends_with("_id");
+    let describes =
+        if has_text { (is_id && is_marked) || first.is_even() } else { is_id || first.is_ordered() };
+
+    let is_suspect =
+        |&place: &usize| if place == 0 { !describes && first.is_ordered() } else { trends[place].is_even() };
+    // Where most columns rise, as curves of growth do, that says nothing of any one.
+    let are_curves = 2 * trends.iter().filter(|trend| trend.is_ordered()).count() > trends.len();
+    match (0..trends.len()).find(is_suspect).filter(|_| !are_curves) {
+        None => Ok(describes),
+        Some(place) => Err(Problem::column(
+            &names[place],
             "rises or falls through all rows, so it may describe the features or be a sample that they were sorted by; name it in [[annotations]], or give an empty list there if it is a sample",
-        ))
-    } else {
-        Ok(false)
+        )),
     }
 }
 
@@ -131,12 +156,19 @@ mod tests {
 
     #[test]
     fn values_show_an_axis_and_a_sorted_sample_is_open() {
-        let column = |value: fn(f64) -> f64| Vec::from_iter((0..12).map(|row| value(row.into())));
-        let (even, uneven, noise) = (column(|row| 400.0 + 2.0 * row), column(f64::exp), column(f64::sin));
-        assert!(describes_features("x", [&even, &noise], true).unwrap());
-        assert!(describes_features("x", [&uneven, &noise], false).unwrap());
-        assert!(describes_features("x", [&uneven, &noise], true).is_err());
-        assert!(!describes_features("x", [&uneven, &uneven], true).unwrap());
-        assert!(!describes_features("x", [&noise, &even], true).unwrap());
+        let judged = |columns: [fn(f64) -> f64; 3], has_text| {
+            let mut trends = [Trend::NONE; 3];
+            for (trend, value) in trends.iter_mut().zip(columns) {
+                (0..12).for_each(|row| trend.push(value(row.into())));
+            }
+            describes_features(&["x", "y", "z"].map(String::from), &trends, &[0.5], has_text).ok()
+        };
+        let [even, uneven, noise]: [fn(f64) -> f64; 3] = [|row| 400.0 - 2.0 * row, f64::exp, f64::sin];
+        assert_eq!(judged([even, noise, noise], true), Some(true));
+        assert_eq!(judged([uneven, noise, noise], false), Some(true));
+        assert_eq!(judged([uneven, noise, noise], true), None);
+        assert_eq!(judged([noise, noise, even], true), None);
+        assert_eq!(judged([uneven, uneven, even], true), Some(false));
+        assert_eq!(judged([noise, uneven, noise], true), Some(false));
     }
 }

@@ -11,7 +11,7 @@ use eigenstream_block::{NumberType, Values};
 use super::array::{Content, StoredArray, Variable, open_array};
 use super::arrow::vector_features;
 use super::element::Element;
-use super::sample_columns::{describes_features, pick_samples};
+use super::sample_columns::{Trend, describes_features, pick_samples};
 use super::table::{Batch, Buffers, Opened, Request, Sizes, Table};
 use crate::columns::{Binding, Features, Kind, Naming, Role, Schema, check_width};
 use crate::error::Problem;
@@ -37,9 +37,10 @@ pub(crate) fn with_array_options((schema, table): Opened, options: &ArrayOptions
 struct Copied {
     object: Object,
     number_type: NumberType,
-    /// Each row's first two numbers, and its text in any column of names.
-    firsts: [Vec<f64>; 2],
+    /// Each row's first number, and its text in any column of names.
+    firsts: Vec<f64>,
     names: Vec<String>,
+    trends: Vec<Trend>,
 }
 
 fn transpose(schema: &Schema, table: &dyn Table, options: &ArrayOptions) -> Result<Opened, Problem> {
@@ -73,13 +74,12 @@ fn transpose(schema: &Schema, table: &dyn Table, options: &ArrayOptions) -> Resu
         .find(is_text)
         .or(places.into_iter().find(|&place| schema.columns[place].role == Role::Index));
     binding.carried.extend(named_by);
-    let Copied { object, number_type, firsts: [firsts, seconds], names } = copy(schema, table, &binding)?;
+    let Copied { object, number_type, firsts, names, trends } = copy(schema, table, &binding)?;
 
     let may_guess =
         options.annotations.is_none() && samples.naming == Naming::Name && table.extension() != "npy";
     let skipped = usize::from(
-        is_first_annotation
-            || (may_guess && describes_features(&samples.names[0], [&firsts, &seconds], has_text)?),
+        is_first_annotation || (may_guess && describes_features(&samples.names, &trends, &firsts, has_text)?),
     );
     let are_names = skipped == 1 && !has_text;
     let names = if are_names { firsts.iter().map(f64::to_string).collect() } else { names };
@@ -150,8 +150,8 @@ fn copy(schema: &Schema, table: &dyn Table, binding: &Binding) -> Result<Copied,
     };
     let (mut file, mut buffers) =
         (BufWriter::with_capacity(1 << 20, tempfile::tempfile()?), Buffers::new(16 << 20));
-    let ([mut firsts, mut seconds], mut names, mut cells) =
-        ([Vec::new(), Vec::new()], Vec::new(), Vec::new());
+    let (mut firsts, mut names, mut cells) = (Vec::new(), Vec::new(), Vec::new());
+    let mut trends = vec![Trend::NONE; binding.width];
     let mut append = |Batch { block, carried }: Batch<'_>| {
         check_width((firsts.len() + block.rows()) as u64).map_err(|_| {
             Problem::TooLarge("it has more rows than [[transpose]] can make features of".into())
@@ -160,7 +160,7 @@ fn copy(schema: &Schema, table: &dyn Table, binding: &Binding) -> Result<Copied,
             cells.clear();
             block.copy_row(row, &mut cells);
             firsts.push(cells[0]);
-            seconds.extend(cells.get(1));
+            trends.iter_mut().zip(&cells).for_each(|(trend, &cell)| trend.push(cell));
             match number_type {
                 NumberType::F32 => {
                     cells.iter().try_for_each(|&cell| file.write_all(&(cell as f32).to_le_bytes()))?
@@ -178,5 +178,5 @@ fn copy(schema: &Schema, table: &dyn Table, binding: &Binding) -> Result<Copied,
         piece?.part.read(&mut buffers, &mut append)?;
     }
     let object = Object::unnamed(file.into_inner().map_err(std::io::IntoInnerError::into_error)?)?;
-    Ok(Copied { object, number_type, firsts: [firsts, seconds], names })
+    Ok(Copied { object, number_type, firsts, names, trends })
 }

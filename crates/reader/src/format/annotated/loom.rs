@@ -4,7 +4,8 @@ use super::anndata::{CONTAINER_BYTES, vector};
 use super::open::{Frame, Frames};
 use crate::format::array::{Content, Variable};
 
-/// The vectors that name the cells and the genes: by loom's conventions, and as AnnData writes them.
+/// The vectors that name the cells and the genes: by loom's conventions, and as AnnData writes them. Failing
+/// these, the first vector of text does.
 const CELL_NAMES: [&str; 4] = ["CellID", "obs_names", "cell_id", "barcode"];
 const GENE_NAMES: [&str; 4] = ["Gene", "var_names", "gene_name", "Accession"];
 
@@ -26,7 +27,8 @@ pub(crate) fn frames_of_loom(variables: &[Variable], path: &str, [genes, cells]:
         let members =
             variables.iter().filter(|variable| variable.path.starts_with(group) && variable.shape == [len]);
         let mut frame = Frame::from_iter(members.filter_map(vector));
-        let naming = names.iter().find_map(|name| frame.iter().position(|column| column.name == *name))?;
+        let usual = names.iter().find_map(|name| frame.iter().position(|column| column.name == *name));
+        let naming = usual.or(frame.iter().position(|column| column.data_type.is_string()))?;
         frame[..=naming].rotate_right(1);
         Some(frame)
     };
