@@ -300,14 +300,11 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def merge(self, other: "PCA") -> Self:
         """Adds the rows that `other` has seen. Rows that both have seen are an error."""
-        sums = (
-            self._fit.exact_sums(self._options())
-            if self.__sklearn_is_fitted__()
-            else _native.Accumulator(b"")
-        )
+        options = self._options()
+        sums = self._fit.exact_sums(options) if self.__sklearn_is_fitted__() else _native.Accumulator(b"")
         if other.__sklearn_is_fitted__():
-            sums.merge(other._fit.exact_sums(self._options()))
-            self._adopt(Fit.of_sums(self._options(), sums))
+            sums.merge(other._fit.exact_sums(options))
+            self._adopt(Fit.of_sums(options, sums))
         return self
 
     def transform(self, X: Any) -> Any:

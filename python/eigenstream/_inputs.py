@@ -39,9 +39,10 @@ class Expected:
         return cls(naming.get("width", len(names)), names if naming["by"] in ("name", "variant") else None)
 
     def of_frame(self, x: object) -> "Expected":
-        names = column_names(x) or _numbered_labels(x)
+        labels = _numbered_labels(x)
+        names = column_names(x) or labels
         frame_names = names if self.names and names else self.frame_names
-        return replace(self, frame_names=frame_names, is_numbered=_numbered_labels(x) is not None)
+        return replace(self, frame_names=frame_names, is_numbered=labels is not None)
 
 
 def column_names(x: Any) -> list[str] | None:

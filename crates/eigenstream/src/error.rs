@@ -240,6 +240,12 @@ impl Error {
         move |source| Self::Io { path: eigenstream_reader::shown(path), source }
     }
 
+    /// A `complaint` about one `row` of a `block`.
+    pub(crate) fn row(block: &Block<'_>, row: usize, column: Option<String>, complaint: String) -> Self {
+        let problem = Problem::Row { place: block.origin().place(row), column, complaint };
+        ReadError { file: block.origin().file.map(Into::into), problem }.into()
+    }
+
     pub(crate) fn cell(bad: BadCell, block: &Block<'_>, features: &Features, weights: Option<&str>) -> Self {
         let column = bad.column.map_or(weights.unwrap_or("weights"), |column| &features.names[column]).into();
         Self::Cell {

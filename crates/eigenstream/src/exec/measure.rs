@@ -68,26 +68,25 @@ impl LocalExecutor<'_> {
                 Measurer::new(width, recipe.missing),
                 has_logarithms.then(|| Measurer::new(width, recipe.missing)),
             );
+            let mut measure = |kept: &Block<'_>| {
+                first.push(&stored_base.map_or(Ok(*kept), |base| undo_logarithm(kept, base, counts))?);
+                let Some(measures) = &mut logarithms else { return Ok(()) };
+                let mut push = |block: &Block<'_>| {
+                    measures.push(block);
+                    Ok(())
+                };
+                match &logarithm {
+                    Some(logarithm) => logarithm.apply(kept, buffers, push),
+                    None => push(kept),
+                }
+            };
             let mut omitted = Omitted::default();
             for partition in partitions {
                 context.read(partition, |Batch { block, .. }, _| {
                     let mut outcome = Ok(());
                     screen(&block, recipe.missing, recipe.weight_kind(), &mut omitted, |kept| {
-                        let mut measure = || {
-                            first.push(
-                                &stored_base.map_or(Ok(*kept), |base| undo_logarithm(kept, base, counts))?,
-                            );
-                            let mut push = |block: &Block<'_>| {
-                                logarithms.iter_mut().for_each(|measures| measures.push(block));
-                                Ok(())
-                            };
-                            match &logarithm {
-                                Some(logarithm) => logarithm.apply(kept, buffers, push),
-                                None => push(kept),
-                            }
-                        };
                         if outcome.is_ok() {
-                            outcome = measure();
+                            outcome = measure(kept);
                         }
                     })
                     .map_err(|bad| recipe.blame(bad, &block))?;

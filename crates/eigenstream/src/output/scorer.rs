@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use eigenstream_block::{Block, NumberType, Values};
 use eigenstream_moments::Projector;
-use eigenstream_reader::{Features, Problem, ReadError};
+use eigenstream_reader::Features;
 
 use super::outliers::{Judgement, Outliers};
 use super::score_type::ScoreType;
@@ -104,9 +104,7 @@ impl Worker {
                 mapping.names[index % width],
                 score_type.number_type()
             );
-            let problem =
-                Problem::Row { place: block.origin().place(index / width), column: None, complaint };
-            return Err(ReadError { file: block.origin().file.map(Into::into), problem }.into());
+            return Err(Error::row(block, index / width, None, complaint));
         }
         let visited = visit(values, results.dropped);
         Ok((

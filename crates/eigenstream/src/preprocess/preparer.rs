@@ -2,7 +2,7 @@
 
 use eigenstream_block::{Block, Layout, NumberType};
 use eigenstream_moments::Missing;
-use eigenstream_reader::{Features, Problem, ReadError};
+use eigenstream_reader::Features;
 
 use super::steps::{Chooser, ChosenCells, ClippedCells, Clipper, Refusal, RowBuffers, RowPipeline, RowStep};
 use crate::error::{Error, Result};
@@ -143,8 +143,7 @@ impl Preparer {
             let column = column.map(|column| {
                 self.inputs.names[self.places().map_or(column, |places| places[column])].clone()
             });
-            let problem = Problem::Row { place: block.origin().place(row), column, complaint };
-            ReadError { file: block.origin().file.map(Into::into), problem }.into()
+            Error::row(block, row, column, complaint)
         })
     }
 }

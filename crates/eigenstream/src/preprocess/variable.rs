@@ -7,10 +7,9 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use eigenstream_block::{Block, NumberType};
-use eigenstream_reader::{Problem, ReadError};
 
 use super::steps::{Refusal, RowBuffers};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 const BINS: usize = 20;
 /// Scores closer than this differ only by rounding, and count as a tie.
@@ -34,10 +33,7 @@ pub(crate) fn undo_logarithm<'a>(
         }
         Ok(())
     });
-    undone.map_err(|(row, Refusal { complaint, .. })| {
-        let problem = Problem::Row { place: block.origin().place(row), column: None, complaint };
-        ReadError { file: block.origin().file.map(Into::into), problem }.into()
-    })
+    undone.map_err(|(row, Refusal { complaint, .. })| Error::row(block, row, None, complaint))
 }
 
 /// The rising places of up to `count` features with these `means`, none of them negative, and `deviations`. If the count

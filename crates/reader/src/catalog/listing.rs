@@ -62,6 +62,8 @@ fn trailing_keys(folder: &Path) -> PathBuf {
 pub(super) struct Listings {
     folders: HashMap<PathBuf, Listing>,
     spark_logs: HashMap<PathBuf, Option<SparkLog>>,
+    /// The folders that Hugging Face saved as the splits of one data set.
+    saved_splits: HashSet<PathBuf>,
 }
 
 fn parse<T: for<'a> Deserialize<'a>>(bytes: &[u8], file: &Path) -> Result<T, ReadError> {
@@ -104,17 +106,17 @@ impl Listings {
     }
 
     /// The data set and the split of a `file` that [`excluding`](Self::excluding) has seen, if it is Hugging Face's.
-    pub fn split_of<'a>(&self, tree: &dyn Tree, file: &'a Path) -> Option<(&'a Path, &'a str)> {
+    pub fn split_of<'a>(&self, file: &'a Path) -> Option<(&'a Path, &'a str)> {
         let (folder, stem) = (file.parent()?, file.file_name()?.to_str()?.split('.').next()?);
         // A shard is named as `train-00000-of-00004` is.
         let before_shard =
             stem.split_once("-of-").and_then(|(start, _)| start.rsplit_once('-')).map(|(start, _)| start);
         let last_word = before_shard.unwrap_or(stem).rsplit('-').next()?;
         match self.folders.get(folder)? {
-            Listing::Only(_, "state.json") => {
-                let is_of_a_set = tree.names(folder.parent()?).iter().any(|name| name == "dataset_dict.json");
-                folder.parent().zip(folder.file_name()?.to_str()).filter(|_| is_of_a_set)
-            }
+            Listing::Only(_, "state.json") => folder
+                .parent()
+                .zip(folder.file_name()?.to_str())
+                .filter(|_| self.saved_splits.contains(folder)),
             Listing::AllButCaches => Some((folder, last_word)),
             _ => (before_shard.is_some() && SPLITS.contains(&last_word)).then_some((folder, last_word)),
         }
@@ -127,6 +129,10 @@ impl Listings {
         } else if let Some(listed) =
             names.contains("state.json").then(|| saved_dataset(tree, folder)).transpose()?.flatten()
         {
+            let beside = folder.parent().map(|set| tree.names(set)).unwrap_or_default();
+            if beside.iter().any(|name| name == "dataset_dict.json") {
+                self.saved_splits.insert(folder.into());
+            }
             Listing::Only(listed, "state.json")
         } else if names.contains("dataset_info.json") {
             Listing::AllButCaches

@@ -279,7 +279,7 @@ impl<'a> Search<'a> {
         };
         let list = if self.wanted.plain_files { None } else { self.lists.excluding(tree, &whole)? };
         self.listing.unlisted.extend(list.map(|list| (path.into(), list)));
-        if let Some((set, split)) = self.lists.split_of(tree, &whole).filter(|_| list.is_none()) {
+        if let Some((set, split)) = self.lists.split_of(&whole).filter(|_| list.is_none()) {
             self.splits.entry(set.into()).or_default().insert(split.into());
         }
         Ok(list.is_none())

@@ -84,10 +84,8 @@ fn nanoseconds(time: NaiveDateTime) -> i128 {
 /// The number that `text` spells, in [halves](Value::Halves) of the last of so many `digits` after the point.
 fn halves(text: &str, digits: i8) -> Option<i256> {
     text.parse::<f64>().ok().filter(|number| number.is_finite())?;
-    let (mantissa, exponent) = text
-        .trim_start_matches(['+', '-'])
-        .split_once(['e', 'E'])
-        .unwrap_or((text.trim_start_matches(['+', '-']), "0"));
+    let unsigned = text.trim_start_matches(['+', '-']);
+    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let point = whole.len() as isize + isize::from(exponent.parse::<i16>().ok()?) + isize::from(digits);
     let point = point.max(0) as usize;

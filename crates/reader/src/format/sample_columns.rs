@@ -78,8 +78,11 @@ pub(super) fn pick_samples(
     let blank: HashSet<String> = picked.untyped.iter().cloned().collect();
     picked.names.retain(|name| !blank.contains(name));
     picked.ignored.append(&mut picked.untyped);
+    if has_text {
+        return Ok((picked, false));
+    }
     let first = without(Vec::new()).ok().filter(|all| !all.is_vector).map(|mut all| all.names.swap_remove(0));
-    let naming = first.filter(|first| !has_text && picked.names[0] != *first && !blank.contains(first));
+    let naming = first.filter(|first| picked.names[0] != *first && !blank.contains(first));
     let is_first_annotation = naming.is_some();
     picked.names.splice(..0, naming);
     Ok((picked, is_first_annotation))

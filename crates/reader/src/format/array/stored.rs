@@ -97,7 +97,7 @@ pub(crate) struct Reading {
     scratch: Vec<u8>,
 }
 
-fn product(lens: &[u64]) -> u64 {
+pub(super) fn product(lens: &[u64]) -> u64 {
     lens.iter().fold(1, |all, &len| all.saturating_mul(len))
 }
 

@@ -99,11 +99,11 @@ impl ArrayTable {
 }
 
 impl Table for ArrayTable {
-    /// Only a table can hold the coordinates beside the scores.
     fn options(&self) -> &[&'static str] {
         if self.times.is_some() { &["repeated_times"] } else { &self.options }
     }
 
+    /// Only a table can hold the coordinates beside the scores.
     fn extension(&self) -> &'static str {
         if self.format.coordinates.is_empty() { "npy" } else { "parquet" }
     }

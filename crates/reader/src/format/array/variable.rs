@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::ArrayRef;
 use eigenstream_block::NumberType;
 
-use super::stored::StoredArray;
+use super::stored::{StoredArray, product};
 use crate::error::Problem;
 
 pub(crate) const MAX_TEXT_BYTES: u64 = 1 << 30;
@@ -73,7 +73,7 @@ impl Variable {
 
     /// The number of its cells. A scalar has one.
     pub fn len(&self) -> u64 {
-        self.shape.iter().fold(1, |all, &len| all.saturating_mul(len))
+        product(&self.shape)
     }
 
     pub fn text(&self, attribute: &str) -> Option<&str> {
