@@ -185,6 +185,14 @@ def test_the_autosomes_of_another_species(plain):
         close(plain.variances(bed, "--autosomes", 26, "-k", 3), expected, 1e-5)
 
 
+def test_python_spells_the_options_in_the_notes_of_every_report(plain):
+    bed = write_fileset("a", CALLS, chromosomes=1 + np.arange(330) % 26)
+    model = eigenstream.PCA(3).fit(bed)
+    for report in (model.transform_to(bed, "scores.parquet"), model.evaluate(bed)):
+        notes = " ".join(report["notes"])
+        assert "give autosomes" in notes and "[[" not in notes
+
+
 def test_a_split_site_matches_by_its_alleles_and_is_listed_whole(plain):
     whole = write_fileset("whole", CALLS)
     alleles = np.array(["AG"] * 330 + ["TG"])

@@ -11,7 +11,7 @@ use pyo3::types::PyBytes;
 
 use crate::data::Data;
 use crate::floats::Floats;
-use crate::job::{exception, spelt};
+use crate::job::{exception, report_text, spelt};
 use crate::model::{Model, Writing};
 use crate::options::Options;
 
@@ -97,7 +97,7 @@ impl Groups {
         let (groups, data, output) =
             (self.0.clone(), data.0.clone(), how.to(path)?.with_skip_new_groups(skip_new_groups));
         options.run(py, move |_, runtime| {
-            Ok(serde_json::json!(groups.transform(&data, &output.with_runtime(runtime))?).to_string())
+            Ok(report_text(serde_json::json!(groups.transform(&data, &output.with_runtime(runtime))?)))
         })
     }
 }

@@ -42,6 +42,16 @@ pub(crate) fn spelt(notes: Vec<String>) -> Vec<String> {
     notes.into_iter().map(|note| with_parameters(&note.into())).collect()
 }
 
+/// The JSON text of a run's `report`, with its notes [`spelt`].
+pub(crate) fn report_text(mut report: serde_json::Value) -> String {
+    for note in report.get_mut("notes").and_then(|notes| notes.as_array_mut()).into_iter().flatten() {
+        if let serde_json::Value::String(text) = note {
+            *text = with_parameters(&std::mem::take(text).into());
+        }
+    }
+    report.to_string()
+}
+
 /// The text of a `message`, with its options as Python's parameters.
 pub(crate) fn with_parameters(message: &Message) -> String {
     message.spelt(|Mention { name, value }| {

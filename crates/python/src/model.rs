@@ -12,7 +12,7 @@ use pyo3::types::PyBytes;
 
 use crate::data::Data;
 use crate::floats::Floats;
-use crate::job::{exception, with_parameters};
+use crate::job::{exception, report_text, with_parameters};
 use crate::options::Options;
 
 /// Up to this many multiplications take less time than starting threads for them.
@@ -197,7 +197,7 @@ impl Model {
     ) -> PyResult<String> {
         let (model, data, output) = (self.0.clone(), data.0.clone(), how.to(path)?);
         options.run(py, move |_, runtime| {
-            Ok(serde_json::json!(model.transform(&data, &output.with_runtime(runtime))?).to_string())
+            Ok(report_text(serde_json::json!(model.transform(&data, &output.with_runtime(runtime))?)))
         })
     }
 
@@ -214,7 +214,7 @@ impl Model {
             let score_types = types.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
             let options =
                 EvaluationOptions { counts, score_types, metric: metric.parse()?, sample, seed, runtime };
-            Ok(serde_json::json!(model.evaluate(&data, &options)?).to_string())
+            Ok(report_text(serde_json::json!(model.evaluate(&data, &options)?)))
         })
     }
 
