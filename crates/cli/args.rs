@@ -299,7 +299,7 @@ pub struct Rows {
     /// Scale each row to length 1 before anything else
     #[arg(long)]
     pub normalize: bool,
-    /// Scale each row so that its features sum to T
+    /// Scale each row so that its features sum to T: a number, or `median` for the rows' median sum
     #[arg(long, value_name = "T")]
     pub row_total: Option<String>,
     /// Take the logarithm of one plus each value, after any scaling of the row

@@ -49,7 +49,11 @@ def sums(options: Options, rows: Rows) -> _native.Accumulator:
     """The sums of all rows. The tasks must be set to the covariance route, which asks for them first."""
     checked(options).require_no_files()
     found = _native.Answer.sums(rows.read(_native.ClusterFit().next(None, checked(options))[1]))
-    assert found is not None
+    if found is None:
+        raise ValueError(
+            'sample, top_variable, clip and row_total="median" need all rows at once, '
+            "so they can't be used with partial_fit"
+        )
     return found
 
 
@@ -65,4 +69,6 @@ def fit(options: Options, rows: Rows) -> tuple[_native.Model, _native.Accumulato
             rows.split(request, pieces)
             continue
         answer = rows.read(request) if kind == "rows" else rows.read_columns(request)
-        found = found or _native.Answer.sums(answer)
+        # The sums of a sample are no start for more rows.
+        if found is None and options.get("sample") is None:
+            found = _native.Answer.sums(answer)

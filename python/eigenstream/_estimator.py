@@ -88,7 +88,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         column_weights: Path | None = None,
         rotate: str | None = None,
         normalize: bool = False,
-        row_total: float | None = None,
+        row_total: float | str | None = None,
         log1p: bool = False,
         top_variable: int | None = None,
         normalize_output: bool = False,

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use crate::calls::Calls;
 use crate::number::{Number, NumberType};
-use crate::origin::Origin;
+use crate::origin::{Location, Origin, RowNumbers};
+use crate::side::SideColumns;
 use crate::sparse::Sparse;
 use crate::values::Values;
 
@@ -28,8 +29,7 @@ pub struct Block<'a> {
     width: usize,
     stride: usize,
     layout: Layout<'a>,
-    weights: Option<Values<'a>>,
-    origin: Origin<'a>,
+    side: SideColumns<'a>,
 }
 
 impl<'a> Block<'a> {
@@ -74,23 +74,28 @@ impl<'a> Block<'a> {
     }
 
     fn new(rows: usize, width: usize, layout: Layout<'a>) -> Self {
-        Self { rows, width, stride: width, layout, weights: None, origin: Origin::default() }
+        Self { rows, width, stride: width, layout, side: SideColumns::default() }
     }
 
     /// Gives each row a weight. Panics unless there is one for every row.
     pub fn with_weights(self, weights: Option<Values<'a>>) -> Self {
         assert!(weights.is_none_or(|weights| weights.len() == self.rows), "each row needs one weight");
-        Self { weights, ..self }
+        self.with_side(SideColumns { weights, ..self.side })
     }
 
     /// Says where the rows came from.
     pub fn with_origin(self, origin: Origin<'a>) -> Self {
-        Self { origin, ..self }
+        self.with_side(SideColumns { origin, ..self.side })
     }
 
-    /// Takes the weights and the origin of `other`, which has the same rows.
+    /// Replaces all side columns.
+    pub fn with_side(self, side: SideColumns<'a>) -> Self {
+        Self { side, ..self }
+    }
+
+    /// Takes the side columns of `other`, which has the same rows.
     pub fn in_place_of(self, other: &Block<'a>) -> Self {
-        self.with_weights(other.weights).with_origin(other.origin)
+        self.with_side(other.side)
     }
 
     /// The number of rows.
@@ -103,6 +108,14 @@ impl<'a> Block<'a> {
         self.width
     }
 
+    /// The number of cells that it holds. Of sparse rows, those are the listed ones.
+    pub fn cells(&self) -> usize {
+        match self.layout {
+            Layout::Sparse(sparse) => sparse.span(0..self.rows).len(),
+            _ => self.rows * self.width,
+        }
+    }
+
     /// The values.
     pub fn layout(&self) -> Layout<'a> {
         self.layout
@@ -110,12 +123,27 @@ impl<'a> Block<'a> {
 
     /// The rows' weights, if they have any.
     pub fn weights(&self) -> Option<Values<'a>> {
-        self.weights
+        self.side.weights
     }
 
     /// Where the rows came from.
     pub fn origin(&self) -> Origin<'a> {
-        self.origin
+        self.side.origin
+    }
+
+    /// The side columns.
+    pub fn side(&self) -> SideColumns<'a> {
+        self.side
+    }
+
+    /// Where one `row` came from.
+    #[inline]
+    pub fn locate(&self, row: usize) -> Location<'a> {
+        let SideColumns { origin, file_number, .. } = self.side;
+        match origin.rows {
+            RowNumbers::Logged(log, entries) => log.locate(entries[row] as usize),
+            _ => Location { file: origin.file, file_number, place: origin.place(row) },
+        }
     }
 
     /// The type of one column.

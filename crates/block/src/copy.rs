@@ -4,6 +4,7 @@ use crate::block::{Block, Layout};
 use crate::calls::Calls;
 use crate::number::NumberType;
 use crate::origin::{Origin, Place, RowNumbers};
+use crate::side::{LabelBuffer, SideColumns};
 use crate::sparse_rows::SparseRows;
 use crate::values::Values;
 
@@ -50,11 +51,30 @@ impl Block<'_> {
             Layout::Calls(_) => Block::from_calls(Calls::new(&copies[0].0, kept.len())),
             Layout::Sparse(sparse) => cells.block(self.width(), sparse.number_type),
         };
-        let places: Vec<Place> = kept.iter().map(|&row| self.origin().place(row)).collect();
-        let copy = copy.with_origin(Origin { rows: RowNumbers::Places(&places), ..self.origin() });
-        visit(
-            &copy.with_weights(weights.as_ref().map(|(bytes, number_type)| Values::new(bytes, *number_type))),
-        )
+        let side = self.side();
+        let places: Vec<Place>;
+        let entries: Vec<u32>;
+        let rows = if let RowNumbers::Logged(log, all) = side.origin.rows {
+            entries = kept.iter().map(|&row| all[row]).collect();
+            RowNumbers::Logged(log, &entries)
+        } else {
+            places = kept.iter().map(|&row| side.origin.place(row)).collect();
+            RowNumbers::Places(&places)
+        };
+        let groups = side.groups.map(|all| {
+            let mut copy = LabelBuffer::default();
+            for &row in kept {
+                copy.write(all.get(row));
+                copy.end_row();
+            }
+            copy
+        });
+        visit(&copy.with_side(SideColumns {
+            weights: weights.as_ref().map(|(bytes, number_type)| Values::new(bytes, *number_type)),
+            groups: groups.as_ref().map(LabelBuffer::labels),
+            origin: Origin { rows, ..side.origin },
+            ..side
+        }))
     }
 
     /// Calls `visit` with just the `kept` columns, whose places rise.

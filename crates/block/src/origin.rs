@@ -20,6 +20,8 @@ pub enum RowNumbers<'a> {
     Lines(&'a [u64]),
     /// Each row's own, where some were left out.
     Places(&'a [Place]),
+    /// Each row's entry in a log, where rows were gathered from several blocks and perhaps several files.
+    Logged(&'a RowLog, &'a [u32]),
 }
 
 impl Default for RowNumbers<'_> {
@@ -35,7 +37,61 @@ impl Origin<'_> {
             RowNumbers::From(first) => Place::Row(first + row as u64),
             RowNumbers::Lines(lines) => Place::Line(lines[row]),
             RowNumbers::Places(places) => places[row],
+            RowNumbers::Logged(log, entries) => log.places[entries[row] as usize],
         }
+    }
+}
+
+/// Where one row came from.
+#[derive(Clone, Copy, Debug)]
+pub struct Location<'a> {
+    /// The file's name, or nothing for rows in memory.
+    pub file: Option<&'a str>,
+    /// The file's number among the job's files.
+    pub file_number: usize,
+    /// The row's place in the file.
+    pub place: Place,
+}
+
+/// The locations of rows that outlive their blocks.
+#[derive(Debug, Default)]
+pub struct RowLog {
+    places: Vec<Place>,
+    files: Vec<LoggedFile>,
+}
+
+#[derive(Debug)]
+struct LoggedFile {
+    first_entry: usize,
+    number: usize,
+    name: Option<String>,
+}
+
+impl RowLog {
+    /// Adds the next row.
+    #[inline]
+    pub fn push(&mut self, Location { file, file_number, place }: Location<'_>) {
+        if self.files.last().is_none_or(|last| last.number != file_number) {
+            let name = file.map(Into::into);
+            self.files.push(LoggedFile { first_entry: self.places.len(), number: file_number, name });
+        }
+        self.places.push(place);
+    }
+
+    /// The number of entries.
+    pub fn rows(&self) -> usize {
+        self.places.len()
+    }
+
+    /// Forgets all entries.
+    pub fn clear(&mut self) {
+        self.places.clear();
+        self.files.clear();
+    }
+
+    pub(crate) fn locate(&self, entry: usize) -> Location<'_> {
+        let file = &self.files[self.files.partition_point(|file| file.first_entry <= entry) - 1];
+        Location { file: file.name.as_deref(), file_number: file.number, place: self.places[entry] }
     }
 }
 

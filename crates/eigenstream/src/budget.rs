@@ -1,10 +1,10 @@
 //! Fitting a pass into the memory budget: how many threads read, and how much may wait between them.
 
-use eigenstream_moments::{Accumulator, Arithmetic};
+use eigenstream_moments::Accumulator;
 use eigenstream_reader::{Footprint, Sizes};
 
 use crate::error::{Error, Result};
-use crate::runtime::Runtime;
+use crate::runtime::{NOMINAL_THREADS, Runtime};
 
 /// The program's own code and data, and the allocator's slack.
 const PROCESS_BYTES: u64 = 24 << 20;
@@ -17,6 +17,23 @@ const PARTITION_CELLS: usize = 4 << 20;
 pub(crate) const GATHERED_CELLS: usize = 384 << 10;
 /// Above this order, matrices are large enough that threads had better share a few.
 pub(crate) const PRIVATE_ORDER: usize = 1024;
+/// From this order on, one product is worth sharing between threads.
+pub(crate) const SHARED_ORDER: usize = 512;
+
+/// The memory that a fold takes, in bytes. A plan and the run both lay a pass out by this.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct FoldBytes {
+    /// What all threads use together.
+    pub shared: u64,
+    /// The buffers of each thread that reads.
+    pub worker: u64,
+    /// How many copies of a block such a thread also holds, as float64.
+    pub block_copies: u64,
+    /// One state.
+    pub state: u64,
+    /// Whether its states are large and idle threads can help with a block, so that a few readers are enough.
+    pub has_helpers: bool,
+}
 
 /// How a pass uses its threads.
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +70,8 @@ pub(crate) struct Budget {
     pub bytes: u64,
     /// What is resident whatever the stage.
     pub base: u64,
+    /// The threads that the base includes.
+    threads: usize,
 }
 
 impl Budget {
@@ -60,7 +79,14 @@ impl Budget {
         Self {
             bytes: runtime.budget(),
             base: PROCESS_BYTES + THREAD_BYTES * runtime.threads() as u64 + resident,
+            threads: runtime.threads(),
         }
+    }
+
+    /// The same budget with a fixed number of threads, for a choice that changes a model's bits.
+    pub fn nominal(&self) -> Self {
+        let base = self.base - THREAD_BYTES * self.threads as u64 + THREAD_BYTES * NOMINAL_THREADS as u64;
+        Self { base, threads: NOMINAL_THREADS, ..*self }
     }
 
     /// The peak of a stage that holds `bytes`, with room for the allocator's waste.
@@ -86,6 +112,17 @@ impl MemoryDemand {
     pub fn new(reader: Footprint, result: u64, readers: usize) -> Self {
         Self { shared: 0, reader, worker: 0, result, results_per_task: 1, most_readers: readers }
     }
+
+    /// The pass of a fold that takes these `bytes`, with so many `totals` beside the states of its tasks.
+    pub fn of_fold(bytes: FoldBytes, totals: u64, reader: Footprint, threads: usize) -> Self {
+        let readers = if bytes.has_helpers { threads.div_ceil(4).max(threads.min(2)) } else { threads };
+        Self {
+            shared: bytes.shared + totals * bytes.state,
+            worker: bytes.worker + bytes.block_copies * reader.widened_block,
+            ..Self::new(reader, bytes.state, readers)
+        }
+    }
+
     /// The bytes that the pass holds under `layout`.
     pub fn bytes(&self, layout: ThreadLayout) -> u64 {
         let ThreadLayout { readers, window, queue, spare } = layout;
@@ -136,6 +173,15 @@ pub(crate) fn partition_rows(width: usize, outputs: usize) -> u64 {
     (PARTITION_CELLS / width).max((16 * outputs).min(9216)).max(4 * outputs) as u64
 }
 
+/// The sizes of a pass that scores rows of this `width`, which may be sparse with so many `listed` cells.
+pub(crate) fn scoring_sizes(width: usize, listed: Option<f64>, runtime: &Runtime) -> Sizes {
+    const BLOCK_BYTES: usize = 2 << 20;
+    let rows = (BLOCK_BYTES / (8 * width) / 8 * 8).clamp(8, 1024);
+    let cells = listed.map_or(width, |listed| listed as usize + 1);
+    let partition_rows = (PARTITION_CELLS / 2 / cells).max(rows) as u64;
+    tiny_sizes(runtime).unwrap_or(Sizes { step_rows: 8, max_block_rows: rows, partition_rows })
+}
+
 /// What one thread takes to gather and to sum sparse rows, of which there are so many with `listed` cells each.
 pub(crate) fn gathering_bytes(listed: f64, rows: u64) -> u64 {
     let cells = (listed + 1.0) * rows.min(Accumulator::SPARSE_ROWS as u64) as f64;
@@ -159,7 +205,6 @@ pub(crate) fn fan_in(bytes: u64) -> usize {
 /// How one pass of a fit runs on this machine.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PassLayout {
-    pub arithmetic: Arithmetic,
     pub sizes: Sizes,
     pub threads: ThreadLayout,
     /// The peak of the pass, and of the solve that follows it.
@@ -170,9 +215,9 @@ pub(crate) struct PassLayout {
 
 impl PassLayout {
     /// The fastest layout of `demand` within `budget`, or else the smallest.
-    pub fn new(arithmetic: Arithmetic, sizes: Sizes, demand: &MemoryDemand, budget: &Budget) -> Self {
+    pub fn new(sizes: Sizes, demand: &MemoryDemand, budget: &Budget) -> Self {
         let threads = demand.best_layout(budget);
-        Self { arithmetic, sizes, threads, bytes: demand.bytes(threads), keeps_slabs: false }
+        Self { sizes, threads, bytes: demand.bytes(threads), keeps_slabs: false }
     }
 
     /// The same, where a later stage takes `bytes`.

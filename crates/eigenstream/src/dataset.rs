@@ -114,8 +114,7 @@ impl Dataset {
     /// About `most` of its `rows`, if there are more.
     pub(crate) fn sample_of(&self, most: u64, rows: Option<u64>, seed: u64) -> Option<Sample> {
         let rows = rows.filter(|&rows| rows > most)?;
-        let thinned = Sample::UpTo { seed, priority: (most as f64 / rows as f64 * u64::MAX as f64) as u64 };
-        Some(self.source.sample_in_runs(most, seed).unwrap_or(thinned))
+        Some(self.source.sample_in_runs(most, seed).unwrap_or(Sample::about(most, rows, seed)))
     }
 
     /// What any scan of it under `runtime` has.

@@ -21,8 +21,8 @@ use crate::runtime::{Progress, Runtime, Stage, release_freed_memory};
 
 const TICK: Duration = Duration::from_millis(100);
 
-/// One read of a scan.
-pub(crate) struct Pass<'a> {
+/// Drives one pass over a scan.
+pub(crate) struct Driver<'a> {
     runtime: &'a Runtime,
     pool: &'a ThreadPool,
     scan: &'a PreparedScan<'a>,
@@ -39,7 +39,7 @@ pub(crate) struct Pass<'a> {
 
 /// What a worker has for one task.
 pub(crate) struct TaskContext<'a, R> {
-    pass: &'a Pass<'a>,
+    driver: &'a Driver<'a>,
     buffers: &'a mut ScanBuffers,
     results: &'a Sender<Result<R>>,
 }
@@ -51,23 +51,24 @@ impl<R> TaskContext<'_, R> {
         partition: Partition<'_>,
         mut consume: impl FnMut(Batch<'_>, &dyn Fn(R) -> Result<()>) -> Result<()>,
     ) -> Result<()> {
-        let (pass, results, file, stored) =
-            (self.pass, self.results, partition.file(), partition.stored_bytes());
-        let outcome = pass.scan.read(partition, self.buffers, |batch| {
-            pass.check()?;
-            pass.count_rows(file, batch.block.rows() as u64);
+        let Self { driver, results, .. } = *self;
+        let file = partition.file();
+        let stored_bytes = partition.stored_bytes();
+        let outcome = driver.scan.read(partition, self.buffers, |batch| {
+            driver.check()?;
+            driver.count_rows(file, batch.block.rows() as u64);
             consume(batch, &|result| send(results, result))
         });
-        outcome.or_else(|error| pass.runtime.check().and(Err(error)))?;
-        pass.done.fetch_add(stored, Relaxed);
+        outcome.or_else(|error| driver.runtime.check().and(Err(error)))?;
+        driver.done.fetch_add(stored_bytes, Relaxed);
         Ok(())
     }
 
-    /// Counts one of the parts of [`Pass::of_parts`] as done, and fails if the pass has to stop.
+    /// Counts one of the parts of [`Driver::of_parts`] as done, and fails if the pass has to stop.
     pub fn count_part(&self, rows: u64) -> Result<()> {
-        self.pass.rows.fetch_add(rows, Relaxed);
-        self.pass.done.fetch_add(1, Relaxed);
-        self.pass.check()
+        self.driver.rows.fetch_add(rows, Relaxed);
+        self.driver.done.fetch_add(1, Relaxed);
+        self.driver.check()
     }
 
     /// Hands on a result, waiting while the task's queue is full.
@@ -80,7 +81,7 @@ fn send<R>(results: &Sender<Result<R>>, result: R) -> Result<()> {
     results.send(Ok(result)).map_err(|_| Error::Cancelled)
 }
 
-impl<'a> Pass<'a> {
+impl<'a> Driver<'a> {
     pub fn new(
         runtime: &'a Runtime,
         pool: &'a ThreadPool,
@@ -202,7 +203,7 @@ impl<'a> Pass<'a> {
                     work(
                         state,
                         task,
-                        &mut TaskContext { pass: self, buffers: &mut buffers, results: &results },
+                        &mut TaskContext { driver: self, buffers: &mut buffers, results: &results },
                     )
                 })
             };

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use eigenstream_block::{Block, Place};
+use eigenstream_block::{Block, Location, Place};
 use eigenstream_moments::{BadCell, Fault};
 use eigenstream_reader::{Features, Problem, ReadError, Source};
 use eigenstream_solver::SolveError;
@@ -219,15 +219,6 @@ impl Error {
         }
     }
 
-    /// The file and the row that it blames, if it blames a row.
-    pub(crate) fn location_mut(&mut self) -> Option<(&mut Option<String>, &mut Place)> {
-        match self {
-            Self::Cell { file, place, .. }
-            | Self::Read(ReadError { file, problem: Problem::Row { place, .. } }) => Some((file, place)),
-            _ => None,
-        }
-    }
-
     /// The same error, with what the `source` knows of a gap that it blames.
     pub(crate) fn explained_by(mut self, source: &Source) -> Self {
         if let Self::Cell { file: Some(file), place, column, fault: Fault::Missing, cause } = &mut self {
@@ -242,20 +233,20 @@ impl Error {
 
     /// A `complaint` about one `row` of a `block`.
     pub(crate) fn row(block: &Block<'_>, row: usize, column: Option<String>, complaint: String) -> Self {
-        let problem = Problem::Row { place: block.origin().place(row), column, complaint };
-        ReadError { file: block.origin().file.map(Into::into), problem }.into()
+        let Location { file, place, .. } = block.locate(row);
+        ReadError { file: file.map(Into::into), problem: Problem::Row { place, column, complaint } }.into()
     }
 
     pub(crate) fn cell(bad: BadCell, block: &Block<'_>, features: &Features, weights: Option<&str>) -> Self {
         let column = bad.column.map_or(weights.unwrap_or("weights"), |column| &features.names[column]).into();
-        Self::Cell {
-            file: block.origin().file.map(Into::into),
-            place: block.origin().place(bad.row),
-            column,
-            fault: bad.fault,
-            cause: None,
-        }
+        let Location { file, place, .. } = block.locate(bad.row);
+        Self::Cell { file: file.map(Into::into), place, column, fault: bad.fault, cause: None }
     }
+}
+
+/// The error for an answer of another kind than was asked for.
+pub(crate) fn unasked() -> Error {
+    Error::Incompatible("this partial result does not answer the last request".into())
 }
 
 impl From<ReadError> for Error {

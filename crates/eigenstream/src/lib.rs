@@ -26,6 +26,7 @@
 //! Without them, no async runtime or TLS is built.
 
 mod accuracy;
+mod block_size;
 mod budget;
 mod csr;
 mod dataset;
@@ -50,6 +51,7 @@ mod profile;
 mod report;
 mod routes;
 mod runtime;
+mod scoring;
 mod state;
 mod stored;
 
@@ -68,18 +70,21 @@ pub use error::{Error, ErrorKind, Result};
 pub use exec::FitReport;
 pub use export::{ExportFormat, ExportOptions};
 pub use files::discard_unfinished_outputs;
-pub use fit::{DistributedFit, SecondPass, Solution, Turn};
+pub use fit::{DistributedFit, Turn};
 pub use grouping::GroupKey;
 pub use inspect::{Evaluation, EvaluationOptions, Metric, Quality, Storage};
 pub use message::{Mention, Message};
 pub use model::{ComponentDrift, ControlLimits, Drift, FeatureDrift, Groups, Model};
-pub use options::{Count, FitOptions, Method, Options, Pca, ReadOptions, Rotate, Shard, split_names};
-pub use output::{Output, OutputReport, ScoreType, Stale};
+pub use options::{
+    Count, FitOptions, Method, Options, Pca, ReadOptions, Rotate, RowTotal, Shard, split_names,
+};
+pub use output::{Output, OutputReport, Stale};
 pub use pass::Partial;
 pub use plan::Plan;
 pub use preprocess::{FeatureList, Overlap, RowPipeline};
 #[cfg(feature = "report")]
 pub use report::ReportOptions;
 pub use runtime::{CancelToken, Progress, Runtime, Stage};
+pub use scoring::ScoreType;
 pub use state::{Accumulator, State};
 pub use stored::Stored;

@@ -1,6 +1,9 @@
 //! Keeping the items with the lowest keys, which is how rows are sampled.
 
+use serde::{Deserialize, Serialize};
+
 /// The items with the lowest keys, whatever order they come in.
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct LowestKeys<T> {
     items: Vec<(u64, T)>,
     /// An item with a higher key is known not to be among them.

@@ -2,7 +2,7 @@
 
 use eigenstream_block::NumberType;
 
-use crate::preprocess::Settled;
+use crate::preprocess::Recipe;
 
 /// The matrix, as far as it is known.
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,14 +50,37 @@ pub(crate) struct InputProfile {
     pub resident_bytes: u64,
 }
 
+/// What the passes before a route have shown of the rows.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Findings {
+    /// The rows of a sample that was drawn.
+    pub rows: Option<u64>,
+    /// The mean number of cells that a prepared row lists, if the rows are sparse.
+    pub listed: Option<f64>,
+    /// Whether the columns without any value have been left out.
+    pub are_columns_known: bool,
+}
+
 impl InputProfile {
-    /// Follows the rows to what the `settled` steps make of them.
-    pub fn adopt(&mut self, Settled { recipe, listed, .. }: &Settled) {
-        (self.shape.width, self.shape.listed) = (recipe.features.width(), self.shape.listed.map(|_| *listed));
-        if recipe.pipeline.clip.is_some() {
-            (self.value_bytes, self.is_single_precision, self.fits_single) = (8, false, false);
+    /// The profile of the same rows after the steps of a `recipe`, which compute in float64.
+    pub fn after_steps(mut self, recipe: &Recipe) -> Self {
+        self.shape.width = recipe.features.width();
+        if recipe.pipeline.computed_type(|| false).is_some() {
+            self.value_bytes = 8;
+            self.is_single_precision = false;
+            self.fits_single = false;
         }
-        (self.may_have_empty_columns, self.are_columns_known) = (false, true);
+        self
+    }
+
+    /// The profile with some `findings` in it.
+    pub fn with(mut self, findings: Findings) -> Self {
+        if let Some(rows) = findings.rows {
+            self.shape = MatrixShape { rows, is_counted: true, ..self.shape };
+        }
+        self.shape.listed = self.shape.listed.map(|expected| findings.listed.unwrap_or(expected));
+        self.are_columns_known |= findings.are_columns_known;
+        self
     }
 
     /// Whether an iteration reads a binary copy of the rows in place of the files.

@@ -10,6 +10,8 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use crate::error::{Error, Result, require};
 
 const MAX_THREADS: usize = 1024;
+/// A choice that changes a model's bits is made as if there were this many threads.
+pub(crate) const NOMINAL_THREADS: usize = 16;
 /// The memory that is assumed where the system doesn't report it.
 const ASSUMED_MEMORY: u64 = 4 << 30;
 

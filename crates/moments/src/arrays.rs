@@ -138,16 +138,28 @@ impl Moments {
     }
 }
 
+/// Numbers that are serialised as their bytes, which is many times faster than one at a time.
+struct Raw<'a>(&'a [f64]);
+
+impl Serialize for Raw<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(bytemuck::cast_slice(self.0))
+    }
+}
+
 impl Serialize for Moments {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (self.width(), BTreeMap::from_iter(self.to_arrays())).serialize(serializer)
+        let arrays = self.to_arrays();
+        let by_name = BTreeMap::from_iter(arrays.iter().map(|(name, values)| (name, Raw(values))));
+        (self.width(), by_name).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Moments {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (width, arrays) = <(usize, BTreeMap<String, Vec<f64>>)>::deserialize(deserializer)?;
-        Self::from_arrays(width, |name| arrays.get(name).cloned())
+        let (width, arrays) = <(usize, BTreeMap<&str, &[u8]>)>::deserialize(deserializer)?;
+        let numbers = |bytes: &&[u8]| bytes.as_chunks().0.iter().copied().map(f64::from_le_bytes).collect();
+        Self::from_arrays(width, |name| arrays.get(name).map(numbers))
             .ok_or_else(|| serde::de::Error::custom("an array of the moments is absent or misshapen"))
     }
 }

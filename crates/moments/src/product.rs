@@ -87,9 +87,9 @@ impl Multiplicand {
         self.centre.is_single
     }
 
-    /// The most bytes of its products.
-    pub fn products_bytes(&self) -> u64 {
-        Products::bytes_for(self.centre.remainder.len(), self.count)
+    /// The number of vectors.
+    pub fn count(&self) -> usize {
+        self.count
     }
 
     /// The sums of no rows. With `measures`, they will also hold each column's own.

@@ -129,3 +129,11 @@ impl Rotator {
         Ok(Block::from_rows(Values::of(&self.rows), block.width()).with_weights(block.weights()))
     }
 }
+
+impl PackedMap {
+    /// The most bytes of a map from `width` columns to so many `columns`, together with the [`LinearMap`] that it came from.
+    pub fn bytes_for(width: usize, columns: usize) -> u64 {
+        let one_way = |inputs, outputs| 8 * (width * columns) as u64 + Projection::bytes_for(inputs, outputs);
+        one_way(width, columns) + if columns < width { one_way(columns, width) } else { 0 }
+    }
+}

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use eigenstream_block::Place;
+use eigenstream_block::{Block, Location, Place};
+use serde::{Deserialize, Serialize};
 
 /// Which rows a scan keeps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Sample {
     /// The rows are cut into equal stretches, and each gives one run of rows from a random place in it.
     /// What lies between the runs need not be read.
@@ -37,12 +38,34 @@ fn mix(number: u64) -> u64 {
 }
 
 /// A random number for a row. The rows with the lowest ones are a uniform sample.
-pub fn priority(seed: u64, file: usize, place: Place) -> u64 {
-    let (Place::Row(number) | Place::Line(number)) = place;
-    mix(mix(mix(seed) ^ file as u64) ^ number)
+pub fn priority(seed: u64, row: Location<'_>) -> u64 {
+    let (Place::Row(number) | Place::Line(number)) = row.place;
+    mix(mix(mix(seed) ^ row.file_number as u64) ^ number)
 }
 
 impl Sample {
+    /// A sample by priority that keeps about `count` of so many `rows`.
+    pub fn about(count: u64, rows: u64, seed: u64) -> Self {
+        Self::UpTo { seed, priority: (count as f64 / rows as f64 * u64::MAX as f64) as u64 }
+    }
+
+    /// The rows of a `block` that it keeps. Runs need the block's rows to be consecutive, and the number of rows in
+    /// the files `before` the block's own.
+    pub fn rows_among(self, block: &Block<'_>, before: u64) -> Vec<usize> {
+        match self {
+            _ if block.rows() == 0 => Vec::new(),
+            Self::UpTo { seed, priority: highest } => {
+                (0..block.rows()).filter(|&row| priority(seed, block.locate(row)) <= highest).collect()
+            }
+            Self::Runs { .. } => {
+                let (Place::Row(first) | Place::Line(first)) = block.origin().place(0);
+                let first = before + first;
+                let runs = self.runs_within(first..first + block.rows() as u64);
+                runs.flatten().map(|row| (row - first) as usize).collect()
+            }
+        }
+    }
+
     /// The number of rows, where it is known from the start.
     pub fn rows(&self) -> Option<u64> {
         if let Self::Runs { rows, .. } = self { Some(*rows) } else { None }

@@ -1,27 +1,35 @@
 //! What a fit is given: rows, states, or both.
 
 use std::path::Path;
+use std::sync::Arc;
 
+use eigenstream_block::NumberType;
 use eigenstream_moments::Missing;
-use eigenstream_reader::{Chosen, Sample, ScanOptions};
+use eigenstream_reader::{Chosen, ScanOptions};
 
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
 use crate::files::{GROUPS, MODEL, STATE, container};
 use crate::model::{Groups, Model};
-use crate::options::{FitOptions, Pca};
+use crate::options::{FitOptions, Pca, Shard};
+use crate::pass::View;
 use crate::preprocess::{Given, PreparedScan, Recipe, RowPipeline, checked_meaning, places_of_names};
-use crate::state::{Covered, Description, State, different_features};
+use crate::profile::{InputProfile, MatrixShape, fits_single};
+use crate::state::{Description, State, different_features};
 
 /// The inputs, sorted into states and rows, and the recipe that they share.
 pub(crate) struct Inputs<'a> {
     pub data: &'a Dataset,
     pub states: Vec<&'a Path>,
-    pub recipe: Recipe,
+    pub recipe: Arc<Recipe>,
     pub ignored_columns: Vec<String>,
     pub notes: Vec<String>,
-    /// Whether float32 rows may be float32 again after their steps. The fit then has to check that this did no harm.
-    pub may_round: bool,
+    /// The columns or folder keys that the rows are grouped by.
+    pub keys: &'a [String],
+    /// The part of the partitions to read, if not all.
+    pub shard: Option<Shard>,
+    /// The number of the first file among those of all processes.
+    pub first_file_number: usize,
 }
 
 impl<'a> Inputs<'a> {
@@ -31,7 +39,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// The same for rows that some `keys` tell apart.
-    pub fn of_groups(options: &FitOptions, data: &'a Dataset, keys: &[String]) -> Result<Self> {
+    pub fn of_groups(options: &FitOptions, data: &'a Dataset, keys: &'a [String]) -> Result<Self> {
         options.check_ungrouped()?;
         let (mut states, mut notes) = (Vec::new(), Vec::new());
         for file in data.source.tensor_files() {
@@ -70,36 +78,97 @@ impl<'a> Inputs<'a> {
         if let Some(weights) = options.column_weights()? {
             weights.check(&recipe.features)?;
         }
-        Ok(Self { data, states, recipe, ignored_columns, notes, may_round: false })
+        Ok(Self {
+            data,
+            states,
+            recipe: recipe.into(),
+            ignored_columns,
+            notes,
+            keys,
+            shard: None,
+            first_file_number: 0,
+        })
     }
 
     /// More rows for the `recipe` of an earlier pass.
-    pub fn with_recipe(data: &'a Dataset, recipe: Recipe) -> Self {
+    pub fn with_recipe(data: &'a Dataset, recipe: Arc<Recipe>) -> Self {
         let paths = data.source.tensor_files().iter().map(|file| file.path.as_path());
         let states = paths.filter(|path| container::is_state(path)).collect();
-        Self { data, states, recipe, ignored_columns: Vec::new(), notes: Vec::new(), may_round: false }
+        Self {
+            data,
+            states,
+            recipe,
+            ignored_columns: Vec::new(),
+            notes: Vec::new(),
+            keys: &[],
+            shard: None,
+            first_file_number: 0,
+        }
     }
 
-    /// The prepared rows, or a `sample` of them, with the `keys` that they are grouped by.
-    pub fn scan(&self, pca: &Pca, sample: Option<Sample>, keys: &[String]) -> Result<PreparedScan<'a>> {
+    /// All rows, by the recipe.
+    pub fn view(&self) -> View {
+        View::of(self.recipe.clone())
+    }
+
+    /// The rows of a `view`.
+    pub fn scan(&self, pca: &Pca, view: &View) -> Result<PreparedScan<'a>> {
         let options = ScanOptions {
-            weights: self.recipe.weight_column().map(Into::into),
-            keep_empty_rows: self.recipe.missing != Missing::Error,
+            weights: view.recipe.weight_column().map(Into::into),
+            keep_empty_rows: view.recipe.missing != Missing::Error,
             allows_absent_features: pca.options.columns_from.is_some(),
-            keys: keys.into(),
-            sample,
+            keys: self.keys.into(),
+            sample: view.sample,
+            first_file_number: self.first_file_number,
             ..self.data.scan_options(&pca.runtime)
         };
         PreparedScan::new(
             &self.data.source,
-            self.recipe.preparer(Given::Needed)?.rounding_if(self.may_round),
+            view.recipe.preparer(Given::Needed)?.rounding_if(view.may_round),
             options,
         )
     }
 
-    /// The description of sums of these inputs that hold the rows of `covers`.
-    pub fn description(&self, covers: Vec<Covered>) -> Description {
-        Description { recipe: self.recipe.clone(), ignored_columns: self.ignored_columns.clone(), covers }
+    /// What is known, without reading them, of the rows that a `scan` prepares by a `recipe`.
+    pub fn profile(&self, pca: &Pca, scan: &PreparedScan<'_>, recipe: &Recipe) -> InputProfile {
+        let source = &self.data.source;
+        let width = recipe.features.width();
+        // Text takes a few bytes for a number, and a pipe may go on for long.
+        let guessed = source.bytes().map_or(1 << 24, |bytes| bytes / (4 * width as u64));
+        let rows = source.rows().or(source.stored_rows()).unwrap_or(guessed);
+        let holds_all = |size: &usize| scan.all_types(|found| found.size() <= *size);
+        let names_of_inputs = recipe.pipeline.inputs().map_or(0, |inputs| 300 * inputs.width() as u64);
+        InputProfile {
+            shape: MatrixShape {
+                rows: rows.min(pca.options.sample.unwrap_or(rows)),
+                is_counted: source.rows().is_some() && self.states.is_empty(),
+                width,
+                listed: scan.listed_per_row(),
+            },
+            stated_rows: source.stored_rows(),
+            files: source.file_count(),
+            value_bytes: [1, 2, 4].into_iter().find(holds_all).unwrap_or(8),
+            is_single_precision: scan.all_types(NumberType::is_narrow_float),
+            fits_single: scan.all_types(fits_single),
+            is_weighted: recipe.weights.is_some(),
+            has_states: !self.states.is_empty(),
+            is_repeatable: source.is_repeatable(),
+            is_in_memory: source.is_in_memory(),
+            is_slow: source.is_slow(),
+            exceeds_memory: self.data.scan_options(&pca.runtime).exceeds_memory,
+            has_column_ranges: scan.has_column_ranges(),
+            resident_bytes: scan.stored.resident_bytes() + names_of_inputs,
+            ..InputProfile::default()
+        }
+    }
+
+    /// The description of sums of these inputs by a `recipe`, before it is known which rows they cover.
+    pub fn description(&self, recipe: &Recipe) -> Description {
+        Description {
+            recipe: recipe.clone(),
+            ignored_columns: self.ignored_columns.clone(),
+            covers: Vec::new(),
+        }
     }
 }
 

@@ -1,188 +1,297 @@
-//! The executor that reads the input on this machine's threads. Each kind of pass has a file beside this one.
+//! The executor that reads the input on this machine's threads.
 
+use std::ops::Range;
 use std::sync::Mutex;
 
-use eigenstream_block::NumberType;
-use eigenstream_moments::LinearMap;
-use eigenstream_reader::{Footprint, Sample, Sizes, lock};
+use eigenstream_block::Block;
+use eigenstream_moments::{BadCell, Omitted};
+use eigenstream_reader::{Footprint, Sizes, lock, shown};
 use rayon::ThreadPool;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::file_states::FileStates;
+use super::cache::file_states::FileStates;
 use super::inputs::Inputs;
 use super::report::FitReport;
-use super::slabs::Slabs;
-use super::spill_file::SpillFile;
-use crate::budget::{PassLayout, ThreadLayout};
-use crate::driver::Pass;
-use crate::error::{Result, require};
-use crate::options::{Pca, Shard};
-use crate::pass::{Partial, PassRequest};
+use super::runner::{KeptStates, Reused, Runner};
+use super::spill::file::SpillFile;
+use crate::budget::PassLayout;
+use crate::error::{Error, Result};
+use crate::options::Pca;
+use crate::pass::columns::{ColumnRequest, ColumnSource, ColumnState, SlabContents, Slabs};
+use crate::pass::{Cut, Fold, FoldInput, Partial, Pass, Reading, Request, View};
 use crate::plan::Planner;
 use crate::preprocess::PreparedScan;
-use crate::profile::{InputProfile, MatrixShape, fits_single};
-use crate::runtime::Stage;
-
-/// From this order on, one product is worth sharing between threads.
-pub(super) const SHARED_ORDER: usize = 512;
-
-/// What a pass sums: the rows through any rotation, and with or without a guard.
-#[derive(Clone, Copy)]
-pub(super) struct Summing<'a> {
-    pub rotation: Option<&'a LinearMap>,
-    pub is_guarded: bool,
-}
+use crate::profile::{Findings, InputProfile};
+use crate::state::{Covered, State};
 
 pub(crate) struct LocalExecutor<'a> {
     pub pca: &'a Pca,
     pub pool: &'a ThreadPool,
     pub inputs: Inputs<'a>,
-    pub profile: InputProfile,
-    /// The part of the partitions to read, if not all.
-    pub shard: Option<Shard>,
+    pub rows: BoundRows<'a>,
     pub report: FitReport,
-    pub(super) scan: PreparedScan<'a>,
-    pub(super) sample: Option<Sample>,
+    /// For each file, whether a pass of the fit has read any of its rows.
+    pub(super) was_read: Vec<bool>,
+}
+
+/// The input as one view shows it, with all that was made for that view.
+pub(crate) struct BoundRows<'a> {
+    pub view: View,
+    pub scan: PreparedScan<'a>,
+    pub input: FoldInput,
     pub(super) spill: Option<SpillFile>,
-    pub(super) slabs: Option<Slabs>,
+    slabs: Option<Slabs>,
     /// Measuring one reads from the files, so each is kept.
     footprints: Mutex<Vec<(Sizes, Footprint)>>,
 }
 
-impl<'a> LocalExecutor<'a> {
-    pub fn new(pca: &'a Pca, pool: &'a ThreadPool, inputs: Inputs<'a>) -> Result<Self> {
-        let (source, width, sampled) =
-            (&inputs.data.source, inputs.recipe.features.width(), pca.options.sample);
-        require(
-            sampled.is_none() || source.is_repeatable(),
-            "[[sample]] needs files, since it must know all rows to draw from them; thin out a pipe where it starts",
-        )?;
-        let sample = sampled.and_then(|rows| source.sample_in_runs(rows, pca.options.seed));
-        let (scan, counted) =
-            (inputs.scan(pca, sample, &[])?, source.rows().filter(|_| inputs.states.is_empty()));
-        // Text takes a few bytes for a number, and a pipe may go on for long.
-        let rows = source
-            .rows()
-            .or(source.stored_rows())
-            .or(source.bytes().map(|bytes| bytes / (4 * width as u64)))
-            .unwrap_or(1 << 24);
-        let profile = InputProfile {
-            shape: MatrixShape {
-                rows: rows.min(sampled.unwrap_or(rows)),
-                is_counted: counted.is_some(),
-                width,
-                listed: scan.listed_per_row(),
-            },
-            stated_rows: source.stored_rows(),
-            files: source.file_count(),
-            value_bytes: [1, 2, 4]
-                .into_iter()
-                .find(|&size| scan.all_types(|found| found.size() <= size))
-                .unwrap_or(8),
-            is_single_precision: scan.all_types(NumberType::is_narrow_float),
-            fits_single: scan.all_types(fits_single),
-            is_weighted: inputs.recipe.weights.is_some(),
-            has_states: !inputs.states.is_empty(),
-            is_repeatable: source.is_repeatable(),
-            is_in_memory: source.is_in_memory(),
-            is_slow: source.is_slow(),
-            exceeds_memory: inputs.data.scan_options(&pca.runtime).exceeds_memory,
-            has_column_ranges: scan.has_column_ranges(),
-            resident_bytes: scan.stored.resident_bytes()
-                + inputs.recipe.pipeline.inputs().map_or(0, |inputs| 300 * inputs.width() as u64),
-            ..InputProfile::default()
+impl<'a> BoundRows<'a> {
+    fn new(pca: &Pca, inputs: &Inputs<'a>, view: View) -> Result<Self> {
+        let scan = inputs.scan(pca, &view)?;
+        let input = FoldInput {
+            recipe: view.recipe.clone(),
+            epsilons: scan.epsilons().into(),
+            is_widened: view.recipe.pipeline.can_round(),
+            profile: inputs.profile(pca, &scan, &view.recipe),
+            runtime: pca.runtime.clone(),
         };
-        let (report, footprints) =
-            (FitReport { files_reused: profile.files, ..FitReport::default() }, Mutex::default());
-        Ok(Self {
-            pca,
-            pool,
-            inputs,
-            profile,
-            shard: None,
-            report,
-            scan,
-            sample,
-            spill: None,
-            slabs: None,
-            footprints,
-        })
+        Ok(Self { view, scan, input, spill: None, slabs: None, footprints: Mutex::default() })
     }
 
-    /// Answers a `request`, as the pass of this `number`. Sums go through the `states` of the files, if any are kept.
-    pub fn run(
-        &mut self,
-        request: &PassRequest,
-        layout: &PassLayout,
-        number: u32,
-        states: Option<&FileStates>,
-    ) -> Result<Partial> {
-        (self.report.files_reused, self.report.rows_reused) = (0, 0);
-        let stage = Stage::Pass(number);
-        Ok(match request {
-            PassRequest::Moments { recipe, rotation, is_guarded } => {
-                if let Some(recipe) = recipe.as_deref().filter(|recipe| **recipe != self.inputs.recipe) {
-                    self.inputs.recipe = recipe.clone();
-                    self.bind_again()?;
-                }
-                let summing = Summing { rotation: rotation.as_ref(), is_guarded: *is_guarded };
-                Partial::Moments(self.state(summing, layout, stage, states)?.into())
-            }
-            PassRequest::Columns(asked) => Partial::Columns(self.measure(*asked, layout, stage)?.into()),
-            PassRequest::FirstRows(count) => Partial::FirstRows(self.first_rows(*count, layout)?),
-            PassRequest::Products { by, measures } => {
-                Partial::Products(self.products(by, *measures, layout, stage)?)
-            }
-            PassRequest::Gram { scaling, rotation } => {
-                self.prepare_slabs(scaling, layout)?;
-                Partial::Gram(self.gram_sums(rotation.as_ref(), layout, stage)?.into())
-            }
-            PassRequest::Loadings { scaling, vectors } => {
-                self.prepare_slabs(scaling, layout)?;
-                Partial::Loadings(vec![self.loadings(vectors, layout, stage)?])
-            }
-        })
+    /// The memory that one reader needs for blocks of these `sizes`.
+    pub fn footprint(&self, sizes: Sizes) -> Result<Footprint> {
+        let mut known = lock(&self.footprints);
+        if let Some(&(_, footprint)) = known.iter().find(|(other, _)| *other == sizes) {
+            return Ok(footprint);
+        }
+        let footprint = self.scan.footprint(sizes)?;
+        known.push((sizes, footprint));
+        Ok(footprint)
+    }
+}
+
+impl<'a> LocalExecutor<'a> {
+    /// An executor of some `inputs`, whose first passes will see this `view`.
+    pub fn new(pca: &'a Pca, pool: &'a ThreadPool, inputs: Inputs<'a>, view: View) -> Result<Self> {
+        let rows = BoundRows::new(pca, &inputs, view)?;
+        let was_read = vec![false; inputs.data.files()];
+        Ok(Self { pca, pool, inputs, rows, report: FitReport::default(), was_read })
     }
 
-    /// Binds the files anew, after the recipe or the sample has changed.
-    pub(super) fn bind_again(&mut self) -> Result<()> {
-        self.scan = self.inputs.scan(self.pca, self.sample, &[])?;
-        self.profile.shape.width = self.inputs.recipe.features.width();
-        self.profile.has_column_ranges = self.scan.has_column_ranges();
-        self.footprints = Mutex::default();
+    /// Reads the rows by this `view` from here on.
+    pub fn bind(&mut self, view: &View) -> Result<()> {
+        if *view != self.rows.view {
+            self.rows.spill = None;
+            self.rows.slabs = None;
+            self.rows = BoundRows::new(self.pca, &self.inputs, view.clone())?;
+        }
         Ok(())
     }
 
-    /// Calls `plan` with what is known of the input now.
-    pub fn planned<T>(&self, plan: impl FnOnce(&Planner<'_>) -> Result<T>) -> Result<T> {
-        let footprint = |sizes: Sizes| {
-            let mut known = lock(&self.footprints);
-            if let Some(&(_, footprint)) = known.iter().find(|(other, _)| *other == sizes) {
-                return Ok(footprint);
-            }
-            let footprint = self.scan.footprint(sizes)?;
-            known.push((sizes, footprint));
-            Ok(footprint)
+    pub fn profile(&self) -> InputProfile {
+        self.rows.input.profile
+    }
+
+    /// Adds some `findings` to what is known of the rows.
+    pub fn note(&mut self, findings: Findings) {
+        self.rows.input.profile = self.profile().with(findings);
+    }
+
+    /// Calls `plan` with what is known of the input now, for the fit of `pca`.
+    pub fn planned<T>(&self, pca: &Pca, plan: impl FnOnce(&Planner<'_>) -> Result<T>) -> Result<T> {
+        let footprint = |sizes| self.rows.footprint(sizes);
+        plan(&Planner { pca, recipe: &self.rows.view.recipe, input: self.profile(), footprint: &footprint })
+    }
+
+    /// How the rows of a `pass` will be cut. The view has to be bound.
+    pub(super) fn cut_of(&self, pass: &Pass) -> Option<Cut> {
+        let cut = match &pass.request {
+            Request::Rows(request) => request.fold(&self.rows.input).cut(),
+            Request::Groups(groups) => groups.cut.clone(),
+            Request::Columns(_) => return None,
         };
-        plan(&Planner {
-            pca: self.pca,
-            recipe: &self.inputs.recipe,
-            input: self.profile,
-            footprint: &footprint,
+        Some(Cut { sizes: pass.layout.map_or(cut.sizes, |layout| layout.sizes), ..cut })
+    }
+
+    /// The layout of a `pass` of this `fold`. It fails if the budget is too small.
+    fn lay_out(&self, fold: &impl Fold, pass: &Pass) -> Result<PassLayout> {
+        self.planned(self.pca, |planner| match pass.layout {
+            Some(layout) => Ok(layout),
+            None => {
+                let layout = planner.lay_out(&fold.cut(), fold.footprint())?;
+                planner.require(layout.bytes).map(|()| layout)
+            }
         })
     }
 
-    pub(super) fn pass(&self, threads: ThreadLayout, stage: Stage) -> Pass<'_> {
-        Pass::new(&self.pca.runtime, self.pool, &self.scan, threads, stage)
+    /// Fails now if the budget is too small for a `pass` over rows.
+    pub fn check(&mut self, pass: &Pass) -> Result<()> {
+        self.bind(&pass.view)?;
+        let Request::Rows(request) = &pass.request else { return Ok(()) };
+        self.lay_out(&request.fold(&self.rows.input), pass).map(drop)
+    }
+
+    fn runner(&self, pass: &Pass, layout: PassLayout) -> Runner<'_> {
+        let Self { pca, pool, inputs, rows, .. } = self;
+        Runner {
+            runtime: &pca.runtime,
+            pool,
+            scan: &rows.scan,
+            layout,
+            stage: pass.stage(),
+            shard: inputs.shard,
+        }
+    }
+
+    /// Answers a `pass`. Any file whose state is among the `kept` ones is not read.
+    pub(super) fn answer_keeping(&mut self, pass: &Pass, kept: Option<&FileStates>) -> Result<Partial> {
+        self.bind(&pass.view)?;
+        let (answer, reused) = match &pass.request {
+            Request::Rows(request) => {
+                let (state, reused) = self.run(&request.fold(&self.rows.input), pass, kept)?;
+                (Partial::of_rows(state, || self.inputs.description(&pass.view.recipe)), reused)
+            }
+            Request::Groups(groups) => {
+                let (states, reused) = self.run(&groups.fold(), pass, kept)?;
+                (Partial::Groups(states), reused)
+            }
+            Request::Columns(request) => {
+                (Partial::Columns(self.read_slabs(request, pass)?), Default::default())
+            }
+        };
+        if pass.number.is_some() {
+            let mut is_read = vec![true; self.was_read.len()];
+            for file in reused.files {
+                is_read[file] = false;
+            }
+            for (was_read, is_read) in self.was_read.iter_mut().zip(is_read) {
+                *was_read |= is_read;
+            }
+            self.report.rows_reused = reused.rows;
+        }
+        let Partial::Moments(mut state) = answer else { return Ok(answer) };
+        let sizes = pass.layout.map(|layout| layout.sizes);
+        state.description.covers =
+            self.pool.install(|| Covered::of_source(&self.inputs.data.source, self.inputs.shard, sizes))?;
+        self.merge_input_states(&mut state)?;
+        Ok(Partial::Moments(state))
+    }
+
+    fn run<F>(&self, fold: &F, pass: &Pass, kept: Option<&FileStates>) -> Result<(F::State, Reused)>
+    where
+        F: Fold<State: Serialize + DeserializeOwned>,
+    {
+        let cut = fold.cut();
+        if cut.reading == Reading::Preview {
+            return Ok((self.preview(fold)?, Reused::default()));
+        }
+        let runner = self.runner(pass, self.lay_out(fold, pass)?);
+        match &self.rows.spill {
+            Some(spill) if cut.reading == Reading::Whole => {
+                Ok((runner.over_spill_file(fold, spill)?, Reused::default()))
+            }
+            _ => runner.over_kept_files(fold, kept.map(|kept| kept as &dyn KeptStates<F::State>)),
+        }
+    }
+
+    /// The state of a `fold` that is finished after a few rows.
+    fn preview<F: Fold>(&self, fold: &F) -> Result<F::State> {
+        let mut worker = F::Worker::default();
+        let mut state = fold.start();
+        let mut add =
+            |block: &Block<'_>| fold.add(&mut worker, &mut state, block).map(|()| !fold.is_finished(&state));
+        match &self.rows.spill {
+            None => self.rows.scan.peek(fold.cut().sizes, add)?,
+            Some(spill) => {
+                for record in &spill.records {
+                    if !spill.with_block(record, &mut add)?? {
+                        break;
+                    }
+                }
+            }
+        }
+        fold.flush(&mut worker, &mut state).map(|()| state)
+    }
+
+    /// Answers a `request` of the Gram route. The first one reads the weights and any sparse cells.
+    fn read_slabs(&mut self, request: &ColumnRequest, pass: &Pass) -> Result<ColumnState> {
+        let layout = pass.layout.expect("the Gram route plans its passes");
+        let mut slabs = match self.rows.slabs.take() {
+            Some(slabs) => slabs,
+            None => {
+                let scaling = request.scaling().clone();
+                Slabs::new(
+                    self.slab_contents()?,
+                    &pass.view.recipe,
+                    scaling,
+                    layout.sizes.step_rows,
+                    self.inputs.data.name(),
+                )?
+            }
+        };
+        if layout.keeps_slabs {
+            slabs.keep_in_memory();
+        }
+        let source: &dyn ColumnSource = self.rows.spill.as_ref().map_or(&self.rows, |spill| spill);
+        let answer = request.answer(&slabs, source, &self.runner(pass, layout));
+        self.rows.slabs = Some(slabs);
+        answer
+    }
+
+    fn slab_contents(&self) -> Result<SlabContents> {
+        let FoldInput { epsilons, profile, .. } = &self.rows.input;
+        let (weights, sparse, omitted) = match &self.rows.spill {
+            Some(spill) => (
+                spill.weights()?,
+                spill.is_sparse.then(|| spill.sparse_rows()).transpose()?,
+                spill.omitted.clone(),
+            ),
+            None => (vec![1.0; profile.shape.rows as usize], None, Omitted::default()),
+        };
+        let is_single_precision = profile.is_single_precision;
+        Ok(SlabContents { weights, sparse, epsilons: epsilons.to_vec(), is_single_precision, omitted })
+    }
+
+    /// Adds the states that are among the inputs to that of the rows.
+    fn merge_input_states(&mut self, state: &mut State) -> Result<()> {
+        for path in &self.inputs.states {
+            self.pca.runtime.check()?;
+            state.merge(State::load(path)?).map_err(|error| match error {
+                Error::Incompatible(reason) => {
+                    Error::Incompatible(format!("{}: {reason}", shown(path).display()))
+                }
+                other => other,
+            })?;
+        }
+        if !self.inputs.states.is_empty() {
+            self.report.notes.extend(state.missing_shards());
+        }
+        Ok(())
     }
 
     /// The report of the whole run. The readers have their notes only now.
-    pub fn into_report(self) -> FitReport {
+    pub(super) fn into_report(self) -> FitReport {
+        let files_read = self.was_read.iter().filter(|&&was_read| was_read).count();
         FitReport {
-            files_read: self.profile.files - self.report.files_reused,
+            files_read,
+            files_reused: self.was_read.len() - files_read,
             states: self.inputs.states.len(),
             table_version: self.inputs.data.table_version(),
             notes: [self.inputs.data.source.notes(), self.inputs.notes, self.report.notes].concat(),
             ..self.report
         }
+    }
+}
+
+impl ColumnSource for BoundRows<'_> {
+    fn read_columns(&self, columns: Range<usize>, to: &mut Vec<f64>) -> Result<()> {
+        Ok(self.scan.stored.read_columns(columns, to)?)
+    }
+
+    fn blame(&self, BadCell { row, column, fault }: BadCell) -> Error {
+        let (file, place) = self.scan.stored.locate(row as u64);
+        let column = self.view.recipe.features.names[column.unwrap_or(0)].clone();
+        Error::Cell { file: Some(file.into()), place, column, fault, cause: None }
     }
 }

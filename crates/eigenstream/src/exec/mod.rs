@@ -1,32 +1,21 @@
-//! Executors, which answer the requests of a route: on this machine's threads, or from the cache.
+//! Executors, which answer the passes of a fit: on this machine's threads, or from the cache.
+//!
+//! `runner` cuts any fold into tasks and merges their states. `local` binds the input for it, `cache` stands in front
+//! of that, and `spill` copies the rows for the routes that read them often.
 
-mod by_group;
 mod cache;
-mod column_pieces;
-mod empty_columns;
-mod file_states;
-mod gathered;
-mod gram;
-mod group_sums;
+mod executor;
 mod inputs;
 mod local;
-mod look;
-mod measure;
-mod moment_tasks;
-mod moments;
-mod products;
+mod preview;
 mod report;
-mod sample;
-mod shape;
-mod slabs;
+mod routing;
+mod runner;
 mod spill;
-mod spill_file;
-mod tree;
 
-pub(crate) use self::by_group::{GroupFold, GroupPasses};
-pub(crate) use self::cache::Cache;
-pub(crate) use self::column_pieces::HeldColumns;
-pub(crate) use self::group_sums::GroupSums;
+pub(crate) use self::cache::with_any_cache;
+pub(crate) use self::executor::{Executor, RouteOrder, RoutePlanner};
 pub(crate) use self::inputs::Inputs;
 pub(crate) use self::local::LocalExecutor;
 pub use self::report::FitReport;
+pub(crate) use self::runner::Runner;

@@ -11,7 +11,8 @@ use super::{faiss, loadings, onnx};
 use crate::error::{Error, Result, require};
 use crate::files::{OutputFile, as_text, float_bytes};
 use crate::model::Model;
-use crate::output::{ScoreType, npy_header};
+use crate::output::npy_header;
+use crate::scoring::ScoreType;
 
 /// The share of a score's deviation that float32 may cost it.
 const SINGLE_LOSS: f64 = 1e-3;

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 /// safetensors writes its metadata in hash order, so a second key would make the bytes vary.
 const KEY: &str = "eigenstream";
 /// The latest. A file has the earliest version that can express it.
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 pub(crate) const MODEL: &str = "model";
 pub(crate) const STATE: &str = "state";
 pub(crate) const GROUPS: &str = "set of models";

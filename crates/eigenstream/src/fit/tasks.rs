@@ -1,96 +1,89 @@
 //! The side of a [distributed fit](super::DistributedFit) that holds the rows.
 
+use eigenstream_block::Values;
+use eigenstream_reader::Sizes;
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_128;
 
+use super::counted::opens_with_sums;
 use crate::dataset::Dataset;
-use crate::error::{Error, Result};
-use crate::exec::{HeldColumns, Inputs, LocalExecutor};
-use crate::options::{Method, Pca};
-use crate::pass::{Partial, PassRequest, decoded};
-use crate::plan::{KrylovPlan, Purpose};
-use crate::preprocess::Recipe;
-use crate::routes::unasked;
+use crate::error::{Result, unasked};
+use crate::exec::{Executor, Inputs, LocalExecutor};
+use crate::options::Pca;
+use crate::pass::columns::HeldColumns;
+use crate::pass::rows::{Pieces, RowRequest, ShapeRequest, SumsRequest};
+use crate::pass::{Partial, Pass, Request, View, decoded, encoded, other_rows};
 
-/// Up to this many features, the covariance is cheaper than the pass that any other route would need first.
-const WIDEST_SUMMED: usize = 2048;
-
-/// What travels from the fit to its tasks. `R` is a [`PassRequest`], or a reference to one.
+/// What travels from the fit to its tasks.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Order<R> {
-    /// The sums of rows that are narrow and need no measuring, and else their shape.
-    Begin,
-    Pass {
-        request: R,
-        /// The features and steps, unless the request has them or leaves them to the options.
-        recipe: Option<Box<Recipe>>,
-    },
-    /// The rows, cut into this many ranges of columns.
-    Split { recipe: Box<Recipe>, pieces: usize, is_sparse: bool },
+pub(super) enum Order {
+    /// The first pass. The fit doesn't know the features yet, so each task chooses them by the options.
+    Open,
+    Pass(Box<Pass>),
 }
 
 impl Pca {
     /// Answers a [`Turn::Read`](crate::Turn::Read) for the rows of `data`, and adds that to the answer `so_far`.
     pub fn answer(&self, request: &[u8], data: &Dataset, so_far: &mut Option<Partial>) -> Result<()> {
-        let (order, options) = (decoded::<Order<PassRequest>>(request)?, &self.options);
-        let sum_up = |inputs, request| {
-            Ok::<_, Error>(Partial::Moments(
-                self.sum_up(inputs, request, None, Purpose::Answer, None)?.0.into(),
-            ))
-        };
-        let more = match (&order, &mut *so_far) {
-            (Order::Begin, Some(Partial::Moments(state))) => {
-                return self.add_rows_for(state, data, Purpose::Answer);
+        let more = match (decoded(request)?, &*so_far) {
+            (Order::Pass(pass), _) => {
+                self.answer_part(Inputs::with_recipe(data, pass.view.recipe.clone()), &pass)?
             }
-            (Order::Begin, _) => {
-                let inputs = Inputs::new(options, data)?;
-                let is_narrow = inputs.recipe.features.width() <= WIDEST_SUMMED || options.passes == Some(1);
-                if options.measuring().is_none()
-                    && options.method.map_or(is_narrow, |method| method == Method::Covariance)
-                {
-                    sum_up(inputs, &PassRequest::SUMS)?
-                } else {
-                    Partial::Shape(LocalExecutor::new(self, &self.runtime.pool()?, inputs)?.shape()?.into())
-                }
+            (Order::Open, Some(Partial::Moments(state))) => {
+                let inputs = self.inputs_after(state, data)?;
+                let pass = Pass::new(inputs.view(), SumsRequest::default());
+                self.answer_part(inputs, &pass)?
             }
-            (Order::Pass { request: request @ PassRequest::Moments { recipe: own, .. }, recipe }, _) => {
-                let recipe = own.as_ref().or(recipe.as_ref()).ok_or_else(unasked)?;
-                sum_up(Inputs::with_recipe(data, (**recipe).clone()), request)?
-            }
-            (
-                Order::Pass {
-                    request:
-                        request @ (PassRequest::Columns(_)
-                        | PassRequest::FirstRows(_)
-                        | PassRequest::Products { .. }),
-                    recipe: Some(recipe),
-                },
-                _,
-            ) => {
-                let pool = self.runtime.pool()?;
-                let mut local =
-                    LocalExecutor::new(self, &pool, Inputs::with_recipe(data, (**recipe).clone()))?;
-                let layout = match request {
-                    PassRequest::Columns(_) => local.measuring_layout()?,
-                    _ => local.planned(KrylovPlan::new)?.layout,
+            (Order::Open, _) => {
+                let inputs = Inputs::new(&self.options, data)?;
+                let pass = match opens_with_sums(&self.options, inputs.recipe.features.width()) {
+                    true => Pass::new(inputs.view(), SumsRequest::default()),
+                    false => Pass::new(inputs.view(), ShapeRequest),
                 };
-                local.run(request, &layout, 1, None)?
+                self.answer_part(inputs, &pass)?
             }
-            _ => return Err(unasked()),
         };
-        match so_far {
-            Some(partial) => partial.merge(more)?,
-            None => *so_far = Some(more),
+        match (&mut *so_far, more) {
+            (Some(Partial::Moments(state)), Partial::Moments(more)) => state.add_batch(*more),
+            (Some(partial), more) => partial.merge(more),
+            (None, more) => {
+                *so_far = Some(more);
+                Ok(())
+            }
         }
-        Ok(())
+    }
+
+    /// Answers a `pass` for one part of the rows.
+    fn answer_part(&self, mut inputs: Inputs<'_>, pass: &Pass) -> Result<Partial> {
+        let is_random =
+            matches!(pass.request, Request::Rows(RowRequest::Sample(_) | RowRequest::Calibration(_)));
+        if is_random || pass.view.sample.is_some() {
+            inputs.first_file_number = self.number_of_part(&inputs)?;
+        }
+        LocalExecutor::new(self, &self.runtime.pool()?, inputs, pass.view.clone())?.answer(pass)
+    }
+
+    /// A number that tells one part from another, made of its length and its first rows. Without it, a sample would
+    /// take the same places in every part.
+    fn number_of_part(&self, inputs: &Inputs<'_>) -> Result<usize> {
+        const FIRST_ROWS: Sizes = Sizes { step_rows: 8, max_block_rows: 8, partition_rows: 8 };
+        let mut cells = vec![inputs.data.rows().unwrap_or(0) as f64];
+        let Inputs { recipe, .. } = Inputs::new(&self.options, inputs.data)?;
+        inputs.scan(self, &View::of(recipe.without_steps(recipe.inputs())))?.peek(FIRST_ROWS, |block| {
+            for row in 0..block.rows() {
+                block.copy_row(row, &mut cells);
+            }
+            Ok(false)
+        })?;
+        Ok(XxHash3_128::oneshot(Values::of(&cells).bytes()) as usize)
     }
 
     /// Answers a [`Turn::Split`](crate::Turn::Split) for the rows of `data`, with one piece for each range of columns.
     pub fn split(&self, request: &[u8], data: &Dataset) -> Result<Vec<Vec<u8>>> {
-        let Order::<PassRequest>::Split { recipe, pieces, is_sparse } = decoded(request)? else {
-            return Err(unasked());
-        };
-        LocalExecutor::new(self, &self.runtime.pool()?, Inputs::with_recipe(data, *recipe))?
-            .split(pieces, is_sparse)
+        let mut answer = None;
+        self.answer(request, data, &mut answer)?;
+        let pieces: Pieces = answer.ok_or_else(unasked)?.into_rows()?;
+        Ok(pieces.finish().into_iter().map(|piece| encoded(&piece)).collect())
     }
 
     /// Answers a [`Turn::ReadColumns`](crate::Turn::ReadColumns) for one range of columns, from its `pieces` in the
@@ -100,11 +93,14 @@ impl Pca {
         request: &[u8],
         pieces: impl IntoIterator<Item = impl AsRef<[u8]>>,
     ) -> Result<Option<Partial>> {
-        let Order::<PassRequest>::Pass { request, recipe: Some(recipe) } = decoded(request)? else {
-            return Err(unasked());
-        };
-        let mut columns = HeldColumns::default();
-        pieces.into_iter().try_for_each(|piece| columns.push(piece.as_ref()))?;
-        self.runtime.pool()?.install(|| columns.answer(&request, &recipe))
+        let Order::Pass(pass) = decoded(request)? else { return Err(unasked()) };
+        let Request::Columns(request) = &pass.request else { return Err(unasked()) };
+        let pieces = pieces.into_iter().map(|piece| decoded(piece.as_ref())).collect::<Result<_>>()?;
+        let Some(columns) = HeldColumns::new(pieces)? else { return Ok(None) };
+        if request.map().is_some_and(|map| map.inputs() != columns.rows()) {
+            return Err(other_rows());
+        }
+        let state = self.runtime.pool()?.install(|| columns.answer(request, &pass.view.recipe))?;
+        Ok(Some(Partial::OfPieces(columns.digest(), state)))
     }
 }

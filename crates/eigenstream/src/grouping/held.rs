@@ -1,13 +1,13 @@
 //! Rows of many groups, held until each group has enough of them to be worth a call of a kernel.
 
-use arrow_array::ArrayRef;
 use eigenstream_block::{
-    Block, CACHE_LINE, Layout, Number, NumberType, Place, SparseRows, Values, prefetch_run, with_number,
+    Block, CACHE_LINE, Layout, Number, NumberType, Origin, RowLog, RowNumbers, Sparse, SparseRows, Values,
+    prefetch_run, with_number,
 };
 
+use super::holding::Holding;
 use super::key::{GroupKey, KeyTable};
-use crate::error::{Error, Result};
-use crate::preprocess::PreparedScan;
+use crate::error::Result;
 
 /// The rows that are turned from columns to rows at a time, in the nearest cache.
 const TILE_ROWS: usize = 32;
@@ -46,39 +46,37 @@ pub(crate) struct HeldRows {
     /// The most bytes that it has held.
     largest: u64,
     weights: Vec<f64>,
-    places: Vec<Place>,
-    /// The files that the rows came from: the first row that is held of each, its place in the source, and its name.
-    files: Vec<(usize, usize, Option<String>)>,
+    log: RowLog,
 }
 
 /// Some held rows of one group.
 pub(crate) struct GroupRows<'a> {
     pub key: &'a GroupKey,
-    /// Their copy, which does not know where they came from.
     pub block: Block<'a>,
     /// The place of each among the held rows.
     pub rows: &'a [u32],
-    places: &'a [Place],
-    files: &'a [(usize, usize, Option<String>)],
+    log: &'a RowLog,
 }
 
-impl GroupRows<'_> {
-    /// The file that a `row` of the block came from, by its place in the source and its name, and the place in it.
-    pub fn origin(&self, row: usize) -> (usize, Option<&str>, Place) {
-        let held = self.rows[row] as usize;
-        let (_, file, name) = &self.files[self.files.partition_point(|(first, ..)| *first <= held) - 1];
-        (*file, name.as_deref(), self.places[held])
-    }
-
-    /// An `error` about a row of the block, with the file and the place that the row really has.
-    fn relocate(&self, mut error: Error) -> Error {
-        if let Some((file @ None, place)) = error.location_mut()
-            && let Place::Row(row) = *place
-        {
-            let (_, name, found) = self.origin(row as usize);
-            (*file, *place) = (name.map(Into::into), found);
-        }
-        error
+impl<'a> GroupRows<'a> {
+    /// The same rows as blocks of up to so many.
+    pub fn blocks_of(&self, most: usize) -> impl Iterator<Item = Block<'a>> {
+        let (width, all) = (self.block.width(), self.block.rows());
+        (0..all).step_by(most).map(move |first| {
+            let rows = first..all.min(first + most);
+            let part = match self.block.layout() {
+                Layout::Rows(values) => {
+                    Block::from_rows(values.slice(rows.start * width..rows.end * width), width)
+                }
+                Layout::Sparse(sparse) => Block::from_sparse(
+                    Sparse { starts: &sparse.starts[rows.start..=rows.end], ..sparse },
+                    width,
+                ),
+                _ => unreachable!("rows are held one after another"),
+            };
+            let origin = Origin { file: None, rows: RowNumbers::Logged(self.log, &self.rows[rows.clone()]) };
+            part.with_weights(self.block.weights().map(|weights| weights.slice(rows))).with_origin(origin)
+        })
     }
 }
 
@@ -186,23 +184,24 @@ impl Cells {
 }
 
 impl HeldRows {
-    /// Room for the rows of a `scan` of this `width`.
-    pub fn new(scan: &PreparedScan<'_>, width: usize) -> Self {
-        let number_type =
-            if scan.all_types(NumberType::is_narrow_float) { NumberType::F32 } else { NumberType::F64 };
-        let cells = match (scan.stored.listed_per_row(), number_type) {
-            (Some(_), _) => Cells::Sparse(SparseRows::default(), number_type),
-            (None, NumberType::F32) => Cells::Single(Vec::new()),
-            (None, _) => Cells::Double(Vec::new()),
+    pub fn new(Holding { width, is_sparse, is_single_precision, .. }: Holding) -> Self {
+        let number_type = if is_single_precision { NumberType::F32 } else { NumberType::F64 };
+        let no_cells = match (is_sparse, is_single_precision) {
+            (true, _) => Cells::Sparse(SparseRows::default(), number_type),
+            (false, true) => Cells::Single(Vec::new()),
+            (false, false) => Cells::Double(Vec::new()),
         };
-        let (buckets, keys, filled, bytes, largest, weights, places, files) = Default::default();
-        Self { width, no_cells: cells, buckets, keys, filled, bytes, largest, weights, places, files }
-    }
-
-    /// How many bytes of rows a thread holds under a `budget`. It never follows the threads, since it changes the
-    /// last digits.
-    pub fn size_for(budget: u64) -> u64 {
-        (budget / 48).clamp(1 << 20, 32 << 20)
+        Self {
+            width,
+            no_cells,
+            buckets: Vec::new(),
+            keys: KeyTable::default(),
+            filled: Vec::new(),
+            bytes: 0,
+            largest: 0,
+            weights: Vec::new(),
+            log: RowLog::default(),
+        }
     }
 
     /// About the bytes that the rows take, wanted or not.
@@ -211,27 +210,19 @@ impl HeldRows {
     }
 
     pub fn rows(&self) -> usize {
-        self.places.len()
+        self.log.rows()
     }
 
-    /// Holds the rows of the `wanted` groups in a `block` of a `file`. They have their `keys` in some columns of text.
-    pub fn push(
-        &mut self,
-        file: usize,
-        block: &Block<'_>,
-        keys: &[ArrayRef],
-        wanted: impl Fn(&GroupKey) -> bool,
-    ) {
-        if self.files.last().is_none_or(|(_, last, _)| *last != file) {
-            self.files.push((self.rows(), file, block.origin().file.map(Into::into)));
-        }
-        let numbers = self.keys.numbers_of(keys);
+    /// Holds the rows of the `wanted` groups in a `block`.
+    pub fn push(&mut self, block: &Block<'_>, wanted: impl Fn(&GroupKey) -> bool) {
+        let labels = block.side().groups.expect("the scan reads the keys");
+        let numbers = Vec::from_iter((0..block.rows()).map(|row| self.keys.number_of(labels.get(row))));
         self.buckets.resize_with(self.keys.keys.len(), || Bucket {
             cells: self.no_cells.clone(),
             rows: Vec::new(),
             is_wanted: false,
         });
-        for (&number, row) in numbers.iter().zip(self.places.len() as u32..) {
+        for (&number, row) in numbers.iter().zip(self.log.rows() as u32..) {
             let bucket = &mut self.buckets[number as usize];
             if bucket.rows.is_empty() {
                 bucket.is_wanted = wanted(&self.keys.keys[number as usize]);
@@ -263,7 +254,9 @@ impl HeldRows {
         if let Some(weights) = block.weights() {
             weights.widen_into(&mut self.weights);
         }
-        self.places.extend((0..block.rows()).map(|row| block.origin().place(row)));
+        for row in 0..block.rows() {
+            self.log.push(block.locate(row));
+        }
     }
 
     /// Hands the rows of each wanted group to `visit`, in their order, and then forgets all rows.
@@ -276,14 +269,10 @@ impl HeldRows {
                     rows.iter().map_while(|&row| self.weights.get(row as usize).copied()).collect();
                 let block =
                     cells.block(self.width).with_weights((!weights.is_empty()).then(|| Values::of(&weights)));
-                let group = GroupRows {
-                    key: &self.keys.keys[number as usize],
-                    block,
-                    rows,
-                    places: &self.places,
-                    files: &self.files,
-                };
-                outcome = visit(&group).map_err(|error| group.relocate(error));
+                let block =
+                    block.with_origin(Origin { file: None, rows: RowNumbers::Logged(&self.log, rows) });
+                outcome =
+                    visit(&GroupRows { key: &self.keys.keys[number as usize], block, rows, log: &self.log });
             }
             cells.clear();
             rows.clear();
@@ -297,8 +286,7 @@ impl HeldRows {
         }
         self.bytes = 0;
         self.weights.clear();
-        self.places.clear();
-        self.files.clear();
+        self.log.clear();
         outcome
     }
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
+use eigenstream_block::{LabelBuffer, Labels};
 use eigenstream_reader::{first_few, without_zero_decimals};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -49,6 +50,31 @@ pub(crate) fn name_some<'a>(keys: impl ExactSizeIterator<Item = &'a GroupKey>) -
     first_few(keys.map(ToString::to_string), 12)
 }
 
+/// In a label, these bytes stand for a null and lie between two values. UTF-8 has neither.
+const NULL: u8 = 0xfe;
+const SEPARATOR: u8 = 0xff;
+
+/// Calls `visit` with each row's key as a label, from the key's `columns` of text.
+pub(crate) fn with_labels<R>(columns: &[ArrayRef], visit: impl FnOnce(Labels<'_>) -> R) -> R {
+    let columns = Vec::from_iter(columns.iter().map(AsArray::as_string::<i32>));
+    if let [only] = columns[..]
+        && only.null_count() == 0
+    {
+        return visit(Labels { offsets: only.value_offsets(), bytes: only.value_data() });
+    }
+    let mut joined = LabelBuffer::default();
+    for row in 0..columns[0].len() {
+        for (index, column) in columns.iter().enumerate() {
+            if index > 0 {
+                joined.write(&[SEPARATOR]);
+            }
+            joined.write(if column.is_valid(row) { column.value(row).as_bytes() } else { &[NULL] });
+        }
+        joined.end_row();
+    }
+    visit(joined.labels())
+}
+
 /// Numbers the keys in the order in which they first come.
 #[derive(Default)]
 pub(super) struct KeyTable {
@@ -57,29 +83,16 @@ pub(super) struct KeyTable {
 }
 
 impl KeyTable {
-    /// The number of each row's key, which is in some `columns` of text.
-    pub fn numbers_of(&mut self, columns: &[ArrayRef]) -> Vec<u32> {
-        let (columns, mut joined) =
-            (Vec::from_iter(columns.iter().map(AsArray::as_string::<i32>)), Vec::new());
-        let number = |row: usize| {
-            let values = || columns.iter().map(|column| column.is_valid(row).then(|| column.value(row)));
-            // UTF-8 has neither of these two bytes.
-            let mut parts = values().map(|value| value.map_or(&[0xfe][..], str::as_bytes));
-            let spelt = if columns.len() == 1 {
-                parts.next().unwrap_or_default()
-            } else {
-                joined.clear();
-                for part in parts {
-                    joined.extend_from_slice(part);
-                    joined.push(0xff);
-                }
-                &joined
-            };
-            self.numbers.get(spelt).copied().unwrap_or_else(|| {
-                self.keys.push(GroupKey(values().map(|value| value.map(Into::into)).collect()));
-                *self.numbers.entry(spelt.into()).or_insert(self.keys.len() as u32 - 1)
-            })
-        };
-        (0..columns[0].len()).map(number).collect()
+    /// The number of the key that has this `label`.
+    #[inline]
+    pub fn number_of(&mut self, label: &[u8]) -> u32 {
+        if let Some(&number) = self.numbers.get(label) {
+            return number;
+        }
+        let value = |bytes: &[u8]| (bytes != [NULL]).then(|| String::from_utf8_lossy(bytes).into());
+        let number = self.keys.len() as u32;
+        self.keys.push(GroupKey(label.split(|&byte| byte == SEPARATOR).map(value).collect()));
+        self.numbers.insert(label.into(), number);
+        number
     }
 }

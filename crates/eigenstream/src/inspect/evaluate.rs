@@ -9,14 +9,14 @@ use eigenstream_reader::{Batch, Carry, priority};
 use serde::Serialize;
 
 use super::neighbours::{Metric, Space};
-use super::pass::ModelPass;
+use super::pass::{ModelPass, PassBytes};
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
 use crate::lowest::LowestKeys;
 use crate::model::Model;
 use crate::options::Rotate;
-use crate::output::ScoreType;
 use crate::runtime::{Progress, Runtime, Stage};
+use crate::scoring::ScoreType;
 
 const USUAL_SAMPLE: usize = 5000;
 const USUAL_TYPES: [ScoreType; 4] = [ScoreType::F32, ScoreType::F16, ScoreType::I8, ScoreType::Bits];
@@ -216,10 +216,7 @@ impl Model {
                 }
             };
         let bar = AtomicU64::new(u64::MAX);
-        let fold = |(projector, cells): &mut (Projector, Vec<f64>),
-                    sums: &mut Sums,
-                    file: usize,
-                    batch: &Batch<'_>| {
+        let fold = |(projector, cells): &mut (Projector, Vec<f64>), sums: &mut Sums, batch: &Batch<'_>| {
             let block = &batch.block;
             let scores = projector
                 .project(&projection, block)
@@ -233,7 +230,7 @@ impl Model {
                 for (sum, score) in sums.squares.iter_mut().zip(scores) {
                     *sum += score * score;
                 }
-                sums.sample.offer(size, priority(seed, file, block.origin().place(row)), || {
+                sums.sample.offer(size, priority(seed, block.locate(row)), || {
                     let mut whole = Vec::with_capacity(width + count);
                     block.copy_row(row, &mut whole);
                     for (column, value) in whole.iter_mut().enumerate() {
@@ -252,17 +249,18 @@ impl Model {
             (sums.rows, sums.dropped) = (sums.rows + kept, sums.dropped + scores.dropped.len() as u64);
             Ok(())
         };
-        let (mut all, held) =
-            (Sums { squares: vec![0.0; count], ..Sums::default() }, 2 * size as u64 * row_bytes);
-        pass.run([held + Projection::bytes_for(width, count), row_bytes, held], fold, |sums| {
-            (all.rows, all.dropped, all.total) =
-                (all.rows + sums.rows, all.dropped + sums.dropped, all.total + sums.total);
-            for (all, more) in all.squares.iter_mut().zip(sums.squares) {
+        let merge = |all: &mut Sums, later: Sums| {
+            all.rows += later.rows;
+            all.dropped += later.dropped;
+            all.total += later.total;
+            all.squares.resize(count, 0.0);
+            for (all, more) in all.squares.iter_mut().zip(later.squares) {
                 *all += more;
             }
-            all.sample.merge(size, sums.sample);
-            bar.store(all.sample.bar, Relaxed);
-        })?;
-        Ok(all)
+            all.sample.merge(size, later.sample);
+            bar.fetch_min(all.sample.bar, Relaxed);
+        };
+        let shared = Projection::bytes_for(width, count);
+        pass.run(PassBytes { shared, row: row_bytes, state: 2 * size as u64 * row_bytes }, fold, merge)
     }
 }

@@ -1,16 +1,18 @@
 //! One pass of some data through a model, which keeps sums and a sample in place of an output.
 
+use std::marker::PhantomData;
+
+use eigenstream_block::Block;
 use eigenstream_moments::Missing;
-use eigenstream_reader::{Batch, Carry, Partition, Sample, ScanOptions};
+use eigenstream_reader::{Batch, Carry, Sample, ScanOptions};
 use rayon::ThreadPool;
 
-use crate::budget::Budget;
+use crate::budget::{Budget, FoldBytes, MemoryDemand, PassLayout, scoring_sizes};
 use crate::dataset::Dataset;
-use crate::driver::{Pass, TaskContext, group};
 use crate::error::Result;
+use crate::exec::Runner;
 use crate::model::Model;
-use crate::options::Pca;
-use crate::plan::{ScoringPlanner, scoring_budget};
+use crate::pass::{Cut, Fold, Reading};
 use crate::preprocess::{Given, Overlap, PreparedScan, Preparer};
 use crate::runtime::{Runtime, Stage};
 
@@ -25,6 +27,14 @@ pub(crate) struct ModelPass<'a> {
     pub note: Option<String>,
 }
 
+/// What such a pass holds.
+pub(crate) struct PassBytes {
+    pub shared: u64,
+    /// What a worker needs for each row of its block.
+    pub row: u64,
+    pub state: u64,
+}
+
 impl<'a> ModelPass<'a> {
     pub fn new(
         model: &Model,
@@ -33,82 +43,88 @@ impl<'a> ModelPass<'a> {
         carry: Carry,
         sample: Option<Sample>,
     ) -> Result<Self> {
-        Self::open(
-            model,
-            data,
-            runtime,
-            ScanOptions {
-                carry,
-                carry_keys: true,
-                is_of_a_new_sample: true,
-                sample,
-                ..data.scan_options(runtime)
-            },
-        )
-    }
-
-    /// A pass that reads the rows as `pca` did when it fitted the `model`, with their weights.
-    pub fn over_fitted_rows(
-        model: &Model,
-        pca: &'a Pca,
-        data: &'a Dataset,
-        sample: Option<Sample>,
-    ) -> Result<Self> {
-        let options = ScanOptions {
-            weights: model.preprocessing.weights.as_ref().map(|weights| weights.column.clone()),
-            allows_absent_features: pca.options.columns_from.is_some(),
-            sample,
-            ..data.scan_options(&pca.runtime)
-        };
-        Self::open(model, data, &pca.runtime, options)
-    }
-
-    fn open(model: &Model, data: &'a Dataset, runtime: &'a Runtime, options: ScanOptions) -> Result<Self> {
         data.require_rows()?;
-        let options = ScanOptions { keep_empty_rows: model.missing() != Missing::Error, ..options };
+        let options = ScanOptions {
+            carry,
+            carry_keys: true,
+            is_of_a_new_sample: true,
+            keep_empty_rows: model.missing() != Missing::Error,
+            sample,
+            ..data.scan_options(runtime)
+        };
         let pipeline = data.with_own_markers(&model.preprocessing.pipeline);
-        let is_new = options.is_of_a_new_sample;
         let preparer = Preparer::new(&pipeline, model.features(), model.missing(), Given::Needed)?
             .rounding_if(model.scores_bear_rounding());
-        let of_meaning =
-            if is_new { data.check_meaning(model.meaning(), model.row_pipeline())? } else { None };
-        let (scan, width) = (PreparedScan::new(&data.source, preparer, options)?, model.n_features());
-        let overlap = Overlap::of(&scan, model.features(), data.options.allow_absent || !is_new)?;
+        let of_meaning = data.check_meaning(model.meaning(), model.row_pipeline())?;
+        let scan = PreparedScan::new(&data.source, preparer, options)?;
+        let width = model.n_features();
+        let overlap = Overlap::of(&scan, model.features(), data.options.allow_absent)?;
         let note =
             overlap.filter(|(overlap, _)| overlap.matched < width).map(|(_, note)| note).or(of_meaning);
-        let budget = scoring_budget(runtime, scan.stored.resident_bytes(), width, model.n_components());
+        let of_model = (250 + 16 * model.n_components() as u64) * width as u64;
+        let budget = Budget::new(runtime, scan.stored.resident_bytes() + of_model);
         Ok(Self { scan, pool: runtime.pool()?, runtime, budget, width, note })
     }
 
-    /// Each task folds its batches into a result of its own, and `consume` takes those in order. The
-    /// bytes are those of the job, of a worker for each row of its block, and of a result.
-    pub fn run<W: Default, R: Default + Send>(
+    /// Runs the fold that these functions make: one to `add` a batch to a state, and one to `merge` a later state.
+    pub fn run<W: Default, S: Default + Send>(
         &self,
-        bytes: [u64; 3],
-        fold: impl Fn(&mut W, &mut R, usize, &Batch<'_>) -> Result<()> + Sync,
-        mut consume: impl FnMut(R),
-    ) -> Result<()> {
-        let (&Self { runtime, budget, width, .. }, listed) = (self, self.scan.stored.listed_per_row());
-        let planner =
-            ScoringPlanner { runtime, budget, width, listed, footprint: &|sizes| self.scan.footprint(sizes) };
-        let (sizes, layout) = planner.lay_out("this job", bytes)?;
-        let work = |worker: &mut W, partitions: Vec<Partition<'_>>, context: &mut TaskContext<'_, R>| {
-            let mut result = R::default();
-            for partition in partitions {
-                let file = partition.file();
-                context.read(partition, |batch, _| fold(worker, &mut result, file, &batch))?;
-            }
-            context.send(result)
-        };
-        let tasks = group(self.scan.partitions(sizes), sizes.partition_rows / 2);
-        Pass::new(self.runtime, &self.pool, &self.scan, layout, Stage::Pass(1)).run(
-            tasks,
-            W::default,
-            work,
-            |result| {
-                consume(result);
-                Ok(())
-            },
-        )
+        bytes: PassBytes,
+        add: impl Fn(&mut W, &mut S, &Batch<'_>) -> Result<()> + Sync,
+        merge: impl Fn(&mut S, S) + Sync,
+    ) -> Result<S> {
+        let sizes = scoring_sizes(self.width, self.scan.stored.listed_per_row(), self.runtime);
+        let worker = bytes.row * sizes.max_block_rows as u64 + (2 << 20);
+        let bytes = FoldBytes { shared: bytes.shared, worker, state: bytes.state, ..FoldBytes::default() };
+        let cut = Cut::new(sizes, bytes.state, Reading::Whole);
+        let demand =
+            MemoryDemand::of_fold(bytes, cut.totals(), self.scan.footprint(sizes)?, self.runtime.threads());
+        let layout = PassLayout::new(sizes, &demand, &self.budget);
+        self.budget.require("this job", layout.bytes)?;
+        let Self { runtime, pool, scan, .. } = self;
+        let runner = Runner { runtime, pool, scan, layout, stage: Stage::Pass(1), shard: None };
+        runner.over_files(&Functions { add, merge, cut, bytes, types: PhantomData })
+    }
+}
+
+struct Functions<A, M, W, S> {
+    add: A,
+    merge: M,
+    cut: Cut,
+    bytes: FoldBytes,
+    types: PhantomData<fn() -> (W, S)>,
+}
+
+impl<A, M, W: Default, S: Default + Send> Fold for Functions<A, M, W, S>
+where
+    A: Fn(&mut W, &mut S, &Batch<'_>) -> Result<()> + Sync,
+    M: Fn(&mut S, S) + Sync,
+{
+    type State = S;
+    type Worker = W;
+
+    fn start(&self) -> S {
+        S::default()
+    }
+
+    fn add(&self, worker: &mut W, state: &mut S, block: &Block<'_>) -> Result<()> {
+        self.add_batch(worker, state, &Batch { block: *block, carried: Vec::new() })
+    }
+
+    fn add_batch(&self, worker: &mut W, state: &mut S, batch: &Batch<'_>) -> Result<()> {
+        (self.add)(worker, state, batch)
+    }
+
+    fn merge(&self, earlier: &mut S, later: S) -> Result<()> {
+        (self.merge)(earlier, later);
+        Ok(())
+    }
+
+    fn footprint(&self) -> FoldBytes {
+        self.bytes
+    }
+
+    fn cut(&self) -> Cut {
+        self.cut.clone()
     }
 }

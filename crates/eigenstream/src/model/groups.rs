@@ -14,6 +14,7 @@ use super::fitted::Model;
 use crate::error::{Error, Result};
 use crate::files::{Container, GROUPS, OutputFile, container};
 use crate::grouping::{GroupKey, name_some};
+use crate::state::Description;
 
 const FILE_NAME: &str = "groups.safetensors";
 
@@ -39,6 +40,16 @@ struct Metadata {
     layout: GroupLayout,
     /// Each key, with the length of its model's file.
     groups: Vec<(GroupKey, usize)>,
+}
+
+impl Model {
+    /// About the memory of one among many models with this `description`, of `count` components of this `width`.
+    pub(crate) fn bytes_for(description: &Description, width: usize, count: usize) -> u64 {
+        let ignored: usize = description.ignored_columns.iter().map(|name| name.len() + 56).sum();
+        // The nodes of a map are about half full.
+        let itself = 2 * size_of::<Self>() + 1024;
+        description.recipe.bytes() + (8 * (count + 6) * width + ignored + itself) as u64
+    }
 }
 
 impl Groups {
@@ -85,6 +96,11 @@ impl Groups {
         self.models.values().next().expect("there is at least one")
     }
 
+    /// Whether the steps differ from group to group, because each has measured its own rows for them.
+    pub(crate) fn have_own_steps(&self) -> bool {
+        self.first().row_pipeline().is_measured()
+    }
+
     /// The same groups with a `change` made to each model, such as [`Model::with_confidence`].
     pub fn changed(mut self, change: impl Fn(&Model) -> Result<Model>) -> Result<Self> {
         for (key, model) in &mut self.models {
@@ -124,7 +140,9 @@ impl Groups {
         let groups = self.models.keys().cloned().zip(files.iter().map(Vec::len)).collect();
         let joined = files.concat();
         drop(files);
-        container::encode_bytes(GROUPS, 3, Metadata { layout: self.layout.clone(), groups }, &joined)
+        // A release that reads up to version 3 would apply the first group's steps to all.
+        let version = if self.have_own_steps() { 4 } else { 3 };
+        container::encode_bytes(GROUPS, version, Metadata { layout: self.layout.clone(), groups }, &joined)
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) made.

@@ -1,6 +1,7 @@
 //! The fitted model. It owns the preprocessing, so that fit and transform can't disagree.
 
 mod align;
+mod calibration;
 mod facts;
 mod file;
 mod fitted;
@@ -15,6 +16,7 @@ mod rounding;
 mod shift;
 
 pub use self::align::{ComponentDrift, Drift};
+pub(crate) use self::calibration::{Scored, calibration_rows};
 pub(crate) use self::facts::{FitFacts, Preprocessing};
 pub use self::fitted::Model;
 pub(crate) use self::groups::GroupLayout;

@@ -9,7 +9,7 @@ use eigenstream_solver::{GradientOptions, Keep, Solver};
 use serde::Deserialize;
 
 use super::names::parsed;
-use super::names::{Count, Method, Rotate};
+use super::names::{Count, Method, Rotate, RowTotal};
 use crate::error::{Error, Result, require};
 use crate::preprocess::{
     Asked, ColumnWeights, FeatureList, Markers, Measuring, Recipe, RowPipeline, Weights,
@@ -34,7 +34,8 @@ pub struct FitOptions {
     #[serde(deserialize_with = "parsed")]
     pub logged: Option<Logged>,
     pub normalize: bool,
-    pub row_total: Option<f64>,
+    #[serde(deserialize_with = "parsed")]
+    pub row_total: Option<RowTotal>,
     pub log1p: bool,
     pub features: Option<FeatureList>,
     pub mask_var: Option<String>,
@@ -79,7 +80,10 @@ impl FitOptions {
         RowPipeline {
             na: Markers::default().and(&self.na),
             normalize: self.normalize,
-            row_total: self.row_total,
+            row_total: self
+                .row_total
+                .map(|total| if let RowTotal::Exactly(total) = total { total } else { 1.0 }),
+            row_total_is_median: self.row_total == Some(RowTotal::Median),
             log1p: self.log1p,
             ..RowPipeline::default()
         }
@@ -116,17 +120,26 @@ impl FitOptions {
         self.missing.unwrap_or(if fills { Missing::Mean } else { Missing::Error })
     }
 
-    /// The steps that need a pass before the route, if there are any.
+    /// The steps that need each column measured before the route, if there are any.
     pub(crate) fn measuring(&self) -> Option<Measuring> {
         let Self { top_variable, clip, .. } = *self;
         (top_variable.is_some() || clip.is_some()).then_some(Measuring { top_variable, clip })
     }
 
-    /// Refuses those steps, for a job that can't read all its rows beforehand.
+    /// The least passes that the steps take before the route.
+    pub(crate) fn measuring_passes(&self) -> u32 {
+        u32::from(self.measuring().is_some()) + u32::from(self.row_total == Some(RowTotal::Median))
+    }
+
+    /// Refuses the steps that take such a pass, for a job that can't read all its rows beforehand.
     pub(crate) fn check_unmeasured(&self) -> Result<()> {
         require(
             self.measuring().is_none(),
-            "[[top_variable]] and [[clip]] read all rows before the fit does, so they can't be used with pipes, states, added rows or groups; [[features]] can",
+            "[[top_variable]] and [[clip]] read all rows before the fit does, so they can't be used with pipes, states or added rows; [[features]] can",
+        )?;
+        require(
+            self.measuring_passes() == 0,
+            "[[row_total=median]] reads all rows before the fit does, so it can't be used with pipes, states or added rows; give a number",
         )
     }
 
@@ -245,7 +258,7 @@ impl FitOptions {
             "[[normalize]] can't be used with [[row_total]]",
         )?;
         require(
-            self.row_total.is_none_or(|total| (1e-100..=1e100).contains(&total)),
+            self.pipeline().row_total.is_none_or(|total| RowTotal::RANGE.contains(&total)),
             "[[row_total]] must be from 1e-100 to 1e100, such as 10000",
         )?;
         require(
@@ -274,7 +287,7 @@ impl FitOptions {
     pub(crate) fn check_rereading(&self, can_read_again: bool) -> Result<()> {
         require(
             can_read_again || !self.calibrate,
-            "[[calibrate]] needs all the rows again on this machine, so it can't be used with pipes, states, added rows or a cluster",
+            "[[calibrate]] needs all the rows again, so it can't be used with pipes, states or added rows",
         )
     }
 

@@ -8,7 +8,7 @@ mod values;
 
 pub use self::fit::FitOptions;
 pub(crate) use self::fit::check_confidence;
-pub use self::names::{Count, Method, Rotate, Shard};
+pub use self::names::{Count, Method, Rotate, RowTotal, Shard};
 pub use self::pca::Pca;
 pub(crate) use self::pca::strings;
 pub use self::read::ReadOptions;

@@ -55,6 +55,38 @@ impl std::str::FromStr for Count {
     }
 }
 
+/// The sum that each row is scaled to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RowTotal {
+    /// This number.
+    Exactly(f64),
+    /// The median of the fitted rows' own sums that are above 0. Finding it takes a pass, and seldom two.
+    Median,
+}
+
+impl RowTotal {
+    /// The totals whose squares stay far within float64.
+    pub(crate) const RANGE: std::ops::RangeInclusive<f64> = 1e-100..=1e100;
+}
+
+impl From<f64> for RowTotal {
+    fn from(total: f64) -> Self {
+        Self::Exactly(total)
+    }
+}
+
+impl std::str::FromStr for RowTotal {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().parse() {
+            Ok(total) => Ok(Self::Exactly(total)),
+            Err(_) if text.trim().eq_ignore_ascii_case("median") => Ok(Self::Median),
+            Err(_) => Err("expected a number or `median`"),
+        }
+    }
+}
+
 /// Reads a field by its `FromStr`, from text or from a number.
 pub(super) fn parsed<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: std::fmt::Display>>(
     deserializer: D,

@@ -7,9 +7,9 @@ use eigenstream_reader::Logged;
 use eigenstream_solver::Solver;
 
 use super::fit::FitOptions;
-use super::names::{Count, Method, Rotate};
+use super::names::{Count, Method, Rotate, RowTotal};
 use crate::preprocess::FeatureList;
-use crate::runtime::Runtime;
+use crate::runtime::{NOMINAL_THREADS, Runtime};
 
 /// What to fit. The default keeps every component of the numeric columns, centred and unscaled.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +36,11 @@ impl Pca {
     /// The defaults.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// The same fit, for a choice that must not depend on the threads.
+    pub(crate) fn with_nominal_threads(&self) -> Self {
+        self.clone().with_runtime(self.runtime.clone().with_threads(NOMINAL_THREADS))
     }
 
     fn with(mut self, change: impl FnOnce(&mut FitOptions)) -> Self {
@@ -97,8 +102,8 @@ impl Pca {
     }
 
     /// Scales each row so that its features sum to `total`. A row of zeros stays so.
-    pub fn with_row_total(self, total: f64) -> Self {
-        self.with(|options| options.row_total = Some(total))
+    pub fn with_row_total(self, total: impl Into<RowTotal>) -> Self {
+        self.with(|options| options.row_total = Some(total.into()))
     }
 
     /// Whether to take the logarithm of one plus each value, after any scaling of the row.

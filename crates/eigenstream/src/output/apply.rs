@@ -7,19 +7,19 @@ use eigenstream_block::{Block, Number, NumberType, Values};
 use eigenstream_moments::Projector;
 use eigenstream_reader::{BatchBinding, Features};
 
-use super::columns::Columns;
-use super::direction::{Direction, components_among};
-use super::job::WriteJob;
-use super::models::Models;
+use super::encoding::columns::Columns;
+use super::job::direction::{Direction, components_among};
+use super::job::models::Models;
+use super::job::planned::WriteJob;
 use super::options::{Output, OutputReport};
-use super::score_type::ScoreType;
-use super::scorer::Worker;
 use crate::csr::Csr;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
 use crate::model::{Groups, Mapping, Model, named_scores, score_features};
 use crate::plan::Plan;
 use crate::preprocess::{PreparerBuffers, RowBuffers};
+use crate::scoring::ScoreType;
+use crate::scoring::Worker;
 
 impl Groups {
     /// Writes the scores of every row of `data` under the model of its group, in order. Where models differ in their

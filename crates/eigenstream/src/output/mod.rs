@@ -1,31 +1,13 @@
 //! Streaming a model's results to files.
+//!
+//! `job` plans a transform or an inverse and runs its pass. `encoding` turns the results into the bytes of a format,
+//! and `folder` keeps a folder of outputs consistent from run to run.
 
 mod apply;
-mod by_group;
-mod carried;
-mod columns;
-mod destination;
-mod direction;
-mod encoder;
+mod encoding;
 mod folder;
-mod format;
-mod gaps;
 mod job;
-mod models;
-mod names;
 mod options;
-mod outliers;
-mod residuals;
-mod score_type;
-mod scorer;
-mod sizing;
-mod stale;
-mod stamp;
-mod stored_scores;
-mod write;
 
-pub(crate) use self::encoder::{Failure, npy_header};
+pub(crate) use self::encoding::encoder::{Failure, npy_header};
 pub use self::options::{Output, OutputReport, Stale};
-pub(crate) use self::outliers::Judgement;
-pub use self::score_type::ScoreType;
-pub(crate) use self::scorer::{Scorer, Worker};

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::score_type::ScoreType;
 use crate::error::{Error, Result};
 use crate::options::{Shard, strings};
 use crate::preprocess::Overlap;
 use crate::runtime::Runtime;
+use crate::scoring::ScoreType;
 
 /// What becomes of an earlier output in a folder, whose input has been replaced by a file of another name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,40 +1,61 @@
-//! Requests: what to compute over all rows.
+//! Requests: what to compute, and over which rows.
 
-use eigenstream_moments::{LinearMap, Multiplicand, Scaling};
 use serde::{Deserialize, Serialize};
 
-use crate::preprocess::{Measuring, Recipe};
+use super::columns::ColumnRequest;
+use super::groups::GroupPass;
+use super::rows::RowRequest;
+use super::view::View;
+use crate::budget::PassLayout;
+use crate::runtime::Stage;
 
-/// One pass over the prepared rows. Each kind is answered by the [`Partial`](crate::Partial) of the same name.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum PassRequest {
-    /// The sums and the products of the columns.
-    Moments {
-        /// The features and steps of an earlier pass. Without one, the options choose them.
-        recipe: Option<Box<Recipe>>,
-        rotation: Option<LinearMap>,
-        /// Whether the rows won't be read again, so that ill-conditioned sums need a factor beside them.
-        is_guarded: bool,
-    },
-    /// The sums of each column alone, for the steps that need them.
-    Columns(Measuring),
-    /// Up to this many of the first rows, from which an iteration starts.
-    FirstRows(usize),
-    /// The scatter matrix times some vectors.
-    Products {
-        by: Box<Multiplicand>,
-        /// Whether each column's own statistics are wanted too.
-        measures: bool,
-    },
-    /// The products of the scaled rows with one another.
-    Gram { scaling: Scaling, rotation: Option<LinearMap> },
-    /// The scaled columns times some vectors that have an entry for each row.
-    Loadings { scaling: Scaling, vectors: LinearMap },
+/// One read of the rows. An executor answers it with a [`Partial`](crate::Partial).
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Pass {
+    pub view: View,
+    pub request: Request,
+    /// How a plan runs it on this machine. Without one, the executor follows the fold's own cut and footprint.
+    #[serde(skip)]
+    pub layout: Option<PassLayout>,
+    /// Its number among the passes of the fit. A preview, the draw of a sample and a calibration have none.
+    #[serde(skip)]
+    pub number: Option<u32>,
 }
 
-impl PassRequest {
-    /// The first pass of the covariance route, which is also what a state holds.
-    pub const SUMS: Self = Self::Moments { recipe: None, rotation: None, is_guarded: false };
-    /// The same, for rows that won't be read again.
-    pub const GUARDED_SUMS: Self = Self::Moments { recipe: None, rotation: None, is_guarded: true };
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    Rows(RowRequest),
+    Columns(ColumnRequest),
+    /// A request of its own for each group. It is serialised only to name its answer in the cache.
+    #[serde(skip_deserializing)]
+    Groups(Box<GroupPass>),
+}
+
+impl Pass {
+    pub fn new(view: View, request: impl Into<Request>) -> Self {
+        Self { view, request: request.into(), layout: None, number: None }
+    }
+
+    pub fn numbered(self, number: u32) -> Self {
+        Self { number: Some(number), ..self }
+    }
+
+    /// What a progress hook is told.
+    pub fn stage(&self) -> Stage {
+        match self.request {
+            Request::Rows(RowRequest::Sample(_)) => Stage::Sample,
+            _ => Stage::Pass(self.number.unwrap_or(1)),
+        }
+    }
+
+    /// Whether a later run may ask for it again after some files have changed. It won't ask for what came of an earlier pass.
+    pub fn is_lasting(&self) -> bool {
+        self.number == Some(1) && !self.view.recipe.pipeline.is_measured()
+    }
+}
+
+impl<R: Into<RowRequest>> From<R> for Request {
+    fn from(request: R) -> Self {
+        Self::Rows(request.into())
+    }
 }

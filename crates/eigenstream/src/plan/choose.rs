@@ -17,7 +17,8 @@ use crate::profile::{InputProfile, MatrixShape};
 const FEW_FEATURES: usize = 256;
 /// Up to this many, it is kept for what only it can do: a cache of each file, and a pipe without a copy.
 const STREAMABLE: usize = 8192;
-const NOMINAL_THREADS: usize = 4;
+/// The route is the best one that fits with this many threads, whatever their real number.
+const ROUTING_THREADS: usize = 4;
 
 /// The plan of one route.
 #[derive(Clone, Debug)]
@@ -106,7 +107,7 @@ impl Planner<'_> {
                 (Method::Gram, InputProfile { shape: MatrixShape { rows: 2, ..shape }, ..self.input }),
             );
         }
-        let nominal = self.pca.clone().with_runtime(self.pca.runtime.clone().with_threads(NOMINAL_THREADS));
+        let nominal = self.pca.clone().with_runtime(self.pca.runtime.clone().with_threads(ROUTING_THREADS));
         let chosen = Planner { pca: &nominal, ..*self }
             .first_that_fit(&candidates)
             .and_then(|chosen| self.first_that_fit(&chosen))

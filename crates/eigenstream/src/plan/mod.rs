@@ -2,13 +2,13 @@
 //!
 //! A plan is a value, made without reading a row. A dry run prints its summary, and the route runs by it.
 
+mod calibration;
 mod choose;
 mod cost;
 mod covariance;
 mod gram;
 mod krylov;
 mod planner;
-mod scoring;
 mod spill;
 mod summary;
 
@@ -16,9 +16,6 @@ pub(crate) use self::choose::{Fallback, FitPlan};
 pub(crate) use self::covariance::{CovariancePlan, Purpose};
 pub(crate) use self::gram::GramPlan;
 pub(crate) use self::krylov::KrylovPlan;
-pub(crate) use self::planner::{Planner, solving_bytes};
-pub(crate) use self::scoring::{
-    SAMPLED_ROW_BYTES, ScoringPlanner, calibration_bytes, calibration_rows, scoring_budget,
-};
+pub(crate) use self::planner::{Planner, rotation_bytes, solving_bytes};
 pub(crate) use self::spill::SpillPlan;
 pub use self::summary::Plan;

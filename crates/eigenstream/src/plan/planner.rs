@@ -1,16 +1,16 @@
 //! What every route's plan is made from.
 
-use eigenstream_moments::{InstructionSet, Projection};
+use eigenstream_moments::{Arithmetic, InstructionSet};
 use eigenstream_reader::{Footprint, Sizes};
 use eigenstream_solver::{Covariance, Keep, Rotation, Solver};
 
 use super::summary::Plan;
-use crate::budget::{Budget, PRIVATE_ORDER, PassLayout};
+use crate::budget::{Budget, FoldBytes, MemoryDemand, PassLayout};
 use crate::error::Result;
 use crate::options::{Method, Pca};
+use crate::pass::{Cut, Reading};
 use crate::preprocess::Recipe;
 use crate::profile::InputProfile;
-use crate::runtime::Runtime;
 
 /// What a fit keeps of each feature: its name, its statistics, and their copies on the way to a file.
 const FEATURE_BYTES: u64 = 300;
@@ -26,36 +26,60 @@ pub(crate) struct Planner<'a> {
 
 impl Planner<'_> {
     pub fn budget(&self) -> Budget {
-        self.budget_with(&self.pca.runtime)
-    }
-
-    pub fn budget_with(&self, runtime: &Runtime) -> Budget {
-        Budget::new(runtime, self.input.resident_bytes + FEATURE_BYTES * self.input.shape.width as u64)
+        Budget::new(
+            &self.pca.runtime,
+            self.input.resident_bytes + FEATURE_BYTES * self.input.shape.width as u64,
+        )
     }
 
     /// The summary of a route whose passes are like `first`, and which may take `peak_bytes`.
-    pub fn summary(&self, method: Method, first: &PassLayout, peak_bytes: u64) -> Plan {
+    pub fn summary(
+        &self,
+        method: Method,
+        arithmetic: Arithmetic,
+        first: &PassLayout,
+        peak_bytes: u64,
+    ) -> Plan {
         let shape = self.input.shape;
         Plan {
             method: method.name(),
             rows: shape.is_counted.then_some(shape.rows),
             features: shape.width,
-            arithmetic: first.arithmetic.name(),
+            arithmetic: arithmetic.name(),
             instruction_set: InstructionSet::best().name(),
             block_rows: first.sizes.step_rows,
             threads: self.pca.runtime.threads(),
             readers: first.threads.readers,
-            measures_first: self.pca.options.measuring().is_some(),
+            measures_first: self.pca.options.measuring_passes() > 0,
             second_pass_possible: true,
             peak_bytes,
             budget_bytes: self.pca.runtime.budget(),
         }
     }
 
-    /// How many threads may each fill a matrix of this `order`.
-    pub fn most_readers(&self, order: usize) -> usize {
-        let threads = self.pca.runtime.threads();
-        if order > PRIVATE_ORDER { threads.div_ceil(4).max(threads.min(2)) } else { threads }
+    /// How many states a pass with this `cut` holds besides those of its tasks.
+    pub fn totals(&self, cut: &Cut) -> u64 {
+        let is_by_file = cut.reading == Reading::ByFile;
+        let of_file = is_by_file && self.input.files > 1;
+        let is_stored = is_by_file && (self.pca.options.cache.is_some() || self.input.has_states);
+        // A state is copied a few times on its way to a file or back.
+        cut.totals() + u64::from(of_file) + 4 * u64::from(is_stored)
+    }
+
+    /// What a pass holds for a fold with this `cut` and these `bytes`, where decoding takes what a `reader` does.
+    pub fn demand(&self, cut: &Cut, bytes: FoldBytes, reader: Footprint) -> MemoryDemand {
+        MemoryDemand::of_fold(bytes, self.totals(cut), reader, self.pca.runtime.threads())
+    }
+
+    /// The fastest layout of such a pass over the input within the budget, or else the smallest.
+    pub fn lay_out(&self, cut: &Cut, bytes: FoldBytes) -> Result<PassLayout> {
+        let demand = self.demand(cut, bytes, (self.footprint)(cut.sizes)?);
+        Ok(PassLayout::new(cut.sizes, &demand, &self.budget()))
+    }
+
+    /// Fails unless the budget holds these `bytes`.
+    pub fn require(&self, bytes: u64) -> Result<()> {
+        self.budget().require(format!("this job, with its {} features,", self.input.shape.width), bytes)
     }
 }
 
@@ -77,14 +101,9 @@ pub(super) fn refining_bytes(pca: &Pca, order: usize) -> u64 {
         + Covariance::bytes_for(order)
 }
 
-/// What a rotation of so many `columns` takes during a pass: the solver's, the request's and the kernels' copy.
-pub(super) fn rotating_bytes(order: usize, columns: usize) -> u64 {
-    let back = if columns < order {
-        16 * (order * columns) as u64 + Projection::bytes_for(columns, order)
-    } else {
-        0
-    };
-    16 * (order * columns) as u64 + Projection::bytes_for(order, columns) + back
+/// The solver's own copy of a rotation to so many `columns`, which it keeps during the pass.
+pub(crate) fn rotation_bytes(order: usize, columns: usize) -> u64 {
+    8 * (order * columns) as u64 * if columns < order { 2 } else { 1 }
 }
 
 /// The components as they are made, and as they are copied on their way to a file.

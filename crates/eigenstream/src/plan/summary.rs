@@ -1,7 +1,7 @@
 //! The part of a plan that is shown to the user.
 
 /// How a job will run. It is fixed before the first row is read.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Plan {
     /// The route: `covariance`, `gram` or `krylov` for a fit, and `projection` for a transform or an inverse.

@@ -20,7 +20,7 @@ pub(crate) struct Measuring {
 
 /// Its result for some rows.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct MeasuredColumns {
+pub(crate) struct MeasuredColumns {
     /// Of the prepared rows, but before any logarithm if features are to be chosen.
     pub(crate) first: ColumnMeasures,
     /// Of those logarithms, if they are to be clipped.
@@ -31,7 +31,7 @@ pub struct MeasuredColumns {
 }
 
 /// A recipe with those steps in it, and what else the pass has shown.
-pub(crate) struct Settled {
+pub(crate) struct MeasuredSteps {
     pub recipe: Recipe,
     /// The mean number of cells that a prepared row lists, if the rows are sparse.
     pub listed: f64,
@@ -59,7 +59,7 @@ impl Measuring {
 }
 
 impl MeasuredColumns {
-    pub(crate) fn merge(&mut self, later: &Self) {
+    pub(crate) fn merge(&mut self, later: Self) -> Result<()> {
         self.first.merge(&later.first);
         if let Some((ours, theirs)) = self.logarithms.as_mut().zip(later.logarithms.as_ref()) {
             ours.merge(theirs);
@@ -68,6 +68,7 @@ impl MeasuredColumns {
         for (ours, theirs) in self.epsilons.iter_mut().zip(&later.epsilons) {
             *ours = ours.max(*theirs);
         }
+        Ok(())
     }
 
     fn stats(
@@ -93,7 +94,7 @@ impl MeasuredColumns {
         asked: Measuring,
         scaling: &Scaling,
         input: Option<String>,
-    ) -> Result<Settled> {
+    ) -> Result<MeasuredSteps> {
         let (stats, names) = (self.stats(&self.first, recipe, input.clone())?, &recipe.features.names);
         let (mut settled, mut places, mut note) = (recipe.clone(), Vec::from_iter(0..names.len()), None);
         if let Some(count) = asked.top_variable {
@@ -143,7 +144,7 @@ impl MeasuredColumns {
         };
         let listed = places.iter().enumerate().map(share).sum();
         let with_gaps = names.iter().zip(stats.missing).filter(|(_, count)| *count > 0);
-        Ok(Settled {
+        Ok(MeasuredSteps {
             recipe: settled,
             listed,
             missing_values: with_gaps.map(|(name, count)| (name.clone(), count)).collect(),

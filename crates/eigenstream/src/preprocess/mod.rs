@@ -1,9 +1,10 @@
 //! What happens to the values before the components are sought, defined once for every route and command.
 //!
 //! The steps of a [`RowPipeline`] need only the row itself. [`ColumnScaling`] needs the statistics of a pass.
-//! Two steps come from a pass of their own, in `measured`, and are then steps of the pipeline like the others.
+//! A step that needs statistics of the rows is settled by the fit before its route, and is then a step like the others.
 
 mod column_weights;
+mod group_steps;
 mod lists;
 mod meaning;
 mod measured;
@@ -16,17 +17,17 @@ mod steps;
 mod variable;
 
 pub(crate) use self::column_weights::ColumnWeights;
+pub(crate) use self::group_steps::{GroupSteps, places_among};
 pub use self::lists::FeatureList;
 pub(crate) use self::lists::places_of_names;
 pub(crate) use self::meaning::checked_meaning;
-pub use self::measured::MeasuredColumns;
-pub(crate) use self::measured::{Measuring, Settled};
+pub(crate) use self::measured::{MeasuredColumns, Measuring};
 pub use self::overlap::Overlap;
 pub(crate) use self::preparer::{Given, Preparer, PreparerBuffers};
 pub(crate) use self::recipe::{Asked, Recipe, Weights};
 pub(crate) use self::scaling::{ColumnScaling, check_enough, check_scalable, divisors};
 pub(crate) use self::scan::{PreparedScan, ScanBuffers};
 pub use self::steps::RowPipeline;
-pub(crate) use self::steps::scale_to_unit;
 pub(crate) use self::steps::{Markers, RowBuffers};
+pub(crate) use self::steps::{scale_to_unit, sum_without_gaps};
 pub(crate) use self::variable::undo_logarithm;

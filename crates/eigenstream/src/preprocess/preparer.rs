@@ -71,6 +71,19 @@ impl Preparer {
         self.chooser.as_ref().map(Chooser::places)
     }
 
+    /// The epsilon of each prepared feature's type, from those of the `stored` inputs.
+    pub fn epsilons(&self, stored: Vec<f64>, is_single_precision: bool) -> Vec<f64> {
+        let mut chosen = match self.places() {
+            Some(places) => places.iter().map(|&place| stored[place]).collect(),
+            None => stored,
+        };
+        // Float32 rows have that type's noise, however finely their steps are computed.
+        if let Some(coarsest) = self.pipeline.computed_type(|| is_single_precision) {
+            chosen.fill(coarsest.epsilon());
+        }
+        chosen
+    }
+
     /// About the cells of a prepared row, where a stored one has so many `listed`.
     pub fn listed(&self, listed: f64) -> f64 {
         let share = self.places().map_or(1.0, |places| places.len() as f64 / self.inputs.width() as f64);

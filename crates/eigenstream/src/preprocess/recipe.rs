@@ -89,6 +89,30 @@ impl Recipe {
         self.pipeline.inputs().unwrap_or(&self.features)
     }
 
+    /// The recipe that reads these `features` as they are stored, with only the markers taken for gaps.
+    pub fn without_steps(&self, features: &Features) -> Self {
+        Self {
+            features: features.clone(),
+            missing: self.missing,
+            weights: self.weights.clone(),
+            pipeline: self.pipeline.markers_only(),
+            empty_columns: self.empty_columns.clone(),
+            meaning: self.meaning.clone(),
+        }
+    }
+
+    /// About the memory of its names.
+    pub fn bytes(&self) -> u64 {
+        let inputs = self.pipeline.inputs().into_iter().flat_map(|inputs| &inputs.names);
+        self.features
+            .names
+            .iter()
+            .chain(inputs)
+            .chain(&self.empty_columns)
+            .map(|name| name.len() as u64 + 56)
+            .sum()
+    }
+
     pub fn preparer(&self, given: Given) -> Result<Preparer> {
         Preparer::new(&self.pipeline, &self.features, self.missing, given)
     }

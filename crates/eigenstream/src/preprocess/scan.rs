@@ -1,12 +1,13 @@
 //! A scan whose blocks come out of the row pipeline.
 
-use eigenstream_block::NumberType;
+use eigenstream_block::{Block, NumberType, SideColumns};
 use eigenstream_reader::{
     Batch, Buffers, Features, Footprint, Partition, ReadError, Scan, ScanOptions, Sizes, Source,
 };
 
 use super::preparer::{Preparer, PreparerBuffers};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::grouping::{Holding, with_labels};
 
 /// A block that the pipeline copies is cut to about this size as float64, so that the copy stays in the cache.
 const COPIED_BLOCK_BYTES: usize = 1 << 20;
@@ -89,9 +90,31 @@ impl<'a> PreparedScan<'a> {
         buffers: &mut ScanBuffers,
         mut consume: impl FnMut(Batch<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.stored.read(partition, &mut buffers.decoding, |Batch { block, carried }| {
-            self.preparer.apply(&block, &mut buffers.preparing, |&block| consume(Batch { block, carried }))
+        self.stored.read(partition, &mut buffers.decoding, |Batch { block, mut carried }| {
+            let keys = carried.split_off(self.stored.carried().len());
+            let prepare = |block: &Block<'_>| {
+                self.preparer.apply(block, &mut buffers.preparing, |&block| consume(Batch { block, carried }))
+            };
+            if keys.is_empty() {
+                return prepare(&block);
+            }
+            with_labels(&keys, |labels| {
+                prepare(&block.with_side(SideColumns { groups: Some(labels), ..block.side() }))
+            })
         })
+    }
+
+    /// Hands the first blocks to `visit` on this thread, for as long as it returns true.
+    pub fn peek(&self, sizes: Sizes, mut visit: impl FnMut(&Block<'_>) -> Result<bool>) -> Result<()> {
+        let mut stop_when_asked =
+            |batch: Batch<'_>| if visit(&batch.block)? { Ok(()) } else { Err(Error::Cancelled) };
+        for partition in self.partitions(sizes) {
+            match self.read(partition?, &mut ScanBuffers::new(0), &mut stop_when_asked) {
+                Err(Error::Cancelled) => break,
+                outcome => outcome?,
+            }
+        }
+        Ok(())
     }
 
     fn computed_type(&self) -> Option<NumberType> {
@@ -105,15 +128,17 @@ impl<'a> PreparedScan<'a> {
 
     /// The epsilon of the coarsest type that each prepared feature comes in.
     pub fn epsilons(&self) -> Vec<f64> {
-        let stored = self.stored.epsilons();
-        let chosen = self
-            .preparer
-            .places()
-            .map_or(stored.clone(), |places| places.iter().map(|&place| stored[place]).collect());
-        // Float32 rows have that type's noise, however finely their steps are computed.
-        let coarsest =
-            self.preparer.pipeline.computed_type(|| self.stored.all_types(NumberType::is_narrow_float));
-        coarsest.map_or(chosen.clone(), |number_type| vec![number_type.epsilon(); chosen.len()])
+        self.preparer.epsilons(self.stored.epsilons(), self.stored.all_types(NumberType::is_narrow_float))
+    }
+
+    /// How its rows, which have this `width`, are held to be sorted into groups under a `budget`.
+    pub fn holding(&self, width: usize, budget: u64) -> Holding {
+        Holding {
+            width,
+            is_sparse: self.stored.listed_per_row().is_some(),
+            is_single_precision: self.all_types(NumberType::is_narrow_float),
+            bytes: Holding::bytes_within(budget),
+        }
     }
 
     /// Whether the prepared rows are genotypes at two bits a value.

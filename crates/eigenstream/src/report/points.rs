@@ -9,11 +9,11 @@ use eigenstream_reader::{Batch, Carry, priority};
 use super::series::position;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
-use crate::inspect::ModelPass;
+use crate::inspect::{ModelPass, PassBytes};
 use crate::lowest::LowestKeys;
 use crate::model::Model;
-use crate::output::{Judgement, ScoreType, Scorer, Worker};
 use crate::runtime::Runtime;
+use crate::scoring::{Judgement, ScoreType, Scorer, Worker};
 
 const DRAWN: usize = 3000;
 /// The components that get a panel.
@@ -95,7 +95,7 @@ impl Points {
         pass.budget.require("this job", maps)?;
         let scorer = Scorer::new(model, model.features(), NumberType::F64, true);
 
-        let fold = |worker: &mut Worker, gathered: &mut Gathered, file: usize, batch: &Batch<'_>| {
+        let fold = |worker: &mut Worker, gathered: &mut Gathered, batch: &Batch<'_>| {
             let mut values = Vec::new();
             let keep = |scores: Values<'_>, _: &[usize]| scores.widen_into(&mut values);
             let ((), judged) = scorer.score(worker, &batch.block, ScoreType::F64, keep)?;
@@ -109,10 +109,10 @@ impl Points {
             };
             for (row, judgement) in judged.into_iter().enumerate() {
                 let Some(Judgement { t2, q, is_outlier, top_feature }) = judgement else { continue };
-                let place = batch.block.origin().place(row);
+                let location = batch.block.locate(row);
                 let point = || Point {
-                    file,
-                    place,
+                    file: location.file_number,
+                    place: location.place,
                     position: [values[row * count], if count > 1 { values[row * count + 1] } else { q }],
                     along: axis_place.and_then(|place| position(&batch.carried[place], row)),
                     scores: values[row * count..][..count.min(PANELS)].into(),
@@ -122,7 +122,7 @@ impl Points {
                     top_feature: top_feature.chars().take(LABEL_CHARACTERS).collect(),
                     label: label(row),
                 };
-                gathered.sample.offer(DRAWN, priority(!seed, file, place), point);
+                gathered.sample.offer(DRAWN, priority(!seed, location), point);
                 if is_outlier {
                     // The bits of positive floats rise with them.
                     gathered.worst.offer(WORST, !(t2 / limits.t2).max(q / limits.q).to_bits(), point);
@@ -132,12 +132,15 @@ impl Points {
             }
             Ok(())
         };
-        let mut all = Gathered::default();
-        pass.run([maps + (8 << 20), 16 * (width + 2 * count) as u64, 2 << 20], fold, |more| {
-            all.sample.merge(DRAWN, more.sample);
-            all.worst.merge(WORST, more.worst);
-            (all.scored, all.outliers) = (all.scored + more.scored, all.outliers + more.outliers);
-        })?;
+        let merge = |all: &mut Gathered, later: Gathered| {
+            all.sample.merge(DRAWN, later.sample);
+            all.worst.merge(WORST, later.worst);
+            all.scored += later.scored;
+            all.outliers += later.outliers;
+        };
+        let bytes =
+            PassBytes { shared: maps + (4 << 20), row: 16 * (width + 2 * count) as u64, state: 2 << 20 };
+        let all = pass.run(bytes, fold, merge)?;
         if all.scored == 0 {
             return Err(Error::TooFewRows { input: data.name(), reason: "there are no rows to draw".into() });
         }

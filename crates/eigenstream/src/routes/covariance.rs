@@ -1,17 +1,18 @@
 //! The covariance route: one pass that sums the products of the columns, and a second where the first
 //! is not exact enough. For rows that can't be read again, their factor stands in for that second pass.
 
-use eigenstream_moments::Moments;
+use eigenstream_moments::{Arithmetic, LinearMap, Moments};
 use eigenstream_reader::{Problem, ReadError};
 use eigenstream_solver::{Covariance, CovarianceParts, Keep, Rotation, Spectrum, solve};
 
-use super::route::{Route, SolveContext, Step, central_moments, rotating_map};
+use super::route::{Read, Route, SolveContext, Step, central_moments, rotating_map};
 use crate::accuracy::{Refinement, refinement};
-use crate::budget::partition_rows;
+use crate::budget::{PassLayout, partition_rows};
 use crate::error::Result;
 use crate::options::Method;
-use crate::pass::{Partial, PassRequest};
-use crate::plan::CovariancePlan;
+use crate::pass::Partial;
+use crate::pass::rows::SumsRequest;
+use crate::plan::{CovariancePlan, rotation_bytes};
 use crate::preprocess::ColumnScaling;
 use crate::state::{Description, State};
 
@@ -21,7 +22,6 @@ const FACTOR_ERROR: f64 = 1e-10;
 pub(crate) struct CovarianceRoute {
     context: SolveContext,
     plan: CovariancePlan,
-    request: PassRequest,
     waiting: Waiting,
     passes: u32,
 }
@@ -47,10 +47,15 @@ impl Route for CovarianceRoute {
         &mut self.context
     }
 
-    fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>> {
-        self.request = self.plan.first_request();
+    fn held_bytes(&self) -> u64 {
+        let Waiting::Rotated(waiting) = &self.waiting else { return 0 };
+        let (measured, rotation) = &**waiting;
+        2 * rotation_bytes(measured.columns.scale.len(), rotation.outputs())
+    }
+
+    fn next(&mut self, answer: Option<Partial>) -> Result<Step> {
         let Some(answer) = answer else {
-            return Ok(Step::Read { request: &self.request, layout: self.plan.first, number: 1 });
+            return Ok(Step::read(self.plan.first_request(), self.plan.first, 1));
         };
         let state = answer.into_state()?;
         self.passes += 1;
@@ -75,11 +80,11 @@ impl Route for CovarianceRoute {
 
 impl CovarianceRoute {
     pub fn new(context: SolveContext, plan: CovariancePlan) -> Self {
-        Self { context, plan, request: PassRequest::SUMS, waiting: Waiting::First, passes: 0 }
+        Self { context, plan, waiting: Waiting::First, passes: 0 }
     }
 
     /// Solves the sums of rows that were not rotated, and refines the result if that is called for.
-    fn solve_sums(&mut self, state: State) -> Result<Step<'_>> {
+    fn solve_sums(&mut self, state: State) -> Result<Step> {
         let (context, plan) = (&self.context, &self.plan);
         let State { description, mut moments } =
             state.without_empty_columns(context.pca.options.asked_features())?;
@@ -97,9 +102,9 @@ impl CovarianceRoute {
             context.solve(&columns, keep, has_room_for_svd, |request| solve(&covariance, request))?;
 
         let needed = match self.passes {
-            1 => refinement(&spectrum, &covariance, keep, plan.first.arithmetic),
+            1 => refinement(&spectrum, &covariance, keep, plan.arithmetic),
             passes if context.allows_more_than(passes) => {
-                refinement(&spectrum, &covariance, keep, plan.repeated.arithmetic)
+                refinement(&spectrum, &covariance, keep, Arithmetic::Double)
             }
             _ => Refinement::Unneeded,
         };
@@ -108,10 +113,9 @@ impl CovarianceRoute {
             drop(covariance);
             return self.finish(measured, spectrum);
         } else if needed == Refinement::Repeat {
-            let recipe = Some(measured.description.recipe.clone().into());
-            self.request = PassRequest::Moments { recipe, rotation: None, is_guarded: false };
+            let step = self.read_again(&measured, None, plan.repeated);
             self.waiting = Waiting::Repeated(measured.description.into());
-            return Ok(Step::Read { request: &self.request, layout: plan.repeated, number: 2 });
+            return Ok(step);
         }
         let mut rotation = context.solve(&measured.columns, keep, has_room_for_svd, |request| {
             Rotation::new(&covariance, spectrum, request)
@@ -130,22 +134,24 @@ impl CovarianceRoute {
         }
     }
 
-    fn read_rotated(&mut self, measured: Measured, rotation: Rotation) -> Step<'_> {
+    fn read_rotated(&mut self, measured: Measured, rotation: Rotation) -> Step {
         let map = rotating_map(&rotation, measured.columns.stats.mean.clone(), measured.factors());
-        let recipe = Some(measured.description.recipe.clone().into());
-        self.request = PassRequest::Moments { recipe, rotation: Some(map), is_guarded: false };
         let mut layout = self.plan.rotated;
         layout.sizes.partition_rows =
             layout.sizes.partition_rows.min(partition_rows(measured.columns.scale.len(), rotation.outputs()));
+        let step = self.read_again(&measured, Some(map), layout);
         self.waiting = Waiting::Rotated((measured, rotation).into());
-        Step::Read { request: &self.request, layout, number: self.passes + 1 }
+        step
     }
 
-    fn finish(
-        &self,
-        Measured { description, columns, .. }: Measured,
-        spectrum: Spectrum,
-    ) -> Result<Step<'static>> {
+    /// Asks for float64 sums of the features that the first pass has `measured`, through any `rotation`.
+    fn read_again(&self, measured: &Measured, rotation: Option<LinearMap>, layout: PassLayout) -> Step {
+        let request = SumsRequest { arithmetic: Arithmetic::Double, rotation, keeps_factor: false }.into();
+        let recipe = Some(measured.description.recipe.clone());
+        Step::Read(Read { request, recipe, layout: Some(layout), number: Some(self.passes + 1) }.into())
+    }
+
+    fn finish(&self, Measured { description, columns, .. }: Measured, spectrum: Spectrum) -> Result<Step> {
         let note = (self.passes > 2).then(|| {
             "a direction that seemed to have no variance had a little, so it took a third pass".into()
         });

@@ -4,11 +4,12 @@
 use eigenstream_moments::{Arithmetic, LinearMap, Moments, WeightKind};
 use eigenstream_solver::{Covariance, CovarianceParts, Keep, Rotation, Spectrum, solve};
 
-use super::route::{Route, SolveContext, Step, central_moments, rotating_map, unasked};
+use super::route::{Route, SolveContext, Step, central_moments, rotating_map};
 use crate::budget::PassLayout;
-use crate::error::Result;
+use crate::error::{Result, unasked};
 use crate::options::Method;
-use crate::pass::{GramSums, Partial, PassRequest};
+use crate::pass::columns::{ColumnRequest, ColumnState, GramSums};
+use crate::pass::{Partial, Request};
 use crate::plan::GramPlan;
 use crate::preprocess::ColumnScaling;
 use crate::state::Description;
@@ -17,7 +18,6 @@ pub(crate) struct GramRoute {
     context: SolveContext,
     plan: GramPlan,
     description: Description,
-    request: Option<PassRequest>,
     /// The passes that read a file. Those over slabs in memory don't count.
     passes: u32,
     are_slabs_in_memory: bool,
@@ -39,15 +39,20 @@ impl Route for GramRoute {
         &mut self.context
     }
 
-    fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>> {
-        self.request = None;
+    fn held_bytes(&self) -> u64 {
+        self.plan.held_bytes(&self.context.pca)
+    }
+
+    fn next(&mut self, answer: Option<Partial>) -> Result<Step> {
         match (answer, self.solution.take(), self.rotation.take()) {
             (None, ..) => {
                 let scaling = self.context.pca.options.scaling(&self.description.recipe)?;
-                Ok(self.read(PassRequest::Gram { scaling, rotation: None }, self.plan.first))
+                let request =
+                    ColumnRequest::Gram { scaling, arithmetic: self.plan.arithmetic, rotation: None };
+                Ok(self.read(request, self.plan.first(&self.context.pca)))
             }
-            (Some(Partial::Gram(sums)), None, None) => self.solve_sums(*sums),
-            (Some(Partial::Gram(sums)), Some(rough), Some(mut rotation)) => {
+            (Some(Partial::Columns(ColumnState::Gram(sums))), None, None) => self.solve_sums(*sums),
+            (Some(Partial::Columns(ColumnState::Gram(sums))), Some(rough), Some(mut rotation)) => {
                 let parts = gram_matrix(sums.moments, &rough.columns, 0.0);
                 let has_room =
                     self.context.has_room_for_svd(&self.plan.budget, rough.columns.stats.rows as usize);
@@ -60,12 +65,13 @@ impl Route for GramRoute {
                 self.read_loadings(GramSolution { spectrum, ..rough })
             }
             (
-                Some(Partial::Loadings(loadings)),
+                Some(Partial::Columns(ColumnState::Loadings(loadings))),
                 Some(GramSolution { columns, keep, mut spectrum, .. }),
                 None,
             ) => {
-                spectrum.components = side_by_side(loadings, with_loadings(&spectrum));
-                spectrum.components.resize(spectrum.variances.len() * columns.scale.len(), 0.0);
+                let cells = spectrum.variances.len() * columns.scale.len();
+                spectrum.components = loadings.into_components(with_loadings(&spectrum), cells);
+                spectrum.components.resize(cells, 0.0);
                 self.context.solve(&columns, keep, true, |request| {
                     spectrum.drop_rounding(&columns.noise(), keep);
                     spectrum.orthonormalise(request.accuracy)
@@ -92,7 +98,6 @@ impl GramRoute {
             context,
             plan,
             description,
-            request: None,
             passes: 0,
             are_slabs_in_memory: false,
             solution: None,
@@ -100,19 +105,19 @@ impl GramRoute {
         }
     }
 
-    fn read(&mut self, request: PassRequest, layout: PassLayout) -> Step<'_> {
+    fn read(&mut self, request: ColumnRequest, layout: PassLayout) -> Step {
         self.passes += u32::from(!self.are_slabs_in_memory);
         self.are_slabs_in_memory = layout.keeps_slabs;
-        Step::Read { request: self.request.insert(request), layout, number: self.passes }
+        Step::read(Request::Columns(request), layout, self.passes)
     }
 
     /// Solves the first Gram matrix, and asks for a better one or for the loadings.
-    fn solve_sums(&mut self, GramSums { moments, stats, uncentred }: GramSums) -> Result<Step<'_>> {
+    fn solve_sums(&mut self, GramSums { moments, stats, uncentred }: GramSums) -> Result<Step> {
         let (context, plan, order) = (&self.context, &mut self.plan, moments.width());
         let (columns, keep) = context.columns(&self.description.recipe, stats, 2.0 * f64::EPSILON)?;
         let (noise, has_room) = (columns.noise(), context.has_room_for_svd(&plan.budget, order));
         let mut parts = gram_matrix(moments, &columns, noise.floor());
-        if plan.first.arithmetic == Arithmetic::Single {
+        if plan.arithmetic == Arithmetic::Single {
             // The cells were rounded to float32 too, which the sums did not measure.
             for rounding in &mut parts.rounding {
                 *rounding += f64::from(f32::EPSILON) / 8.0;
@@ -130,12 +135,9 @@ impl GramRoute {
             spectrum = context.solve(&columns, sought, has_room, |request| solve(&covariance, request))?;
         }
 
-        let refining = plan.rotated(&context.pca).bytes;
-        let can_keep_slabs =
-            plan.budget.holds(refining.max(plan.loadings(spectrum.variances.len()).bytes) + plan.slab_bytes);
         // A rotation mends float32 products too, and the slabs that it keeps then serve the loadings.
         let needs_refining = !spectrum.accurate;
-        if needs_refining && can_keep_slabs {
+        if needs_refining && plan.has_room_for_slabs(&context.pca, spectrum.variances.len()) {
             plan.keep_slabs();
         }
         if !needs_refining || !self.can_refine() {
@@ -152,21 +154,23 @@ impl GramRoute {
 
     /// Whether the slabs may be read for another matrix, and then for the loadings.
     fn can_refine(&self) -> bool {
-        self.plan.first.keeps_slabs || self.context.allows_more_than(self.passes + 1)
+        self.plan.keeps_slabs || self.context.allows_more_than(self.passes + 1)
     }
 
-    fn read_rotated(&mut self, rough: GramSolution, rotation: Rotation) -> Step<'_> {
+    fn read_rotated(&mut self, rough: GramSolution, rotation: Rotation) -> Step {
         let order = rotation.matrices().0.nrows();
         let map = rotating_map(&rotation, vec![0.0; order], vec![1.0; order]);
-        let request = PassRequest::Gram { scaling: rough.columns.scaling.clone(), rotation: Some(map) };
+        let scaling = rough.columns.scaling.clone();
+        let request = ColumnRequest::Gram { scaling, arithmetic: Arithmetic::Double, rotation: Some(map) };
         (self.solution, self.rotation) = (Some(rough), Some(rotation));
         self.read(request, self.plan.rotated(&self.context.pca))
     }
 
-    fn read_loadings(&mut self, solution: GramSolution) -> Result<Step<'_>> {
+    fn read_loadings(&mut self, solution: GramSolution) -> Result<Step> {
         let Spectrum { variances, components, .. } = &solution.spectrum;
-        let (count, order, layout) =
-            (variances.len(), components.len() / variances.len(), self.plan.loadings(variances.len()));
+        let count = variances.len();
+        let order = components.len() / count;
+        let layout = self.plan.loadings(&self.context.pca, count);
         self.plan.budget.require(
             format!("keeping {count} components of {} features", solution.columns.scale.len()),
             layout.bytes,
@@ -176,7 +180,7 @@ impl GramRoute {
         let vectors = LinearMap::new(vec![0.0; order], with_loadings(&solution.spectrum), |row, to| {
             components[to * order + row] * factor(to)
         });
-        let request = PassRequest::Loadings { scaling: solution.columns.scaling.clone(), vectors };
+        let request = ColumnRequest::Loadings { scaling: solution.columns.scaling.clone(), vectors };
         self.solution = Some(solution);
         Ok(self.read(request, layout))
     }
@@ -185,17 +189,6 @@ impl GramRoute {
 /// How many components get their loadings from the rows. Those without variance would only get zeros.
 fn with_loadings(spectrum: &Spectrum) -> usize {
     spectrum.variances.partition_point(|&variance| variance > 0.0).max(1)
-}
-
-/// The `count` whole components, from their `parts` for consecutive stretches of columns.
-fn side_by_side(mut parts: Vec<Vec<f64>>, count: usize) -> Vec<f64> {
-    if parts.len() == 1 {
-        return parts.remove(0);
-    }
-    let of_component = |component: usize| {
-        parts.iter().flat_map(move |part| &part[component * part.len() / count..][..part.len() / count])
-    };
-    (0..count).flat_map(of_component).copied().collect()
 }
 
 /// The Gram matrix, from the moments of the transposed slabs. `noise` is the rounding in any direction.

@@ -4,6 +4,8 @@
 //! product is corrected to the true mean. Where that can't be done, because of scales, gaps or a bad
 //! guess, the product only serves as a better start.
 
+use std::sync::Arc;
+
 use eigenstream_moments::{
     Arithmetic, Centre, ColumnStats, InstructionSet, Measured, Missing, Multiplicand, Products, Scaling,
 };
@@ -12,7 +14,7 @@ use eigenstream_solver::{BasisSize, Estimate, Goal, Krylov, SolveError};
 use super::route::SolveContext;
 use crate::accuracy::{promise, tolerance};
 use crate::error::Result;
-use crate::pass::{FirstRows, PassRequest};
+use crate::pass::rows::{FirstRows, ProductsRequest};
 use crate::plan::KrylovPlan;
 use crate::preprocess::{ColumnScaling, Recipe, check_enough, divisors};
 use crate::profile::InputProfile;
@@ -75,7 +77,7 @@ impl Iteration {
             epsilons,
             scaling,
             input: plan.input,
-            wants_single: plan.layout.arithmetic == Arithmetic::Single,
+            wants_single: plan.arithmetic == Arithmetic::Single,
             is_measured: false,
             is_stalled: false,
             rounding: 0.0,
@@ -125,7 +127,7 @@ impl Iteration {
     }
 
     /// The request for the product with the next vectors.
-    pub fn request(&self, recipe: &Recipe) -> PassRequest {
+    pub fn request(&self, recipe: &Recipe) -> ProductsRequest {
         let (vectors, mut factors) = (self.krylov.next_vectors(), self.factors());
         // A column that counts as constant adds its mean, if that is not subtracted, and nothing else.
         for column in (0..factors.len()).filter(|&column| self.stats.varies_by_rounding(column)) {
@@ -141,7 +143,7 @@ impl Iteration {
             count,
             entry,
         );
-        PassRequest::Products { by: by.into(), measures: !self.is_measured }
+        ProductsRequest { by: by.into(), measures: !self.is_measured }
     }
 
     /// Adopts what a pass found of the columns, and returns whether its product is still exact.
@@ -166,7 +168,7 @@ impl Iteration {
     /// Takes in the `products` of the rows with `by`, which the last request held.
     pub fn absorb(
         &mut self,
-        by: Multiplicand,
+        by: Arc<Multiplicand>,
         mut products: Products,
         context: &SolveContext,
         recipe: &Recipe,

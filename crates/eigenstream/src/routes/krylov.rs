@@ -1,13 +1,17 @@
 //! The Krylov route: one product with the rows in each pass, until the variances meet the tolerance.
 
+use std::sync::Arc;
+
+use eigenstream_moments::Multiplicand;
 use eigenstream_solver::{Convergence, Spectrum};
 
 use super::iteration::Iteration;
-use super::route::{Route, SolveContext, Step, unasked};
+use super::route::{Read, Route, SolveContext, Step};
 use crate::accuracy::{LOOSEST_DEFAULT, promise};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, unasked};
 use crate::options::Method;
-use crate::pass::{Partial, PassRequest};
+use crate::pass::Partial;
+use crate::pass::rows::{FirstRowsRequest, ScatterProducts};
 use crate::plan::{Fallback, KrylovPlan};
 use crate::preprocess::ColumnScaling;
 use crate::state::Description;
@@ -20,7 +24,8 @@ pub(crate) struct KrylovRoute {
     plan: KrylovPlan,
     description: Description,
     fallback: Option<Fallback>,
-    request: Option<PassRequest>,
+    /// The vectors whose products come next.
+    multiplicand: Option<Arc<Multiplicand>>,
     iteration: Option<Iteration>,
     /// The passes that had been made when the basis last grew.
     passes_at_growth: u32,
@@ -31,23 +36,30 @@ impl Route for KrylovRoute {
         &mut self.context
     }
 
-    fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>> {
-        let iteration = match (answer, self.request.take(), self.iteration.take()) {
-            (None, ..) => return Ok(self.read(PassRequest::FirstRows(self.plan.basis.block), 0)),
-            (Some(Partial::FirstRows(rows)), _, None) => Iteration::start(
-                rows,
-                self.context.pca.options.scaling(&self.description.recipe)?,
-                &self.plan,
-            )?,
-            (
-                Some(Partial::Products(products)),
-                Some(PassRequest::Products { by, .. }),
-                Some(mut iteration),
-            ) => {
-                iteration.absorb(*by, products, &self.context, &self.description.recipe)?;
+    fn held_bytes(&self) -> u64 {
+        self.plan.held_bytes()
+    }
+
+    fn next(&mut self, answer: Option<Partial>) -> Result<Step> {
+        let Some(answer) = answer else {
+            let request = FirstRowsRequest { count: self.plan.basis.block }.into();
+            return Ok(Step::Read(Read { request, recipe: None, layout: None, number: None }.into()));
+        };
+        let recipe = &self.description.recipe;
+        let iteration = match self.iteration.take() {
+            None => {
+                Iteration::start(answer.into_rows()?, self.context.pca.options.scaling(recipe)?, &self.plan)?
+            }
+            Some(mut iteration) => {
+                let ScatterProducts(products) = answer.into_rows()?;
+                iteration.absorb(
+                    self.multiplicand.take().ok_or_else(unasked)?,
+                    products,
+                    &self.context,
+                    recipe,
+                )?;
                 iteration
             }
-            _ => return Err(unasked()),
         };
         if iteration.has_product {
             self.decide(iteration)
@@ -71,25 +83,31 @@ impl KrylovRoute {
     ) -> Self {
         // A user who caps the passes wants whatever they give.
         let fallback = fallback.filter(|_| context.pca.options.passes.is_none());
-        Self { context, plan, description, fallback, request: None, iteration: None, passes_at_growth: 0 }
+        Self {
+            context,
+            plan,
+            description,
+            fallback,
+            multiplicand: None,
+            iteration: None,
+            passes_at_growth: 0,
+        }
     }
 
     fn cap(&self) -> u32 {
         self.context.pca.options.passes.unwrap_or(MAX_PASSES)
     }
 
-    fn read(&mut self, request: PassRequest, number: u32) -> Step<'_> {
-        Step::Read { request: self.request.insert(request), layout: self.plan.layout, number }
-    }
-
-    fn multiply(&mut self, iteration: Iteration) -> Step<'_> {
-        let (request, number) = (iteration.request(&self.description.recipe), iteration.passes + 1);
+    fn multiply(&mut self, iteration: Iteration) -> Step {
+        let request = iteration.request(&self.description.recipe);
+        let number = iteration.passes + 1;
+        self.multiplicand = Some(request.by.clone());
         self.iteration = Some(iteration);
-        self.read(request, number)
+        Step::read(request, self.plan.layout, number)
     }
 
     /// Ends the iteration, gives it up, or goes on with it, from a larger basis or a new start if need be.
-    fn decide(&mut self, mut iteration: Iteration) -> Result<Step<'_>> {
+    fn decide(&mut self, mut iteration: Iteration) -> Result<Step> {
         let (columns, goal, estimate) = iteration.assess(&self.context, &self.description.recipe)?;
         let (convergence, passes, input) =
             (iteration.krylov.convergence(&estimate, &goal), iteration.passes, self.plan.input);
@@ -136,7 +154,7 @@ impl KrylovRoute {
         mut spectrum: Spectrum,
         convergence: Convergence,
         passes: u32,
-    ) -> Result<Step<'static>> {
+    ) -> Result<Step> {
         let (options, error) = (
             &self.context.pca.options,
             spectrum.relative_errors.iter().copied().fold(0.0, f64::max) + columns.scale_error,

@@ -10,5 +10,4 @@ mod krylov;
 mod route;
 
 pub(crate) use self::choice::route_of;
-pub(crate) use self::covariance::CovarianceRoute;
-pub(crate) use self::route::{Route, SolveContext, Step, unasked};
+pub(crate) use self::route::{Read, Route, SolveContext, Step};

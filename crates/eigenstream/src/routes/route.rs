@@ -1,46 +1,58 @@
 //! What a route is, and the steps that all routes share.
 
 use eigenstream_moments::{ColumnStats, LinearMap, Summary};
-use eigenstream_solver::{CovarianceParts, Keep, Request, Rotation, SolveError, Solver};
+use eigenstream_solver::{CovarianceParts, Keep, Request as SolveRequest, Rotation, SolveError, Solver};
 
 use crate::accuracy::promise;
 use crate::budget::{Budget, PassLayout};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::Model;
 use crate::options::{Method, Pca};
-use crate::pass::{Partial, PassRequest};
+use crate::pass::{Partial, Request};
 use crate::plan::solving_bytes;
 use crate::preprocess::{ColumnScaling, Recipe, check_enough, check_scalable};
 use crate::runtime::{Progress, Stage, release_freed_memory};
 
 /// What a route wants next.
-pub(crate) enum Step<'a> {
-    Read {
-        request: &'a PassRequest,
-        /// How the plan runs that pass on this machine.
-        layout: PassLayout,
-        /// How often the rows will have been read, counting this time.
-        number: u32,
-    },
+pub(crate) enum Step {
+    Read(Box<Read>),
     /// The model, with any note on how it was found.
     Done(Box<Model>, Option<String>),
     /// An exact route has become the cheaper one, after this many passes.
     GiveUp(Method, u32),
 }
 
+/// A pass that a route asks for.
+pub(crate) struct Read {
+    pub request: Request,
+    /// The features and steps to read by, where the route has left out columns without values.
+    pub recipe: Option<Recipe>,
+    /// How the plan runs the pass on this machine.
+    pub layout: Option<PassLayout>,
+    /// How often the rows will have been read, counting this time. A preview has no number.
+    pub number: Option<u32>,
+}
+
+impl Step {
+    pub fn read(request: impl Into<Request>, layout: PassLayout, number: u32) -> Self {
+        Self::Read(
+            Read { request: request.into(), recipe: None, layout: Some(layout), number: Some(number) }.into(),
+        )
+    }
+}
+
 pub(crate) trait Route: Send {
     /// Takes the answer to the last request, or nothing at the start. It computes on the current rayon pool.
-    fn next(&mut self, answer: Option<Partial>) -> Result<Step<'_>>;
+    fn next(&mut self, answer: Option<Partial>) -> Result<Step>;
+
+    /// The most memory that it holds between its passes.
+    fn held_bytes(&self) -> u64;
 
     fn context_mut(&mut self) -> &mut SolveContext;
 }
 
-/// The error for an answer of another kind than was asked for.
-pub(crate) fn unasked() -> Error {
-    Error::Incompatible("this partial result does not answer the last request".into())
-}
-
 /// What a route knows of its job besides its plan.
+#[derive(Clone)]
 pub(crate) struct SolveContext {
     pub pca: Pca,
     /// The input's name in a message about all of it.
@@ -69,9 +81,9 @@ impl SolveContext {
         self.pca.options.passes.is_none_or(|most| most > passes)
     }
 
-    /// Whether `budget` lets the solver turn to the SVD of a matrix of this `order`.
+    /// Whether `budget` lets the solver turn to the SVD of a matrix of this `order`, with any number of threads.
     pub fn has_room_for_svd(&self, budget: &Budget, order: usize) -> bool {
-        budget.holds(solving_bytes(&self.pca, order, Solver::Svd, 0))
+        budget.nominal().holds(solving_bytes(&self.pca.with_nominal_threads(), order, Solver::Svd, 0))
     }
 
     /// Runs one decomposition for an exact route, between two releases of memory.
@@ -80,7 +92,7 @@ impl SolveContext {
         columns: &ColumnScaling,
         keep: Keep,
         room_for_svd: bool,
-        run: impl FnOnce(&Request<'_>) -> Result<T, SolveError>,
+        run: impl FnOnce(&SolveRequest<'_>) -> Result<T, SolveError>,
     ) -> Result<T> {
         let runtime = &self.pca.runtime;
         runtime.report(Progress { stage: Stage::Solve, rows: columns.stats.rows, fraction: None });
@@ -88,8 +100,13 @@ impl SolveContext {
         let release = || (columns.scale.len() > 128).then(release_freed_memory);
         release();
         let (solver, accuracy) = (self.pca.options.solver(), promise(&columns.stats));
-        let outcome =
-            run(&Request { solver, keep, accuracy, room_for_svd, cancelled: &|| runtime.is_cancelled() })?;
+        let outcome = run(&SolveRequest {
+            solver,
+            keep,
+            accuracy,
+            room_for_svd,
+            cancelled: &|| runtime.is_cancelled(),
+        })?;
         release();
         runtime.check().map(|()| outcome)
     }

@@ -177,7 +177,7 @@ impl Accumulator {
                     return self.engine.push(moments, block).map_err(|bad| recipe.blame(bad, block));
                 }
                 let mut sum = |is_guarded| {
-                    let mut apart = Sums::new(block.width());
+                    let mut apart = Sums::new(block.width(), recipe.missing, is_guarded);
                     self.engine.guard_sums(is_guarded);
                     apart.push(&mut self.engine, recipe, block).map(|()| apart)
                 };
@@ -185,7 +185,7 @@ impl Accumulator {
                 if !sums::needs_no_guard(&mut apart.moments, Some(moments)) {
                     apart = sum(true)?;
                 }
-                sums::merge_moments((moments, None), (apart.moments, apart.first_row.as_ref()), recipe, true)
+                apart.add_to(moments, recipe)
             },
         )
     }

@@ -4,7 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::path::Path;
 
+use crate::files::digest;
+use crate::options::Shard;
 use eigenstream_reader::{Fingerprint, RowFilter, Timeline};
+use eigenstream_reader::{Sizes, Source};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -33,6 +37,30 @@ pub(crate) struct ShardId {
 }
 
 impl Covered {
+    /// The rows of each file of a `source`, or of a `shard` of its partitions at these `sizes`.
+    pub fn of_source(source: &Source, shard: Option<Shard>, sizes: Option<Sizes>) -> Result<Vec<Self>> {
+        let files = 0..source.file_count();
+        let shard = shard.zip(sizes).map(|(Shard { index, count }, sizes)| {
+            let listed =
+                |file| (source.relative_path(file), source.version_of(file).map(|(_, version)| version.len));
+            let listing = Vec::from_iter(files.clone().map(listed));
+            let filter =
+                files.clone().next().map(|file| source.filter_of(file).to_string()).unwrap_or_default();
+            ShardId { index, count, job: digest(format!("{listing:?} {sizes:?} {count}{filter}").as_bytes()) }
+        });
+        let covered = |file| {
+            Ok(match source.version_of(file) {
+                Some((path, version)) => Self {
+                    times: source.timeline_of(file, &[])?,
+                    ..Self::file(path, version, source.filter_of(file), shard.clone())
+                },
+                None => Self::unique("stream", shard.clone()),
+            })
+        };
+        // Each takes a few system calls.
+        files.into_par_iter().with_min_len(64).map(covered).collect()
+    }
+
     pub fn file(path: &Path, version: Fingerprint, filter: &RowFilter, shard: Option<ShardId>) -> Self {
         Self {
             source: path.canonicalize().as_deref().unwrap_or(path).display().to_string(),

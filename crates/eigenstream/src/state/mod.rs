@@ -6,7 +6,7 @@ mod summed;
 mod sums;
 
 pub use self::accumulator::Accumulator;
-pub(crate) use self::coverage::{Covered, ShardId};
+pub(crate) use self::coverage::Covered;
 pub use self::summed::State;
-pub(crate) use self::summed::{Description, decode_moments, different_features, encode_moments};
+pub(crate) use self::summed::{Description, different_features};
 pub(crate) use self::sums::{RowLocation, Sums, common, needs_no_guard, others};

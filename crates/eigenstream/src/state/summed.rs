@@ -126,7 +126,9 @@ impl State {
         let meaning = ours.meaning_with(theirs)?;
         coverage::refuse_overlap(&self.description.covers, &other.description.covers)?;
         let moments = if order.is_sorted() { other.moments } else { other.moments.reordered(&order) };
-        sums::merge_moments((&mut self.moments, None), (moments, None), ours, true)?;
+        let blame = sums::empty_in_one_part(ours);
+        sums::merge_moments((&mut self.moments, &blame), (moments, &blame), ours.missing, true)?;
+        drop(blame);
         // Each side's markers were applied to its own rows, and new rows may come from either.
         self.description.recipe.pipeline.na = ours.pipeline.na.and(theirs.pipeline.na.spellings());
         self.description.recipe.meaning = meaning;
@@ -135,6 +137,14 @@ impl State {
         let known: HashSet<String> = ignored.iter().cloned().collect();
         ignored.extend(other.description.ignored_columns.into_iter().filter(|name| !known.contains(name)));
         Ok(())
+    }
+
+    /// The same for one of many small batches. Rows without a file share one name, so that the state stays small.
+    pub(crate) fn add_batch(&mut self, mut batch: Self) -> Result<()> {
+        if self.description.covers.last().is_some_and(|covered| covered.version.is_none()) {
+            batch.description.covers.retain(|covered| covered.version.is_some());
+        }
+        self.merge(batch)
     }
 
     /// The named features that are empty here, and that `others` lack.
@@ -182,7 +192,7 @@ impl State {
         let (recipe, mut moments) = (&self.description.recipe, Cow::Borrowed(&self.moments));
         require(
             !recipe.pipeline.is_measured(),
-            "the sums after [[top_variable]] or [[clip]] suit no other rows, so they make no state",
+            "the sums after [[top_variable]], [[clip]] or [[row_total=median]] suit no other rows, so they make no state",
         )?;
         if moments.has_factor() {
             moments.to_mut().settle();
@@ -223,12 +233,7 @@ impl State {
     }
 }
 
-pub(crate) fn encode_moments(
-    kind: &str,
-    version: u32,
-    metadata: impl Serialize,
-    moments: &Moments,
-) -> Result<Vec<u8>> {
+fn encode_moments(kind: &str, version: u32, metadata: impl Serialize, moments: &Moments) -> Result<Vec<u8>> {
     let arrays = moments.to_arrays();
     container::encode(
         kind,
@@ -238,7 +243,7 @@ pub(crate) fn encode_moments(
     )
 }
 
-pub(crate) fn decode_moments(container: &Container<'_>, width: usize) -> Result<Moments> {
+fn decode_moments(container: &Container<'_>, width: usize) -> Result<Moments> {
     Moments::from_arrays(width, container.tensors()?).filter(|_| width > 0).ok_or_else(|| container.damaged())
 }
 

@@ -6,8 +6,11 @@
 //! they are all dropped, and under [`Missing::Error`] the first of them is the error. Mean filling needs
 //! none of this, since it keeps such rows anyway.
 
-use eigenstream_block::{Block, Place};
+use std::collections::BTreeMap;
+
+use eigenstream_block::{Block, Location, Place};
 use eigenstream_moments::{Accumulator as Engine, Fault, Missing, Moments};
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::preprocess::Recipe;
@@ -16,15 +19,24 @@ use crate::preprocess::Recipe;
 const COPY_BYTES: usize = 2 << 20;
 
 /// Where a row came from.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct RowLocation {
     pub file: Option<String>,
+    #[serde(with = "StoredPlace")]
     pub place: Place,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Place")]
+enum StoredPlace {
+    Row(u64),
+    Line(u64),
 }
 
 impl RowLocation {
     pub fn of_first_row(block: &Block<'_>) -> Self {
-        Self { file: block.origin().file.map(Into::into), place: block.origin().place(0) }
+        let Location { file, place, .. } = block.locate(0);
+        Self { file: file.map(Into::into), place }
     }
 
     /// The error for a gap in this row.
@@ -48,33 +60,39 @@ pub(crate) fn common(columns: &[usize], others: &[usize]) -> Vec<usize> {
     columns.iter().copied().filter(|column| others.binary_search(column).is_ok()).collect()
 }
 
-/// The sums of some consecutive rows, with the place of the first.
-#[derive(Clone, Debug)]
+/// The sums of some consecutive rows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Sums {
     pub moments: Moments,
-    /// Nothing if there are no rows, or if they were stored in a state.
-    pub first_row: Option<RowLocation>,
+    missing: Missing,
+    keeps_factor: bool,
+    /// The first row, with the names of the columns that were empty from the start. Only such rows can turn out to be errors.
+    first_row: Option<(RowLocation, BTreeMap<usize, String>)>,
 }
 
 impl Sums {
-    pub fn new(width: usize) -> Self {
-        Self { moments: Moments::new(width), first_row: None }
+    /// For rows whose gaps meet this policy. With `keeps_factor`, merging stays exact however the rows lie.
+    pub fn new(width: usize, missing: Missing, keeps_factor: bool) -> Self {
+        Self { moments: Moments::new(width), missing, keeps_factor, first_row: None }
     }
 
     /// Adds the rows of `block`. After an error, some of them may have been added.
     pub fn push(&mut self, engine: &mut Engine, recipe: &Recipe, block: &Block<'_>) -> Result<()> {
         let mut empty = Vec::new();
-        if recipe.missing != Missing::Mean && block.rows() > 0 {
-            self.first_row.get_or_insert_with(|| RowLocation::of_first_row(block));
-            empty = match self.moments.empty_columns() {
-                None => block.empty_columns(),
-                Some(known) if known.is_empty() => known,
-                Some(known) => {
-                    let empty = common(&known, &block.empty_columns());
-                    settle(&mut self.moments, self.first_row.as_ref(), &empty, recipe)?;
-                    empty
+        if self.missing != Missing::Mean && block.rows() > 0 {
+            match self.moments.empty_columns() {
+                None => {
+                    empty = block.empty_columns();
+                    let names = empty.iter().map(|&column| (column, recipe.features.names[column].clone()));
+                    self.first_row =
+                        (!empty.is_empty()).then(|| (RowLocation::of_first_row(block), names.collect()));
                 }
-            };
+                Some(known) if known.is_empty() => {}
+                Some(known) => {
+                    empty = common(&known, &block.empty_columns());
+                    settle(&mut self.moments, &empty, self.missing, &gap_in(&self.first_row))?;
+                }
+            }
         }
         if empty.is_empty() {
             return engine.push(&mut self.moments, block).map_err(|bad| recipe.blame(bad, block));
@@ -91,57 +109,72 @@ impl Sums {
     }
 
     /// Adds the rows that follow these. After an error, `self` is as it was.
-    pub fn merge(&mut self, mut later: Self, recipe: &Recipe, is_guarded: bool) -> Result<()> {
+    pub fn merge(&mut self, later: Self) -> Result<()> {
         merge_moments(
-            (&mut self.moments, self.first_row.as_ref()),
-            (later.moments, later.first_row.as_ref()),
-            recipe,
-            is_guarded,
+            (&mut self.moments, &gap_in(&self.first_row)),
+            (later.moments, &gap_in(&later.first_row)),
+            self.missing,
+            self.keeps_factor,
         )?;
-        self.first_row = self.first_row.take().or(later.first_row.take());
+        self.first_row = self.first_row.take().or(later.first_row);
         Ok(())
+    }
+
+    /// Adds these sums to the `moments` of a state with this `recipe`.
+    pub fn add_to(self, moments: &mut Moments, recipe: &Recipe) -> Result<()> {
+        merge_moments(
+            (moments, &empty_in_one_part(recipe)),
+            (self.moments, &gap_in(&self.first_row)),
+            self.missing,
+            true,
+        )
     }
 }
 
-/// Merges two sets of moments, each with the place of its first row if that is known. Sums that are
-/// guarded stay exact, however their rows lie.
+/// Makes the error for a column that was empty in some rows, and has turned out to have values in others.
+pub(super) type Blame<'a> = dyn Fn(usize) -> Error + 'a;
+
+fn gap_in(first_row: &Option<(RowLocation, BTreeMap<usize, String>)>) -> impl Fn(usize) -> Error {
+    move |column| {
+        let (row, names) = first_row.as_ref().expect("a column that is empty now was so in the first row");
+        row.gap_in(&names[&column])
+    }
+}
+
+/// The blame for the rows of a state, whose places are not known.
+pub(super) fn empty_in_one_part(recipe: &Recipe) -> impl Fn(usize) -> Error {
+    |column| {
+        let name = &recipe.features.names[column];
+        Error::Incompatible(format!(
+            "column '{name}' is missing (null or NaN) in all rows of one part, and has values in another; use [[missing=drop]] or [[missing=mean]] for both, or [[exclude]] the column"
+        ))
+    }
+}
+
+/// Merges two sets of moments. With `keeps_factor` they stay exact, however their rows lie.
 pub(super) fn merge_moments(
-    (ours, our_start): (&mut Moments, Option<&RowLocation>),
-    (mut theirs, their_start): (Moments, Option<&RowLocation>),
-    recipe: &Recipe,
-    is_guarded: bool,
+    (ours, our_blame): (&mut Moments, &Blame<'_>),
+    (mut theirs, their_blame): (Moments, &Blame<'_>),
+    missing: Missing,
+    keeps_factor: bool,
 ) -> Result<()> {
     if let (Some(a), Some(b)) = (ours.empty_columns(), theirs.empty_columns()) {
         let empty = common(&a, &b);
-        settle(ours, our_start, &empty, recipe)?;
-        settle(&mut theirs, their_start, &empty, recipe)?;
+        settle(ours, &empty, missing, our_blame)?;
+        settle(&mut theirs, &empty, missing, their_blame)?;
     }
-    if is_guarded { ours.merge_guarded(theirs) } else { ours.merge(theirs) }
+    if keeps_factor { ours.merge_guarded(theirs) } else { ours.merge(theirs) }
         .expect("the features are the same");
     Ok(())
 }
 
 /// Applies the policy to the rows of `moments`, now that only the columns `still_empty` are empty in all rows.
-fn settle(
-    moments: &mut Moments,
-    first_row: Option<&RowLocation>,
-    still_empty: &[usize],
-    recipe: &Recipe,
-) -> Result<()> {
+fn settle(moments: &mut Moments, still_empty: &[usize], missing: Missing, blame: &Blame<'_>) -> Result<()> {
     let known = moments.empty_columns().unwrap_or_default();
-    let Some(&column) = known.iter().find(|column| still_empty.binary_search(column).is_err()) else {
-        return Ok(());
-    };
-    let name = &recipe.features.names[column];
-    match (recipe.missing, first_row) {
-        (Missing::Mean, _) => {}
-        (Missing::Drop, _) => moments.drop_all_rows(),
-        (Missing::Error, Some(row)) => return Err(row.gap_in(name)),
-        (Missing::Error, None) => {
-            return Err(Error::Incompatible(format!(
-                "column '{name}' is missing (null or NaN) in all rows of one part, and has values in another; use [[missing=drop]] or [[missing=mean]] for both, or [[exclude]] the column"
-            )));
-        }
+    match (known.iter().find(|column| still_empty.binary_search(column).is_err()), missing) {
+        (None, _) | (_, Missing::Mean) => {}
+        (Some(_), Missing::Drop) => moments.drop_all_rows(),
+        (Some(&column), Missing::Error) => return Err(blame(column)),
     }
     Ok(())
 }

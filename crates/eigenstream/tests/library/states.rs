@@ -1,12 +1,12 @@
 //! States, shards, distributed fits and the cache: the ways in which sums leave a run and come back.
 
-use eigenstream::{NumberType, Pca, Runtime, SecondPass, Shard, Solution, State};
+use eigenstream::{NumberType, Pca, Runtime, Shard, State};
 use serde_json::json;
 
 use crate::reference::variances;
 use crate::support::{
-    Folder, as_single, assert_close, assert_fails, assert_fits, csv, dense, lines, nearly_dependent, rows,
-    runtimes, with_columns,
+    Folder, as_single, assert_close, assert_fails, assert_fits, csv, dense, lines, rows, runtimes,
+    with_columns,
 };
 
 #[test]
@@ -66,18 +66,6 @@ fn shards_cover_each_row_once_however_they_are_numbered() {
         }
         assert_fits(pca.fit_state(all), &x);
     }
-}
-
-#[test]
-fn a_state_gets_its_second_pass_elsewhere() {
-    let (x, pca) = (nearly_dependent(), Pca::new());
-    let data = dense(&x, NumberType::F64);
-    let (_, _, kept) = pca.clone().with_max_passes(1).fit_keeping_state(&data).unwrap();
-    let Solution::NeedsRows(pass) = pca.begin_fit(kept.unwrap()).unwrap() else {
-        panic!("one pass can't resolve these rows")
-    };
-    let rotated = SecondPass::accumulate(&pass.rotation().unwrap(), &data, &Runtime::new()).unwrap();
-    assert_fits(pass.finish(rotated), &x);
 }
 
 #[test]

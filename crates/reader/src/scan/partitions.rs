@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use arrow_array::UInt64Array;
 use arrow_schema::FieldRef;
-use eigenstream_block::{Block, Fill, NumberType, Place};
+use eigenstream_block::{Block, Fill, NumberType, Place, SideColumns};
 
 use crate::columns::{Absence, Binding, Column, Features, Kind, Schema, Subject};
 use crate::error::{Problem, ReadError};
 use crate::file::File;
 use crate::format::{Batch, Buffers, Footprint, Piece, Request, Sizes};
-use crate::sample::{Sample, priority};
+use crate::sample::Sample;
 use crate::source::Source;
 use crate::storage::Object;
 
@@ -67,6 +67,8 @@ pub struct ScanOptions {
     pub is_of_a_new_sample: bool,
     /// The rows to keep, if not all.
     pub sample: Option<Sample>,
+    /// The number of the first file among the job's files, where other processes read other files.
+    pub first_file_number: usize,
 }
 
 /// How a file's genes or variants differ from the features.
@@ -444,6 +446,9 @@ impl<'a> Scan<'a> {
             })
         };
         let outcome = partition.piece.part.read(buffers, &mut |batch| {
+            let file_number = self.options.first_file_number.wrapping_add(partition.file);
+            let block = batch.block.with_side(SideColumns { file_number, ..batch.block.side() });
+            let batch = Batch { block, ..batch };
             let kept = self.kept_rows(partition.file, &batch)?;
             if kept.as_ref().is_some_and(Vec::is_empty) {
                 return Ok(());
@@ -484,20 +489,7 @@ impl<'a> Scan<'a> {
 
     /// The rows of `block` that the sample keeps, unless it keeps all.
     fn sampled(&self, file: usize, block: &Block<'_>) -> Option<Vec<usize>> {
-        let (rows, origin) = (0..block.rows(), block.origin());
-        let kept: Vec<usize> = match self.options.sample.filter(|_| !rows.is_empty())? {
-            Sample::UpTo { seed, priority: most } => {
-                rows.filter(|&row| priority(seed, file, origin.place(row)) <= most).collect()
-            }
-            runs => {
-                let (Place::Row(first) | Place::Line(first)) = origin.place(0);
-                let first = self.rows_before[file] + first;
-                runs.runs_within(first..first + rows.end as u64)
-                    .flatten()
-                    .map(|row| (row - first) as usize)
-                    .collect()
-            }
-        };
+        let kept = self.options.sample?.rows_among(block, self.rows_before[file]);
         (kept.len() < block.rows()).then_some(kept)
     }
 }

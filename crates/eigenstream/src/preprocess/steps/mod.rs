@@ -21,7 +21,8 @@ pub(crate) use self::clip::Clip;
 pub(super) use self::clip::{ClippedCells, Clipper};
 use self::log1p::Log1p;
 pub(crate) use self::markers::Markers;
-use self::row_total::RowTotal;
+use self::row_total::ToTotal;
+pub(crate) use self::row_total::sum_without_gaps;
 pub(crate) use self::step::RowBuffers;
 pub(super) use self::step::{Refusal, RowStep};
 use self::unit_length::UnitLength;
@@ -37,6 +38,9 @@ pub struct RowPipeline {
     pub(crate) normalize: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) row_total: Option<f64>,
+    /// Whether that total is the median of the fitted rows' own. Until a pass has found it, 1 stands in for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) row_total_is_median: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) log1p: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -53,12 +57,17 @@ impl RowPipeline {
             steps.push(Box::new(UnitLength));
         }
         if let Some(total) = self.row_total {
-            steps.push(Box::new(RowTotal(total)));
+            steps.push(Box::new(ToTotal { total, is_median: self.row_total_is_median }));
         }
         if self.log1p {
             steps.push(Box::new(Log1p));
         }
         steps
+    }
+
+    /// The pipeline that only turns markers into gaps.
+    pub(crate) fn markers_only(&self) -> Self {
+        Self { na: self.na.clone(), ..Self::default() }
     }
 
     /// What it does to a row, in order and in words.
@@ -81,6 +90,11 @@ impl RowPipeline {
         self.choice.as_ref()?.top_variable
     }
 
+    /// The sum that each row is scaled to.
+    pub fn row_total(&self) -> Option<f64> {
+        self.row_total
+    }
+
     /// The limit of the scaled values.
     pub fn clip(&self) -> Option<f64> {
         self.clip.as_ref().map(|clip| clip.limit)
@@ -88,7 +102,7 @@ impl RowPipeline {
 
     /// Whether a step has come from a pass over the rows, so that it suits no others.
     pub(crate) fn is_measured(&self) -> bool {
-        self.clip.is_some() || self.top_variable().is_some()
+        self.clip.is_some() || self.top_variable().is_some() || self.row_total_is_median
     }
 
     pub(crate) fn has_row_size(&self) -> bool {

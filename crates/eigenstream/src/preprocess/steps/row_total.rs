@@ -4,7 +4,10 @@ use super::step::{Refusal, RowStep, bring_into_range};
 use crate::files::Graph;
 
 #[derive(Debug)]
-pub(super) struct RowTotal(pub f64);
+pub(super) struct ToTotal {
+    pub total: f64,
+    pub is_median: bool,
+}
 
 /// The sum is kept in several parts, so that no addition waits for the last.
 fn sum_of(row: &[f64], term: impl Fn(f64) -> f64) -> f64 {
@@ -21,15 +24,15 @@ fn sum_of(row: &[f64], term: impl Fn(f64) -> f64) -> f64 {
     parts.iter().sum()
 }
 
-fn sum_without_gaps(row: &[f64]) -> f64 {
+pub(crate) fn sum_without_gaps(row: &[f64]) -> f64 {
     let sum = sum_of(row, |value| value);
     if sum.is_nan() { sum_of(row, |value| if value.is_nan() { 0.0 } else { value }) } else { sum }
 }
 
-impl RowStep for RowTotal {
+impl RowStep for ToTotal {
     fn apply(&self, cells: &mut [f64], whole: Option<&[f64]>) -> Result<(), Refusal> {
         let mut sum = sum_without_gaps(whole.unwrap_or(cells));
-        if !(self.0 / sum).is_normal() {
+        if !(self.total / sum).is_normal() {
             let Some(row) = bring_into_range(cells, whole) else { return Ok(()) };
             sum = sum_without_gaps(&row);
         }
@@ -39,7 +42,7 @@ impl RowStep for RowTotal {
                 complaint: "its values sum to 0, so [[row_total]] can't scale them".into(),
             });
         }
-        let factor = self.0 / sum;
+        let factor = self.total / sum;
         for value in cells {
             *value *= factor;
         }
@@ -48,7 +51,7 @@ impl RowStep for RowTotal {
 
     fn add_to(&self, graph: &mut Graph, width: usize) {
         let rows = graph.last.clone();
-        graph.constant("shares", &[width, 1], vec![1.0 / self.0; width]);
+        graph.constant("shares", &[width, 1], vec![1.0 / self.total; width]);
         graph.constant("no_size", &[], [0.0]);
         graph.constant("usual_size", &[], [1.0]);
         graph.step("MatMul", &[&rows, "shares"], "sizes");
@@ -58,7 +61,7 @@ impl RowStep for RowTotal {
     }
 
     fn option(&self) -> String {
-        format!("[[row_total={}]]", self.0)
+        if self.is_median { "[[row_total=median]]".into() } else { format!("[[row_total={}]]", self.total) }
     }
 
     fn words(&self) -> &'static str {
@@ -78,8 +81,10 @@ impl RowStep for RowTotal {
 mod tests {
     use super::*;
 
+    const TO_EIGHT: ToTotal = ToTotal { total: 8.0, is_median: false };
+
     fn totalled(mut row: Vec<f64>) -> Option<Vec<f64>> {
-        RowTotal(8.0).apply(&mut row, None).ok().map(|()| row)
+        TO_EIGHT.apply(&mut row, None).ok().map(|()| row)
     }
 
     #[test]
@@ -96,7 +101,7 @@ mod tests {
     fn chosen_cells_get_their_share_of_the_whole_row() {
         for unit in [1.0, 2_f64.powi(1022), 2_f64.powi(-1022) / 1024.0] {
             let mut chosen = [unit];
-            RowTotal(8.0).apply(&mut chosen, Some(&[unit, 0.0, unit, 2.0 * unit])).unwrap();
+            TO_EIGHT.apply(&mut chosen, Some(&[unit, 0.0, unit, 2.0 * unit])).unwrap();
             assert_eq!(chosen, [2.0]);
         }
     }

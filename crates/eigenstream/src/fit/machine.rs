@@ -1,0 +1,258 @@
+//! The state machine of a fit: it settles the steps, follows a route to a model, and calibrates that.
+//!
+//! It reads no row itself. It returns each pass that it needs, and is called again with the answer. So the same
+//! machine fits a table, one group among thousands, and the rows of a cluster.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use rayon::ThreadPool;
+
+use super::steps::{PendingStep, Settled, Verdict, pending_steps};
+use crate::error::{Result, require, unasked};
+use crate::exec::{Executor, RouteOrder, RoutePlanner};
+use crate::model::Model;
+use crate::options::{Method, Pca};
+use crate::pass::rows::{CalibrationRequest, ScoredRows};
+use crate::pass::{Partial, Pass, View};
+use crate::plan::FitPlan;
+use crate::profile::Findings;
+use crate::routes::{Read, Route, SolveContext, Step, route_of};
+use crate::runtime::{Runtime, release_freed_memory};
+use crate::state::Description;
+
+/// What a state machine wants next.
+pub(super) enum Next<T> {
+    Read(Box<Pass>),
+    Done(T),
+}
+
+/// Gives a machine, which is its `next` function, the answers of an `executor` until it is done.
+pub(super) fn complete<T>(
+    executor: &mut dyn Executor,
+    mut next: impl FnMut(Option<Partial>, &mut dyn RoutePlanner) -> Result<Next<T>>,
+) -> Result<T> {
+    let mut answer = None;
+    loop {
+        match next(answer.take(), executor)? {
+            Next::Read(pass) => answer = Some(executor.answer(&pass)?),
+            Next::Done(result) => return Ok(result),
+        }
+    }
+}
+
+/// What a fit starts from.
+pub(super) struct Start {
+    pub context: SolveContext,
+    pub view: View,
+    pub ignored_columns: Vec<String>,
+    pub findings: Findings,
+    /// The rows before any sample, where they are known.
+    pub all_rows: Option<u64>,
+    /// The passes that have been made already.
+    pub passes: u32,
+    /// Whether the columns without any value have to be found before the route is planned.
+    pub needs_columns: bool,
+}
+
+pub(super) struct Fit {
+    context: SolveContext,
+    ignored_columns: Vec<String>,
+    all_rows: Option<u64>,
+    settled: Settled,
+    steps: VecDeque<Box<dyn PendingStep>>,
+    stage: Stage,
+    /// The passes before the current route's first.
+    passes: u32,
+}
+
+enum Stage {
+    Steps,
+    Route(Box<dyn Route>),
+    Calibration(Arc<Model>),
+}
+
+impl Fit {
+    pub fn new(
+        Start { context, view, ignored_columns, findings, all_rows, passes, needs_columns }: Start,
+    ) -> Self {
+        let settled = Settled { view, findings, missing_values: None, notes: Vec::new() };
+        let steps = pending_steps(&context.pca.options, &settled, needs_columns);
+        Self { context, ignored_columns, all_rows, settled, steps, stage: Stage::Steps, passes }
+    }
+
+    /// The fit of a route whose `plan` is known, and whose first pass has been made. The answer is to follow.
+    pub fn on_route(start: Start, plan: FitPlan) -> Self {
+        let mut fit = Self::new(start);
+        fit.stage = Stage::Route(route_of(plan, fit.context.clone(), || fit.description()));
+        fit
+    }
+
+    /// The passes that the steps will start with, so that their memory can be checked before any row is read.
+    pub fn passes_of_steps(&self) -> impl Iterator<Item = Pass> {
+        self.steps.iter().map(|step| step.pass(&self.settled.view))
+    }
+
+    /// Takes the answer to the last pass, or nothing at the start. It solves on the `pool`.
+    pub fn next(
+        &mut self,
+        answer: Option<Partial>,
+        rows: &mut dyn RoutePlanner,
+        pool: &ThreadPool,
+    ) -> Result<Next<Box<Model>>> {
+        match std::mem::replace(&mut self.stage, Stage::Steps) {
+            Stage::Steps => {
+                if let Some(pass) = self.settle_steps(answer)? {
+                    return Ok(Next::Read(pass.into()));
+                }
+                let route = self.start_route(rows, self.context.pca.options.method)?;
+                self.follow(route, None, rows, pool)
+            }
+            Stage::Route(route) => self.follow(route, answer, rows, pool),
+            Stage::Calibration(model) => {
+                let sample = answer.ok_or_else(unasked)?.into_rows::<ScoredRows>()?.into_rows();
+                self.settled
+                    .notes
+                    .push(format!("the outlier limits are calibrated on {} of the rows", sample.len()));
+                Ok(Next::Done(
+                    Arc::unwrap_or_clone(model).calibrated_on(&sample, self.context.input.clone())?.into(),
+                ))
+            }
+        }
+    }
+
+    /// Gives any `answer` to the step that asked for it, and returns the next pass that a step needs.
+    fn settle_steps(&mut self, answer: Option<Partial>) -> Result<Option<Pass>> {
+        if let Some(answer) = answer {
+            let step = self.steps.front_mut().ok_or_else(unasked)?;
+            if let Verdict::Settled = step.absorb(answer, &mut self.settled, &self.context)? {
+                self.steps.pop_front();
+            }
+        }
+        let Some(step) = self.steps.front() else { return Ok(None) };
+        let pass = step.pass(&self.settled.view);
+        if !step.is_counted() {
+            return Ok(Some(pass));
+        }
+        self.passes += 1;
+        self.options_after(self.passes)?;
+        Ok(Some(pass.numbered(self.passes)))
+    }
+
+    /// The options of a route that starts after so many `passes`. It is an error if they leave it none.
+    pub fn options_after(&self, passes: u32) -> Result<Pca> {
+        let mut pca = self.context.pca.clone();
+        if let Some(most) = &mut pca.options.passes {
+            let complaint = format!(
+                "the rows are read before the fit, to count them or for [[top_variable]], [[clip]] or [[row_total=median]], so [[passes]] must be at least {}",
+                passes + 1
+            );
+            require(*most > passes, &complaint)?;
+            *most -= passes;
+        }
+        Ok(pca)
+    }
+
+    fn description(&self) -> Description {
+        let recipe = (*self.settled.view.recipe).clone();
+        Description { recipe, ignored_columns: self.ignored_columns.clone(), covers: Vec::new() }
+    }
+
+    /// Plans the route of `method`, or else the best one.
+    fn start_route(&mut self, rows: &mut dyn RoutePlanner, method: Option<Method>) -> Result<Box<dyn Route>> {
+        let pca = self.options_after(self.passes)?;
+        let order =
+            RouteOrder { pca: &pca, view: &self.settled.view, findings: self.settled.findings, method };
+        let (plan, view) = rows.plan_route(order)?;
+        self.settled.view = view;
+        Ok(route_of(plan, SolveContext { pca, input: self.context.input.clone() }, || self.description()))
+    }
+
+    /// Takes a `route` one step further.
+    fn follow(
+        &mut self,
+        mut route: Box<dyn Route>,
+        answer: Option<Partial>,
+        rows: &mut dyn RoutePlanner,
+        pool: &ThreadPool,
+    ) -> Result<Next<Box<Model>>> {
+        match pool.install(|| route.next(answer))? {
+            Step::Read(read) => {
+                let Read { request, recipe, layout, number } = *read;
+                if let Some(recipe) = recipe {
+                    self.settled.view.recipe = recipe.into();
+                }
+                self.stage = Stage::Route(route);
+                let number = number.map(|number| self.passes + number);
+                Ok(Next::Read(Pass { view: self.settled.view.clone(), request, layout, number }.into()))
+            }
+            Step::GiveUp(exact, passes) => {
+                drop(route);
+                self.settled
+                    .notes
+                    .push(format!("after {passes} passes of iterating, the exact route was the shorter way"));
+                self.passes += passes;
+                let route = self.start_route(rows, Some(exact))?;
+                self.follow(route, None, rows, pool)
+            }
+            Step::Done(model, note) => {
+                drop(route);
+                self.settled.notes.extend(note);
+                Ok(self.finish(model, rows))
+            }
+        }
+    }
+
+    /// Adds to a route's `model` what only the fit knows, and asks for the pass that calibrates it if there is to be one.
+    fn finish(&mut self, mut model: Box<Model>, rows: &dyn RoutePlanner) -> Next<Box<Model>> {
+        let options = &self.context.pca.options;
+        model.facts.passes += self.passes;
+        if let Some(missing_values) = self.settled.missing_values.take() {
+            model.facts.missing_values = missing_values;
+        }
+        if let Some(count) = options.sample.filter(|&count| self.all_rows.is_none_or(|all| count < all)) {
+            let note = format!(
+                "this is the model of a sample of up to {count} rows, and its errors are against those rows"
+            );
+            self.settled.notes.push(note);
+        }
+        if !options.calibrate {
+            return Next::Done(model);
+        }
+        if size_of_val(model.components()) > 1 << 20 {
+            release_freed_memory();
+        }
+        let sample =
+            rows.sample_of(model.calibration_rows(), model.rows() + model.rows_dropped(), options.seed);
+        let view = View { recipe: model.recipe().into(), sample, may_round: model.scores_bear_rounding() };
+        let model = Arc::<Model>::from(model);
+        self.stage = Stage::Calibration(model.clone());
+        Next::Read(Pass::new(view, CalibrationRequest { model, seed: options.seed }).into())
+    }
+
+    /// What a person should know of how the model was found.
+    pub fn into_notes(self) -> Vec<String> {
+        self.settled.notes
+    }
+
+    pub fn findings(&self) -> Findings {
+        self.settled.findings
+    }
+
+    /// The most memory that it holds between its passes, apart from the names of its features.
+    pub fn held_bytes(&self) -> u64 {
+        match &self.stage {
+            Stage::Steps => 0,
+            Stage::Route(route) => route.held_bytes(),
+            Stage::Calibration(model) => size_of_val(model.components()) as u64,
+        }
+    }
+
+    /// Lets the steps from here on have other threads, hooks or a new token to cancel them.
+    pub fn set_runtime(&mut self, runtime: Runtime) {
+        if let Stage::Route(route) = &mut self.stage {
+            route.context_mut().pca.runtime = runtime.clone();
+        }
+        self.context.pca.runtime = runtime;
+    }
+}

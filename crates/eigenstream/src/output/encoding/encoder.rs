@@ -1,0 +1,248 @@
+//! Encoding results in each format. Workers encode pieces side by side, and one thread appends them in order.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, RecordBatch};
+use arrow_ipc::writer::FileWriter;
+use arrow_schema::{ArrowError, Field, Schema};
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
+};
+use parquet::basic::Compression;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::KeyValue;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::ColumnPath;
+
+use super::carried::for_spreadsheets;
+use super::columns::Columns;
+use super::format::Format;
+use crate::error::{Error, Result};
+use crate::files::{OutputFile, as_text};
+use crate::scoring::ScoreType;
+
+/// Has room for any shape, so that the rows can be filled in at the end.
+const NPY_HEADER: usize = 128;
+
+/// The dictionary of a Parquet column takes this much before its first value, so very many columns get none.
+pub(crate) const DICTIONARY_BYTES: u64 = 96 << 10;
+
+pub(crate) const MOST_DICTIONARIES: usize = 128;
+
+/// Some encoded rows.
+pub(crate) enum Piece {
+    Bytes(Vec<u8>),
+    Batch(RecordBatch),
+    RowGroup(Vec<ArrowColumnChunk>),
+}
+
+/// A failure of an encoder or a writer.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Arrow(#[from] ArrowError),
+    #[error(transparent)]
+    Parquet(#[from] ParquetError),
+}
+
+impl Failure {
+    pub fn at(self, path: &Path) -> Error {
+        let source = match self {
+            Self::Io(source) | Self::Arrow(ArrowError::IoError(_, source)) => source,
+            Self::Parquet(ParquetError::External(cause)) if cause.is::<io::Error>() => {
+                *cause.downcast().expect("it was just checked")
+            }
+            other => {
+                return Error::Output {
+                    path: path.into(),
+                    reason: format!("{other}; choose the columns to carry with [[keep]]"),
+                };
+            }
+        };
+        Error::Io { path: path.into(), source }
+    }
+}
+
+pub(crate) struct Encoder {
+    pub format: Format,
+    pub columns: Columns,
+    /// Whether CSV cells are written unchanged, even where a spreadsheet would run them.
+    pub is_verbatim: bool,
+    row_groups: Option<ArrowRowGroupWriterFactory>,
+}
+
+impl Encoder {
+    pub fn new(format: Format, columns: Columns, is_verbatim: bool) -> Result<Self, Failure> {
+        let row_groups =
+            (format == Format::Parquet).then(|| parquet_writer(io::sink(), &columns)).transpose()?;
+        Ok(Self { format, columns, is_verbatim, row_groups: row_groups.map(|(_, factory)| factory) })
+    }
+
+    pub fn encode(&self, batches: Vec<RecordBatch>) -> Result<Piece, Failure> {
+        let mut bytes = Vec::new();
+        match (self.format, &self.row_groups) {
+            (_, Some(factory)) => {
+                let mut writers = factory.create_column_writers(0)?;
+                for batch in batches {
+                    let mut writers = writers.iter_mut();
+                    for (field, array) in self.columns.schema.fields().iter().zip(batch.columns()) {
+                        compute_leaves(field, array)?
+                            .iter()
+                            .zip(&mut writers)
+                            .try_for_each(|(leaf, writer)| writer.write(leaf))?;
+                    }
+                }
+                return Ok(Piece::RowGroup(
+                    writers.into_iter().map(|writer| writer.close()).collect::<Result<_, _>>()?,
+                ));
+            }
+            (Format::Npy, _) => {
+                let arrays: Vec<_> = batches
+                    .iter()
+                    .map(|batch| batch.column(0).as_fixed_size_list().values().to_data())
+                    .collect();
+                bytes = arrays.iter().map(|array| array.buffers()[0].as_slice()).collect::<Vec<_>>().concat();
+            }
+            (Format::Csv, _) => {
+                let mut writer = arrow_csv::WriterBuilder::new().with_header(false).build(&mut bytes);
+                for batch in batches {
+                    writer.write(&if self.is_verbatim { batch } else { for_spreadsheets(&batch)? })?;
+                }
+            }
+            _ => {
+                return Ok(Piece::Batch(arrow_select::concat::concat_batches(
+                    &self.columns.schema,
+                    &batches,
+                )?));
+            }
+        }
+        Ok(Piece::Bytes(bytes))
+    }
+
+    /// Starts an output; without a file, on standard output.
+    pub fn start(&self, file: Option<OutputFile>) -> Result<Writer, Failure> {
+        let schema = &self.columns.schema;
+        let csv_header = || {
+            let mut header = Vec::new();
+            let shown = |field: &Field| {
+                field.clone().with_name(if self.is_verbatim {
+                    field.name().into()
+                } else {
+                    as_text(field.name())
+                })
+            };
+            let names = Schema::new(schema.fields().iter().map(|field| shown(field)).collect::<Vec<_>>());
+            arrow_csv::Writer::new(&mut header).write(&RecordBatch::new_empty(names.into()))?;
+            Ok::<_, Failure>(header)
+        };
+        let Some(mut file) = file else {
+            io::stdout().write_all(&csv_header()?)?;
+            return Ok(Writer::Stdout);
+        };
+        Ok(match self.format {
+            Format::Parquet => Writer::Parquet(Box::new(parquet_writer(file, &self.columns)?.0)),
+            Format::Arrow => Writer::Arrow(Box::new(FileWriter::try_new_buffered(file, schema)?)),
+            Format::Csv => file.write_all(&csv_header()?).map(|()| Writer::Csv(file))?,
+            Format::Npy => file.write_all(&[0; NPY_HEADER]).map(|()| Writer::Npy(file))?,
+        })
+    }
+
+    /// Ends an output of `rows` rows, and returns its file, which is not yet in place.
+    pub fn finish(&self, writer: Writer, rows: u64) -> Result<Option<OutputFile>, Failure> {
+        Ok(Some(match writer {
+            Writer::Stdout => return Ok(io::stdout().flush().map(|()| None)?),
+            Writer::Csv(file) => file,
+            Writer::Npy(mut file) => file
+                .overwrite_start(&npy_header(
+                    self.columns.score_type,
+                    &[rows, self.columns.stored_width as u64],
+                ))
+                .map(|()| file)?,
+            Writer::Arrow(writer) => {
+                writer.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?
+            }
+            Writer::Parquet(mut writer) => {
+                // `into_inner` turns a failure of its last flush into text.
+                writer.flush()?;
+                writer.into_inner().map_err(|error| io::Error::other(error.to_string()))?
+            }
+        }))
+    }
+}
+
+pub(crate) fn npy_header(score_type: ScoreType, shape: &[u64]) -> Vec<u8> {
+    let shape = if let [len] = shape {
+        format!("{len},")
+    } else {
+        shape.iter().map(u64::to_string).collect::<Vec<_>>().join(", ")
+    };
+    let dictionary =
+        format!("{{'descr': '{}', 'fortran_order': False, 'shape': ({shape}), }}", score_type.code());
+    let text = format!("{dictionary:<0$}\n", NPY_HEADER - 11);
+    [b"\x93NUMPY\x01\x00", &(text.len() as u16).to_le_bytes()[..], text.as_bytes()].concat()
+}
+
+/// Results are as good as random, so dictionaries, compression and statistics would only cost time.
+fn parquet_writer<W: Write + Send>(
+    file: W,
+    columns: &Columns,
+) -> Result<(SerializedFileWriter<W>, ArrowRowGroupWriterFactory), ParquetError> {
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true)
+        .set_dictionary_enabled(columns.carried <= MOST_DICTIONARIES)
+        .set_write_batch_size(16 << 10);
+    for field in &columns.schema.fields()[columns.results()] {
+        let inside: &[&str] = if field.data_type().is_nested() { &["list", "item"] } else { &[] };
+        let path =
+            ColumnPath::new([field.name().as_str()].iter().chain(inside).map(|&part| part.into()).collect());
+        properties = properties
+            .set_column_dictionary_enabled(path.clone(), false)
+            .set_column_compression(path.clone(), Compression::UNCOMPRESSED)
+            .set_column_statistics_enabled(path, EnabledStatistics::None);
+    }
+    let options = ArrowWriterOptions::new()
+        .with_properties(properties.build())
+        .with_parquet_schema(eigenstream_reader::parquet_schema_of(&columns.schema)?);
+    ArrowWriter::try_new_with_options(file, columns.schema.clone(), options)?.into_serialized_writer()
+}
+
+pub(crate) enum Writer {
+    Stdout,
+    Csv(OutputFile),
+    Npy(OutputFile),
+    Arrow(Box<FileWriter<BufWriter<OutputFile>>>),
+    Parquet(Box<SerializedFileWriter<OutputFile>>),
+}
+
+impl Writer {
+    /// Adds to the file's metadata, if the format [has any](Format::has_metadata).
+    pub fn add_metadata(&mut self, key: &str, value: String) {
+        match self {
+            Self::Parquet(writer) => writer.append_key_value_metadata(KeyValue::new(key.into(), value)),
+            Self::Arrow(writer) => writer.write_metadata(key, value),
+            Self::Stdout | Self::Csv(_) | Self::Npy(_) => {}
+        }
+    }
+    pub fn append(&mut self, piece: Piece) -> Result<(), Failure> {
+        match (self, piece) {
+            (Self::Stdout, Piece::Bytes(bytes)) => io::stdout().write_all(&bytes)?,
+            (Self::Csv(file) | Self::Npy(file), Piece::Bytes(bytes)) => file.write_all(&bytes)?,
+            (Self::Arrow(writer), Piece::Batch(batch)) => writer.write(&batch)?,
+            (Self::Parquet(writer), Piece::RowGroup(chunks)) => {
+                let mut group = writer.next_row_group()?;
+                chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+                group.close()?;
+            }
+            _ => unreachable!("one encoder made the piece and the writer"),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,302 @@
+//! A planned transform or inverse: where it reads, what it computes and where it writes.
+
+use std::path::{Path, PathBuf};
+
+use eigenstream_block::NumberType;
+use eigenstream_moments::{InstructionSet, Missing};
+use eigenstream_reader::{Carry, Features, ScanOptions, is_url, table_at_or_above};
+use rayon::ThreadPool;
+
+use super::by_group::GroupScorer;
+use super::direction::Direction;
+use super::models::Models;
+use super::sizing::{OutputShape, Sizing};
+use super::stored_scores::{find_scores, map_back};
+use crate::accuracy::arithmetic_of_scores;
+use crate::dataset::Dataset;
+use crate::error::{Error, Result, require};
+use crate::grouping::Holding;
+use crate::model::{Model, score_features};
+use crate::output::encoding::carried;
+use crate::output::encoding::columns::Columns;
+use crate::output::encoding::encoder::Encoder;
+use crate::output::encoding::format::Format;
+use crate::output::folder::names;
+use crate::output::options::Output;
+use crate::plan::Plan;
+use crate::preprocess::{Given, Overlap, PreparedScan, Preparer, RowPipeline};
+use crate::scoring::ScoreType;
+use crate::scoring::Scorer;
+
+pub(crate) enum Target {
+    Caller,
+    Stdout,
+    File,
+    /// A folder, with the path of each input file's output.
+    Folder(Vec<PathBuf>),
+}
+
+pub(crate) enum Scoring<'a> {
+    Plain(Box<Scorer<'a>>),
+    ByGroup(GroupScorer<'a>),
+}
+
+pub(crate) struct WriteJob<'a> {
+    pub models: Models<'a>,
+    pub output: &'a Output,
+    pub data: &'a Dataset,
+    pub direction: Direction,
+    pub target: Target,
+    pub inputs: Features,
+    pub scan: PreparedScan<'a>,
+    pub scoring: Scoring<'a>,
+    pub encoder: Encoder,
+    pub sizing: Sizing,
+    pub pool: ThreadPool,
+    pub notes: Vec<String>,
+    pub overlap: Option<Overlap>,
+    pub plan: Plan,
+}
+
+fn choose_target(data: &Dataset, path: &Path) -> Result<(Target, Format)> {
+    let extension = path.extension().map(|extension| extension.to_string_lossy());
+    let is_folder =
+        path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") || extension.is_none();
+    let format = extension.as_deref().and_then(Format::of);
+    if path == Path::new("-") {
+        return Ok((Target::Stdout, Format::Csv));
+    } else if is_folder && !path.is_file() {
+        let format = format.or(Format::of(data.source.format_of(0))).unwrap_or(Format::Parquet);
+        return Ok((Target::Folder(names::paths(path, &data.source, format)?), format));
+    }
+    let unknown = || {
+        Error::InvalidOption(format!(
+            "{}: [[output]] needs a .parquet, .npy, .arrow or .csv file, a folder that ends in /, or -",
+            eigenstream_reader::shown(path).display()
+        ))
+    };
+    Ok((Target::File, format.ok_or_else(unknown)?))
+}
+
+/// Fails if the output at a `path` would lie in a table that keeps a list of its files.
+fn refuse_table(target: &Target, path: &Path) -> Result<()> {
+    let folder = match target {
+        Target::Folder(_) => Some(path),
+        Target::File => path.parent(),
+        _ => None,
+    };
+    if let Some((kind, table)) = folder.and_then(table_at_or_above) {
+        let reason = format!(
+            "{} is {kind} table, which would not list the new files; write them to a folder outside it, and add them with the table's own library",
+            table.display()
+        );
+        return Err(Error::Output { path: eigenstream_reader::shown(path), reason });
+    }
+    Ok(())
+}
+
+/// Refuses what can't be read or written, before anything is.
+fn check(models: Models<'_>, data: &Dataset, output: &Output) -> Result<(Target, Format)> {
+    data.require_rows()?;
+    let tensor_files = data.source.tensor_files();
+    let (target, format) = if output.is_in_memory {
+        (Target::Caller, Format::Arrow)
+    } else {
+        choose_target(data, &output.path)?
+    };
+    refuse_table(&target, &output.path)?;
+    let others: Vec<&Path> =
+        models.path().into_iter().chain(tensor_files.iter().map(|file| file.path.as_path())).collect();
+    match &target {
+        Target::Caller | Target::Stdout => {}
+        Target::File => data.refuse_inputs(std::slice::from_ref(&output.path), &others)?,
+        Target::Folder(paths) => data.refuse_inputs(paths, &others)?,
+    }
+    require(
+        format != Format::Npy || !(output.names_columns() || output.outliers),
+        "a .npy file holds only the results; write .parquet, .arrow or .csv for [[keep]] or [[outliers]]",
+    )?;
+    require(format == Format::Csv || !output.is_verbatim, "[[verbatim]] applies only to CSV")?;
+    require(
+        output.stale.is_none() || matches!(target, Target::Folder(_)),
+        "[[stale]] applies only where the output is a folder",
+    )?;
+    require(
+        output.shard.is_none() || matches!(target, Target::Folder(_)) && data.source.is_repeatable(),
+        "[[shard]] shares out the files of the input, so it needs files, and an [[output]] that is a folder",
+    )?;
+    require(
+        !output.skips_new_groups || !models.group_by().is_empty(),
+        "[[skip_new_groups]] applies only to the models of [[group_by]]",
+    )?;
+    Ok((target, format))
+}
+
+impl<'a> WriteJob<'a> {
+    pub fn new(
+        models: Models<'a>,
+        direction: Direction,
+        data: &'a Dataset,
+        output: &'a Output,
+    ) -> Result<Self> {
+        require(
+            direction == Direction::Forward || !output.outliers,
+            "[[outliers]] applies only to a transform",
+        )?;
+        require(
+            output.score_type.is_none_or(ScoreType::is_float)
+                || (direction == Direction::Forward && models.group_by().is_empty()),
+            "[[dtype]] can be i8 or bits only for the scores of one model",
+        )?;
+        let model = models.first();
+        direction.check(model)?;
+        let ((target, format), source) = (check(models, data, output)?, &data.source);
+        let ((inputs, components), outputs, pipeline, except) = match direction {
+            Direction::Forward => (
+                (models.features().clone(), Vec::new()),
+                models.n_components(),
+                data.with_own_markers(&models.shared_steps()),
+                [models.empty_columns(), model.row_pipeline().inputs().map_or(&[], |inputs| &inputs.names)]
+                    .concat(),
+            ),
+            Direction::Backward => (
+                find_scores(model, data)?,
+                model.n_features(),
+                data.with_own_markers(&RowPipeline::default()),
+                Vec::new(),
+            ),
+        };
+        let options = ScanOptions {
+            carry: if format == Format::Npy || output.keep.as_ref().is_some_and(Vec::is_empty) {
+                Carry::Nothing
+            } else {
+                output.keep.clone().map_or(Carry::Rest { except }, |patterns| Carry::Named {
+                    patterns,
+                    flag: "[[keep]]",
+                    with_row_names: true,
+                })
+            },
+            // A folder keeps its keys in its paths.
+            carry_keys: output.names_columns() || !matches!(target, Target::Folder(_)),
+            // Readers of Parquet and Arrow add the keys of a folder, and some fail if a file has such a column too.
+            drops_shared_keys: matches!(target, Target::Folder(_)) && format != Format::Csv,
+            keys: models.group_by().into(),
+            keep_empty_rows: model.missing() != Missing::Error || direction == Direction::Backward,
+            is_of_a_new_sample: direction == Direction::Forward,
+            ..data.scan_options(&output.runtime)
+        };
+        let preparer = Preparer::new(&pipeline, &inputs, model.missing(), Given::Needed)?
+            .rounding_if(models.all().into_iter().all(Model::scores_bear_rounding));
+        let scan = PreparedScan::new(source, preparer, options)?;
+        let (overlap, of_overlap) = Overlap::of(&scan, &inputs, data.options.allow_absent)?.unzip();
+        let has_others = source.first_columns().1
+            > scan.stored.vector_column().map_or(
+                inputs.width().max(model.input_features().width()) + models.empty_columns().len(),
+                |_| 1,
+            );
+        let note = "a .npy file holds only the results, so the input's other columns are not in it";
+        let mut notes = Vec::from_iter(
+            (format == Format::Npy && output.keep.is_none() && has_others).then(|| note.into()),
+        );
+
+        notes.extend(of_overlap);
+        if direction == Direction::Forward {
+            notes.extend(data.check_meaning(model.meaning(), model.row_pipeline())?);
+        }
+        let is_single_precision = scan.stored.all_types(NumberType::is_narrow_float);
+        let score_type =
+            output.score_type.unwrap_or(if is_single_precision { ScoreType::F32 } else { ScoreType::F64 });
+        let vector = match format {
+            _ if output.is_in_memory => Some("results"),
+            Format::Npy => Some("rows"),
+            Format::Csv => None,
+            Format::Parquet | Format::Arrow => direction
+                .vector_column(model, scan.stored.vector_column())
+                .or((score_type == ScoreType::Bits).then_some("bits")),
+        };
+        let columns = scan.stored.carried().len() + vector.map_or(outputs, |_| 1);
+        let shape = OutputShape {
+            inputs: inputs.width(),
+            outputs,
+            columns,
+            carried: scan.stored.carried().len(),
+            score_type,
+            format,
+            outliers: output.outliers,
+            held_bytes: if models.group_by().is_empty() {
+                0
+            } else {
+                Holding::bytes_within(output.runtime.budget())
+            },
+            is_uploaded: is_url(&output.path),
+        };
+        let (pool, sizing) =
+            (output.runtime.pool()?, Sizing::new(shape, &models.all(), &scan, &output.runtime)?);
+
+        let written = score_type.number_type();
+        let scoring = match (direction, models) {
+            (Direction::Backward, _) => {
+                Scoring::Plain(Scorer::plain(map_back(model, &components, &scan)?, inputs.clone()).into())
+            }
+            (_, Models::One(model)) => {
+                Scoring::Plain(Scorer::new(model, &inputs, written, output.outliers).into())
+            }
+            (_, Models::ByGroup(groups)) => {
+                Scoring::ByGroup(GroupScorer::new(groups, output, written, &scan)?)
+            }
+        };
+        let (results, arithmetic) = match &scoring {
+            Scoring::Plain(scorer) => (scorer.mapping.names.clone(), scorer.mapping.arithmetic),
+            Scoring::ByGroup(_) => {
+                (score_features(outputs).names, arithmetic_of_scores(model.explained_variance(), written))
+            }
+        };
+        let refuse = |reason| Error::Output { path: output.path.clone(), reason };
+        let carried = scan
+            .stored
+            .carried()
+            .iter()
+            .map(|field| carried::field_in(format, field))
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(refuse)?;
+        let mut columns =
+            Columns::new(&carried, &results, vector, score_type, output.outliers).map_err(refuse)?;
+        columns.step = model.i8_step();
+        let encoder =
+            Encoder::new(format, columns, output.is_verbatim).map_err(|failure| failure.at(&output.path))?;
+        let plan = Plan {
+            method: "projection",
+            rows: source.rows(),
+            features: inputs.width(),
+            arithmetic: if scan.all_types(NumberType::is_narrow_float) {
+                arithmetic.name()
+            } else {
+                "float64"
+            },
+            instruction_set: InstructionSet::best().name(),
+            block_rows: sizing.sizes.max_block_rows,
+            threads: pool.current_num_threads(),
+            readers: sizing.layout.readers,
+            measures_first: false,
+            second_pass_possible: false,
+            peak_bytes: sizing.peak_bytes,
+            budget_bytes: sizing.budget_bytes,
+        };
+        Ok(Self {
+            models,
+            output,
+            data,
+            direction,
+            target,
+            inputs,
+            scan,
+            scoring,
+            encoder,
+            sizing,
+            pool,
+            notes,
+            overlap,
+            plan,
+        })
+    }
+}

@@ -1,0 +1,201 @@
+//! A fold of folds: it sorts the rows into their groups, and gives each group's rows to a fold of its own.
+//!
+//! Where the states of all groups don't fit the budget, a pass keeps those of the lowest keys, and the next one goes
+//! on from there. A group's state depends only on its rows and on the cut, so it is the same in any pass.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+
+use eigenstream_block::Block;
+use serde::{Deserialize, Serialize};
+
+use super::fold::{Cut, Fold};
+use crate::budget::FoldBytes;
+use crate::error::Result;
+use crate::grouping::{GroupKey, HeldRows, Holding};
+
+/// With this many hashes, the number of keys is estimated to within about 3%.
+const KEPT_HASHES: usize = 1024;
+
+pub(crate) struct ByGroup<'a, F> {
+    /// The groups that earlier passes have found, and that need this one.
+    pub members: BTreeMap<&'a GroupKey, F>,
+    pub newcomers: Option<NewcomerFold<'a, F>>,
+    pub holding: Holding,
+    pub cut: Cut,
+}
+
+/// The one fold of all groups that no pass has taken yet.
+pub(crate) struct NewcomerFold<'a, F> {
+    pub fold: F,
+    /// The highest key that has been taken.
+    pub after: Option<&'a GroupKey>,
+    /// How many more may be.
+    pub room: usize,
+}
+
+/// The state of each group.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GroupStates<S> {
+    pub(crate) members: BTreeMap<GroupKey, S>,
+    pub(crate) newcomers: BTreeMap<GroupKey, S>,
+    pub(crate) turned_away: KeyCount,
+}
+
+/// Counts distinct keys in bounded memory, by how close together the lowest of their hashes lie.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct KeyCount(BTreeSet<u64>);
+
+impl KeyCount {
+    fn add_hash(&mut self, hash: u64) {
+        if self.0.len() < KEPT_HASHES {
+            self.0.insert(hash);
+        } else if self.0.last().is_some_and(|&highest| hash < highest) && self.0.insert(hash) {
+            self.0.pop_last();
+        }
+    }
+
+    fn add(&mut self, key: &GroupKey) {
+        self.add_hash(foldhash::quality::FixedState::default().hash_one(key));
+    }
+
+    /// The exact number where it is small, and else an estimate that is hardly ever too low.
+    pub fn at_most(&self) -> u64 {
+        match self.0.last() {
+            Some(&highest) if self.0.len() == KEPT_HASHES => {
+                (1.1 * KEPT_HASHES as f64 * u64::MAX as f64 / highest as f64) as u64
+            }
+            _ => self.0.len() as u64,
+        }
+    }
+}
+
+impl<S> GroupStates<S> {
+    /// Whether a new `key` finds a place among the `room` lowest. No key comes back after it has lost its own.
+    fn admits(&mut self, key: &GroupKey, room: usize) -> bool {
+        if self.newcomers.len() < room {
+            return true;
+        }
+        let highest = self.newcomers.last_entry().filter(|highest| highest.key() > key);
+        let evicted = highest.map(|highest| highest.remove_entry().0);
+        self.turned_away.add(evicted.as_ref().unwrap_or(key));
+        evicted.is_some()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct GroupWorker<W> {
+    inner: W,
+    held: Option<HeldRows>,
+}
+
+impl<F: Fold> ByGroup<'_, F> {
+    /// The fold of the newcomers, if the group of this `key` is one of them.
+    fn newcomers_with(&self, key: &GroupKey) -> Option<&NewcomerFold<'_, F>> {
+        self.newcomers.as_ref().filter(|newcomers| newcomers.after < Some(key))
+    }
+}
+
+impl<F: Fold> Fold for ByGroup<'_, F> {
+    type State = GroupStates<F::State>;
+    type Worker = GroupWorker<F::Worker>;
+
+    fn start(&self) -> Self::State {
+        GroupStates { members: BTreeMap::new(), newcomers: BTreeMap::new(), turned_away: KeyCount::default() }
+    }
+
+    fn add(&self, worker: &mut Self::Worker, states: &mut Self::State, block: &Block<'_>) -> Result<()> {
+        let held = worker.held.get_or_insert_with(|| HeldRows::new(self.holding));
+        held.push(block, |key| self.newcomers_with(key).is_some() || self.members.contains_key(key));
+        if held.bytes() < self.holding.bytes { Ok(()) } else { self.flush(worker, states) }
+    }
+
+    fn flush(&self, worker: &mut Self::Worker, states: &mut Self::State) -> Result<()> {
+        let Some(held) = &mut worker.held else { return Ok(()) };
+        held.drain(|rows| {
+            let (fold, by_key) = match self.newcomers_with(rows.key) {
+                None => (&self.members[rows.key], &mut states.members),
+                Some(newcomers) => {
+                    if !states.newcomers.contains_key(rows.key) && !states.admits(rows.key, newcomers.room) {
+                        return Ok(());
+                    }
+                    (&newcomers.fold, &mut states.newcomers)
+                }
+            };
+            let state = match by_key.get_mut(rows.key) {
+                Some(state) => state,
+                None => by_key.entry(rows.key.clone()).or_insert_with(|| fold.start()),
+            };
+            let mut blocks = rows.blocks_of(self.holding.block_rows());
+            let added = blocks.try_for_each(|block| fold.add(&mut worker.inner, state, &block));
+            // The worker goes on to another group, so it must hold nothing back.
+            fold.flush(&mut worker.inner, state).and(added)
+        })
+    }
+
+    fn merge(&self, earlier: &mut Self::State, later: Self::State) -> Result<()> {
+        for (key, state) in later.members {
+            match earlier.members.get_mut(&key) {
+                Some(ours) => self.members[&key].merge(ours, state)?,
+                None => drop(earlier.members.insert(key, state)),
+            }
+        }
+        let Some(NewcomerFold { fold, room, .. }) = &self.newcomers else { return Ok(()) };
+        for hash in later.turned_away.0 {
+            earlier.turned_away.add_hash(hash);
+        }
+        // A state from the cache may have been made with more room.
+        while earlier.newcomers.len() > *room {
+            let (key, _) = earlier.newcomers.pop_last().expect("there are too many");
+            earlier.turned_away.add(&key);
+        }
+        for (key, state) in later.newcomers {
+            if let Some(ours) = earlier.newcomers.get_mut(&key) {
+                fold.merge(ours, state)?;
+            } else if earlier.admits(&key, *room) {
+                earlier.newcomers.insert(key, state);
+            }
+        }
+        Ok(())
+    }
+
+    fn footprint(&self) -> FoldBytes {
+        let members = self.members.values().map(|fold| (fold, 1));
+        let newcomers = self.newcomers.iter().map(|newcomers| (&newcomers.fold, newcomers.room as u64));
+        members.chain(newcomers).fold(self.holding.footprint(), |all, (fold, groups)| {
+            self.holding.footprint_with(all, fold.footprint(), groups)
+        })
+    }
+
+    fn cut(&self) -> Cut {
+        self.cut.clone()
+    }
+
+    fn is_whole(&self, states: &Self::State) -> bool {
+        states.turned_away.at_most() == 0
+    }
+
+    fn allow_helpers(&self, worker: &mut Self::Worker, are_idle: bool) {
+        let any_fold =
+            self.newcomers.as_ref().map(|newcomers| &newcomers.fold).or(self.members.values().next());
+        if let Some(fold) = any_fold {
+            fold.allow_helpers(&mut worker.inner, are_idle);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_counted_exactly_or_a_little_too_high() {
+        for (keys, most) in [(0, 0), (1000, 1000), (50_000, 61_000)] {
+            let mut count = KeyCount::default();
+            for key in (0..keys).chain(0..keys) {
+                count.add(&[key.to_string()].into_iter().collect());
+            }
+            assert!((keys..=most).contains(&count.at_most()), "{} of {keys}", count.at_most());
+        }
+    }
+}

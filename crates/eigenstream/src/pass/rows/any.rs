@@ -1,0 +1,156 @@
+//! The list of all folds over rows. A line in it gives a fold to groups, the cache and clusters.
+
+use eigenstream_block::Block;
+use eigenstream_moments::{CompactRows, Omitted};
+use serde::{Deserialize, Serialize};
+
+use super::calibration::{CalibrationFold, CalibrationRequest, ScoredRows};
+use super::column_measures::{MeasuresFold, MeasuresRequest};
+use super::empty_columns::{EmptyColumns, EmptyColumnsFold, EmptyColumnsRequest};
+use super::first_rows::{FirstRows, FirstRowsFold, FirstRowsRequest};
+use super::pieces::{Pieces, PiecesFold, PiecesRequest};
+use super::products::{ProductsFold, ProductsRequest, ScatterProducts};
+use super::row_totals::{RowTotals, RowTotalsFold, RowTotalsRequest};
+use super::sample::{Draw, SampleFold, SampleRequest};
+use super::shape::{Shape, ShapeFold, ShapeRequest};
+use super::sums::{SumsFold, SumsRequest};
+use crate::budget::FoldBytes;
+use crate::error::{Error, Result, unasked};
+use crate::pass::fold::{Cut, Fold, FoldInput};
+use crate::preprocess::MeasuredColumns;
+use crate::state::Sums;
+
+/// Makes an enum each of the requests, the folds and the states, and forwards every method to the variant.
+///
+/// A fold needs `new(&request, &input)`. A state needs `merge(later)`, since a cluster merges without a fold.
+macro_rules! folds {
+    ($($name:ident: $request:ty => $fold:ident => $state:ty,)*) => {
+        #[derive(Serialize, Deserialize)]
+        pub(crate) enum RowRequest { $($name($request),)* }
+
+        pub(crate) enum AnyFold<'a> { $($name(Box<$fold<'a>>),)* }
+
+        /// The state of any fold over rows.
+        #[derive(Debug, Serialize, Deserialize)]
+        #[allow(private_interfaces)]
+        pub enum RowState { $($name(Box<$state>),)* }
+
+        /// A worker for each kind of fold, since groups may ask for different ones in one pass.
+        #[derive(Default)]
+        #[allow(non_snake_case)]
+        pub(crate) struct AnyWorker { $($name: <$fold<'static> as Fold>::Worker,)* }
+
+        $(
+            impl From<$request> for RowRequest {
+                fn from(request: $request) -> Self {
+                    Self::$name(request)
+                }
+            }
+
+            impl TryFrom<RowState> for $state {
+                type Error = Error;
+
+                fn try_from(state: RowState) -> Result<Self> {
+                    if let RowState::$name(state) = state { Ok(*state) } else { Err(unasked()) }
+                }
+            }
+        )*
+
+        impl RowRequest {
+            pub fn fold<'a>(&'a self, input: &'a FoldInput) -> AnyFold<'a> {
+                match self { $(Self::$name(request) => AnyFold::$name($fold::new(request, input).into()),)* }
+            }
+        }
+
+        impl RowState {
+            pub(crate) fn merge(&mut self, later: Self) -> Result<()> {
+                match (self, later) {
+                    $((Self::$name(earlier), Self::$name(later)) => earlier.merge(*later),)*
+                    _ => Err(unasked()),
+                }
+            }
+        }
+
+        impl Fold for AnyFold<'_> {
+            type State = RowState;
+            type Worker = AnyWorker;
+
+            fn start(&self) -> RowState {
+                match self { $(Self::$name(fold) => RowState::$name(fold.start().into()),)* }
+            }
+
+            fn add(&self, worker: &mut AnyWorker, state: &mut RowState, block: &Block<'_>) -> Result<()> {
+                match (self, state) {
+                    $((Self::$name(fold), RowState::$name(state)) => fold.add(&mut worker.$name, state, block),)*
+                    _ => Err(unasked()),
+                }
+            }
+
+            fn merge(&self, earlier: &mut RowState, later: RowState) -> Result<()> {
+                match (self, earlier, later) {
+                    $((Self::$name(fold), RowState::$name(earlier), RowState::$name(later)) => fold.merge(earlier, *later),)*
+                    _ => Err(unasked()),
+                }
+            }
+
+            fn footprint(&self) -> FoldBytes {
+                match self { $(Self::$name(fold) => fold.footprint(),)* }
+            }
+
+            fn cut(&self) -> Cut {
+                match self { $(Self::$name(fold) => fold.cut(),)* }
+            }
+
+            fn flush(&self, worker: &mut AnyWorker, state: &mut RowState) -> Result<()> {
+                match (self, state) {
+                    $((Self::$name(fold), RowState::$name(state)) => fold.flush(&mut worker.$name, state),)*
+                    _ => Err(unasked()),
+                }
+            }
+
+            fn is_finished(&self, state: &RowState) -> bool {
+                match (self, state) {
+                    $((Self::$name(fold), RowState::$name(state)) => fold.is_finished(state),)*
+                    _ => false,
+                }
+            }
+
+            fn allow_helpers(&self, worker: &mut AnyWorker, are_idle: bool) {
+                match self { $(Self::$name(fold) => fold.allow_helpers(&mut worker.$name, are_idle),)* }
+            }
+
+            fn add_compact(
+                &self,
+                worker: &mut AnyWorker,
+                state: &mut RowState,
+                rows: (CompactRows<'_>, usize),
+                weights: Option<&[f64]>,
+            ) -> Result<()> {
+                match (self, state) {
+                    $((Self::$name(fold), RowState::$name(state)) => fold.add_compact(&mut worker.$name, state, rows, weights),)*
+                    _ => Err(unasked()),
+                }
+            }
+
+            fn add_omitted(&self, state: &mut RowState, omitted: &Omitted) {
+                match (self, state) {
+                    $((Self::$name(fold), RowState::$name(state)) => fold.add_omitted(state, omitted),)*
+                    _ => {}
+                }
+            }
+        }
+    };
+}
+
+folds! {
+    Calibration: CalibrationRequest => CalibrationFold => ScoredRows,
+    EmptyColumns: EmptyColumnsRequest => EmptyColumnsFold => EmptyColumns,
+    FirstRows: FirstRowsRequest => FirstRowsFold => FirstRows,
+    Measures: MeasuresRequest => MeasuresFold => MeasuredColumns,
+    Pieces: PiecesRequest => PiecesFold => Pieces,
+    Products: ProductsRequest => ProductsFold => ScatterProducts,
+    RowTotals: RowTotalsRequest => RowTotalsFold => RowTotals,
+    Sample: SampleRequest => SampleFold => Draw,
+    Shape: ShapeRequest => ShapeFold => Shape,
+    Sums: SumsRequest => SumsFold => Sums,
+}

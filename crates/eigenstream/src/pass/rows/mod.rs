@@ -1,0 +1,27 @@
+//! The folds over rows, one in each file. `any` lists them, so that a request can name one.
+
+mod any;
+mod calibration;
+mod column_measures;
+mod empty_columns;
+mod first_rows;
+mod pieces;
+mod products;
+mod row_totals;
+mod sample;
+mod shape;
+mod sparse_buffer;
+mod sums;
+
+pub use self::any::RowState;
+pub(crate) use self::any::{AnyFold, AnyWorker, RowRequest};
+pub(crate) use self::calibration::{CalibrationRequest, ScoredRows, calibration_needs};
+pub(crate) use self::column_measures::MeasuresRequest;
+pub(crate) use self::empty_columns::{EMPTY_COLUMNS_NOTE, EmptyColumns, EmptyColumnsRequest};
+pub(crate) use self::first_rows::{FirstRows, FirstRowsRequest};
+pub(crate) use self::pieces::{Piece, Pieces, PiecesRequest};
+pub(crate) use self::products::{ProductsRequest, ScatterProducts, products_footprint, products_sizes};
+pub(crate) use self::row_totals::{Median, RowTotals, RowTotalsRequest};
+pub(crate) use self::sample::{Draw, SampleRequest};
+pub(crate) use self::shape::{Shape, ShapeRequest};
+pub(crate) use self::sums::{SumsRequest, sums_cut, sums_footprint};

@@ -1,0 +1,11 @@
+//! From a block of rows to their scores and outlier statistics, for a transform, a calibration and a report alike.
+
+mod gaps;
+pub(crate) mod outliers;
+mod residuals;
+mod score_type;
+mod scorer;
+
+pub(crate) use self::outliers::Judgement;
+pub use self::score_type::ScoreType;
+pub(crate) use self::scorer::{Scorer, Worker};

@@ -1,0 +1,259 @@
+//! Outlier scores: Hotelling's T-squared within the components, and the residual Q outside them.
+
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
+
+use arrow_array::{ArrayRef, BooleanArray, Float64Array, StringArray};
+use arrow_schema::{DataType, Field};
+use eigenstream_block::{Block, Layout, NumberType, Sparse, Values};
+use eigenstream_moments::{InstructionSet, Missing, Projected, Projection, Projector, ROUNDING_STEPS};
+
+use super::gaps::{add_multiple, fill_from_the_rest};
+use super::residuals::{SparseResiduals, SparseRow, Statistic};
+use crate::model::Model;
+
+pub(crate) const FLAG: &str = "outlier";
+
+/// How unusual one row is.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Judgement<'a> {
+    pub t2: f64,
+    pub q: f64,
+    pub is_outlier: bool,
+    pub top_feature: &'a str,
+}
+
+impl Judgement<'_> {
+    pub fn fields() -> [Field; 4] {
+        [
+            ("t2", DataType::Float64),
+            ("q", DataType::Float64),
+            (FLAG, DataType::Boolean),
+            ("top_feature", DataType::Utf8),
+        ]
+        .map(|(name, data_type)| Field::new(name, data_type, true))
+    }
+
+    /// The columns of [`fields`](Self::fields), for some `rows`.
+    pub fn arrays(rows: &[Option<Self>]) -> [ArrayRef; 4] {
+        [
+            Arc::new(Float64Array::from_iter(rows.iter().map(|row| row.map(|row| row.t2)))),
+            Arc::new(Float64Array::from_iter(rows.iter().map(|row| row.map(|row| row.q)))),
+            Arc::new(BooleanArray::from_iter(rows.iter().map(|row| row.map(|row| row.is_outlier)))),
+            Arc::new(StringArray::from_iter(rows.iter().map(|row| row.map(|row| row.top_feature)))),
+        ]
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Outliers<'a> {
+    /// The model without any rotation.
+    model: &'a Model,
+    /// The map to that one's scores, if those that are written are turned.
+    unturning: Option<Projection>,
+    /// For dense rows: from scores to the reconstruction and the gradient of T-squared, in scaled features.
+    back: OnceLock<Projection>,
+    sparse: OnceLock<SparseResiduals>,
+    /// What turns each score into deviations. A direction beyond the rank is part of the residual.
+    standards: Vec<f64>,
+    /// The features that the fit found constant.
+    constant: Vec<usize>,
+    /// The epsilon of each feature's stored type, if the rows come as a copy in another.
+    pub(crate) epsilons: Vec<f64>,
+}
+
+impl<'a> Outliers<'a> {
+    pub fn new(model: &'a Model) -> Self {
+        let (unturning, model) =
+            (model.rotation().map(|_| model.unrotated().projection()), model.unrotated());
+        let standard = |(component, &variance): (usize, &f64)| {
+            if variance > 0.0 { 1.0 / (variance.sqrt() * model.whitening(component)) } else { 0.0 }
+        };
+        let constant: HashSet<&String> = model.constant_columns().iter().collect();
+        Self {
+            model,
+            unturning,
+            back: OnceLock::new(),
+            epsilons: Vec::new(),
+            sparse: OnceLock::new(),
+            standards: model.explained_variance().iter().enumerate().map(standard).collect(),
+            constant: (0..model.n_features())
+                .filter(|&j| constant.contains(&model.features().names[j]))
+                .collect(),
+        }
+    }
+
+    /// The judgement of each row of a `block` with these `scores`; nothing for one that was dropped.
+    pub fn score(
+        &self,
+        projector: &mut Projector,
+        block: &Block<'_>,
+        scores: Projected<'_>,
+    ) -> Vec<Option<Judgement<'a>>> {
+        let mut own = Projector::default();
+        let scores = self
+            .unturning
+            .as_ref()
+            .map_or(scores, |map| own.project(map, block).expect("the block was projected before"));
+        let (limits, rows) = (
+            self.model.control_limits(),
+            bytemuck::cast_slice::<u8, f64>(scores.values.bytes()).chunks_exact(self.standards.len()),
+        );
+        let t2_of = |scores: &[f64]| {
+            scores.iter().zip(&self.standards).map(|(score, standard)| (score * standard).powi(2)).sum()
+        };
+        let mut t2s: Vec<f64> = rows.clone().map(t2_of).collect();
+        let mut residuals = match block.layout() {
+            Layout::Sparse(sparse) => self.of_sparse_rows(sparse, scores.values, &t2s),
+            _ => self.of_dense_rows(projector, block, scores.values, &t2s),
+        };
+        for (row, scores) in rows.enumerate().filter(|_| self.model.missing() == Missing::Mean) {
+            let gaps = block.gaps_in(row);
+            if !gaps.is_empty() {
+                (t2s[row], residuals[row]) = self.of_row_with_gaps(block, row, &gaps, scores);
+            }
+        }
+        let names = &self.model.features().names;
+        let judge = |(row, (&t2, &(q, top))): (usize, (&f64, &(f64, usize)))| {
+            let judgement =
+                Judgement { t2, q, is_outlier: t2 > limits.t2 || q > limits.q, top_feature: &names[top] };
+            scores.dropped.binary_search(&row).is_err().then_some(judgement)
+        };
+        t2s.iter().zip(&residuals).enumerate().map(judge).collect()
+    }
+
+    /// The statistic that lies further out, measured by its limit.
+    fn worse(&self, t2: f64, q: f64) -> Statistic {
+        let limits = self.model.control_limits();
+        if q / limits.q > t2 / limits.t2 { Statistic::Q } else { Statistic::TSquared }
+    }
+
+    /// A `value` of a constant `column`. The fit took its rounding for nothing, so that must not raise an alarm here.
+    fn steadied(&self, column: usize, value: f64, number_type: NumberType) -> f64 {
+        let (mean, epsilon) = (
+            self.model.mean()[column],
+            number_type.epsilon().max(*self.epsilons.get(column).unwrap_or(&0.0)),
+        );
+        if (value - mean).abs() <= ROUNDING_STEPS * epsilon * mean.abs() { mean } else { value }
+    }
+
+    /// Each row's Q and its top feature.
+    fn of_sparse_rows(&self, sparse: Sparse<'_>, scores: Values<'_>, t2s: &[f64]) -> Vec<(f64, usize)> {
+        let (residuals, variances) =
+            (self.sparse.get_or_init(|| SparseResiduals::new(self.model)), self.model.explained_variance());
+        let scaled = |(column, value): (usize, f64)| {
+            let is_constant = self.constant.binary_search(&column).is_ok();
+            (
+                column,
+                self.model.scaled(
+                    column,
+                    if is_constant { self.steadied(column, value, sparse.number_type) } else { value },
+                ),
+            )
+        };
+        let of_row = |(row, &t2): (usize, &f64)| {
+            let unwhitened =
+                |j: usize| scores.get(row * variances.len() + j) * self.standards[j] * variances[j].sqrt();
+            let (cells, scores): (Vec<_>, Vec<_>) =
+                (sparse.cells(row).map(scaled).collect(), (0..variances.len()).map(unwhitened).collect());
+            let row = SparseRow { cells: &cells, scores: &scores, t2 };
+            let q = residuals.q(&row);
+            (q, residuals.top_feature(&row, self.worse(t2, q), variances))
+        };
+        // A row that was dropped has no scores.
+        t2s.iter().enumerate().map(|row| if row.1.is_nan() { (0.0, 0) } else { of_row(row) }).collect()
+    }
+
+    /// Each row's Q and its top feature. The residual is formed cell by cell, which cancels no digits.
+    fn of_dense_rows(
+        &self,
+        projector: &mut Projector,
+        block: &Block<'_>,
+        scores: Values<'_>,
+        t2s: &[f64],
+    ) -> Vec<(f64, usize)> {
+        let (width, mut cells) = (block.width(), Vec::new());
+        let back = projector
+            .project(
+                self.back.get_or_init(|| self.map_back()),
+                &Block::from_rows(scores, self.standards.len()),
+            )
+            .expect("the scores were checked to be finite");
+        let of_row = |(row, (back, &t2)): (usize, (&[f64], &f64))| {
+            self.scale_row(block, row, &mut cells);
+            self.residual(&cells, back, t2)
+        };
+        bytemuck::cast_slice::<u8, f64>(back.values.bytes())
+            .chunks_exact(2 * width)
+            .zip(t2s)
+            .enumerate()
+            .map(of_row)
+            .collect()
+    }
+
+    /// Puts the scaled values of one row in place of the `cells`.
+    fn scale_row(&self, block: &Block<'_>, row: usize, cells: &mut Vec<f64>) {
+        cells.clear();
+        block.copy_row(row, cells);
+        for &column in &self.constant {
+            cells[column] = self.steadied(column, cells[column], block.column_type(column));
+        }
+        for (column, cell) in cells.iter_mut().enumerate() {
+            *cell = self.model.scaled(column, *cell);
+        }
+    }
+
+    /// The Q and the top feature of some scaled `values`. `back` is their reconstruction, and then the gradient of `t2`.
+    fn residual(&self, values: &[f64], back: &[f64], t2: f64) -> (f64, usize) {
+        let (mut q, mut tops) = (0.0, [(f64::MIN, 0); 2]);
+        for (column, value) in values.iter().enumerate() {
+            let parts = [(value - back[column]).powi(2), value * back[values.len() + column]];
+            q += parts[Statistic::Q as usize];
+            for (top, part) in tops.iter_mut().zip(parts) {
+                *top = if part > top.0 { (part, column) } else { *top };
+            }
+        }
+        (q, tops[self.worse(t2, q) as usize].1)
+    }
+
+    /// The T-squared, Q and top feature of a row whose `scores` had its `gaps` filled with means.
+    fn of_row_with_gaps(
+        &self,
+        block: &Block<'_>,
+        row: usize,
+        gaps: &[usize],
+        scores: &[f64],
+    ) -> (f64, (f64, usize)) {
+        let variances = self.model.explained_variance().iter().take_while(|&&variance| variance > 0.0);
+        let unwhitened = |(j, variance): (usize, &f64)| scores[j] * self.standards[j] * variance.sqrt();
+        let (mut values, mut scores) =
+            (Vec::new(), Vec::from_iter(variances.clone().enumerate().map(unwhitened)));
+        self.scale_row(block, row, &mut values);
+        fill_from_the_rest(self.model, gaps, &mut values, &mut scores);
+
+        let (mut t2, mut back) = (0.0, vec![0.0; 2 * values.len()]);
+        let (reconstruction, gradient) = back.split_at_mut(values.len());
+        for (j, (score, variance)) in scores.iter().zip(variances).enumerate() {
+            add_multiple(reconstruction, *score, self.model.component(j));
+            add_multiple(gradient, score / variance, self.model.component(j));
+            t2 += score * (score / variance);
+        }
+        // A cell that the row does not have can't be what is unusual about it.
+        for &gap in gaps {
+            gradient[gap] = 0.0;
+        }
+        (t2, self.residual(&values, &back, t2))
+    }
+
+    fn map_back(&self) -> Projection {
+        let (variances, width) = (self.model.explained_variance(), self.model.n_features());
+        let entry = |component: usize, output: usize| {
+            let deviation = variances[component].sqrt();
+            let factor = if output < width || deviation == 0.0 { deviation } else { 1.0 / deviation };
+            self.model.component(component)[output % width] * self.standards[component] * factor
+        };
+        let zeros = vec![0.0; variances.len()];
+        Projection::new(InstructionSet::best(), &zeros, &vec![0.0; 2 * width], entry)
+            .with_missing(Missing::Drop, &zeros)
+    }
+}
