@@ -7,26 +7,13 @@ use eigenstream::{
     CancelToken, Dataset, Error, EvaluationOptions, ExportOptions, Model, OpenOptions, Output, OutputReport,
     Pca, Plan, ReportOptions, Result, Runtime, Stored, split_names,
 };
-use serde_json::Value;
 
 use crate::args::{self, Cli, Command};
-use crate::failure::Failure;
 use crate::options::{changed, load, load_group, load_groups, open, options_of, spelt, with_flags};
+use crate::outcome::Outcome;
 use crate::progress::Display;
 use crate::summary::{self, Alarms, Drifts, Run};
 use crate::{gate, json, manual};
-
-/// What a command has to say.
-#[derive(Default)]
-pub struct Outcome {
-    pub text: String,
-    pub json: Value,
-    /// The notes that the text holds too, for when it is not printed.
-    pub notes: Vec<String>,
-    /// Whether the rows went to standard output, which leaves no room for a summary.
-    pub stdout_is_taken: bool,
-    pub drift_failure: Option<Failure>,
-}
 
 pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
     let global = &cli.global;
@@ -41,14 +28,17 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
         Command::Fit(flags) => fit(flags, runtime),
         Command::Transform(flags) => transform(flags, global.json, runtime),
         Command::Inverse(flags) => map(flags, global.json, runtime, ("features", None), |output, runtime| {
-            load(&flags.model)?.inverse(&open(&flags.input, None, runtime)?, &output)
+            load(&flags.model, runtime)?.inverse(&open(&flags.input, None, runtime)?, &output)
         }),
-        Command::Show { file, group } => show(file, group),
+        Command::Show { file, group } => show(file, group, &runtime),
         Command::Evaluate(flags) => evaluate(flags, runtime),
         Command::Report(flags) => report(flags, runtime),
         Command::Export(flags) => {
-            let model = changed(load(&flags.model)?, flags.components, flags.missing.as_deref())?;
-            let model = if flags.missing.as_deref() == Some("error") { model.with_na(&[]) } else { model };
+            let model = load(&flags.model, &runtime)?;
+            runtime.holding("this export", model.memory_bytes() + model.export_bytes(flags.to))?;
+            let model = changed(model, flags.components, flags.missing.as_deref())?;
+            let model =
+                if flags.missing.as_deref() == Some("error") { { model }.with_na(&[]) } else { model };
             let options = ExportOptions { score_type: flags.dtype, verbatim: flags.verbatim };
             model.export_with(flags.to, options, file_name(&flags.output)?)?;
             Ok(wrote(&flags.output, Vec::new()))
@@ -89,20 +79,19 @@ fn has_idle_seed(flags: &args::Fit) -> bool {
         && !flags.calibrate
 }
 
-fn show(file: &Path, group: &[String]) -> Result<Outcome> {
-    let described = |text, json| Ok(Outcome { text, json, ..Outcome::default() });
-    if let Some(groups) = load_groups(file, group)? {
-        return described(
-            summary::groups(&groups, None, &Drifts::new()),
-            json::groups(&groups, None, &Drifts::new()),
-        );
+fn show(file: &Path, group: &[String], runtime: &Runtime) -> Result<Outcome> {
+    if let Some(groups) = load_groups(file, group, runtime)? {
+        let text = summary::groups(&groups, None, &Drifts::new());
+        return Ok(Outcome::new(text, json::groups(groups, None, Drifts::new())));
     }
-    match load_group(file, group)?
-        .map_or_else(|| Stored::load(file), |model| Ok(Stored::Model(model.into())))?
-    {
-        Stored::Model(model) => described(summary::model(&model, None), json::model(&model, None)),
-        Stored::State(state) => described(summary::state(&state, None), json::state(&state, None)),
-    }
+    let stored = match load_group(file, group, runtime)? {
+        Some(model) => Stored::Model(model.into()),
+        None => Stored::load_within(file, runtime)?,
+    };
+    Ok(match stored {
+        Stored::Model(model) => Outcome::new(summary::model(&model, None), json::model(*model, None)),
+        Stored::State(state) => Outcome::new(summary::state(&state, None), json::state(&state, None)),
+    })
 }
 
 /// The fit that some `flags` ask for, of which `rows` are a part.
@@ -121,11 +110,12 @@ fn pca(
 }
 
 fn planned(plan: &Plan) -> Outcome {
-    Outcome { text: summary::plan(plan), json: serde_json::json!(plan), ..Outcome::default() }
+    Outcome::new(summary::plan(plan), serde_json::json!(plan))
 }
 
 fn printed(text: String) -> Outcome {
-    Outcome { json: serde_json::json!({ "text": text }), text, ..Outcome::default() }
+    let json = serde_json::json!({ "text": text });
+    Outcome::new(text, json)
 }
 
 fn file_name(path: &Path) -> Result<&Path> {
@@ -138,20 +128,25 @@ fn file_name(path: &Path) -> Result<&Path> {
 }
 
 fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
-    let (start, data) = (Instant::now(), open(&flags.rows.input, None, &runtime)?);
+    let start = Instant::now();
+    let data = open(&flags.rows.input, None, &runtime)?;
+    let (previous, runtime) = match &flags.align {
+        Some(path) => {
+            gate::earlier_model(path, flags, &runtime).map(|(model, runtime)| (Some(model), runtime))?
+        }
+        None => (None, runtime),
+    };
     let pca = pca(flags, &flags.rows, flags.column_weights.as_deref(), runtime)?;
     if flags.dry_run {
         return Ok(planned(&pca.plan(&data)?));
     }
-
-    let previous = flags.align.as_ref().map(|path| gate::earlier_model(path, flags)).transpose()?;
     if let Some(path) = &flags.output {
         data.check_output(file_name(path)?)?;
     }
     let (model, mut report) = pca.fit_with_report(&data)?;
     report.notes = spelt(report.notes);
     let (model, drift) = match previous {
-        Some(previous) => model.align(&previous).map(|(model, drift)| (model, Some(drift)))?,
+        Some(previous) => { model }.align(&previous).map(|(model, drift)| (model, Some(drift)))?,
         None => (model, None),
     };
     let drift_failure = drift.as_ref().and_then(|drift| gate::check([(None, drift)], flags));
@@ -160,22 +155,24 @@ fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
         model.save(path)?;
     }
     let run = Run { report: &report, seconds: start.elapsed().as_secs_f64(), drift: drift.as_ref(), written };
-    Ok(Outcome {
-        text: summary::model(&model, Some(&run)),
-        json: json::model(&model, Some(&run)),
-        notes: [report.notes.clone(), model.notes().iter().map(with_flags).collect()].concat(),
-        drift_failure,
-        ..Outcome::default()
-    })
+    let text = summary::model(&model, Some(&run));
+    let notes = [report.notes.clone(), model.notes().iter().map(with_flags).collect()].concat();
+    Ok(Outcome { notes, drift_failure, ..Outcome::new(text, json::model(model, Some(&run))) })
 }
 
 fn fit_groups(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
-    let (start, data) = (Instant::now(), open(&flags.rows.input, None, &runtime)?);
+    let start = Instant::now();
+    let data = open(&flags.rows.input, None, &runtime)?;
+    let (previous, runtime) = match &flags.align {
+        Some(path) => {
+            gate::earlier_groups(path, &runtime).map(|(groups, runtime)| (Some(groups), runtime))?
+        }
+        None => (None, runtime),
+    };
     let pca = pca(flags, &flags.rows, flags.column_weights.as_deref(), runtime)?;
     if flags.dry_run {
         return Ok(planned(&pca.plan_groups(&data)?));
     }
-    let previous = flags.align.as_ref().map(|path| gate::earlier_groups(path)).transpose()?;
     if let Some(path) = &flags.output {
         data.check_groups_output(file_name(path)?)?;
     }
@@ -188,13 +185,9 @@ fn fit_groups(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
         groups.save(path)?;
     }
     let run = Run { report: &report, seconds: start.elapsed().as_secs_f64(), drift: None, written };
-    Ok(Outcome {
-        text: summary::groups(&groups, Some(&run), &drifts),
-        json: json::groups(&groups, Some(&run), &drifts),
-        notes: summary::notes_of_groups(&groups, Some(&run)),
-        drift_failure,
-        ..Outcome::default()
-    })
+    let text = summary::groups(&groups, Some(&run), &drifts);
+    let notes = summary::notes_of_groups(&groups, Some(&run));
+    Ok(Outcome { notes, drift_failure, ..Outcome::new(text, json::groups(groups, Some(&run), drifts)) })
 }
 
 fn accumulate(
@@ -210,12 +203,8 @@ fn accumulate(
     state.save(path)?;
     let run =
         Run { report: &report, seconds: start.elapsed().as_secs_f64(), drift: None, written: Some(path) };
-    Ok(Outcome {
-        text: summary::state(&state, Some(&run)),
-        json: json::state(&state, Some(&run)),
-        notes: report.notes.clone(),
-        ..Outcome::default()
-    })
+    let outcome = Outcome::new(summary::state(&state, Some(&run)), json::state(&state, Some(&run)));
+    Ok(Outcome { notes: report.notes, ..outcome })
 }
 
 fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result<Outcome> {
@@ -228,12 +217,12 @@ fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result
         let output = output.with_outliers(flags.outliers).with_skip_new_groups(flags.skip_new_groups);
         if let Some(shard) = flags.shard { output.with_shard(shard) } else { output }
     };
-    let groups = load_groups(&file.path, &file.group)?
+    let groups = load_groups(&file.path, &file.group, &runtime)?
         .map(|groups| groups.changed(|model| change(model.clone())))
         .transpose()?;
     let model = match &groups {
         Some(groups) => groups.iter().next().expect("there is a group").1.clone(),
-        None => change(load(file)?)?,
+        None => change(load(file, &runtime)?)?,
     };
     if flags.dry_run {
         let (data, output) = (open(input, Some(&model), &runtime)?, finish(output(&flags.mapping, runtime)));
@@ -262,11 +251,12 @@ fn output(flags: &args::Mapping, runtime: Runtime) -> Output {
 
 fn wrote(path: &Path, notes: Vec<String>) -> Outcome {
     let json = serde_json::json!({ "output": path.to_string_lossy(), "notes": notes });
-    Outcome { text: summary::written(&notes, path), json, notes, ..Outcome::default() }
+    let outcome = Outcome::new(summary::written(&notes, path), json);
+    Outcome { notes, ..outcome }
 }
 
 fn evaluate(flags: &args::Evaluate, runtime: Runtime) -> Result<Outcome> {
-    let model = load(&flags.model)?;
+    let model = load(&flags.model, &runtime)?;
     let data = open(&flags.input, Some(&model), &runtime)?;
     let options = EvaluationOptions {
         counts: flags.components.clone(),
@@ -278,17 +268,13 @@ fn evaluate(flags: &args::Evaluate, runtime: Runtime) -> Result<Outcome> {
     };
     let mut evaluation = model.evaluate(&data, &options)?;
     evaluation.notes = spelt(evaluation.notes);
-    Ok(Outcome {
-        text: summary::evaluation(&evaluation),
-        json: serde_json::json!(evaluation),
-        notes: evaluation.notes,
-        ..Outcome::default()
-    })
+    let outcome = Outcome::new(summary::evaluation(&evaluation), serde_json::json!(evaluation));
+    Ok(Outcome { notes: evaluation.notes, ..outcome })
 }
 
 fn report(flags: &args::Report, runtime: Runtime) -> Result<Outcome> {
-    let (model, has_data) =
-        (load(&flags.model)?, !flags.input.inputs.is_empty() || flags.input.files_from.is_some());
+    let model = load(&flags.model, &runtime)?;
+    let has_data = !flags.input.inputs.is_empty() || flags.input.files_from.is_some();
     if !has_data && flags.input.if_applicable.is_empty() && options_of(&flags.input)?.needs_files() {
         return Err(Error::InvalidOption("the options for reading need the data; give an input too".into()));
     }
@@ -323,9 +309,7 @@ fn map(
     }
     let seconds = start.elapsed().as_secs_f64();
     let alarms = model.and_then(|model| Alarms::new(&report, model));
-    let (text, json) = (
-        summary::output(&report, what, &flags.output, seconds, alarms),
-        json::output(&report, what, &flags.output, seconds, alarms),
-    );
-    Ok(Outcome { text, json, notes: report.notes, stdout_is_taken, drift_failure: None })
+    let text = summary::output(&report, what, &flags.output, seconds, alarms);
+    let json = json::output(&report, what, &flags.output, seconds, alarms);
+    Ok(Outcome { notes: report.notes, stdout_is_taken, ..Outcome::new(text, json) })
 }

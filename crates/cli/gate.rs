@@ -2,20 +2,20 @@
 
 use std::path::Path;
 
-use eigenstream::{Drift, Error, GroupKey, Groups, Model, Result};
+use eigenstream::{Drift, Error, GroupKey, Groups, Model, Result, Runtime};
 
 use crate::args::Fit;
 use crate::failure::Failure;
 use crate::summary::change;
 
-/// The model of `--align`, if it can serve the limits that the `flags` set.
-pub fn earlier_model(path: &Path, flags: &Fit) -> Result<Model> {
-    if Groups::find(path)?.is_some() {
+/// The model of `--align`, if it can serve the limits that the `flags` set, and the `runtime` with it set aside.
+pub fn earlier_model(path: &Path, flags: &Fit, runtime: &Runtime) -> Result<(Model, Runtime)> {
+    if Groups::find_within(path, runtime)?.is_some() {
         return Err(Error::InvalidOption(
             "the folder of [[align]] has a model for each group, so give [[group_by]] too".into(),
         ));
     }
-    let model = Model::load(path)?;
+    let model = Model::load_within(path, runtime)?;
     if flags.max_shift.is_some() && !model.has_feature_statistics() {
         return Err(Error::Stored {
             file: Some(path.display().to_string()),
@@ -23,18 +23,25 @@ pub fn earlier_model(path: &Path, flags: &Fit) -> Result<Model> {
                 .into(),
         });
     }
-    Ok(model)
+    // Comparing two models takes a copy of each, on the features of both.
+    let runtime = runtime.holding("the model of [[align]]", 3 * model.memory_bytes())?;
+    Ok((model, runtime))
 }
 
-/// The models of `--align`, for a fit by groups.
-pub fn earlier_groups(path: &Path) -> Result<Groups> {
-    match Groups::find(path)? {
-        Some(groups) => Ok(groups),
-        None if path.is_file() => Err(Error::InvalidOption(
-            "with [[group_by]], [[align]] needs the folder of an earlier fit by groups".into(),
-        )),
-        None => Groups::load(path),
-    }
+/// The same for a fit by groups.
+pub fn earlier_groups(path: &Path, runtime: &Runtime) -> Result<(Groups, Runtime)> {
+    let groups = match Groups::find_within(path, runtime)? {
+        Some(groups) => groups,
+        None if path.is_file() => {
+            return Err(Error::InvalidOption(
+                "with [[group_by]], [[align]] needs the folder of an earlier fit by groups".into(),
+            ));
+        }
+        None => Groups::load(path)?,
+    };
+    // The drift of each group names all its features again.
+    let runtime = runtime.holding("the models of [[align]]", 3 * groups.memory_bytes() / 2)?;
+    Ok((groups, runtime))
 }
 
 /// The failure, if any of the `drifts` is past a limit of the `flags`. Each may be that of a group.

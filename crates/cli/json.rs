@@ -6,6 +6,7 @@ use eigenstream::{Groups, Message, Model, OutputReport, RowPipeline, State};
 use serde_json::{Map, Value, json};
 
 use crate::options::with_flags;
+use crate::outcome::{Json, LongList};
 use crate::summary::{Alarms, Drifts, Run, notes_of_groups};
 
 fn with_run(mut object: Value, run: Option<&Run<'_>>) -> Value {
@@ -32,9 +33,15 @@ fn counts<'a>(missing: impl Iterator<Item = (&'a String, u64)>) -> Map<String, V
 
 /// What `show --json` prints of a model, with the options in its notes as `spell` writes them.
 pub fn describe(model: &Model, spell: fn(&Message) -> String) -> Value {
+    let mut object = describe_but_names(model, spell);
+    object["feature_names"] = json!(model.features().names);
+    object
+}
+
+fn describe_but_names(model: &Model, spell: fn(&Message) -> String) -> Value {
     let object = json!({
         "kind": "model",
-    "model_id": model.id(),
+        "model_id": model.id(),
         "rows": model.rows(),
         "rows_dropped": model.rows_dropped(),
         "features": model.n_features(),
@@ -58,7 +65,7 @@ pub fn describe(model: &Model, spell: fn(&Message) -> String) -> Value {
         "na": model.na(),
         "control_limits": model.control_limits(),
         "calibrated": model.is_calibrated(),
-        "feature_names": model.features().names,
+        "feature_names": null,
         "ignored_columns": model.ignored_columns(),
         "empty_columns": model.empty_columns(),
         "constant_columns": model.constant_columns(),
@@ -87,37 +94,53 @@ fn with_row_steps(mut object: Value, pipeline: &RowPipeline) -> Value {
     object
 }
 
-pub fn model(model: &Model, run: Option<&Run<'_>>) -> Value {
-    let mut object = with_run(describe(model, with_flags), run);
-    let of_run = run.iter().flat_map(|run| run.report.notes.clone());
-    object["notes"] = of_run.chain(model.notes().iter().map(with_flags)).collect();
-    object
+struct FeatureNames(Model);
+
+impl LongList for FeatureNames {
+    fn items(&self) -> Box<dyn Iterator<Item = Value> + '_> {
+        Box::new(self.0.features().names.iter().map(|name| json!(name)))
+    }
 }
 
-pub fn groups(groups: &Groups, run: Option<&Run<'_>>, drifts: &Drifts) -> Value {
-    let describe = |(key, model)| {
-        let mut object = describe(model, with_flags);
-        object["key"] = eigenstream::GroupKey::to_json(key);
-        if let Some(drift) = drifts.get(key) {
-            object["drift"] = json!(drift);
-        }
-        object
-    };
+pub fn model(model: Model, run: Option<&Run<'_>>) -> Json {
+    let mut object = with_run(describe_but_names(&model, with_flags), run);
+    let of_run = run.iter().flat_map(|run| run.report.notes.clone());
+    object["notes"] = of_run.chain(model.notes().iter().map(with_flags)).collect();
+    Json { object, long_list: Some(("feature_names", Box::new(FeatureNames(model)))) }
+}
+
+struct EachGroup(Groups, Drifts);
+
+impl LongList for EachGroup {
+    fn items(&self) -> Box<dyn Iterator<Item = Value> + '_> {
+        let Self(groups, drifts) = self;
+        Box::new(groups.iter().map(|(key, model)| {
+            let mut object = describe(model, with_flags);
+            object["key"] = key.to_json();
+            if let Some(drift) = drifts.get(key) {
+                object["drift"] = json!(drift);
+            }
+            object
+        }))
+    }
+}
+
+pub fn groups(groups: Groups, run: Option<&Run<'_>>, drifts: Drifts) -> Json {
     let models = || groups.iter().map(|(_, model)| model);
-    let mut object = json!({
-    "kind": "groups",
-    "model_id": groups.id(),
-    "group_by": groups.group_by(),
-    "rows": models().map(Model::rows).sum::<u64>(),
-    "rows_dropped": models().map(Model::rows_dropped).sum::<u64>(),
-    "features": groups.features().width(),
-    "feature_names": groups.features().names,
-    "passes": run.map_or_else(|| models().map(Model::passes).max(), |run| Some(run.report.passes)),
+    let object = json!({
+        "kind": "groups",
+        "model_id": groups.id(),
+        "group_by": groups.group_by(),
+        "rows": models().map(Model::rows).sum::<u64>(),
+        "rows_dropped": models().map(Model::rows_dropped).sum::<u64>(),
+        "features": groups.features().width(),
+        "feature_names": groups.features().names,
+        "passes": run.map_or_else(|| models().map(Model::passes).max(), |run| Some(run.report.passes)),
     });
-    object = with_run(object, run);
-    object["notes"] = json!(notes_of_groups(groups, run));
-    object["groups"] = groups.iter().map(describe).collect();
-    object
+    let mut object = with_run(object, run);
+    object["notes"] = json!(notes_of_groups(&groups, run));
+    object["groups"] = Value::Null;
+    Json { object, long_list: Some(("groups", Box::new(EachGroup(groups, drifts)))) }
 }
 
 pub fn state(state: &State, run: Option<&Run<'_>>) -> Value {
@@ -137,23 +160,23 @@ pub fn state(state: &State, run: Option<&Run<'_>>) -> Value {
 /// The results in each row are called `what`.
 pub fn output(report: &OutputReport, what: &str, path: &Path, seconds: f64, alarms: Option<Alarms>) -> Value {
     json!({
-            "rows": report.rows,
-            "rows_dropped": report.rows_dropped,
-            "rows_without_model": report.rows_without_model,
-    what: report.width,
-            "outliers": report.outliers,
-            "outlier_share": alarms.map(|alarms| alarms.share),
-            "expected_outlier_share": alarms.map(|alarms| alarms.expected),
-            "calibrated": alarms.map(|alarms| alarms.is_calibrated),
-            "carried_columns": report.carried_columns,
+        "rows": report.rows,
+        "rows_dropped": report.rows_dropped,
+        "rows_without_model": report.rows_without_model,
+        what: report.width,
+        "outliers": report.outliers,
+        "outlier_share": alarms.map(|alarms| alarms.share),
+        "expected_outlier_share": alarms.map(|alarms| alarms.expected),
+        "calibrated": alarms.map(|alarms| alarms.is_calibrated),
+        "carried_columns": report.carried_columns,
         "overlap": report.overlap,
-            "files_read": report.files_read,
-            "files_reused": report.files_reused,
-            "complete": report.is_complete,
-    "model_id": report.model_id,
-    "table_version": report.table_version,
-    "seconds": seconds,
-            "output": path.to_string_lossy(),
-            "notes": report.notes,
-        })
+        "files_read": report.files_read,
+        "files_reused": report.files_reused,
+        "complete": report.is_complete,
+        "model_id": report.model_id,
+        "table_version": report.table_version,
+        "seconds": seconds,
+        "output": path.to_string_lossy(),
+        "notes": report.notes,
+    })
 }

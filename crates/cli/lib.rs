@@ -10,6 +10,7 @@ mod gate;
 mod json;
 mod manual;
 mod options;
+mod outcome;
 mod progress;
 mod summary;
 
@@ -20,9 +21,9 @@ use std::time::Duration;
 use eigenstream::{CancelToken, Error};
 
 pub use crate::allocator::Allocator;
-use crate::commands::Outcome;
 use crate::failure::Failure;
 pub use crate::json::describe;
+use crate::outcome::Outcome;
 use crate::summary::say;
 
 /// How long a job has to save its checkpoint and stop. One that is inside a decomposition, or
@@ -84,19 +85,25 @@ fn present(mut outcome: Outcome, as_json: bool) -> u8 {
         say(&format!("note: {note}"));
     }
     if let Some(failure) = &outcome.drift_failure {
-        outcome.json["error"] = failure.to_json();
+        outcome.json.object["error"] = failure.to_json();
     }
-    let text = if as_json { format!("{}\n", outcome.json) } else { outcome.text.clone() };
-    let printed = if outcome.stdout_is_taken {
-        Ok(())
-    } else {
-        io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())
-    };
+    let printed = if outcome.stdout_is_taken { Ok(()) } else { print(&outcome, as_json) };
     match (printed, &outcome.drift_failure) {
         (_, Some(failure)) => failure.report(false),
         (Err(source), _) => report(&Error::Io { path: "standard output".into(), source }, false, |_| false),
         (Ok(()), None) => 0,
     }
+}
+
+fn print(outcome: &Outcome, as_json: bool) -> io::Result<()> {
+    let mut stdout = io::BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    if as_json {
+        serde_json::to_writer(&mut stdout, &outcome.json)?;
+        stdout.write_all(b"\n")?;
+    } else {
+        stdout.write_all(outcome.text.as_bytes())?;
+    }
+    stdout.flush()
 }
 
 fn report(error: &Error, as_json: bool, lacks: impl Fn(&str) -> bool) -> u8 {

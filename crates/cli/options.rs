@@ -69,16 +69,16 @@ fn listed_in(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// The models of a folder, unless `path` is a file or a `group` is chosen.
-pub fn load_groups(path: &Path, group: &[String]) -> Result<Option<Groups>> {
-    if group.is_empty() { Groups::find(path) } else { Ok(None) }
+pub fn load_groups(path: &Path, group: &[String], runtime: &Runtime) -> Result<Option<Groups>> {
+    if group.is_empty() { Groups::find_within(path, runtime) } else { Ok(None) }
 }
 
 /// The model of one `group`, if `path` is a folder of them.
-pub fn load_group(path: &Path, group: &[String]) -> Result<Option<Model>> {
+pub fn load_group(path: &Path, group: &[String], runtime: &Runtime) -> Result<Option<Model>> {
     let refuse = |complaint: &str| {
         Err(Error::InvalidOption(format!("{}: {complaint}", eigenstream::shown(path).display())))
     };
-    match (Groups::find(path)?, group.is_empty()) {
+    match (Groups::find_within(path, runtime)?, group.is_empty()) {
         (Some(_), true) => refuse("this folder has a model for each group; choose one with [[group]]"),
         (Some(groups), false) => groups.model(&group.iter().collect()).cloned().map(Some),
         (None, false) => refuse("[[group]] needs the folder that [[group_by]] wrote"),
@@ -86,8 +86,8 @@ pub fn load_group(path: &Path, group: &[String]) -> Result<Option<Model>> {
     }
 }
 
-pub fn load(ModelFile { path, group }: &ModelFile) -> Result<Model> {
-    load_group(path, group)?.map_or_else(|| Model::load(path), Ok)
+pub fn load(ModelFile { path, group }: &ModelFile, runtime: &Runtime) -> Result<Model> {
+    load_group(path, group, runtime)?.map_or_else(|| Model::load_within(path, runtime), Ok)
 }
 
 /// A `model` with fewer `components` and another policy for `missing` values, where those are given.

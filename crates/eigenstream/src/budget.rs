@@ -29,6 +29,8 @@ pub(crate) struct FoldBytes {
     pub worker: u64,
     /// How many copies of a block such a thread also holds, as float64.
     pub block_copies: u64,
+    /// The buffers of each thread that reads or helps.
+    pub thread: u64,
     /// One state.
     pub state: u64,
     /// Whether its states are large and idle threads can help with a block, so that a few readers are enough.
@@ -46,6 +48,8 @@ pub(crate) struct ThreadLayout {
     pub queue: usize,
     /// What each reader may use beyond its least.
     pub spare: u64,
+    /// Whether the threads that don't read may help those that do. That takes buffers of their own.
+    pub allows_helpers: bool,
 }
 
 /// What a pass holds, in bytes.
@@ -62,6 +66,8 @@ pub(crate) struct MemoryDemand {
     /// The results that a task makes, which is as many as it is useful to queue.
     pub results_per_task: usize,
     pub most_readers: usize,
+    /// Bytes of all the threads that may help, together.
+    pub helpers: u64,
 }
 
 /// The memory that a job may use.
@@ -78,7 +84,7 @@ impl Budget {
     pub fn new(runtime: &Runtime, resident: u64) -> Self {
         Self {
             bytes: runtime.budget(),
-            base: PROCESS_BYTES + THREAD_BYTES * runtime.threads() as u64 + resident,
+            base: PROCESS_BYTES + THREAD_BYTES * runtime.threads() as u64 + runtime.held() + resident,
             threads: runtime.threads(),
         }
     }
@@ -107,10 +113,25 @@ impl Budget {
     }
 }
 
+impl Runtime {
+    /// Sets so many `bytes` of the memory aside, for something that stays in memory during the job. Every plan of the
+    /// returned runtime draws on what is left. It fails, with a message about this `job`, if they don't fit.
+    ///
+    /// ```
+    /// let runtime = eigenstream::Runtime::new().with_memory(256 << 20);
+    /// let runtime = runtime.holding("keeping the earlier model", 150 << 20)?;
+    /// assert!(runtime.holding("keeping another", 150 << 20).is_err());
+    /// # Ok::<(), eigenstream::Error>(())
+    /// ```
+    pub fn holding(&self, job: &str, bytes: u64) -> Result<Self> {
+        Budget::new(self, bytes).require(job, 0).map(|()| self.clone().with_more_held(bytes))
+    }
+}
+
 impl MemoryDemand {
     /// A pass whose tasks each give one `result`, with `readers` threads at most.
     pub fn new(reader: Footprint, result: u64, readers: usize) -> Self {
-        Self { shared: 0, reader, worker: 0, result, results_per_task: 1, most_readers: readers }
+        Self { shared: 0, reader, worker: 0, result, results_per_task: 1, most_readers: readers, helpers: 0 }
     }
 
     /// The pass of a fold that takes these `bytes`, with so many `totals` beside the states of its tasks.
@@ -118,18 +139,20 @@ impl MemoryDemand {
         let readers = if bytes.has_helpers { threads.div_ceil(4).max(threads.min(2)) } else { threads };
         Self {
             shared: bytes.shared + totals * bytes.state,
-            worker: bytes.worker + bytes.block_copies * reader.widened_block,
+            helpers: (threads as u64 - 1) * bytes.thread,
+            worker: bytes.worker + bytes.thread + bytes.block_copies * reader.widened_block,
             ..Self::new(reader, bytes.state, readers)
         }
     }
 
     /// The bytes that the pass holds under `layout`.
     pub fn bytes(&self, layout: ThreadLayout) -> u64 {
-        let ThreadLayout { readers, window, queue, spare } = layout;
+        let ThreadLayout { readers, window, queue, spare, allows_helpers } = layout;
         // A task of several results makes one while the others wait.
         let results = if self.results_per_task > 1 { queue + 1 } else { 1 };
         self.shared
             + self.reader.once
+            + if allows_helpers { self.helpers } else { 0 }
             + readers as u64 * (self.reader.least + spare + self.worker)
             + (window * results) as u64 * self.result
             + (window as u64 + 2) * self.reader.queued
@@ -137,7 +160,7 @@ impl MemoryDemand {
 
     /// The layout that needs the least memory.
     pub fn least(&self) -> ThreadLayout {
-        ThreadLayout { readers: 1, window: 1, queue: 1, spare: 0 }
+        ThreadLayout { readers: 1, window: 1, queue: 1, spare: 0, allows_helpers: false }
     }
 
     /// The fastest layout within `budget`, or else the least.
@@ -145,8 +168,18 @@ impl MemoryDemand {
         let fits = |layout: &ThreadLayout| budget.holds(self.bytes(*layout));
         let ample = self.reader.ample - self.reader.least;
         // A reader with a small part of its pages decodes each so often that it gains nothing.
-        let with_readers = |readers| ThreadLayout { readers, window: readers, queue: 1, spare: ample / 8 };
-        let mut best = (1..=self.most_readers).rev().map(with_readers).find(fits).unwrap_or(self.least());
+        let with_readers = |allows_helpers| {
+            let layout = move |readers| ThreadLayout {
+                readers,
+                window: readers,
+                queue: 1,
+                spare: ample / 8,
+                allows_helpers,
+            };
+            (1..=self.most_readers).rev().map(layout).find(fits)
+        };
+        let least = ThreadLayout { allows_helpers: self.helpers == 0, ..self.least() };
+        let mut best = with_readers(true).or_else(|| with_readers(false)).unwrap_or(least);
         let mut improve = |steps: usize, step: &dyn Fn(ThreadLayout, usize) -> ThreadLayout| {
             best = (1..=steps).rev().map(|index| step(best, index)).find(fits).unwrap_or(best);
             best

@@ -115,7 +115,7 @@ impl<'a> Driver<'a> {
 
     /// Whether some thread has no task, and so could take a share of another's.
     pub fn has_idle_threads(&self) -> bool {
-        self.has_idle_threads.load(Relaxed)
+        self.layout.allows_helpers && self.has_idle_threads.load(Relaxed)
     }
 
     fn count_rows(&self, file: usize, rows: u64) {
@@ -148,7 +148,7 @@ impl<'a> Driver<'a> {
         work: impl Fn(&mut W, T, &mut TaskContext<'_, R>) -> Result<()> + Sync,
         consume: impl FnMut(R) -> Result<()>,
     ) -> Result<()> {
-        let ThreadLayout { readers, window, queue, spare } = self.layout;
+        let ThreadLayout { readers, window, queue, spare, .. } = self.layout;
         let (offer_job, jobs) = bounded::<(T, Sender<Result<R>>)>(window);
         let (offer_turn, turns) = bounded(window);
         let (take_slot, slots) = bounded(window);

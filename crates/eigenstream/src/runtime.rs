@@ -82,6 +82,8 @@ pub struct Progress {
 pub struct Runtime {
     threads: Option<usize>,
     memory: Option<u64>,
+    /// The part of the memory that the caller holds during the job.
+    held: u64,
     progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
     cancel: CancelToken,
     pub(crate) block_rows: Option<usize>,
@@ -150,6 +152,14 @@ impl Runtime {
 
     pub(crate) fn budget(&self) -> u64 {
         self.memory.unwrap_or(*ALLOWED_MEMORY / 2)
+    }
+
+    pub(crate) fn held(&self) -> u64 {
+        self.held
+    }
+
+    pub(crate) fn with_more_held(self, bytes: u64) -> Self {
+        Self { held: self.held + bytes, ..self }
     }
 
     pub(crate) fn pool(&self) -> Result<ThreadPool> {

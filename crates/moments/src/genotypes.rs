@@ -7,7 +7,7 @@ use eigenstream_block::Calls;
 use crate::aligned::{Aligned, LARGE_PANELS};
 use crate::kernel::RUN;
 use crate::kernel::lookup::{SLICE, WORD, WORD_TABLES, add_words, fill_tables, transpose_words};
-use crate::profile::ColumnSums;
+use crate::profile::SumsOfColumns;
 use crate::simd::{InstructionSet, Isa, Real, VectorJob};
 use crate::slices::add_to;
 
@@ -230,13 +230,13 @@ pub(crate) struct TallyCalls<'a, T> {
     pub calls: Calls<'a>,
     pub values: &'a [[T; 4]],
     pub weights: Option<&'a [f64]>,
-    pub sums: &'a mut ColumnSums,
+    pub sums: SumsOfColumns<'a>,
 }
 
 impl<T: Real> VectorJob for TallyCalls<'_, T> {
     #[inline(always)]
     fn run<I: Isa>(self) {
-        let ColumnSums { tally, absent, missing, .. } = self.sums;
+        let SumsOfColumns { minima, maxima, sums, squares, absent, missing } = self.sums;
         for (column, values) in self.values.iter().enumerate() {
             let counts = self.calls.count(column);
             let mut weights = if self.weights.is_some() { [0.0; 4] } else { counts.map(f64::from) };
@@ -247,10 +247,10 @@ impl<T: Real> VectorJob for TallyCalls<'_, T> {
             missing[column] += u64::from(counts[Calls::MISSING]);
             for code in (0..4).filter(|&code| code != Calls::MISSING && counts[code] > 0) {
                 let (stored, packed) = (f64::from(Calls::VALUES[code]), values[code].to_f64());
-                tally.minima[column] = tally.minima[column].min(stored);
-                tally.maxima[column] = tally.maxima[column].max(stored);
-                tally.sums[column] += weights[code] * packed;
-                tally.squares[column] += weights[code] * packed * packed;
+                minima[column] = minima[column].min(stored);
+                maxima[column] = maxima[column].max(stored);
+                sums[column] += weights[code] * packed;
+                squares[column] += weights[code] * packed * packed;
             }
         }
     }

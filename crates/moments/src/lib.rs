@@ -8,6 +8,7 @@ mod accumulator;
 mod aligned;
 mod arithmetic;
 mod arrays;
+mod bands;
 mod cholesky;
 mod compact;
 mod counts;

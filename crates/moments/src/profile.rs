@@ -122,6 +122,45 @@ pub(crate) struct ColumnSums {
     pub missing: Vec<u64>,
 }
 
+/// The part of some [`ColumnSums`] that belongs to consecutive columns, so that a thread can have it to itself.
+pub(crate) struct SumsOfColumns<'a> {
+    pub minima: &'a mut [f64],
+    pub maxima: &'a mut [f64],
+    pub sums: &'a mut [f64],
+    pub squares: &'a mut [f64],
+    pub absent: &'a mut [f64],
+    pub missing: &'a mut [u64],
+}
+
+impl<'a> SumsOfColumns<'a> {
+    /// Takes off the first `count` columns.
+    pub fn split_off(&mut self, count: usize) -> Self {
+        fn first<'a, T>(values: &mut &'a mut [T], count: usize) -> &'a mut [T] {
+            values.split_off_mut(..count).expect("there are so many columns")
+        }
+        Self {
+            minima: first(&mut self.minima, count),
+            maxima: first(&mut self.maxima, count),
+            sums: first(&mut self.sums, count),
+            squares: first(&mut self.squares, count),
+            absent: first(&mut self.absent, count),
+            missing: first(&mut self.missing, count),
+        }
+    }
+
+    /// Takes in the tally of its columns from `left` on.
+    pub fn absorb(&mut self, left: usize, more: &Tally) {
+        for (all, more) in self.minima[left..].iter_mut().zip(&more.minima) {
+            *all = all.min(*more);
+        }
+        for (all, more) in self.maxima[left..].iter_mut().zip(&more.maxima) {
+            *all = all.max(*more);
+        }
+        add_to(&mut self.sums[left..], &more.sums);
+        add_to(&mut self.squares[left..], &more.squares);
+    }
+}
+
 /// What a pass found of the columns, and how well its centre served.
 #[derive(Debug)]
 pub struct Measured {
@@ -142,16 +181,10 @@ impl ColumnSums {
         Self { counts: Counts::default(), tally, absent: vec![0.0; width], missing: vec![0; width] }
     }
 
-    /// Takes in the tally of the columns from `left` on.
-    pub fn absorb(&mut self, left: usize, more: &Tally) {
-        for (all, more) in self.tally.minima[left..].iter_mut().zip(&more.minima) {
-            *all = all.min(*more);
-        }
-        for (all, more) in self.tally.maxima[left..].iter_mut().zip(&more.maxima) {
-            *all = all.max(*more);
-        }
-        add_to(&mut self.tally.sums[left..], &more.sums);
-        add_to(&mut self.tally.squares[left..], &more.squares);
+    /// The sums of all columns, for changing them.
+    pub fn columns_mut(&mut self) -> SumsOfColumns<'_> {
+        let Tally { minima, maxima, sums, squares } = &mut self.tally;
+        SumsOfColumns { minima, maxima, sums, squares, absent: &mut self.absent, missing: &mut self.missing }
     }
 
     /// Takes in some `stored` rows, which are also given as they are `packed`.
@@ -194,7 +227,7 @@ impl ColumnSums {
 
     pub fn merge(&mut self, other: &Self) {
         self.counts.add(&other.counts);
-        self.absorb(0, &other.tally);
+        self.columns_mut().absorb(0, &other.tally);
         add_to(&mut self.absent, &other.absent);
         add_to(&mut self.missing, &other.missing);
     }

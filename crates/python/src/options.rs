@@ -11,6 +11,14 @@ use crate::job::exception;
 #[pyclass(frozen, module = "eigenstream._native")]
 pub(crate) struct Options(pub eigenstream::Options);
 
+/// The limit that `OMP_NUM_THREADS` sets for the numerical libraries of this process. joblib sets it in its workers,
+/// so that their jobs don't each take all cores. A list is for nested levels, of which the first applies.
+fn allowed_threads() -> Option<usize> {
+    let limit: usize = std::env::var("OMP_NUM_THREADS").ok()?.split(',').next()?.trim().parse().ok()?;
+    let cores = std::thread::available_parallelism().ok()?.get();
+    (limit > 0).then_some(limit.min(cores))
+}
+
 impl Options {
     /// Runs `work` so that Ctrl-C stops it.
     pub fn run<T: Send + 'static>(
@@ -19,7 +27,10 @@ impl Options {
         work: impl FnOnce(Pca, Runtime) -> eigenstream::Result<T> + Send + 'static,
     ) -> PyResult<T> {
         let token = CancelToken::default();
-        let runtime = self.0.runtime().with_cancel_token(token.clone());
+        let mut runtime = self.0.runtime().with_cancel_token(token.clone());
+        if let Some(threads) = allowed_threads().filter(|_| self.0.threads.is_none()) {
+            runtime = runtime.with_threads(threads);
+        }
         let pca = Pca::from(self.0.fit.clone()).with_runtime(runtime.clone());
         job::run(py, &token, move || work(pca, runtime))
     }

@@ -75,6 +75,22 @@ impl Model {
         self.export_with(format, ExportOptions { score_type, verbatim: false }, path)
     }
 
+    /// About the memory that writing it in a `format` takes, beside the model's own.
+    pub fn export_bytes(&self, format: ExportFormat) -> u64 {
+        /// The Parquet writer holds a row group of a million rows.
+        const ROW_GROUP_BYTES: u64 = 64 << 20;
+        let width = self.input_features().width() as u64;
+        let entries = width * self.n_components() as u64;
+        // The matrix is made, encoded and copied into its file.
+        let of_entries = match format {
+            ExportFormat::Npz | ExportFormat::Faiss => 17 * entries,
+            ExportFormat::Onnx => 33 * entries,
+            ExportFormat::Csv => 34 * entries,
+            ExportFormat::Loadings => (64 * entries).min(ROW_GROUP_BYTES),
+        };
+        of_entries + 400 * width
+    }
+
     /// As [`export`](Self::export), with all its options.
     pub fn export_with(
         &self,

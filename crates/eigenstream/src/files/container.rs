@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
 use crate::error::{Error, Result};
+use crate::runtime::Runtime;
 
 /// safetensors writes its metadata in hash order, so a second key would make the bytes vary.
 const KEY: &str = "eigenstream";
@@ -113,6 +114,13 @@ fn seal<'a>(
 pub(crate) struct Container<'a> {
     bytes: &'a [u8],
     file: Option<&'a Path>,
+    /// The memory that decoding them has to keep within, if there is a limit.
+    runtime: Option<&'a Runtime>,
+}
+
+fn header_of(bytes: &[u8]) -> Option<&[u8]> {
+    let (len, rest) = bytes.split_first_chunk()?;
+    rest.get(..usize::try_from(u64::from_le_bytes(*len)).ok()?)
 }
 
 /// The stamp and the text of the entry in a header, which is all that `bytes` need to hold.
@@ -121,44 +129,61 @@ fn entry(bytes: &[u8]) -> Option<(Stamp, String)> {
     struct Header {
         __metadata__: HashMap<String, String>,
     }
-    let (len, rest) = bytes.split_first_chunk()?;
-    let mut header: Header =
-        serde_json::from_slice(rest.get(..usize::try_from(u64::from_le_bytes(*len)).ok()?)?).ok()?;
+    let mut header: Header = serde_json::from_slice(header_of(bytes)?).ok()?;
     let text = header.__metadata__.remove(KEY)?;
     Some((serde_json::from_str(&text).ok()?, text))
 }
 
-/// Reads a file's header, and with `whole` the rest. A file of another format is not read on.
-fn read(path: &Path, whole: bool) -> Result<Vec<u8>> {
-    let mut file: Box<dyn Read> = if is_url(path) {
-        Box::new(open_url(path)?)
-    } else {
-        Box::new(std::fs::File::open(path).map_err(Error::io(path))?)
-    };
-    let mut attempt = || {
-        let mut bytes = Vec::new();
-        file.by_ref().take(9).read_to_end(&mut bytes)?;
-        if let Some((len, b"{")) = bytes
-            .split_first_chunk()
-            .map(|(len, rest)| (u64::from_le_bytes(*len), rest))
-            .filter(|(len, _)| *len <= MAX_HEADER)
+/// A file of which the header has been read. A file of another format is not read on.
+struct Opened<'a> {
+    path: &'a Path,
+    file: Box<dyn Read>,
+    bytes: Vec<u8>,
+}
+
+impl<'a> Opened<'a> {
+    fn new(path: &'a Path) -> Result<Self> {
+        let file: Box<dyn Read> = if is_url(path) {
+            Box::new(open_url(path)?)
+        } else {
+            Box::new(std::fs::File::open(path).map_err(Error::io(path))?)
+        };
+        let mut opened = Self { path, file, bytes: Vec::new() };
+        opened.read(9)?;
+        if let Some((len, b"{")) =
+            opened.bytes.split_first_chunk().map(|(len, rest)| (u64::from_le_bytes(*len), rest))
+            && len <= MAX_HEADER
         {
-            file.by_ref().take(len).read_to_end(&mut bytes)?;
-            if whole && entry(&bytes).is_some() {
-                file.read_to_end(&mut bytes)?;
-            }
+            opened.read(len)?;
         }
-        Ok(bytes)
-    };
-    attempt().map_err(|error: std::io::Error| match error.downcast::<Problem>() {
-        Ok(problem) => ReadError { file: Some(shown(path).display().to_string()), problem }.into(),
-        Err(error) => Error::io(path)(error),
-    })
+        Ok(opened)
+    }
+
+    /// Reads up to so many more bytes.
+    fn read(&mut self, most: u64) -> Result<()> {
+        let outcome = self.file.by_ref().take(most).read_to_end(&mut self.bytes);
+        outcome.map(drop).map_err(|error| match error.downcast::<Problem>() {
+            Ok(problem) => ReadError { file: Some(shown(self.path).display().to_string()), problem }.into(),
+            Err(error) => Error::io(self.path)(error),
+        })
+    }
+
+    /// The bytes of the tensors, if the header is one of this project's.
+    fn tensor_bytes(&self) -> Option<u64> {
+        #[derive(Deserialize)]
+        struct Item {
+            data_offsets: Option<(u64, u64)>,
+            eigenstream: Option<serde::de::IgnoredAny>,
+        }
+        let items: HashMap<String, Item> = serde_json::from_slice(header_of(&self.bytes)?).ok()?;
+        let end = items.values().filter_map(|item| item.data_offsets).map(|(_, end)| end).max().unwrap_or(0);
+        items.values().any(|item| item.eigenstream.is_some()).then_some(end.min(1 << 50))
+    }
 }
 
 /// The kind and the metadata of a file, unchecked.
 pub(crate) fn peek<T: DeserializeOwned>(path: &Path) -> Option<(String, T)> {
-    let (stamp, text) = entry(&read(path, false).ok()?)?;
+    let (stamp, text) = entry(&Opened::new(path).ok()?.bytes)?;
     Some((stamp.kind, serde_json::from_str(&text).ok()?))
 }
 
@@ -172,11 +197,31 @@ pub(crate) fn is_state(path: &Path) -> bool {
 
 impl<'a> Container<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, file: None }
+        Self { bytes, file: None, runtime: None }
     }
 
-    pub fn load<T>(path: &Path, decode: impl FnOnce(&Container<'_>) -> Result<T>) -> Result<T> {
-        decode(&Container { bytes: &read(path, true)?, file: Some(path) })
+    /// Reads and decodes a file, within the memory of a `runtime` if there is one.
+    pub fn load<T>(
+        path: &Path,
+        runtime: Option<&Runtime>,
+        decode: impl FnOnce(&Container<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let mut opened = Opened::new(path)?;
+        if let Some(tensors) = opened.tensor_bytes() {
+            // The tensors are copied out of the file, and the names in the header take several times their text.
+            let needed = 2 * tensors + 8 * opened.bytes.len() as u64;
+            Container { bytes: &[], file: Some(path), runtime }.require(needed)?;
+            opened.read(u64::MAX)?;
+        }
+        decode(&Container { bytes: &opened.bytes, file: Some(path), runtime })
+    }
+
+    /// Fails unless so many `bytes` fit beside the file's own.
+    pub fn require(&self, bytes: u64) -> Result<()> {
+        let Some((runtime, path)) = self.runtime.zip(self.file) else { return Ok(()) };
+        runtime
+            .holding(&format!("loading {}", shown(path).display()), self.bytes.len() as u64 + bytes)
+            .map(drop)
     }
 
     fn refuse(&self, reason: String) -> Error {

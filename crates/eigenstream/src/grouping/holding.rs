@@ -50,6 +50,7 @@ impl Holding {
         FoldBytes {
             shared: all.shared + each.shared,
             worker: all.worker.max(worker),
+            thread: all.thread.max(each.thread),
             state: all.state + groups * (each.state + ENTRY_BYTES),
             ..all
         }

@@ -11,6 +11,7 @@ use super::limits::ControlLimits;
 use crate::error::{Error, Result};
 use crate::files::{Container, MODEL, OutputFile, container};
 use crate::options::{Rotate, check_confidence};
+use crate::runtime::Runtime;
 
 #[derive(Serialize, Deserialize)]
 struct Metadata {
@@ -90,7 +91,16 @@ impl Model {
 
     /// Reads a model.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { path: Some(path.as_ref().into()), ..Container::load(path.as_ref(), Self::decode)? })
+        Self::read(path.as_ref(), None)
+    }
+
+    /// Reads a model, unless that would take more memory than a `runtime` has.
+    pub fn load_within(path: impl AsRef<Path>, runtime: &Runtime) -> Result<Self> {
+        Self::read(path.as_ref(), Some(runtime))
+    }
+
+    pub(crate) fn read(path: &Path, runtime: Option<&Runtime>) -> Result<Self> {
+        Ok(Self { path: Some(path.into()), ..Container::load(path, runtime, Self::decode)? })
     }
 
     fn decode(container: &Container<'_>) -> Result<Self> {

@@ -35,11 +35,11 @@ pub struct Model {
     pub(crate) groups_id: Option<String>,
     /// The file that it was read from, which no output may overwrite.
     pub(crate) path: Option<PathBuf>,
-    /// Packed on first use, for rows in memory.
-    pub(crate) forward: OnceLock<Mapping>,
-    pub(crate) forward_single: OnceLock<Mapping>,
-    pub(crate) backward: OnceLock<Mapping>,
-    pub(super) preparer: OnceLock<Preparer>,
+    /// Packed on first use, for rows in memory. They are boxed, since a fit by groups keeps thousands of models.
+    pub(crate) forward: OnceLock<Box<Mapping>>,
+    pub(crate) forward_single: OnceLock<Box<Mapping>>,
+    pub(crate) backward: OnceLock<Box<Mapping>>,
+    pub(super) preparer: OnceLock<Box<Preparer>>,
 }
 
 impl Clone for Model {
@@ -190,10 +190,8 @@ impl Model {
     /// What prepares rows of those.
     pub(crate) fn preparer(&self) -> Result<&Preparer> {
         if self.preparer.get().is_none() {
-            let _ = self.preparer.set(
-                Preparer::new(self.row_pipeline(), &self.features, self.missing(), Given::Inputs)?
-                    .rounding_if(self.scores_bear_rounding()),
-            );
+            let preparer = Preparer::new(self.row_pipeline(), &self.features, self.missing(), Given::Inputs)?;
+            let _ = self.preparer.set(preparer.rounding_if(self.scores_bear_rounding()).into());
         }
         Ok(self.preparer.get().expect("it was just made"))
     }

@@ -14,7 +14,7 @@ use super::fitted::Model;
 use crate::error::{Error, Result};
 use crate::files::{Container, GROUPS, OutputFile, container};
 use crate::grouping::{GroupKey, name_some};
-use crate::state::Description;
+use crate::runtime::Runtime;
 
 const FILE_NAME: &str = "groups.safetensors";
 
@@ -40,16 +40,6 @@ struct Metadata {
     layout: GroupLayout,
     /// Each key, with the length of its model's file.
     groups: Vec<(GroupKey, usize)>,
-}
-
-impl Model {
-    /// About the memory of one among many models with this `description`, of `count` components of this `width`.
-    pub(crate) fn bytes_for(description: &Description, width: usize, count: usize) -> u64 {
-        let ignored: usize = description.ignored_columns.iter().map(|name| name.len() + 56).sum();
-        // The nodes of a map are about half full.
-        let itself = 2 * size_of::<Self>() + 1024;
-        description.recipe.bytes() + (8 * (count + 6) * width + ignored + itself) as u64
-    }
 }
 
 impl Groups {
@@ -136,10 +126,13 @@ impl Groups {
 
     /// The groups as a safetensors file.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let files = self.models.values().map(Model::to_bytes).collect::<Result<Vec<_>>>()?;
-        let groups = self.models.keys().cloned().zip(files.iter().map(Vec::len)).collect();
-        let joined = files.concat();
-        drop(files);
+        let mut joined = Vec::new();
+        let mut groups = Vec::with_capacity(self.models.len());
+        for (key, model) in &self.models {
+            let file = model.to_bytes()?;
+            groups.push((key.clone(), file.len()));
+            joined.extend(file);
+        }
         // A release that reads up to version 3 would apply the first group's steps to all.
         let version = if self.have_own_steps() { 4 } else { 3 };
         container::encode_bytes(GROUPS, version, Metadata { layout: self.layout.clone(), groups }, &joined)
@@ -152,10 +145,18 @@ impl Groups {
 
     fn decode(container: &Container<'_>) -> Result<Self> {
         let Metadata { layout, groups } = container.open(GROUPS)?;
-        let (mut rest, mut models) = (container.plain_bytes()?, BTreeMap::new());
+        let mut rest = container.plain_bytes()?;
+        let mut models = BTreeMap::new();
+        let count = groups.len() as u64;
         for (key, len) in groups {
             let model = rest.split_off(..len).and_then(|bytes| Model::from_bytes(bytes).ok());
-            models.insert(key, model.ok_or_else(|| container.damaged())?);
+            let model = model.ok_or_else(|| container.damaged())?;
+            if models.is_empty() {
+                // The models are alike but for the sizes of their tensors, which take as much here as in the file.
+                container
+                    .require(rest.len() as u64 + count * model.memory_bytes().saturating_sub(len as u64))?;
+            }
+            models.insert(key, model);
         }
         if models.is_empty() || layout.group_by.is_empty() {
             Err(container.damaged())
@@ -179,8 +180,12 @@ impl Groups {
 
     /// Reads what [`save`](Self::save) wrote into `folder`.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
-        let path = folder.as_ref().join(FILE_NAME);
-        let mut groups = Container::load(&path, Self::decode)?;
+        Self::read(folder.as_ref(), None)
+    }
+
+    fn read(folder: &Path, runtime: Option<&Runtime>) -> Result<Self> {
+        let path = folder.join(FILE_NAME);
+        let mut groups = Container::load(&path, runtime, Self::decode)?;
         let id = groups.id();
         for model in groups.models.values_mut() {
             (model.path, model.groups_id) = (Some(path.clone()), Some(id.clone()));
@@ -190,8 +195,21 @@ impl Groups {
 
     /// The groups at `path` if it is a folder, and nothing if it may be a model's or a state's file.
     pub fn find(path: impl AsRef<Path>) -> Result<Option<Self>> {
-        let path = path.as_ref();
-        let is_folder = match is_url(path) {
+        Self::is_folder(path.as_ref()).then(|| Self::load(path)).transpose()
+    }
+
+    /// The same, unless loading them would take more memory than a `runtime` has.
+    pub fn find_within(path: impl AsRef<Path>, runtime: &Runtime) -> Result<Option<Self>> {
+        Self::is_folder(path.as_ref()).then(|| Self::read(path.as_ref(), Some(runtime))).transpose()
+    }
+
+    /// About the memory that they take.
+    pub fn memory_bytes(&self) -> u64 {
+        self.models.values().map(Model::memory_bytes).sum()
+    }
+
+    fn is_folder(path: &Path) -> bool {
+        match is_url(path) {
             true if path.as_os_str().as_encoded_bytes().ends_with(b"/") => true,
             true => {
                 path.extension().is_none()
@@ -199,7 +217,6 @@ impl Groups {
                     && container::is_kind(&path.join(FILE_NAME), GROUPS)
             }
             false => path.join(FILE_NAME).is_file(),
-        };
-        is_folder.then(|| Self::load(path)).transpose()
+        }
     }
 }

@@ -11,6 +11,7 @@ mod identity;
 mod limits;
 mod mapping;
 mod maps;
+mod memory;
 mod rotation;
 mod rounding;
 mod shift;

@@ -135,7 +135,7 @@ impl Model {
 
     /// The same as float32, which is about twice as fast where the variances allow float32 products.
     pub fn transform_rows_f32(&self, rows: &[f32]) -> Result<Vec<f32>> {
-        let mapping = self.forward_single.get_or_init(|| self.map_to_scores(NumberType::F32));
+        let mapping = self.forward_single.get_or_init(|| self.map_to_scores(NumberType::F32).into());
         let scores = self.map_rows(Direction::Forward, mapping, self.input_features(), Values::of(rows))?;
         Ok(scores.into_iter().map(|score| score as f32).collect())
     }
@@ -184,10 +184,10 @@ impl Model {
     fn mapping(&self, direction: Direction) -> Result<&Mapping> {
         direction.check(self)?;
         Ok(match direction {
-            Direction::Forward => self.forward.get_or_init(|| self.map_to_scores(NumberType::F64)),
+            Direction::Forward => self.forward.get_or_init(|| self.map_to_scores(NumberType::F64).into()),
             Direction::Backward => self
                 .backward
-                .get_or_init(|| self.map_to_features(&Vec::from_iter(0..self.n_components()), 1.0)),
+                .get_or_init(|| self.map_to_features(&Vec::from_iter(0..self.n_components()), 1.0).into()),
         })
     }
 

@@ -110,7 +110,7 @@ impl KrylovPlan {
         // The size of the basis changes the digits, so it must not follow the threads.
         let nominal = self.budget.nominal();
         let bytes_with = |readers, basis| {
-            demand(basis).bytes(ThreadLayout { readers, window: readers, queue: 1, spare: 0 })
+            demand(basis).bytes(ThreadLayout { readers, window: readers, ..demand(basis).least() })
         };
         let options = || BasisSize::options(width, pairs);
         let fitting = || options().filter(|&basis| self.budget.holds(bytes_with(1, basis)));

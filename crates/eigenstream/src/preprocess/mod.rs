@@ -24,7 +24,7 @@ pub(crate) use self::meaning::checked_meaning;
 pub(crate) use self::measured::{MeasuredColumns, Measuring};
 pub use self::overlap::Overlap;
 pub(crate) use self::preparer::{Given, Preparer, PreparerBuffers};
-pub(crate) use self::recipe::{Asked, Recipe, Weights};
+pub(crate) use self::recipe::{Asked, Recipe, Weights, names_bytes};
 pub(crate) use self::scaling::{ColumnScaling, check_enough, check_scalable, divisors};
 pub(crate) use self::scan::{PreparedScan, ScanBuffers};
 pub use self::steps::RowPipeline;

@@ -103,14 +103,8 @@ impl Recipe {
 
     /// About the memory of its names.
     pub fn bytes(&self) -> u64 {
-        let inputs = self.pipeline.inputs().into_iter().flat_map(|inputs| &inputs.names);
-        self.features
-            .names
-            .iter()
-            .chain(inputs)
-            .chain(&self.empty_columns)
-            .map(|name| name.len() as u64 + 56)
-            .sum()
+        let inputs = self.pipeline.inputs().map_or(0, |inputs| names_bytes(&inputs.names));
+        names_bytes(&self.features.names) + inputs + names_bytes(&self.empty_columns)
     }
 
     pub fn preparer(&self, given: Given) -> Result<Preparer> {
@@ -143,6 +137,11 @@ impl Recipe {
             .chain(self.pipeline.options())
             .collect()
     }
+}
+
+/// About the memory of some `names`, each of which is an allocation.
+pub(crate) fn names_bytes(names: &[String]) -> u64 {
+    names.iter().map(|name| name.len() as u64 + 56).sum()
 }
 
 impl Weights {

@@ -34,6 +34,8 @@ impl Model {
         require(data.is_some() || options.sample.is_none(), "[[sample]] needs the data; give an input too")?;
         self.refuse_own_file(path.as_ref())?;
         data.iter().try_for_each(|data| data.check_output(&path))?;
+        // A panel draws each feature, and is text.
+        options.runtime.holding("this report", self.memory_bytes() + 400 * self.n_features() as u64)?;
         let output = OutputFile::create(path)?;
         let rows = data
             .map(|data| {

@@ -13,6 +13,7 @@ use super::sums::{self, others};
 use crate::error::{Error, Result, require};
 use crate::files::{Container, OutputFile, STATE, container};
 use crate::preprocess::{Asked, Recipe, RowPipeline};
+use crate::runtime::Runtime;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Description {
@@ -219,11 +220,17 @@ impl State {
 
     /// Reads a state.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Container::load(path.as_ref(), Self::decode)
+        Self::read(path.as_ref(), None)
+    }
+
+    pub(crate) fn read(path: &Path, runtime: Option<&Runtime>) -> Result<Self> {
+        Container::load(path, runtime, Self::decode)
     }
 
     fn decode(container: &Container<'_>) -> Result<Self> {
         let description: Description = container.open(STATE)?;
+        let has_gaps = description.recipe.missing == Missing::Mean;
+        container.require(2 * Moments::bytes_for(description.recipe.features.width(), has_gaps))?;
         Ok(Self { moments: decode_moments(container, description.recipe.features.width())?, description })
     }
 

@@ -6,6 +6,7 @@ use serde_json::json;
 use crate::reference::Rows;
 use crate::support::{
     ROUTES, assert_close, assert_fails, assert_fits, dense, mapped, nearly_dependent, pca, rows, sparse,
+    with_columns,
 };
 
 fn add(total: &mut Option<Partial>, answer: Option<Partial>) -> Result<()> {
@@ -72,6 +73,7 @@ fn every_route_gives_the_model_of_one_machine() {
         json!({"missing": "drop"}),
         json!({"missing": "mean", "standardize": true, "log1p": true}),
         json!({"missing": "drop", "weights": "0", "no_center": true, "row_total": 5}),
+        json!({"missing": "drop", "row_total": "median", "log1p": true}),
         json!({"missing": "mean", "log1p": true, "top_variable": 30, "standardize": true, "clip": 2}),
     ];
     for (method, mut options) in ROUTES.into_iter().flat_map(|method| jobs.clone().map(|job| (method, job))) {
@@ -126,4 +128,29 @@ fn rows_that_change_their_order_are_refused() {
     };
     assert_fails(fit(&pca(json!({"method": "gram"})), parts), &["order"]);
     assert_fails(fit(&pca(json!({"method": "gram", "passes": 2})), parts), &["<passes>"]);
+}
+
+#[test]
+fn a_cluster_calibrates_as_one_machine_does() {
+    let x = rows(600, 5);
+    let pca = pca(json!({"components": 2, "calibrate": true, "confidence": 0.95}));
+    let ours = fit(&pca, |_| in_parts(&x, dense, NumberType::F64)).unwrap().control_limits();
+    let local = pca.fit(&dense(&x, NumberType::F64)).unwrap().control_limits();
+    assert_close(&[ours.t2, ours.q], &[local.t2, local.q], 1e-9, 0.0);
+}
+
+/// The last column is the row's place in its part. A sample of the same places in ten parts would sum to a multiple of 10.
+#[test]
+fn a_sample_takes_other_places_in_each_part() {
+    let x = rows(1000, 3);
+    let parts = |_| {
+        let numbered = |part: &[Vec<f64>]| with_columns(&part.to_vec(), |place, _| [place as f64]);
+        Vec::from_iter(x.chunks(100).map(|part| dense(&numbered(part), NumberType::F64)))
+    };
+    let sums = ROUTES.map(|method| {
+        let model = fit(&pca(json!({"components": 1, "sample": 200, "method": method})), parts).unwrap();
+        assert_eq!(model.rows(), 200);
+        (200.0 * model.mean()[3]).round() as u64
+    });
+    assert!(sums.iter().all(|&sum| sum == sums[0] && sum % 10 != 0), "{sums:?}");
 }

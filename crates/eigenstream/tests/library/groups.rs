@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use crate::reference::Rows;
 use crate::support::{
-    Folder, assert_close, assert_fails, assert_fits, csv, dense, lines, nearly_dependent, outliers, pca,
-    rows, runtimes,
+    Folder, ROUTES, assert_close, assert_fails, assert_fits, csv, dense, lines, mapped, nearly_dependent,
+    outliers, pca, rows, runtimes,
 };
 
 const KEYS: [&str; 3] = ["../a", "b/c", "d"];
@@ -206,4 +206,105 @@ fn the_cache_alignment_and_calibration() {
         .outliers
         .unwrap();
     assert!((82..=94).contains(&flagged), "{flagged}");
+}
+
+/// Counts with a gap here and there, a column that one group lacks, and a weight in the first column.
+fn counts(count: usize, width: usize) -> Rows {
+    let mut x = mapped(&rows(count, width), |value| (40.0 * value.powi(2)).round());
+    for (row, cells) in x.iter_mut().enumerate() {
+        cells[0] = (row % 4) as f64;
+        cells[1] += 1.0;
+        cells[5] = if row % 3 == 1 { f64::NAN } else { cells[5] };
+        cells[7] = if row % 23 == 0 { f64::NAN } else { cells[7] };
+    }
+    x
+}
+
+#[test]
+fn every_step_and_route_fits_and_scores_a_group_as_if_it_were_alone() {
+    let (x, folder) = (counts(240, 60), Folder::new());
+    folder.save("t/0.csv", table(&x[..90].to_vec(), &KEYS));
+    folder.save("t/1.csv", table(&x[90..].to_vec(), &KEYS));
+    let steps = [
+        json!({"missing": "mean", "standardize": true, "clip": 1.5}),
+        json!({"missing": "drop", "row_total": "median", "log1p": true, "top_variable": 50, "clip": 3}),
+        json!({"missing": "drop", "counts": "c0", "row_total": "median"}),
+        json!({"missing": "mean", "sample": 50}),
+        json!({"missing": "drop", "calibrate": true, "confidence": 0.9}),
+    ];
+    for (index, method) in ROUTES.into_iter().enumerate() {
+        for (mut options, runtime) in
+            steps.clone().into_iter().zip(runtimes().into_iter().cycle().skip(index))
+        {
+            options["method"] = method.into();
+            options["components"] = 3.into();
+            fit(&folder, options.clone(), &runtime).unwrap().0.save(folder.path("models")).unwrap();
+            let groups = Groups::load(folder.path("models")).unwrap();
+            let (first, _) = scores(&groups, &folder, Output::in_memory().with_runtime(runtime)).unwrap();
+            for (group, name) in KEYS.into_iter().enumerate() {
+                options["where"] = format!("key={name}").into();
+                let (pca, data) = folder.job(&["t"], &options, &Runtime::new()).unwrap();
+                let (ours, alone) = (groups.model(&key(name)).unwrap(), pca.fit(&data).unwrap());
+                assert_eq!(
+                    (ours.method(), ours.rows(), ours.features()),
+                    (method, alone.rows(), alone.features()),
+                    "{options}"
+                );
+                assert_eq!(ours.row_pipeline().row_total(), alone.row_pipeline().row_total());
+                assert_close(ours.explained_variance(), alone.explained_variance(), 1e-8, 0.0);
+                assert_close(&[ours.control_limits().t2], &[alone.control_limits().t2], 1e-3, 0.0);
+                let mut expected = Vec::<f64>::new();
+                let keep = |batch: RecordBatch| {
+                    let all =
+                        batch.column(0).as_fixed_size_list().values().as_primitive::<Float64Type>().values();
+                    expected.extend(all.iter().step_by(3));
+                };
+                alone.transform_each(&data, &Output::in_memory(), keep).unwrap();
+                for (ours, expected) in
+                    first.iter().skip(group).step_by(3).zip(expected).filter(|(_, score)| !score.is_nan())
+                {
+                    assert_close(&[*ours], &[expected], 1e-3, 1e-3);
+                }
+            }
+            options["where"] = Value::Null;
+        }
+    }
+}
+
+#[test]
+fn the_cache_gives_groups_the_bits_of_a_fresh_fit() {
+    let folder = Folder::new();
+    for (file, part) in counts(1200, 8).chunks(60).enumerate() {
+        folder.save(&format!("t/{file}.csv"), table(&part.to_vec(), &KEYS));
+    }
+    for mut options in
+        [json!({"missing": "drop"}), json!({"missing": "drop", "row_total": "median", "clip": 2})]
+    {
+        let fresh = fit(&folder, options.clone(), &Runtime::new()).unwrap().0.to_bytes().unwrap();
+        options["cache"] = json!(folder.path("cache"));
+        for files_read in [20, 0] {
+            let (cached, report) = fit(&folder, options.clone(), &Runtime::new().with_threads(3)).unwrap();
+            assert!(
+                cached.to_bytes().unwrap() == fresh && report.files_read == files_read,
+                "{options} {report:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_budget_in_which_groups_would_take_endless_turns_is_refused_with_one_that_serves() {
+    let (folder, keys) = (Folder::new(), Vec::from_iter((0..1500).map(|group| format!("g{group}"))));
+    folder.save("t/0.csv", table(&rows(4500, 60), &keys));
+    let within =
+        |bytes| fit(&folder, json!({"components": 1}), &Runtime::new().with_memory(bytes).with_threads(2));
+    let mut budget = 30 << 20;
+    let mut refusals = 0;
+    let report = loop {
+        match within(budget) {
+            Err(eigenstream::Error::Memory { needed, .. }) => (budget, refusals) = (needed, refusals + 1),
+            outcome => break outcome.unwrap().1,
+        }
+    };
+    assert!((1..=3).contains(&refusals) && (2..=32).contains(&report.passes), "{refusals} {report:?}");
 }

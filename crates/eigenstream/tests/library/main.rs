@@ -9,6 +9,7 @@ mod etl;
 mod filters;
 mod grid;
 mod groups;
+mod median;
 mod missing;
 mod numbers;
 mod once;

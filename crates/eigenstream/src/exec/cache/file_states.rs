@@ -66,7 +66,7 @@ impl EntryPlace {
             let label: Label = container.open(KIND)?;
             (label.fingerprint == self.version).then(|| decode(container, label)).transpose()
         };
-        let entry = Container::load(&self.entry, decode).ok().flatten();
+        let entry = Container::load(&self.entry, None, decode).ok().flatten();
         if entry.is_some() {
             // The time shows that the entry is in use. Failing to set it only makes it expire sooner.
             let _ = File::options()

@@ -103,24 +103,31 @@ impl<'a, F: Fold> Run<'a, F> {
     }
 
     fn complete(&self, tasks: Tasks<'_, F::State>) -> Result<F::State> {
-        let mut totals = Totals::new(self.fold, Checkpoints::new(self.fold, self.kept));
+        let mut totals = self.totals();
+        let work = |buffers: &mut Buffers<F>, task, context: Context<'_, '_, F>| {
+            let outcome = self.work(buffers, task, context)?;
+            context.send(outcome)
+        };
         let consume = |outcome| {
-            if let Outcome::FileStart(_, Some(entry)) = &outcome {
-                self.count_as_reused(entry);
-            }
-            totals.take(outcome)?;
+            self.take(&mut totals, outcome)?;
             if totals.is_finished() { Err(Error::Cancelled) } else { Ok(()) }
         };
-        let work =
-            |buffers: &mut Buffers<F>, task, context: Context<'_, '_, F>| self.work(buffers, task, context);
-        match self.driver.run(tasks, Default::default, work, consume) {
-            Err(Error::Cancelled) if totals.is_finished() => Ok(totals.into_state()),
-            Ok(()) => Ok(totals.into_state()),
-            Err(error) => {
-                totals.save_unfinished();
-                Err(error)
-            }
+        let end = match self.driver.run(tasks, Default::default, work, consume) {
+            Err(Error::Cancelled) if totals.is_finished() => Ok(()),
+            end => end,
+        };
+        Ok(totals.finish(end)?.map_or_else(|| self.fold.start(), |total| total.state))
+    }
+
+    fn totals(&self) -> Totals<'a, F> {
+        Totals::new(self.fold, Checkpoints::new(self.fold, self.kept))
+    }
+
+    fn take(&self, totals: &mut Totals<'a, F>, outcome: Outcome<F::State>) -> Result<()> {
+        if let Outcome::FileStart(_, Some(entry)) = &outcome {
+            self.count_as_reused(entry);
         }
+        totals.take(outcome)
     }
 
     fn work(
@@ -128,19 +135,25 @@ impl<'a, F: Fold> Run<'a, F> {
         buffers: &mut Buffers<F>,
         task: Task<'_, F::State>,
         context: Context<'_, '_, F>,
-    ) -> Result<()> {
-        let outcome = match task {
+    ) -> Result<Outcome<F::State>> {
+        Ok(match task {
             Task::Read(parts, leaf) => {
                 let tally = self.read(buffers, parts.into_iter().map(Ok), context)?;
                 leaf.add(tally, |earlier, later| earlier.merge(self.fold, later))?;
                 Outcome::Added(leaf)
             }
             Task::SmallFiles(files) => {
-                Outcome::SmallFiles(self.read_small_files(buffers, files, context)?.map(Box::new))
+                Outcome::Files(self.read_small_files(buffers, files, context)?.map(Box::new))
+            }
+            Task::Alone(file) => {
+                let mut totals = self.totals();
+                let mut tasks = self.cutter.tasks_of(file..file + 1, self.kept);
+                let end =
+                    tasks.try_for_each(|task| self.take(&mut totals, self.work(buffers, task?, context)?));
+                Outcome::Files(totals.finish(end)?.map(Box::new))
             }
             Task::Done(outcome) => outcome,
-        };
-        context.send(outcome)
+        })
     }
 
     /// The state of some `parts`.

@@ -21,6 +21,11 @@ const CHEAP_STATE: u64 = 32 << 10;
 /// one thread busy for every twenty that read.
 const SMALL_FILES_IN_PARTITION: u64 = 8;
 const SMALL_FILES_TOGETHER: usize = 8;
+/// Inflating text and finding its lines takes one thread about a tenth as long as parsing it takes the others. So a
+/// file is left to one worker if at least this many such files can be read at once.
+const FILES_AT_ONCE: u64 = 12;
+/// That worker holds a branch and a file's total besides its task, which no plan counts for states up to this size.
+const LARGEST_STATE_ALONE: u64 = 128 << 10;
 
 /// Some data that a thread can read alone.
 pub(super) enum Part<'a> {
@@ -33,6 +38,8 @@ pub(super) enum Task<'a, S> {
     Read(Vec<Part<'a>>, Leaf<Tally<S>>),
     /// Some files that one worker lists, reads, caches and merges by itself.
     SmallFiles(Range<usize>),
+    /// A file whose tasks one worker does by itself, in the same tree as if they were shared out.
+    Alone(usize),
     Done(Outcome<S>),
 }
 
@@ -43,8 +50,8 @@ pub(super) enum Outcome<S> {
     FileStart(usize, Option<Box<Entry<S>>>),
     /// That file has ended, or some parts that share a state.
     End,
-    /// The merged states of some small files, if they have any partition.
-    SmallFiles(Option<Box<Tally<S>>>),
+    /// The merged states of the files that one worker has read by itself, if they have any partition.
+    Files(Option<Box<Tally<S>>>),
 }
 
 pub(super) type Tasks<'a, S> = Box<dyn Iterator<Item = Result<Task<'a, S>>> + Send + 'a>;
@@ -100,8 +107,11 @@ impl<'a> FileCutter<'a> {
             (self.is_small(a) && self.is_small(b)) || !(self.stands_alone(a) || self.stands_alone(b))
         };
         let runs = Vec::from_iter(files.chunk_by(go_together).map(|run| run[0]..run[0] + run.len()));
+        let all_bytes = self.scan.source().bytes().unwrap_or(0);
         Box::new(runs.into_iter().flat_map(move |files| -> Tasks<'a, S> {
-            if !self.is_small(files.start) {
+            if self.is_read_alone(files.start, all_bytes) {
+                return Box::new(std::iter::once(Ok(Task::Alone(files.start))));
+            } else if !self.is_small(files.start) {
                 return self.tasks_of(files, kept);
             }
             // A few files still make a few tasks.
@@ -114,7 +124,7 @@ impl<'a> FileCutter<'a> {
     }
 
     /// The tasks of one file that stands alone, or of some `files` that share a state.
-    fn tasks_of<S: Send + 'a>(
+    pub fn tasks_of<S: Send + 'a>(
         self,
         files: Range<usize>,
         kept: Option<&'a dyn KeptStates<S>>,
@@ -142,6 +152,16 @@ impl<'a> FileCutter<'a> {
             && !source.is_remote()
             && source.version_of(file).is_some()
             && source.rows_of(file).is_some_and(|rows| rows <= few_rows)
+    }
+
+    /// Whether a file has to be read from its start to be cut, and is a small share of `all_bytes`. That changes no bits.
+    fn is_read_alone(self, file: usize, all_bytes: u64) -> bool {
+        let source = self.scan.source();
+        self.stands_alone(file)
+            && self.cut.state_bytes <= LARGEST_STATE_ALONE
+            && !source.is_remote()
+            && source.rows_of(file).is_none()
+            && source.version_of(file).is_some_and(|(_, version)| version.len * FILES_AT_ONCE <= all_bytes)
     }
 
     /// Whether a file is worth a state of its own, which is when that is the smaller of the two.

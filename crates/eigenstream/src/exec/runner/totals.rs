@@ -38,9 +38,7 @@ impl<'a, F: Fold> Totals<'a, F> {
                 self.add_branch(last)?;
                 self.end_file()
             }
-            Outcome::SmallFiles(tally) => {
-                tally.map_or(Ok(()), |tally| tally.add_to(self.fold, &mut self.all))
-            }
+            Outcome::Files(tally) => tally.map_or(Ok(()), |tally| tally.add_to(self.fold, &mut self.all)),
         }
     }
 
@@ -71,15 +69,13 @@ impl<'a, F: Fold> Totals<'a, F> {
         self.all.as_ref().is_some_and(|all| self.fold.is_finished(&all.state))
     }
 
-    /// Saves the file that was being read when the pass failed, so that a rerun goes on from there.
-    pub fn save_unfinished(mut self) {
+    /// The total, if there was any partition, once the tasks have come to this `end`. After a failure, the file that
+    /// was being read is saved, so that a rerun goes on from there.
+    pub fn finish(mut self, end: Result<()>) -> Result<Option<Tally<F::State>>> {
         if let Some(entry) = self.entry.filter(|entry| !entry.is_complete) {
             // The failure that stopped the pass is the one to report.
             let _ = self.checkpoints.save(&entry);
         }
-    }
-
-    pub fn into_state(self) -> F::State {
-        self.all.map_or_else(|| self.fold.start(), |all| all.state)
+        end.map(|()| self.all)
     }
 }

@@ -175,6 +175,9 @@ impl<'a> GroupFits<'a> {
             None => {}
         }
         if self.waiting.is_empty() && !self.has_newcomers {
+            let models = self.outcomes.values().flatten();
+            self.scheduler
+                .require_room_to_store(models.clone().count(), models.map(Model::memory_bytes).sum())?;
             return Ok(Next::Done(()));
         }
         Ok(Next::Read(self.next_pass()?.into()))

@@ -39,6 +39,11 @@ pub(super) struct Schedule<'a> {
     bytes: FoldBytes,
 }
 
+/// The peak of writing models of so many `bytes`: they are held, joined, and copied into their file.
+fn stored_bytes(bytes: u64) -> u64 {
+    5 * bytes / 2
+}
+
 impl Scheduler {
     fn with(&self, all: FoldBytes, need: Need, groups: u64) -> FoldBytes {
         let all = self.holding.footprint_with(all, need.fold, groups);
@@ -85,7 +90,13 @@ impl Scheduler {
         let demand = self.demand(self.with(self.holding.footprint(), need, at_a_time));
         // More threads may take as much again as the states do.
         let last_pass = demand.bytes(demand.least()) + at_a_time * need.fold.state * (self.totals + 3);
-        self.budget_beside(held + waiting.saturating_sub(at_a_time) * need.lasting).require(job, last_pass)
+        let earlier = held + waiting.saturating_sub(at_a_time) * need.lasting;
+        self.budget.require(job, (earlier + last_pass).max(stored_bytes(all * need.lasting)))
+    }
+
+    /// Fails unless models of so many `bytes` can be kept and stored.
+    pub fn require_room_to_store(&self, count: usize, bytes: u64) -> Result<()> {
+        self.budget.require(format!("keeping {count} models"), stored_bytes(bytes))
     }
 }
 

@@ -107,6 +107,7 @@ impl OutputShape {
             result: self.encoded(unencoded),
             results_per_task: (TASK_BYTES / piece).clamp(2, 16) as usize,
             most_readers: threads,
+            helpers: 0,
         }
     }
 }

@@ -17,6 +17,8 @@ use crate::runtime::Runtime;
 /// The multiplications of a task outweigh merging its sums from about this many dense rows on.
 const TASK_ROWS: u64 = 1024;
 const TASK_CELLS: u64 = 4 << 20;
+/// Dense rows from this width on have bands enough for the threads that don't read.
+const SHARED_WIDTH: usize = 16_000;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ProductsRequest {
@@ -74,11 +76,13 @@ pub(crate) fn products_footprint(
 ) -> FoldBytes {
     let products = Products::bytes_for(shape.width, count);
     let sparse_cells = shape.listed.map_or(0, |_| block.cells + shape.width);
+    let buffers = Multiplier::bytes_for(shape.width, count, block.rows, sparse_cells);
     FoldBytes {
         shared: products,
-        worker: Multiplier::bytes_for(count, block.rows, sparse_cells)
-            + if copies_rows { block.bytes } else { 0 },
+        worker: buffers + if copies_rows { block.bytes } else { 0 },
+        thread: Multiplier::thread_bytes(count),
         state: products,
+        has_helpers: shape.listed.is_none() && shape.width >= SHARED_WIDTH,
         ..FoldBytes::default()
     }
 }
@@ -123,6 +127,10 @@ impl Fold for ProductsFold<'_> {
     fn cut(&self) -> Cut {
         let sizes = products_sizes(self.input.profile.shape, self.block, false, &self.input.runtime);
         Cut::new(sizes, self.footprint().state, Reading::Whole)
+    }
+
+    fn allow_helpers(&self, multiplier: &mut Multiplier, are_idle: bool) {
+        multiplier.share_products(are_idle);
     }
 
     fn add_compact(

@@ -1,147 +1,248 @@
 //! Sorting the cells of a matrix by their rows, into temporary files and in bounded memory.
 //!
-//! The cells are first dealt out to bands of rows, a page at a time. Each band is then sorted in memory.
+//! Each part of the cells is first dealt out to bands of rows, a page at a time. Each band is then sorted in memory.
+//! The readers that need the rows share those jobs between them.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{BufWriter, Seek, SeekFrom, Write};
 use std::ops::Range;
+use std::sync::{Mutex, OnceLock};
 
 use eigenstream_block::{NumberType, Values};
 
 use super::matrix::{Cell, Compressed, SparseMatrix};
+use super::shared_jobs::SharedJobs;
 use crate::error::Problem;
 use crate::format::array::StoredArray;
 use crate::format::element::Element;
+use crate::lock::lock;
 use crate::storage::{Object, Ranges};
 
 const MOST_BANDS: u64 = 1024;
 /// About the cells of a band, where the number of bands allows it. Sorting these stays in the cache.
 const BAND_CELLS: u64 = 1 << 18;
-/// The most cells that are sorted at a time. A larger band is read once for each such part.
+/// The most cells that are sorted at a time. A larger band is read once for each such share.
 const SORTED_CELLS: u64 = 2 << 20;
+/// Each part has a file of its own, so that its writes wait for no others.
+const MOST_PARTS: u64 = 32;
+const PART_CELLS: u64 = 1 << 20;
 const PAGE_BYTES: usize = 16 << 10;
+const WRITTEN_BYTES: usize = 256 << 10;
 /// A dealt cell has its row, its column and its value.
 const CELL_BYTES: usize = 16;
 
-/// The most memory that sorting this `matrix` takes, with the starts of its rows.
-pub(super) fn sorting_bytes(matrix: &SparseMatrix) -> u64 {
-    let [rows, width] = matrix.shape();
-    let pages = matrix.cells / (PAGE_BYTES / CELL_BYTES) as u64;
-    let held = (band_count(matrix) * PAGE_BYTES as u64).max(16 * matrix.cells.min(SORTED_CELLS + width));
-    16 * (rows + pages) + held + (4 << 20)
-}
+type Check<'a> = &'a dyn Fn() -> Result<(), Problem>;
 
-fn band_count(matrix: &SparseMatrix) -> u64 {
-    (matrix.cells / BAND_CELLS).clamp(1, MOST_BANDS)
-}
-
-/// The cells, dealt out.
-struct Bands {
-    file: Ranges,
+/// The sorting of one matrix, from its start to the copy.
+pub(super) struct Sorting {
     /// The rows of a band are 2 to this power.
     row_bits: u32,
+    bands: usize,
+    parts: u64,
+    sorted_cells: u64,
+    dealing: SharedJobs<Dealt>,
+    /// For each band, where each of its rows ends among its cells.
+    gathering: SharedJobs<Vec<u64>>,
+    output: Mutex<Option<[File; 2]>>,
+    copy: OnceLock<Compressed>,
+}
+
+/// One part of the cells, dealt out.
+struct Dealt {
+    file: Ranges,
     /// Where the pages of each band lie.
     pages: Vec<Vec<Range<u64>>>,
-    starts: Vec<u64>,
     /// Whether float32 holds every value.
     fits_single: bool,
 }
 
-pub(super) fn sort_by_rows(
-    matrix: &SparseMatrix,
-    is_cancelled: &dyn Fn() -> bool,
-) -> Result<Compressed, Problem> {
-    let check = || if is_cancelled() { Err(Problem::Stopped) } else { Ok(()) };
-    let bands = deal(matrix, &check)?;
-    let (starts, mut files) = (&bands.starts, [tempfile::tempfile()?, tempfile::tempfile()?]);
-    let (mut first, mut indices, mut values) = (0, Vec::new(), Vec::new());
-    while first + 1 < starts.len() {
-        check()?;
-        let band_end = (((first >> bands.row_bits) + 1) << bands.row_bits).min(starts.len() - 1);
-        let fitting =
-            starts[first + 1..=band_end].partition_point(|&end| end - starts[first] <= SORTED_CELLS);
-        let rows = first..first + fitting.max(1);
-        bands.gather(&rows, &mut indices, &mut values)?;
-        files[0].write_all(Values::of(&indices).bytes())?;
-        match bands.fits_single {
-            true => files[1]
-                .write_all(Values::of(&Vec::from_iter(values.iter().map(|&value| value as f32))).bytes())?,
-            false => files[1].write_all(Values::of(&values).bytes())?,
+impl Dealt {
+    fn cells_in(&self, band: usize) -> u64 {
+        self.pages[band].iter().map(|page| (page.end - page.start) / CELL_BYTES as u64).sum()
+    }
+}
+
+impl Sorting {
+    pub fn new(matrix: &SparseMatrix) -> Self {
+        let rows = matrix.shape()[0];
+        let wanted_bands = (matrix.cells / BAND_CELLS).clamp(1, MOST_BANDS);
+        let row_bits = rows.div_ceil(wanted_bands).next_power_of_two().ilog2();
+        let bands = (rows >> row_bits) as usize + 1;
+        let parts = if matrix.has_parts() { (matrix.cells / PART_CELLS).clamp(1, MOST_PARTS) } else { 1 };
+        Self {
+            row_bits,
+            bands,
+            parts,
+            sorted_cells: (4 * matrix.cells / wanted_bands).clamp(BAND_CELLS, SORTED_CELLS),
+            dealing: SharedJobs::new(parts as usize),
+            gathering: SharedJobs::new(bands),
+            output: Mutex::default(),
+            copy: OnceLock::new(),
         }
-        first = rows.end;
     }
-    let vector = |file: File, number_type| {
-        StoredArray::contiguous(
-            Element::little_endian(number_type),
-            &[starts[first]],
-            &Object::unnamed(file)?,
-            0,
-            None,
-        )
-    };
-    let [indices, values] = files;
-    let indices = vector(indices, NumberType::U32)?;
-    let values = vector(values, if bands.fits_single { NumberType::F32 } else { NumberType::F64 })?;
-    Ok(Compressed { starts: bands.starts, indices, values })
-}
 
-fn deal(matrix: &SparseMatrix, check: &dyn Fn() -> Result<(), Problem>) -> Result<Bands, Problem> {
-    let rows = matrix.shape()[0] as usize;
-    let row_bits = rows.div_ceil(band_count(matrix) as usize).next_power_of_two().ilog2();
-    let count = (rows >> row_bits) + 1;
-    let (mut open, mut pages) = (vec![Vec::new(); count], vec![Vec::new(); count]);
-    let (mut file, mut written) = (tempfile::tempfile()?, 0);
-    let mut flush = |band: usize, page: &mut Vec<u8>| {
-        file.write_all(page)?;
-        pages[band].push(written..written + page.len() as u64);
-        written += page.len() as u64;
-        page.clear();
-        check()
-    };
-    let (mut starts, mut fits_single) = (vec![0; rows + 1], true);
-    matrix.list(&mut |Cell { row, column, value }| {
-        let band = row as usize >> row_bits;
-        starts[row as usize + 1] += 1;
-        fits_single &= f64::from(value as f32) == value;
-        let cell = u128::from(row) | u128::from(column) << 32 | u128::from(value.to_bits()) << 64;
-        open[band].extend_from_slice(&cell.to_le_bytes());
-        if open[band].len() == PAGE_BYTES { flush(band, &mut open[band]) } else { Ok(()) }
-    })?;
-    for (band, page) in open.iter_mut().enumerate() {
-        flush(band, page)?;
+    /// The memory that all threads need once: for the starts of the rows, and for the places of the pages.
+    pub fn shared_bytes(&self, matrix: &SparseMatrix) -> u64 {
+        let pages = matrix.cells / (PAGE_BYTES / CELL_BYTES) as u64 + 3 * self.parts * self.bands as u64;
+        16 * (matrix.shape()[0] + pages)
     }
-    for row in 0..rows {
-        starts[row + 1] += starts[row];
-    }
-    Ok(Bands { file: Object::unnamed(file)?.open()?, row_bits, pages, starts, fits_single })
-}
 
-impl Bands {
-    /// Puts the cells of some `rows` of one band in place of the `indices` and the `values`.
-    fn gather(
+    /// The memory of each thread that takes jobs, beside what listing the cells takes.
+    pub fn thread_bytes(&self, matrix: &SparseMatrix) -> u64 {
+        let gathering = 16 * matrix.cells.min(self.sorted_cells + matrix.shape()[1]) + (8 << self.row_bits);
+        gathering.max((self.bands * PAGE_BYTES) as u64) + (2 << 20)
+    }
+
+    /// The copy by rows of the `matrix`. Until there is one, the caller works on it or waits for others to. Of the
+    /// callers without `room` for that in their own budget, only one works at a time.
+    pub fn rows(
         &self,
-        rows: &Range<usize>,
-        indices: &mut Vec<u32>,
-        values: &mut Vec<f64>,
+        matrix: &SparseMatrix,
+        has_room: bool,
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<&Compressed, Problem> {
+        if let Some(copy) = self.copy.get() {
+            return Ok(copy);
+        }
+        let check = || if is_cancelled() { Err(Problem::Stopped) } else { Ok(()) };
+        let dealt = self.dealing.finish(has_room, |part| self.deal(matrix, part as u64, &check))?;
+        let fits_single = dealt.iter().all(|part| part.fits_single);
+        let number_type = if fits_single { NumberType::F32 } else { NumberType::F64 };
+        let ends = self
+            .gathering
+            .finish(has_room, |band| check().and_then(|()| self.gather(&dealt, band, number_type)))?;
+
+        let output = &mut *lock(&self.output);
+        if self.copy.get().is_none() {
+            let mut starts = vec![0];
+            for ends in ends.iter() {
+                let before = starts[starts.len() - 1];
+                starts.extend(ends.iter().map(|end| before + end));
+            }
+            starts.truncate(matrix.shape()[0] as usize + 1);
+            let [indices, values] = &*files_of(output)?;
+            let vector = |file: &File, number_type| {
+                let object = Object::unnamed(file.try_clone()?)?;
+                StoredArray::contiguous(
+                    Element::little_endian(number_type),
+                    &starts[starts.len() - 1..],
+                    &object,
+                    0,
+                    None,
+                )
+            };
+            let (indices, values) = (vector(indices, NumberType::U32)?, vector(values, number_type)?);
+            self.copy.get_or_init(|| Compressed { starts, indices, values });
+            *output = None;
+            self.dealing.forget();
+            self.gathering.forget();
+        }
+        Ok(self.copy.get().expect("it has been made"))
+    }
+
+    fn deal(&self, matrix: &SparseMatrix, part: u64, check: Check<'_>) -> Result<Dealt, Problem> {
+        let mut open = vec![Vec::new(); self.bands];
+        let mut pages = vec![Vec::new(); self.bands];
+        let mut file = BufWriter::with_capacity(WRITTEN_BYTES, tempfile::tempfile()?);
+        let mut written = 0;
+        let mut flush = |band: usize, page: &mut Vec<u8>| {
+            file.write_all(page)?;
+            pages[band].push(written..written + page.len() as u64);
+            written += page.len() as u64;
+            page.clear();
+            check()
+        };
+        let mut fits_single = true;
+        matrix.list(part, self.parts, &mut |Cell { row, column, value }| {
+            let band = row as usize >> self.row_bits;
+            fits_single &= f64::from(value as f32) == value;
+            let cell = u128::from(row) | u128::from(column) << 32 | u128::from(value.to_bits()) << 64;
+            open[band].extend_from_slice(&cell.to_le_bytes());
+            if open[band].len() == PAGE_BYTES { flush(band, &mut open[band]) } else { Ok(()) }
+        })?;
+        for (band, page) in open.iter_mut().enumerate() {
+            flush(band, page)?;
+        }
+        let file = file.into_inner().map_err(std::io::IntoInnerError::into_error)?;
+        Ok(Dealt { file: Object::unnamed(file)?.open()?, pages, fits_single })
+    }
+
+    /// Calls `visit` with each cell of a `band`: its row within the band, its column and its value.
+    fn for_each_cell(
+        &self,
+        dealt: &[Dealt],
+        band: usize,
+        mut visit: impl FnMut(usize, u32, f64),
     ) -> Result<(), Problem> {
-        let origin = self.starts[rows.start];
-        let mut next =
-            Vec::from_iter(self.starts[rows.clone()].iter().map(|start| (start - origin) as usize));
-        indices.resize((self.starts[rows.end] - origin) as usize, 0);
-        values.resize(indices.len(), 0.0);
         let mut page = [0; PAGE_BYTES];
-        for range in &self.pages[rows.start >> self.row_bits] {
-            let page = &mut page[..(range.end - range.start) as usize];
-            self.file.read_into(range.start, page)?;
-            for cell in page.as_chunks::<CELL_BYTES>().0.iter().copied().map(u128::from_le_bytes) {
-                if let Some(place) = next.get_mut((cell as u32 as usize).wrapping_sub(rows.start)) {
-                    (indices[*place], values[*place]) =
-                        ((cell >> 32) as u32, f64::from_bits((cell >> 64) as u64));
-                    *place += 1;
+        for part in dealt {
+            for range in &part.pages[band] {
+                let page = &mut page[..(range.end - range.start) as usize];
+                part.file.read_into(range.start, page)?;
+                for cell in page.as_chunks::<CELL_BYTES>().0.iter().copied().map(u128::from_le_bytes) {
+                    let row = cell as u32 as usize - (band << self.row_bits);
+                    visit(row, (cell >> 32) as u32, f64::from_bits((cell >> 64) as u64));
                 }
             }
         }
         Ok(())
+    }
+
+    /// Writes the cells of a `band` by rows, with values of this type. Returns where each row ends among them.
+    fn gather(&self, dealt: &[Dealt], band: usize, number_type: NumberType) -> Result<Vec<u64>, Problem> {
+        let mut ends = vec![0; 1 << self.row_bits];
+        self.for_each_cell(dealt, band, |row, _, _| ends[row] += 1)?;
+        for row in 1..ends.len() {
+            ends[row] += ends[row - 1];
+        }
+        let before: u64 = dealt.iter().flat_map(|part| (0..band).map(|earlier| part.cells_in(earlier))).sum();
+        let mut first = 0;
+        let mut origin = 0;
+        while origin < ends[ends.len() - 1] {
+            let fitting = ends[first..].partition_point(|&end| end - origin <= self.sorted_cells);
+            let rows = first..first + fitting.max(1);
+            let starts = std::iter::once(&origin).chain(&ends[rows.start..rows.end - 1]);
+            let mut next = Vec::from_iter(starts.map(|start| (start - origin) as usize));
+            let mut indices = vec![0; (ends[rows.end - 1] - origin) as usize];
+            let mut values = vec![0.0; indices.len()];
+            self.for_each_cell(dealt, band, |row, column, value| {
+                if let Some(place) = next.get_mut(row.wrapping_sub(rows.start)) {
+                    indices[*place] = column;
+                    values[*place] = value;
+                    *place += 1;
+                }
+            })?;
+            self.write(before + origin, &indices, &values, number_type)?;
+            first = rows.end;
+            origin = ends[first - 1];
+        }
+        Ok(ends)
+    }
+
+    /// Writes the cells from the place `first` on.
+    fn write(
+        &self,
+        first: u64,
+        indices: &[u32],
+        values: &[f64],
+        number_type: NumberType,
+    ) -> Result<(), Problem> {
+        let single = (number_type == NumberType::F32)
+            .then(|| Vec::from_iter(values.iter().map(|&value| value as f32)));
+        let vectors = [Values::of(indices), single.as_deref().map_or(Values::of(values), Values::of)];
+        for (file, vector) in files_of(&mut lock(&self.output))?.iter_mut().zip(vectors) {
+            file.seek(SeekFrom::Start(first * vector.number_type().size() as u64))?;
+            file.write_all(vector.bytes())?;
+        }
+        Ok(())
+    }
+}
+
+/// The files of the indices and of the values, which are made on first use.
+fn files_of(output: &mut Option<[File; 2]>) -> Result<&mut [File; 2], Problem> {
+    match output {
+        Some(files) => Ok(files),
+        None => Ok(output.insert([tempfile::tempfile()?, tempfile::tempfile()?])),
     }
 }
 
@@ -170,7 +271,14 @@ mod tests {
             (row, seen) = (row + 1, seen + indices.len());
             Ok(())
         };
-        sort_by_rows(&matrix, &|| false).unwrap().read(0..rows.into(), check).unwrap();
+        let sorting = Sorting::new(&matrix);
+        std::thread::scope(|scope| {
+            for has_room in [true, false, false] {
+                let (sorting, matrix) = (&sorting, &matrix);
+                scope.spawn(move || sorting.rows(matrix, has_room, &|| false).map(drop).unwrap());
+            }
+        });
+        sorting.rows(&matrix, false, &|| true).unwrap().read(0..rows.into(), check).unwrap();
         assert_eq!((row, seen), (rows, cells as usize));
     }
 }

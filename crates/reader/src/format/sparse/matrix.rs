@@ -19,8 +19,8 @@ pub(crate) struct Cell {
 }
 
 pub(crate) type CellSink<'a> = dyn FnMut(Cell) -> Result<(), Problem> + 'a;
-/// Hands on all cells, which lie within the shape.
-type ListCells = Box<dyn Fn(&mut CellSink<'_>) -> Result<(), Problem> + Send + Sync>;
+/// Hands on the cells at some places in the order of their storage. They lie within the shape.
+type ListCells = Box<dyn Fn(Range<u64>, &mut CellSink<'_>) -> Result<(), Problem> + Send + Sync>;
 
 /// Compressed sparse rows.
 pub(crate) struct Compressed {
@@ -32,7 +32,11 @@ pub(crate) struct Compressed {
 
 pub(super) enum Storage {
     Compressed(Box<Compressed>),
-    Listed(ListCells),
+    Listed {
+        list: ListCells,
+        /// Whether some of the cells can be listed without the others.
+        has_parts: bool,
+    },
 }
 
 pub(crate) struct SparseMatrix {
@@ -157,7 +161,12 @@ impl SparseMatrix {
         number_type: NumberType,
         list: impl Fn(&mut CellSink<'_>) -> Result<(), Problem> + Send + Sync + 'static,
     ) -> Result<Self, Problem> {
-        Self::new(shape, cells, number_type, Storage::Listed(Box::new(list)))
+        Self::new(
+            shape,
+            cells,
+            number_type,
+            Storage::Listed { list: Box::new(move |_, sink| list(sink)), has_parts: false },
+        )
     }
 
     /// A matrix from three vectors, which have the row, the column and the value of each cell.
@@ -166,16 +175,16 @@ impl SparseMatrix {
         if vectors.iter().any(|vector| vector.shape != [cells]) {
             return Err(Problem::damaged("its rows, columns and values differ in number"));
         }
-        let list = move |sink: &mut CellSink<'_>| {
+        let list = move |part: Range<u64>, sink: &mut CellSink<'_>| {
             let [mut rows, mut columns, mut values] = <[Cursor; 3]>::default();
             let (mut indices, mut widened) = ([Vec::new(), Vec::new()], Vec::new());
-            for start in (0..cells).step_by(READ_CELLS[0] as usize) {
-                let span = start..cells.min(start + READ_CELLS[0]);
+            for start in part.clone().step_by(READ_CELLS[0] as usize) {
+                let span = start..part.end.min(start + READ_CELLS[0]);
                 indices.iter_mut().for_each(Vec::clear);
                 widened.clear();
-                extend_indices(&mut indices[0], rows.read(&vectors[0], span.clone(), cells)?);
-                extend_indices(&mut indices[1], columns.read(&vectors[1], span.clone(), cells)?);
-                values.read(&vectors[2], span, cells)?.widen_into(&mut widened);
+                extend_indices(&mut indices[0], rows.read(&vectors[0], span.clone(), part.end)?);
+                extend_indices(&mut indices[1], columns.read(&vectors[1], span.clone(), part.end)?);
+                values.read(&vectors[2], span, part.end)?.widen_into(&mut widened);
                 for ((&row, &column), &value) in indices[0].iter().zip(&indices[1]).zip(&widened) {
                     if u64::from(row) >= shape[0] || u64::from(column) >= shape[1] {
                         return Err(Problem::damaged("a cell lies outside its shape"));
@@ -185,7 +194,7 @@ impl SparseMatrix {
             }
             Ok(())
         };
-        Self::listed(shape, cells, number_type, list)
+        Self::new(shape, cells, number_type, Storage::Listed { list: Box::new(list), has_parts: true })
     }
 
     fn new(
@@ -215,22 +224,33 @@ impl SparseMatrix {
     pub fn first_values(&self, most: u64) -> Result<Vec<f64>, Problem> {
         match &self.storage {
             Storage::Compressed(compressed) => compressed.values.first_values(most),
-            Storage::Listed(_) => Ok(Vec::new()),
+            Storage::Listed { .. } => Ok(Vec::new()),
         }
     }
 
-    /// Hands on every cell, in the order in which they are stored.
-    pub(super) fn list(&self, sink: &mut CellSink<'_>) -> Result<(), Problem> {
+    /// Whether [`list`](Self::list) can hand on a part of the cells without reading the others.
+    pub(super) fn has_parts(&self) -> bool {
+        !matches!(self.storage, Storage::Listed { has_parts: false, .. })
+    }
+
+    /// Hands on the cells of one `part` among so many `parts`, in the order in which they are stored.
+    pub(super) fn list(&self, part: u64, parts: u64, sink: &mut CellSink<'_>) -> Result<(), Problem> {
         let mut turned = |cell: Cell| {
             sink(if self.is_transposed { Cell { row: cell.column, column: cell.row, ..cell } } else { cell })
         };
+        let [first, end] = [part, part + 1].map(|edge| edge * self.cells / parts);
         let compressed = match &self.storage {
-            Storage::Listed(list) => return list(&mut turned),
+            Storage::Listed { list, .. } => return list(first..end, &mut turned),
             Storage::Compressed(compressed) => compressed,
         };
-        let ([rows, width], mut row, mut columns, mut widened) =
-            (self.stored_shape, 0, Vec::new(), Vec::new());
-        compressed.read(0..rows, |indices, values| {
+        // A part has the stored rows that start in it.
+        let [first, end] =
+            [first, end].map(|cell| compressed.starts.partition_point(|&start| start < cell) as u64);
+        let width = self.stored_shape[1];
+        let mut row = first as u32;
+        let mut columns = Vec::new();
+        let mut widened = Vec::new();
+        compressed.read(first..end, |indices, values| {
             columns.clear();
             widened.clear();
             extend_indices(&mut columns, indices);

@@ -3,6 +3,7 @@
 mod blocks;
 mod copy;
 mod matrix;
+mod shared_jobs;
 mod streamed;
 mod table;
 

@@ -1,16 +1,15 @@
 //! The rows of a sparse matrix, in partitions that any thread reads for itself.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 use super::blocks::{BlockMaker, Picker, RowBuffers, footprint};
-use super::copy::{sort_by_rows, sorting_bytes};
+use super::copy::Sorting;
 use super::matrix::{Compressed, SparseMatrix, Storage};
 use crate::columns::{Annotations, Binding, Schema};
 use crate::error::Problem;
 use crate::format::array::{Coordinate, carrying_bytes};
 use crate::format::table::{Buffers, Footprint, Part, Piece, Pieces, Request, Sink, Table, split_rows};
-use crate::lock::lock;
 use crate::storage::Fingerprint;
 
 /// A chunk at either end of a partition is decoded twice, so a partition holds at least this many.
@@ -18,9 +17,8 @@ const LEAST_CHUNKS: u64 = 6;
 
 pub(crate) struct SparseTable {
     matrix: SparseMatrix,
-    /// A copy by rows of a matrix that is stored otherwise. The first reader makes it, and the others wait.
-    copy: OnceLock<Compressed>,
-    copying: Mutex<()>,
+    /// The copy by rows of a matrix that is stored otherwise, which the first readers make.
+    sorting: Sorting,
     pub coordinates: Vec<Coordinate>,
     pub annotations: Annotations,
     pub notes: Vec<String>,
@@ -30,8 +28,8 @@ pub(crate) struct SparseTable {
 
 impl SparseTable {
     pub fn new(matrix: SparseMatrix) -> Self {
-        let (copy, copying, coordinates, annotations, notes, options) = Default::default();
-        Self { matrix, copy, copying, coordinates, annotations, notes, options }
+        let (coordinates, annotations, notes, options) = Default::default();
+        Self { sorting: Sorting::new(&matrix), matrix, coordinates, annotations, notes, options }
     }
 
     fn compressed(&self) -> Option<&Compressed> {
@@ -43,15 +41,21 @@ impl SparseTable {
         self.compressed().filter(|_| !self.matrix.is_transposed)
     }
 
-    fn by_rows(&self, is_cancelled: &dyn Fn() -> bool) -> Result<&Compressed, Problem> {
-        if let Some(rows) = self.in_place() {
-            return Ok(rows);
+    fn by_rows(&self, buffers: &Buffers) -> Result<&Compressed, Problem> {
+        match self.in_place() {
+            Some(rows) => Ok(rows),
+            None => self.sorting.rows(
+                &self.matrix,
+                buffers.spare >= self.sorter_bytes(),
+                &*buffers.is_cancelled.0,
+            ),
         }
-        let _copying = lock(&self.copying);
-        match self.copy.get() {
-            Some(copy) => Ok(copy),
-            None => sort_by_rows(&self.matrix, is_cancelled).map(|copy| self.copy.get_or_init(|| copy)),
-        }
+    }
+
+    /// The memory of each reader that takes part in the sorting.
+    fn sorter_bytes(&self) -> u64 {
+        let listing = self.compressed().map_or(0, |columns| columns.reading_bytes(self.matrix.shape()[0]));
+        self.sorting.thread_bytes(&self.matrix) + listing
     }
 
     fn listed(&self) -> f64 {
@@ -103,18 +107,16 @@ impl Table for SparseTable {
     }
 
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {
-        let ([rows, width], own) = (self.matrix.shape(), footprint(request, self.matrix.cells, 0));
-        let (reading, sorting) = match self.in_place() {
-            Some(stored) => (stored.reading_bytes(width), 0),
-            None => (
-                24 * width + (1 << 20),
-                sorting_bytes(&self.matrix)
-                    + self.compressed().map_or(0, |columns| columns.reading_bytes(rows)),
-            ),
+        let width = self.matrix.shape()[1];
+        let own = footprint(request, self.matrix.cells, 0);
+        let (reading, sorting, sorter) = match self.in_place() {
+            Some(stored) => (stored.reading_bytes(width), 0, 0),
+            None => (24 * width + (1 << 20), self.sorting.shared_bytes(&self.matrix), self.sorter_bytes()),
         };
         let least = own.least + reading + 24 * width;
-        let once = 4 * width + sorting + carrying_bytes(request.binding, &self.coordinates, width as usize);
-        Ok(Footprint { least, ample: least, once, carried_row: 2 * own.carried_row, ..own })
+        let once =
+            4 * width + sorting + sorter + carrying_bytes(request.binding, &self.coordinates, width as usize);
+        Ok(Footprint { least, ample: least + sorter, once, carried_row: 2 * own.carried_row, ..own })
     }
 
     fn pieces<'a>(&'a self, request: Request<'a>) -> Result<Pieces<'a>, Problem> {
@@ -143,8 +145,8 @@ struct Rows<'a> {
 
 impl Part for Rows<'_> {
     fn read(self: Box<Self>, buffers: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
-        let (SparseTable { matrix, coordinates, .. }, stored) =
-            (self.table, self.table.by_rows(&*buffers.is_cancelled.0)?);
+        let SparseTable { matrix, coordinates, .. } = self.table;
+        let stored = self.table.by_rows(buffers)?;
         let rows = buffers.of_format::<RowBuffers>();
         let columns = (matrix.shape()[1] as usize, matrix.number_type);
         let mut maker =
