@@ -123,8 +123,9 @@ impl Dataset {
         ScanOptions { exceeds_memory, budget: runtime.budget(), ..ScanOptions::default() }
     }
 
-    /// Fails if a model or a state was given for rows.
+    /// Fails if a model or a state was given for rows, or if it is plain that no row passes the conditions.
     pub(crate) fn require_rows(&self) -> Result<()> {
+        self.source.require_passing_rows()?;
         let reason = "this is a model or a state, where rows are needed".into();
         let file = self.source.tensor_files().iter().find(|file| file.is_named || self.files() == 0);
         file.map_or(Ok(()), |file| {

@@ -142,7 +142,7 @@ impl Accumulator {
     fn push_sparse(&mut self, moments: &mut Moments, block: &Block<'_>) {
         for start in (0..block.rows()).step_by(Self::SPARSE_ROWS) {
             let rows = start..block.rows().min(start + Self::SPARSE_ROWS);
-            if self.sparse.add(moments, block, rows.clone(), self.settings.is_guarded) {
+            if self.sparse.add(moments, block, rows.clone(), self.settings.is_guarded, self.settings.shared) {
                 continue;
             }
             for rows in steps(block, rows) {

@@ -5,12 +5,16 @@
 
 use eigenstream_block::{Sparse, prefetch_run};
 
-use crate::triangle::{SIDE, Triangle};
+use rayon::prelude::*;
+
+use crate::triangle::{SIDE, Triangle, TriangleBand};
 
 /// The rows of a column lie far apart, so each is fetched this many before its turn.
 const AHEAD: usize = 3;
 /// The processor's own prefetcher takes over after so many of its cells.
 const FETCHED_CELLS: usize = 32;
+/// The columns that one task owns when threads share a triangle.
+const BAND: usize = 64;
 
 /// The buffers for that.
 #[derive(Debug, Default)]
@@ -19,24 +23,40 @@ pub(crate) struct OuterProducts {
     ends: Vec<usize>,
     /// The row of each cell, and its place among the cells of all rows.
     cells: Vec<(u32, u32)>,
-    /// One column of the triangle, which is all zeros between two uses.
-    column: Vec<f64>,
 }
 
 impl OuterProducts {
-    /// Adds each of the `rows` of this `width` times itself and its `weight`. They have fewer than 2^32 cells.
+    /// Adds each of the `rows` of this `width` times itself and its `weight`. They have fewer than 2^32 cells. With
+    /// `shared`, idle threads of the current pool take bands; the bits stay the same.
     pub fn add(
         &mut self,
         triangle: &mut Triangle,
         rows: Sparse<'_>,
         width: usize,
-        weight: impl Fn(usize) -> f64,
+        weight: impl Fn(usize) -> f64 + Sync,
+        shared: bool,
     ) {
         self.sort_by_columns(rows, width);
-        self.column.resize(width.next_multiple_of(SIDE), 0.0);
-        let mut start = 0;
-        for (column, &end) in self.ends.iter().enumerate() {
-            let cells = &self.cells[std::mem::replace(&mut start, end)..end];
+        let add_band = |band| self.add_band(band, rows, width, &weight);
+        if shared {
+            triangle.bands_mut(width, BAND).into_iter().par_bridge().for_each(add_band);
+        } else {
+            triangle.bands_mut(width, width.next_multiple_of(SIDE)).into_iter().for_each(add_band);
+        }
+    }
+
+    fn add_band(
+        &self,
+        mut band: TriangleBand<'_>,
+        rows: Sparse<'_>,
+        width: usize,
+        weight: impl Fn(usize) -> f64,
+    ) {
+        // One column of the triangle, which is all zeros between two uses.
+        let mut sums = vec![0.0; width.next_multiple_of(SIDE)];
+        for column in band.columns.clone() {
+            let start = column.checked_sub(1).map_or(0, |before| self.ends[before]);
+            let cells = &self.cells[start..self.ends[column]];
             // A column with few products is not worth a sweep.
             let is_direct = cells.len() * rows.indices.len() / (rows.starts.len() - 1) < width / 4;
             for (rank, &(row, place)) in cells.iter().enumerate() {
@@ -47,12 +67,12 @@ impl OuterProducts {
                 let tail = place as usize..rows.starts[row as usize + 1];
                 let (indices, values) = (&rows.indices[tail.clone()], &rows.values[tail]);
                 match values[0] * weight(row as usize) {
-                    factor if is_direct => triangle.add_cells(column, indices, values, factor),
-                    factor => scatter(&mut self.column, indices, values, factor),
+                    factor if is_direct => band.add_cells(column, indices, values, factor),
+                    factor => scatter(&mut sums, indices, values, factor),
                 }
             }
             if !is_direct {
-                triangle.drain_column(column, &mut self.column);
+                band.drain_column(column, &mut sums);
             }
         }
     }

@@ -85,6 +85,7 @@ impl SparseStep {
         block: &Block<'_>,
         rows: Range<usize>,
         is_guarded: bool,
+        shared: bool,
     ) -> bool {
         let (sparse, width) = (sparse_of(block), block.width());
         let shifted = moments.frame.shifted_columns().len();
@@ -133,7 +134,7 @@ impl SparseStep {
             moments.move_shift(&shift);
         }
         let packed = sparse_of(&self.packed.block(width, sparse.number_type));
-        self.outer.add(&mut moments.products, packed, width, weight);
+        self.outer.add(&mut moments.products, packed, width, weight, shared);
         moments.record(&self.tally, &squares, &vec![counts.weight; width]);
         moments.counts.add(&counts);
         moments.extend_factor(|factor| factor.push_sparse(packed, weight));

@@ -1,5 +1,7 @@
 //! A finished state: means, deviations and correlations, with how far each can be trusted.
 
+use rayon::prelude::*;
+
 use crate::arithmetic::{SHORT_JITTER, SHORT_MARGIN, SHORT_PEAK_JITTER};
 use crate::counts::WeightKind;
 use crate::state::Moments;
@@ -41,14 +43,26 @@ impl Moments {
         let norms: Vec<f64> = (0..width).map(|column| self.square(column).max(0.0).sqrt()).collect();
         let inverses: Vec<f64> =
             norms.iter().map(|&norm| if norm > 0.0 { 1.0 / norm } else { 0.0 }).collect();
-        let mut correlations = Vec::with_capacity(width * (width + 1) / 2);
-        for column in 0..width {
-            let start = correlations.len();
-            self.products.append_column(column, width, &mut correlations);
-            for (entry, inverse) in correlations[start..].iter_mut().zip(&inverses[column..]) {
-                *entry *= inverse * inverses[column];
+        let mut correlations = vec![0.0; width * (width + 1) / 2];
+        let mut rest = &mut correlations[..];
+        let mut next_column = |column: usize| rest.split_off_mut(..width - column).expect("it is a triangle");
+        let columns = Vec::from_iter((0..width).map(&mut next_column));
+        let fill = |products: &mut Vec<f64>, (column, correlations): (usize, &mut [f64])| {
+            products.clear();
+            self.products.append_column(column, width, products);
+            for ((entry, product), inverse) in
+                correlations.iter_mut().zip(&*products).zip(&inverses[column..])
+            {
+                *entry = product * (inverse * inverses[column]);
             }
-            correlations[start] = if norms[column] > 0.0 { 1.0 } else { 0.0 };
+            correlations[0] = if norms[column] > 0.0 { 1.0 } else { 0.0 };
+        };
+        // A state is also summarised outside any pool, which must not start the global one.
+        if width > 512 && rayon::current_thread_index().is_some() {
+            columns.into_par_iter().enumerate().with_min_len(16).for_each_init(Vec::new, fill);
+        } else {
+            let mut products = Vec::new();
+            columns.into_iter().enumerate().for_each(|column| fill(&mut products, column));
         }
 
         let mut stats = ColumnStats::counted(&self.counts, weights);

@@ -1,5 +1,7 @@
 //! The lower triangle of a symmetric matrix, laid out as the kernel writes it.
 
+use std::ops::Range;
+
 use crate::aligned::{Aligned, LARGE_STATE};
 
 /// Entries lie in squares of this side, each by columns.
@@ -47,6 +49,38 @@ impl TriangleShape {
     }
 }
 
+/// Some whole strips of a triangle.
+pub(crate) struct TriangleBand<'a> {
+    shape: TriangleShape,
+    pub columns: Range<usize>,
+    /// The index in the whole triangle of the first of its `entries`.
+    start: usize,
+    pub entries: &'a mut [f64],
+}
+
+impl TriangleBand<'_> {
+    /// Adds `factor` times some cells of a sparse row, from the diagonal on, to a `column`.
+    pub fn add_cells(&mut self, column: usize, indices: &[u32], values: &[f64], factor: f64) {
+        let down = |row: usize| row / SIDE * SQUARE + row % SIDE;
+        let origin = (self.shape.index(column, column) - self.start).wrapping_sub(down(column));
+        for (&row, value) in indices.iter().zip(values) {
+            self.entries[origin.wrapping_add(down(row as usize))] += factor * value;
+        }
+    }
+
+    /// Moves the entries of a whole padded `column` out of `sums`, which are 0 above the diagonal, and adds them.
+    pub fn drain_column(&mut self, column: usize, sums: &mut [f64]) {
+        let top = column / SIDE * SIDE;
+        let from_top = &mut self.entries[self.shape.index(top, column) - self.start..];
+        let runs = from_top.as_chunks_mut::<SIDE>().0.iter_mut().step_by(SIDE);
+        for (run, sums) in runs.zip(sums[top..].as_chunks_mut::<SIDE>().0) {
+            for (entry, sum) in run.iter_mut().zip(sums) {
+                *entry += std::mem::take(sum);
+            }
+        }
+    }
+}
+
 impl Triangle {
     pub fn zeros(width: usize) -> Self {
         let shape = TriangleShape::new(width);
@@ -91,26 +125,18 @@ impl Triangle {
         self.entries[index] += amount;
     }
 
-    /// Adds `factor` times some cells of a sparse row, from the diagonal on, to a `column`.
-    pub fn add_cells(&mut self, column: usize, indices: &[u32], values: &[f64], factor: f64) {
-        let down = |row: usize| row / SIDE * SQUARE + row % SIDE;
-        let (origin, entries) =
-            (self.shape.index(column, column).wrapping_sub(down(column)), &mut self.entries[..]);
-        for (&row, value) in indices.iter().zip(values) {
-            entries[origin.wrapping_add(down(row as usize))] += factor * value;
-        }
-    }
-
-    /// Moves the entries of a whole padded `column` out of `sums`, which are 0 above the diagonal, and adds them.
-    pub fn drain_column(&mut self, column: usize, sums: &mut [f64]) {
-        let top = column / SIDE * SIDE;
-        let runs =
-            self.entries[self.shape.index(top, column)..].as_chunks_mut::<SIDE>().0.iter_mut().step_by(SIDE);
-        for (run, sums) in runs.zip(sums[top..].as_chunks_mut::<SIDE>().0) {
-            for (entry, sum) in run.iter_mut().zip(sums) {
-                *entry += std::mem::take(sum);
-            }
-        }
+    /// The triangle as bands of so many `columns` each, a multiple of [`SIDE`], which threads can change apart.
+    pub fn bands_mut(&mut self, width: usize, columns: usize) -> Vec<TriangleBand<'_>> {
+        let shape = self.shape;
+        let mut rest = &mut self.entries[..];
+        let band = |left: usize| {
+            let right = width.min(left + columns);
+            let start = shape.strip_start(left);
+            let len = shape.strip_start(right.next_multiple_of(SIDE)) - start;
+            let entries = rest.split_off_mut(..len).expect("the triangle is so wide");
+            TriangleBand { shape, columns: left..right, start, entries }
+        };
+        (0..width).step_by(columns).map(band).collect()
     }
 
     pub fn add(&mut self, other: &Self) {

@@ -53,8 +53,6 @@ impl File {
 /// What a file turns out to be.
 pub(crate) enum Contents {
     Rows(Box<(File, Schema)>),
-    /// Its statistics show that no row passes the conditions.
-    RuledOut,
     /// A model or a state.
     Tensors,
 }
@@ -117,11 +115,13 @@ impl Opener<'_> {
         });
         // A change explains any other complaint about the bytes.
         object.as_ref().map_or(Ok(()), Object::verify)?;
-        let (schema, table, Some(mut kept)) = chosen? else { return Ok(Contents::RuledOut) };
-        if let Some(snapshot) = &found.table {
+        let (schema, table, mut kept) = chosen?;
+        if let Some(snapshot) = found.table.as_ref().filter(|_| !kept.is_ruled_out) {
             kept.deleted = (snapshot.files[&found.path].deleted)()?;
         }
-        self.lists.apply(&*table, &mut kept)?;
+        if !kept.is_ruled_out {
+            self.lists.apply(&*table, &mut kept)?;
+        }
         let (name, found, is_repeatable) = (name.into(), found.clone(), object.is_some());
         let file = File { name, found, object, companions, labels, is_repeatable, table, kept, schema: 0 };
         Ok(Contents::Rows((file, schema).into()))

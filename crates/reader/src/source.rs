@@ -51,6 +51,10 @@ pub struct TensorFile {
     pub is_named: bool,
 }
 
+fn no_row_passes() -> ReadError {
+    Problem::Nothing("no row passes [[where]]".into()).into()
+}
+
 impl std::fmt::Debug for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_list().entries(self.files.iter().map(|file| &file.name)).finish()
@@ -104,6 +108,7 @@ impl Source {
             rayon::ThreadPoolBuilder::new().num_threads(REMOTE_OPENERS.min(listing.files.len())).build().ok()
         });
         let mut rest = &listing.files[..];
+        let mut first_ruled_out = None;
         while !rest.is_empty() {
             let width = source.schemas.last().map_or(usize::MAX, |schema| schema.columns.len());
             let least = if openers.is_some() { REMOTE_OPENERS } else { 2 };
@@ -115,11 +120,12 @@ impl Source {
             let opened = openers.as_ref().map_or_else(open, |openers| openers.install(open));
             for (found, opened) in group.iter().zip(opened) {
                 let (mut file, schema) = match opened? {
-                    Contents::Rows(opened) => *opened,
-                    Contents::RuledOut => {
+                    Contents::Rows(opened) if opened.0.kept.is_ruled_out => {
                         source.ruled_out.push(found.path.clone());
+                        first_ruled_out.get_or_insert(opened);
                         continue;
                     }
+                    Contents::Rows(opened) => *opened,
                     Contents::Tensors if !found.conditions.is_empty() => {
                         let complaint = "[[where]] can't choose among the rows of a model or a state, and no folder key above it decides";
                         return Err(Problem::Unsupported(complaint.into()).in_file(found.path.display()));
@@ -140,7 +146,10 @@ impl Source {
             rest = later;
         }
         if source.files.is_empty() && source.tensor_files.is_empty() {
-            return Err(Problem::Nothing("no row passes [[where]]".into()).into());
+            // A state of no rows still has the features of the files.
+            let (file, schema) = *first_ruled_out.ok_or_else(no_row_passes)?;
+            source.files.push(file);
+            source.schemas.push(schema);
         }
         source.list_notes = lists.notes()?;
         for schema in &mut source.schemas {
@@ -259,6 +268,11 @@ impl Source {
     /// The files that were left out because their statistics show that no row passes the conditions.
     pub fn ruled_out(&self) -> &[PathBuf] {
         &self.ruled_out
+    }
+
+    /// Fails if the statistics of all files show that no row passes the conditions.
+    pub fn require_passing_rows(&self) -> Result<(), ReadError> {
+        if self.files.iter().any(|file| file.kept.is_ruled_out) { Err(no_row_passes()) } else { Ok(()) }
     }
 
     /// The size of the files, unless one is a pipe.

@@ -23,14 +23,21 @@ pub struct Noise {
 impl Noise {
     /// For columns with these rounding `variances`, in a matrix of `rows` rows. A constant column has 0.
     pub fn new(variances: Vec<f64>, rows: u64) -> Self {
-        let mut sorted: Vec<f64> = variances.iter().copied().filter(|&variance| variance > 0.0).collect();
-        sorted.sort_by(|a, b| b.total_cmp(a));
+        let mut positive: Vec<f64> = variances.iter().copied().filter(|&variance| variance > 0.0).collect();
+        let all: f64 = positive.iter().sum();
+        let largest = positive.iter().copied().fold(0.0, f64::max);
         // The coarsest columns, up to one for each row, may all miss some direction. The rounding of
         // any further columns has no room of its own, and so reaches every direction.
-        let (coarsest, further) = sorted.split_at(sorted.len().min(rows as usize));
+        let (least_coarse, further) = match positive.len().min(rows as usize) {
+            0 => (0.0, all),
+            coarsest => {
+                let (_, last, further) = positive.select_nth_unstable_by(coarsest - 1, |a, b| b.total_cmp(a));
+                (*last, further.iter().sum())
+            }
+        };
         let rows = rows.max(1) as f64;
-        let floor = coarsest.last().unwrap_or(&0.0) + further.iter().sum::<f64>() / rows;
-        let ceiling = sorted.first().unwrap_or(&0.0) + sorted.iter().sum::<f64>() / rows;
+        let floor = least_coarse + further / rows;
+        let ceiling = largest + all / rows;
         Self { variances, rows, floor, ceiling }
     }
 

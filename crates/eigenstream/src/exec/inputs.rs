@@ -229,7 +229,8 @@ fn choose_recipe(
         }
     }
     let missing = stated.as_ref().map_or(options.missing_for(&features), |stated| stated.missing);
-    let mut recipe = Recipe { features, missing, weights, pipeline, empty_columns: Vec::new(), meaning };
+    let mut recipe =
+        Recipe { features: features.into(), missing, weights, pipeline, empty_columns: Vec::new(), meaning };
     let listed = match (
         &options.features,
         &options.mask_var,
@@ -237,7 +238,7 @@ fn choose_recipe(
     ) {
         (Some(list), ..) => Some((list.names()?, "[[features]]")),
         (_, Some(column), _) => Some((data.source.masked(column)?, "[[mask_var]]")),
-        (.., stated) => stated.map(|stated| (stated.features.names, "the state")),
+        (.., stated) => stated.map(|stated| (stated.features.names.clone(), "the state")),
     };
     if let Some((names, option)) = listed {
         require(!names.is_empty(), &format!("{option} chooses no feature"))?;

@@ -139,6 +139,7 @@ impl Pca {
         may_round: bool,
     ) -> Result<(LocalExecutor<'a>, Fit)> {
         let options = &self.options;
+        data.source.require_passing_rows()?;
         let inputs = Inputs::new(options, data)?;
         let is_repeatable = data.source.is_repeatable();
         require(

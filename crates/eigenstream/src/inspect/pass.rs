@@ -53,7 +53,7 @@ impl<'a> ModelPass<'a> {
             ..data.scan_options(runtime)
         };
         let pipeline = data.with_own_markers(&model.preprocessing.pipeline);
-        let preparer = Preparer::new(&pipeline, model.features(), model.missing(), Given::Needed)?
+        let preparer = Preparer::new(&pipeline, &model.features, model.missing(), Given::Needed)?
             .rounding_if(model.scores_bear_rounding());
         let of_meaning = data.check_meaning(model.meaning(), model.row_pipeline())?;
         let scan = PreparedScan::new(&data.source, preparer, options)?;

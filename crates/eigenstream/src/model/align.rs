@@ -82,7 +82,7 @@ impl Model {
             return Cow::Borrowed(self);
         };
         let mut respelt = self.clone();
-        respelt.features = features;
+        respelt.features = features.into();
         Cow::Owned(respelt)
     }
 

@@ -1,6 +1,7 @@
 //! The model file; docs/formats.md describes it.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use eigenstream_reader::Features;
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,7 @@ use crate::runtime::Runtime;
 
 #[derive(Serialize, Deserialize)]
 struct Metadata {
-    features: Features,
+    features: Arc<Features>,
     preprocessing: Preprocessing,
     control_limits: ControlLimits,
     fit: FitFacts,

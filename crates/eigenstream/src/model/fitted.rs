@@ -1,7 +1,7 @@
 //! A fitted model, and what can be asked of it.
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use eigenstream_moments::{Missing, Scale};
 use eigenstream_reader::{Features, Meaning};
@@ -18,7 +18,7 @@ use crate::preprocess::{Given, Markers, Preparer, RowPipeline};
 /// can share it.
 #[derive(Debug)]
 pub struct Model {
-    pub(super) features: Features,
+    pub(crate) features: Arc<Features>,
     pub(crate) preprocessing: Preprocessing,
     pub(crate) facts: FitFacts,
     pub(super) limits: ControlLimits,
@@ -51,7 +51,7 @@ impl Clone for Model {
 impl Model {
     /// `tensors` are the components, the mean, the scale and the variances.
     pub(crate) fn new(
-        features: Features,
+        features: Arc<Features>,
         preprocessing: Preprocessing,
         facts: FitFacts,
         confidence: f64,

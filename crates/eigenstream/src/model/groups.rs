@@ -150,11 +150,14 @@ impl Groups {
         let count = groups.len() as u64;
         for (key, len) in groups {
             let model = rest.split_off(..len).and_then(|bytes| Model::from_bytes(bytes).ok());
-            let model = model.ok_or_else(|| container.damaged())?;
-            if models.is_empty() {
-                // The models are alike but for the sizes of their tensors, which take as much here as in the file.
-                container
-                    .require(rest.len() as u64 + count * model.memory_bytes().saturating_sub(len as u64))?;
+            let mut model: Model = model.ok_or_else(|| container.damaged())?;
+            if let Some((_, last)) = models.last_key_value() {
+                model.share_names_with(last);
+            }
+            // The second model shows what sharing saves. Tensors differ in size, and take as much here as in the file.
+            if models.len() == 1 {
+                let beyond_file = model.memory_bytes().saturating_sub(len as u64);
+                container.require(rest.len() as u64 + count * beyond_file)?;
             }
             models.insert(key, model);
         }

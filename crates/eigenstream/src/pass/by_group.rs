@@ -59,13 +59,16 @@ impl KeyCount {
         self.add_hash(foldhash::quality::FixedState::default().hash_one(key));
     }
 
-    /// The exact number where it is small, and else an estimate that is hardly ever too low.
-    pub fn at_most(&self) -> u64 {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The fewest and the most keys that there may be. A small number is exact, and a large one hardly ever lies outside.
+    pub fn bounds(&self) -> [u64; 2] {
         match self.0.last() {
-            Some(&highest) if self.0.len() == KEPT_HASHES => {
-                (1.1 * KEPT_HASHES as f64 * u64::MAX as f64 / highest as f64) as u64
-            }
-            _ => self.0.len() as u64,
+            Some(&highest) if self.0.len() == KEPT_HASHES => [0.9, 1.1]
+                .map(|margin| (margin * KEPT_HASHES as f64 * u64::MAX as f64 / highest as f64) as u64),
+            _ => [self.0.len() as u64; 2],
         }
     }
 }
@@ -172,7 +175,7 @@ impl<F: Fold> Fold for ByGroup<'_, F> {
     }
 
     fn is_whole(&self, states: &Self::State) -> bool {
-        states.turned_away.at_most() == 0
+        states.turned_away.is_empty()
     }
 
     fn allow_helpers(&self, worker: &mut Self::Worker, are_idle: bool) {
@@ -189,13 +192,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn keys_are_counted_exactly_or_a_little_too_high() {
-        for (keys, most) in [(0, 0), (1000, 1000), (50_000, 61_000)] {
+    fn the_number_of_keys_lies_within_narrow_bounds() {
+        for (keys, width) in [(0, 0), (1000, 0), (50_000, 11_000)] {
             let mut count = KeyCount::default();
             for key in (0..keys).chain(0..keys) {
                 count.add(&[key.to_string()].into_iter().collect());
             }
-            assert!((keys..=most).contains(&count.at_most()), "{} of {keys}", count.at_most());
+            let [fewest, most] = count.bounds();
+            assert!(
+                (fewest..=most).contains(&keys) && most - fewest <= width,
+                "{fewest} to {most} of {keys}"
+            );
         }
     }
 }

@@ -155,6 +155,6 @@ impl Cut {
     /// The least rows of a task in a file that has so many, if it says.
     pub fn task_rows(&self, file_rows: Option<u64>) -> u64 {
         let half = self.sizes.partition_rows / 2;
-        (file_rows.unwrap_or(0) / 4).clamp(half * self.task_halves.start(), half * self.task_halves.end())
+        (file_rows.unwrap_or(0) / 8).clamp(half * self.task_halves.start(), half * self.task_halves.end())
     }
 }

@@ -2,6 +2,7 @@
 //! are read as they are stored, and go through the steps only once they are sorted.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use eigenstream_block::Block;
 use eigenstream_moments::Missing;
@@ -22,7 +23,7 @@ impl GroupSteps {
     pub fn new(
         columns: &Features,
         pipeline: &RowPipeline,
-        features: &Features,
+        features: &Arc<Features>,
         missing: Missing,
     ) -> Result<Self> {
         let pipeline = RowPipeline { na: Markers::default(), ..pipeline.clone() };

@@ -1,5 +1,7 @@
 //! A row pipeline that is bound to some features, and the one place where its steps are run.
 
+use std::sync::Arc;
+
 use eigenstream_block::{Block, Layout, NumberType};
 use eigenstream_moments::Missing;
 use eigenstream_reader::Features;
@@ -20,7 +22,7 @@ pub(crate) enum Given {
 pub(crate) struct Preparer {
     pub pipeline: RowPipeline,
     /// The columns that it takes.
-    pub inputs: Features,
+    pub inputs: Arc<Features>,
     missing: Missing,
     steps: Vec<Box<dyn RowStep>>,
     chooser: Option<Chooser>,
@@ -39,11 +41,17 @@ pub(crate) struct PreparerBuffers {
 }
 
 impl Preparer {
-    pub fn new(pipeline: &RowPipeline, features: &Features, missing: Missing, given: Given) -> Result<Self> {
+    pub fn new(
+        pipeline: &RowPipeline,
+        features: &Arc<Features>,
+        missing: Missing,
+        given: Given,
+    ) -> Result<Self> {
         // The most variable features were chosen on the rows without any gap, so only those rows may count later.
         let are_all_inputs_used =
             pipeline.has_row_size() || (pipeline.top_variable().is_some() && missing == Missing::Drop);
-        let inputs = pipeline.inputs().filter(|_| are_all_inputs_used || given == Given::Inputs);
+        let inputs = pipeline.choice.as_ref().map(|choice| &choice.inputs);
+        let inputs = inputs.filter(|_| are_all_inputs_used || given == Given::Inputs);
         Ok(Self {
             pipeline: pipeline.clone(),
             inputs: inputs.unwrap_or(features).clone(),

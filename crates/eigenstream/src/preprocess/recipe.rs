@@ -1,6 +1,7 @@
 //! Everything that decides which numbers a fit sums up: the features, the steps, the gaps and the weights.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use eigenstream_block::Block;
 use eigenstream_moments::{BadCell, Missing, WeightKind};
@@ -20,7 +21,8 @@ pub(crate) struct Weights {
 /// How rows become sums. States merge only if they agree on it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Recipe {
-    pub features: Features,
+    /// Wide rows have a million names, so all who need them share them.
+    pub features: Arc<Features>,
     pub missing: Missing,
     pub weights: Option<Weights>,
     #[serde(flatten)]
@@ -55,12 +57,14 @@ impl Recipe {
         } else if names.len() == self.features.width() {
             "there are no values: every feature is missing (null or NaN) in every row".into()
         } else {
-            let mut recipe = Self { features: self.features.without(empty), ..self.clone() };
+            let mut recipe = Self { features: self.features.without(empty).into(), ..self.clone() };
             if let Some(Choice { inputs, .. }) = &mut recipe.pipeline.choice {
                 let names: HashSet<&String> = names.iter().collect();
-                *inputs = inputs.without(&Vec::from_iter(
-                    (0..inputs.width()).filter(|&place| names.contains(&inputs.names[place])),
-                ));
+                *inputs = inputs
+                    .without(&Vec::from_iter(
+                        (0..inputs.width()).filter(|&place| names.contains(&inputs.names[place])),
+                    ))
+                    .into();
             }
             recipe.empty_columns.extend(names);
             return Ok(recipe);
@@ -73,7 +77,7 @@ impl Recipe {
         let left_out =
             Vec::from_iter((0..self.features.width()).filter(|place| places.binary_search(place).is_err()));
         self.pipeline.choice = Some(Choice { inputs: self.inputs().clone(), top_variable });
-        self.features = self.features.without(&left_out);
+        self.features = self.features.without(&left_out).into();
     }
 
     /// What the values of this recipe's rows and of the `other`'s are together. It is an error if their scales differ.
@@ -85,12 +89,12 @@ impl Recipe {
     }
 
     /// The features before any choice.
-    pub fn inputs(&self) -> &Features {
-        self.pipeline.inputs().unwrap_or(&self.features)
+    pub fn inputs(&self) -> &Arc<Features> {
+        self.pipeline.choice.as_ref().map_or(&self.features, |choice| &choice.inputs)
     }
 
     /// The recipe that reads these `features` as they are stored, with only the markers taken for gaps.
-    pub fn without_steps(&self, features: &Features) -> Self {
+    pub fn without_steps(&self, features: &Arc<Features>) -> Self {
         Self {
             features: features.clone(),
             missing: self.missing,

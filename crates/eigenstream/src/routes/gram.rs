@@ -71,7 +71,6 @@ impl Route for GramRoute {
             ) => {
                 let cells = spectrum.variances.len() * columns.scale.len();
                 spectrum.components = loadings.into_components(with_loadings(&spectrum), cells);
-                spectrum.components.resize(cells, 0.0);
                 self.context.solve(&columns, keep, true, |request| {
                     spectrum.drop_rounding(&columns.noise(), keep);
                     spectrum.orthonormalise(request.accuracy)

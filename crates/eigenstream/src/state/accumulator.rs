@@ -142,7 +142,7 @@ impl Accumulator {
             + checking;
         Budget::new(&self.pca.runtime, 0).require(format!("accumulating {width} features"), bytes)?;
         let recipe = Recipe {
-            features,
+            features: features.into(),
             missing,
             weights: self.weights.clone(),
             pipeline: self.pca.options.pipeline(),

@@ -169,7 +169,7 @@ impl State {
         description
             .ignored_columns
             .extend(columns.iter().map(|&column| self.features().names[column].clone()));
-        description.recipe.features = self.features().without(columns);
+        description.recipe.features = self.features().without(columns).into();
         Self { description, moments: self.moments.reordered(&others(columns, self.features().width())) }
     }
 

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::panels::{Panels, next_tile_vectors};
 use crate::simd::{Cell, InstructionSet, Isa, MAX_TILE_COLUMNS, Multiply, Tile, VectorJob};
-use crate::triangle::{SIDE, SQUARE, Triangle, TriangleShape};
+use crate::triangle::{SIDE, SQUARE, Triangle, TriangleBand, TriangleShape};
 
 /// The rows summed in registers before the sums join the float64 triangle. It bounds the error of
 /// float32 sums, and keeps those of 8-bit values exact: 256 * 255^2 < 2^24.
@@ -30,19 +30,22 @@ pub(crate) fn add_products<C: Cell>(
     shared: bool,
 ) {
     let (shape, width) = (triangle.shape(), panels.width());
-    let mut rest = triangle.entries_mut();
     if !shared {
-        return set.run(Band { panels, units, shape, columns: 0..width, entries: rest, upcoming });
-    }
-    let mut bands = Vec::new();
-    for left in (0..width).step_by(BAND) {
-        let right = (left + BAND).min(width);
-        let len = shape.strip_start(right.next_multiple_of(SIDE)) - shape.strip_start(left);
-        let entries = rest.split_off_mut(..len).expect("the triangle is as wide as the panels");
-        bands.push(Band { panels, units, shape, columns: left..right, entries, upcoming: &[] });
+        return set.run(Band {
+            panels,
+            units,
+            shape,
+            columns: 0..width,
+            entries: triangle.entries_mut(),
+            upcoming,
+        });
     }
     // One at a time from the tallest, so that the threads finish together.
-    bands.into_iter().par_bridge().for_each(|band| set.run(band));
+    triangle.bands_mut(width, BAND).into_iter().par_bridge().for_each(
+        |TriangleBand { columns, entries, .. }| {
+            set.run(Band { panels, units, shape, columns, entries, upcoming: &[] })
+        },
+    );
 }
 
 struct Band<'a, C> {

@@ -19,26 +19,27 @@ pub(crate) struct KeptRows {
     pub tests: Vec<RowTest>,
     /// The rows that its table has deleted, or that a list of names leaves out.
     pub deleted: RoaringTreemap,
+    /// Whether the statistics show that no row passes.
+    pub is_ruled_out: bool,
 }
 
 impl KeptRows {
-    /// Binds the `conditions` to a file, and lets its `table` skip the row groups that they rule out. It gives
-    /// nothing if that is all of them.
+    /// Binds the `conditions` to a file, and lets its `table` skip the row groups that they rule out.
     pub fn new(
         conditions: Vec<Condition>,
         keys: &[Key],
         (schema, table): (&Schema, &mut dyn Table),
         markers: &[String],
-    ) -> Result<Option<Self>, Problem> {
+    ) -> Result<Self, Problem> {
         let filter = RowFilter::new(conditions);
         if filter.is_empty() || table.rows() == Some(0) {
-            return Ok(Some(Self { filter, ..Self::default() }));
+            return Ok(Self { filter, ..Self::default() });
         }
         let bind = |condition| RowTest::new(condition, keys, (schema, table), markers);
         let tests = filter.conditions().iter().map(bind).collect::<Result<Vec<_>, _>>()?;
         let places: Vec<usize> = tests.iter().flat_map(RowTest::places).collect();
         let Some((groups, statistics)) = table.statistics(&places)? else {
-            return Ok(Some(Self { filter, tests, ..Self::default() }));
+            return Ok(Self { filter, tests, ..Self::default() });
         };
         let of_column =
             |place| &statistics[places.iter().position(|&asked| asked == place).expect("it was asked for")];
@@ -51,7 +52,7 @@ impl KeptRows {
             open.extend(verdicts.iter().any(|&verdict| verdict != Verdict::AllPass).then_some(test));
         }
         table.skip_groups(&wanted);
-        Ok(wanted.contains(&true).then(|| Self { filter, tests: open, ..Self::default() }))
+        Ok(Self { filter, tests: open, is_ruled_out: !wanted.contains(&true), ..Self::default() })
     }
 
     pub fn is_all(&self) -> bool {
@@ -60,6 +61,9 @@ impl KeptRows {
 
     /// Their number in a file of so many `stored` rows, if that is known without reading them.
     pub fn count(&self, stored: Option<u64>) -> Option<u64> {
+        if self.is_ruled_out {
+            return Some(0);
+        }
         stored.filter(|_| self.tests.is_empty()).map(|rows| rows.saturating_sub(self.deleted.len()))
     }
 

@@ -31,12 +31,14 @@ pub(super) struct Checked {
     checksum: u32,
 }
 
+fn failed_checksum() -> io::Error {
+    io::Error::other("an array fails its checksum")
+}
+
 impl Read for Checked {
     fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
         match self.reader.read(to)? {
-            0 if !to.is_empty() && self.reader.crc().sum() != self.checksum => {
-                Err(io::Error::other("an array fails its checksum"))
-            }
+            0 if !to.is_empty() && self.reader.crc().sum() != self.checksum => Err(failed_checksum()),
             count => Ok(count),
         }
     }
@@ -57,6 +59,33 @@ impl Member {
             }
         };
         Ok(Checked { reader: flate2::CrcReader::new(reader), checksum: self.checksum })
+    }
+
+    /// Its bytes where they lie in the archive, once they have passed their checksum; nothing if they are
+    /// deflated or remote, and so had better be copied.
+    pub fn in_place(&self) -> Result<Option<Object>, Problem> {
+        const SUMMED_BYTES: u64 = 8 << 20;
+        if self.compression != CompressionMethod::STORE || self.archive.is_remote() {
+            return Ok(None);
+        }
+        let end = self.start.saturating_add(self.stored_len).min(self.archive.len());
+        let sum_from = |start: u64| {
+            let mut reader =
+                flate2::CrcReader::new(self.archive.open()?.reader(start..end.min(start + SUMMED_BYTES)));
+            io::copy(&mut BufReader::with_capacity(1 << 17, &mut reader), &mut io::sink())?;
+            let mut sum = flate2::Crc::new();
+            sum.combine(reader.crc());
+            Ok::<_, Problem>(sum)
+        };
+        let starts = Vec::from_iter((self.start..end).step_by(SUMMED_BYTES as usize));
+        let mut whole = flate2::Crc::new();
+        for sum in starts.into_par_iter().map(sum_from).collect::<Vec<_>>() {
+            whole.combine(&sum?);
+        }
+        if whole.sum() != self.checksum {
+            return Err(failed_checksum().into());
+        }
+        Ok(Some(Object::part_of(&self.archive, PathBuf::new(), self.start, self.stored_len, &self.archive)))
     }
 
     /// Writes its bytes into a `file`, from an offset on.

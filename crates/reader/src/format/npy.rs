@@ -25,7 +25,7 @@ pub(super) struct Header {
     pub shape: Vec<u64>,
     is_fortran: bool,
     /// Where the values start.
-    offset: u64,
+    pub offset: u64,
 }
 
 pub(super) fn open(stream: Stream, options: &ArrayOptions) -> Result<Opened, Problem> {

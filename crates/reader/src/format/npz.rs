@@ -133,7 +133,7 @@ impl Arrays {
         // Inflating takes most of the time, and the values most of that.
         let [first, second, values] = vectors;
         let ((first, second), values) =
-            rayon::join(|| rayon::join(|| first.copied(), || second.copied()), || values.copied());
+            rayon::join(|| rayon::join(|| first.stored(), || second.stored()), || values.stored());
         let arrays = [first?, second?, values?];
         let matrix = match format.as_str() {
             "csr" => SparseMatrix::by_rows(Compressed::new(arrays, shape[0])?, shape[1])?,
@@ -159,8 +159,12 @@ impl Vector {
         }
     }
 
-    /// A copy in a temporary file, which can be read in any order.
-    fn copied(self) -> Result<StoredArray, Problem> {
-        StoredArray::contiguous(self.element, &[self.len], &Object::copy_of(&mut self.values()?)?, 0, None)
+    /// The values in a form that can be read in any order: in place, or as a copy in a temporary file.
+    fn stored(self) -> Result<StoredArray, Problem> {
+        let (object, offset) = match self.member.in_place()? {
+            Some(object) => (object, npy::read_header(&mut self.member.read()?)?.offset),
+            None => (Object::copy_of(&mut self.values()?)?, 0),
+        };
+        StoredArray::contiguous(self.element, &[self.len], &object, offset, None)
     }
 }

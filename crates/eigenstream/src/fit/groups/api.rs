@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
 use eigenstream_moments::Moments;
-use eigenstream_reader::Sizes;
+use eigenstream_reader::{Features, Sizes};
 use eigenstream_solver::{Keep, Solver};
 use rayon::ThreadPool;
 
@@ -138,7 +138,7 @@ impl Pca {
         };
         let opening = Opening {
             sums_keep_factor: is_summed.then_some(keeps_factor),
-            model_bytes: Model::bytes_for(&description, chosen, kept),
+            model_bytes: Model::bytes_for(chosen, kept, &description.ignored_columns),
             solves_together: solves_together(&pca, chosen),
             pca,
             pool,
@@ -224,12 +224,12 @@ impl Pca {
         let has_values = |place: &usize| empty_in.get(&recipe.features.names[*place]) != Some(&models.len());
         let used = Vec::from_iter((0..width).filter(has_values));
         let shared = recipe.without(&others(&used, width), self.options.asked_features())?;
-        let mut features = shared.features.clone();
+        let mut features = Features::clone(&shared.features);
         if self.options.measuring_passes() > 0 {
             // Each group's own steps choose among the columns that any of them needs.
             let mut needed = HashSet::new();
             for model in models.values() {
-                needed.extend(model.recipe().preparer(Given::Needed)?.inputs.names);
+                needed.extend(model.recipe().preparer(Given::Needed)?.inputs.names.iter().cloned());
             }
             let inputs = shared.inputs();
             features = inputs.without(&Vec::from_iter(

@@ -175,9 +175,7 @@ impl<'a> GroupFits<'a> {
             None => {}
         }
         if self.waiting.is_empty() && !self.has_newcomers {
-            let models = self.outcomes.values().flatten();
-            self.scheduler
-                .require_room_to_store(models.clone().count(), models.map(Model::memory_bytes).sum())?;
+            self.scheduler.require_room_to_store(self.outcomes.len(), self.models_bytes())?;
             return Ok(Next::Done(()));
         }
         Ok(Next::Read(self.next_pass()?.into()))
@@ -185,12 +183,15 @@ impl<'a> GroupFits<'a> {
 
     /// The memory of the models so far, and of the machines that wait.
     fn held_bytes(&self) -> u64 {
-        // A machine has the names of its features a few times over, and takes less than as many models.
-        let of_machine = |waiting: &Waiting| {
-            4 * self.opening.model_bytes + if waiting.is_holding { waiting.fit.held_bytes() } else { 0 }
-        };
-        self.outcomes.len() as u64 * self.opening.model_bytes
-            + self.waiting.values().map(of_machine).sum::<u64>()
+        // A machine has statistics of each feature, and may have a list of names of its own.
+        let each = 2 * self.opening.model_bytes + self.opening.description.recipe.bytes();
+        let of_machine =
+            |waiting: &Waiting| each + if waiting.is_holding { waiting.fit.held_bytes() } else { 0 };
+        self.models_bytes() + self.waiting.values().map(of_machine).sum::<u64>()
+    }
+
+    fn models_bytes(&self) -> u64 {
+        self.outcomes.values().flatten().map(Model::memory_bytes).sum()
     }
 
     /// The layout of the first pass.
@@ -244,20 +245,8 @@ impl<'a> GroupFits<'a> {
         if members.len() != self.served.len() {
             return Err(ReadError::from(Problem::Changed).into());
         }
-        if let Some(unseen @ 1..) = Some(turned_away.at_most()) {
-            let waiting = newcomers.len() as u64 + unseen;
-            let all = waiting + (self.outcomes.len() + self.waiting.len() + members.len()) as u64;
-            let can_read_again = self.opening.most_passes.is_none_or(|most| self.passes < most);
-            // The first pass decides, since a later one that was refused would have wasted all before it.
-            if self.last_key.is_none() || !can_read_again {
-                self.scheduler.require_room(
-                    all,
-                    waiting,
-                    self.held_bytes(),
-                    self.opening.need()?,
-                    can_read_again,
-                )?;
-            }
+        if !turned_away.is_empty() {
+            self.require_room_for_all(newcomers.len() as u64, turned_away.bounds())?;
             self.has_newcomers = true;
         }
         self.last_key = newcomers.keys().next_back().cloned().or(self.last_key.take());
@@ -282,6 +271,28 @@ impl<'a> GroupFits<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Fails unless the budget also holds the groups that the last pass has `taken`, and those that it has turned away.
+    /// The job goes on if it holds the `fewest` that there may be, and else the error names what the `most` need.
+    fn require_room_for_all(&self, taken: u64, [fewest, most]: [u64; 2]) -> Result<()> {
+        let can_read_again = self.opening.most_passes.is_none_or(|most| self.passes < most);
+        // The first pass decides, since refusing a later one would waste all before it.
+        if self.last_key.is_some() && can_read_again {
+            return Ok(());
+        }
+        let known = (self.outcomes.len() + self.waiting.len() + self.served.len()) as u64;
+        let need = self.opening.need()?;
+        let require = |unseen: u64| {
+            self.scheduler.require_room(
+                known + taken + unseen,
+                taken + unseen,
+                self.held_bytes(),
+                need,
+                can_read_again,
+            )
+        };
+        require(fewest).or_else(|_| require(most))
     }
 
     fn record(&mut self, key: GroupKey, progress: Result<Progress>) -> Result<()> {

@@ -84,8 +84,8 @@ impl Scheduler {
         can_read_again: bool,
     ) -> Result<()> {
         let (job, at_a_time) = match can_read_again {
-            true => (format!("a fit of about {all} groups"), all.div_ceil(MOST_TURNS)),
-            false => (format!("a fit of about {all} groups that can't be read again"), all),
+            true => (format!("a fit of up to {all} groups"), all.div_ceil(MOST_TURNS)),
+            false => (format!("a fit of up to {all} groups that can't be read again"), all),
         };
         let demand = self.demand(self.with(self.holding.footprint(), need, at_a_time));
         // More threads may take as much again as the states do.

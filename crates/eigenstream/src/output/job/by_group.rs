@@ -38,7 +38,7 @@ impl<'a> GroupScorer<'a> {
                 return Ok((scorer.of_copies(&epsilons), None));
             }
             let steps =
-                GroupSteps::new(groups.features(), model.row_pipeline(), model.features(), model.missing())?;
+                GroupSteps::new(groups.features(), model.row_pipeline(), &model.features, model.missing())?;
             let scorer = Scorer::new(model, model.features(), written, output.outliers);
             Ok::<_, Error>((
                 scorer.of_copies(&steps.epsilons(&epsilons, is_single_precision)),

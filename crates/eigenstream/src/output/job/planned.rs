@@ -185,7 +185,7 @@ impl<'a> WriteJob<'a> {
             is_of_a_new_sample: direction == Direction::Forward,
             ..data.scan_options(&output.runtime)
         };
-        let preparer = Preparer::new(&pipeline, &inputs, model.missing(), Given::Needed)?
+        let preparer = Preparer::new(&pipeline, &inputs.clone().into(), model.missing(), Given::Needed)?
             .rounding_if(models.all().into_iter().all(Model::scores_bear_rounding));
         let scan = PreparedScan::new(source, preparer, options)?;
         let (overlap, of_overlap) = Overlap::of(&scan, &inputs, data.options.allow_absent)?.unzip();

@@ -2,6 +2,7 @@
 
 use eigenstream_block::Block;
 use eigenstream_moments::{LinearMap, PackedMap, Projection, Projector, Rotator};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::slabs::{Slabs, out_of_range, slab_bytes};
@@ -19,15 +20,17 @@ impl Loadings {
         Ok(())
     }
 
-    /// The `count` whole components one after another, in a vector with room for so many `cells`.
+    /// The `count` whole components one after another, and zeros up to so many `cells`. It runs on the current pool.
     pub fn into_components(self, count: usize, cells: usize) -> Vec<f64> {
-        let mut components = Vec::with_capacity(cells);
-        for component in 0..count {
+        let width = self.0.iter().map(Vec::len).sum::<usize>() / count;
+        let mut components = vec![0.0; cells];
+        components[..count * width].par_chunks_exact_mut(width).enumerate().for_each(|(index, mut rest)| {
             for part in &self.0 {
                 let columns = part.len() / count;
-                components.extend_from_slice(&part[component * columns..][..columns]);
+                let to = rest.split_off_mut(..columns).expect("the parts make up the width");
+                to.copy_from_slice(&part[index * columns..][..columns]);
             }
-        }
+        });
         components
     }
 }

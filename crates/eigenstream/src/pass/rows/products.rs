@@ -17,6 +17,8 @@ use crate::runtime::Runtime;
 /// The multiplications of a task outweigh merging its sums from about this many dense rows on.
 const TASK_ROWS: u64 = 1024;
 const TASK_CELLS: u64 = 4 << 20;
+/// A sparse cell takes several times as long as a dense one.
+const SPARSE_TASK_CELLS: u64 = 1 << 20;
 /// Dense rows from this width on have bands enough for the threads that don't read.
 const SHARED_WIDTH: usize = 16_000;
 
@@ -52,13 +54,14 @@ pub(crate) fn products_sizes(
     is_spilled: bool,
     runtime: &Runtime,
 ) -> Sizes {
+    let task_cells = if shape.listed.is_some() { SPARSE_TASK_CELLS } else { TASK_CELLS };
     let row_cells = shape.listed.unwrap_or(shape.width as f64).max(1.0);
     let least_rows =
-        (TASK_ROWS as f64 * shape.width as f64 / row_cells / if is_spilled { 8.0 } else { 1.0 }) as u64;
+        (TASK_ROWS as f64 * shape.width as f64 / row_cells / if is_spilled { 10.0 } else { 1.0 }) as u64;
     let partition_rows = least_rows
         .max(TASK_ROWS)
         .min(shape.rows / 4)
-        .max((TASK_CELLS as f64 / row_cells) as u64)
+        .max((task_cells as f64 / row_cells) as u64)
         .max(block.rows as u64);
     tiny_sizes(runtime).unwrap_or(Sizes {
         step_rows: block.rows,

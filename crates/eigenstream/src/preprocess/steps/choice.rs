@@ -1,6 +1,7 @@
 //! Keeping some of the input features. A row's size is still taken over all of them.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use eigenstream_block::{Block, Layout, NumberType, SparseRows};
 use eigenstream_moments::{BadCell, Missing, Omitted, WeightKind, screen};
@@ -13,7 +14,7 @@ use crate::error::{Error, Result};
 /// What the features of a model were chosen from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Choice {
-    pub inputs: Features,
+    pub inputs: Arc<Features>,
     /// How many were asked for, if they are the most variable ones.
     pub top_variable: Option<usize>,
 }

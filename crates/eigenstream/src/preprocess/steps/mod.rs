@@ -82,7 +82,7 @@ impl RowPipeline {
 
     /// The features that the model's were chosen from, if there was a choice.
     pub fn inputs(&self) -> Option<&Features> {
-        self.choice.as_ref().map(|choice| &choice.inputs)
+        self.choice.as_ref().map(|choice| &*choice.inputs)
     }
 
     /// How many of the most variable features were asked for.

@@ -4,7 +4,7 @@
 //! The readers that need the rows share those jobs between them.
 
 use std::fs::File;
-use std::io::{BufWriter, Seek, SeekFrom, Write};
+use std::io::{BufWriter, Write};
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock};
 
@@ -16,7 +16,7 @@ use crate::error::Problem;
 use crate::format::array::StoredArray;
 use crate::format::element::Element;
 use crate::lock::lock;
-use crate::storage::{Object, Ranges};
+use crate::storage::{Object, Ranges, write_all_at};
 
 const MOST_BANDS: u64 = 1024;
 /// About the cells of a band, where the number of bands allows it. Sorting these stays in the cache.
@@ -26,6 +26,9 @@ const SORTED_CELLS: u64 = 2 << 20;
 /// Each part has a file of its own, so that its writes wait for no others.
 const MOST_PARTS: u64 = 32;
 const PART_CELLS: u64 = 1 << 20;
+/// The copy lies in a few files too, for the same reason. They stay open, so there are fewer.
+const MOST_SEGMENTS: u64 = 8;
+const SEGMENT_CELLS: u64 = 4 << 20;
 const PAGE_BYTES: usize = 16 << 10;
 const WRITTEN_BYTES: usize = 256 << 10;
 /// A dealt cell has its row, its column and its value.
@@ -38,13 +41,41 @@ pub(super) struct Sorting {
     /// The rows of a band are 2 to this power.
     row_bits: u32,
     bands: usize,
+    /// The bands of each file of the copy.
+    segment_bands: usize,
     parts: u64,
     sorted_cells: u64,
     dealing: SharedJobs<Dealt>,
     /// For each band, where each of its rows ends among its cells.
     gathering: SharedJobs<Vec<u64>>,
-    output: Mutex<Option<[File; 2]>>,
-    copy: OnceLock<Compressed>,
+    /// The file of each segment, which has its indices and then its values.
+    files: Vec<Mutex<Option<File>>>,
+    joining: Mutex<()>,
+    copy: OnceLock<SortedRows>,
+}
+
+/// The copy: segments of equally many rows.
+pub(super) struct SortedRows {
+    segments: Vec<Compressed>,
+    segment_rows: u64,
+}
+
+impl SortedRows {
+    /// Calls `visit` with the indices and the values of each of some `rows`.
+    pub fn read(
+        &self,
+        rows: Range<u64>,
+        mut visit: impl FnMut(Values<'_>, Values<'_>) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
+        for (segment, first) in self.segments.iter().zip((0..).step_by(self.segment_rows as usize)) {
+            let [start, end] =
+                [rows.start, rows.end].map(|row| row.clamp(first, first + self.segment_rows) - first);
+            if start < end {
+                segment.read(start..end, &mut visit)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// One part of the cells, dealt out.
@@ -67,16 +98,21 @@ impl Sorting {
         let rows = matrix.shape()[0];
         let wanted_bands = (matrix.cells / BAND_CELLS).clamp(1, MOST_BANDS);
         let row_bits = rows.div_ceil(wanted_bands).next_power_of_two().ilog2();
-        let bands = (rows >> row_bits) as usize + 1;
+        let least_bands = (rows >> row_bits) as usize + 1;
+        let segments = (matrix.cells / SEGMENT_CELLS).clamp(1, MOST_SEGMENTS) as usize;
+        let segment_bands = least_bands.div_ceil(segments);
+        let bands = segments * segment_bands;
         let parts = if matrix.has_parts() { (matrix.cells / PART_CELLS).clamp(1, MOST_PARTS) } else { 1 };
         Self {
             row_bits,
             bands,
+            segment_bands,
             parts,
             sorted_cells: (4 * matrix.cells / wanted_bands).clamp(BAND_CELLS, SORTED_CELLS),
             dealing: SharedJobs::new(parts as usize),
             gathering: SharedJobs::new(bands),
-            output: Mutex::default(),
+            files: (0..segments).map(|_| Mutex::default()).collect(),
+            joining: Mutex::default(),
             copy: OnceLock::new(),
         }
     }
@@ -100,7 +136,7 @@ impl Sorting {
         matrix: &SparseMatrix,
         has_room: bool,
         is_cancelled: &dyn Fn() -> bool,
-    ) -> Result<&Compressed, Problem> {
+    ) -> Result<&SortedRows, Problem> {
         if let Some(copy) = self.copy.get() {
             return Ok(copy);
         }
@@ -108,36 +144,61 @@ impl Sorting {
         let dealt = self.dealing.finish(has_room, |part| self.deal(matrix, part as u64, &check))?;
         let fits_single = dealt.iter().all(|part| part.fits_single);
         let number_type = if fits_single { NumberType::F32 } else { NumberType::F64 };
+        // Consecutive jobs are of different segments.
+        let segments = self.files.len();
+        let band_of = |job: usize| job % segments * self.segment_bands + job / segments;
         let ends = self
             .gathering
-            .finish(has_room, |band| check().and_then(|()| self.gather(&dealt, band, number_type)))?;
+            .finish(has_room, |job| check().and_then(|()| self.gather(&dealt, band_of(job), number_type)))?;
 
-        let output = &mut *lock(&self.output);
+        let _joining = lock(&self.joining);
         if self.copy.get().is_none() {
-            let mut starts = vec![0];
-            for ends in ends.iter() {
-                let before = starts[starts.len() - 1];
-                starts.extend(ends.iter().map(|end| before + end));
-            }
-            starts.truncate(matrix.shape()[0] as usize + 1);
-            let [indices, values] = &*files_of(output)?;
-            let vector = |file: &File, number_type| {
-                let object = Object::unnamed(file.try_clone()?)?;
-                StoredArray::contiguous(
-                    Element::little_endian(number_type),
-                    &starts[starts.len() - 1..],
-                    &object,
-                    0,
-                    None,
-                )
-            };
-            let (indices, values) = (vector(indices, NumberType::U32)?, vector(values, number_type)?);
-            self.copy.get_or_init(|| Compressed { starts, indices, values });
-            *output = None;
+            let segment =
+                |index: usize| self.segment(index, ends.iter().skip(index).step_by(segments), number_type);
+            let segments = (0..segments).map(segment).collect::<Result<_, _>>()?;
+            self.copy.get_or_init(|| SortedRows {
+                segments,
+                segment_rows: (self.segment_bands as u64) << self.row_bits,
+            });
             self.dealing.forget();
             self.gathering.forget();
+            for file in &self.files {
+                *lock(file) = None;
+            }
         }
         Ok(self.copy.get().expect("it has been made"))
+    }
+
+    /// The finished segment at an `index`, whose bands have these `ends`.
+    fn segment<'a>(
+        &self,
+        index: usize,
+        ends: impl Iterator<Item = &'a Vec<u64>>,
+        number_type: NumberType,
+    ) -> Result<Compressed, Problem> {
+        let mut starts = vec![0];
+        let mut cells = 0;
+        for ends in ends {
+            starts.extend(ends.iter().map(|end| cells + end));
+            cells = starts[starts.len() - 1];
+        }
+        let object = Object::unnamed(self.file(index)?)?;
+        let vector = |number_type, offset| {
+            StoredArray::contiguous(Element::little_endian(number_type), &[cells], &object, offset, None)
+        };
+        Ok(Compressed {
+            starts,
+            indices: vector(NumberType::U32, 0)?,
+            values: vector(number_type, 4 * cells)?,
+        })
+    }
+
+    /// The file of a `segment`, which is made on first use.
+    fn file(&self, segment: usize) -> Result<File, Problem> {
+        Ok(match &mut *lock(&self.files[segment]) {
+            Some(file) => file.try_clone()?,
+            absent => absent.insert(tempfile::tempfile()?).try_clone()?,
+        })
     }
 
     fn deal(&self, matrix: &SparseMatrix, part: u64, check: Check<'_>) -> Result<Dealt, Problem> {
@@ -195,7 +256,14 @@ impl Sorting {
         for row in 1..ends.len() {
             ends[row] += ends[row - 1];
         }
-        let before: u64 = dealt.iter().flat_map(|part| (0..band).map(|earlier| part.cells_in(earlier))).sum();
+        let cells_in = |bands: Range<usize>| -> u64 {
+            dealt.iter().flat_map(|part| bands.clone().map(|band| part.cells_in(band))).sum()
+        };
+        let segment = band / self.segment_bands;
+        let first_band = segment * self.segment_bands;
+        let before = cells_in(first_band..band);
+        let values_start = 4 * cells_in(first_band..first_band + self.segment_bands);
+        let file = self.file(segment)?;
         let mut first = 0;
         let mut origin = 0;
         while origin < ends[ends.len() - 1] {
@@ -212,37 +280,19 @@ impl Sorting {
                     *place += 1;
                 }
             })?;
-            self.write(before + origin, &indices, &values, number_type)?;
+            let single = (number_type == NumberType::F32)
+                .then(|| Vec::from_iter(values.iter().map(|&value| value as f32)));
+            let values = single.as_deref().map_or(Values::of(&values), Values::of);
+            write_all_at(&file, Values::of(&indices).bytes(), 4 * (before + origin))?;
+            write_all_at(
+                &file,
+                values.bytes(),
+                values_start + number_type.size() as u64 * (before + origin),
+            )?;
             first = rows.end;
             origin = ends[first - 1];
         }
         Ok(ends)
-    }
-
-    /// Writes the cells from the place `first` on.
-    fn write(
-        &self,
-        first: u64,
-        indices: &[u32],
-        values: &[f64],
-        number_type: NumberType,
-    ) -> Result<(), Problem> {
-        let single = (number_type == NumberType::F32)
-            .then(|| Vec::from_iter(values.iter().map(|&value| value as f32)));
-        let vectors = [Values::of(indices), single.as_deref().map_or(Values::of(values), Values::of)];
-        for (file, vector) in files_of(&mut lock(&self.output))?.iter_mut().zip(vectors) {
-            file.seek(SeekFrom::Start(first * vector.number_type().size() as u64))?;
-            file.write_all(vector.bytes())?;
-        }
-        Ok(())
-    }
-}
-
-/// The files of the indices and of the values, which are made on first use.
-fn files_of(output: &mut Option<[File; 2]>) -> Result<&mut [File; 2], Problem> {
-    match output {
-        Some(files) => Ok(files),
-        None => Ok(output.insert([tempfile::tempfile()?, tempfile::tempfile()?])),
     }
 }
 
@@ -252,7 +302,7 @@ mod tests {
 
     #[test]
     fn cells_in_any_order_come_out_by_rows_even_where_one_band_has_most_of_them() {
-        let (rows, cells) = (5000, 5 * SORTED_CELLS as u32 / 4);
+        let (rows, cells) = (5000, 2 * SEGMENT_CELLS as u32 + 5);
         let cell = move |at: u32| Cell {
             row: at % if at.is_multiple_of(9) { rows } else { 7 },
             column: at,

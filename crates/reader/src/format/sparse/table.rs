@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use eigenstream_block::Values;
+
 use super::blocks::{BlockMaker, Picker, RowBuffers, footprint};
 use super::copy::Sorting;
 use super::matrix::{Compressed, SparseMatrix, Storage};
@@ -39,17 +41,6 @@ impl SparseTable {
     /// The stored rows, if they can be read in place.
     fn in_place(&self) -> Option<&Compressed> {
         self.compressed().filter(|_| !self.matrix.is_transposed)
-    }
-
-    fn by_rows(&self, buffers: &Buffers) -> Result<&Compressed, Problem> {
-        match self.in_place() {
-            Some(rows) => Ok(rows),
-            None => self.sorting.rows(
-                &self.matrix,
-                buffers.spare >= self.sorter_bytes(),
-                &*buffers.is_cancelled.0,
-            ),
-        }
     }
 
     /// The memory of each reader that takes part in the sorting.
@@ -145,13 +136,18 @@ struct Rows<'a> {
 
 impl Part for Rows<'_> {
     fn read(self: Box<Self>, buffers: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
-        let SparseTable { matrix, coordinates, .. } = self.table;
-        let stored = self.table.by_rows(buffers)?;
+        let SparseTable { matrix, sorting, coordinates, .. } = self.table;
+        let has_room = buffers.spare >= self.table.sorter_bytes();
+        let is_cancelled = buffers.is_cancelled.clone();
         let rows = buffers.of_format::<RowBuffers>();
         let columns = (matrix.shape()[1] as usize, matrix.number_type);
         let mut maker =
             BlockMaker::new(&self.request, columns, &self.picker, coordinates, rows, self.rows.start);
-        stored.read(self.rows.clone(), |indices, values| maker.push(indices, values, sink))?;
+        let push = |indices: Values<'_>, values: Values<'_>| maker.push(indices, values, sink);
+        match self.table.in_place() {
+            Some(stored) => stored.read(self.rows.clone(), push)?,
+            None => sorting.rows(matrix, has_room, &*is_cancelled.0)?.read(self.rows.clone(), push)?,
+        }
         maker.finish(sink)
     }
 }
