@@ -181,7 +181,7 @@ def threads(inputs: Inputs) -> None:
 
 
 def read_once(inputs: Inputs) -> None:
-    """What it costs to keep sums exact: a state against a fit's pass, which needs no guard."""
+    """What it costs to keep sums exact: a state against a fit's pass, which needs no factor."""
 
     model = inputs.folder / "model"
 

@@ -303,10 +303,10 @@ def test_sparse_rows_cost_what_their_cells_do(plain):
 def test_outlier_limits_from_an_iteration_are_near_the_exact_ones(plain, power):
     values, path = np.arange(1, 500.0) ** -power, "x.npy"
     save(path, with_spectrum(values, 500, 800))
-    rough, true = (
+    approximate, true = (
         plain.fit(path, "-k", 10, "--method", name)["control_limits"] for name in ("krylov", "gram")
     )
-    close(rough["q"] - values[10:].sum(), true["q"] - values[10:].sum(), 0.2)
+    close(approximate["q"] - values[10:].sum(), true["q"] - values[10:].sum(), 0.2)
 
 
 def test_the_gram_route_takes_a_pipe_of_few_features(plain):

@@ -15,7 +15,7 @@ const MAX_BYTES: u64 = 16 << 20;
 /// Parses `arguments`, with the options of any `--config` file that they don't override.
 pub fn parse(mut arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
     let mut cli = Cli::command().ignore_errors(true);
-    // A first look, in which the file may still owe what is required.
+    // A first parse, in which the file may still owe what is required.
     let given = cli.try_get_matches_from_mut(&arguments)?;
     if let Some((name, given)) = given.subcommand()
         && let Some(path) = given.get_one::<PathBuf>("config")

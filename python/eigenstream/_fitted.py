@@ -15,7 +15,7 @@ from eigenstream._inputs import Expected
 from eigenstream._options import Options, checked
 
 Floats = NDArray[np.floating[Any]]
-ROUGH = (
+INEXACT_WARNING = (
     "the smallest variances are only as exact as relative_error_ says, since these sums began with a large "
     "fit() or in an earlier release; use IncrementalPCA, or give all rows to partial_fit() or to fit()"
 )
@@ -64,7 +64,7 @@ class Fit:
         if self.solved is None:
             self.solved = self.open_sums().solve(checked(self.options))
             if self.solved.is_rough():
-                warnings.warn(ROUGH, stacklevel=2)
+                warnings.warn(INEXACT_WARNING, stacklevel=2)
         return self.solved
 
     def open_sums(self) -> _native.Accumulator:

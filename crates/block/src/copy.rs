@@ -202,7 +202,7 @@ impl Block<'_> {
         }
     }
 
-    /// The columns that are missing in every row. It costs one look at the first row, unless that has gaps.
+    /// The columns that are missing in every row. It reads just the first row, unless that has gaps.
     pub fn empty_columns(&self) -> Vec<usize> {
         let is_gap = |row: usize, column: usize| self.get(row, column).is_nan();
         let mut columns = if self.rows() == 0 { Vec::new() } else { self.gaps_in(0) };

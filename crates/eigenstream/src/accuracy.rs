@@ -16,7 +16,7 @@ const SINGLE_PROMISE: Accuracy = Accuracy { tolerance: 1e-5, depth: 1e-10 };
 const LEAST_SINGLE_WORK: f64 = 2e9;
 /// Below this tolerance, the rounding of float32 products would be most of it.
 const LEAST_SINGLE_TOLERANCE: f64 = 9e-7;
-/// Below this many, 16-bit products save less than looking at the first rows takes.
+/// Below this many, 16-bit products save less than a preview of the first rows takes.
 const LEAST_SHORT_WORK: f64 = 4e10;
 /// With fewer features, packing takes more time than the products.
 const LEAST_SHORT_WIDTH: usize = 128;
@@ -36,8 +36,8 @@ pub(crate) fn tolerance(options: &FitOptions, input: &InputProfile) -> f64 {
     options.tol.unwrap_or(if input.fits_single { LOOSEST_DEFAULT } else { DOUBLE_PROMISE.tolerance })
 }
 
-/// The kept count and the rows to look at, if those might show that 16-bit products can replace float32 ones.
-pub(crate) fn look_for_short(options: &FitOptions, input: &InputProfile) -> Option<(usize, usize)> {
+/// The kept count and the rows to preview, if those might show that 16-bit products can replace float32 ones.
+pub(crate) fn preview_for_short(options: &FitOptions, input: &InputProfile) -> Option<(usize, usize)> {
     let (Some(Keep::Count(count)), width) = (options.keep(), input.shape.width) else { return None };
     let rows = (2 * count).max(128);
     let is_large =
@@ -123,7 +123,7 @@ pub(crate) fn refinement(
         spectrum.ends_at_a_gap() && covariance.error_in_double() <= tolerance * depth * spectrum.variances[0];
     match () {
         _ if spectrum.accurate => Refinement::Unneeded,
-        _ if arithmetic.is_rough() && (is_resolved || needs_only_double) => Refinement::Repeat,
+        _ if arithmetic.is_below_double() && (is_resolved || needs_only_double) => Refinement::Repeat,
         _ => Refinement::Rotate,
     }
 }

@@ -33,7 +33,7 @@ struct Settings {
     missing: Missing,
     weights: WeightKind,
     shared: bool,
-    is_guarded: bool,
+    keeps_factor: bool,
 }
 
 /// Packed rows that are ready to multiply.
@@ -67,7 +67,7 @@ impl Accumulator {
                 missing,
                 weights: WeightKind::Importance,
                 shared: false,
-                is_guarded: false,
+                keeps_factor: false,
             },
             single: Packer::default(),
             double: Packer::default(),
@@ -88,8 +88,8 @@ impl Accumulator {
     }
 
     /// Whether to keep the states exact for rows that can't be read again, by a factor where they need one.
-    pub fn guard_sums(&mut self, is_guarded: bool) {
-        self.settings.is_guarded = is_guarded;
+    pub fn keep_factor(&mut self, keeps_factor: bool) {
+        self.settings.keeps_factor = keeps_factor;
     }
 
     /// Says what the blocks' weights mean. Counts must be whole numbers.
@@ -142,7 +142,8 @@ impl Accumulator {
     fn push_sparse(&mut self, moments: &mut Moments, block: &Block<'_>) {
         for start in (0..block.rows()).step_by(Self::SPARSE_ROWS) {
             let rows = start..block.rows().min(start + Self::SPARSE_ROWS);
-            if self.sparse.add(moments, block, rows.clone(), self.settings.is_guarded, self.settings.shared) {
+            if self.sparse.add(moments, block, rows.clone(), self.settings.keeps_factor, self.settings.shared)
+            {
                 continue;
             }
             for rows in steps(block, rows) {
@@ -207,7 +208,7 @@ impl Accumulator {
         }
 
         let count = rows.len() as u64;
-        prepared.counts.single = if arithmetic.is_rough() { count } else { 0 };
+        prepared.counts.single = if arithmetic.is_below_double() { count } else { 0 };
         prepared.counts.short = if arithmetic == Arithmetic::Short { count } else { 0 };
         prepared.counts.precise = if block.all_types(NumberType::is_narrow_float) { 0 } else { count };
         match arithmetic {
@@ -275,7 +276,7 @@ impl Settings {
                 packer.clear_gaps_and_weigh(self.set, weights.as_deref());
             }
             moments.products.copy_diagonal(&mut squares);
-            moments.prepare_guard(self.is_guarded, &squares, &packer.tally.squares);
+            moments.prepare_factor(self.keeps_factor, &squares, &packer.tally.squares);
             // This ends: each move cuts some column's sum of squares by a quarter.
             match self.better_shift(moments, &squares, &packer.tally, &observed) {
                 Some(shift) => moments.move_shift(&shift),

@@ -42,7 +42,7 @@ impl Arithmetic {
     }
 
     /// Whether its products are less exact than float64's.
-    pub fn is_rough(self) -> bool {
+    pub fn is_below_double(self) -> bool {
         matches!(self, Self::Single | Self::Short)
     }
 

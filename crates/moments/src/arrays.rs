@@ -38,7 +38,7 @@ impl Moments {
         if short > 0 {
             arrays.push(("short_rows", vec![short as f64]));
         }
-        if let Some(Factor { flagged, rows }) = &self.guard.factor {
+        if let Some(Factor { flagged, rows }) = &self.conditioning.factor {
             arrays.push(("factor_flags", flagged.iter().map(|&column| column as f64).collect()));
             arrays.push(("factor", rows.col_iter().flat_map(|column| column.iter().copied()).collect()));
         }
@@ -102,7 +102,7 @@ impl Moments {
             }
             let rows =
                 faer::MatRef::from_column_major_slice(&cells, cells.len() / columns, columns).to_owned();
-            moments.guard.factor = Some(Factor { flagged, rows });
+            moments.conditioning.factor = Some(Factor { flagged, rows });
         }
         Some(moments)
     }
@@ -119,7 +119,7 @@ impl Moments {
                 .as_ref()
                 .map(|gap| Box::new(Gap { sums: pick(&gap.sums), shared: pick(&gap.shared) }));
         }
-        moments.guard.factor = self.guard.factor.as_ref().map(|factor| factor.reordered(order));
+        moments.conditioning.factor = self.conditioning.factor.as_ref().map(|factor| factor.reordered(order));
         Self {
             counts: self.counts,
             frame: crate::pack::ShiftAndScale {

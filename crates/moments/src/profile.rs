@@ -68,7 +68,7 @@ impl Centre {
 }
 
 impl ColumnStats {
-    /// Rough means and deviations, from the finite cells of a block's first rows.
+    /// Approximate means and deviations, from the finite cells of a block's first rows.
     pub fn of_first_rows(block: &Block<'_>) -> Self {
         let (rows, width) = (block.rows().min(FIRST_ROWS), block.width());
         let (mut tally, mut counts) = (Tally::<f64>::default(), vec![0; width]);
@@ -164,7 +164,7 @@ impl<'a> SumsOfColumns<'a> {
 /// What a pass found of the columns, and how well its centre served.
 #[derive(Debug)]
 pub struct Measured {
-    /// The statistics, which are only rough if the cancellation is infinite.
+    /// The statistics, which are only approximate if the cancellation is infinite.
     pub stats: ColumnStats,
     /// The most that any column's squares about the centre exceed those about its mean, as a factor.
     pub worst_cancellation: f64,

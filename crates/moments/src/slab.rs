@@ -257,14 +257,14 @@ impl VectorJob for Prepare<'_> {
                 });
                 return;
             }
-            let [mut rough, mut unit] = [[0.0; STRIP]; 2];
+            let [mut first_mean, mut unit] = [[0.0; STRIP]; 2];
             for j in 0..count {
-                rough[j] = sums[j] * (centring.counted.weight / observed[j]);
+                first_mean[j] = sums[j] * (centring.counted.weight / observed[j]);
                 unit[j] = 1.0 / (high[j] - low[j]).max(f64::MIN_POSITIVE);
             }
             for (row, factor) in cells.chunks_exact(width).zip(&centring.factors) {
                 for (j, &value) in row[left..][..count].iter().enumerate() {
-                    let centred = if value.is_nan() { 0.0 } else { (value - rough[j]) * unit[j] };
+                    let centred = if value.is_nan() { 0.0 } else { (value - first_mean[j]) * unit[j] };
                     rest[j] += factor * factor * centred;
                     squares[j] += factor * factor * centred * centred;
                 }
@@ -273,7 +273,7 @@ impl VectorJob for Prepare<'_> {
             let [mut shift, mut remainder, mut scale, mut offset, mut fill] = [[0.0; STRIP]; 5];
             for j in 0..count {
                 let beyond = rest[j] * (centring.counted.divisor / observed[j]);
-                let mean = rough[j] + beyond / unit[j];
+                let mean = first_mean[j] + beyond / unit[j];
                 let column = Column {
                     low: low[j],
                     high: high[j],
@@ -284,7 +284,7 @@ impl VectorJob for Prepare<'_> {
                 Affine { shift: shift[j], scale: scale[j], offset: offset[j] } =
                     centring.note(first + left + j, column, epsilon[left + j], stats);
                 if centring.scaling.center && low[j] < high[j] {
-                    remainder[j] = beyond / unit[j] - (mean - rough[j]);
+                    remainder[j] = beyond / unit[j] - (mean - first_mean[j]);
                 } else if !centring.scaling.center && low[j] <= high[j] {
                     fill[j] = stats.mean[stats.mean.len() - 1];
                 }

@@ -84,7 +84,7 @@ impl SparseStep {
         moments: &mut Moments,
         block: &Block<'_>,
         rows: Range<usize>,
-        is_guarded: bool,
+        keeps_factor: bool,
         shared: bool,
     ) -> bool {
         let (sparse, width) = (sparse_of(block), block.width());
@@ -114,7 +114,7 @@ impl SparseStep {
             self.tally.reset(width);
             self.tally.add_sparse(&self.packed, weight);
             moments.products.copy_diagonal(&mut squares);
-            moments.prepare_guard(is_guarded, &squares, &self.tally.squares);
+            moments.prepare_factor(keeps_factor, &squares, &self.tally.squares);
             let better = |(j, (&shift, scale)): (usize, (&f64, &f64))| {
                 let (sum, weight) =
                     (moments.sums[j] + self.tally.sums[j], moments.observed[j] + counts.weight);

@@ -1,9 +1,9 @@
 //! The state of a pass: plain data that merges.
 
 use crate::aligned::{LARGE_STATE, resident};
+use crate::conditioning::Conditioning;
 use crate::counts::Counts;
 use crate::gaps::Gaps;
-use crate::guard::Guard;
 use crate::pack::{ShiftAndScale, Tally};
 use crate::slices::add_to;
 use crate::triangle::{Triangle, TriangleShape};
@@ -29,7 +29,7 @@ pub struct Moments {
     pub(crate) epsilon: Vec<f64>,
     pub(crate) products: Triangle,
     pub(crate) gaps: Gaps,
-    pub(crate) guard: Guard,
+    pub(crate) conditioning: Conditioning,
 }
 
 /// Two states with different numbers of columns cannot merge.
@@ -52,7 +52,7 @@ impl Moments {
             epsilon: vec![0.0; width],
             products: Triangle::zeros(width),
             gaps: Gaps::none(width),
-            guard: Guard::default(),
+            conditioning: Conditioning::default(),
         }
     }
 
@@ -117,7 +117,7 @@ impl Moments {
             return Err(WidthMismatch(self.width(), other.width()));
         }
         if !(self.has_factor() && other.has_factor()) {
-            (self.guard.factor, other.guard.factor) = (None, None);
+            (self.conditioning.factor, other.conditioning.factor) = (None, None);
         }
         let width = self.width();
         self.extend_range(&other.minima, &other.maxima);
@@ -141,8 +141,8 @@ impl Moments {
         self.products.add(&other.products);
         self.gaps.add(&other.gaps);
         self.counts.add(&other.counts);
-        self.guard.raise_floor(&other.guard);
-        if let Some(theirs) = other.guard.factor {
+        self.conditioning.add_lower_bound(&other.conditioning);
+        if let Some(theirs) = other.conditioning.factor {
             self.extend_factor(|ours| ours.push_factor(theirs));
         }
         Ok(())
@@ -183,7 +183,7 @@ impl Moments {
             return false;
         }
         if self.holds_small_whole_numbers() {
-            self.guard.whole_rows = self.counts.rows;
+            self.conditioning.whole_rows = self.counts.rows;
         }
         let mut changed = false;
         for column in 0..width {
@@ -213,7 +213,7 @@ impl Moments {
         }
         self.products.scale(&factors);
         self.gaps.scale(&factors);
-        self.guard.scale(&factors);
+        self.conditioning.scale(&factors);
         true
     }
 
@@ -238,7 +238,7 @@ impl Moments {
             self.sums.iter().zip(moves).map(|(sum, distance)| sum - half * distance).collect();
         self.products.subtract_outer(moves, &midway);
         self.gaps.translate(&mut self.products, moves);
-        if let Some(factor) = &mut self.guard.factor {
+        if let Some(factor) = &mut self.conditioning.factor {
             factor.translate(moves);
         }
         for ((sum, observed), distance) in self.sums.iter_mut().zip(&self.observed).zip(moves) {

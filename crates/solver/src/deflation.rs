@@ -22,13 +22,13 @@ const MOST_ROUNDS: usize = 4;
 /// An eigensolver, which finds so many leading pairs.
 pub(crate) type Leading<'a> = dyn Fn(&Covariance, usize) -> Result<Pairs, SolveError> + 'a;
 
-/// Finds again those of the `rough` pairs that are not dominant.
+/// Finds again those of the `approximate` pairs that are not dominant.
 pub(crate) fn solve(
     covariance: &Covariance,
-    rough: Pairs,
+    approximate: Pairs,
     leading: &Leading<'_>,
 ) -> Result<Pairs, SolveError> {
-    refine(Cow::Borrowed(covariance), rough, leading, MOST_ROUNDS)
+    refine(Cow::Borrowed(covariance), approximate, leading, MOST_ROUNDS)
 }
 
 fn refine(
@@ -50,9 +50,9 @@ fn refine(
     }
     let reflections = Reflections::new(pairs.vectors.subcols(0, taken));
     let rest = covariance.into_owned().without_pivots(&reflections);
-    let (square, varying, rough) =
+    let (square, varying, approximate) =
         (rest.unit * rest.unit, rest.varying.clone(), leading(&rest, count - taken)?);
-    let inner = refine(Cow::Owned(rest), rough, leading, rounds - 1)?;
+    let inner = refine(Cow::Owned(rest), approximate, leading, rounds - 1)?;
 
     let mut vectors = Mat::zeros(order, count - taken);
     for (place, &row) in varying.iter().enumerate() {

@@ -19,8 +19,8 @@ pub(crate) fn finds_only_leading(order: usize, count: usize) -> bool {
 /// The `wanted` leading pairs, or else all of them.
 pub(crate) fn solve(covariance: &Covariance, wanted: Option<usize>) -> Result<Pairs, SolveError> {
     let matrix = covariance.lower(&covariance.deviations);
-    let doubt = largest_doubt(covariance);
-    let threshold = |first: f64| doubt + covariance.crowding() * BACKWARD_ERROR * first;
+    let of_columns = largest_threshold(covariance);
+    let threshold = |first: f64| of_columns + covariance.crowding() * BACKWARD_ERROR * first;
     let mut tail = Tail::default();
     let (values, vectors, clear) = match wanted {
         Some(count) if count < covariance.order() => {
@@ -50,51 +50,51 @@ pub(crate) fn decompose(matrix: Mat<f64>) -> Result<(Vec<f64>, Mat<f64>), SolveE
 }
 
 /// A variance above this is real, whichever columns it lies in.
-pub(crate) fn largest_doubt(covariance: &Covariance) -> f64 {
+pub(crate) fn largest_threshold(covariance: &Covariance) -> f64 {
     let uncertainty = covariance.uncertainty.iter().copied().fold(0.0, f64::max);
-    covariance.noise.ceiling() + covariance.crowding() * uncertainty
+    covariance.noise.greatest_threshold() + covariance.crowding() * uncertainty
 }
 
 /// For each column, the variance that the data's rounding and our own could explain.
-fn doubts(covariance: &Covariance) -> impl Iterator<Item = f64> {
+fn thresholds(covariance: &Covariance) -> impl Iterator<Item = f64> {
     let (noise, crowding) = (&covariance.noise, covariance.crowding());
     let columns = noise.variances().iter().zip(&covariance.uncertainty);
-    columns.map(move |(variance, error)| variance.max(noise.floor()) + crowding * error)
+    columns.map(move |(variance, error)| variance.max(noise.least_threshold()) + crowding * error)
 }
 
 /// The same count as [`rank`], where all pairs are known and just a few follow the `clear` ones. Only those
-/// need a look, unless the solver's error leaks more into them than some column's doubt.
+/// need a check, unless the solver's error leaks more into them than some column's rounding threshold.
 fn rank_by_projection(
     covariance: &Covariance,
     values: &[f64],
     vectors: MatRef<'_, f64>,
     clear: usize,
 ) -> Option<usize> {
-    let (order, doubts) = (covariance.order(), doubts(covariance).collect::<Vec<f64>>());
+    let (order, thresholds) = (covariance.order(), thresholds(covariance).collect::<Vec<f64>>());
     if values.len() < order || 4 * (order - clear) > order {
         return None;
     }
     let leak = (BACKWARD_ERROR * values[0]).powi(2) / values[clear - 1];
-    if doubts.iter().any(|&doubt| doubt < 1e3 * leak) {
+    if thresholds.iter().any(|&threshold| threshold < 1e3 * leak) {
         return None;
     }
     let unclear = vectors.subcols(clear, order - clear);
     let images = covariance.times(unclear);
     let excess =
-        Mat::from_fn(order, unclear.ncols(), |row, j| images[(row, j)] - doubts[row] * unclear[(row, j)]);
+        Mat::from_fn(order, unclear.ncols(), |row, j| images[(row, j)] - thresholds[row] * unclear[(row, j)]);
     let mut projected = product(unclear.transpose(), excess.as_ref());
     projected /= projected.norm_max().max(f64::MIN_POSITIVE);
     Some((clear + Tridiagonal::reduce(projected).count_above(0.0)).min(covariance.rank_limit))
 }
 
-/// The number of directions whose variance exceeds their doubt. By Sylvester's law that is the
-/// count of eigenvalues above 1 once each column is divided by its doubt, whatever its units.
+/// The number of directions whose variance exceeds their rounding threshold. By Sylvester's law that is the
+/// count of eigenvalues above 1 once each column is divided by its threshold, whatever its units.
 pub(crate) fn rank(covariance: &Covariance) -> usize {
     let factors: Vec<f64> = covariance
         .deviations
         .iter()
-        .zip(doubts(covariance))
-        .map(|(deviation, doubt)| deviation / doubt.sqrt())
+        .zip(thresholds(covariance))
+        .map(|(deviation, threshold)| deviation / threshold.sqrt())
         .collect();
     let reduced = Tridiagonal::reduce(covariance.lower(&factors));
     reduced.count_above(1.0 + BACKWARD_ERROR * reduced.norm()).min(covariance.rank_limit)

@@ -28,14 +28,14 @@ pub(crate) fn solve(
     let count = wanted.unwrap_or(order);
     let mut pairs = Pairs { vectors: Mat::zeros(order, count), rank: Some(rank), ..Pairs::none() };
     // The gradient cannot be computed more closely than this.
-    let floor = f64::EPSILON * covariance.crowding() * matrix.norm_l2();
+    let least_slope = f64::EPSILON * covariance.crowding() * matrix.norm_l2();
     let blur = covariance.crowding() * covariance.uncertainty.iter().copied().fold(0.0, f64::max);
     for index in 0..count {
         let ascent = Ascent {
             matrix: &matrix,
             found: pairs.vectors.subcols(0, index),
             options,
-            floor,
+            least_slope,
             nothing: if index < rank { f64::MIN } else { blur },
         };
         let (value, vector, slope) = ascent.climb(request)?;
@@ -50,7 +50,7 @@ pub(crate) fn solve(
     pairs.vectors.truncate(order, pairs.values.len());
     pairs.tail = Tridiagonal::reduce(matrix).tail(&pairs.values);
     pairs.residual *= 2.0;
-    pairs.error = floor;
+    pairs.error = least_slope;
     pairs.relative_error = options.tolerance;
     Ok(pairs)
 }
@@ -59,7 +59,7 @@ struct Ascent<'a> {
     matrix: &'a Mat<f64>,
     found: faer::MatRef<'a, f64>,
     options: GradientOptions,
-    floor: f64,
+    least_slope: f64,
     /// Beyond the rank, a variance this small is rounding, and has no top to climb to.
     nothing: f64,
 }
@@ -83,11 +83,11 @@ impl Ascent<'_> {
             add_scaled(&mut gradient, -variance, &point);
             deflate(&mut gradient, self.found);
             let slope = dot(&gradient, &gradient).sqrt();
-            if slope <= self.floor.max(self.options.tolerance * variance) || variance <= self.nothing {
+            if slope <= self.least_slope.max(self.options.tolerance * variance) || variance <= self.nothing {
                 return Ok((variance, point, slope));
             }
 
-            add_scaled(&mut point, self.options.step / variance.max(self.floor), &gradient);
+            add_scaled(&mut point, self.options.step / variance.max(self.least_slope), &gradient);
             normalise(&mut point);
             let progress: f64 = (0..point.len()).map(|j| gradient[j] * (point[j] - previous[j])).sum();
             let momentum = if progress > 0.0 { streak / (streak + 3.0) } else { 0.0 };

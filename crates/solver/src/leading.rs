@@ -33,7 +33,7 @@ pub(crate) fn solve(
     let order = covariance.order();
     let mut krylov =
         Krylov::new(BasisSize::options(order, count).next().expect("there are options"), |_, _| {})?;
-    let doubt = crate::eigen::largest_doubt(covariance);
+    let threshold = crate::eigen::largest_threshold(covariance);
     for step in 1..=MAX_STEPS {
         if (request.cancelled)() {
             return Err(SolveError::Cancelled);
@@ -58,7 +58,7 @@ pub(crate) fn solve(
             };
         let (values, error) = (&estimate.values, BACKWARD_ERROR * estimate.values[0]);
         let blur = covariance.crowding() * error;
-        let floor = |j: usize| {
+        let attainable = |j: usize| {
             if values[j] <= blur {
                 blur
             } else if is_cheap {
@@ -68,7 +68,7 @@ pub(crate) fn solve(
             }
         };
         if krylov.size().block < order
-            && (0..count).any(|j| estimate.shortfalls[j] > (tolerance * values[j]).max(floor(j)))
+            && (0..count).any(|j| estimate.shortfalls[j] > (tolerance * values[j]).max(attainable(j)))
         {
             let last = values[krylov.size().block - 1];
             if is_wide && step % 2 == 0 && last * WIDEST_FILTERED > values[0] {
@@ -82,7 +82,7 @@ pub(crate) fn solve(
         krylov.write_vectors(&estimate, vectors.as_mut());
         orthonormalise_in_order(vectors.as_mut(), None)?;
         let found = values[..count].partition_point(|&value| value > blur);
-        let rank = values.partition_point(|&value| value > doubt + blur).min(covariance.rank_limit);
+        let rank = values.partition_point(|&value| value > threshold + blur).min(covariance.rank_limit);
         let shortfall = |j: usize| (estimate.shortfalls[j] - error).max(0.0) / values[j];
         return Ok(Pairs {
             values: values[..count].to_vec(),

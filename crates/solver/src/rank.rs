@@ -16,8 +16,8 @@ const MOST_SPARE: usize = 64;
 pub struct Noise {
     variances: Vec<f64>,
     rows: f64,
-    floor: f64,
-    ceiling: f64,
+    least_threshold: f64,
+    greatest_threshold: f64,
 }
 
 impl Noise {
@@ -36,9 +36,9 @@ impl Noise {
             }
         };
         let rows = rows.max(1) as f64;
-        let floor = least_coarse + further / rows;
-        let ceiling = largest + all / rows;
-        Self { variances, rows, floor, ceiling }
+        let least_threshold = least_coarse + further / rows;
+        let greatest_threshold = largest + all / rows;
+        Self { variances, rows, least_threshold, greatest_threshold }
     }
 
     /// The same, where a deviation of `unit` counts as 1.
@@ -51,13 +51,13 @@ impl Noise {
     }
 
     /// A direction with no more variance than this is rounding, whatever its loadings.
-    pub fn floor(&self) -> f64 {
-        self.floor
+    pub fn least_threshold(&self) -> f64 {
+        self.least_threshold
     }
 
     /// A direction with more variance than this is real, whatever its loadings.
-    pub(crate) fn ceiling(&self) -> f64 {
-        self.ceiling
+    pub(crate) fn greatest_threshold(&self) -> f64 {
+        self.greatest_threshold
     }
 
     /// The most variance that rounding can put along the unit `vector`. The second term is what the
@@ -73,7 +73,7 @@ impl Noise {
     /// Where very many have, their rounding is everywhere, and nothing lies clear below it.
     pub fn spare_directions(&self, wanted: usize, smallest: f64) -> usize {
         let coarser = self.variances.iter().filter(|&&variance| variance > smallest).count();
-        if smallest > self.floor && coarser <= wanted + MOST_SPARE { coarser } else { 0 }
+        if smallest > self.least_threshold && coarser <= wanted + MOST_SPARE { coarser } else { 0 }
     }
 
     /// For each of some eigenpairs, whether it is rounding.
@@ -85,7 +85,7 @@ impl Noise {
         let mut is_rounding: Vec<bool> = values.iter().map(|&value| value <= 0.0).collect();
         // Each suspect's index, and its variance as a share of its threshold.
         let mut suspects: Vec<(usize, f64)> = (0..values.len())
-            .filter(|&j| values[j] > 0.0 && values[j] <= self.ceiling)
+            .filter(|&j| values[j] > 0.0 && values[j] <= self.greatest_threshold)
             .map(|j| (j, values[j] / self.threshold(vector(j))))
             .filter(|&(_, share)| share <= 1.0)
             .collect();

@@ -45,19 +45,24 @@ enum Turn {
 }
 
 impl Rotation {
-    /// The rotation that mends the `rough` spectrum of `covariance`, which was found for `request`.
-    pub fn new(covariance: &Covariance, rough: Spectrum, request: &Request<'_>) -> Result<Self, SolveError> {
+    /// The rotation that mends the `approximate` spectrum of `covariance`, which was found for `request`.
+    pub fn new(
+        covariance: &Covariance,
+        approximate: Spectrum,
+        request: &Request<'_>,
+    ) -> Result<Self, SolveError> {
         let (width, deviations) = (covariance.width, covariance.for_all_columns(&covariance.deviations));
-        let resolved = rough.variances.partition_point(|&variance| variance > 0.0).max(1);
+        let resolved = approximate.variances.partition_point(|&variance| variance > 0.0).max(1);
         // Reflecting would blur a direction in tiny units, which lies far below all that is promised.
-        let is_shallow = rough.variances[resolved - 1] >= 1e-4 * request.accuracy.depth * rough.variances[0];
+        let is_shallow =
+            approximate.variances[resolved - 1] >= 1e-4 * request.accuracy.depth * approximate.variances[0];
         let is_few = request.keep.known_count().is_some_and(|count| eigen::finds_only_leading(width, count));
         let (turn, sizes) = if is_few && (is_shallow || !request.room_for_svd) {
-            let reflections = Reflections::new(rough.vectors().subcols(0, resolved));
+            let reflections = Reflections::new(approximate.vectors().subcols(0, resolved));
             let sizes = reflected_sizes(&reflections, deviations);
-            (Turn::Leading(reflections, rough.rank), sizes)
+            (Turn::Leading(reflections, approximate.rank), sizes)
         } else {
-            let (vectors, settled) = eigenvectors(covariance, rough, request)?;
+            let (vectors, settled) = eigenvectors(covariance, approximate, request)?;
             let variances: Vec<f64> = deviations.iter().map(|deviation| deviation * deviation).collect();
             let size = |vector| along(vector, &variances).sqrt() * (1.0 + covariance.crowding() / 4.0);
             let sizes = vectors.chunks_exact(width).map(size).collect();
@@ -156,7 +161,7 @@ impl Rotation {
             }
             Turn::Leading(..) => {
                 // Directions that are not kept have no vectors, so only the most rounding of any can judge them.
-                rotated.resolution.fill(self.noise.ceiling().sqrt() * self.unit);
+                rotated.resolution.fill(self.noise.greatest_threshold().sqrt() * self.unit);
                 Request { solver: Solver::Auto, ..*request }
             }
         };
@@ -183,13 +188,15 @@ impl Rotation {
 /// A vector for each column of `covariance`, and the pairs among them that need no second pass.
 fn eigenvectors(
     covariance: &Covariance,
-    rough: Spectrum,
+    approximate: Spectrum,
     request: &Request<'_>,
 ) -> Result<(Vec<f64>, Option<Settled>), SolveError> {
-    let all = if rough.variances.len() == covariance.width && !matches!(rough.solver, Solver::Gradient(_)) {
-        rough
+    let all = if approximate.variances.len() == covariance.width
+        && !matches!(approximate.solver, Solver::Gradient(_))
+    {
+        approximate
     } else {
-        drop(rough);
+        drop(approximate);
         solve(covariance, &Request { solver: Solver::Auto, keep: Keep::Count(covariance.width), ..*request })?
     };
     let settled = Settled::new(covariance, &all, request.accuracy);

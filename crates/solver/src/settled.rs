@@ -1,4 +1,4 @@
-//! The leading pairs that a first pass has found exactly, so that a second need look only at the rest.
+//! The leading pairs that a first pass has found exactly, so that a second need only find the rest.
 //!
 //! The first pass's errors leak a little of each settled direction into the others. That changes their
 //! variances only in the second order, by the squared error over the gap.
@@ -61,13 +61,13 @@ impl Settled {
             .iter()
             .map(|error| error * in_first)
             .collect();
-        let doubts: Vec<f64> =
+        let error_bounds: Vec<f64> =
             all.components.chunks_exact(width).map(|vector| along(vector, &uncertainty)).collect();
         let suspect = (0..width).find(|&j| shares[j] == 0.0 || all.relative_errors[j] > tolerance)?;
         let leaks: Vec<Leak> = (0..suspect)
             .take_while(|&j| shares[j] >= 4.0 * shares[suspect])
             .scan(0.0, |sum, j| {
-                *sum += doubts[j] / shares[j];
+                *sum += error_bounds[j] / shares[j];
                 let gap = if all.solver == Solver::Svd { 0.25 } else { shares[j] };
                 Some(Leak { of_products: COUPLING * *sum, of_solver: (BACKWARD_ERROR / 4.0).powi(2) / gap })
             })
@@ -76,7 +76,7 @@ impl Settled {
         let most_that_leak = |into_zero: f64| {
             let allowance = |j: usize| if shares[j] > 0.0 { tolerance * shares[j] } else { into_zero } / 4.0;
             let count = leaks.partition_point(|leak| {
-                (suspect..width).all(|j| leak.into_direction(doubts[j]) <= allowance(j))
+                (suspect..width).all(|j| leak.into_direction(error_bounds[j]) <= allowance(j))
             });
             (2 * count >= width).then_some(count)
         };

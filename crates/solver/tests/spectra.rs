@@ -178,11 +178,11 @@ fn the_bits_do_not_depend_on_the_threads() {
 
 #[test]
 fn a_long_iteration_on_a_flat_spectrum_keeps_its_basis_orthogonal() {
-    for floor in [0.0, 0.15, 0.3, 0.9] {
-        let values: Vec<f64> = (0..2100).map(|i| 1.0 - (1.0 - floor) * f64::from(i) / 2100.0).collect();
+    for last in [0.0, 0.15, 0.3, 0.9] {
+        let values: Vec<f64> = (0..2100).map(|i| 1.0 - (1.0 - last) * f64::from(i) / 2100.0).collect();
         let matrix = with_spectrum(&values, values.len(), 7);
         let spectrum = solve(&covariance(&matrix), &request(Solver::Auto, 5)).expect("it converges");
-        assert!(spectrum.variances.iter().zip(&values).all(|(a, b)| (a / b - 1.0).abs() < 1e-11), "{floor}");
-        assert!(spectrum.accurate && ratios(&matrix, &spectrum).1 < 50.0, "{floor}");
+        assert!(spectrum.variances.iter().zip(&values).all(|(a, b)| (a / b - 1.0).abs() < 1e-11), "{last}");
+        assert!(spectrum.accurate && ratios(&matrix, &spectrum).1 < 50.0, "{last}");
     }
 }

@@ -55,7 +55,7 @@ impl Pca {
     }
 
     /// The same for a caller that may never use the state. A large job is not read again, so the models of its state
-    /// can be [rough](Model::is_rough).
+    /// can be [approximate](Model::is_rough).
     pub fn fit_keeping_cheap_state(&self, data: &Dataset) -> Result<(Model, FitReport, Option<State>)> {
         self.fit_keeping(data, CHEAP_WORK)
     }

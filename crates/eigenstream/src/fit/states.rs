@@ -13,7 +13,7 @@ use crate::pass::rows::SumsRequest;
 use crate::pass::{Partial, Pass};
 use crate::plan::{CovariancePlan, Purpose};
 use crate::preprocess::checked_meaning;
-use crate::state::{State, needs_no_guard};
+use crate::state::{State, needs_no_factor};
 
 /// What is known beforehand of how well conditioned some rows are.
 #[derive(Clone, Copy)]
@@ -79,7 +79,7 @@ impl Pca {
             (Some(layout), _) => {
                 let earlier = if let Conditioning::Beside(sums) = conditioning { Some(sums) } else { None };
                 let mut plain = read(plan.first_request(), plan.first, 1)?;
-                if needs_no_guard(&mut plain.moments, earlier) {
+                if needs_no_factor(&mut plain.moments, earlier) {
                     plain
                 } else {
                     drop(plain);

@@ -9,7 +9,7 @@ use crate::message::Message;
 /// The share of the variance at which one column drowns the others.
 const DOMINANT: f64 = 0.9;
 
-const ROUGH: &str = "these rows can't be read a second time, so the smallest variances are only as exact as relative_error says";
+const INEXACT_NOTE: &str = "these rows can't be read a second time, so the smallest variances are only as exact as relative_error says";
 
 impl Model {
     /// Whether the smallest variances needed another pass over rows that were not to be had. That takes a
@@ -28,12 +28,12 @@ impl Model {
         self.dominant_feature().into_iter().chain(counters).map(Message).collect()
     }
 
-    /// Whether the fit is rough, what it left out without being asked to, and then the [`hints`](Self::hints).
+    /// Whether the fit is only approximate, what it left out without being asked to, and then the [`hints`](Self::hints).
     pub fn notes(&self) -> Vec<Message> {
         let names = first_few(self.empty_columns().iter().map(|name| format!("'{name}'")), 8);
         let left_out = (!names.is_empty()).then(|| format!("missing in every row, so left out: {names}"));
-        let rough = self.is_rough().then(|| ROUGH.into());
-        rough.into_iter().chain(left_out).map(Message).chain(self.hints()).collect()
+        let inexact = self.is_rough().then(|| INEXACT_NOTE.into());
+        inexact.into_iter().chain(left_out).map(Message).chain(self.hints()).collect()
     }
 
     fn dominant_feature(&self) -> Option<String> {

@@ -6,7 +6,7 @@ use eigenstream_solver::Solver;
 
 use super::planner::{Planner, refining_bytes, rotated_columns, rotation_bytes, solving_bytes};
 use super::summary::Plan;
-use crate::accuracy::{arithmetic_of_fit, look_for_short};
+use crate::accuracy::{arithmetic_of_fit, preview_for_short};
 use crate::budget::{Budget, FoldBytes, PassLayout};
 use crate::error::Result;
 use crate::options::{Method, Pca};
@@ -63,7 +63,7 @@ impl CovariancePlan {
         };
         let has_gaps = recipe.missing == Missing::Mean;
         let state = Moments::bytes_for(width, has_gaps);
-        let (factor, _) = Moments::guarding_bytes(width, has_gaps);
+        let (factor, _) = Moments::factor_bytes(width, has_gaps);
         let solving = |solver| solving_bytes(pca, width, solver, state);
 
         let after_factor =
@@ -101,7 +101,7 @@ impl CovariancePlan {
             second_pass_possible: can_read_again || factored.is_some(),
             ..planner.summary(Method::Covariance, arithmetic, &first, peak)
         };
-        let preview = look_for_short(&pca.options, &input).filter(|_| arithmetic == Arithmetic::Single);
+        let preview = preview_for_short(&pca.options, &input).filter(|_| arithmetic == Arithmetic::Single);
         Ok(Self {
             summary,
             budget,

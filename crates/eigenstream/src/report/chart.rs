@@ -36,12 +36,12 @@ impl Frame {
     /// Round values in an axis's range, at least `least` apart.
     fn ticks(&self, axis: usize, least: f64) -> Vec<f64> {
         let [low, high] = self.ranges[axis];
-        let rough = ((high - low) / 7.0).max(least);
+        let unrounded = ((high - low) / 7.0).max(least);
         let step = [1.0, 2.0, 5.0, 10.0]
-            .map(|factor| factor * 10_f64.powf(rough.log10().floor()))
+            .map(|factor| factor * 10_f64.powf(unrounded.log10().floor()))
             .into_iter()
-            .find(|&step| step >= rough)
-            .unwrap_or(rough);
+            .find(|&step| step >= unrounded)
+            .unwrap_or(unrounded);
         (0..10)
             .map(|index| ((low / step).ceil() + f64::from(index)) * step)
             .filter(|&tick| tick <= high + step * 1e-9)

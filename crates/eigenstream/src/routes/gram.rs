@@ -52,17 +52,18 @@ impl Route for GramRoute {
                 Ok(self.read(request, self.plan.first(&self.context.pca)))
             }
             (Some(Partial::Columns(ColumnState::Gram(sums))), None, None) => self.solve_sums(*sums),
-            (Some(Partial::Columns(ColumnState::Gram(sums))), Some(rough), Some(mut rotation)) => {
-                let parts = gram_matrix(sums.moments, &rough.columns, 0.0);
+            (Some(Partial::Columns(ColumnState::Gram(sums))), Some(approximate), Some(mut rotation)) => {
+                let parts = gram_matrix(sums.moments, &approximate.columns, 0.0);
                 let has_room =
-                    self.context.has_room_for_svd(&self.plan.budget, rough.columns.stats.rows as usize);
-                let spectrum = self.context.solve(&rough.columns, rough.sought, has_room, |request| {
-                    rotation.solve(parts, request)
-                })?;
+                    self.context.has_room_for_svd(&self.plan.budget, approximate.columns.stats.rows as usize);
+                let spectrum =
+                    self.context.solve(&approximate.columns, approximate.sought, has_room, |request| {
+                        rotation.solve(parts, request)
+                    })?;
                 if !spectrum.accurate && self.can_refine() && rotation.unsettle() {
-                    return Ok(self.read_rotated(rough, rotation));
+                    return Ok(self.read_rotated(approximate, rotation));
                 }
-                self.read_loadings(GramSolution { spectrum, ..rough })
+                self.read_loadings(GramSolution { spectrum, ..approximate })
             }
             (
                 Some(Partial::Columns(ColumnState::Loadings(loadings))),
@@ -115,7 +116,7 @@ impl GramRoute {
         let (context, plan, order) = (&self.context, &mut self.plan, moments.width());
         let (columns, keep) = context.columns(&self.description.recipe, stats, 2.0 * f64::EPSILON)?;
         let (noise, has_room) = (columns.noise(), context.has_room_for_svd(&plan.budget, order));
-        let mut parts = gram_matrix(moments, &columns, noise.floor());
+        let mut parts = gram_matrix(moments, &columns, noise.least_threshold());
         if plan.arithmetic == Arithmetic::Single {
             // The cells were rounded to float32 too, which the sums did not measure.
             for rounding in &mut parts.rounding {
@@ -143,10 +144,11 @@ impl GramRoute {
             drop(covariance);
             return self.read_loadings(GramSolution { columns, keep, sought, spectrum });
         }
-        let rough = Spectrum { components: std::mem::take(&mut spectrum.components), ..spectrum.clone() };
+        let approximate =
+            Spectrum { components: std::mem::take(&mut spectrum.components), ..spectrum.clone() };
         let rotation = self
             .context
-            .solve(&columns, sought, has_room, |request| Rotation::new(&covariance, rough, request))?;
+            .solve(&columns, sought, has_room, |request| Rotation::new(&covariance, approximate, request))?;
         drop(covariance);
         Ok(self.read_rotated(GramSolution { columns, keep, sought, spectrum }, rotation))
     }
@@ -156,12 +158,12 @@ impl GramRoute {
         self.plan.keeps_slabs || self.context.allows_more_than(self.passes + 1)
     }
 
-    fn read_rotated(&mut self, rough: GramSolution, rotation: Rotation) -> Step {
+    fn read_rotated(&mut self, approximate: GramSolution, rotation: Rotation) -> Step {
         let order = rotation.matrices().0.nrows();
         let map = rotating_map(&rotation, vec![0.0; order], vec![1.0; order]);
-        let scaling = rough.columns.scaling.clone();
+        let scaling = approximate.columns.scaling.clone();
         let request = ColumnRequest::Gram { scaling, arithmetic: Arithmetic::Double, rotation: Some(map) };
-        (self.solution, self.rotation) = (Some(rough), Some(rotation));
+        (self.solution, self.rotation) = (Some(approximate), Some(rotation));
         self.read(request, self.plan.rotated(&self.context.pca))
     }
 
@@ -200,8 +202,8 @@ fn gram_matrix(moments: Moments, columns: &ColumnScaling, noise: f64) -> Covaria
     parts.divide(&vec![1.0 / stats.divisor.sqrt(); order]);
     let varying = columns.stats.deviations.iter().filter(|&&deviation| deviation > 0.0 || !center).count();
     // The solver adds its allowance for chance correlation, which `noise` already has.
-    let floor = (noise / (1.0 + order as f64 / stats.rows as f64)).sqrt();
-    let resolution = parts.deviations.iter().map(|deviation| floor.hypot(1e-15 * deviation)).collect();
+    let rounding = (noise / (1.0 + order as f64 / stats.rows as f64)).sqrt();
+    let resolution = parts.deviations.iter().map(|deviation| rounding.hypot(1e-15 * deviation)).collect();
     CovarianceParts {
         rank_limit: varying.min(columns.stats.rows as usize - usize::from(center)) as u64,
         resolution,

@@ -135,10 +135,10 @@ impl Accumulator {
         self.pca.options.check_ungrouped()?;
         self.pca.options.check_unmeasured()?;
         let (width, missing) = (features.width(), self.pca.options.missing.unwrap_or_default());
-        let (guarded, checking) = Moments::guarding_bytes(width, missing == Missing::Mean);
+        let (factor, checking) = Moments::factor_bytes(width, missing == Missing::Mean);
         let bytes = 2 * Moments::bytes_for(width, missing == Missing::Mean)
             + Engine::bytes_for(width, Arithmetic::Double, missing)
-            + guarded * 2
+            + factor * 2
             + checking;
         Budget::new(&self.pca.runtime, 0).require(format!("accumulating {width} features"), bytes)?;
         let recipe = Recipe {
@@ -173,16 +173,16 @@ impl Accumulator {
                 let has_no_empty_column = moments.empty_columns().is_some_and(|empty| empty.is_empty());
                 if has_no_empty_column && block.rows() <= Engine::rows_per_step(block.width()) {
                     self.engine
-                        .guard_sums(!block.all_types(NumberType::is_narrow_float) || moments.has_factor());
+                        .keep_factor(!block.all_types(NumberType::is_narrow_float) || moments.has_factor());
                     return self.engine.push(moments, block).map_err(|bad| recipe.blame(bad, block));
                 }
-                let mut sum = |is_guarded| {
-                    let mut apart = Sums::new(block.width(), recipe.missing, is_guarded);
-                    self.engine.guard_sums(is_guarded);
+                let mut sum = |keeps_factor| {
+                    let mut apart = Sums::new(block.width(), recipe.missing, keeps_factor);
+                    self.engine.keep_factor(keeps_factor);
                     apart.push(&mut self.engine, recipe, block).map(|()| apart)
                 };
                 let mut apart = sum(false)?;
-                if !sums::needs_no_guard(&mut apart.moments, Some(moments)) {
+                if !sums::needs_no_factor(&mut apart.moments, Some(moments)) {
                     apart = sum(true)?;
                 }
                 apart.add_to(moments, recipe)

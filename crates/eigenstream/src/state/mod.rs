@@ -9,4 +9,4 @@ pub use self::accumulator::Accumulator;
 pub(crate) use self::coverage::Covered;
 pub use self::summed::State;
 pub(crate) use self::summed::{Description, different_features};
-pub(crate) use self::sums::{RowLocation, Sums, common, needs_no_guard, others};
+pub(crate) use self::sums::{RowLocation, Sums, common, needs_no_factor, others};

@@ -163,7 +163,7 @@ pub(super) fn merge_moments(
         settle(ours, &empty, missing, our_blame)?;
         settle(&mut theirs, &empty, missing, their_blame)?;
     }
-    if keeps_factor { ours.merge_guarded(theirs) } else { ours.merge(theirs) }
+    if keeps_factor { ours.merge_keeping_factor(theirs) } else { ours.merge(theirs) }
         .expect("the features are the same");
     Ok(())
 }
@@ -185,9 +185,9 @@ pub(crate) fn others(places: &[usize], width: usize) -> Vec<usize> {
     (0..width).filter(|place| places.next_if_eq(&place).is_none()).collect()
 }
 
-/// Whether some sums that were made without a guard are exact, alone or once they are added to `earlier` ones.
+/// Whether some sums that were made without a factor are exact, alone or once they are added to `earlier` ones.
 /// Otherwise their rows have to be summed again with one.
-pub(crate) fn needs_no_guard(sums: &mut Moments, earlier: Option<&Moments>) -> bool {
+pub(crate) fn needs_no_factor(sums: &mut Moments, earlier: Option<&Moments>) -> bool {
     earlier.is_some_and(|earlier| earlier.width() == sums.width() && earlier.can_merge_plainly(sums))
         || sums.confirm_exact()
 }

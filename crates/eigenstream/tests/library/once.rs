@@ -164,7 +164,7 @@ fn sums_that_were_kept_from_a_fit_stay_exact() {
 }
 
 #[test]
-fn sums_of_a_fit_that_could_not_read_again_say_when_they_are_rough() {
+fn sums_of_a_fit_that_could_not_read_again_say_when_they_are_approximate() {
     let (x, pca) = (with_sentinel(1500, 5, 700), Pca::new().with_max_passes(1));
     let (_, _, state) = pca.fit_keeping_state(&dense(&x[..1000].to_vec(), NumberType::F64)).unwrap();
     let mut state = state.unwrap();

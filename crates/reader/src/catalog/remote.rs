@@ -228,7 +228,7 @@ fn matcher(parts: &[&str]) -> Result<impl Fn(&Path) -> bool + use<>, Problem> {
     })
 }
 
-/// The objects of the tables' logs that lie above `folder`. A failure to look only means that the rights
+/// The objects of the tables' logs that lie above `folder`. A failure to list them only means that the rights
 /// end there.
 fn marks_above(session: &Arc<Session>, bucket: &str, folder: &[&str]) -> Result<Vec<Object>, Problem> {
     let list = |marks: &[&str], most: usize| {

@@ -27,7 +27,7 @@ pub fn table_at_or_above(folder: &Path) -> Option<(&'static str, PathBuf)> {
                 Some(above.strip_prefix(bucket).ok()?.join(mark).to_str()?.to_owned())
             };
             let keys = Vec::from_iter(places.iter().map_while(key));
-            // The rights to write need not include those to look.
+            // The rights to write need not include those to list.
             let lists = Session::new().and_then(|session| session.list(bucket, &keys, 16)).ok()?;
             lists.iter().zip(&places).position(|(list, (_, mark, _))| {
                 list.iter()

@@ -25,9 +25,9 @@ const CHUNK_BYTES: usize = 1 << 20;
 fn is_market(file: &Candidate<'_>) -> bool {
     let has_banner = || {
         let mut start = String::new();
-        let _ = file
-            .stream
-            .look(|reader| Ok(as_utf8(reader, &file.options.text)?.take(32).read_to_string(&mut start)?));
+        let _ = file.stream.preview(|reader| {
+            Ok(as_utf8(reader, &file.options.text)?.take(32).read_to_string(&mut start)?)
+        });
         start.starts_with('%')
             && start.trim_start_matches(['%', ' ']).to_ascii_lowercase().starts_with(BANNER)
     };
@@ -52,7 +52,7 @@ struct Header {
 fn open(Candidate { stream, path, options, companions, .. }: Candidate<'_>) -> Result<Opened, Problem> {
     let text = options.text.clone();
     let header =
-        stream.look(|reader| read_header(BufReader::new(as_utf8(reader, &text)?.take(MAX_HEADER))))?;
+        stream.preview(|reader| read_header(BufReader::new(as_utf8(reader, &text)?.take(MAX_HEADER))))?;
     let cells = header.entries.saturating_mul(if header.mirror.is_some() { 2 } else { 1 });
     let list = move |sink: &mut CellSink<'_>| read_entries(&stream, &text, header, sink);
     let matrix =

@@ -108,7 +108,7 @@ pub(crate) fn open(rows: InMemory) -> Result<(Opened, bool), Problem> {
 
 struct Batches {
     schema: SchemaRef,
-    /// The first reading, with the batches that were looked at.
+    /// The first reading, with the batches that were previewed.
     first: Mutex<Option<(Vec<RecordBatch>, BatchReader)>>,
     again: Option<Box<dyn Fn() -> Result<BatchReader, ArrowError> + Send + Sync>>,
     rows: Option<u64>,
@@ -134,7 +134,7 @@ impl Batches {
     }
 
     /// The first answer that `inspect` gives for a batch. The batches stay to be read.
-    fn look<T>(&self, inspect: impl Fn(&RecordBatch) -> Option<T>) -> Result<Option<T>, Problem> {
+    fn preview<T>(&self, inspect: impl Fn(&RecordBatch) -> Option<T>) -> Result<Option<T>, Problem> {
         let mut first = lock(&self.first);
         let started = self.start(&mut first)?;
         let (seen, reader) = first.insert(started);
@@ -158,7 +158,7 @@ impl Table for Batches {
     }
 
     fn vector_width(&self, place: usize) -> Result<Option<usize>, Problem> {
-        self.look(|batch| first_vector_width(batch.column(place)))
+        self.preview(|batch| first_vector_width(batch.column(place)))
     }
 
     fn listed_per_row(&self, schema: &Schema, binding: &Binding) -> Option<f64> {
@@ -167,8 +167,8 @@ impl Table for Batches {
             (batch.num_rows() > 0)
                 .then(|| values.offsets().lengths().sum::<usize>() as f64 / batch.num_rows() as f64)
         };
-        // Looking takes batches from the stream, so it is done once.
-        binding.is_spark(schema).then(|| *self.listed.get_or_init(|| self.look(listed).ok().flatten()))?
+        // A preview takes batches from the stream, so it is done once.
+        binding.is_spark(schema).then(|| *self.listed.get_or_init(|| self.preview(listed).ok().flatten()))?
     }
 
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {

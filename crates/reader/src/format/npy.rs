@@ -29,7 +29,7 @@ pub(super) struct Header {
 }
 
 pub(super) fn open(stream: Stream, options: &ArrayOptions) -> Result<Opened, Problem> {
-    let Header { element, shape, is_fortran, offset } = stream.look(read_header)?;
+    let Header { element, shape, is_fortran, offset } = stream.preview(read_header)?;
     let axes = Axes::new(shape.len(), &[], options)?;
     let ((rows, width), by_columns) = (axes.matrix_shape(&shape), is_fortran && shape.len() > 1);
     // Most arrays are a matrix as they lie, which can be read from a stream too.

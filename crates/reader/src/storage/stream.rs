@@ -30,7 +30,7 @@ enum Supply {
     Pipe(Mutex<Option<Pipe>>),
 }
 
-/// A pipe, and what has been looked at of it.
+/// A pipe, and what has been previewed of it.
 struct Pipe {
     seen: Vec<u8>,
     rest: Box<dyn Read + Send>,
@@ -88,7 +88,10 @@ impl Stream {
     }
 
     /// Reads from the start without using a pipe up.
-    pub fn look<T>(&self, inspect: impl FnOnce(&mut dyn Read) -> Result<T, Problem>) -> Result<T, Problem> {
+    pub fn preview<T>(
+        &self,
+        inspect: impl FnOnce(&mut dyn Read) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
         match &self.supply {
             Supply::Pipe(pipe) => {
                 inspect(&mut self.decode(Replay { pipe: lock(pipe).as_mut().ok_or_else(used_up)?, at: 0 })?)
@@ -99,7 +102,7 @@ impl Stream {
 
     /// Up to `len` bytes from the start.
     pub fn head(&self, len: usize) -> Result<Vec<u8>, Problem> {
-        self.look(|reader| {
+        self.preview(|reader| {
             let mut head = Vec::with_capacity(len);
             reader.take(len as u64).read_to_end(&mut head)?;
             Ok(head)

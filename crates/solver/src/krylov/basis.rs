@@ -163,13 +163,13 @@ impl Krylov {
         move |row, vector| block[(row, vector)]
     }
 
-    /// Starts afresh from products that were only roughly those of `C`.
+    /// Starts afresh from products that were only approximately those of `C`.
     pub fn start_from(&mut self, images: impl Fn(usize, usize) -> f64 + Sync) -> Result<(), SolveError> {
         let block = self.size.block;
         fill(self.columns_mut(block), |row, vector| {
             Some(images(row, vector)).filter(|entry| entry.abs() < 1e100).unwrap_or(0.0)
         });
-        // Products that are rough may also have lost directions, which a little noise brings back.
+        // Products that are approximate may also have lost directions, which a little noise brings back.
         for (index, vector) in self.vectors.chunks_exact_mut(self.size.width).take(block).enumerate() {
             let length = normalise(vector);
             let (drawn, share) =

@@ -128,7 +128,7 @@ impl Krylov {
         let upper = bounds.descending();
         let shortfall = |j: usize| {
             let ((base, rise), lift) = (upper[j], values[j] - ritz[j]);
-            // A value above its bound is as doubtful as one below it.
+            // A value above its bound is as uncertain as one below it.
             (base - ritz[j] + rise - lift).abs().max(rise / 4.0).min(uncaught)
         };
         Ok(Estimate {
@@ -168,9 +168,9 @@ impl Krylov {
     /// may still grow past its threshold stays in place, so that the iteration goes on with it.
     pub fn set_rounding_aside(&self, estimate: &mut Estimate, goal: &Goal) {
         let Estimate { values, shortfalls, .. } = &*estimate;
-        let (block, floor) = (self.size.block, goal.noise.floor());
-        let first = values.partition_point(|&value| value > goal.noise.ceiling());
-        let end = values.partition_point(|&value| value > floor).max(first);
+        let (block, threshold) = (self.size.block, goal.noise.least_threshold());
+        let first = values.partition_point(|&value| value > goal.noise.greatest_threshold());
+        let end = values.partition_point(|&value| value > threshold).max(first);
         if first == end {
             return;
         }
@@ -193,18 +193,18 @@ impl Krylov {
     pub fn convergence(&self, estimate: &Estimate, goal: &Goal) -> Convergence {
         let Estimate { values, shortfalls, roundings, trace, .. } = estimate;
         let most = goal.keep.known_count().unwrap_or(self.size.most_pairs()).min(self.size.block);
-        let (count, floor) = (estimate.count(goal, most), estimate.floor(goal));
+        let (count, threshold) = (estimate.count(goal, most), estimate.negligible_value(goal));
         // Choosing by a share also needs to know that the next value does not count.
         let reads_on = matches!(goal.keep, Keep::Share(share) if share >= 1.0);
         let candidates = self.size.block - estimate.set_aside;
         let wanted = (0..(count + usize::from(reads_on)).min(most).min(candidates))
-            .filter(|&j| values[j] + shortfalls[j] + roundings[j] > floor);
+            .filter(|&j| values[j] + shortfalls[j] + roundings[j] > threshold);
         let is_blurred = wanted.clone().any(|j| roundings[j] > goal.tolerance / 2.0 * values[j]);
         let is_done = wanted.clone().all(|j| shortfalls[j] + roundings[j] <= goal.tolerance * values[j]);
         if let Keep::Share(share) = goal.keep
             && count == most
             && most < self.size.width
-            && values[most - 1] > floor
+            && values[most - 1] > threshold
         {
             let lacking = share * trace - values[..most].iter().sum::<f64>();
             if lacking >= 0.0
@@ -215,7 +215,7 @@ impl Krylov {
         }
         // Rounding may have filled the block, with real directions still below it.
         let is_crowded =
-            candidates <= count && estimate.smallest() > floor && self.size.block < self.size.width;
+            candidates <= count && estimate.smallest() > threshold && self.size.block < self.size.width;
         let spare = if is_crowded { goal.noise.spare_directions(count, estimate.smallest()) } else { 0 };
         match () {
             _ if is_done && spare > 0 => Convergence::TooFew(self.size.block + spare),
@@ -253,13 +253,13 @@ impl Krylov {
         // which no more products could lessen, so it is stated here and plays no part in convergence.
         let skew = 4.0 * f64::EPSILON * (width as f64).sqrt();
         let error = |j: usize| match (estimate.values[j], estimate.shortfalls[j] + estimate.roundings[j]) {
-            (value, error) if j >= candidates || value + error <= goal.noise.floor() => 0.0,
+            (value, error) if j >= candidates || value + error <= goal.noise.least_threshold() => 0.0,
             (value, error) => (error / value + skew).min(1.0),
         };
         let rank = estimate.resolved(goal);
         let tail = estimate.tail(count.min(candidates), goal.rank_limit);
         let ends = match rank < candidates {
-            true => estimate.values[rank] + estimate.roundings[rank] <= estimate.floor(goal),
+            true => estimate.values[rank] + estimate.roundings[rank] <= estimate.negligible_value(goal),
             false => rank < count,
         };
         Spectrum {
@@ -280,8 +280,8 @@ impl Krylov {
 
 impl Estimate {
     /// The value below which `goal` asks for no accuracy.
-    fn floor(&self, goal: &Goal) -> f64 {
-        goal.noise.floor().max(goal.depth * self.values[0])
+    fn negligible_value(&self, goal: &Goal) -> f64 {
+        goal.noise.least_threshold().max(goal.depth * self.values[0])
     }
 
     pub(super) fn smallest(&self) -> f64 {
@@ -309,7 +309,8 @@ impl Estimate {
 
     /// The number of values that stand out from the data's rounding and from our own.
     fn resolved(&self, goal: &Goal) -> usize {
-        let stands_out = |&(&value, rounding): &(&f64, &f64)| value > goal.noise.floor().max(2.0 * rounding);
+        let stands_out =
+            |&(&value, rounding): &(&f64, &f64)| value > goal.noise.least_threshold().max(2.0 * rounding);
         let candidates = &self.values[..self.values.len() - self.set_aside];
         candidates.iter().zip(&self.roundings).take_while(stands_out).count()
     }

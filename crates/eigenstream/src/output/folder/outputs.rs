@@ -79,7 +79,7 @@ impl<'a> Folder<'a> {
             stale,
             unpublished,
         };
-        folder.look()?;
+        folder.list()?;
         if output.stale != Some(Stale::Keep) {
             folder.stale = stale::to_remove(folder.conflicts()?, output.stale)?;
         }
@@ -90,19 +90,19 @@ impl<'a> Folder<'a> {
         Ok(folder)
     }
 
-    fn look_at_markers(&mut self) -> Result<()> {
+    fn list_markers(&mut self) -> Result<()> {
         self.markers =
             Markers::new(self.destination.list(&self.root.join(MARKERS))?.into_iter().map(|(path, _)| path));
         Ok(())
     }
 
     /// Lists the markers, and the folders of the outputs.
-    fn look(&mut self) -> Result<()> {
+    fn list(&mut self) -> Result<()> {
         self.present.clear();
         for leaf in HashSet::<&Path>::from_iter(self.paths.iter().map(|output| folder_of(output))) {
             self.present.extend(self.destination.list(leaf)?);
         }
-        self.look_at_markers()
+        self.list_markers()
     }
 
     fn id_of(&self, output: &Path) -> String {
@@ -231,11 +231,11 @@ impl<'a> Folder<'a> {
         self.put_in_place()?;
         let mut is_complete = true;
         if let Some((id, index, count)) = shard {
-            // Each shard leaves its marker before it looks, so the last one sees them all.
+            // Each shard leaves its marker before it lists them, so the last one sees them all.
             self.mark(&id, &index)?;
-            self.look_at_markers()?;
+            self.list_markers()?;
             is_complete = self.markers.of(&id).len() as u64 == count && {
-                self.look()?;
+                self.list()?;
                 self.not_in_place((0..self.paths.len()).collect()).is_empty()
             };
         }
@@ -268,7 +268,7 @@ impl<'a> Folder<'a> {
         );
         self.destination.publish(&files)?;
         if !marked.is_empty() {
-            self.look()?;
+            self.list()?;
         }
         let replaced = marked
             .iter()

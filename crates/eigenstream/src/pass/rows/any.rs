@@ -115,6 +115,13 @@ macro_rules! folds {
                 }
             }
 
+            fn is_whole(&self, state: &RowState) -> bool {
+                match (self, state) {
+                    $((Self::$name(fold), RowState::$name(state)) => fold.is_whole(state),)*
+                    _ => false,
+                }
+            }
+
             fn allow_helpers(&self, worker: &mut AnyWorker, are_idle: bool) {
                 match self { $(Self::$name(fold) => fold.allow_helpers(&mut worker.$name, are_idle),)* }
             }

@@ -67,7 +67,7 @@ pub(crate) fn sums_footprint(
     let step_rows = Engine::rows_per_step(width);
     let has_gaps = missing == Missing::Mean;
     let (factor, checking) =
-        if request.keeps_factor { Moments::guarding_bytes(width, has_gaps) } else { (0, 0) };
+        if request.keeps_factor { Moments::factor_bytes(width, has_gaps) } else { (0, 0) };
     let preparing = match (columns, input.shape.listed) {
         (Some(columns), _) => Rotator::bytes_for(step_rows, width, columns),
         // Sparse rows that are too full to stay so are written out a step at a time.
@@ -109,7 +109,7 @@ impl<'a> SumsFold<'a> {
         let (_, engine) = kept.get_or_insert_with(|| {
             (settings, Engine::new(self.request.arithmetic, missing).with_weight_kind(recipe.weight_kind()))
         });
-        engine.guard_sums(self.request.keeps_factor);
+        engine.keep_factor(self.request.keeps_factor);
         engine.share_products(has_helpers && self.width >= SHARED_ORDER);
         engine
     }

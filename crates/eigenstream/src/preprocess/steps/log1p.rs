@@ -47,8 +47,8 @@ impl RowStep for Log1p {
         graph.step("Add", &[&rows, "one"], "raised");
         graph.step("Sub", &["raised", "one"], "rounded");
         graph.step("Div", &[&rows, "rounded"], "correction");
-        graph.step("Log", &["raised"], "rough");
-        graph.step("Mul", &["rough", "correction"], "corrected");
+        graph.step("Log", &["raised"], "uncorrected");
+        graph.step("Mul", &["uncorrected", "correction"], "corrected");
         graph.step("Equal", &["raised", "one"], "is_tiny");
         graph.step("Where", &["is_tiny", &rows, "corrected"], "logarithms");
     }

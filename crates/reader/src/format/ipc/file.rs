@@ -18,8 +18,8 @@ use crate::format::arrow::{emit, first_vector_width};
 use crate::format::table::{Buffers, Footprint, OWN_KEYS, Opened, Part, Piece, Pieces, Request, Sink, Table};
 use crate::storage::{Object, Ranges};
 
-/// The rows that are looked at together for the length of a vector.
-const GLANCE: usize = 1024;
+/// The rows that are previewed together for the length of a vector.
+const PREVIEW_ROWS: usize = 1024;
 
 pub(super) struct File {
     object: Object,
@@ -160,10 +160,16 @@ impl Table for File {
                 first_vector_width(self.decode_whole(&ranges, index, &[place])?.column(0))
             } else {
                 let ((batch, body), rows) = (self.sliced(&ranges, index, &[place])?, extent.rows as usize);
-                let look = |start: usize| {
-                    Ok(first_vector_width(batch.slice(&body, start..rows.min(start + GLANCE))?.column(0)))
+                let preview = |start: usize| {
+                    Ok(first_vector_width(
+                        batch.slice(&body, start..rows.min(start + PREVIEW_ROWS))?.column(0),
+                    ))
                 };
-                (0..rows).step_by(GLANCE).map(look).find_map(Result::<_, Problem>::transpose).transpose()?
+                (0..rows)
+                    .step_by(PREVIEW_ROWS)
+                    .map(preview)
+                    .find_map(Result::<_, Problem>::transpose)
+                    .transpose()?
             };
             if width.is_some() {
                 return Ok(width);

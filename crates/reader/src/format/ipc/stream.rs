@@ -22,7 +22,7 @@ pub(super) struct IpcStream {
 
 impl IpcStream {
     pub fn open(stream: Stream) -> Result<Opened, Problem> {
-        let (schema, first) = stream.look(|reader| {
+        let (schema, first) = stream.preview(|reader| {
             let mut messages = Messages::new(reader, None, u64::MAX)?;
             Ok((messages.schema().clone(), messages.next_batch()?))
         })?;
@@ -49,7 +49,7 @@ impl Table for IpcStream {
     }
 
     fn vector_width(&self, place: usize) -> Result<Option<usize>, Problem> {
-        self.stream.look(|reader| {
+        self.stream.preview(|reader| {
             let mut messages = Messages::new(reader, Some(vec![place]), u64::MAX)?;
             while let Some(Incoming::Held(batch, _)) = messages.next_batch()? {
                 if let Some(width) = first_vector_width(batch.column(0)) {

@@ -60,7 +60,7 @@ fn objects(chunk: &Chunk) -> impl Iterator<Item = Result<(u64, usize, Option<Val
 }
 
 pub(super) fn open(Candidate { stream, options, .. }: Candidate<'_>) -> Result<Opened, Problem> {
-    let sample = stream.look(|reader| {
+    let sample = stream.preview(|reader| {
         chunks_of_lines(as_utf8(reader, &options.text)?, SAMPLE_BYTES)
             .next()
             .expect("there is always a last chunk")

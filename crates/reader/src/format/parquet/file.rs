@@ -25,15 +25,19 @@ impl Parquet {
         self.chunks(group, places).map(|chunk| chunk.uncompressed).sum()
     }
 
-    /// Runs `look` at the first pages of `chunks`. Remote ones come in one request, in place of two a page.
-    pub fn peeking<'a, T>(&self, chunks: impl IntoIterator<Item = &'a Chunk>, look: impl FnOnce() -> T) -> T {
+    /// Runs `inspect` on the first pages of `chunks`. Remote ones come in one request, in place of two a page.
+    pub fn peeking<'a, T>(
+        &self,
+        chunks: impl IntoIterator<Item = &'a Chunk>,
+        inspect: impl FnOnce() -> T,
+    ) -> T {
         if !self.object.is_remote() {
-            return look();
+            return inspect();
         }
         let start = |chunk: &Chunk| chunk.start..chunk.end.min(chunk.start + 2 * PAGE_BYTES as u64);
         let starts: Vec<_> = chunks.into_iter().map(start).collect();
         self.object.prefetch(&starts);
-        let seen = look();
+        let seen = inspect();
         self.object.forget(&starts);
         seen
     }

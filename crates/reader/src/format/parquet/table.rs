@@ -15,7 +15,7 @@ use crate::format::table::{
 };
 use crate::storage::{Object, Ranges};
 
-/// A row group this small is budgeted whole, without a look at its pages.
+/// A row group this small is budgeted whole, without a preview of its pages.
 const SMALL_GROUP: u64 = 16 << 20;
 
 /// Enough to get past a dictionary and its indices to the plain pages.
@@ -125,7 +125,7 @@ impl Table for Parquet {
         let ranges = Arc::new(self.object.open()?);
         let metadata = load_metadata(&ranges)?;
         let places = [place];
-        let look = || {
+        let inspect = || {
             for batch in self.arrow_reader(ranges, &metadata, &places).with_batch_size(16).build()? {
                 if let Some(width) = first_vector_width(batch?.column(0)) {
                     return Ok(Some(width));
@@ -134,7 +134,7 @@ impl Table for Parquet {
             Ok(None)
         };
         let chunks = self.footer.groups.iter().take(1).flat_map(|group| self.chunks(group, &places));
-        self.peeking(chunks, || catch_panic(look))
+        self.peeking(chunks, || catch_panic(inspect))
     }
 
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {
@@ -147,7 +147,7 @@ impl Table for Parquet {
         let sizes = |places: &[usize]| -> Result<Vec<PageSizes>, Problem> {
             let whole =
                 |chunk: &Chunk| PageSizes { plain: chunk.uncompressed * 17 / 16, ..PageSizes::default() };
-            // Each look at a remote page is a request, so the largest chunk's first two stand for all.
+            // Each preview of a remote page is a request, so the largest chunk's first two stand for all.
             let largest = self
                 .chunks(group, places)
                 .max_by_key(|chunk| chunk.uncompressed)

@@ -75,7 +75,7 @@ pub(super) fn split_index(pair: &[u8]) -> Option<(u64, &[u8])> {
 /// for example. Times of day look like pairs too.
 pub(crate) fn is_libsvm(stream: &Stream, options: &TextOptions) -> Result<bool, Problem> {
     let mut sample = Vec::new();
-    stream.look(|reader| Ok(as_utf8(reader, options)?.take(SAMPLE).read_to_end(&mut sample)?))?;
+    stream.preview(|reader| Ok(as_utf8(reader, options)?.take(SAMPLE).read_to_end(&mut sample)?))?;
     if sample.len() as u64 == SAMPLE {
         sample.truncate(sample.iter().rposition(u8::is_ascii_whitespace).unwrap_or(0));
     }

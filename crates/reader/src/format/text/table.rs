@@ -19,7 +19,7 @@ pub(crate) fn open_delimited(stream: Stream, options: &TextOptions) -> Result<Op
     {
         return Err(Problem::Unsupported("[[quote]] and [[delimiter]] must differ".into()));
     }
-    let (schema, layout) = stream.look(|reader| sniff::sniff(as_utf8(reader, options)?, options))?;
+    let (schema, layout) = stream.preview(|reader| sniff::sniff(as_utf8(reader, options)?, options))?;
     let (skipped_empty_rows, skipped_comments) = Default::default();
     Ok((
         schema,

@@ -21,8 +21,8 @@ use crate::lock::lock;
 use crate::storage::object::{Level, Object, RemoteObject};
 use crate::storage::url::{Address, shown};
 
-/// The listings, or looks at an object, that run at once.
-const LOOKS_IN_FLIGHT: usize = 32;
+/// The listings, or requests for an object's size, that run at once.
+const LISTINGS_IN_FLIGHT: usize = 32;
 
 /// The connections of one data set or one output.
 pub(crate) struct Session {
@@ -79,7 +79,7 @@ impl Session {
 
     /// The outcomes of many `requests`, in their order.
     fn all<T>(&self, requests: impl Iterator<Item: Future<Output = T>>) -> Vec<T> {
-        self.block_on(futures_util::stream::iter(requests).buffered(LOOKS_IN_FLIGHT).collect())
+        self.block_on(futures_util::stream::iter(requests).buffered(LISTINGS_IN_FLIGHT).collect())
     }
 
     fn pin(

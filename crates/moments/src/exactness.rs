@@ -2,7 +2,7 @@
 //!
 //! Rounding leaves each sum of products with an error in proportion to its two columns' own squares. That
 //! is harmless while every direction has more than a small share of those squares. A state therefore keeps
-//! a floor under the scatter of all directions. More rows can only raise the scatter, so the floor stays
+//! a lower bound on the scatter of all directions. More rows can only raise the scatter, so the bound stays
 //! true, and checking new rows against it takes just their squares.
 //!
 //! Rows that fail the check are added as usual, but from then on a [`Factor`] is kept beside the sums. It
@@ -12,8 +12,8 @@
 use faer::Mat;
 
 use crate::cholesky::Cholesky;
+use crate::conditioning::{LEAST_BOUND, WELL_CONDITIONED};
 use crate::factor::Factor;
-use crate::guard::{LEAST_FLOOR, WELL_CONDITIONED};
 use crate::state::{Moments, WidthMismatch};
 
 /// Whole numbers within this range depend on one another exactly or not at all, so they need no factor.
@@ -21,8 +21,8 @@ const SMALL_RANGE: f64 = 1024.0;
 const MANY_ROWS: u64 = 1024;
 
 impl Moments {
-    /// The most bytes that guarding adds to each state of `width` columns, and that checking one takes.
-    pub fn guarding_bytes(width: usize, gaps: bool) -> (u64, u64) {
+    /// The most bytes that a triangular factor adds to each state of `width` columns, and that checking one takes.
+    pub fn factor_bytes(width: usize, gaps: bool) -> (u64, u64) {
         let factor = Factor::bytes_for(width, gaps);
         (factor, factor + Self::bytes_for(width, gaps))
     }
@@ -39,21 +39,21 @@ impl Moments {
         })
     }
 
-    /// Decomposes the sums to find a floor, unless that failed lately. It gives the decomposition if they are good.
-    fn find_floor(&mut self) -> Option<Cholesky> {
-        if self.counts.rows < self.guard.retry_at {
+    /// Decomposes the sums to find a lower bound, unless that failed lately. It gives the decomposition if they are good.
+    fn find_lower_bound(&mut self) -> Option<Cholesky> {
+        if self.counts.rows < self.conditioning.retry_at {
             return None;
         }
-        let is_whole = self.guard.whole_rows == self.counts.rows || self.holds_small_whole_numbers();
+        let is_whole = self.conditioning.whole_rows == self.counts.rows || self.holds_small_whole_numbers();
         let cholesky = Cholesky::of(self);
         let least = cholesky.least_eigenvalue();
         if least < WELL_CONDITIONED && !is_whole {
-            self.guard.retry_at = 2 * self.counts.rows;
+            self.conditioning.retry_at = 2 * self.counts.rows;
             return None;
         }
         // After many rows of whole numbers, the next ones are taken to be like them.
         let least = if is_whole && self.counts.rows >= MANY_ROWS { least.max(1e-2) } else { least };
-        self.guard.floor = (0..self.width()).map(|j| least / 2.0 * self.square(j)).collect();
+        self.conditioning.lower_bound = (0..self.width()).map(|j| least / 2.0 * self.square(j)).collect();
         Some(cholesky)
     }
 
@@ -62,38 +62,38 @@ impl Moments {
     pub fn confirm_exact(&mut self) -> bool {
         // float64 sums have all the digits that are promised for float32 values.
         let is_exact = self.counts.precise == 0
-            || self.guard.covers((0..self.width()).map(|j| self.square(j)))
+            || self.conditioning.covers((0..self.width()).map(|j| self.square(j)))
             || self.holds_small_whole_numbers()
-            || self.find_floor().is_some();
+            || self.find_lower_bound().is_some();
         if is_exact {
-            (self.guard.factor, self.guard.retry_at) = (None, 0);
+            (self.conditioning.factor, self.conditioning.retry_at) = (None, 0);
         }
         is_exact
     }
 
     /// Starts a factor from the sums so far. Sums that have lost digits already get none.
     fn begin_factor(&mut self) {
-        if self.guard.factor.is_some() {
+        if self.conditioning.factor.is_some() {
             return;
         }
-        self.guard.factor = match self.counts.rows {
+        self.conditioning.factor = match self.counts.rows {
             0 => Some(Factor { flagged: Vec::new(), rows: Mat::zeros(0, 1 + self.width()) }),
-            _ => self.find_floor().map(Cholesky::into_factor),
+            _ => self.find_lower_bound().map(Cholesky::into_factor),
         };
     }
 
-    /// Gets ready for rows that will add `more` to the `squares` of the columns. Unguarded rows end any factor.
-    pub(crate) fn prepare_guard(&mut self, is_guarded: bool, squares: &[f64], more: &[f64]) {
-        if !is_guarded {
-            self.guard.factor = None;
-        } else if !self.guard.covers(squares.iter().zip(more).map(|(old, new)| old + new)) {
+    /// Gets ready for rows that will add `more` to the `squares` of the columns. Rows that keep no factor end any that there is.
+    pub(crate) fn prepare_factor(&mut self, keeps_factor: bool, squares: &[f64], more: &[f64]) {
+        if !keeps_factor {
+            self.conditioning.factor = None;
+        } else if !self.conditioning.covers(squares.iter().zip(more).map(|(old, new)| old + new)) {
             self.begin_factor();
         }
     }
 
     /// Lets `push` stack the rows that were just added, if there is a factor.
     pub(crate) fn extend_factor(&mut self, push: impl FnOnce(&mut Factor)) {
-        let Some(factor) = &mut self.guard.factor else { return };
+        let Some(factor) = &mut self.conditioning.factor else { return };
         push(factor);
         if factor.is_full() {
             self.settle();
@@ -102,22 +102,26 @@ impl Moments {
 
     /// Drops any factor that the sums don't need, and makes any other as small as it can be.
     pub fn settle(&mut self) {
-        if self.has_factor() && self.find_floor().is_some() {
-            self.guard.factor = None;
-        } else if let Some(factor) = &mut self.guard.factor {
+        if self.has_factor() && self.find_lower_bound().is_some() {
+            self.conditioning.factor = None;
+        } else if let Some(factor) = &mut self.conditioning.factor {
             factor.compress();
         }
     }
 
     /// Whether a factor is kept beside the sums.
     pub fn has_factor(&self) -> bool {
-        self.guard.factor.is_some()
+        self.conditioning.factor.is_some()
     }
 
-    /// Whether the floors of these rows and of `other` show that their merged sums will be exact.
+    /// Whether the lower bounds of these rows and of `other` show that their merged sums will be exact.
     pub fn can_merge_plainly(&self, other: &Self) -> bool {
-        let floor = |moments: &Self, j: usize| {
-            moments.guard.floor.get(j).map_or(0.0, |floor| floor.sqrt() / moments.frame.scale[j])
+        let lower_bound = |moments: &Self, j: usize| {
+            moments
+                .conditioning
+                .lower_bound
+                .get(j)
+                .map_or(0.0, |lower_bound| lower_bound.sqrt() / moments.frame.scale[j])
         };
         let length = |moments: &Self, j: usize| moments.square(j).max(0.0).sqrt() / moments.frame.scale[j];
         // The lighter side moves to the other's shift. Lengths are compared, since their squares may overflow.
@@ -126,35 +130,35 @@ impl Moments {
                 (self.observed[j].min(other.observed[j]), (self.frame.shift[j] - other.frame.shift[j]).abs());
             let merged = length(self, j).hypot(length(other, j))
                 + if weight > 0.0 { weight.sqrt() * distance } else { 0.0 };
-            LEAST_FLOOR.sqrt() * merged <= floor(self, j).hypot(floor(other, j))
+            LEAST_BOUND.sqrt() * merged <= lower_bound(self, j).hypot(lower_bound(other, j))
         };
         self.counts.precise + other.counts.precise == 0 || (0..self.width()).all(is_covered)
     }
 
     /// Adds the rows of `other`, and keeps a factor if the merged sums need one and both sides are exact.
-    pub fn merge_guarded(&mut self, mut other: Self) -> Result<(), WidthMismatch> {
+    pub fn merge_keeping_factor(&mut self, mut other: Self) -> Result<(), WidthMismatch> {
         if self.width() != other.width() || self.can_merge_plainly(&other) {
-            (other.guard.factor, self.guard.retry_at) = (None, 0);
+            (other.conditioning.factor, self.conditioning.retry_at) = (None, 0);
         } else if self.has_factor() || other.has_factor() {
             self.begin_factor();
             if self.has_factor() {
                 other.begin_factor();
             }
         } else {
-            // Neither side may have a floor yet. One decomposition of the sum usually saves those of both.
+            // Neither side may have a lower bound yet. One decomposition of the sum usually saves those of both.
             let mut merged = self.clone();
             merged.merge(other.clone())?;
-            if merged.find_floor().is_some() {
+            if merged.find_lower_bound().is_some() {
                 *self = merged;
                 return Ok(());
             }
-            let retry_at = merged.guard.retry_at;
+            let retry_at = merged.conditioning.retry_at;
             drop(merged);
             self.begin_factor();
             if self.has_factor() {
                 other.begin_factor();
             }
-            self.guard.retry_at = retry_at;
+            self.conditioning.retry_at = retry_at;
         }
         self.merge(other)
     }
@@ -163,7 +167,7 @@ impl Moments {
     /// after another. Making those costs a QR decomposition.
     pub fn take_factor(&mut self) -> Option<impl FnOnce() -> Vec<f64> + use<>> {
         let (mut factor, remainders, scale) =
-            (self.guard.factor.take()?, self.remainders(), self.frame.scale.clone());
+            (self.conditioning.factor.take()?, self.remainders(), self.frame.scale.clone());
         Some(move || {
             factor.translate(&remainders);
             // The first row then holds what rounding left of the means, and the others are free of them.
