@@ -46,7 +46,8 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
         Command::Completions { shell } => Ok(printed(manual::completions(*shell))),
         Command::Man { output } => manual::pages(output.as_deref()).map(printed),
         Command::Accumulate(flags) => {
-            let (start, data) = (Instant::now(), open(&flags.rows.input, None, &runtime)?);
+            let start = Instant::now();
+            let data = open(&flags.rows.input, None, &runtime)?;
             accumulate(
                 &pca(&flags.rows, &flags.rows, None, runtime)?,
                 &data,
@@ -56,8 +57,8 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
             )
         }
         Command::Merge { inputs, output } => {
-            let (start, data) =
-                (Instant::now(), Dataset::open_all(inputs, &OpenOptions::default(), &runtime)?);
+            let start = Instant::now();
+            let data = Dataset::open_all(inputs, &OpenOptions::default(), &runtime)?;
             if let Some(file) = data.file_names().next() {
                 return Err(Error::Stored {
                     file: Some(file.into()),
@@ -225,7 +226,8 @@ fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result
         None => change(load(file, &runtime)?)?,
     };
     if flags.dry_run {
-        let (data, output) = (open(input, Some(&model), &runtime)?, finish(output(&flags.mapping, runtime)));
+        let data = open(input, Some(&model), &runtime)?;
+        let output = finish(output(&flags.mapping, runtime));
         let plan = groups.map_or_else(
             || model.plan_transform(&data, &output),
             |groups| groups.plan_transform(&data, &output),
@@ -233,7 +235,8 @@ fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result
         return Ok(planned(&plan?));
     }
     map(&flags.mapping, as_json, runtime, ("components", Some(&model)), |output, runtime| {
-        let (data, output) = (open(input, Some(&model), runtime)?, finish(output));
+        let data = open(input, Some(&model), runtime)?;
+        let output = finish(output);
         groups.map_or_else(|| model.transform(&data, &output), |groups| groups.transform(&data, &output))
     })
 }
@@ -293,7 +296,8 @@ fn map(
     (what, model): (&str, Option<&Model>),
     write: impl FnOnce(Output, &Runtime) -> Result<OutputReport>,
 ) -> Result<Outcome> {
-    let (start, stdout_is_taken) = (Instant::now(), flags.output == Path::new("-"));
+    let start = Instant::now();
+    let stdout_is_taken = flags.output == Path::new("-");
     if as_json && stdout_is_taken {
         return Err(Error::InvalidOption(
             "--json and -o - both need standard output; write the rows to a file".into(),

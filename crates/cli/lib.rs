@@ -49,7 +49,8 @@ pub fn run(arguments: Vec<std::ffi::OsString>) -> u8 {
         }
         error.exit()
     });
-    let (as_json, cancel) = (cli.global.json, stop_on_signals(cli.global.json));
+    let as_json = cli.global.json;
+    let cancel = stop_on_signals(cli.global.json);
     match std::panic::catch_unwind(|| commands::run(&cli, cancel)) {
         Ok(Ok(outcome)) => present(outcome, as_json),
         Ok(Err(error)) => report(&error, as_json, |option| cli.lacks(option)),

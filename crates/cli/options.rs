@@ -38,7 +38,8 @@ pub fn spelt(notes: Vec<String>) -> Vec<String> {
 
 /// Opens the inputs. The markers of a `model` help to tell the numeric columns of text.
 pub fn open(flags: &Input, model: Option<&Model>, runtime: &Runtime) -> Result<Dataset> {
-    let (mut inputs, mut options) = (flags.inputs.clone(), options_of(flags)?.open_options()?);
+    let mut inputs = flags.inputs.clone();
+    let mut options = options_of(flags)?.open_options()?;
     options.text.missing_values.extend_from_slice(model.map_or(&[], Model::na));
     if let Some(path) = &flags.files_from {
         inputs.extend(listed_in(path)?);

@@ -30,7 +30,9 @@ impl Display {
     }
 
     pub fn hook(&self) -> impl Fn(Progress) + Send + Sync + use<> {
-        let (bar, is_quiet, start) = (self.bar.clone(), self.is_quiet, Instant::now());
+        let bar = self.bar.clone();
+        let is_quiet = self.is_quiet;
+        let start = Instant::now();
         let clock = Mutex::new((None, start, start + FIRST_LINE));
         move |progress| {
             let (stage, stage_start, next_line) = &mut *clock.lock().unwrap_or_else(PoisonError::into_inner);

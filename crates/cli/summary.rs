@@ -117,10 +117,8 @@ fn matrix(rows: u64, width: usize, meaning: &Meaning) -> String {
         noun if noun.ends_with('s') => format!("{} {noun}", HumanCount(count)),
         noun => plural(count, noun),
     };
-    let (rows, features) = (
-        count(rows, meaning.row.as_deref(), "row"),
-        count(width as u64, meaning.feature.as_deref(), "feature"),
-    );
+    let rows = count(rows, meaning.row.as_deref(), "row");
+    let features = count(width as u64, meaning.feature.as_deref(), "feature");
     let quantity = meaning.quantity.as_ref().map(|name| format!(" of {name}"));
     let units = meaning.units.as_ref().map(|units| format!(", in {units}"));
     let logged = meaning.logged.filter(|&logged| logged != Logged::No).map(|logged| format!(", as {logged}"));
@@ -229,9 +227,11 @@ fn loadings(page: &mut Page, model: &Model) {
             page.line("");
             page.line("Leading loadings");
         }
-        let (loadings, names) = (model.component(index), &model.features().names);
+        let loadings = model.component(index);
+        let names = &model.features().names;
         let order = |&a: &usize, &b: &usize| loadings[b].abs().total_cmp(&loadings[a].abs()).then(a.cmp(&b));
-        let (mut places, count) = (Vec::from_iter(0..loadings.len()), LOADINGS_SHOWN.1.min(loadings.len()));
+        let mut places = Vec::from_iter(0..loadings.len());
+        let count = LOADINGS_SHOWN.1.min(loadings.len());
         places.select_nth_unstable_by(count - 1, order);
         places[..count].sort_unstable_by(order);
         let shown =
@@ -289,7 +289,8 @@ pub fn notes_of_groups(groups: &Groups, run: Option<&Run<'_>>) -> Vec<String> {
 }
 
 pub fn groups(groups: &Groups, run: Option<&Run<'_>>, drifts: &Drifts) -> String {
-    let (mut page, models) = (Page::default(), || groups.iter().map(|(_, model)| model));
+    let mut page = Page::default();
+    let models = || groups.iter().map(|(_, model)| model);
     let rows = (models().map(Model::rows).sum(), models().map(Model::rows_dropped).sum());
     let first = models().next().expect("there is a group");
     page.inputs(rows, (groups.features(), first.meaning()), first.ignored_columns(), Vec::new());
@@ -421,7 +422,8 @@ pub fn evaluation(evaluation: &Evaluation) -> String {
     page.line("");
     page.line("     k   Variance  Squared error   Recall  Recall of the first k features");
     for quality in &evaluation.results {
-        let (share, error) = (100.0 * quality.explained_variance_ratio, number(quality.reconstruction_error));
+        let share = 100.0 * quality.explained_variance_ratio;
+        let error = number(quality.reconstruction_error);
         page.line(format!(
             "{:6} {share:9.2}% {error:>14} {:8.3} {:7.3}",
             quality.k, quality.recall_at_10, quality.truncation_recall_at_10

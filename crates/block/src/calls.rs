@@ -83,11 +83,14 @@ impl<'a> Calls<'a> {
     /// How often each code occurs in a column.
     #[inline(always)]
     pub fn count(&self, column: usize) -> [u32; 4] {
-        let (mut lows, mut highs, mut both) = (0, 0, 0);
+        let mut lows = 0;
+        let mut highs = 0;
+        let mut both = 0;
         for (index, bytes) in self.column(column).as_chunks().0.iter().enumerate() {
             let used = LOW_BITS.unbounded_shr(2 * ((index + 1) * WORD).saturating_sub(self.rows) as u32);
             let word = u32::from_le_bytes(*bytes);
-            let (low, high) = (word & used, word >> 1 & used);
+            let low = word & used;
+            let high = word >> 1 & used;
             lows += low.count_ones();
             highs += high.count_ones();
             both += (low & high).count_ones();
@@ -110,12 +113,15 @@ impl<'a> Calls<'a> {
 
     /// The bytes of the same columns with just the `kept` rows.
     pub(crate) fn keeping(&self, kept: &[usize]) -> Vec<u8> {
-        let (stride, width) = (Self::column_bytes(kept.len()), self.shape().1);
+        let stride = Self::column_bytes(kept.len());
+        let width = self.shape().1;
         let mut bytes = vec![0; stride * width];
         // Rows that follow one another move together, as far as a word on either side reaches.
-        let (mut moves, mut place) = (Vec::new(), 0);
+        let mut moves = Vec::new();
+        let mut place = 0;
         while place < kept.len() {
-            let (row, most) = (kept[place], WORD - (place % WORD).max(kept[place] % WORD));
+            let row = kept[place];
+            let most = WORD - (place % WORD).max(kept[place] % WORD);
             let len =
                 (place..kept.len()).take(most).take_while(|&next| kept[next] == row + next - place).count();
             let mask = u32::MAX >> (2 * (WORD - len));
@@ -123,7 +129,8 @@ impl<'a> Calls<'a> {
             place += len;
         }
         for (column, to) in bytes.chunks_exact_mut(stride).enumerate() {
-            let (from, to) = (self.column(column).as_chunks().0, to.as_chunks_mut::<4>().0);
+            let from = self.column(column).as_chunks().0;
+            let to = to.as_chunks_mut::<4>().0;
             for same_word in moves.chunk_by(|a, b| a.3 == b.3) {
                 let moved = same_word
                     .iter()

@@ -115,7 +115,8 @@ impl Block<'_> {
         if places.is_empty() {
             return visit(self);
         }
-        let (width, value) = (self.width() + places.len(), if fill == Fill::Zeros { 0.0 } else { f64::NAN });
+        let width = self.width() + places.len();
+        let value = if fill == Fill::Zeros { 0.0 } else { f64::NAN };
         let mut added = places.iter().peekable();
         let own = Vec::from_iter((0..width).filter(|place| added.next_if_eq(&place).is_none()));
         match self.layout() {
@@ -153,7 +154,8 @@ impl Block<'_> {
                 visit(&Block::from_rows(Values::new(&bytes, values.number_type()), width).in_place_of(self))
             }
             _ => {
-                let (mut cells, mut stored) = (vec![value; self.rows() * width], Vec::new());
+                let mut cells = vec![value; self.rows() * width];
+                let mut stored = Vec::new();
                 for (row, cells) in cells.chunks_exact_mut(width).enumerate() {
                     stored.clear();
                     self.copy_row(row, &mut stored);
@@ -171,7 +173,8 @@ impl Block<'_> {
         match self.layout() {
             _ if columns.is_empty() => visit(self),
             Layout::Columns(stored) => {
-                let (zeros, mut stored) = (vec![0; 8 * self.rows()], stored.to_vec());
+                let zeros = vec![0; 8 * self.rows()];
+                let mut stored = stored.to_vec();
                 for &column in columns {
                     stored[column] = Values::new(&zeros, stored[column].number_type()).slice(0..self.rows());
                 }

@@ -186,7 +186,8 @@ mod tests {
     #[test]
     fn every_half_float_follows_the_standard_formula() {
         for bits in 0..=u16::MAX {
-            let (exponent, fraction) = (i32::from(bits >> 10 & 31), f64::from(bits & 1023) / 1024.0);
+            let exponent = i32::from(bits >> 10 & 31);
+            let fraction = f64::from(bits & 1023) / 1024.0;
             let magnitude = match exponent {
                 0 => fraction * 2f64.powi(-14),
                 31 if fraction == 0.0 => f64::INFINITY,

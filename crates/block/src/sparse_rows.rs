@@ -111,7 +111,9 @@ impl Sparse<'_> {
         };
         to.clear();
         for row in rows {
-            let ((indices, values), mut done, mut passed) = (self.row(row), 0, 0);
+            let (indices, values) = self.row(row);
+            let mut done = 0;
+            let mut passed = 0;
             for &column in moved_zeros {
                 passed += indices[passed..].iter().take_while(|&&listed| listed < column).count();
                 if indices.get(passed) != Some(&column) {

@@ -63,7 +63,8 @@ pub(crate) fn arithmetic_of_fit(
     can_read_again: bool,
 ) -> Arithmetic {
     let (rows, width) = (input.shape.rows as f64, input.shape.width as f64);
-    let (is_dense, is_weighted) = (input.shape.listed.is_none(), recipe.weights.is_some());
+    let is_dense = input.shape.listed.is_none();
+    let is_weighted = recipe.weights.is_some();
     let is_large = |work: f64| work >= LEAST_SINGLE_WORK || pca.runtime.treats_jobs_as_large;
     let allows_single = match method {
         Method::Covariance if is_weighted || !is_dense => false,

@@ -256,7 +256,10 @@ fn fetched_ahead<T>(tasks: impl Iterator<Item = T>, source: &Source) -> impl Ite
     const MOST: usize = 512;
     /// A file's own tasks lie between those that read.
     const MOST_IDLE: usize = 3;
-    let (mut tasks, mut waiting, mut announced, mut idle) = (tasks.fuse(), VecDeque::new(), None, 0);
+    let mut tasks = tasks.fuse();
+    let mut waiting = VecDeque::new();
+    let mut announced = None;
+    let mut idle = 0;
     std::iter::from_fn(move || {
         while waiting.is_empty()
             || (waiting.len() < MOST && idle < MOST_IDLE && source.prefetches_with_room().is_some())
@@ -315,14 +318,17 @@ pub(crate) fn group<'a>(
     const MOST: usize = 256;
     let mut failure = None;
     std::iter::from_fn(move || {
-        let (mut task, mut filled, mut held) = (Vec::new(), 0, 0);
+        let mut task = Vec::new();
+        let mut filled = 0;
+        let mut held = 0;
         while failure.is_none() && filled < rows && held < HELD_BYTES && task.len() < MOST {
             match partitions.next() {
                 None => break,
                 Some(Err(error)) => failure = Some(error),
                 Some(Ok(partition)) => {
                     partition.prefetch();
-                    (filled, held) = (filled + partition.rows().unwrap_or(0), held + partition.held_bytes());
+                    filled += partition.rows().unwrap_or(0);
+                    held += partition.held_bytes();
                     task.push(partition);
                 }
             }

@@ -151,7 +151,8 @@ impl Error {
             }
             Self::InvalidOption(reason) | Self::Incompatible(reason) => reason.clone(),
             Self::Memory { job, needed, budget } => {
-                let (needed, budget) = (needed.div_ceil(1 << 20), budget >> 20);
+                let needed = needed.div_ceil(1 << 20);
+                let budget = budget >> 20;
                 format!("{job} needs {needed}M of memory, and the budget is {budget}M; raise [[memory]]")
             }
             Self::NotConverged { passes, error } => format!(

@@ -188,7 +188,8 @@ impl Runtime {
 
 /// The lesser of the machine's memory and the limits of this process's control groups.
 fn allowed_memory() -> Option<u64> {
-    let (mut system, pid) = (System::new().ok()?, sysinfo::get_current_pid().ok()?);
+    let mut system = System::new().ok()?;
+    let pid = sysinfo::get_current_pid().ok()?;
     system.refresh_memory();
     system.refresh_processes_specifics(
         ProcessesToUpdate::Some(&[pid]),

@@ -191,7 +191,8 @@ impl Accumulator {
             }
         };
 
-        let (products, upcoming) = (&mut moments.products, upcoming(block, &rows));
+        let products = &mut moments.products;
+        let upcoming = upcoming(block, &rows);
         match arithmetic {
             Arithmetic::Double => add_products(set, (&self.double.panels, &[]), products, upcoming, shared),
             Arithmetic::Single => add_products(set, (&self.single.panels, &[]), products, upcoming, shared),
@@ -306,7 +307,8 @@ impl Settings {
         }
         let totals = |j: usize| (moments.sums[j] + tally.sums[j], moments.observed[j] + observed[j]);
         let candidate = |j: usize| {
-            let ((sum, weight), shift) = (totals(j), moments.frame.shift[j]);
+            let (sum, weight) = totals(j);
+            let shift = moments.frame.shift[j];
             if weight > 0.0 {
                 self.arithmetic.representable(shift + sum / weight / moments.frame.scale[j])
             } else {
@@ -314,7 +316,8 @@ impl Settings {
             }
         };
         let gains = |j: usize| {
-            let ((sum, weight), quarter) = (totals(j), (squares[j] + tally.squares[j]) / 4.0);
+            let (sum, weight) = totals(j);
+            let quarter = (squares[j] + tally.squares[j]) / 4.0;
             quarter > 0.0 && {
                 let distance = (candidate(j) - moments.frame.shift[j]) * moments.frame.scale[j];
                 distance * (2.0 * sum - weight * distance) > quarter

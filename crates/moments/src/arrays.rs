@@ -84,8 +84,8 @@ impl Moments {
         moments.epsilon = sized("epsilon", width)?;
 
         let columns = array("gap_columns")?;
-        let (sums, shared) =
-            (sized("gap_sums", columns.len() * width)?, sized("gap_shared", columns.len() * width)?);
+        let sums = sized("gap_sums", columns.len() * width)?;
+        let shared = sized("gap_shared", columns.len() * width)?;
         for (index, column) in columns.into_iter().enumerate() {
             let row = |values: &[f64]| values[index * width..][..width].to_vec();
             *moments.gaps.0.get_mut(column as usize)? =

@@ -105,7 +105,8 @@ impl<T: Real> Banded<'_, T> {
         scores: &mut [f64],
         profile: Option<&mut ColumnSums>,
     ) -> Result<(), BadCell> {
-        let (by, depth) = (self.by, self.by.depth);
+        let by = self.by;
+        let depth = self.by.depth;
         let jobs = Vec::from_iter(self.bands_with(profile).zip(scores.chunks_exact_mut(rows.len() * depth)));
         share(jobs, self.has_helpers, |((band, mut profile), scores)| {
             with_scratch(|Scratch { packer, tables }| {
@@ -142,7 +143,8 @@ impl<T: Real> Banded<'_, T> {
 
     /// Adds the transpose of the same `rows` times their `scores` to the `sums`.
     pub fn add_sums(&self, rows: &Range<usize>, scores: &[T], mut sums: &mut [f64]) -> Result<(), BadCell> {
-        let (by, depth) = (self.by, self.by.depth);
+        let by = self.by;
+        let depth = self.by.depth;
         // Each sum comes from one band, so without helpers the bands may as well be one.
         let width = self.block.width();
         let bands =
@@ -180,7 +182,8 @@ impl<T: Real> Banded<'_, T> {
     }
 
     fn strips(&self, band: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        let (step, end) = (self.strip_columns(), band.end);
+        let step = self.strip_columns();
+        let end = band.end;
         band.clone().step_by(step).map(move |left| left..end.min(left + step))
     }
 
@@ -256,7 +259,8 @@ impl<T: Real> VectorJob for Mend<'_, T> {
     fn run<I: Isa>(mut self) {
         let lanes = T::Vector::<I>::LANES;
         for (index, fills) in self.fill.chunks(lanes).enumerate() {
-            let (mut fill, panel) = ([T::default(); MAX_LANES], self.packer.panels.panel_mut(index));
+            let mut fill = [T::default(); MAX_LANES];
+            let panel = self.packer.panels.panel_mut(index);
             for (to, &from) in fill.iter_mut().zip(fills) {
                 *to = T::of(from);
             }
@@ -273,8 +277,8 @@ impl<T: Real> VectorJob for Mend<'_, T> {
                     }
                 }
                 for (lane, column) in (index * lanes..).take(fills.len()).enumerate() {
-                    (self.packer.tally.sums[column], self.packer.tally.squares[column]) =
-                        (sums[0][lane], sums[1][lane]);
+                    self.packer.tally.sums[column] = sums[0][lane];
+                    self.packer.tally.squares[column] = sums[1][lane];
                     absent[column] += sums[2][lane];
                     missing[column] += sums[3][lane] as u64;
                 }

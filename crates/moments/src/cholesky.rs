@@ -57,7 +57,8 @@ impl Cholesky {
     /// About the least eigenvalue of the correlations of the columns that vary, however their gaps are
     /// filled. It comes from inverse iteration, so it is a little too high.
     pub fn least_eigenvalue(&self) -> f64 {
-        let (first_value, order) = (1 + self.flagged.len(), self.lengths.len());
+        let first_value = 1 + self.flagged.len();
+        let order = self.lengths.len();
         let varying = || (first_value..order).filter(|&column| self.lengths[column] > 0.0);
         if varying().any(|column| self.is_passed_over(column)) {
             return 0.0;
@@ -94,7 +95,8 @@ fn decompose(mut rest: MatMut<'_, f64>) {
         let (mut panel, later) = rest.split_at_col_mut(count);
         for place in 0..count {
             let (earlier, others) = panel.rb_mut().get_mut(place.., ..).split_at_col_mut(place);
-            let (earlier, mut column) = (earlier.rb(), others.col_mut(0));
+            let earlier = earlier.rb();
+            let mut column = others.col_mut(0);
             matmul(column.rb_mut(), Accum::Add, earlier, earlier.row(0).transpose(), -1.0, Par::Seq);
             let pivot = column[0];
             if pivot > DEPENDENT {
@@ -105,7 +107,8 @@ fn decompose(mut rest: MatMut<'_, f64>) {
             }
         }
         rest = later.get_mut(count.., ..);
-        let (below, whole) = (panel.rb().get(count.., ..), BlockStructure::Rectangular);
+        let below = panel.rb().get(count.., ..);
+        let whole = BlockStructure::Rectangular;
         let lower = BlockStructure::TriangularLower;
         triangular::matmul(
             rest.rb_mut(),

@@ -102,7 +102,8 @@ impl<'a> CompactRows<'a> {
         to.values.resize(values.len(), 0.0);
         let mut widened = Vec::new();
         for (row, cells) in runs() {
-            let (place, stored) = (next[row]..next[row] + cells.len(), indices.slice(cells.clone()).bytes());
+            let place = next[row]..next[row] + cells.len();
+            let stored = indices.slice(cells.clone()).bytes();
             next[row] = place.end;
             if indices.number_type() == NumberType::U16 {
                 for (to, from) in to.indices[place.clone()].iter_mut().zip(stored.as_chunks().0) {
@@ -154,7 +155,8 @@ struct Half<'a, I, N> {
 
 /// `values` are those of the rows' cells, in the type at that place among the `VALUE_TYPES`.
 fn encode_as<N: Pod>(sparse: Sparse<'_>, width: usize, value_type: usize, values: &[N], to: &mut Vec<u64>) {
-    let (rows, header) = (sparse.starts.len() - 1, to.len());
+    let rows = sparse.starts.len() - 1;
+    let header = to.len();
     to.extend([rows, width, values.len(), 0, 0, value_type, 0].map(|word| word as u64));
     let ends = match has_short_indices(rows, width) {
         true => append_cells::<u16, N>(sparse, width, values, to),
@@ -173,7 +175,8 @@ fn append_cells<I: Index, N: Pod>(
     values: &[N],
     to: &mut Vec<u64>,
 ) -> [Vec<[u32; 2]>; 2] {
-    let (cells, start) = (values.len(), to.len());
+    let cells = values.len();
+    let start = to.len();
     let [index_words, value_words] = [size_of::<I>(), size_of::<N>()].map(|size| (size * cells).div_ceil(8));
     to.resize(start + 2 * (index_words + value_words), 0);
     let [mut by_rows, mut by_columns] = <[_; 2]>::from(to[start..].split_at_mut(index_words + value_words))
@@ -198,7 +201,8 @@ impl<I: Index, N: Pod> Half<'_, I, N> {
     fn take_tiles(&mut self, starts: &[usize], indices: &[I], values: &[N], width: usize) {
         let rows = starts.len() - 1;
         let tile = width.div_ceil(width.div_ceil(TILE).min((values.len() / rows.max(1) / LEAST_RUN).max(1)));
-        let (mut next, mut filled) = (starts[..rows].to_vec(), 0);
+        let mut next = starts[..rows].to_vec();
+        let mut filled = 0;
         for left in (0..width).step_by(tile) {
             let last = I::of((width.min(left + tile) - 1) as u32);
             for (row, (start, &end)) in next.iter_mut().zip(&starts[1..]).enumerate() {
@@ -211,7 +215,8 @@ impl<I: Index, N: Pod> Half<'_, I, N> {
                 if len > 0 {
                     self.indices[filled..][..len].copy_from_slice(&rest[..len]);
                     self.values[filled..][..len].copy_from_slice(&values[*start..][..len]);
-                    (*start, filled) = (*start + len, filled + len);
+                    *start += len;
+                    filled += len;
                     self.ends.push([row as u32, filled as u32]);
                 }
             }
@@ -263,7 +268,8 @@ impl<I: Index, N: Pod> Half<'_, I, N> {
     ) {
         let places = columns.map(|column| next[column.place()]);
         for ((column, value), place) in columns.into_iter().zip(values).zip(places) {
-            (self.indices[place as usize], self.values[place as usize]) = (I::of(row), value);
+            self.indices[place as usize] = I::of(row);
+            self.values[place as usize] = value;
             next[column.place()] = place + 1;
         }
     }

@@ -56,7 +56,8 @@ impl Counts {
         self.precise += other.precise;
         let weight = self.weight + other.weight;
         if weight > 0.0 {
-            let (ours, theirs) = (self.weight / weight, other.weight / weight);
+            let ours = self.weight / weight;
+            let theirs = other.weight / weight;
             self.freedom = self.freedom * ours + other.freedom * theirs + 2.0 * self.weight * theirs;
         }
         self.weight = weight;

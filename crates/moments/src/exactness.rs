@@ -126,8 +126,8 @@ impl Moments {
         let length = |moments: &Self, j: usize| moments.square(j).max(0.0).sqrt() / moments.frame.scale[j];
         // The lighter side moves to the other's shift. Lengths are compared, since their squares may overflow.
         let is_covered = |j: usize| {
-            let (weight, distance) =
-                (self.observed[j].min(other.observed[j]), (self.frame.shift[j] - other.frame.shift[j]).abs());
+            let weight = self.observed[j].min(other.observed[j]);
+            let distance = (self.frame.shift[j] - other.frame.shift[j]).abs();
             let merged = length(self, j).hypot(length(other, j))
                 + if weight > 0.0 { weight.sqrt() * distance } else { 0.0 };
             LEAST_BOUND.sqrt() * merged <= lower_bound(self, j).hypot(lower_bound(other, j))
@@ -166,8 +166,9 @@ impl Moments {
     /// Takes out any factor, as a way to get rows whose products are the scatter about the mean, one row
     /// after another. Making those costs a QR decomposition.
     pub fn take_factor(&mut self) -> Option<impl FnOnce() -> Vec<f64> + use<>> {
-        let (mut factor, remainders, scale) =
-            (self.conditioning.factor.take()?, self.remainders(), self.frame.scale.clone());
+        let mut factor = self.conditioning.factor.take()?;
+        let remainders = self.remainders();
+        let scale = self.frame.scale.clone();
         Some(move || {
             factor.translate(&remainders);
             // The first row then holds what rounding left of the means, and the others are free of them.

@@ -89,7 +89,8 @@ impl Factor {
     /// Stacks rows that are packed and weighted already.
     pub fn push_packed<T: Real>(&mut self, panels: &Panels<T>, holes: &Holes, weights: Option<&[f64]>) {
         self.flag(holes.masks().map(|(column, _)| column));
-        let (top, first_value) = (self.grow(panels.rows()), self.first_value());
+        let top = self.grow(panels.rows());
+        let first_value = self.first_value();
         for (row, root) in self.rows.col_as_slice_mut(0)[top..].iter_mut().enumerate() {
             *root = weights.map_or(1.0, |weights| weights[row].sqrt());
         }
@@ -111,7 +112,8 @@ impl Factor {
     /// Stacks sparse rows that are packed, and have no gaps.
     pub fn push_sparse(&mut self, packed: Sparse<'_>, weight: impl Fn(usize) -> f64) {
         let count = packed.starts.len() - 1;
-        let (top, first_value) = (self.grow(count), self.first_value());
+        let top = self.grow(count);
+        let first_value = self.first_value();
         for row in 0..count {
             let root = weight(row).sqrt();
             self.rows[(top + row, 0)] = root;

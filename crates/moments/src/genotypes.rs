@@ -62,7 +62,8 @@ impl<T: Real> Genotypes<'_, T> {
     /// The calls of one variant. Those beyond the rows mean nothing.
     #[inline(always)]
     fn words(&self, column: usize) -> [u64; WORDS] {
-        let (stored, mut words) = (&self.calls.column(column)[self.rows.start / 4..], [0; WORDS]);
+        let stored = &self.calls.column(column)[self.rows.start / 4..];
+        let mut words = [0; WORDS];
         match stored.first_chunk::<{ RUN / 4 }>() {
             Some(whole) => bytemuck::cast_slice_mut(&mut words).copy_from_slice(whole),
             None => bytemuck::cast_slice_mut(&mut words)[..stored.len()].copy_from_slice(stored),
@@ -97,7 +98,9 @@ impl<T: Real> VectorJob for Scores<'_, T> {
     #[inline(always)]
     fn run<I: Isa>(self) {
         let Half { genotypes, buffers: Tables { tables, sums, .. }, factor, depth, to } = self.0;
-        let (people, width, zeros) = (genotypes.rows.len(), genotypes.values.len(), [T::default(); SLICE]);
+        let people = genotypes.rows.len();
+        let width = genotypes.values.len();
+        let zeros = [T::default(); SLICE];
         for first in (0..width).step_by(VARIANTS) {
             sums.fill(T::default());
             for left in (first..width.min(first + VARIANTS)).step_by(WORD) {
@@ -136,8 +139,9 @@ impl<T: Real> VectorJob for Sums<'_, T> {
     #[inline(always)]
     fn run<I: Isa>(self) {
         let Half { genotypes, buffers: Tables { tables, sums, gaps }, factor, depth, to } = self.0;
-        let (people, zeros, counts) =
-            (genotypes.rows.len(), [T::default(); SLICE], [2.0, 0.0, 1.0, 0.0].map(T::of));
+        let people = genotypes.rows.len();
+        let zeros = [T::default(); SLICE];
+        let counts = [2.0, 0.0, 1.0, 0.0].map(T::of);
         // Counting the rarer allele leaves little for the centre to cancel.
         let is_swapped = |values: &[T; 4]| values[0].to_f64().abs() < values[3].to_f64().abs();
         let base = |values: &[T; 4]| values[if is_swapped(values) { 0 } else { 3 }].to_f64();
@@ -183,10 +187,8 @@ impl<T: Real> VectorJob for Sums<'_, T> {
                 if slice == 0 {
                     for &(place, person) in find_gaps(&words, values.len(), people, gaps) {
                         let (place, values) = (usize::from(place), &values[usize::from(place)]);
-                        let (fill, scores) = (
-                            values[Calls::MISSING].to_f64() - base(values),
-                            &factor[usize::from(person) * depth..][..depth],
-                        );
+                        let fill = values[Calls::MISSING].to_f64() - base(values);
+                        let scores = &factor[usize::from(person) * depth..][..depth];
                         let sums = to[place * depth..][..depth].as_chunks_mut::<SLICE>().0;
                         for (sums, &scores) in sums.iter_mut().zip(scores.as_chunks::<SLICE>().0) {
                             add_to(sums, &scores.map(|score| fill * score.to_f64()));
@@ -246,7 +248,8 @@ impl<T: Real> VectorJob for TallyCalls<'_, T> {
             absent[column] += weights[Calls::MISSING];
             missing[column] += u64::from(counts[Calls::MISSING]);
             for code in (0..4).filter(|&code| code != Calls::MISSING && counts[code] > 0) {
-                let (stored, packed) = (f64::from(Calls::VALUES[code]), values[code].to_f64());
+                let stored = f64::from(Calls::VALUES[code]);
+                let packed = values[code].to_f64();
                 minima[column] = minima[column].min(stored);
                 maxima[column] = maxima[column].max(stored);
                 sums[column] += weights[code] * packed;
@@ -265,16 +268,20 @@ mod tests {
         let mut random = fastrand::Rng::with_seed((people + width) as u64);
         let bytes = Vec::from_iter((0..Calls::column_bytes(people) * width).map(|_| random.u8(..)));
         let of_column = |_| {
-            let (shift, fill) = (random.i8(0..3), random.i8(-3..3));
+            let shift = random.i8(0..3);
+            let fill = random.i8(-3..3);
             [2 - shift, fill, 1 - shift, -shift].map(T::of)
         };
-        let (calls, values) = (Calls::new(&bytes, people), Vec::from_iter((0..width).map(of_column)));
+        let calls = Calls::new(&bytes, people);
+        let values = Vec::from_iter((0..width).map(of_column));
         let rows = (people - 1) / RUN * RUN..people;
         let mut factor = |count: usize| Vec::from_iter((0..count * depth).map(|_| T::of(random.i8(-9..9))));
-        let (matrix, weights) = (factor(width), factor(rows.len()));
-        let (mut scores, mut sums) = (vec![0.0; weights.len()], vec![0.0; matrix.len()]);
-        let (genotypes, mut buffers) =
-            (Genotypes { set, calls, rows: rows.clone(), values: &values }, Tables::default());
+        let matrix = factor(width);
+        let weights = factor(rows.len());
+        let mut scores = vec![0.0; weights.len()];
+        let mut sums = vec![0.0; matrix.len()];
+        let genotypes = Genotypes { set, calls, rows: rows.clone(), values: &values };
+        let mut buffers = Tables::default();
         genotypes.add_scores(&mut buffers, &matrix, depth, &mut scores);
         genotypes.add_sums(&mut buffers, &weights, depth, &mut sums);
         for (place, row) in rows.enumerate() {

@@ -71,7 +71,8 @@ struct Find<'a, T> {
 impl<T: Real> VectorJob for Find<'_, T> {
     #[inline(always)]
     fn run<I: Isa>(self) {
-        let (lanes, mut words) = (T::Vector::<I>::LANES, Vec::new());
+        let lanes = T::Vector::<I>::LANES;
+        let mut words = Vec::new();
         for (index, sums) in self.sums.chunks(lanes).enumerate() {
             if sums.iter().all(|sum| sum.is_finite()) {
                 continue;

@@ -50,7 +50,8 @@ impl Column {
             *self = if self.weight == 0.0 { *other } else { *self };
             return;
         }
-        let (weight, ours) = (self.weight + other.weight, self.sum / self.weight);
+        let weight = self.weight + other.weight;
+        let ours = self.sum / self.weight;
         let distance = other.shift - self.shift + (other.sum / other.weight - ours);
         let mean = ours + distance * (other.weight / weight);
         let scatter =
@@ -95,8 +96,9 @@ pub struct Measurer {
 impl Measurer {
     /// For rows of this `width`, which were screened by the policy `missing`.
     pub fn new(width: usize, missing: Missing) -> Self {
-        let (measures, about_zero, absent) =
-            (ColumnMeasures::new(width), vec![[0.0; 2]; width], vec![0.0; width]);
+        let measures = ColumnMeasures::new(width);
+        let about_zero = vec![[0.0; 2]; width];
+        let absent = vec![0.0; width];
         Self {
             may_have_gaps: missing == Missing::Mean,
             measures,
@@ -114,9 +116,8 @@ impl Measurer {
 
     /// Adds the rows of a screened block.
     pub fn push(&mut self, block: &Block<'_>) {
-        let (counts, weight) = (Counts::of(block, 0..block.rows()), |row| {
-            block.weights().map_or(1.0, |weights| weights.get(row))
-        });
+        let counts = Counts::of(block, 0..block.rows());
+        let weight = |row| block.weights().map_or(1.0, |weights| weights.get(row));
         self.measures.counts.add(&counts);
         if let Layout::Sparse(sparse) = block.layout() {
             for row in 0..block.rows() {
@@ -128,7 +129,8 @@ impl Measurer {
             }
             return self.sparse_rows.add(&counts);
         }
-        let (ColumnMeasures { columns, missing, listed, .. }, mut cells) = (&mut self.measures, Vec::new());
+        let ColumnMeasures { columns, missing, listed, .. } = &mut self.measures;
+        let mut cells = Vec::new();
         for row in 0..block.rows() {
             cells.clear();
             block.copy_row(row, &mut cells);
@@ -143,7 +145,8 @@ impl Measurer {
 
     #[inline(always)]
     fn add_sparse(&mut self, sparse: Sparse<'_>, row: usize, weight: f64) {
-        let ((indices, values), number) = (sparse.row(row), self.sparse_rows.rows + row as u64);
+        let (indices, values) = sparse.row(row);
+        let number = self.sparse_rows.rows + row as u64;
         if number == 0 {
             self.full.extend(indices.iter().map(|&column| (column, Column::EMPTY)));
         }

@@ -65,7 +65,8 @@ impl OuterProducts {
                     prefetch_run(rows.values[ahead as usize..].as_ptr(), FETCHED_CELLS);
                 }
                 let tail = place as usize..rows.starts[row as usize + 1];
-                let (indices, values) = (&rows.indices[tail.clone()], &rows.values[tail]);
+                let indices = &rows.indices[tail.clone()];
+                let values = &rows.values[tail];
                 match values[0] * weight(row as usize) {
                     factor if is_direct => band.add_cells(column, indices, values, factor),
                     factor => scatter(&mut sums, indices, values, factor),
@@ -100,8 +101,8 @@ impl OuterProducts {
 /// Adds `factor` times some `values` to the `sums` at their `indices`, which all differ.
 #[inline(always)]
 fn scatter(sums: &mut [f64], indices: &[u32], values: &[f64], factor: f64) {
-    let ((index_groups, last_indices), (value_groups, last_values)) =
-        (indices.as_chunks::<4>(), values.as_chunks::<4>());
+    let (index_groups, last_indices) = indices.as_chunks::<4>();
+    let (value_groups, last_values) = values.as_chunks::<4>();
     for (&indices, values) in index_groups.iter().zip(value_groups) {
         // All four are read before any is written, so that no read waits to learn where a write goes.
         let added: [f64; 4] =

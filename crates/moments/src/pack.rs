@@ -96,8 +96,8 @@ impl<T: Real> Packer<T> {
         columns: Range<usize>,
         frame: &ShiftAndScale,
     ) {
-        let (block, frame) =
-            (&block.columns(columns.clone()), (&frame.shift[columns.clone()], &frame.scale[columns]));
+        let block = &block.columns(columns.clone());
+        let frame = (&frame.shift[columns.clone()], &frame.scale[columns]);
         self.panels.reshape(set, rows.len(), block.width());
         set.run(Pack { packer: self, block, rows: rows.clone(), frame });
         if !block.all_types(|number_type| !matches!(number_type, NumberType::I64 | NumberType::U64)) {
@@ -151,7 +151,8 @@ struct Recount<'a, T> {
 impl<T: Real> VectorJob for Recount<'_, T> {
     #[inline(always)]
     fn run<I: Isa>(self) {
-        let (Packer { panels, tally, .. }, lanes) = (self.packer, T::Vector::<I>::LANES);
+        let Packer { panels, tally, .. } = self.packer;
+        let lanes = T::Vector::<I>::LANES;
         let roots: Vec<f64> = match self.weights {
             Some(weights) => weights.iter().map(|weight| weight.sqrt()).collect(),
             None => vec![1.0; panels.rows()],
@@ -191,7 +192,8 @@ impl<T: Real> VectorJob for Pack<'_, T> {
     #[inline(always)]
     fn run<I: Isa>(self) {
         let Self { packer, block, rows, frame: (shift, scale) } = self;
-        let (width, padded) = (block.width(), packer.panels.count() * T::Vector::<I>::LANES);
+        let width = block.width();
+        let padded = packer.panels.count() * T::Vector::<I>::LANES;
         // Lanes past the width hold neighbouring values, which a scale of 0 turns into 0.
         packer.scale.clear();
         packer.scale.extend(scale.iter().map(|&scale| T::of(scale)));
@@ -207,7 +209,8 @@ impl<T: Real> VectorJob for Pack<'_, T> {
             packer.run.reset(padded);
             match block.layout() {
                 Layout::Rows(values) => {
-                    let (stride, all) = (block.stride(), values.len());
+                    let stride = block.stride();
+                    let all = values.len();
                     let bytes = values.slice(stored.start * stride..all).bytes();
                     with_number!(values.number_type(), N => packer.pack_rows::<T::Vector<I>, N>(bytes, stride, run));
                 }

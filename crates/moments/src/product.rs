@@ -56,7 +56,8 @@ impl Multiplicand {
             let pack_some = |(index, rows): (usize, &mut [T])| {
                 let mut bias = vec![0.0; depth];
                 for (column, row) in (index * TASK_COLUMNS..).zip(rows.chunks_exact_mut(depth)) {
-                    let (unscale, remainder) = (1.0 / centre.frame.scale[column], centre.remainder[column]);
+                    let unscale = 1.0 / centre.frame.scale[column];
+                    let remainder = centre.remainder[column];
                     for (vector, (cell, bias)) in row[..count].iter_mut().zip(&mut bias).enumerate() {
                         *cell = T::of(entry(column, vector) * unscale);
                         *bias += remainder * cell.to_f64();
@@ -116,11 +117,12 @@ impl Multiplicand {
         mean: &[f64],
         factors: &[f64],
     ) -> impl Fn(usize, usize) -> f64 + Sync + use<'i> {
-        let (ShiftAndScale { shift, scale }, depth) = (&self.centre.frame, self.depth);
+        let ShiftAndScale { shift, scale } = &self.centre.frame;
+        let depth = self.depth;
         let rows = products.sums.par_chunks_exact_mut(depth).with_min_len(TASK_COLUMNS);
         rows.enumerate().for_each(|(column, row)| {
-            let (remainder, factor) =
-                ((mean[column] - shift[column]) * scale[column], factors[column] / scale[column]);
+            let remainder = (mean[column] - shift[column]) * scale[column];
+            let factor = factors[column] / scale[column];
             for (sum, total) in row[..self.count].iter_mut().zip(&products.totals) {
                 *sum = if factor == 0.0 { 0.0 } else { (*sum - remainder * total) * factor };
             }

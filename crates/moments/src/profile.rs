@@ -70,13 +70,15 @@ impl Centre {
 impl ColumnStats {
     /// Approximate means and deviations, from the finite cells of a block's first rows.
     pub fn of_first_rows(block: &Block<'_>) -> Self {
-        let (rows, width) = (block.rows().min(FIRST_ROWS), block.width());
-        let (mut tally, mut counts) = (Tally::<f64>::default(), vec![0; width]);
+        let rows = block.rows().min(FIRST_ROWS);
+        let width = block.width();
+        let mut tally = Tally::<f64>::default();
+        let mut counts = vec![0; width];
         tally.reset(width);
         let mut take = |column: usize, value: f64| {
             if value.is_finite() {
-                (tally.minima[column], tally.maxima[column]) =
-                    (value.min(tally.minima[column]), value.max(tally.maxima[column]));
+                tally.minima[column] = value.min(tally.minima[column]);
+                tally.maxima[column] = value.max(tally.maxima[column]);
                 tally.sums[column] += value / FIRST_ROWS as f64;
                 counts[column] += 1;
             }
@@ -202,20 +204,30 @@ impl ColumnSums {
     /// Takes in `rows` that have no gaps and pack as they are, with any `weights`. Going by columns needs no decoding,
     /// and visits each column's sums once for many cells.
     pub fn add_compact(&mut self, rows: CompactRows<'_>, weights: Option<&[f64]>) {
-        let (Runs { ends, indices, values }, tally) = (rows.by_columns, &mut self.tally);
-        let (mut listed, mut widened, mut start) = (vec![0; tally.sums.len()], Vec::new(), 0);
+        let Runs { ends, indices, values } = rows.by_columns;
+        let tally = &mut self.tally;
+        let mut listed = vec![0; tally.sums.len()];
+        let mut widened = Vec::new();
+        let mut start = 0;
         for &[column, end] in ends {
-            let (j, cells) = (column as usize, start..end as usize);
+            let j = column as usize;
+            let cells = start..end as usize;
             widened.clear();
             values.slice(cells.clone()).widen_into(&mut widened);
-            let (mut low, mut high, mut sum, mut squares) = (tally.minima[j], tally.maxima[j], 0.0, 0.0);
+            let mut low = tally.minima[j];
+            let mut high = tally.maxima[j];
+            let mut sum = 0.0;
+            let mut squares = 0.0;
             for (cell, &value) in cells.zip(&widened) {
                 let weighted = weights.map_or(value, |weights| weights[indices.get(cell) as usize] * value);
-                (low, high) =
-                    (if value < low { value } else { low }, if value > high { value } else { high });
-                (sum, squares) = (sum + weighted, squares + weighted * value);
+                low = if value < low { value } else { low };
+                high = if value > high { value } else { high };
+                sum += weighted;
+                squares += weighted * value;
             }
-            (tally.minima[j], tally.maxima[j], start) = (low, high, end as usize);
+            tally.minima[j] = low;
+            tally.maxima[j] = high;
+            start = end as usize;
             tally.sums[j] += sum;
             tally.squares[j] += squares;
             listed[j] += widened.len();
@@ -233,9 +245,12 @@ impl ColumnSums {
     }
 
     pub fn finish(self, centre: &Centre, weights: WeightKind, epsilon: &[f64]) -> Measured {
-        let (ShiftAndScale { shift, scale }, tally) = (&centre.frame, &self.tally);
+        let ShiftAndScale { shift, scale } = &centre.frame;
+        let tally = &self.tally;
         let mut stats = ColumnStats::counted(&self.counts, weights);
-        let (divisor, mut worst, mut norms) = (stats.divisor, 1.0_f64, [0.0_f64; 2]);
+        let divisor = stats.divisor;
+        let mut worst = 1.0_f64;
+        let mut norms = [0.0_f64; 2];
         for j in 0..shift.len() {
             let (low, high) = (tally.minima[j], tally.maxima[j]);
             let remainder = tally.sums[j] / (self.counts.weight - self.absent[j]);

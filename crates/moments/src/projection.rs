@@ -181,8 +181,10 @@ fn project_sparse<'a>(
     out: &'a mut Vec<f64>,
     dropped: &mut Vec<usize>,
 ) -> Result<Values<'a>, BadCell> {
-    let (matrix, origin) = (&projection.double.matrix, projection.origin());
-    let (mut sums, mut filled) = (origin.to_vec(), Vec::new());
+    let matrix = &projection.double.matrix;
+    let origin = projection.origin();
+    let mut sums = origin.to_vec();
+    let mut filled = Vec::new();
     out.clear();
     for row in 0..sparse.starts.len() - 1 {
         let (indices, mut values) = sparse.row(row);
@@ -219,12 +221,13 @@ impl<T: Real> Buffers<T> {
         {
             return false;
         }
-        let (mut row, strip) = (Vec::new(), strip_width(block.width()));
+        let mut row = Vec::new();
+        let strip = strip_width(block.width());
         block.copy_row(0, &mut row);
         let centred: Vec<T> =
             row.iter().zip(&map.frame.shift).map(|(value, shift)| T::of(value - shift)).collect();
-        let (inputs, mut sums) =
-            (Vec::from_iter(0..row.len() as u32), vec![0.0; map.matrix.count() * map.matrix.lanes()]);
+        let inputs = Vec::from_iter(0..row.len() as u32);
+        let mut sums = vec![0.0; map.matrix.count() * map.matrix.lanes()];
         for (inputs, centred) in inputs.chunks(strip).zip(centred.chunks(strip)) {
             gather(set, inputs, centred, Strides::of_panels(&map.matrix), &mut sums);
             for sum in &mut sums {
@@ -276,7 +279,8 @@ impl<T: Real> Buffers<T> {
     ) -> Result<Values<'_>, BadCell> {
         assert_eq!(block.width(), map.matrix.rows(), "the block and the map differ in width");
         let outputs = map.matrix.width();
-        let (width, strip) = (block.width(), strip_width(block.width()));
+        let width = block.width();
+        let strip = strip_width(block.width());
         if let (Layout::Calls(calls), Missing::Mean) = (block.layout(), projection.missing) {
             self.project_calls(projection, map, calls, block.rows());
             return Ok(Values::of(&self.out));
@@ -286,7 +290,8 @@ impl<T: Real> Buffers<T> {
         let step = (PACKED_BYTES / (strip * size_of::<T>()) / 16 * 16).clamp(48, 256);
         self.out.resize(block.rows() * outputs, T::default());
         for (index, out) in self.out.chunks_mut(step * outputs).enumerate() {
-            let (rows, mut gappy) = (index * step..index * step + out.len() / outputs, Vec::new());
+            let rows = index * step..index * step + out.len() / outputs;
+            let mut gappy = Vec::new();
             for left in (0..width).step_by(strip) {
                 let columns = left..width.min(left + strip);
                 self.packer.pack_strip(projection.set, block, rows.clone(), columns.clone(), &map.frame);

@@ -62,7 +62,8 @@ impl LinearMap {
 
     /// Packs it for the kernels. A row that `missing` drops becomes NaN.
     pub fn packed(&self, missing: Missing) -> PackedMap {
-        let (set, width) = (InstructionSet::best(), self.shift.len());
+        let set = InstructionSet::best();
+        let width = self.shift.len();
         let zeros = vec![0.0; self.matrix.len() / width];
         let there = Projection::new(set, &self.shift, &zeros, |from, to| self.matrix[to * width + from]);
         let reflection = self.reflection.as_ref().map(|(scale, back)| Reflection {

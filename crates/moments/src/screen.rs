@@ -152,7 +152,8 @@ pub fn screen(
     omitted: &mut Omitted,
     visit: impl FnOnce(&Block<'_>),
 ) -> Result<(), BadCell> {
-    let (weights, width) = (read_weights(block, 0..block.rows(), kind)?, block.width());
+    let weights = read_weights(block, 0..block.rows(), kind)?;
+    let width = block.width();
     let suspects: Vec<usize> = match block.layout() {
         Layout::Columns(columns) => (0..width).filter(|&column| !all_finite(columns[column])).collect(),
         // A call is never infinite, so a gap that is filled matters only in a row that is left out.

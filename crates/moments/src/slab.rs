@@ -109,7 +109,8 @@ impl Slab {
         stats: &mut ColumnStats,
         visit: impl FnOnce(&Block<'_>) -> R,
     ) -> Result<R, BadCell> {
-        let (width, mut outcome) = (epsilon.len(), Ok(()));
+        let width = epsilon.len();
+        let mut outcome = Ok(());
         InstructionSet::best().run(Prepare {
             centring,
             first: left,
@@ -138,7 +139,8 @@ impl Slab {
         epsilon: &[f64],
         stats: &mut ColumnStats,
     ) -> Block<'_> {
-        let (rows, width) = (centring.weights.len(), epsilon.len());
+        let rows = centring.weights.len();
+        let width = epsilon.len();
         let within = |row: usize| {
             let (indices, values) = sparse.row(row);
             let [start, end] =
@@ -167,8 +169,8 @@ impl Slab {
             let cells = &cells[std::mem::replace(&mut start, end)..end];
             let column = centring.measure_sparse(cells);
             let Affine { shift, scale, offset } = centring.note(place, column, epsilon, stats);
-            let (mean, deviation) =
-                (stats.mean[stats.mean.len() - 1], stats.deviations[stats.mean.len() - 1]);
+            let mean = stats.mean[stats.mean.len() - 1];
+            let deviation = stats.deviations[stats.mean.len() - 1];
             let mut push = |row: usize, value: f64, shift: f64| {
                 let value = if !value.is_nan() {
                     value

@@ -39,9 +39,10 @@ impl Tally {
         listed.resize(self.minima.len(), 0);
         let cells = sparse.span(rows.clone());
         for (&column, &value) in sparse.indices[cells.clone()].iter().zip(&sparse.values[cells]) {
-            let (low, high) = (&mut self.minima[column as usize], &mut self.maxima[column as usize]);
-            (*low, *high) =
-                (if value < *low { value } else { *low }, if value > *high { value } else { *high });
+            let low = &mut self.minima[column as usize];
+            let high = &mut self.maxima[column as usize];
+            *low = if value < *low { value } else { *low };
+            *high = if value > *high { value } else { *high };
             listed[column as usize] += 1;
         }
         self.include_zeros(listed, rows.len());
@@ -58,7 +59,8 @@ impl Tally {
     /// Adds the sums and squares of packed rows, leaving out NaN.
     pub fn add_sparse(&mut self, packed: &SparseRows, weight: impl Fn(usize) -> f64) {
         for (row, span) in packed.starts.windows(2).enumerate() {
-            let (weight, span) = (weight(row), span[0]..span[1]);
+            let weight = weight(row);
+            let span = span[0]..span[1];
             for (&column, value) in packed.indices[span.clone()].iter().zip(&packed.values[span]) {
                 let value = if value.is_nan() { 0.0 } else { *value };
                 self.sums[column as usize] += weight * value;
@@ -87,7 +89,8 @@ impl SparseStep {
         keeps_factor: bool,
         shared: bool,
     ) -> bool {
-        let (sparse, width) = (sparse_of(block), block.width());
+        let sparse = sparse_of(block);
+        let width = block.width();
         let shifted = moments.frame.shifted_columns().len();
         let pairs: usize = rows.clone().map(|row| (sparse.row(row).0.len() + shifted).pow(2)).sum();
         let has_gaps = sparse.values[sparse.span(rows.clone())].iter().any(|value| value.is_nan());
@@ -116,9 +119,10 @@ impl SparseStep {
             moments.products.copy_diagonal(&mut squares);
             moments.prepare_factor(keeps_factor, &squares, &self.tally.squares);
             let better = |(j, (&shift, scale)): (usize, (&f64, &f64))| {
-                let (sum, weight) =
-                    (moments.sums[j] + self.tally.sums[j], moments.observed[j] + counts.weight);
-                let (mean, square) = (shift + sum / weight / scale, squares[j] + self.tally.squares[j]);
+                let sum = moments.sums[j] + self.tally.sums[j];
+                let weight = moments.observed[j] + counts.weight;
+                let mean = shift + sum / weight / scale;
+                let square = squares[j] + self.tally.squares[j];
                 let distance = (mean - shift) * scale;
                 if square > 0.0 && distance * (2.0 * sum - weight * distance) > 0.75 * square {
                     mean

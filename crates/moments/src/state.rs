@@ -104,7 +104,8 @@ impl Moments {
 
     /// Forgets the sums, and counts all rows so far as dropped.
     pub fn drop_all_rows(&mut self) {
-        let (dropped, missing) = (self.rows() + self.counts.dropped, std::mem::take(&mut self.missing));
+        let dropped = self.rows() + self.counts.dropped;
+        let missing = std::mem::take(&mut self.missing);
         let width = missing.len();
         // The old sums go first, so that both are never held at once.
         *self = Self::new(0);
@@ -130,7 +131,8 @@ impl Moments {
         other.move_shift(&shift);
 
         for column in 0..width {
-            let (ours, theirs) = (self.square(column), other.square(column));
+            let ours = self.square(column);
+            let theirs = other.square(column);
             let rounding = (ours + theirs) - ours.max(theirs) - ours.min(theirs);
             self.drift[column] += other.drift[column] + rounding;
             self.sums[column] += other.sums[column];
@@ -175,7 +177,8 @@ impl Moments {
     /// Takes in new extremes, and returns whether the frame changed with them: a column's first
     /// value becomes its shift, and its scale follows its range.
     pub(crate) fn extend_range(&mut self, minima: &[f64], maxima: &[f64]) -> bool {
-        let (width, mut factors) = (self.width(), Vec::new());
+        let width = self.width();
+        let mut factors = Vec::new();
         let within = |outer: &[f64], inner: &[f64]| {
             outer.iter().zip(inner).fold(true, |all, (low, high)| all & (low <= high))
         };

@@ -69,8 +69,8 @@ impl Moments {
         for (j, scale) in self.frame.scale.iter().enumerate() {
             let mean =
                 if self.observed[j] > 0.0 { self.frame.shift[j] + remainders[j] / scale } else { f64::NAN };
-            let (deviation, range) =
-                (norms[j] / stats.divisor.sqrt() / scale, (self.minima[j], self.maxima[j]));
+            let deviation = norms[j] / stats.divisor.sqrt() / scale;
+            let range = (self.minima[j], self.maxima[j]);
             stats.push(mean, deviation, range, self.epsilon[j], self.missing[j]);
         }
         let (rounding, jitter) = self.errors(&about_shift, &inverses);
@@ -90,7 +90,8 @@ impl Moments {
         let single = f64::from(f32::EPSILON) * (2.0 / runs.sqrt() + 1.0 / 16.0);
         let least = if self.counts.single > 0 { single } else { 2.0 * f64::EPSILON };
         let errors = |j: usize| {
-            let (drift, inflation) = (measured[j].max(typical), relative(about_shift[j], j));
+            let drift = measured[j].max(typical);
+            let inflation = relative(about_shift[j], j);
             if self.counts.short == 0 {
                 return (drift.max(least * inflation), 0.0);
             }

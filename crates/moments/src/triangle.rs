@@ -149,7 +149,8 @@ impl Triangle {
     pub fn subtract_outer(&mut self, a: &[f64], b: &[f64]) {
         let (a, b) = (self.pad(a), self.pad(b));
         self.for_each_run(|top, column, run| {
-            let (a_run, b_run) = (&a[top..top + SIDE], &b[top..top + SIDE]);
+            let a_run = &a[top..top + SIDE];
+            let b_run = &b[top..top + SIDE];
             for lane in 0..SIDE {
                 run[lane] -= a_run[lane] * b[column] + b_run[lane] * a[column];
             }

@@ -72,10 +72,12 @@ impl VectorJob for Test<'_> {
 #[inline(always)]
 fn is_byte<N: Number>(number: N) -> bool {
     if N::TYPE.is_narrow_float() {
-        let (value, rounder) = (number.to_f32(), (1 << 23) as f32);
+        let value = number.to_f32();
+        let rounder = (1 << 23) as f32;
         (0.0..=255.0).contains(&value) & (value + rounder - rounder == value)
     } else {
-        let (value, rounder) = (number.to_f64(), (1_u64 << 52) as f64);
+        let value = number.to_f64();
+        let rounder = (1_u64 << 52) as f64;
         (0.0..=255.0).contains(&value) & (value + rounder - rounder == value)
     }
 }

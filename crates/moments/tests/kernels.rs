@@ -92,8 +92,8 @@ fn symmetric_products_are_exact_on_whole_numbers() {
                 let engine = |set| Accumulator::new(arithmetic, Missing::Error).with_instruction_set(set);
                 let portable = summarise(engine(InstructionSet::PORTABLE), block);
                 for set in InstructionSet::available() {
-                    let (found, case) =
-                        (summarise(engine(set), block), format!("{set:?} {arithmetic:?} {width}"));
+                    let found = summarise(engine(set), block);
+                    let case = format!("{set:?} {arithmetic:?} {width}");
                     assert_covariance(
                         &found,
                         &expected,
@@ -153,7 +153,8 @@ fn products_of_16_bit_values_stay_within_their_jitter() {
             .map(|cell| f64::from(((random.f64() + 1.0) * unit(cell % width)) as f32))
             .collect();
         x[100 * width + 3] = 0.5;
-        let (bytes, shown) = (encode(x.iter().copied(), NumberType::F32), width.min(40));
+        let bytes = encode(x.iter().copied(), NumberType::F32);
+        let shown = width.min(40);
         let first: Vec<f64> = x.chunks(width).flat_map(|row| &row[..shown]).copied().collect();
         let expected = textbook_covariance(&first, shown, &vec![1.0; rows]);
         for set in InstructionSet::available().filter(|&set| width < 1000 || set != InstructionSet::PORTABLE)
@@ -230,7 +231,8 @@ fn shared_products_have_the_same_bits() {
 fn projections_match_plain_loops() {
     for inputs in awkward_widths() {
         let (rows, outputs) = (1 + inputs * 7 % 61, 1 + inputs * 11 % 67);
-        let (x, matrix) = (whole_numbers(rows * inputs, 4), whole_numbers(inputs * outputs, 5));
+        let x = whole_numbers(rows * inputs, 4);
+        let matrix = whole_numbers(inputs * outputs, 5);
         let (centre, bias) = (whole_numbers(inputs, 6), whole_numbers(outputs, 7));
         let entry = |input: usize, output: usize| matrix[input * outputs + output];
         let score = |row: usize, output: usize| {
@@ -288,10 +290,12 @@ fn gaps_and_weights_survive_any_split() {
             let used: Vec<f64> = (0..rows)
                 .map(|row| if missing == Missing::Mean || complete(row) { weights[row] } else { 0.0 })
                 .collect();
-            let (mut engine, mut parts, mut start) =
-                (Accumulator::new(Arithmetic::Double, missing), Vec::new(), 0);
+            let mut engine = Accumulator::new(Arithmetic::Double, missing);
+            let mut parts = Vec::new();
+            let mut start = 0;
             while start < rows {
-                let (end, mut part) = (rows.min(start + random.usize(0..300)), Moments::new(width));
+                let end = rows.min(start + random.usize(0..300));
+                let mut part = Moments::new(width);
                 let block = Block::from_rows(Values::of(&x[start * width..end * width]), width);
                 engine.push(&mut part, &block.with_weights(Some(Values::of(&weights[start..end])))).unwrap();
                 parts.push(part);
@@ -343,7 +347,8 @@ fn sparse_rows_sum_and_project_as_dense_ones() {
         InstructionSet::available().flat_map(|set| [1, 9, 130, 2100].map(|width| (set, width)))
     {
         let (x, sparse) = sparse_numbers(if width > 999 { 12 } else { 300 }, width);
-        let (block, dense) = (sparse.block(width, NumberType::F64), Block::from_rows(Values::of(&x), width));
+        let block = sparse.block(width, NumberType::F64);
+        let dense = Block::from_rows(Values::of(&x), width);
         let found =
             summarise(Accumulator::new(Arithmetic::Double, Missing::Error).with_instruction_set(set), &block);
         assert_covariance(
@@ -402,15 +407,16 @@ fn no_products_with_a_scatter_that_is_never_formed() {
             let check = |block: &Block<'_>, centre: Centre| {
                 check_by(centre, &|by, products| Multiplier::default().push(by, products, block).unwrap())
             };
-            let (centre, number_type) =
-                (Centre::new(&stats, false, single), if single { NumberType::F32 } else { NumberType::F64 });
+            let centre = Centre::new(&stats, false, single);
+            let number_type = if single { NumberType::F32 } else { NumberType::F64 };
             in_both_layouts(&x, width, number_type, |block| check(block, centre.clone()));
             let narrow: Vec<f32> = x.iter().map(|&value| value as f32).collect();
             check(
                 &Block::from_rows(if single { Values::of(&narrow) } else { Values::of(&x) }, width),
                 centre.in_place(&stats),
             );
-            let (block, mut words) = (sparse.block(width, NumberType::F64), Vec::new());
+            let block = sparse.block(width, NumberType::F64);
+            let mut words = Vec::new();
             check(&block, Centre::new(&stats, true, single));
             let Layout::Sparse(cells) = block.layout() else { unreachable!() };
             CompactRows::encode(cells, width, &mut words);

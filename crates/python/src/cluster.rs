@@ -31,7 +31,8 @@ impl Answer {
 
     /// Adds what `request` gives for the rows of `data`.
     fn add(&self, py: Python<'_>, request: Vec<u8>, data: &Data, options: &Options) -> PyResult<()> {
-        let (so_far, data) = (self.0.clone(), data.0.clone());
+        let so_far = self.0.clone();
+        let data = data.0.clone();
         options.run(py, move |pca, _| pca.answer(&request, &data, &mut lock(&so_far)))
     }
 
@@ -98,8 +99,8 @@ impl ClusterFit {
     ) -> PyResult<(&'static str, Vec<u8>, usize, Option<Model>)> {
         let fit = self.0.clone();
         options.run(py, move |pca, runtime| {
-            let (answer, mut fit) =
-                (answer.map(|bytes| decode(&bytes)?.ok_or_else(no_rows)).transpose()?, lock(&fit));
+            let answer = answer.map(|bytes| decode(&bytes)?.ok_or_else(no_rows)).transpose()?;
+            let mut fit = lock(&fit);
             let fit = fit.get_or_insert_with(|| pca.distributed_fit());
             fit.set_runtime(runtime);
             Ok(match fit.next(answer)? {

@@ -153,7 +153,8 @@ impl Data {
 
     #[staticmethod]
     fn arrow(source: Bound<'_, PyAny>, is_repeatable: bool, rows: Option<u64>) -> PyResult<Self> {
-        let (reader, source) = (batches_of(&source)?, source.unbind());
+        let reader = batches_of(&source)?;
+        let source = source.unbind();
         let again = move || {
             Python::attach(|py| {
                 batches_of(source.bind(py)).map_err(|error| ArrowError::CDataInterface(error.to_string()))

@@ -40,11 +40,14 @@ impl Floats {
         let end = self.len + bytes.len();
         self.words.resize(end.div_ceil(8).max(self.words.len()), 0);
         bytemuck::cast_slice_mut(&mut self.words)[self.len..end].copy_from_slice(bytes);
-        (self.address, self.len, self.size) = (self.words.as_mut_ptr().expose_provenance(), end, size);
+        self.address = self.words.as_mut_ptr().expose_provenance();
+        self.len = end;
+        self.size = size;
     }
 
     pub fn extend_from(&mut self, array: &dyn Array, expected: usize) {
-        let (data, size) = (array.to_data(), array.data_type().primitive_width().unwrap_or(8));
+        let data = array.to_data();
+        let size = array.data_type().primitive_width().unwrap_or(8);
         self.extend(&data.buffers()[0][data.offset() * size..][..data.len() * size], size, expected);
     }
 

@@ -72,12 +72,11 @@ impl Groups {
         options: &Options,
         skip_new_groups: bool,
     ) -> PyResult<(Floats, String)> {
-        let (groups, data) = (self.0.clone(), data.0.clone());
+        let groups = self.0.clone();
+        let data = data.0.clone();
         options.run(py, move |_, runtime| {
-            let (output, mut scores) = (
-                Output::in_memory().with_runtime(runtime).with_skip_new_groups(skip_new_groups),
-                Floats::new(),
-            );
+            let output = Output::in_memory().with_runtime(runtime).with_skip_new_groups(skip_new_groups);
+            let mut scores = Floats::new();
             let consume =
                 |batch: RecordBatch| scores.extend_from(batch.column(0).as_fixed_size_list().values(), 0);
             let report = groups.transform_each(&data, &output, consume)?;
@@ -94,8 +93,9 @@ impl Groups {
         how: Writing,
         skip_new_groups: bool,
     ) -> PyResult<String> {
-        let (groups, data, output) =
-            (self.0.clone(), data.0.clone(), how.to(path)?.with_skip_new_groups(skip_new_groups));
+        let groups = self.0.clone();
+        let data = data.0.clone();
+        let output = how.to(path)?.with_skip_new_groups(skip_new_groups);
         options.run(py, move |_, runtime| {
             Ok(report_text(serde_json::json!(groups.transform(&data, &output.with_runtime(runtime))?)))
         })

@@ -136,15 +136,14 @@ impl Model {
         outliers: bool,
         is_partition: bool,
     ) -> PyResult<(Floats, Floats, Floats, u64, Option<String>)> {
-        let (model, data) = (self.0.clone(), data.0.clone());
+        let model = self.0.clone();
+        let data = data.0.clone();
         options.run(py, move |_, runtime| {
-            let (output, rows) = (
-                Output::in_memory()
-                    .with_runtime(runtime)
-                    .with_outliers(outliers)
-                    .with_partition(is_partition),
-                data.rows().unwrap_or(0) as usize,
-            );
+            let output = Output::in_memory()
+                .with_runtime(runtime)
+                .with_outliers(outliers)
+                .with_partition(is_partition);
+            let rows = data.rows().unwrap_or(0) as usize;
             let mut floats = [Floats::new(), Floats::new(), Floats::new()];
             let consume = |batch: RecordBatch| {
                 let results = batch.column(0).as_fixed_size_list();
@@ -195,7 +194,9 @@ impl Model {
         path: PathBuf,
         how: Writing,
     ) -> PyResult<String> {
-        let (model, data, output) = (self.0.clone(), data.0.clone(), how.to(path)?);
+        let model = self.0.clone();
+        let data = data.0.clone();
+        let output = how.to(path)?;
         options.run(py, move |_, runtime| {
             Ok(report_text(serde_json::json!(model.transform(&data, &output.with_runtime(runtime))?)))
         })
@@ -209,7 +210,8 @@ impl Model {
         how: (Vec<usize>, Vec<String>, String, Option<usize>, u64),
     ) -> PyResult<String> {
         let (counts, types, metric, sample, seed) = how;
-        let (model, data) = (self.0.clone(), data.0.clone());
+        let model = self.0.clone();
+        let data = data.0.clone();
         options.run(py, move |_, runtime| {
             let score_types = types.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
             let options =
@@ -226,7 +228,8 @@ impl Model {
         path: PathBuf,
         color: Option<String>,
     ) -> PyResult<()> {
-        let (model, data) = (self.0.clone(), data.map(|data| data.0.clone()));
+        let model = self.0.clone();
+        let data = data.map(|data| data.0.clone());
         options.run(py, move |_, runtime| {
             model.write_report(
                 data.as_deref(),
@@ -245,7 +248,8 @@ impl Model {
         dtype: Option<String>,
         verbatim: bool,
     ) -> PyResult<()> {
-        let (model, score_type) = (self.0.clone(), parsed(dtype)?);
+        let model = self.0.clone();
+        let score_type = parsed(dtype)?;
         options.run(py, move |_, _| {
             model.export_with(format.parse()?, ExportOptions { score_type, verbatim }, path)
         })

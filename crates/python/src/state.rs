@@ -79,7 +79,8 @@ impl Accumulator {
 
     /// Adds rows. After an error it is as it was.
     fn push(&self, py: Python<'_>, data: &Data, options: &Options) -> PyResult<()> {
-        let (state, data) = (self.0.clone(), data.0.clone());
+        let state = self.0.clone();
+        let data = data.0.clone();
         options.run(py, move |pca, _| match &mut *lock(&state) {
             Some(state) => pca.add_rows(state, &data),
             empty => pca.accumulate(&data, None).map(|(state, _)| *empty = Some(state)),

@@ -60,7 +60,8 @@ pub(crate) fn refuse_stacked_runs(files: &[Found]) -> Result<(), ReadError> {
 pub(crate) fn find_lists(files: &mut [Found], opener: &Opener<'_>) -> Result<(), ReadError> {
     let (mut folders, mut matrix_of) = (HashMap::new(), HashMap::new());
     for found in files.iter_mut().filter(|found| is_market(&found.path)) {
-        let (path, folder) = (found.path.clone(), found.path.parent().unwrap_or(Path::new("")));
+        let path = found.path.clone();
+        let folder = found.path.parent().unwrap_or(Path::new(""));
         // A web address can't be listed, and a bucket need not allow it.
         let list = || opener.folder(found, folder.into()).names().unwrap_or_default();
         let names: &Vec<String> = folders.entry(folder.to_owned()).or_insert_with(list);
@@ -86,8 +87,8 @@ mod tests {
 
     #[test]
     fn two_matrices_of_one_run_are_refused_and_those_of_two_runs_are_not() {
-        let (folder, file) =
-            ("a/filtered_feature_bc_matrix/matrix.mtx.gz", "a/filtered_feature_bc_matrix.h5");
+        let folder = "a/filtered_feature_bc_matrix/matrix.mtx.gz";
+        let file = "a/filtered_feature_bc_matrix.h5";
         assert_eq!(
             stacked(&[folder, file, "a/raw_feature_bc_matrix.h5"]).unwrap(),
             "a/raw_feature_bc_matrix.h5"

@@ -122,7 +122,9 @@ impl Opener<'_> {
         if !kept.is_ruled_out {
             self.lists.apply(&*table, &mut kept)?;
         }
-        let (name, found, is_repeatable) = (name.into(), found.clone(), object.is_some());
+        let name = name.into();
+        let found = found.clone();
+        let is_repeatable = object.is_some();
         let file = File { name, found, object, companions, labels, is_repeatable, table, kept, schema: 0 };
         Ok(Contents::Rows((file, schema).into()))
     }

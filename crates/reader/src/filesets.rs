@@ -14,7 +14,9 @@ pub(crate) fn join_filesets(files: Vec<Found>, opener: &Opener<'_>) -> Result<Ve
         return Ok(files);
     }
     // Each person is kept with the place of the table that has them, and each table with its people.
-    let (mut tables, mut table_of, mut people_of) = (Vec::<Found>::new(), HashMap::new(), HashMap::new());
+    let mut tables = Vec::<Found>::new();
+    let mut table_of = HashMap::new();
+    let mut people_of = HashMap::new();
     for found in files {
         let list =
             if is_bed(&found) { opener.beside(&found, &found.path.with_extension("fam"))? } else { None };

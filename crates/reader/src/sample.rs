@@ -81,8 +81,8 @@ impl Sample {
             (u128::from(whole) * u128::from(run) / u128::from(runs.max(1))) as u64
         };
         let run = move |run: u64| {
-            let (before, slack) =
-                (share(total - rows, run), share(total - rows, run + 1) - share(total - rows, run));
+            let before = share(total - rows, run);
+            let slack = share(total - rows, run + 1) - share(total - rows, run);
             let skipped = before + mix(mix(seed) ^ run) % (slack + 1);
             (share(rows, run) + skipped).max(range.start)..(share(rows, run + 1) + skipped)
         };

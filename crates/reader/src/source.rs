@@ -76,7 +76,8 @@ impl Source {
             found.keys.clear();
             found.conditions.clone_from(&conditions);
         }
-        let (session, lists) = (listing.session.clone(), RowLists::read(options)?);
+        let session = listing.session.clone();
+        let lists = RowLists::read(options)?;
         let opener = Opener { session: session.as_ref(), options, lists: &lists };
         if !plain_files {
             refuse_stacked_runs(&listing.files)?;
@@ -448,7 +449,8 @@ impl Source {
             .filter(|_| self.files.iter().all(|file| file.table.can_skip() && file.kept.is_all()))?;
         // A run costs a page of each column, or a request; in a plain matrix next to nothing.
         let are_cheap = !self.is_remote() && (0..self.file_count()).all(|file| self.format_of(file) == "npy");
-        let (rows, least) = (rows.min(total), if are_cheap { 4096 } else { 32 });
+        let rows = rows.min(total);
+        let least = if are_cheap { 4096 } else { 32 };
         Some(Sample::Runs {
             seed,
             total,

@@ -82,7 +82,9 @@ pub(crate) fn spell_ordinal(ordinal: i64) -> String {
 fn date_of<'a>(text: &'a str, format: &str) -> Option<((i32, u32, u32), &'a str)> {
     let mut parsed = Parsed::new();
     let rest = parse_and_remainder(&mut parsed, text, StrftimeItems::new(format)).ok()?;
-    let (year, month, day) = (parsed.year()?, parsed.month()?, parsed.day()?);
+    let year = parsed.year()?;
+    let month = parsed.month()?;
+    let day = parsed.day()?;
     (day <= 30 || NaiveDate::from_ymd_opt(year, month, day).is_some()).then_some(((year, month, day), rest))
 }
 

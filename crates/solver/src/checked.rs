@@ -68,10 +68,8 @@ impl<'a> CheckedPairs<'a> {
             .map(|index| if is_resolved(index) { pairs.values[index] } else { 0.0 })
             .collect();
         let turned = original.map(|(_, turn_back)| turn_back(pairs.vectors.as_ref()));
-        let (noise, vectors) = (
-            original.map_or(&covariance.noise, |(noise, _)| noise),
-            turned.as_ref().unwrap_or(&pairs.vectors),
-        );
+        let noise = original.map_or(&covariance.noise, |(noise, _)| noise);
+        let vectors = turned.as_ref().unwrap_or(&pairs.vectors);
         let is_rounding = noise.rounding_among(&resolved_values, vectors.as_ref());
 
         let real = is_rounding.iter().filter(|&&is_rounding| !is_rounding).count();

@@ -52,11 +52,14 @@ fn likeliest_count(variances: &[f64], width: usize, rows: f64) -> usize {
         log_gamma.push(log_gamma[i - 2] + (i as f64 / 2.0 - 1.0).ln());
     }
 
-    let (mut prior, mut log_kept, mut curvature) = (0.0, 0.0, 0.0);
+    let mut prior = 0.0;
+    let mut log_kept = 0.0;
+    let mut curvature = 0.0;
     let mut best = (f64::NEG_INFINITY, 1);
     for count in 1..=variances.len().min(width - 1) {
         let (kept, rest) = variances.split_at(count);
-        let (last, left) = (kept[count - 1], (width - count) as f64);
+        let last = kept[count - 1];
+        let left = (width - count) as f64;
         prior += log_gamma[width - count + 1] - PI.ln() * (left + 1.0) / 2.0 - LN_2;
         log_kept += last.ln();
         curvature += rest.iter().map(|&other| log_gap(last, other)).sum::<f64>();

@@ -18,7 +18,8 @@ const USUAL_STEPS: f64 = 9.0;
 impl BasisSize {
     /// About the nanoseconds of one core that taking in one product takes, with a basis of four blocks.
     pub fn step_cost(&self) -> f64 {
-        let (block, order) = (self.block as f64, self.capacity.min(4 * self.block) as f64);
+        let block = self.block as f64;
+        let order = self.capacity.min(4 * self.block) as f64;
         PRODUCT * self.width as f64 * block * 4.0 * (order + block) + 3.0 * DECOMPOSITION * order.powi(3)
     }
 }
@@ -26,7 +27,8 @@ impl BasisSize {
 impl Solver {
     /// About the nanoseconds of one core that it takes.
     pub fn cost_for(self, width: usize, keep: Keep) -> f64 {
-        let (kept, square) = (keep.known_count().unwrap_or(width), (width as f64).powi(2));
+        let kept = keep.known_count().unwrap_or(width);
+        let square = (width as f64).powi(2);
         match leading::basis_size(width, kept) {
             Some(size) => {
                 USUAL_STEPS * (square * (PRODUCT * size.block as f64 + TILED_ENTRY) + size.step_cost())

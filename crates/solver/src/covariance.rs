@@ -159,7 +159,8 @@ impl Covariance {
     /// The matrix times `vectors`, a tile at a time, so that no second square is needed.
     pub(crate) fn times(&self, vectors: MatRef<'_, f64>) -> Mat<f64> {
         const TILE: usize = 192;
-        let (order, count) = (self.order(), vectors.ncols());
+        let order = self.order();
+        let count = vectors.ncols();
         // Each task has sums of its own. Many vectors are shared out by `add_product` instead.
         let tasks = if count * PRODUCT_TASKS > order { 1 } else { PRODUCT_TASKS };
         let part = |task: usize| {
@@ -173,7 +174,8 @@ impl Covariance {
             {
                 let (columns, rows) = (TILE.min(order - left), TILE.min(order - top));
                 for column in left..left + columns {
-                    let (first, to) = (top.max(column), &mut tile.col_as_slice_mut(column - left)[..rows]);
+                    let first = top.max(column);
+                    let to = &mut tile.col_as_slice_mut(column - left)[..rows];
                     let (above, below) = to.split_at_mut(first - top);
                     above.fill(0.0);
                     self.fill(below, (first, column), &self.deviations);

@@ -37,21 +37,25 @@ fn refine(
     leading: &Leading<'_>,
     rounds: usize,
 ) -> Result<Pairs, SolveError> {
-    let (order, count, rank_limit) = (covariance.order(), pairs.values.len(), covariance.rank_limit);
+    let order = covariance.order();
+    let count = pairs.values.len();
+    let rank_limit = covariance.rank_limit;
     let taken = pairs.values.partition_point(|&value| value > DOMINANT * pairs.values[0]);
     if rounds == 0 || taken == 0 || taken >= count.min(rank_limit) {
         return Ok(pairs);
     }
     // A dominant vector's residual couples it to the rest, which moves their values by its square over the gap.
-    let (mut residuals, mut coupling) = (covariance.times(pairs.vectors.subcols(0, taken)), 0.0);
+    let mut residuals = covariance.times(pairs.vectors.subcols(0, taken));
+    let mut coupling = 0.0;
     for (index, value) in pairs.values[..taken].iter().enumerate() {
         add_scaled(residuals.col_as_slice_mut(index), -value, pairs.vectors.col_as_slice(index));
         coupling += 2.0 * residuals.col(index).squared_norm_l2() / value;
     }
     let reflections = Reflections::new(pairs.vectors.subcols(0, taken));
     let rest = covariance.into_owned().without_pivots(&reflections);
-    let (square, varying, approximate) =
-        (rest.unit * rest.unit, rest.varying.clone(), leading(&rest, count - taken)?);
+    let square = rest.unit * rest.unit;
+    let varying = rest.varying.clone();
+    let approximate = leading(&rest, count - taken)?;
     let inner = refine(Cow::Owned(rest), approximate, leading, rounds - 1)?;
 
     let mut vectors = Mat::zeros(order, count - taken);

@@ -66,8 +66,10 @@ pub(crate) fn seeded_vector(len: usize, seed: usize) -> Vec<f64> {
 /// The mean of per-column `variances` along a unit `vector`.
 pub(crate) fn along(vector: &[f64], variances: &[f64]) -> f64 {
     // Several sums, so that no addition waits for the last.
-    let (mut sums, len) = ([0.0; 8], vector.len().min(variances.len()));
-    let ((groups, rest), (more, last)) = (vector[..len].as_chunks::<8>(), variances[..len].as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    let len = vector.len().min(variances.len());
+    let (groups, rest) = vector[..len].as_chunks::<8>();
+    let (more, last) = variances[..len].as_chunks::<8>();
     let mut add = |entries: &[f64], variances: &[f64]| {
         for (sum, (entry, variance)) in sums.iter_mut().zip(entries.iter().zip(variances)) {
             *sum += entry * entry * variance;

@@ -27,7 +27,8 @@ pub(crate) fn solve(covariance: &Covariance, wanted: Option<usize>) -> Result<Pa
             let reduced = Tridiagonal::reduce(matrix);
             let values = reduced.leading_values(count);
             tail = reduced.tail(&values);
-            let (vectors, clear) = (reduced.vectors(&values), reduced.count_above(threshold(values[0])));
+            let vectors = reduced.vectors(&values);
+            let clear = reduced.count_above(threshold(values[0]));
             (values, vectors, clear)
         }
         _ => {
@@ -57,7 +58,8 @@ pub(crate) fn largest_threshold(covariance: &Covariance) -> f64 {
 
 /// For each column, the variance that the data's rounding and our own could explain.
 fn thresholds(covariance: &Covariance) -> impl Iterator<Item = f64> {
-    let (noise, crowding) = (&covariance.noise, covariance.crowding());
+    let noise = &covariance.noise;
+    let crowding = covariance.crowding();
     let columns = noise.variances().iter().zip(&covariance.uncertainty);
     columns.map(move |(variance, error)| variance.max(noise.least_threshold()) + crowding * error)
 }
@@ -70,7 +72,8 @@ fn rank_by_projection(
     vectors: MatRef<'_, f64>,
     clear: usize,
 ) -> Option<usize> {
-    let (order, thresholds) = (covariance.order(), thresholds(covariance).collect::<Vec<f64>>());
+    let order = covariance.order();
+    let thresholds = thresholds(covariance).collect::<Vec<f64>>();
     if values.len() < order || 4 * (order - clear) > order {
         return None;
     }

@@ -62,11 +62,13 @@ impl Cholesky {
     /// Pivots on the largest remaining variance, so that the factor is graded, but judges dependence
     /// on the correlations, so that units don't matter.
     fn new(covariance: &Covariance) -> Self {
-        let (size, deviations) = (covariance.order(), &covariance.deviations);
+        let size = covariance.order();
+        let deviations = &covariance.deviations;
         let variance = |j: usize| deviations[j] * deviations[j];
         let blur = |j: usize| covariance.crowding() * covariance.uncertainty[j];
         let mut factor = Mat::<f64>::zeros(size, covariance.rank_limit);
-        let (mut remaining, mut open) = (vec![1.0; size], vec![true; size]);
+        let mut remaining = vec![1.0; size];
+        let mut open = vec![true; size];
         let (mut order, mut dependent) = (Vec::new(), Vec::new());
         let mut discarded = 0.0;
         loop {
@@ -97,7 +99,8 @@ impl Cholesky {
                 Par::Seq,
             );
 
-            let (column, root) = (factor.col_as_slice_mut(step), remaining[pivot].sqrt());
+            let column = factor.col_as_slice_mut(step);
+            let root = remaining[pivot].sqrt();
             // A dependent column's rounding would swamp a pivot in smaller units, so their covariance is
             // dropped. With a larger pivot it stays, since it can be far more than that rounding.
             let pivot_variance = remaining[pivot] * variance(pivot);
@@ -129,9 +132,12 @@ impl Cholesky {
 }
 
 fn right_vectors(factor: &Mat<f64>, order: &[usize]) -> Result<Mat<f64>, SolveError> {
-    let (rows, columns, tasks) = (factor.nrows(), factor.ncols(), tasks_for(factor.ncols()));
+    let rows = factor.nrows();
+    let columns = factor.ncols();
+    let tasks = tasks_for(factor.ncols());
     let graded = Mat::from_fn(rows, columns, |row, column| factor[(order[row], column)]);
-    let (mut values, mut right) = (Diag::zeros(columns), Mat::zeros(columns, columns));
+    let mut values = Diag::zeros(columns);
+    let mut right = Mat::zeros(columns, columns);
     let need = svd_scratch::<f64>(
         rows,
         columns,
@@ -179,7 +185,8 @@ fn rotate(columns: &mut Mat<f64>, a: usize, b: usize) {
     let (first, second) = columns.two_cols_mut(a, b);
     let [first, second] = [first, second]
         .map(|column| column.try_as_col_major_mut().expect("a Mat is by columns").as_slice_mut());
-    let (overlap, gap) = (2.0 * dot(first, second), dot(second, second) - dot(first, first));
+    let overlap = 2.0 * dot(first, second);
+    let gap = dot(second, second) - dot(first, first);
     if overlap == 0.0 {
         return;
     }

@@ -18,7 +18,8 @@ pub(crate) fn solve(
     options: GradientOptions,
     request: &Request<'_>,
 ) -> Result<Pairs, SolveError> {
-    let (order, rank) = (covariance.order(), eigen::rank(covariance));
+    let order = covariance.order();
+    let rank = eigen::rank(covariance);
     let mut matrix = covariance.lower(&covariance.deviations);
     for column in 1..order {
         for row in 0..column {
@@ -77,7 +78,8 @@ impl Ascent<'_> {
             }
             deflate(&mut point, self.found);
             normalise(&mut point);
-            let (to, from) = (ColMut::from_slice_mut(&mut gradient), ColRef::from_slice(&point));
+            let to = ColMut::from_slice_mut(&mut gradient);
+            let from = ColRef::from_slice(&point);
             matmul(to, Accum::Replace, self.matrix, from, 1.0, Par::Seq);
             let variance = dot(&point, &gradient);
             add_scaled(&mut gradient, -variance, &point);

@@ -56,7 +56,8 @@ pub(crate) fn solve(
             } else {
                 1e-1
             };
-        let (values, error) = (&estimate.values, BACKWARD_ERROR * estimate.values[0]);
+        let values = &estimate.values;
+        let error = BACKWARD_ERROR * estimate.values[0];
         let blur = covariance.crowding() * error;
         let attainable = |j: usize| {
             if values[j] <= blur {
@@ -109,17 +110,20 @@ fn filtered(
     degree: usize,
     request: &Request<'_>,
 ) -> Result<Krylov, SolveError> {
-    let (BasisSize { width, block, .. }, last) = (krylov.size(), estimate.values[krylov.size().block - 1]);
+    let BasisSize { width, block, .. } = krylov.size();
+    let last = estimate.values[krylov.size().block - 1];
     if degree < 2 {
         return Ok(krylov);
     }
-    let (mut current, mut previous) = (Mat::zeros(width, block), Mat::zeros(width, block));
+    let mut current = Mat::zeros(width, block);
+    let mut previous = Mat::zeros(width, block);
     krylov.write_vectors(estimate, current.as_mut());
     for step in 0..degree {
         if (request.cancelled)() {
             return Err(SolveError::Cancelled);
         }
-        let (mut next, factor) = (covariance.times(current.as_ref()), if step == 0 { 1.0 } else { 2.0 });
+        let mut next = covariance.times(current.as_ref());
+        let factor = if step == 0 { 1.0 } else { 2.0 };
         zip!(&mut next, &current, &previous).for_each(|unzip!(next, current, previous)| {
             *next = factor * (2.0 / last * *next - current) - previous
         });

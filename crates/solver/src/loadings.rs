@@ -16,14 +16,16 @@ impl Spectrum {
     /// Applies the rank rule to components whose loadings are known only now, and then cuts them down
     /// to those that `keep` asks for.
     pub fn drop_rounding(&mut self, noise: &Noise, keep: Keep) {
-        let (width, found) = (noise.variances().len(), self.variances.len());
+        let width = noise.variances().len();
+        let found = self.variances.len();
         for (component, variance) in self.components.chunks_exact_mut(width).zip(&mut self.variances) {
             if *variance > 0.0 && normalise(component) == 0.0 {
                 *variance = 0.0;
             }
         }
         let vectors = MatRef::from_column_major_slice(&self.components, width, found);
-        let (is_rounding, mut real) = (noise.rounding_among(&self.variances, vectors), 0);
+        let is_rounding = noise.rounding_among(&self.variances, vectors);
+        let mut real = 0;
         for (index, is_rounding) in is_rounding.into_iter().enumerate() {
             if !is_rounding {
                 self.components.copy_within(index * width..(index + 1) * width, real * width);
@@ -52,8 +54,8 @@ impl Spectrum {
     /// vectors will do.
     pub fn orthonormalise(&mut self, accuracy: Accuracy) -> Result<(), SolveError> {
         let count = self.variances.len();
-        let (width, real) =
-            (self.components.len() / count, self.variances.partition_point(|&value| value > 0.0));
+        let width = self.components.len() / count;
+        let real = self.variances.partition_point(|&value| value > 0.0);
         for component in self.components.chunks_exact_mut(width).take(real) {
             normalise(component);
         }

@@ -73,7 +73,8 @@ impl CovarianceParts {
                 .map(|(part, &total)| if total > 0.0 { part / total } else { 0.0 })
                 .collect()
         };
-        let (spread, shifted) = (shares(&self.deviations), shares(offset));
+        let spread = shares(&self.deviations);
+        let shifted = shares(offset);
         for ((row, column), entry) in lower_places(totals.len()).zip(&mut self.correlations) {
             *entry = *entry * spread[row] * spread[column] + shifted[row] * shifted[column];
         }
@@ -88,8 +89,8 @@ impl CovarianceParts {
 
     /// Projects the unit vector `direction` out of both sides, which centres a Gram matrix.
     pub fn project_out(&mut self, direction: &[f64]) {
-        let (order, unit) =
-            (direction.len(), self.deviations.iter().copied().fold(f64::MIN_POSITIVE, f64::max));
+        let order = direction.len();
+        let unit = self.deviations.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
         let old: Vec<f64> = self.deviations.iter().map(|deviation| deviation / unit).collect();
         let mut image = vec![0.0; order];
         for ((row, column), entry) in lower_places(order).zip(&mut self.correlations) {

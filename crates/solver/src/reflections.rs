@@ -18,10 +18,12 @@ impl Reflections {
     /// units are not mixed into the others.
     pub fn new(vectors: MatRef<'_, f64>) -> Self {
         let (width, count) = vectors.shape();
-        let (mut there, mut back, mut pivots) =
-            (Mat::zeros(width, count), Mat::zeros(width, count), Vec::new());
+        let mut there = Mat::zeros(width, count);
+        let mut back = Mat::zeros(width, count);
+        let mut pivots = Vec::new();
         for (index, vector) in vectors.col_iter().enumerate() {
-            let (earlier_there, earlier_back) = (there.subcols(0, index), back.subcols(0, index));
+            let earlier_there = there.subcols(0, index);
+            let earlier_back = back.subcols(0, index);
             let mut normal: Col<f64> = vector - combine(earlier_back, earlier_there, vector);
             for &pivot in &pivots {
                 normal[pivot] = 0.0;

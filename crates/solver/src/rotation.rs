@@ -51,7 +51,8 @@ impl Rotation {
         approximate: Spectrum,
         request: &Request<'_>,
     ) -> Result<Self, SolveError> {
-        let (width, deviations) = (covariance.width, covariance.for_all_columns(&covariance.deviations));
+        let width = covariance.width;
+        let deviations = covariance.for_all_columns(&covariance.deviations);
         let resolved = approximate.variances.partition_point(|&variance| variance > 0.0).max(1);
         // Reflecting would blur a direction in tiny units, which lies far below all that is promised.
         let is_shallow =
@@ -152,7 +153,8 @@ impl Rotation {
 
     /// Solves the covariance of the rotated rows, and turns the components back.
     pub fn solve(&self, mut rotated: CovarianceParts, request: &Request<'_>) -> Result<Spectrum, SolveError> {
-        let (skipped, samples) = (self.settled_count(), rotated.samples);
+        let skipped = self.settled_count();
+        let samples = rotated.samples;
         rotated.rank_limit = rotated.rank_limit.saturating_sub(skipped as u64).max(1);
         let inner = match &self.turn {
             Turn::Eigenvectors(_, None) => Request { solver: Solver::Svd, ..*request },

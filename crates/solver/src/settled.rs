@@ -50,7 +50,8 @@ impl Settled {
         all: &Spectrum,
         Accuracy { tolerance, depth }: Accuracy,
     ) -> Option<Self> {
-        let (width, first) = (covariance.width, all.variances[0]);
+        let width = covariance.width;
+        let first = all.variances[0];
         if first == 0.0 || covariance.jitter.iter().any(|&jitter| jitter > 0.0) {
             return None;
         }
@@ -92,8 +93,9 @@ impl Settled {
 
     /// The spectrum that `request` keeps of these pairs, whose `vectors` lie one after another, and of all the `rest`.
     pub fn join(&self, vectors: &[f64], rest: &Spectrum, samples: f64, request: &Request<'_>) -> Spectrum {
-        let (width, first, Accuracy { tolerance, depth }) =
-            (self.variances.len(), self.variances[0], request.accuracy);
+        let width = self.variances.len();
+        let first = self.variances[0];
+        let Accuracy { tolerance, depth } = request.accuracy;
         let mut pairs: Vec<(f64, f64, &[f64])> = (0..self.count)
             .map(|j| (self.variances[j], self.errors[j], &vectors[j * width..][..width]))
             .collect();

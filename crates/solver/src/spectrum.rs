@@ -76,7 +76,8 @@ impl Pairs {
     /// Checks that these are orthonormal eigenvectors, where a NaN fails. Returns how far the variance
     /// along each vector is from its value, or 0 where the check alone shows that to be little.
     pub fn verify(&self, covariance: &Covariance) -> Result<Vec<f64>, SolveError> {
-        let (count, limit) = (self.values.len(), CHECK_RATIO * covariance.order() as f64 * f64::EPSILON);
+        let count = self.values.len();
+        let limit = CHECK_RATIO * covariance.order() as f64 * f64::EPSILON;
         let check = |check, errors: &Mat<f64>, limit: f64| match errors
             .col_iter()
             .map(|column| column.norm_l2())

@@ -31,7 +31,8 @@ impl Tail {
         if sum == 0.0 {
             return Self::default();
         }
-        let (a, b) = (self.sum / sum, other.sum / sum);
+        let a = self.sum / sum;
+        let b = other.sum / sum;
         Self {
             sum,
             squares: self.squares * a * a + other.squares * b * b,

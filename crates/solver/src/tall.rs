@@ -80,7 +80,8 @@ pub(crate) fn orthonormalise_beyond(
     seed: usize,
 ) -> Result<[Mat<f64>; 2], SolveError> {
     let count = block.ncols();
-    let (mut along, mut within) = (Mat::zeros(basis.ncols(), count), Mat::<f64>::identity(count, count));
+    let mut along = Mat::zeros(basis.ncols(), count);
+    let mut within = Mat::<f64>::identity(count, count);
     for round in 0..MAX_ROUNDS {
         let first = if round == 0 { distant } else { 0 };
         let overlaps = inner(basis.get(.., first..), block.rb());
@@ -125,7 +126,8 @@ pub(crate) fn orthonormalise_in_order(
     columns: MatMut<'_, f64>,
     companion: Option<MatMut<'_, f64>>,
 ) -> Result<(), SolveError> {
-    let (mut factor, count) = (inner(columns.rb(), columns.rb()), columns.ncols());
+    let mut factor = inner(columns.rb(), columns.rb());
+    let count = columns.ncols();
     let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<f64>(count, Par::Seq, Default::default()));
     cholesky_in_place(
         factor.as_mut(),

@@ -35,7 +35,8 @@ pub(crate) struct Tridiagonal {
 impl Tridiagonal {
     /// Reduces a matrix, given as its lower triangle.
     pub fn reduce(mut matrix: Mat<f64>) -> Self {
-        let (order, tasks) = (matrix.nrows(), tasks_for(matrix.nrows()));
+        let order = matrix.nrows();
+        let tasks = tasks_for(matrix.nrows());
         let mut block_factors = Mat::zeros(REFLECTORS_PER_BLOCK.min(order), order - 1);
         let mut scratch = MemBuffer::new(tridiag_in_place_scratch::<f64>(order, tasks, Default::default()));
         tridiag_in_place(
@@ -64,7 +65,8 @@ impl Tridiagonal {
     /// Sturm counts: the positive pivots of `T - threshold`.
     fn counts_above<const N: usize>(&self, thresholds: [f64; N]) -> [f64; N] {
         let least = self.norm * 1e-100;
-        let (mut pivots, mut counts) = ([1.0; N], [0.0; N]);
+        let mut pivots = [1.0; N];
+        let mut counts = [0.0; N];
         for (diagonal, beside) in self.diagonal.iter().zip(&self.beside) {
             for lane in 0..N {
                 let pivot = diagonal - thresholds[lane] - beside * beside / pivots[lane];
@@ -84,7 +86,8 @@ impl Tridiagonal {
     fn values_from(&self, skipped: usize, count: usize) -> Vec<f64> {
         let mut values = vec![0.0; count];
         values.par_chunks_mut(TOGETHER).enumerate().for_each(|(group, values)| {
-            let (mut middles, mut reach) = ([0.0; TOGETHER], 1.01 * self.norm);
+            let mut middles = [0.0; TOGETHER];
+            let mut reach = 1.01 * self.norm;
             while reach > self.norm * f64::EPSILON / 64.0 {
                 reach /= 2.0;
                 for (lane, above) in self.counts_above(middles).into_iter().enumerate() {
@@ -147,8 +150,10 @@ impl Tridiagonal {
 
     /// All pairs of the original matrix, descending.
     pub fn all_pairs(&self) -> Result<(Vec<f64>, Mat<f64>), SolveError> {
-        let (order, tasks) = (self.diagonal.len(), tasks_for(self.diagonal.len()));
-        let (mut values, mut vectors) = (vec![0.0; order], Mat::zeros(order, order));
+        let order = self.diagonal.len();
+        let tasks = tasks_for(self.diagonal.len());
+        let mut values = vec![0.0; order];
+        let mut vectors = Mat::zeros(order, order);
         let scratch =
             self_adjoint_evd_scratch::<f64>(order, ComputeEigenvectors::Yes, tasks, Default::default());
         tridiagonal_self_adjoint_evd(

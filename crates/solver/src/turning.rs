@@ -27,7 +27,8 @@ pub fn combine(weights: &[f64], vectors: &[f64], width: usize) -> Vec<f64> {
 
 /// A matrix of this `order`, drawn evenly from all orthogonal ones.
 pub fn random_rotation(order: usize, seed: u64) -> Vec<f64> {
-    let (mut random, mut rows) = (fastrand::Rng::with_seed(seed), Vec::with_capacity(order * order));
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut rows = Vec::with_capacity(order * order);
     for done in 0..order {
         // This is Box and Muller's draw of a normal number.
         let normal =
@@ -42,9 +43,11 @@ pub fn random_rotation(order: usize, seed: u64) -> Vec<f64> {
 
 /// The orthogonal matrix that is nearest to a square one, and the sum of that one's singular values.
 fn nearest_rotation(matrix: MatRef<'_, f64>) -> Result<(Mat<f64>, f64), SolveError> {
-    let (order, all) = (matrix.nrows(), ComputeSvdVectors::Full);
-    let (mut values, mut left, mut right) =
-        (faer::diag::Diag::zeros(order), Mat::zeros(order, order), Mat::zeros(order, order));
+    let order = matrix.nrows();
+    let all = ComputeSvdVectors::Full;
+    let mut values = faer::diag::Diag::zeros(order);
+    let mut left = Mat::zeros(order, order);
+    let mut right = Mat::zeros(order, order);
     let mut scratch =
         MemBuffer::new(svd_scratch::<f64>(order, order, all, all, Par::Seq, Default::default()));
     svd(
@@ -73,7 +76,8 @@ pub fn varimax(loadings: &[f64], width: usize, cancelled: &dyn Fn() -> bool) -> 
     }
     // A constant feature has no loadings, and must not count in the means.
     let varying = lengths.iter().filter(|&&length| length > 0.0).count() as f64;
-    let (mut rotation, mut criterion) = (Mat::identity(count, count), 0.0);
+    let mut rotation = Mat::identity(count, count);
+    let mut criterion = 0.0;
     let mut gradient = unit.clone();
     for _ in (0..MOST_STEPS).take_while(|_| count > 1 && !cancelled()) {
         gradient.copy_from(&unit);

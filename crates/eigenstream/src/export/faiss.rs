@@ -10,10 +10,8 @@ fn sizes(from: usize, to: usize) -> Vec<u8> {
 /// The tag, "has a bias", the two vectors with their lengths, the shape, and "is trained".
 fn linear(model: &Model) -> Vec<u8> {
     let vector = |bytes: Vec<u8>| [(bytes.len() as u64 / 4).to_le_bytes().to_vec(), bytes].concat();
-    let (matrix, bias) = (
-        vector(float_bytes(model.matrix_of_inputs(), true)),
-        vector(float_bytes(model.scores_of(|_| 0.0), true)),
-    );
+    let matrix = vector(float_bytes(model.matrix_of_inputs(), true));
+    let bias = vector(float_bytes(model.scores_of(|_| 0.0), true));
     [b"LTra\x01", &matrix[..], &bias, &sizes(model.input_features().width(), model.n_components()), &[1]]
         .concat()
 }
@@ -37,7 +35,8 @@ fn index_header(tag: &[u8; 4], width: usize, metric: i32) -> Vec<u8> {
 
 /// One transform, or else an empty flat index behind them all, since only an index can hold a chain.
 pub(super) fn transforms(model: &Model) -> Vec<u8> {
-    let (width, count) = (model.input_features().width(), model.n_components());
+    let width = model.input_features().width();
+    let count = model.n_components();
     let steps = [
         model.is_normalized().then(|| unit_length(width)),
         Some(linear(model)),
@@ -49,7 +48,8 @@ pub(super) fn transforms(model: &Model) -> Vec<u8> {
     }
     // Scores of length 1 are compared by their products, and others by their distances.
     let (flat, metric) = if model.is_output_normalized() { (b"IxFI", 0) } else { (b"IxF2", 1) };
-    let (len, no_vectors) = ((chain.len() as i32).to_le_bytes(), 0_u64.to_le_bytes());
+    let len = (chain.len() as i32).to_le_bytes();
+    let no_vectors = 0_u64.to_le_bytes();
     [
         &index_header(b"IxPT", width, metric)[..],
         &len,

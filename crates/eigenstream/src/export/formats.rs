@@ -99,7 +99,8 @@ impl Model {
         path: impl AsRef<Path>,
     ) -> Result<()> {
         let ExportOptions { score_type, verbatim } = options;
-        let (path, has_choice) = (path.as_ref(), matches!(format, ExportFormat::Npz | ExportFormat::Onnx));
+        let path = path.as_ref();
+        let has_choice = matches!(format, ExportFormat::Npz | ExportFormat::Onnx);
         require(
             score_type.is_none_or(|given| has_choice && matches!(given, ScoreType::F32 | ScoreType::F64)),
             "[[dtype]] is f32 or f64 here, and only for npz and onnx",
@@ -129,7 +130,8 @@ impl Model {
 
     fn check_expressible(&self, format: ExportFormat, is_single: bool) -> Result<(), String> {
         let pipeline = &self.preprocessing.pipeline;
-        let (of_gaps, mut nonlinear) = (", or with [[missing=error]] for rows that have none", Vec::new());
+        let of_gaps = ", or with [[missing=error]] for rows that have none";
+        let mut nonlinear = Vec::new();
         // FAISS has a transform of its own for unit length.
         let is_faiss = format == ExportFormat::Faiss;
         nonlinear.extend(
@@ -176,11 +178,9 @@ impl Model {
     }
 
     fn npz(&self, is_single: bool) -> zip::result::ZipResult<Vec<u8>> {
-        let (count, width, mut archive) = (
-            self.n_components() as u64,
-            self.input_features().width() as u64,
-            zip::ZipWriter::new(Cursor::new(Vec::new())),
-        );
+        let count = self.n_components() as u64;
+        let width = self.input_features().width() as u64;
+        let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
         let arrays = [
             ("A.npy", &[count, width][..], float_bytes(self.matrix_of_inputs(), is_single)),
             ("b.npy", &[count], float_bytes(self.scores_of(|_| 0.0), is_single)),

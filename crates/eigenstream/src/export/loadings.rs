@@ -42,7 +42,8 @@ fn write_parquet(
     model: &Model,
     file: &mut OutputFile,
 ) -> Result<(), Failure> {
-    let (mut batches, id) = (batches.peekable(), KeyValue::new(MODEL_ID_KEY.into(), model.id().to_owned()));
+    let mut batches = batches.peekable();
+    let id = KeyValue::new(MODEL_ID_KEY.into(), model.id().to_owned());
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_key_value_metadata(Some(vec![id]));
@@ -102,10 +103,8 @@ fn batch(model: &Model, component: usize, features: &[(String, ArrayRef)]) -> Re
 
 /// Each feature's correlation with a score. There is none where either is constant, or the model lacks the deviations.
 fn correlations(model: &Model, component: usize) -> Vec<Option<f64>> {
-    let (variance, statistics) = (
-        model.explained_variance()[component],
-        Vec::from_iter(model.feature_statistics().map(|(_, both)| both)),
-    );
+    let variance = model.explained_variance()[component];
+    let statistics = Vec::from_iter(model.feature_statistics().map(|(_, both)| both));
     // Without centring, the variances are about 0, and so include the means.
     let inflation = if model.is_centered() { 0.0 } else { model.facts.samples / (model.facts.samples - 1.0) };
     let score_mean =

@@ -26,8 +26,9 @@ pub(super) fn graph(model: &Model, is_single: bool) -> Result<Vec<u8>, String> {
         graph.step("Where", &[&found, "nan", &rows], &marked);
     }
     // Gaps are found before the steps, so that a value which a step refuses gives NaN and is not filled.
-    let (mut marked, pipeline, inputs) =
-        (graph.last.clone(), model.row_pipeline(), model.input_features().width());
+    let mut marked = graph.last.clone();
+    let pipeline = model.row_pipeline();
+    let inputs = model.input_features().width();
     for step in pipeline.steps() {
         step.add_to(&mut graph, inputs);
     }
@@ -39,8 +40,8 @@ pub(super) fn graph(model: &Model, is_single: bool) -> Result<Vec<u8>, String> {
         marked = "marked_chosen".into();
     }
     if model.missing() == Missing::Mean {
-        let (rows, fill) =
-            (graph.last.clone(), pipeline.clip.as_ref().map_or(model.fill(), |clip| &clip.mean));
+        let rows = graph.last.clone();
+        let fill = pipeline.clip.as_ref().map_or(model.fill(), |clip| &clip.mean);
         graph.constant("fill", &[width], fill.iter().copied());
         graph.step("IsNaN", &[&marked], "gaps");
         graph.step("Where", &["gaps", "fill", &rows], "filled");

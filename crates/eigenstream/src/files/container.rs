@@ -105,7 +105,8 @@ fn seal<'a>(
     let text = serde_json::to_string(&envelope).map_err(|error| refuse(error.to_string()))?;
     let mut bytes = safetensors::serialize(views, Some(HashMap::from([(KEY.into(), text)])))
         .map_err(|error| refuse(error.to_string()))?;
-    let (place, checksum) = (find(&bytes, UNSET).expect("the envelope was written"), digest(&bytes));
+    let place = find(&bytes, UNSET).expect("the envelope was written");
+    let checksum = digest(&bytes);
     bytes[place].copy_from_slice(checksum.as_bytes());
     Ok(bytes)
 }

@@ -48,7 +48,8 @@ impl StagedFile {
     /// Without the search for abandoned files, which lists the folder.
     pub(crate) fn beside(given: &Path) -> Result<Self> {
         // A link keeps pointing at the output.
-        let (path, old) = (given.canonicalize().unwrap_or_else(|_| given.into()), given.metadata().ok());
+        let path = given.canonicalize().unwrap_or_else(|_| given.into());
+        let old = given.metadata().ok();
         if old.as_ref().is_some_and(|old| !old.is_file())
             || path.file_name().is_none()
             || given.as_os_str().as_encoded_bytes().ends_with(b"/")
@@ -101,7 +102,8 @@ impl StagedFile {
 
 impl Write for StagedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let (count, before) = (self.file.write(bytes)?, self.written / WRITE_BEHIND);
+        let count = self.file.write(bytes)?;
+        let before = self.written / WRITE_BEHIND;
         self.written += count as u64;
         if self.written / WRITE_BEHIND > before {
             start_writeback(&self.file, before * WRITE_BEHIND..self.written / WRITE_BEHIND * WRITE_BEHIND);
@@ -116,7 +118,8 @@ impl Write for StagedFile {
 
 #[cfg(target_os = "linux")]
 fn start_writeback(file: &File, range: std::ops::Range<u64>) {
-    let (descriptor, len) = (std::os::fd::AsRawFd::as_raw_fd(file), range.end - range.start);
+    let descriptor = std::os::fd::AsRawFd::as_raw_fd(file);
+    let len = range.end - range.start;
     // SAFETY: the call touches no memory, and the descriptor is open. A failure shows in the last sync.
     unsafe { libc::sync_file_range(descriptor, range.start as _, len as _, libc::SYNC_FILE_RANGE_WRITE) };
 }

@@ -82,7 +82,8 @@ impl<'a> GroupRows<'a> {
 
 /// Fills a `tile` with the rows of a `block` from `first` on.
 fn read_tile<T: Copy>(block: &Block<'_>, first: usize, tile: &mut [T], convert: impl Fn(f64) -> T) {
-    let (width, rows) = (block.width(), first..first + tile.len() / block.width());
+    let width = block.width();
+    let rows = first..first + tile.len() / block.width();
     match block.layout() {
         Layout::Rows(values) => with_number!(values.number_type(), N => {
         for (row, to) in rows.zip(tile.chunks_exact_mut(width)) {
@@ -128,7 +129,8 @@ fn deal<T: Copy + Default>(
     cells: impl Fn(&mut Cells) -> &mut Vec<T>,
     convert: impl Fn(f64) -> T + Copy,
 ) {
-    let (width, mut tile) = (block.width(), vec![T::default(); TILE_ROWS.min(block.rows()) * block.width()]);
+    let width = block.width();
+    let mut tile = vec![T::default(); TILE_ROWS.min(block.rows()) * block.width()];
     for (first, numbers) in (0..).step_by(TILE_ROWS).zip(numbers.chunks(TILE_ROWS)) {
         // The ends of the buckets lie far apart, so they are fetched while the tile is made.
         for &number in numbers {
@@ -230,7 +232,8 @@ impl HeldRows {
             }
             bucket.rows.push(row);
         }
-        let (buckets, cells) = (&mut self.buckets[..], block.rows() * self.width);
+        let buckets = &mut self.buckets[..];
+        let cells = block.rows() * self.width;
         let cell_bytes = match (&self.no_cells, block.layout()) {
             (Cells::Single(_), _) => 4 * cells,
             (Cells::Double(_), _) => 8 * cells,
@@ -261,7 +264,8 @@ impl HeldRows {
 
     /// Hands the rows of each wanted group to `visit`, in their order, and then forgets all rows.
     pub fn drain(&mut self, mut visit: impl FnMut(&GroupRows<'_>) -> Result<()>) -> Result<()> {
-        let (mut outcome, held) = (Ok(()), self.bytes());
+        let mut outcome = Ok(());
+        let held = self.bytes();
         for number in self.filled.drain(..) {
             let Bucket { cells, rows, is_wanted } = &mut self.buckets[number as usize];
             if *is_wanted && outcome.is_ok() {

@@ -104,7 +104,9 @@ struct Sums {
 impl Model {
     /// Measures the model on `data` in one pass.
     pub fn evaluate(&self, data: &Dataset, options: &EvaluationOptions) -> Result<Evaluation> {
-        let (runtime, width, mut counts) = (&options.runtime, self.n_features(), options.counts.clone());
+        let runtime = &options.runtime;
+        let width = self.n_features();
+        let mut counts = options.counts.clone();
         let is_varimax = self.rotation() == Some(Rotate::Varimax);
         if counts.is_empty() {
             let powers = (0..=self.n_components().ilog2()).map(|power| 1 << power);
@@ -121,10 +123,8 @@ impl Model {
             options.sample.is_none_or(|rows| (2..=MAX_SAMPLE).contains(&rows)),
             "[[sample]] must be from 2 to 200,000 here",
         )?;
-        let (model, pass) = (
-            &self.unrotated().truncated(counts[counts.len() - 1])?,
-            ModelPass::new(self, data, runtime, Carry::Nothing, None)?,
-        );
+        let model = &self.unrotated().truncated(counts[counts.len() - 1])?;
+        let pass = ModelPass::new(self, data, runtime, Carry::Nothing, None)?;
         let row_bytes = 8 * (width + model.n_components()) as u64 + 64;
         // The size follows the budget and not the threads, since it changes the result.
         let size =
@@ -155,7 +155,8 @@ impl Model {
             let truth = whole.neighbours(runtime)?;
             let recall = |space: Space| Ok::<_, Error>(whole.recall(&truth, &space.neighbours(runtime)?));
             for &k in &counts {
-                let (kept, leading) = (sums.squares[..k].iter().sum::<f64>(), self.truncated(k)?);
+                let kept = sums.squares[..k].iter().sum::<f64>();
+                let leading = self.truncated(k)?;
                 let scores = leading.scores_from(&Vec::from_iter(
                     sample.iter().flat_map(|row| &row[width..width + k]).copied(),
                 ));
@@ -197,8 +198,9 @@ impl Model {
     }
 
     fn sum_up(&self, pass: &ModelPass<'_>, size: usize, seed: u64, row_bytes: u64) -> Result<Sums> {
-        let (count, width, projection) =
-            (self.n_components(), self.n_features(), self.principal_projection());
+        let count = self.n_components();
+        let width = self.n_features();
+        let projection = self.principal_projection();
         let filled = |column: usize, value: f64| if value.is_nan() { self.fill()[column] } else { value };
         let square = |column: usize, value: f64| self.scaled(column, value).powi(2);
         let distance =
@@ -246,7 +248,8 @@ impl Model {
                 .enumerate()
                 .map(|(column, listed)| (kept - listed) as f64 * square(column, 0.0))
                 .sum::<f64>();
-            (sums.rows, sums.dropped) = (sums.rows + kept, sums.dropped + scores.dropped.len() as u64);
+            sums.rows += kept;
+            sums.dropped += scores.dropped.len() as u64;
             Ok(())
         };
         let merge = |all: &mut Sums, later: Sums| {

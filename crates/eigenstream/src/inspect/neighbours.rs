@@ -81,7 +81,8 @@ impl Space {
 
     /// Each point's nearest others, the nearest first.
     pub fn neighbours(&self, runtime: &Runtime) -> Result<Vec<Vec<usize>>> {
-        let (count, width) = (self.offsets.len(), self.width);
+        let count = self.offsets.len();
+        let width = self.width;
         let wanted = NEIGHBOURS.min(count - 1);
         let remoteness =
             Projection::new(InstructionSet::best(), &vec![0.0; width], &self.offsets, |column, other| {

@@ -61,7 +61,8 @@ impl Model {
 
     /// An angle between the components of different quantities would say nothing of the data.
     fn check_comparable(&self, previous: &Self) -> Result<()> {
-        let (ours, theirs) = (self.options_of_values(), previous.options_of_values());
+        let ours = self.options_of_values();
+        let theirs = previous.options_of_values();
         if ours != theirs {
             let spell = |options: Vec<String>| {
                 if options.is_empty() { "no such step".into() } else { options.join(" ") }
@@ -154,8 +155,8 @@ impl Model {
                 }
             }
         };
-        let (mut aligned, mut rotation) =
-            (self.principal_part(self.variances.len(), self.limits.confidence), self.rotation.clone());
+        let mut aligned = self.principal_part(self.variances.len(), self.limits.confidence);
+        let mut rotation = self.rotation.clone();
         match &mut rotation {
             Some(Rotated { method: Rotate::Varimax, matrix, .. }) => flip(matrix, self.variances.len()),
             _ => flip(&mut aligned.components, self.n_features()),

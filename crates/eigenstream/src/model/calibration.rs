@@ -82,7 +82,8 @@ struct Ranking {
 impl Ranking {
     /// Ranks the `rows` by their first `count` statistics.
     fn new(rows: &[Scored], count: usize) -> Self {
-        let (mut statistics, mut lowest) = (Vec::new(), vec![f64::INFINITY; rows.len()]);
+        let mut statistics = Vec::new();
+        let mut lowest = vec![f64::INFINITY; rows.len()];
         for statistic in 0..count {
             let mut levels = Vec::with_capacity(rows.len());
             for (row, level) in running_shares(rows, |row| -rows[row].0[statistic]) {
@@ -108,9 +109,11 @@ impl Ranking {
 
 /// The rows in the order of their `key`, each with the share of the weight whose key is at most its own.
 fn running_shares(rows: &[Scored], key: impl Fn(usize) -> f64) -> Vec<(usize, f64)> {
-    let (mut order, mut shares) = (Vec::from_iter(0..rows.len()), Vec::with_capacity(rows.len()));
+    let mut order = Vec::from_iter(0..rows.len());
+    let mut shares = Vec::with_capacity(rows.len());
     order.sort_by(|&a, &b| key(a).total_cmp(&key(b)));
-    let (total, mut so_far) = (rows.iter().map(|(_, weight)| weight).sum::<f64>(), 0.0);
+    let total = rows.iter().map(|(_, weight)| weight).sum::<f64>();
+    let mut so_far = 0.0;
     for equals in order.chunk_by(|&a, &b| key(a) == key(b)) {
         so_far += equals.iter().map(|&row| rows[row].1).sum::<f64>();
         shares.extend(equals.iter().map(|&row| (row, so_far / total)));

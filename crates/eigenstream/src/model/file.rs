@@ -106,7 +106,9 @@ impl Model {
 
     fn decode(container: &Container<'_>) -> Result<Self> {
         let Metadata { features, preprocessing, control_limits, mut fit, rotate } = container.open(MODEL)?;
-        let (tensor, width, count) = (container.tensors()?, features.width(), fit.relative_error.len());
+        let tensor = container.tensors()?;
+        let width = features.width();
+        let count = fit.relative_error.len();
         let sized = |name: &str, len: usize| {
             let is_sound = |values: &Vec<f64>| {
                 len > 0 && values.len() == len && values.iter().all(|value| value.is_finite())

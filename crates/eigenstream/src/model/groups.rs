@@ -107,7 +107,8 @@ impl Groups {
                 "the models of [[align]] were fitted with [[group_by={earlier}]]"
             )));
         }
-        let (mut drifts, earlier_key) = (BTreeMap::new(), previous.own_keys());
+        let mut drifts = BTreeMap::new();
+        let earlier_key = previous.own_keys();
         for (key, model) in &mut self.models {
             if let Some(earlier) = earlier_key(key).map(|key| &previous.models[key]) {
                 let (aligned, drift) = model.align(earlier).map_err(|error| error.in_group(key))?;

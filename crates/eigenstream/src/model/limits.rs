@@ -42,7 +42,8 @@ impl ControlLimits {
         // Pearson's three-moment fit of a sum of weighted chi-squares. Where only rounding is left,
         // the limit lies far above it, so that just a row off the data's own subspace passes it.
         let q = if has_residual && tail.cubes > 0.0 {
-            let (freedom, unit) = (tail.squares.powi(3) / tail.cubes.powi(2), tail.cubes / tail.squares);
+            let freedom = tail.squares.powi(3) / tail.cubes.powi(2);
+            let unit = tail.cubes / tail.squares;
             tail.sum * (1.0 + unit * (chi_squared(each, freedom) - freedom))
         } else {
             100.0 * tail.sum
@@ -57,7 +58,8 @@ impl ControlLimits {
     /// The limits at a `confidence` that lies among those of a rising `curve`.
     pub(super) fn along(curve: &[Self], confidence: f64) -> Option<Self> {
         let above = curve.partition_point(|limits| limits.confidence < confidence);
-        let (low, high) = (curve.get(above.saturating_sub(1))?, curve.get(above)?);
+        let low = curve.get(above.saturating_sub(1))?;
+        let high = curve.get(above)?;
         if high.confidence == confidence {
             return Some(*high);
         }

@@ -70,7 +70,8 @@ impl Model {
             unit * if self.is_whitened() && turned.is_none() { variance.sqrt() } else { 1.0 }
         };
         let factors: Vec<f64> = self.explained_variance().iter().map(factor).collect();
-        let (axes, width) = (turned.as_deref().unwrap_or(self.components()), self.n_features());
+        let axes = turned.as_deref().unwrap_or(self.components());
+        let width = self.n_features();
         let entry = |score: usize, feature: usize| {
             axes[components[score] * width + feature] * factors[components[score]] * self.scale()[feature]
         };
@@ -97,9 +98,10 @@ impl Model {
 
     /// The same with a column for each input feature, which is 0 for one that was not chosen.
     pub(crate) fn matrix_of_inputs(&self) -> Vec<f64> {
-        let (inputs, chosen) = (self.input_features(), HashSet::<&String>::from_iter(&self.features.names));
-        let (is_chosen, mut entries) =
-            (Vec::from_iter(inputs.names.iter().map(|name| chosen.contains(name))), self.matrix());
+        let inputs = self.input_features();
+        let chosen = HashSet::<&String>::from_iter(&self.features.names);
+        let is_chosen = Vec::from_iter(inputs.names.iter().map(|name| chosen.contains(name)));
+        let mut entries = self.matrix();
         let cells = is_chosen.iter().cycle().take(self.n_components() * inputs.width());
         cells.map(|&is_chosen| is_chosen.then(|| entries.next()).flatten().unwrap_or(0.0)).collect()
     }

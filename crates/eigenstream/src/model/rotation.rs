@@ -45,15 +45,16 @@ impl Model {
 
     /// Its rows are sorted and signed as components are. Those beyond the rank stay as they were.
     fn varimax_matrix(&self, weights: &[f64], cancelled: &dyn Fn() -> bool) -> Result<Vec<f64>> {
-        let (width, count) = (self.n_features(), self.variances.len());
+        let width = self.n_features();
+        let count = self.variances.len();
         let real = self.variances.partition_point(|&variance| variance > 0.0);
         let mut rows: Vec<(f64, Vec<f64>)> = Vec::new();
         if real > 0 {
             // Kaiser's normalisation would give a full say to a constant feature, whose loadings are only rounding, and
             // to the cells at a pole, whose weight is about 0.
             let variance = |feature: usize| (self.facts.deviations[feature] / self.scale[feature]).powi(2);
-            let (heaviest, widest) =
-                (weights.iter().copied().fold(0.0, f64::max), (0..width).map(variance).fold(0.0, f64::max));
+            let heaviest = weights.iter().copied().fold(0.0, f64::max);
+            let widest = (0..width).map(variance).fold(0.0, f64::max);
             let is_flat = |feature: usize| {
                 let is_light = weights.get(feature).is_some_and(|&weight| weight < FAINT * heaviest);
                 (self.is_centered() && variance(feature) == 0.0)
@@ -89,7 +90,8 @@ impl Model {
 
     /// The model whose scores are turned by this `matrix`, in place of any other.
     pub(super) fn with_matrix(mut self, method: Rotate, seed: u64, matrix: Vec<f64>) -> Self {
-        let (width, count) = (self.n_features(), self.variances.len());
+        let width = self.n_features();
+        let count = self.variances.len();
         let shown = (method == Rotate::Varimax).then(|| {
             let mut weights = scaled_columns(&matrix, self.deviations());
             let variances = Vec::from_iter(
@@ -141,7 +143,8 @@ impl Model {
 
     /// The scores of rows that have these unwhitened `principal` ones, one row after another.
     pub(crate) fn scores_from(&self, principal: &[f64]) -> Vec<f64> {
-        let (count, own) = (self.variances.len(), self.n_components());
+        let count = self.variances.len();
+        let own = self.n_components();
         let mut scores = match self.mixing() {
             Some(mixing) => combine(
                 principal,

@@ -76,7 +76,8 @@ impl Planner<'_> {
     /// The plan of the `method` that is given, or else of the best route that fits the budget. If none
     /// does, the error has the least memory that any needs.
     pub fn choose(&self, method: Option<Method>) -> Result<FitPlan> {
-        let (options, shape) = (&self.pca.options, self.input.shape);
+        let options = &self.pca.options;
+        let shape = self.input.shape;
         // Too few rows have an error of their own, and counts can stand for more rows than there are.
         let bounds_count = shape.is_counted && shape.rows > 1 && self.recipe.weights.is_none();
         options.keep_within(
@@ -149,7 +150,9 @@ impl Planner<'_> {
 
     /// The routes that can do the job, the best first.
     fn ranked(&self, given: Option<Method>) -> Result<Vec<Method>> {
-        let (options, input, shape) = (&self.pca.options, &self.input, self.input.shape);
+        let options = &self.pca.options;
+        let input = &self.input;
+        let shape = self.input.shape;
         if let Some(method) = given {
             require(
                 method == Method::Covariance || !input.has_states,

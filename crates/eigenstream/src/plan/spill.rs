@@ -28,7 +28,8 @@ impl SpillPlan {
             results_per_task: 3,
             ..MemoryDemand::new((planner.footprint)(sizes)?, size.bytes, pca.runtime.threads())
         };
-        let (budget, width) = (planner.budget(), input.shape.width);
+        let budget = planner.budget();
+        let width = input.shape.width;
         let layout = PassLayout::new(sizes, &demand, &budget);
         budget.require(format!("this job, with its {width} features,"), layout.bytes)?;
         Ok(Self { size, layout })

@@ -115,7 +115,8 @@ impl WeightTable {
         let last = features.without(&Vec::from_iter((0..features.width()).filter(|&place| place != last)));
         let options = ScanOptions { carry: Carry::Rest { except: Vec::new() }, ..ScanOptions::default() };
         let scan = Scan::new(&source, &last, &options)?;
-        let (mut weights, mut columns) = (Vec::new(), vec![Vec::new(); scan.carried().len()]);
+        let mut weights = Vec::new();
+        let mut columns = vec![Vec::new(); scan.carried().len()];
         let mut add = |Batch { block, carried }: Batch<'_>| {
             weights.extend((0..block.rows()).map(|row| block.get(row, 0)));
             for (names, cells) in columns.iter_mut().zip(carried) {

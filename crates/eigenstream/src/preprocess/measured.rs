@@ -95,8 +95,11 @@ impl MeasuredColumns {
         scaling: &Scaling,
         input: Option<String>,
     ) -> Result<MeasuredSteps> {
-        let (stats, names) = (self.stats(&self.first, recipe, input.clone())?, &recipe.features.names);
-        let (mut settled, mut places, mut note) = (recipe.clone(), Vec::from_iter(0..names.len()), None);
+        let stats = self.stats(&self.first, recipe, input.clone())?;
+        let names = &recipe.features.names;
+        let mut settled = recipe.clone();
+        let mut places = Vec::from_iter(0..names.len());
+        let mut note = None;
         if let Some(count) = asked.top_variable {
             if let Some(column) = stats.mean.iter().position(|&mean| mean < 0.0) {
                 return Err(Error::Incompatible(format!(

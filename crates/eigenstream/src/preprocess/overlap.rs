@@ -37,8 +37,9 @@ impl Overlap {
         for Lacking { file, are_zeros, absent, mismatched, swapped } in scan.stored.lacking() {
             let lacking: HashSet<&String> = absent.iter().map(|&place| &scan.inputs().names[place]).collect();
             let lacking = Vec::from_iter(features.names.iter().filter(|name| lacking.contains(name)));
-            let (all, matched, absent_inputs) =
-                (features.width(), features.width() - lacking.len(), absent.len() - lacking.len());
+            let all = features.width();
+            let matched = features.width() - lacking.len();
+            let absent_inputs = absent.len() - lacking.len();
             let overlap = Self {
                 features: all,
                 matched,

@@ -145,8 +145,8 @@ impl Preparer {
         buffers: &'a mut RowBuffers,
     ) -> Result<Block<'a>> {
         let Some(number_type) = number_type.filter(|_| !self.steps.is_empty()) else { return Ok(*block) };
-        let (needs_inputs, mut copy) =
-            (self.chooser.is_some() && self.steps[0].needs_whole_row(), Vec::new());
+        let needs_inputs = self.chooser.is_some() && self.steps[0].needs_whole_row();
+        let mut copy = Vec::new();
         let changed = buffers.rewrite(block, number_type, |row, cells| {
             let whole = match inputs.layout() {
                 _ if !needs_inputs => None,

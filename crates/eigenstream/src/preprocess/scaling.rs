@@ -38,8 +38,8 @@ impl ColumnScaling {
             WeightKind::Counts => (weight, weight.max(rows as f64)),
             WeightKind::Importance => (weight / (weight - divisor).max(f64::MIN_POSITIVE), rows as f64),
         };
-        let (scale, scale_error) =
-            (divisors(&scaling, &stats), if scaling.is_measured() { 2.0 * rounding } else { 0.0 });
+        let scale = divisors(&scaling, &stats);
+        let scale_error = if scaling.is_measured() { 2.0 * rounding } else { 0.0 };
         Ok(Self {
             most_components: most.min(scale.len() as f64) as usize,
             stats,
@@ -74,7 +74,8 @@ impl ColumnScaling {
 
 /// Fails, with the cause, if there is too little to take a variance of.
 pub(crate) fn check_enough(stats: &ColumnStats, recipe: &Recipe, input: Option<String>) -> Result<()> {
-    let (names, dropped) = (&recipe.features.names, stats.dropped);
+    let names = &recipe.features.names;
+    let dropped = stats.dropped;
     let reason = match (stats.rows + stats.weightless, stats.mean.iter().position(|mean| mean.is_nan())) {
         (0, _) if dropped > 0 => format!(
             "there are no rows left: all {dropped} were dropped for a missing value; [[exclude]] the sparse columns, or use [[missing=mean]]"

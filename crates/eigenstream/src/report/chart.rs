@@ -51,8 +51,10 @@ impl Frame {
     /// The chart, with its grid and labels under `marks`. A `counted` one has whole numbers along it
     /// and shares up it.
     pub fn draw(&self, [along, up]: [&str; 2], counted: bool, marks: &str) -> String {
-        let ([width, height], [[left, right], [bottom, top]]) = (self.size, self.ranges);
-        let ([x0, y0], [x1, y1]) = (self.place([left, bottom]), self.place([right, top]));
+        let [width, height] = self.size;
+        let [[left, right], [bottom, top]] = self.ranges;
+        let [x0, y0] = self.place([left, bottom]);
+        let [x1, y1] = self.place([right, top]);
         let mut svg =
             format!("<svg viewBox=\"0 0 {width} {height}\" role=\"img\" aria-label=\"{up} by {along}\">\n");
         for tick in self.ticks(0, f64::from(counted)) {
@@ -68,10 +70,8 @@ impl Frame {
             );
         }
         for tick in self.ticks(1, 0.0) {
-            let (y, label) = (
-                self.place([left, tick])[1],
-                if counted { number(100.0 * tick) + "%" } else { number(tick) },
-            );
+            let y = self.place([left, tick])[1];
+            let label = if counted { number(100.0 * tick) + "%" } else { number(tick) };
             svg += &format!(
                 "<text class=\"end\" x=\"{}\" y=\"{:.1}\">{label}</text><path class=\"grid\" d=\"M{x0} {y:.1}H{x1}\"/>\n",
                 x0 - 6.0,
@@ -97,8 +97,8 @@ impl Frame {
                 .map(|pick| points.iter().map(|point| point[axis]).reduce(pick).unwrap_or(0.0));
             if low < high { [low, high] } else { [low - 1.0, high + 1.0] }
         };
-        let (frame, mut vertices) =
-            (Self { size: [440.0, 220.0], ranges: [range(0), range(1)] }, String::new());
+        let frame = Self { size: [440.0, 220.0], ranges: [range(0), range(1)] };
+        let mut vertices = String::new();
         for stretch in points.chunks(points.len().div_ceil(MOST_VERTICES).max(1)) {
             let by_height = |&a: &usize, &b: &usize| stretch[a][1].total_cmp(&stretch[b][1]);
             let ends = BTreeSet::from_iter(
@@ -144,19 +144,20 @@ pub(super) fn running_shares(model: &Model) -> Vec<f64> {
 
 /// Each component's share, and the running sum of the shares.
 pub(super) fn scree(model: &Model) -> String {
-    let (shares, sums) = (model.explained_variance_ratio(), running_shares(model));
+    let shares = model.explained_variance_ratio();
+    let sums = running_shares(model);
     let frame =
         |top: f64| Frame { size: [440.0, 270.0], ranges: [[0.4, shares.len() as f64 + 0.6], [0.0, top]] };
-    let (each, running) = (frame(if shares[0] > 0.0 { 1.05 * shares[0] } else { 1.0 }), frame(1.0));
-    let (mut bars, mut dots) = (String::new(), running.curve(&sums));
+    let each = frame(if shares[0] > 0.0 { 1.05 * shares[0] } else { 1.0 });
+    let running = frame(1.0);
+    let mut bars = String::new();
+    let mut dots = running.curve(&sums);
     for (number, (&share, &sum)) in (1..).zip(shares.iter().zip(&sums)).filter(|_| shares.len() <= MOST_BARS)
     {
         let middle = f64::from(number);
-        let ([left, top], [right, base], [x, y]) = (
-            each.place([middle - 0.4, share]),
-            each.place([middle + 0.4, 0.0]),
-            running.place([middle, sum]),
-        );
+        let [left, top] = each.place([middle - 0.4, share]);
+        let [right, base] = each.place([middle + 0.4, 0.0]);
+        let [x, y] = running.place([middle, sum]);
         bars += &format!(
             "<rect class=\"c0\" x=\"{left:.1}\" y=\"{top:.1}\" width=\"{:.1}\" height=\"{:.1}\"><title>pc{number}: {}</title></rect>\n",
             right - left,
@@ -183,11 +184,15 @@ pub(super) fn leading(width: usize, count: usize, size: impl Fn(usize) -> f64) -
 
 /// One component's largest loadings by name, and for many features the run of all its loadings.
 pub(super) fn loadings(model: &Model, component: usize) -> String {
-    let (loadings, names) = (model.component(component), &model.features().names);
+    let loadings = model.component(component);
+    let names = &model.features().names;
     let features = leading(names.len(), LOADINGS_SHOWN, |feature| loadings[feature].abs());
-    let (largest, mut marks, mut height) = (loadings[features[0]].abs(), String::new(), 0.0);
+    let largest = loadings[features[0]].abs();
+    let mut marks = String::new();
+    let mut height = 0.0;
     for feature in features {
-        let (loading, name) = (loadings[feature], &names[feature]);
+        let loading = loadings[feature];
+        let name = &names[feature];
         let length = 42.0 * loading.abs() / largest;
         let (left, colour) = if loading < 0.0 { (194.0 - length, "c1") } else { (194.0, "c0") };
         marks += &format!(
@@ -210,7 +215,8 @@ pub(super) fn loadings(model: &Model, component: usize) -> String {
     marks += &format!("<path class=\"grid\" d=\"M194 0V{height}\"/>");
     if names.len() > 4 * LOADINGS_SHOWN {
         let bins = loadings.chunks(loadings.len().div_ceil(284));
-        let (step, middle) = (284.0 / bins.len() as f64, height + 28.0);
+        let step = 284.0 / bins.len() as f64;
+        let middle = height + 28.0;
         let stroke = |(bin, loadings): (usize, &[f64])| {
             let [low, high] = [f64::min, f64::max]
                 .map(|pick| middle - 20.0 * loadings.iter().copied().fold(0.0, pick) / largest);

@@ -87,7 +87,8 @@ impl Layout {
 impl Map {
     /// For two of the `axes`, each by its place and with its numbers. The first `width` of those are of the features.
     fn new(axes: &[FeatureAxis<'_>], plane: [&(usize, Vec<f64>); 2], width: usize) -> Self {
-        let (values, count) = (plane.map(|(_, numbers)| distinct(numbers)), axes[0].labels.len());
+        let values = plane.map(|(_, numbers)| distinct(numbers));
+        let count = axes[0].labels.len();
         let is_grid = values[0].len() * values[1].len() <= 4 * count;
         let size = [0, 1].map(|side| {
             values[side].len().div_ceil(values[side].len().div_ceil(if is_grid {
@@ -98,8 +99,8 @@ impl Map {
         });
         let ranges = values.each_ref().map(|values| [values[0], values[values.len() - 1]]);
         let bin = |side: usize, feature: usize| {
-            let (value, [low, high]) =
-                (Some(plane[side].1[feature]).filter(|value| value.is_finite())?, ranges[side]);
+            let value = Some(plane[side].1[feature]).filter(|value| value.is_finite())?;
+            let [low, high] = ranges[side];
             let rank = values[side].partition_point(|&other| other < value) * size[side] / values[side].len();
             Some(if is_grid {
                 rank
@@ -129,10 +130,12 @@ impl Map {
     }
 
     fn draw(&self, loadings: &[f64]) -> String {
-        let ([across, up], mut sums) = (self.size, vec![(0.0, 0.0); self.size[0] * self.size[1]]);
+        let [across, up] = self.size;
+        let mut sums = vec![(0.0, 0.0); self.size[0] * self.size[1]];
         for (cell, loading) in self.cells.iter().zip(loadings) {
             if let Some((sum, count)) = cell.map(|cell| &mut sums[cell]) {
-                (*sum, *count) = (*sum + loading, *count + 1.0);
+                *sum += loading;
+                *count += 1.0;
             }
         }
         let largest = sums
@@ -166,7 +169,8 @@ impl Map {
             number(largest)
         );
         for (path, shade) in paths.iter().zip(-SHADES..).filter(|(path, _)| !path.is_empty()) {
-            let (hue, share) = (i32::from(shade > 0), 100 * shade.abs() / SHADES);
+            let hue = i32::from(shade > 0);
+            let share = 100 * shade.abs() / SHADES;
             marks += &format!(
                 "<path style=\"stroke:color-mix(in oklab, var(--c{hue}) {share}%, var(--paper))\" d=\"{path}\"/>\n"
             );

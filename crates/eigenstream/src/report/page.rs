@@ -111,7 +111,8 @@ impl Model {
     }
 
     fn rows_section(&self, data: &Dataset, points: &Points, options: &ReportOptions) -> String {
-        let (limits, plot) = (self.control_limits(), scatter::plot(self, points, options.color.as_deref()));
+        let limits = self.control_limits();
+        let plot = scatter::plot(self, points, options.color.as_deref());
         let scored = match data.rows().filter(|&rows| rows > points.scored) {
             Some(rows) => format!("{} rows scored, of {}", count(points.scored), count(rows)),
             None => format!("{} rows", count(points.scored)),

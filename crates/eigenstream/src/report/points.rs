@@ -60,8 +60,10 @@ struct Gathered {
 
 impl Points {
     pub fn gather(model: &Model, data: &Dataset, options: &ReportOptions) -> Result<Self> {
-        let (width, count, seed, limits) =
-            (model.n_features(), model.n_components(), options.seed, model.control_limits());
+        let width = model.n_features();
+        let count = model.n_components();
+        let seed = options.seed;
+        let limits = model.control_limits();
         let axis = data.source.row_coordinates().first().map(|&name| name.to_owned());
         let patterns = Vec::from_iter(options.color.iter().chain(&axis).cloned());
         let carry = if patterns.is_empty() {
@@ -127,8 +129,8 @@ impl Points {
                     // The bits of positive floats rise with them.
                     gathered.worst.offer(WORST, !(t2 / limits.t2).max(q / limits.q).to_bits(), point);
                 }
-                (gathered.scored, gathered.outliers) =
-                    (gathered.scored + 1, gathered.outliers + u64::from(is_outlier));
+                gathered.scored += 1;
+                gathered.outliers += u64::from(is_outlier);
             }
             Ok(())
         };

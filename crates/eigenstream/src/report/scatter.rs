@@ -117,7 +117,9 @@ fn arrows(model: &Model, frame: &Frame) -> String {
         })
     };
     let stretch = 0.7 / features.iter().flat_map(fullness).fold(f64::MIN_POSITIVE, f64::max);
-    let ([x0, y0], mut marks, mut taken) = (frame.place([0.0; 2]), String::new(), Vec::<[f64; 2]>::new());
+    let [x0, y0] = frame.place([0.0; 2]);
+    let mut marks = String::new();
+    let mut taken = Vec::<[f64; 2]>::new();
     for feature in features.into_iter().filter(|&feature| size(feature) > 0.0) {
         let [x, y] = frame.place(reach(feature).map(|reach| reach * stretch));
         let (anchor, left, down) = if x < x0 { (" end", x - 4.0, y >= y0) } else { ("", x + 4.0, y >= y0) };
@@ -137,13 +139,15 @@ fn arrows(model: &Model, frame: &Frame) -> String {
 
 /// The legend and the plot.
 pub(super) fn plot(model: &Model, points: &Points, color: Option<&str>) -> String {
-    let (sample, palette) = (&points.sample, Palette::new(&points.sample));
+    let sample = &points.sample;
+    let palette = Palette::new(&points.sample);
     let frame = Frame { size: [900.0, 540.0], ranges: [range(sample, 0), range(sample, 1)] };
     let is_new =
         |point: &&Point| !sample.iter().any(|other| (other.file, other.place) == (point.file, point.place));
     let radius = if sample.len() > 500 { 2.5 } else { 4.0 };
     let circle = |point: &Point| {
-        let ([x, y], (class, style)) = (frame.place(point.position), palette.paint(point.label.as_deref()));
+        let [x, y] = frame.place(point.position);
+        let (class, style) = palette.paint(point.label.as_deref());
         let (ring, radius) = if point.is_outlier { (" ring", radius + 1.5) } else { ("", radius) };
         format!(
             "<circle class=\"c{class}{ring}\"{style} cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"{radius}\"><title>{}</title></circle>\n",

@@ -88,7 +88,8 @@ impl CovarianceRoute {
         let (context, plan) = (&self.context, &self.plan);
         let State { description, mut moments } =
             state.without_empty_columns(context.pca.options.asked_features())?;
-        let (factor, summary) = (moments.take_factor(), moments.summarise(description.recipe.weight_kind()));
+        let factor = moments.take_factor();
+        let summary = moments.summarise(description.recipe.weight_kind());
         let rounding = summary.largest_error();
         let (columns, keep) = context.columns(&description.recipe, summary.stats.clone(), rounding)?;
         let (mut parts, _) = central_moments(summary, columns.samples);
@@ -96,8 +97,8 @@ impl CovarianceRoute {
         if !columns.scaling.center {
             parts.add_outer(&columns.offsets());
         }
-        let (covariance, has_room_for_svd) =
-            (Covariance::new(parts), context.has_room_for_svd(&plan.budget, columns.scale.len()));
+        let covariance = Covariance::new(parts);
+        let has_room_for_svd = context.has_room_for_svd(&plan.budget, columns.scale.len());
         let spectrum =
             context.solve(&columns, keep, has_room_for_svd, |request| solve(&covariance, request))?;
 
@@ -181,15 +182,16 @@ impl Measured {
 
     /// The rotated covariance, from the scaled `rows` of a factor.
     fn factored_moments(&self, rows: &[f64], rotation: &Rotation) -> CovarianceParts {
-        let (count, samples) = (self.columns.stats.rows, self.columns.samples);
+        let count = self.columns.stats.rows;
+        let samples = self.columns.samples;
         CovarianceParts { rows: count, samples, rank_limit: count - 1, ..rotation.covariance_of(rows) }
     }
 
     /// The covariance of the rotated rows. Their mean is what the first pass missed of the true one, so it
     /// is added to that of the columns.
     fn rotated_moments(&mut self, rotated: Moments, rotation: &Rotation) -> Result<CovarianceParts> {
-        let (columns, summary) =
-            (&mut self.columns, rotated.summarise(self.description.recipe.weight_kind()));
+        let columns = &mut self.columns;
+        let summary = rotated.summarise(self.description.recipe.weight_kind());
         if (summary.stats.rows, summary.stats.mean.len()) != (columns.stats.rows, rotation.outputs()) {
             return Err(ReadError::from(Problem::Changed).into());
         }

@@ -20,9 +20,10 @@ impl SolveContext {
         passes: u32,
     ) -> Result<Box<Model>> {
         let Description { recipe, mut ignored_columns, .. } = description;
-        let (ColumnScaling { stats, scaling, scale, scale_error, samples, .. }, options) =
-            (columns, &self.pca.options);
-        let (names, errors) = (&recipe.features.names, spectrum.relative_errors.iter());
+        let ColumnScaling { stats, scaling, scale, scale_error, samples, .. } = columns;
+        let options = &self.pca.options;
+        let names = &recipe.features.names;
+        let errors = spectrum.relative_errors.iter();
         let named = |test: &dyn Fn(usize) -> bool| {
             (0..names.len()).filter(|&column| test(column)).map(|column| names[column].clone()).collect()
         };
@@ -76,9 +77,10 @@ impl SolveContext {
 
 /// Whether a column has the mean and the variance of consecutive whole numbers, one for each row.
 fn counts_rows(stats: &ColumnStats, column: usize) -> bool {
-    let (rows, mean) = ((stats.rows + stats.weightless + stats.dropped) as f64, stats.mean[column]);
-    let (first, excess) =
-        (mean - (rows - 1.0) / 2.0, stats.deviations[column].powi(2) / (rows * (rows + 1.0) / 12.0) - 1.0);
+    let rows = (stats.rows + stats.weightless + stats.dropped) as f64;
+    let mean = stats.mean[column];
+    let first = mean - (rows - 1.0) / 2.0;
+    let excess = stats.deviations[column].powi(2) / (rows * (rows + 1.0) / 12.0) - 1.0;
     if stats.weight == rows {
         rows >= 8.0 && excess.abs() < 1e-6 && (first - first.round()).abs() < 1e-6 * rows
     } else {

@@ -113,9 +113,12 @@ impl GramRoute {
 
     /// Solves the first Gram matrix, and asks for a better one or for the loadings.
     fn solve_sums(&mut self, GramSums { moments, stats, uncentred }: GramSums) -> Result<Step> {
-        let (context, plan, order) = (&self.context, &mut self.plan, moments.width());
+        let context = &self.context;
+        let plan = &mut self.plan;
+        let order = moments.width();
         let (columns, keep) = context.columns(&self.description.recipe, stats, 2.0 * f64::EPSILON)?;
-        let (noise, has_room) = (columns.noise(), context.has_room_for_svd(&plan.budget, order));
+        let noise = columns.noise();
+        let has_room = context.has_room_for_svd(&plan.budget, order);
         let mut parts = gram_matrix(moments, &columns, noise.least_threshold());
         if plan.arithmetic == Arithmetic::Single {
             // The cells were rounded to float32 too, which the sums did not measure.
@@ -126,7 +129,8 @@ impl GramRoute {
         if let Some(direction) = uncentred {
             parts.project_out(&direction);
         }
-        let (covariance, mut sought) = (Covariance::new(parts), keep);
+        let covariance = Covariance::new(parts);
+        let mut sought = keep;
         let mut spectrum = context.solve(&columns, keep, has_room, |request| solve(&covariance, request))?;
         let count = spectrum.variances.len();
         let spare = noise.spare_directions(count, spectrum.variances[count - 1]).min(order - count);
@@ -194,7 +198,8 @@ fn with_loadings(spectrum: &Spectrum) -> usize {
 
 /// The Gram matrix, from the moments of the transposed slabs. `noise` is the rounding in any direction.
 fn gram_matrix(moments: Moments, columns: &ColumnScaling, noise: f64) -> CovarianceParts {
-    let (order, center) = (moments.width(), columns.scaling.center);
+    let order = moments.width();
+    let center = columns.scaling.center;
     let (mut parts, stats) = central_moments(moments.summarise(WeightKind::Counts), columns.samples);
     parts.add_outer(
         &stats.mean.iter().map(|mean| mean * (stats.weight / stats.divisor).sqrt()).collect::<Vec<_>>(),

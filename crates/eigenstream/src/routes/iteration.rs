@@ -94,11 +94,10 @@ impl Iteration {
     }
 
     fn centre(&self, missing: Missing) -> Centre {
-        let (stats, is_sparse) = (&self.stats, self.input.shape.listed.is_some());
-        let (centre, scale) = (
-            Centre::new(stats, is_sparse, self.wants_single && !self.is_stalled),
-            divisors(&self.scaling, stats),
-        );
+        let stats = &self.stats;
+        let is_sparse = self.input.shape.listed.is_some();
+        let centre = Centre::new(stats, is_sparse, self.wants_single && !self.is_stalled);
+        let scale = divisors(&self.scaling, stats);
         let length = |values: &[f64]| {
             values
                 .iter()
@@ -128,12 +127,14 @@ impl Iteration {
 
     /// The request for the product with the next vectors.
     pub fn request(&self, recipe: &Recipe) -> ProductsRequest {
-        let (vectors, mut factors) = (self.krylov.next_vectors(), self.factors());
+        let vectors = self.krylov.next_vectors();
+        let mut factors = self.factors();
         // A column that counts as constant adds its mean, if that is not subtracted, and nothing else.
         for column in (0..factors.len()).filter(|&column| self.stats.varies_by_rounding(column)) {
             factors[column] = 0.0;
         }
-        let (centre, count) = (self.centre(recipe.missing), self.krylov.next_count());
+        let centre = self.centre(recipe.missing);
+        let count = self.krylov.next_count();
         let entry = |column: usize, vector: usize| vectors(column, vector) * factors[column];
         let by = Multiplicand::new(
             InstructionSet::best(),
@@ -149,8 +150,8 @@ impl Iteration {
     /// Adopts what a pass found of the columns, and returns whether its product is still exact.
     fn adopt(&mut self, measured: Measured, is_single: bool, is_last: bool) -> bool {
         let Measured { stats, worst_cancellation, total_cancellation, has_gaps } = measured;
-        let (unit, allowed) =
-            (unit_of(&self.scaling, &stats), if is_single { TOTAL_CANCELLATION } else { 1e3 });
+        let unit = unit_of(&self.scaling, &stats);
+        let allowed = if is_single { TOTAL_CANCELLATION } else { 1e3 };
         let is_exact = !self.scaling.is_measured()
             && !has_gaps
             && (0..stats.mean.len()).all(|j| stats.varies_by_rounding(j) == self.stats.varies_by_rounding(j))
@@ -173,8 +174,10 @@ impl Iteration {
         context: &SolveContext,
         recipe: &Recipe,
     ) -> Result<()> {
-        let (factors, is_single) = (self.factors(), by.is_single());
-        (self.passes, self.has_product) = (self.passes + 1, true);
+        let factors = self.factors();
+        let is_single = by.is_single();
+        self.passes += 1;
+        self.has_product = true;
         if let Some(measured) = by.measured(&mut products, &self.epsilons) {
             check_enough(&measured.stats, recipe, context.input.clone())?;
             self.has_product =
@@ -182,7 +185,8 @@ impl Iteration {
         }
         // Without centring, the means add a term of their own to each product.
         let ColumnStats { mean, deviations, weight, divisor, .. } = &self.stats;
-        let (mut offsets, mut along) = (vec![0.0; mean.len()], vec![0.0; self.krylov.next_count()]);
+        let mut offsets = vec![0.0; mean.len()];
+        let mut along = vec![0.0; self.krylov.next_count()];
         if !self.scaling.center {
             let vectors = self.krylov.next_vectors();
             offsets = mean
@@ -215,8 +219,9 @@ impl Iteration {
     /// The columns, what is sought of them, and how far the basis has come.
     pub fn assess(&self, context: &SolveContext, recipe: &Recipe) -> Result<(ColumnScaling, Goal, Estimate)> {
         let (columns, keep) = context.columns(recipe, self.stats.clone(), self.rounding)?;
-        let (unit, center, tolerance) =
-            (self.unit, self.scaling.center, tolerance(&context.pca.options, &self.input));
+        let unit = self.unit;
+        let center = self.scaling.center;
+        let tolerance = tolerance(&context.pca.options, &self.input);
         let spreads =
             columns.stats.deviations.iter().zip(&columns.scale).map(|(deviation, scale)| deviation / scale);
         let offsets = if center { Vec::new() } else { columns.offsets() };

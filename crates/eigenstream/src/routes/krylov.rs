@@ -64,7 +64,8 @@ impl Route for KrylovRoute {
         if iteration.has_product {
             self.decide(iteration)
         } else if iteration.passes == self.cap() {
-            let (made, needed) = (iteration.passes, iteration.passes + 1);
+            let made = iteration.passes;
+            let needed = iteration.passes + 1;
             Err(Error::InvalidOption(format!(
                 "finding the means and scales took {made} of the passes; [[passes]] must be at least {needed} here"
             )))
@@ -109,8 +110,9 @@ impl KrylovRoute {
     /// Ends the iteration, gives it up, or goes on with it, from a larger basis or a new start if need be.
     fn decide(&mut self, mut iteration: Iteration) -> Result<Step> {
         let (columns, goal, estimate) = iteration.assess(&self.context, &self.description.recipe)?;
-        let (convergence, passes, input) =
-            (iteration.krylov.convergence(&estimate, &goal), iteration.passes, self.plan.input);
+        let convergence = iteration.krylov.convergence(&estimate, &goal);
+        let passes = iteration.passes;
+        let input = self.plan.input;
         if matches!(convergence, Convergence::Done | Convergence::Stuck) || passes == self.cap() {
             let spectrum = iteration.krylov.spectrum(&estimate, &goal, iteration.unit);
             drop(iteration);
@@ -137,7 +139,8 @@ impl KrylovRoute {
             }
         }
         if let Some(grown) = grown {
-            (self.plan, self.passes_at_growth) = (grown?, passes);
+            self.plan = grown?;
+            self.passes_at_growth = passes;
         }
         if convergence != Convergence::Unconverged {
             iteration =
@@ -155,10 +158,8 @@ impl KrylovRoute {
         convergence: Convergence,
         passes: u32,
     ) -> Result<Step> {
-        let (options, error) = (
-            &self.context.pca.options,
-            spectrum.relative_errors.iter().copied().fold(0.0, f64::max) + columns.scale_error,
-        );
+        let options = &self.context.pca.options;
+        let error = spectrum.relative_errors.iter().copied().fold(0.0, f64::max) + columns.scale_error;
         let note = match (convergence, options.passes, self.fallback) {
             (Convergence::Done, ..) if options.method == Some(Method::Krylov) => {
                 format!("passes needed for each variance to meet the tolerance: {passes}")

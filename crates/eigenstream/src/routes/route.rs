@@ -99,7 +99,8 @@ impl SolveContext {
         // A small matrix leaves little to release, and a fit by groups solves thousands of them.
         let release = || (columns.scale.len() > 128).then(release_freed_memory);
         release();
-        let (solver, accuracy) = (self.pca.options.solver(), promise(&columns.stats));
+        let solver = self.pca.options.solver();
+        let accuracy = promise(&columns.stats);
         let outcome = run(&SolveRequest {
             solver,
             keep,
@@ -115,7 +116,8 @@ impl SolveContext {
 /// The central moments in a `summary` of columns that are as good as this many `samples`.
 pub(super) fn central_moments(summary: Summary, samples: f64) -> (CovarianceParts, ColumnStats) {
     let Summary { stats, correlations, rounding, jitter } = summary;
-    let (deviations, resolution) = (stats.deviations.clone(), stats.resolution.clone());
+    let deviations = stats.deviations.clone();
+    let resolution = stats.resolution.clone();
     (
         CovarianceParts {
             rows: stats.rows,

@@ -53,8 +53,11 @@ pub(crate) fn fill_from_the_rest(model: &Model, gaps: &[usize], values: &mut [f6
 /// The vector that a positive definite matrix takes to `target`. An identity plus a matrix of rank k needs only
 /// k + 1 `steps`, but for rounding.
 fn conjugate_gradients(target: Vec<f64>, steps: usize, times: impl Fn(&[f64]) -> Vec<f64>) -> Vec<f64> {
-    let (mut solution, mut direction, mut residual) = (vec![0.0; target.len()], target.clone(), target);
-    let (first, mut squares) = (dot(&residual, &residual), dot(&residual, &residual));
+    let mut solution = vec![0.0; target.len()];
+    let mut direction = target.clone();
+    let mut residual = target;
+    let first = dot(&residual, &residual);
+    let mut squares = dot(&residual, &residual);
     for _ in 0..steps {
         let image = times(&direction);
         let curvature = dot(&direction, &image);

@@ -64,8 +64,8 @@ pub(crate) struct Outliers<'a> {
 
 impl<'a> Outliers<'a> {
     pub fn new(model: &'a Model) -> Self {
-        let (unturning, model) =
-            (model.rotation().map(|_| model.unrotated().projection()), model.unrotated());
+        let unturning = model.rotation().map(|_| model.unrotated().projection());
+        let model = model.unrotated();
         let standard = |(component, &variance): (usize, &f64)| {
             if variance > 0.0 { 1.0 / (variance.sqrt() * model.whitening(component)) } else { 0.0 }
         };
@@ -95,10 +95,8 @@ impl<'a> Outliers<'a> {
             .unturning
             .as_ref()
             .map_or(scores, |map| own.project(map, block).expect("the block was projected before"));
-        let (limits, rows) = (
-            self.model.control_limits(),
-            bytemuck::cast_slice::<u8, f64>(scores.values.bytes()).chunks_exact(self.standards.len()),
-        );
+        let limits = self.model.control_limits();
+        let rows = bytemuck::cast_slice::<u8, f64>(scores.values.bytes()).chunks_exact(self.standards.len());
         let t2_of = |scores: &[f64]| {
             scores.iter().zip(&self.standards).map(|(score, standard)| (score * standard).powi(2)).sum()
         };
@@ -130,17 +128,15 @@ impl<'a> Outliers<'a> {
 
     /// A `value` of a constant `column`. The fit took its rounding for nothing, so that must not raise an alarm here.
     fn steadied(&self, column: usize, value: f64, number_type: NumberType) -> f64 {
-        let (mean, epsilon) = (
-            self.model.mean()[column],
-            number_type.epsilon().max(*self.epsilons.get(column).unwrap_or(&0.0)),
-        );
+        let mean = self.model.mean()[column];
+        let epsilon = number_type.epsilon().max(*self.epsilons.get(column).unwrap_or(&0.0));
         if (value - mean).abs() <= ROUNDING_STEPS * epsilon * mean.abs() { mean } else { value }
     }
 
     /// Each row's Q and its top feature.
     fn of_sparse_rows(&self, sparse: Sparse<'_>, scores: Values<'_>, t2s: &[f64]) -> Vec<(f64, usize)> {
-        let (residuals, variances) =
-            (self.sparse.get_or_init(|| SparseResiduals::new(self.model)), self.model.explained_variance());
+        let residuals = self.sparse.get_or_init(|| SparseResiduals::new(self.model));
+        let variances = self.model.explained_variance();
         let scaled = |(column, value): (usize, f64)| {
             let is_constant = self.constant.binary_search(&column).is_ok();
             (
@@ -172,7 +168,8 @@ impl<'a> Outliers<'a> {
         scores: Values<'_>,
         t2s: &[f64],
     ) -> Vec<(f64, usize)> {
-        let (width, mut cells) = (block.width(), Vec::new());
+        let width = block.width();
+        let mut cells = Vec::new();
         let back = projector
             .project(
                 self.back.get_or_init(|| self.map_back()),
@@ -205,7 +202,8 @@ impl<'a> Outliers<'a> {
 
     /// The Q and the top feature of some scaled `values`. `back` is their reconstruction, and then the gradient of `t2`.
     fn residual(&self, values: &[f64], back: &[f64], t2: f64) -> (f64, usize) {
-        let (mut q, mut tops) = (0.0, [(f64::MIN, 0); 2]);
+        let mut q = 0.0;
+        let mut tops = [(f64::MIN, 0); 2];
         for (column, value) in values.iter().enumerate() {
             let parts = [(value - back[column]).powi(2), value * back[values.len() + column]];
             q += parts[Statistic::Q as usize];
@@ -226,12 +224,13 @@ impl<'a> Outliers<'a> {
     ) -> (f64, (f64, usize)) {
         let variances = self.model.explained_variance().iter().take_while(|&&variance| variance > 0.0);
         let unwhitened = |(j, variance): (usize, &f64)| scores[j] * self.standards[j] * variance.sqrt();
-        let (mut values, mut scores) =
-            (Vec::new(), Vec::from_iter(variances.clone().enumerate().map(unwhitened)));
+        let mut values = Vec::new();
+        let mut scores = Vec::from_iter(variances.clone().enumerate().map(unwhitened));
         self.scale_row(block, row, &mut values);
         fill_from_the_rest(self.model, gaps, &mut values, &mut scores);
 
-        let (mut t2, mut back) = (0.0, vec![0.0; 2 * values.len()]);
+        let mut t2 = 0.0;
+        let mut back = vec![0.0; 2 * values.len()];
         let (reconstruction, gradient) = back.split_at_mut(values.len());
         for (j, (score, variance)) in scores.iter().zip(variances).enumerate() {
             add_multiple(reconstruction, *score, self.model.component(j));
@@ -246,7 +245,8 @@ impl<'a> Outliers<'a> {
     }
 
     fn map_back(&self) -> Projection {
-        let (variances, width) = (self.model.explained_variance(), self.model.n_features());
+        let variances = self.model.explained_variance();
+        let width = self.model.n_features();
         let entry = |component: usize, output: usize| {
             let deviation = variances[component].sqrt();
             let factor = if output < width || deviation == 0.0 { deviation } else { 1.0 / deviation };

@@ -36,7 +36,8 @@ pub(crate) struct SparseRow<'a> {
 
 impl SparseResiduals {
     pub fn new(model: &Model) -> Self {
-        let (variances, features) = (model.explained_variance(), 0..model.n_features());
+        let variances = model.explained_variance();
+        let features = 0..model.n_features();
         let loadings: Vec<f64> = features
             .clone()
             .flat_map(|feature| {

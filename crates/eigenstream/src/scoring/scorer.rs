@@ -89,7 +89,8 @@ impl Worker {
             .projector
             .project(&mapping.projection, block)
             .map_err(|bad| Error::cell(bad, block, inputs, None))?;
-        let (values, width) = (mapping.finish(results.values, &mut self.buffers), mapping.names.len());
+        let values = mapping.finish(results.values, &mut self.buffers);
+        let width = mapping.names.len();
         if let Some(index) =
             find_overflow(values, score_type, |index| results.dropped.binary_search(&(index / width)).is_ok())
         {

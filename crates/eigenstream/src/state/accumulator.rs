@@ -134,7 +134,8 @@ impl Accumulator {
     fn begin(&mut self, features: Features, ignored_columns: Vec<String>) -> Result<()> {
         self.pca.options.check_ungrouped()?;
         self.pca.options.check_unmeasured()?;
-        let (width, missing) = (features.width(), self.pca.options.missing.unwrap_or_default());
+        let width = features.width();
+        let missing = self.pca.options.missing.unwrap_or_default();
         let (factor, checking) = Moments::factor_bytes(width, missing == Missing::Mean);
         let bytes = 2 * Moments::bytes_for(width, missing == Missing::Mean)
             + Engine::bytes_for(width, Arithmetic::Double, missing)

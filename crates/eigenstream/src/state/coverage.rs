@@ -109,7 +109,8 @@ impl fmt::Display for Covered {
 }
 
 pub(super) fn refuse_overlap(ours: &[Covered], theirs: &[Covered]) -> Result<()> {
-    let (mut by_source, mut by_inode) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+    let mut by_source = HashMap::<_, Vec<_>>::new();
+    let mut by_inode = HashMap::<_, Vec<_>>::new();
     for covered in theirs {
         by_source.entry(&covered.source).or_default().push(covered);
         if let Some(inode) = covered.inode() {

@@ -86,7 +86,8 @@ impl State {
     /// preprocessing differ, or if they cover any of the same rows.
     pub fn merge(&mut self, other: Self) -> Result<()> {
         // A column without values has no type, so the other side may have found text in it.
-        let (ours, theirs) = (self.empty_beyond(other.features()), other.empty_beyond(self.features()));
+        let ours = self.empty_beyond(other.features());
+        let theirs = other.empty_beyond(self.features());
         if !theirs.is_empty() {
             return self.merge(other.ignoring(&theirs));
         } else if !ours.is_empty() {
@@ -95,7 +96,8 @@ impl State {
             *self = reduced;
             return Ok(());
         }
-        let (ours, theirs) = (&self.description.recipe, &other.description.recipe);
+        let ours = &self.description.recipe;
+        let theirs = &other.description.recipe;
         let order = theirs
             .features
             .places_of(&ours.features)
@@ -190,7 +192,8 @@ impl State {
 
     /// The state as a safetensors file.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let (recipe, mut moments) = (&self.description.recipe, Cow::Borrowed(&self.moments));
+        let recipe = &self.description.recipe;
+        let mut moments = Cow::Borrowed(&self.moments);
         require(
             !recipe.pipeline.is_measured(),
             "the sums after [[top_variable]], [[clip]] or [[row_total=median]] suit no other rows, so they make no state",

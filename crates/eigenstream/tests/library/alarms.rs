@@ -21,13 +21,15 @@ fn sensors(count: usize, seed: u64) -> Rows {
 }
 
 fn flagged_share(model: &Model, x: &Rows) -> f64 {
-    let (limits, (scores, _)) = (model.control_limits(), outliers(model, &dense(x, NumberType::F64)));
+    let limits = model.control_limits();
+    let (scores, _) = outliers(model, &dense(x, NumberType::F64));
     scores.chunks(2).filter(|row| row[0] > limits.t2 || row[1] > limits.q).count() as f64 / x.len() as f64
 }
 
 #[test]
 fn calibrated_limits_keep_their_rate_where_gaussian_ones_do_not() {
-    let (x, new) = (dense(&sensors(30_000, 1), NumberType::F64), sensors(30_000, 2));
+    let x = dense(&sensors(30_000, 1), NumberType::F64);
+    let new = sensors(30_000, 2);
     assert!(flagged_share(&Pca::new().with_components(2).fit(&x).unwrap(), &new) > 0.025);
     let fitted = Pca::new().with_components(2).with_calibrate(true).fit(&x).unwrap();
     let model = Model::from_bytes(&fitted.to_bytes().unwrap()).unwrap();
@@ -63,7 +65,8 @@ fn counted_rows_calibrate_as_repeated_ones() {
 
 #[test]
 fn calibrating_is_refused_without_the_rows() {
-    let (x, pca) = (sensors(200, 5), Pca::new().with_calibrate(true));
+    let x = sensors(200, 5);
+    let pca = Pca::new().with_calibrate(true);
     assert_fails(pca.fit(&stream(&x, 50)), &["<calibrate>", "pipes"]);
     assert_fails(pca.fit_state(Pca::new().accumulate(&stream(&x, 50), None).unwrap().0), &["<calibrate>"]);
     assert_fails(pca.fit(&dense(&x[..60].to_vec(), NumberType::F64)), &["60 rows", "<confidence>"]);
@@ -89,7 +92,8 @@ fn gaps_take_the_values_that_make_their_row_likeliest() {
                 filled[gap] = value;
                 distance(&filled)
             });
-            (filled[gap], row[gap]) = ((low - high) / (2.0 * (low + high - 2.0 * middle)), f64::NAN);
+            filled[gap] = (low - high) / (2.0 * (low + high - 2.0 * middle));
+            row[gap] = f64::NAN;
         }
         assert_close(&scores(&row), &scores(&filled), 1e-6, 1e-12);
         assert_close(
@@ -106,7 +110,8 @@ fn a_feature_in_new_units_is_the_most_changed() {
     let before = with_columns(&rows(300, 4), |_, _| [7.0, 7.0]);
     let mut after = before.clone();
     for row in &mut after {
-        (row[2], row[5]) = (1.8 * row[2] + 32.0, 8.0);
+        row[2] = 1.8 * row[2] + 32.0;
+        row[5] = 8.0;
     }
     let column: Vec<f64> = before.iter().map(|row| row[2]).collect();
     let mean = column.iter().sum::<f64>() / 300.0;

@@ -9,7 +9,8 @@ use crate::support::{Folder, assert_close, dense, pca};
 /// The plan for a float32 matrix of zeros, which takes no room on the disk.
 fn plan(folder: &Folder, (rows, width): (u64, u64), mut options: Value, runtime: Runtime) -> Result<Plan> {
     std::fs::File::create(folder.path("x.bin")).unwrap().set_len(4 * rows * width).unwrap();
-    (options["raw"], options["width"]) = ("f32".into(), width.into());
+    options["raw"] = "f32".into();
+    options["width"] = width.into();
     let (pca, data): (_, Dataset) = folder.job(&["x.bin"], &options, &runtime)?;
     pca.plan(&data)
 }
@@ -80,7 +81,8 @@ fn a_job_that_is_accepted_has_room_for_its_second_pass() {
 
 #[test]
 fn a_budget_too_small_to_calibrate_is_refused_before_the_fit() {
-    let (folder, runtime) = (Folder::new(), Runtime::new().with_threads(1).with_memory(128 << 20));
+    let folder = Folder::new();
+    let runtime = Runtime::new().with_threads(1).with_memory(128 << 20);
     let plan = |confidence: f64| {
         plan(&folder, (5_000_000, 4), json!({"calibrate": true, "confidence": confidence}), runtime.clone())
     };
@@ -96,7 +98,8 @@ fn a_budget_too_small_to_calibrate_is_refused_before_the_fit() {
 fn calibrating_a_share_of_the_variance_is_planned_for_the_most_components_that_it_can_take() {
     let folder = Folder::new();
     let fits = |mut options: Value, megabytes: u64| {
-        (options["calibrate"], options["method"]) = (true.into(), "gram".into());
+        options["calibrate"] = true.into();
+        options["method"] = "gram".into();
         plan(&folder, (300, 40_000), options, Runtime::new().with_threads(1).with_memory(megabytes << 20))
             .is_ok()
     };

@@ -29,7 +29,8 @@ fn set_modified(path: &PathBuf, time: SystemTime) {
 #[cfg(unix)]
 fn a_rewrite_with_the_same_size_and_time_is_noticed() {
     for runtime in runtimes() {
-        let (mut x, folder) = (rows(300, 3), Folder::new());
+        let mut x = rows(300, 3);
+        let folder = Folder::new();
         folder.save("t/x.csv", csv(&x, 3));
         cached(&folder, json!({}), &runtime);
         let before = fs::metadata(folder.path("t/x.csv")).unwrap();
@@ -108,7 +109,9 @@ fn damaged_entries_are_made_again_and_unused_ones_removed() {
 
 #[test]
 fn many_small_files_give_the_same_bits_with_any_threads_and_any_part_in_the_cache() {
-    let (mut x, folder, raw) = (rows(1400, 3), Folder::new(), json!({"raw": "f64", "width": 3}));
+    let mut x = rows(1400, 3);
+    let folder = Folder::new();
+    let raw = json!({"raw": "f64", "width": 3});
     let save = |x: &[Vec<f64>], file: usize| {
         let bytes = x[10 * file..][..10].iter().flatten().flat_map(|value| value.to_le_bytes());
         folder.save(&format!("t/{file:03}.bin"), Vec::from_iter(bytes));

@@ -20,7 +20,9 @@ fn add(total: &mut Option<Partial>, answer: Option<Partial>) -> Result<()> {
 
 /// Fits the parts that `parts` gives for each pass, counted from 0.
 fn fit(pca: &Pca, parts: impl Fn(usize) -> Vec<Dataset>) -> Result<Model> {
-    let (mut fit, mut answer, mut splitting) = (pca.distributed_fit(), None, (Vec::new(), 0));
+    let mut fit = pca.distributed_fit();
+    let mut answer = None;
+    let mut splitting = (Vec::new(), 0);
     for pass in 0.. {
         match fit.next(answer.take())? {
             Turn::Done(model) => return Ok(*model),
@@ -66,7 +68,8 @@ fn the_second_pass_travels_too() {
 fn every_route_gives_the_model_of_one_machine() {
     let mut x = mapped(&rows(60, 90), |value| if value > 0.5 { value } else { 0.0 });
     for (place, row) in x.iter_mut().enumerate() {
-        (row[0], row[7]) = (f64::from(place as u8 % 4), f64::NAN);
+        row[0] = f64::from(place as u8 % 4);
+        row[7] = f64::NAN;
         row[50] = if place % 11 == 3 { f64::NAN } else { row[50] };
     }
     let jobs = [
@@ -77,15 +80,14 @@ fn every_route_gives_the_model_of_one_machine() {
         json!({"missing": "mean", "log1p": true, "top_variable": 30, "standardize": true, "clip": 2}),
     ];
     for (method, mut options) in ROUTES.into_iter().flat_map(|method| jobs.clone().map(|job| (method, job))) {
-        (options["method"], options["components"]) = (method.into(), 4.into());
+        options["method"] = method.into();
+        options["components"] = 4.into();
         for (open, number_type) in
             [(dense as fn(&_, _) -> _, NumberType::F64), (sparse, NumberType::F64), (dense, NumberType::F32)]
         {
             let pca = pca(options.clone());
-            let (ours, local) = (
-                fit(&pca, |_| in_parts(&x, open, number_type)).unwrap(),
-                pca.fit(&open(&x, number_type)).unwrap(),
-            );
+            let ours = fit(&pca, |_| in_parts(&x, open, number_type)).unwrap();
+            let local = pca.fit(&open(&x, number_type)).unwrap();
             let tolerance = if number_type == NumberType::F32 { 1e-5 } else { 1e-9 };
             assert_eq!(
                 (ours.method(), ours.rows(), ours.rows_dropped()),

@@ -32,7 +32,8 @@ fn no_file_counts_twice() {
 
 #[test]
 fn a_condition_opens_no_other_file() {
-    let (x, folder) = (rows(90, 3), Folder::new());
+    let x = rows(90, 3);
+    let folder = Folder::new();
     for (day, part) in ["2025-12-31", "2026-01-01", "2026-01-10"].into_iter().zip(x.chunks(30)) {
         folder.save(&format!("t/day={day}/hour=9/p.csv"), csv(&part[..10], 3));
         folder.save(&format!("t/day={day}/hour=10/p.csv"), csv(&part[10..], 3));
@@ -68,12 +69,14 @@ fn a_null_folder_key_passes_no_test() {
 
 #[test]
 fn numbered_parts_are_read_in_order() {
-    let (x, folder) = (rows(60, 3), Folder::new());
+    let x = rows(60, 3);
+    let folder = Folder::new();
     for (index, part) in x.chunks(5).enumerate() {
         folder.save(&format!("t/part.{index}.csv"), csv(part, 3));
     }
     let (pca, data) = folder.job(&["t"], &json!({}), &runtimes()[0]).unwrap();
-    let (model, mut scores) = (pca.fit(&data).unwrap(), Vec::<f64>::new());
+    let model = pca.fit(&data).unwrap();
+    let mut scores = Vec::<f64>::new();
     let output = Output::in_memory();
     model
         .transform_each(&data, &output, |batch| {

@@ -75,8 +75,8 @@ fn splitting_ordering_and_merging_do_not_change_the_answer() {
     for seed in 0..100 {
         let mut random = Rng::with_seed(seed);
         let (count, width) = (random.usize(100..1500), random.usize(1..20));
-        let (pca, mut rows) =
-            (Pca::new().with_standardize(seed % 3 == 0), random_rows(&mut random, count, width));
+        let pca = Pca::new().with_standardize(seed % 3 == 0);
+        let mut rows = random_rows(&mut random, count, width);
         let whole = pca.fit_state(state_of(&pca, &rows, width)).unwrap();
 
         if seed % 2 == 0 {
@@ -98,7 +98,8 @@ fn splitting_ordering_and_merging_do_not_change_the_answer() {
 #[test]
 fn files_blocks_and_threads_do_not_change_the_answer() {
     for seed in 0..30 {
-        let (mut random, folder) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
+        let mut random = Rng::with_seed(seed);
+        let folder = tempfile::tempdir().unwrap();
         let (count, width) = (random.usize(100..1500), random.usize(1..20));
         let rows = random_rows(&mut random, count, width);
         let data = write_raw(folder.path(), &random_parts(&mut random, &rows), width);
@@ -117,7 +118,8 @@ fn a_sliced_batch_of_vectors_gives_the_slices_own_rows() {
         ListArray::from_iter_primitive::<Float32Type, _, _>(rows.map(|row| Some(row.into_iter().map(Some))));
     let columns =
         [("id", Arc::new(Int32Array::from_iter_values(0..6)) as ArrayRef), ("e", Arc::new(vectors))];
-    let (batch, pca) = (RecordBatch::try_from_iter(columns).unwrap().slice(1, 4), Pca::new());
+    let batch = RecordBatch::try_from_iter(columns).unwrap().slice(1, 4);
+    let pca = Pca::new();
     let mut accumulator = pca.accumulator();
     accumulator.push_batch(&batch).unwrap();
     let model =

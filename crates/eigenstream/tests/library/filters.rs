@@ -17,7 +17,8 @@ fn table(x: &Rows, first: usize) -> String {
 
 #[test]
 fn tests_of_columns_lists_and_tuples() {
-    let (x, folder) = (rows(200, 2), Folder::new());
+    let x = rows(200, 2);
+    let folder = Folder::new();
     folder.save("site=x/t.csv", table(&x, 0));
     type Passes = fn(usize) -> bool;
     let cases: [(Value, Passes); 6] = [
@@ -55,7 +56,8 @@ fn numbers_are_read_as_the_file_spells_them() {
 
 #[test]
 fn the_cache_and_states_know_their_filter() {
-    let (x, folder) = (rows(60, 2), Folder::new());
+    let x = rows(60, 2);
+    let folder = Folder::new();
     folder.save("t.csv", table(&x, 0));
     for day in [1, 2, 1] {
         let options =
@@ -91,7 +93,8 @@ impl Job {
 fn scoring_one_day_neither_erases_nor_doubles_another() {
     let removing = |output: Output| output.with_stale(Stale::Remove);
     for scores in ["scores.parquet/", "scores.csv/", "scores.npy/"] {
-        let (x, job) = (rows(80, 2), Job(Folder::new(), scores));
+        let x = rows(80, 2);
+        let job = Job(Folder::new(), scores);
         job.0.save("first.csv", table(&x, 0));
         job.0.save("t/a.csv", table(&x[..40].to_vec(), 0));
         let counts = ["day=2026-03-01", "day=2026-03-02", "day=2026-03-02"]
@@ -113,7 +116,8 @@ fn scoring_one_day_neither_erases_nor_doubles_another() {
 
 #[test]
 fn scores_made_without_a_filter_stay_if_they_lack_the_day() {
-    let (x, job) = (rows(60, 2), Job(Folder::new(), "scores.parquet/"));
+    let x = rows(60, 2);
+    let job = Job(Folder::new(), "scores.parquet/");
     job.0.save("first.csv", table(&x, 0));
     job.0.save("t/a.csv", table(&x[..40].to_vec(), 0));
     job.score(&[], |output| output).unwrap();

@@ -189,8 +189,8 @@ impl Case {
     }
 
     fn check_scores(&self, model: &Model, data: &Dataset, rows: &Rows, runtime: Runtime) {
-        let (output, mut found) =
-            (Output::in_memory().with_score_type(ScoreType::F64).with_runtime(runtime), Vec::new());
+        let output = Output::in_memory().with_score_type(ScoreType::F64).with_runtime(runtime);
+        let mut found = Vec::new();
         let report = model.transform_each(data, &output, |batch| {
             for scores in batch.column(0).as_fixed_size_list().iter().flatten() {
                 found.extend_from_slice(scores.as_primitive::<Float64Type>().values());
@@ -260,7 +260,8 @@ fn the_plan_of_a_dry_run_is_the_one_that_runs_and_tiny_blocks_keep_its_arithmeti
     };
     for method in [Method::Covariance, Method::Gram, Method::Krylov] {
         let [usual, tiny] = crate::support::runtimes().map(|runtime| {
-            let (pca, data) = (case.pca().with_method(method).with_runtime(runtime), case.data());
+            let pca = case.pca().with_method(method).with_runtime(runtime);
+            let data = case.data();
             let plan = pca.plan(&data).unwrap();
             assert_eq!(Some(&plan), pca.fit_with_report(&data).unwrap().1.plan.as_ref());
             plan.arithmetic

@@ -60,7 +60,8 @@ fn scores(groups: &Groups, folder: &Folder, output: Output) -> Result<(Vec<f64>,
 
 #[test]
 fn each_group_gets_the_model_and_the_scores_of_its_own_rows() {
-    let (mut x, folder) = (rows(300, 5), Folder::new());
+    let mut x = rows(300, 5);
+    let folder = Folder::new();
     for (row, cells) in x.iter_mut().enumerate() {
         cells[0] = (row % 4) as f64;
         cells[2] = if row % 3 == 1 || row % 17 == 0 { f64::NAN } else { cells[2] };
@@ -86,10 +87,12 @@ fn each_group_gets_the_model_and_the_scores_of_its_own_rows() {
             scores(&groups, &folder, Output::in_memory().with_outliers(true).with_runtime(runtime)).unwrap();
         for (group, name) in KEYS.into_iter().enumerate() {
             let data = dense(&of_group(&x, group, 3), NumberType::F64);
-            let (ours, alone) = (groups.model(&key(name)).unwrap(), pca(options.clone()).fit(&data).unwrap());
+            let ours = groups.model(&key(name)).unwrap();
+            let alone = pca(options.clone()).fit(&data).unwrap();
             assert_eq!((ours.rows(), ours.n_features()), (alone.rows(), if group == 1 { 4 } else { 5 }));
             assert_close(ours.components(), alone.components(), 0.0, 1e-10);
-            let (expected, mut own) = (outliers(&alone, &data).0, Vec::<f64>::new());
+            let expected = outliers(&alone, &data).0;
+            let mut own = Vec::<f64>::new();
             alone
                 .transform_each(&data, &Output::in_memory(), |batch| {
                     own.extend(
@@ -112,7 +115,8 @@ fn each_group_gets_the_model_and_the_scores_of_its_own_rows() {
 
 #[test]
 fn keys_of_several_columns_folders_and_weights() {
-    let (mut x, folder) = (rows(120, 3), Folder::new());
+    let mut x = rows(120, 3);
+    let folder = Folder::new();
     for (row, cells) in x.iter_mut().enumerate() {
         cells[0] = (row / 2 % 2 + 1) as f64;
     }
@@ -132,7 +136,8 @@ fn keys_of_several_columns_folders_and_weights() {
 
 #[test]
 fn small_groups_and_new_keys_are_named() {
-    let (x, folder) = (rows(90, 3), Folder::new());
+    let x = rows(90, 3);
+    let folder = Folder::new();
     folder.save("t/0.csv", table(&x, &KEYS));
     folder.save("t/1.csv", table(&x[..3].to_vec(), &["lonely", "pair", "pair"]));
     assert_fails(
@@ -155,7 +160,8 @@ fn small_groups_and_new_keys_are_named() {
 
 #[test]
 fn an_ill_conditioned_group_is_read_again() {
-    let (x, folder) = (nearly_dependent(), Folder::new());
+    let x = nearly_dependent();
+    let folder = Folder::new();
     folder.save("t/0.csv", table(&x, &["hard"]));
     folder.save("t/1.csv", table(&rows(50, 3), &["easy"]));
     for (options, passes) in [(json!({}), 2), (json!({"passes": 1}), 1)] {
@@ -167,8 +173,9 @@ fn an_ill_conditioned_group_is_read_again() {
 
 #[test]
 fn more_passes_keep_many_groups_within_the_budget() {
-    let (x, folder, keys) =
-        (rows(3000, 100), Folder::new(), Vec::from_iter((0..200).map(|group| format!("g{group}"))));
+    let x = rows(3000, 100);
+    let folder = Folder::new();
+    let keys = Vec::from_iter((0..200).map(|group| format!("g{group}")));
     folder.save("t/0.csv", table(&x[..1600].to_vec(), &keys));
     folder.save("t/1.csv", table(&x[1600..].to_vec(), &keys));
     let runtime = |threads| Runtime::new().with_memory(72 << 20).with_threads(threads);
@@ -189,7 +196,8 @@ fn more_passes_keep_many_groups_within_the_budget() {
 
 #[test]
 fn the_cache_alignment_and_calibration() {
-    let (x, folder) = (rows(1800, 3), Folder::new());
+    let x = rows(1800, 3);
+    let folder = Folder::new();
     let options =
         json!({"components": 2, "cache": folder.path("cache"), "calibrate": true, "confidence": 0.95});
     folder.save("t/0.csv", table(&x[..900].to_vec(), &KEYS));
@@ -222,7 +230,8 @@ fn counts(count: usize, width: usize) -> Rows {
 
 #[test]
 fn every_step_and_route_fits_and_scores_a_group_as_if_it_were_alone() {
-    let (x, folder) = (counts(240, 60), Folder::new());
+    let x = counts(240, 60);
+    let folder = Folder::new();
     folder.save("t/0.csv", table(&x[..90].to_vec(), &KEYS));
     folder.save("t/1.csv", table(&x[90..].to_vec(), &KEYS));
     let steps = [
@@ -244,7 +253,8 @@ fn every_step_and_route_fits_and_scores_a_group_as_if_it_were_alone() {
             for (group, name) in KEYS.into_iter().enumerate() {
                 options["where"] = format!("key={name}").into();
                 let (pca, data) = folder.job(&["t"], &options, &Runtime::new()).unwrap();
-                let (ours, alone) = (groups.model(&key(name)).unwrap(), pca.fit(&data).unwrap());
+                let ours = groups.model(&key(name)).unwrap();
+                let alone = pca.fit(&data).unwrap();
                 assert_eq!(
                     (ours.method(), ours.rows(), ours.features()),
                     (method, alone.rows(), alone.features()),
@@ -294,7 +304,8 @@ fn the_cache_gives_groups_the_bits_of_a_fresh_fit() {
 
 #[test]
 fn a_budget_in_which_groups_would_take_endless_turns_is_refused_with_one_that_serves() {
-    let (folder, keys) = (Folder::new(), Vec::from_iter((0..1500).map(|group| format!("g{group}"))));
+    let folder = Folder::new();
+    let keys = Vec::from_iter((0..1500).map(|group| format!("g{group}")));
     folder.save("t/0.csv", table(&rows(4500, 60), &keys));
     let within =
         |bytes| fit(&folder, json!({"components": 1}), &Runtime::new().with_memory(bytes).with_threads(2));

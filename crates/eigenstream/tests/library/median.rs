@@ -77,7 +77,8 @@ fn counts_repeat_their_rows_and_dropped_rows_do_not_count() {
 
 #[test]
 fn a_new_median_still_aligns_and_the_cache_keeps_the_totals_of_each_file() {
-    let (x, folder) = (counts(300), Folder::new());
+    let x = counts(300);
+    let folder = Folder::new();
     let more = mapped(&x, |value| 3.0 * value);
     let options = json!({"row_total": "median", "components": 2, "cache": folder.path("cache")});
     let fit = || {
@@ -95,7 +96,8 @@ fn a_new_median_still_aligns_and_the_cache_keeps_the_totals_of_each_file() {
 
 #[test]
 fn it_is_refused_where_the_rows_are_read_once_or_have_no_total() {
-    let (x, pca) = (counts(50), pca(json!({"row_total": "median"})));
+    let x = counts(50);
+    let pca = pca(json!({"row_total": "median"}));
     assert_fails(pca.fit(&stream(&x, 10)), &["<row_total>", "pipes"]);
     assert_fails(pca.accumulate(&dense(&x, NumberType::F64), None), &["<row_total>", "states"]);
     assert_fails(

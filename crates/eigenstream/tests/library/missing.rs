@@ -11,7 +11,8 @@ use crate::support::{
 
 #[test]
 fn a_column_that_is_empty_in_one_file_only_is_a_gap() {
-    let (folder, mut x) = (Folder::new(), rows(60, 5));
+    let folder = Folder::new();
+    let mut x = rows(60, 5);
     for row in &mut x[..30] {
         row[1] = f64::NAN;
     }
@@ -44,7 +45,8 @@ fn a_column_that_is_empty_in_one_file_only_is_a_gap() {
 
 #[test]
 fn nothing_left_is_an_error_with_its_cause() {
-    let (folder, gap) = (Folder::new(), f64::NAN);
+    let folder = Folder::new();
+    let gap = f64::NAN;
     folder.save("x.csv", csv(&[vec![1.0, gap], vec![gap, 2.0], vec![3.0, gap]], 2));
     assert_fails(folder.fit(&["x.csv"], json!({"missing": "drop"})), &["all 3 were dropped"]);
     let empty = dense(&vec![vec![gap; 2]; 5], NumberType::F64);
@@ -53,7 +55,8 @@ fn nothing_left_is_an_error_with_its_cause() {
 
 #[test]
 fn weights_may_span_many_orders() {
-    let (x, weights) = (rows(300, 3), Vec::from_iter((0..300).map(|i| 10_f64.powf(-0.04 * f64::from(i)))));
+    let x = rows(300, 3);
+    let weights = Vec::from_iter((0..300).map(|i| 10_f64.powf(-0.04 * f64::from(i))));
     let total: f64 = weights.iter().sum();
     let expected = eigenvalues(&centred(&x, &weights), &weights, total - dot(&weights, &weights) / total);
     for (scale, runtime) in
@@ -118,7 +121,8 @@ fn an_empty_column_in_a_stream_in_states_and_in_the_cache() {
     let with_empty: Rows =
         x.iter().map(|row| [&row[..1], &[f64::NAN], &row[1..], &[f64::NAN]].concat()).collect();
     for missing in ["error", "drop", "mean"] {
-        let (folder, options) = (Folder::new(), json!({"missing": missing}));
+        let folder = Folder::new();
+        let options = json!({"missing": missing});
         assert_fits(pca(options.clone()).fit(&stream(&with_empty, 7)), &x);
         for (name, part) in with_empty.chunks(30).enumerate() {
             folder.save(&format!("in/{name}.csv"), csv(part, 7));
@@ -135,7 +139,8 @@ fn an_empty_column_in_a_stream_in_states_and_in_the_cache() {
 
 #[test]
 fn an_empty_column_that_was_asked_for_is_an_error() {
-    let (x, folder) = (rows(60, 3), Folder::new());
+    let x = rows(60, 3);
+    let folder = Folder::new();
     folder.save("x.csv", csv(&with_columns(&x, |_, _| [f64::NAN]), 4));
     folder.save("full.csv", csv(&rows(60, 4), 4));
     assert_fails(folder.fit(&["x.csv"], json!({"columns": "c0,c1,c3"})), &["'c3'"]);

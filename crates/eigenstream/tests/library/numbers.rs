@@ -57,9 +57,11 @@ fn variances_that_fall_to_rounding_just_after_the_kept_ones() {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut draw =
             |count: usize, size: f64| Vec::from_iter((0..count).map(|_| size * (random.f64() - 0.5)));
-        let (axes, units) = ([1.0, 2e-2, 6e-4].map(|size| draw(31, size)), draw(31, 6.0));
+        let axes = [1.0, 2e-2, 6e-4].map(|size| draw(31, size));
+        let units = draw(31, 6.0);
         let mut row = || {
-            let (scores, noise) = (draw(3, 1.0), draw(31, 3e-8));
+            let scores = draw(3, 1.0);
+            let noise = draw(31, 3e-8);
             let cell = |j: usize| {
                 (noise[j] + (0..3).map(|axis| scores[axis] * axes[axis][j]).sum::<f64>()) * units[j].exp()
             };
@@ -75,7 +77,8 @@ fn variances_that_fall_to_rounding_just_after_the_kept_ones() {
 
 #[test]
 fn empty_and_short_files_and_idle_threads() {
-    let (x, folder) = (rows(11, 6), Folder::new());
+    let x = rows(11, 6);
+    let folder = Folder::new();
     for (name, range) in [0..0, 0..1, 1..1, 1..9, 9..11].into_iter().enumerate() {
         folder.save(&format!("t/{name}.csv"), csv(&x[range], 6));
     }
@@ -87,7 +90,8 @@ fn empty_and_short_files_and_idle_threads() {
 
 #[test]
 fn the_first_of_tied_loadings_is_positive() {
-    let (x, half) = (rows(90, 2).iter().map(|row| vec![row[0], -row[1]]).collect(), 0.5_f64.sqrt());
+    let x = rows(90, 2).iter().map(|row| vec![row[0], -row[1]]).collect();
+    let half = 0.5_f64.sqrt();
     for solver in solvers() {
         for model in models(Pca::new().with_standardize(true).with_solver(solver), &x, NumberType::F64) {
             assert_close(model.components(), &[half, -half, half, half], 1e-9, 0.0);

@@ -7,7 +7,8 @@ use crate::support::{assert_close, dense, mapped, rows, runtimes, sparse, stream
 
 /// The model of `x` from a stream, from pushes, from added data sets, and from stored states that are merged.
 fn every_way(pca: &Pca, x: &Rows) -> Vec<Model> {
-    let (mut models, width) = (Vec::new(), x[0].len());
+    let mut models = Vec::new();
+    let width = x[0].len();
     for (runtime, part_rows) in runtimes().into_iter().zip([700, 37]) {
         let pca = pca.clone().with_runtime(runtime);
         let parts: Vec<Rows> =
@@ -90,8 +91,8 @@ fn gaps_are_filled_with_the_final_mean() {
 
 #[test]
 fn counted_rows() {
-    let (x, counts) =
-        (with_sentinel(1500, 4, 901), Vec::from_iter((0..1500).map(|place| f64::from(place % 3))));
+    let x = with_sentinel(1500, 4, 901);
+    let counts = Vec::from_iter((0..1500).map(|place| f64::from(place % 3)));
     let model = Pca::new()
         .with_weights("c4", WeightKind::Counts)
         .fit(&stream(&with_columns(&x, |place, _| [counts[place]]), 100));
@@ -133,7 +134,8 @@ fn dependent_and_constant_counts_before_a_sentinel_among_many_features() {
 
 #[test]
 fn states_of_one_row_each() {
-    let (x, pca) = (with_sentinel(12, 70, 4), Pca::new().with_components(11));
+    let x = with_sentinel(12, 70, 4);
+    let pca = Pca::new().with_components(11);
     let state = |row: &Vec<f64>| pca.accumulate(&dense(&vec![row.clone()], NumberType::F64), None).unwrap().0;
     let mut merged = state(&x[0]);
     for row in &x[1..] {
@@ -151,8 +153,8 @@ fn only_ill_conditioned_sums_keep_a_factor() {
 #[test]
 fn sums_that_were_kept_from_a_fit_stay_exact() {
     let x = with_sentinel(1500, 5, 700);
-    let (first, later) =
-        (dense(&x[..1000].to_vec(), NumberType::F64), dense(&x[1000..].to_vec(), NumberType::F64));
+    let first = dense(&x[..1000].to_vec(), NumberType::F64);
+    let later = dense(&x[1000..].to_vec(), NumberType::F64);
     for keep in [Pca::fit_keeping_state, Pca::fit_keeping_cheap_state] {
         let pca = Pca::new();
         let mut state = keep(&pca, &first).unwrap().2.unwrap();
@@ -165,7 +167,8 @@ fn sums_that_were_kept_from_a_fit_stay_exact() {
 
 #[test]
 fn sums_of_a_fit_that_could_not_read_again_say_when_they_are_approximate() {
-    let (x, pca) = (with_sentinel(1500, 5, 700), Pca::new().with_max_passes(1));
+    let x = with_sentinel(1500, 5, 700);
+    let pca = Pca::new().with_max_passes(1);
     let (_, _, state) = pca.fit_keeping_state(&dense(&x[..1000].to_vec(), NumberType::F64)).unwrap();
     let mut state = state.unwrap();
     pca.add_rows(&mut state, &dense(&x[1000..].to_vec(), NumberType::F64)).unwrap();

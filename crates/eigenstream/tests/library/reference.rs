@@ -32,7 +32,8 @@ pub fn standardized(rows: &Rows) -> Rows {
 
 /// The rising places of the `count` columns whose variance over their mean stands out most among those of like mean.
 pub fn most_variable(rows: &Rows, weights: &[f64], count: usize) -> Vec<usize> {
-    let (columns, about_mean) = (0..rows[0].len(), centred(rows, weights));
+    let columns = 0..rows[0].len();
+    let about_mean = centred(rows, weights);
     let mean =
         |j: usize| dot(&Vec::from_iter(rows.iter().map(|row| row[j])), weights) / weights.iter().sum::<f64>();
     let dispersion = |j: usize| {
@@ -63,7 +64,8 @@ pub fn dot(a: &[f64], b: &[f64]) -> f64 {
 /// they are orthogonal, and their squared lengths are then the answer.
 pub fn eigenvalues(rows: &Rows, weights: &[f64], divisor: f64) -> Vec<f64> {
     let entry = |i: usize, j: usize| rows[i][j] * (weights[i] / divisor).sqrt();
-    let (count, width) = (rows.len(), rows[0].len());
+    let count = rows.len();
+    let width = rows[0].len();
     let mut vectors: Rows = match count < width {
         true => (0..count).map(|i| (0..width).map(|j| entry(i, j)).collect()).collect(),
         false => (0..width).map(|j| (0..count).map(|i| entry(i, j)).collect()).collect(),
@@ -101,7 +103,8 @@ pub fn with_known_spectrum(count: usize, width: usize, exponents: &[i32]) -> (Ro
         .iter()
         .map(|exponent| f64::from(random.u32(1 << 17..1 << 18)) * 2_f64.powi(-18 - exponent))
         .collect();
-    let (mut order, mut scores) = (Vec::from_iter(0..count), Vec::from_iter(1..count));
+    let mut order = Vec::from_iter(0..count);
+    let mut scores = Vec::from_iter(1..count);
     random.shuffle(&mut order);
     random.shuffle(&mut scores);
     let cell = |row: usize, column: usize| {

@@ -37,7 +37,8 @@ fn sparse_rows_have_the_outlier_scores_of_dense_ones() {
         if random.f64() < if j < 3 { 0.95 } else { 2.0 / j as f64 } { 3.0 + random.f64() } else { 0.0 }
     };
     let mut x: Rows = (0..300).map(|_| (0..60).map(&mut cell).collect()).collect();
-    (x[5], x[9][20]) = (vec![0.0; 60], f64::NAN);
+    x[5] = vec![0.0; 60];
+    x[9][20] = f64::NAN;
     let priced: Rows = x.iter().map(|row| [&[row[0] * 1e5], &row[1..]].concat()).collect();
     let cases = [
         (&x, json!({"components": 4, "missing": "mean"})),
@@ -47,8 +48,8 @@ fn sparse_rows_have_the_outlier_scores_of_dense_ones() {
     ];
     for (x, options) in cases {
         let model = pca(options).fit(&dense(x, NumberType::F64)).unwrap();
-        let (found, expected) =
-            (outliers(&model, &sparse(x, NumberType::F64)), outliers(&model, &dense(x, NumberType::F64)));
+        let found = outliers(&model, &sparse(x, NumberType::F64));
+        let expected = outliers(&model, &dense(x, NumberType::F64));
         assert_close(&found.0, &expected.0, 1e-8, 1e-9);
         assert_eq!(found.1, expected.1);
     }

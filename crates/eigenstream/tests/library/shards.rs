@@ -8,7 +8,8 @@ use crate::support::{Folder, assert_fails, csv, rows};
 #[test]
 fn the_last_shard_completes_the_folder() {
     for (scores, count) in [("scores.parquet/", 3), ("scores.csv/", 3), ("scores.npy/", 7)] {
-        let (x, folder) = (rows(150, 3), Folder::new());
+        let x = rows(150, 3);
+        let folder = Folder::new();
         for (file, part) in x.chunks(30).enumerate() {
             folder.save(&format!("t/day={file}/p.csv"), csv(part, 3));
         }

@@ -11,7 +11,8 @@ use crate::support::{
 
 #[test]
 fn states_merge_in_any_column_order_and_beside_files() {
-    let (folder, x) = (Folder::new(), rows(600, 4));
+    let folder = Folder::new();
+    let x = rows(600, 4);
     folder.save("a.csv", csv(&x[..1], 4));
     let reversed =
         lines(&x[1..400].to_vec(), |_, cells| cells.into_iter().rev().collect::<Vec<_>>().join(","));
@@ -29,7 +30,8 @@ fn states_merge_in_any_column_order_and_beside_files() {
 
 #[test]
 fn states_that_do_not_belong_together_are_refused() {
-    let (folder, x) = (Folder::new(), rows(60, 4));
+    let folder = Folder::new();
+    let x = rows(60, 4);
     folder.save("a.csv", csv(&x[..30], 4));
     folder.save("b.csv", csv(&x[30..], 4));
     folder.accumulate(&["a.csv"], json!({}), "a").unwrap();
@@ -51,7 +53,8 @@ fn states_that_do_not_belong_together_are_refused() {
 
 #[test]
 fn shards_cover_each_row_once_however_they_are_numbered() {
-    let (folder, x) = (Folder::new(), rows(600, 4));
+    let folder = Folder::new();
+    let x = rows(600, 4);
     for (index, part) in x.chunks(150).enumerate() {
         folder.save(&format!("t/{index}.csv"), csv(part, 4));
     }
@@ -70,7 +73,8 @@ fn shards_cover_each_row_once_however_they_are_numbered() {
 
 #[test]
 fn the_cache_answers_every_route_with_the_same_bits() {
-    let (folder, x) = (Folder::new(), rows(40, 120));
+    let folder = Folder::new();
+    let x = rows(40, 120);
     std::fs::write(
         folder.path("x.bin"),
         x.concat().iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>(),
@@ -83,8 +87,9 @@ fn the_cache_answers_every_route_with_the_same_bits() {
             let (pca, data) = folder.job(&["x.bin"], &options, &Runtime::new()).unwrap();
             pca.fit_with_report(&data).unwrap()
         };
-        let (fresh, first, second) =
-            (fit(None), fit(Some(folder.path("cache"))), fit(Some(folder.path("cache"))));
+        let fresh = fit(None);
+        let first = fit(Some(folder.path("cache")));
+        let second = fit(Some(folder.path("cache")));
         assert_close(fresh.0.explained_variance(), &variances(&x)[..3], 1e-9, 0.0);
         assert_eq!(
             (first.1.files_read, second.1.files_read, second.1.passes_reused),

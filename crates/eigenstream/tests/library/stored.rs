@@ -101,8 +101,8 @@ fn the_alleles_of_variants() {
     folder.save("x.bed", b"l\x1b\x01\x03");
     folder.save("x.bim", "1 rs1 0 1 G A\n");
     folder.save("x.fam", "f p 0 0 1 -9\n");
-    let (model, data) =
-        (Model::load(fixture("model-v3-variants")).unwrap(), Dataset::open(folder.path("x.bed")).unwrap());
+    let model = Model::load(fixture("model-v3-variants")).unwrap();
+    let data = Dataset::open(folder.path("x.bed")).unwrap();
     model.transform(&data, &Output::to(folder.path("y.csv"))).unwrap();
     assert!(std::fs::read_to_string(folder.path("y.csv")).unwrap().contains("f,p,1.41421"));
 }

@@ -108,7 +108,8 @@ pub fn dense(rows: &Rows, number_type: NumberType) -> Dataset {
 }
 
 pub fn sparse(rows: &Rows, number_type: NumberType) -> Dataset {
-    let (mut starts, mut cells) = (vec![0.0], Vec::new());
+    let mut starts = vec![0.0];
+    let mut cells = Vec::new();
     for row in rows {
         cells.extend(row.iter().enumerate().filter(|(_, value)| **value != 0.0));
         starts.push(cells.len() as f64);

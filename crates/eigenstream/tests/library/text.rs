@@ -146,8 +146,10 @@ fn malformed_text_is_named_by_its_line() {
 #[test]
 fn a_file_as_people_save_it_is_read_as_the_clean_one() {
     let x = rows(40, 3);
-    let (header, rest, (first, later)) =
-        ("größe,b,c\n", body(&x), (body(&x[..9].to_vec()), body(&x[9..].to_vec())));
+    let header = "größe,b,c\n";
+    let rest = body(&x);
+    let first = body(&x[..9].to_vec());
+    let later = body(&x[9..].to_vec());
     let clean = format!("{header}{rest}");
     let forms = [
         format!("\u{feff}{clean}"),
@@ -172,7 +174,8 @@ fn a_file_as_people_save_it_is_read_as_the_clean_one() {
 
 #[test]
 fn the_message_names_the_option_that_helps() {
-    let (x, folder) = (rows(40, 3), Folder::new());
+    let x = rows(40, 3);
+    let folder = Folder::new();
     let rest = body(&x);
     let dated = lines(&x, |i, cells| format!("{},{}", cells.join(","), 45300 + i));
     let labelled = lines(&x, |i, cells| format!("item {i},{}", cells.join(",")));
@@ -195,7 +198,8 @@ fn the_message_names_the_option_that_helps() {
 
 #[test]
 fn whole_numbers_and_then_a_fraction() {
-    let (mut x, folder) = (mapped(&rows(90_000, 2), |value| (value * 50.0).round()), Folder::new());
+    let mut x = mapped(&rows(90_000, 2), |value| (value * 50.0).round());
+    let folder = Folder::new();
     let whole = body(&x);
     x.push(vec![2.5, 1.0]);
     for (mark, late) in [(",", "2.5"), (";", "2,5"), (";", "2.5")] {

@@ -34,7 +34,8 @@ impl NextStrip {
         self.at += bytes;
         if self.at >= self.len {
             let next = self.row.wrapping_add(self.stride);
-            (self.row, self.at) = (if next < self.end { next } else { self.row }, 0);
+            self.row = if next < self.end { next } else { self.row };
+            self.at = 0;
         }
     }
 }
@@ -110,7 +111,8 @@ impl<C: Cell> Half<'_, C> {
                 && self.depth.is_multiple_of(V::LANES)
                 && self.factor.len() == shape.1 * self.depth
         );
-        let (mut vector, count) = (0, self.depth / V::LANES);
+        let mut vector = 0;
+        let count = self.depth / V::LANES;
         while vector < count {
             let vectors = next_tile_vectors::<V>(count - vector);
             // A wide tile must not cross from one panel into the next.
@@ -146,15 +148,17 @@ impl<C: Cell> Half<'_, C> {
         top: usize,
         (outer, inner): (usize, usize),
     ) {
-        let (Strip { cells, row_stride, panel_stride, .. }, depth) = (self.strip, self.depth);
+        let Strip { cells, row_stride, panel_stride, .. } = self.strip;
+        let depth = self.depth;
         let columns = if WIDE { WIDE_TILE } else { V::TILE_COLUMNS };
         // The first cell; the cells between a tile's own, between steps, and between runs of steps.
         let (origin, spacing, step, run) = match TRANSPOSED {
             true => (top / V::LANES * panel_stride + top % V::LANES, 1, row_stride, V::LANES * row_stride),
             false => (top * row_stride, row_stride, 1, panel_stride),
         };
-        let (mut cells, mut factor, mut next) =
-            (cells[origin..].as_ptr(), self.factor[first * V::LANES..].as_ptr(), self.next);
+        let mut cells = cells[origin..].as_ptr();
+        let mut factor = self.factor[first * V::LANES..].as_ptr();
+        let mut next = self.next;
         // Asking for the next strip faster than this one is used up would fill the queues, and stall the arithmetic.
         let used = 2 * columns * VECTORS * V::LANES * next.len;
         let pace = (used * 9 / 8).div_ceil(depth * self.strip.width).min(CACHE_LINE);

@@ -48,7 +48,8 @@ impl<'a, C: Real> Strides<'a, C> {
         indices: &[u32],
         values: &[C],
     ) -> [V; N] {
-        let (mut sums, rows) = ([V::zero(); N], self.rows::<V, N>(first));
+        let mut sums = [V::zero(); N];
+        let rows = self.rows::<V, N>(first);
         for (&index, &value) in indices.iter().zip(values) {
             rows.add(&mut sums, index, value);
         }
@@ -66,7 +67,8 @@ impl<'a, C: Real> Strides<'a, C> {
         if N > FEW_VECTORS || indices.is_empty() {
             return self.product::<V, N>(first, indices, values);
         }
-        let ([mut sums, mut others], rows) = ([[V::zero(); N]; 2], self.rows::<V, N>(first));
+        let [mut sums, mut others] = [[V::zero(); N]; 2];
+        let rows = self.rows::<V, N>(first);
         // The last cell comes first, times 0 if a pair has it too, since a branch on that could not be foreseen.
         let last = indices.len() - 1;
         rows.add(&mut sums, indices[last], [values[last], C::default()][last % 2]);

@@ -25,7 +25,8 @@ pub(crate) fn fill_tables<'a, V: Vector>(
     row: impl Fn(usize) -> (&'a [V::Cell], [V::Cell; 4]),
 ) {
     for (pair, table) in tables[..WORD_TABLES].chunks_exact_mut(TABLE).enumerate() {
-        let ((first, low), (second, high)) = (row(2 * pair), row(2 * pair + 1));
+        let (first, low) = row(2 * pair);
+        let (second, high) = row(2 * pair + 1);
         for left in (0..SLICE).step_by(V::LANES) {
             let (first, second) = (V::read(&first[left..]), V::read(&second[left..]));
             for (code, entry) in table.chunks_exact_mut(SLICE).enumerate() {
@@ -39,7 +40,8 @@ pub(crate) fn fill_tables<'a, V: Vector>(
 /// Adds the product of each of the `words` with the rows of the `tables` to its slice of the `sums`.
 #[inline(always)]
 pub(crate) fn add_words<V: Vector>(tables: &[V::Cell], words: &[u64], sums: &mut [V::Cell]) {
-    let (tables, count) = (&tables[..WORD_TABLES], SLICE / V::LANES);
+    let tables = &tables[..WORD_TABLES];
+    let count = SLICE / V::LANES;
     for (word, sums) in words.iter().zip(sums.as_chunks_mut::<SLICE>().0) {
         let mut parts = [[V::zero(); VECTORS]; PARTS];
         for pair in 0..WORD / 2 {
@@ -60,13 +62,15 @@ pub(crate) fn add_words<V: Vector>(tables: &[V::Cell], words: &[u64], sums: &mut
 /// corners off the diagonal, in squares of half the last size.
 #[inline(always)]
 pub(crate) fn transpose_words<const SQUARES: usize>(rows: &mut [[u64; SQUARES]; WORD]) {
-    let (mut half, mut mask) = (WORD / 2, u64::from(u32::MAX));
+    let mut half = WORD / 2;
+    let mut mask = u64::from(u32::MAX);
     while half > 0 {
         for square in rows.chunks_exact_mut(2 * half) {
             let (upper, lower) = square.split_at_mut(half);
             for (upper, lower) in upper.as_flattened_mut().iter_mut().zip(lower.as_flattened_mut()) {
                 let differing = (*upper >> (2 * half) ^ *lower) & mask;
-                (*upper, *lower) = (*upper ^ differing << (2 * half), *lower ^ differing);
+                *upper ^= differing << (2 * half);
+                *lower ^= differing;
             }
         }
         mask ^= mask << half;

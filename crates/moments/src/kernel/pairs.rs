@@ -50,7 +50,9 @@ impl VectorJob for Join<'_> {
         // Adding this rounds a small number and leaves its two's complement in the low bits. Unlike a
         // saturating cast, it vectorises.
         const ROUNDER: f32 = (3 << 22) as f32;
-        let (Pairs { panels, units }, lanes, count) = (self.pairs, I::Single::LANES, self.rows.count());
+        let Pairs { panels, units } = self.pairs;
+        let lanes = I::Single::LANES;
+        let count = self.rows.count();
         for index in 0..count {
             let runs = self
                 .rows
@@ -67,8 +69,9 @@ impl VectorJob for Join<'_> {
                         *unit = 1.0 / f64::from(scale);
                     }
                 }
-                let (mut rows, scales, rounder) =
-                    (from.chunks_exact(lanes), I::Single::read(&scales), I::Single::splat(ROUNDER));
+                let mut rows = from.chunks_exact(lanes);
+                let scales = I::Single::read(&scales);
+                let rounder = I::Single::splat(ROUNDER);
                 for pair in to.chunks_exact_mut(lanes) {
                     let mut rounded = [[0.0; MAX_LANES]; 2];
                     for half in &mut rounded {
@@ -94,7 +97,8 @@ fn scales_of<V: Vector<Cell = f32>>(rows: &[f32]) -> [f32; MAX_LANES] {
     for group in rows.chunks(4 * V::LANES) {
         for (row, (sum, peak)) in group.chunks_exact(V::LANES).zip(sums.iter_mut().zip(&mut peaks)) {
             let square = V::read(row).mul_add(V::read(row), V::zero());
-            (*sum, *peak) = (sum.add(square), square.max(*peak));
+            *sum = sum.add(square);
+            *peak = square.max(*peak);
         }
     }
     let [mut sum, mut peak, mut scales] = [[1.0; MAX_LANES]; 3];

@@ -22,7 +22,10 @@ impl<C: Cell> Panels<C> {
         // Room for a whole tile of rows, and an odd number of lines more, so that the panels
         // start in different cache sets.
         let stride = rows.next_multiple_of(MAX_TILE_COLUMNS) * lanes + 9 * CACHE_LINE / size_of::<C>();
-        (self.lanes, self.width, self.rows, self.stride) = (lanes, width, rows, stride);
+        self.lanes = lanes;
+        self.width = width;
+        self.rows = rows;
+        self.stride = stride;
         if self.cells.len() < self.count() * stride {
             self.cells = Aligned::default();
             self.cells = Aligned::zeros(self.count() * stride, LARGE_PANELS);
@@ -80,7 +83,8 @@ impl<C: Cell> Panels<C> {
 impl<C: Real> Panels<C> {
     /// A copy with each row multiplied by its `factor`.
     pub fn with_rows_scaled(&self, set: InstructionSet, factor: impl Fn(usize) -> f64) -> Self {
-        let (mut copy, factors) = (Self::default(), Vec::from_iter((0..self.rows).map(factor)));
+        let mut copy = Self::default();
+        let factors = Vec::from_iter((0..self.rows).map(factor));
         copy.reshape(set, self.rows, self.width);
         for index in 0..self.count() {
             let rows = copy

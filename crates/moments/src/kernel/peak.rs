@@ -22,7 +22,8 @@ impl VectorJob for Rounds {
         let mut cells: [[f32; MAX_LANES]; SUMS] = black_box(std::array::from_fn(|sum| {
             std::array::from_fn(|lane| ((sum * 17 + lane) as f32).sin())
         }));
-        let (factor, addend) = (I::Single::splat(black_box(-0.999)), I::Single::read(&cells[0]));
+        let factor = I::Single::splat(black_box(-0.999));
+        let addend = I::Single::read(&cells[0]);
         let mut sums = [I::Single::zero(); SUMS];
         for index in 0..SUMS {
             sums[index] = I::Single::read(&cells[index]);

@@ -36,7 +36,8 @@ impl<C: Real> Product<'_, C> {
     #[inline(always)]
     fn multiply<V: Multiply<Cell = C>>(mut self) {
         assert!(self.rows.lanes == V::LANES && self.matrix.lanes == V::LANES);
-        let (mut panel, count) = (0, self.matrix.count());
+        let mut panel = 0;
+        let count = self.matrix.count();
         while panel < count {
             let vectors = next_tile_vectors::<V>(count - panel);
             for row in (0..self.rows.rows).step_by(V::TILE_COLUMNS) {
@@ -53,7 +54,9 @@ impl<C: Real> Product<'_, C> {
     /// Multiplies a tile's rows from `row` by `VECTORS` panels of the matrix from `panel`.
     #[inline(always)]
     fn tile<V: Multiply<Cell = C>, const VECTORS: usize>(&mut self, panel: usize, row: usize) {
-        let (stride, depth, outputs) = (self.matrix.stride, self.rows.width, self.matrix.width);
+        let stride = self.matrix.stride;
+        let depth = self.rows.width;
+        let outputs = self.matrix.width;
         let vectors =
             self.matrix.cells[panel * stride..][..VECTORS * stride][self.first * V::LANES..].as_ptr();
         let mut tile: Tile<V, VECTORS> = [[V::zero(); VECTORS]; MAX_TILE_COLUMNS];

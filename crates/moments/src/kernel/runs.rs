@@ -51,8 +51,8 @@ struct Product<'a, C> {
 impl<C: Real> Product<'_, C> {
     #[inline(always)]
     fn convert(&mut self, cells: std::ops::Range<usize>) {
-        let (indices, values) =
-            (self.runs.indices.slice(cells.clone()), self.runs.values.slice(cells.clone()));
+        let indices = self.runs.indices.slice(cells.clone());
+        let values = self.runs.values.slice(cells.clone());
         // The cells that follow come from memory while these are multiplied.
         for stored in [indices, values] {
             prefetch_run(stored.bytes().as_ptr_range().end, stored.bytes().len());
@@ -73,7 +73,9 @@ impl<C: Real> Product<'_, C> {
 
     #[inline(always)]
     fn add<V: Multiply<Cell = C>, const N: usize>(&mut self, first: usize) {
-        let (mut start, mut converted, ends) = (0, 0..0, self.runs.ends);
+        let mut start = 0;
+        let mut converted = 0..0;
+        let ends = self.runs.ends;
         let matrix = self.matrix.with_vectors_of::<V>();
         for (run, &[row, end]) in ends.iter().enumerate() {
             let end = end as usize;
@@ -81,10 +83,8 @@ impl<C: Real> Product<'_, C> {
                 converted = start..end.max(start + CONVERTED).min(self.runs.values.len());
                 self.convert(converted.clone());
             }
-            let (cells, at) = (
-                start - converted.start..end - converted.start,
-                row as usize * self.depth + first * V::LANES,
-            );
+            let cells = start - converted.start..end - converted.start;
+            let at = row as usize * self.depth + first * V::LANES;
             let vectors =
                 matrix.unordered_product::<V, N>(first, &self.indices[cells.clone()], &self.values[cells]);
             match &mut self.sums {

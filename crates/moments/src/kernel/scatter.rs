@@ -29,7 +29,8 @@ pub(crate) fn add_products<C: Cell>(
     upcoming: &[u8],
     shared: bool,
 ) {
-    let (shape, width) = (triangle.shape(), panels.width());
+    let shape = triangle.shape();
+    let width = panels.width();
     if !shared {
         return set.run(Band {
             panels,
@@ -77,7 +78,8 @@ impl<C: Cell> Band<'_, C> {
     #[inline(always)]
     fn multiply<V: Multiply<Cell = C>>(mut self) {
         assert_eq!(self.panels.lanes, V::LANES);
-        let (rows, count) = (self.panels.rows, self.panels.count());
+        let rows = self.panels.rows;
+        let count = self.panels.count();
         let panel_bytes = rows.max(1) * V::LANES * size_of::<C>();
         let resident = (RESIDENT_BYTES / panel_bytes / V::TILE_VECTORS).max(1) * V::TILE_VECTORS;
         let tiles = self.columns.len().div_ceil(V::TILE_COLUMNS) * (count + 1) / (2 * V::TILE_VECTORS);
@@ -138,7 +140,8 @@ impl<C: Cell> Band<'_, C> {
         }
 
         let mut tile: Tile<V, VECTORS> = [[V::zero(); VECTORS]; MAX_TILE_COLUMNS];
-        let (mut at, end) = (0, rows.len() * V::LANES);
+        let mut at = 0;
+        let end = rows.len() * V::LANES;
         let mut next = lookahead.next;
         // SAFETY: `rows` lie inside each panel, and the slices above checked that the panels exist.
         // A tile's columns lie in one panel, since `TILE_COLUMNS` divides `LANES`.
@@ -172,8 +175,8 @@ impl<C: Cell> Band<'_, C> {
             return;
         }
         let units = &self.units[rows.start / RUN * self.panels.count() * V::LANES..];
-        let (down, across) =
-            (&units[panel * V::LANES..][..VECTORS * V::LANES], &units[column..][..V::TILE_COLUMNS]);
+        let down = &units[panel * V::LANES..][..VECTORS * V::LANES];
+        let across = &units[column..][..V::TILE_COLUMNS];
         for (offset, column) in tile[..V::TILE_COLUMNS].iter().enumerate() {
             for (index, sums) in column.iter().enumerate() {
                 let to = entries.wrapping_add(place(index * V::LANES) + offset * SIDE);

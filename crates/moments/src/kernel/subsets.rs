@@ -36,8 +36,8 @@ impl<C: Real> Subsets<'_, '_, C> {
         let panels: [&[C]; N] = std::array::from_fn(|index| self.panels.panel(first + index));
         let mut start = 0;
         for (sums, &end) in self.sums.iter_mut().zip(self.ends) {
-            let (sums, (pairs, last)) =
-                (&mut sums[first * V::LANES..], self.rows[start..end].as_chunks::<2>());
+            let sums = &mut sums[first * V::LANES..];
+            let (pairs, last) = self.rows[start..end].as_chunks::<2>();
             for line in (0..N * V::LANES + 8).step_by(8) {
                 prefetch(sums.as_ptr().wrapping_add(line).cast());
             }

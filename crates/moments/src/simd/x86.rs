@@ -253,7 +253,8 @@ impl Vector for Single256 {
     #[inline(always)]
     fn zip(self, other: Self) -> (Self, Self) {
         registers!({
-            let (low, high) = (_mm256_unpacklo_ps(self.0, other.0), _mm256_unpackhi_ps(self.0, other.0));
+            let low = _mm256_unpacklo_ps(self.0, other.0);
+            let high = _mm256_unpackhi_ps(self.0, other.0);
             (Self(_mm256_permute2f128_ps::<0x20>(low, high)), Self(_mm256_permute2f128_ps::<0x31>(low, high)))
         })
     }
@@ -272,7 +273,8 @@ impl Vector for Double256 {
     #[inline(always)]
     fn zip(self, other: Self) -> (Self, Self) {
         registers!({
-            let (low, high) = (_mm256_unpacklo_pd(self.0, other.0), _mm256_unpackhi_pd(self.0, other.0));
+            let low = _mm256_unpacklo_pd(self.0, other.0);
+            let high = _mm256_unpackhi_pd(self.0, other.0);
             (Self(_mm256_permute2f128_pd::<0x20>(low, high)), Self(_mm256_permute2f128_pd::<0x31>(low, high)))
         })
     }

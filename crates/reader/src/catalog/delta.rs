@@ -104,9 +104,10 @@ fn replay(
             }
         },
     };
-    let (schema, configuration) = (snapshot.schema(), snapshot.table_configuration());
-    let (mode, partitioned_by) =
-        (configuration.column_mapping_mode(), configuration.logical_partition_columns());
+    let schema = snapshot.schema();
+    let configuration = snapshot.table_configuration();
+    let mode = configuration.column_mapping_mode();
+    let partitioned_by = configuration.logical_partition_columns();
     let partitions: Vec<&StructField> = partitioned_by.iter().filter_map(|name| schema.field(name)).collect();
     let in_files = schema.fields().filter(|field| !partitioned_by.contains(&field.name));
     let mut table = Snapshot {
@@ -130,7 +131,8 @@ fn replay(
                     .cloned(),
                 is_text: Some([DataType::STRING, DataType::BINARY].contains(field.data_type())),
             };
-            let (path, log) = (log.path_of(&path)?, log.clone());
+            let path = log.path_of(&path)?;
+            let log = log.clone();
             let deleted = move || {
                 let rows = catch_panic(|| dv_info.get_row_indexes(&*log.engine, &log.root).map_err(problem))?;
                 Ok(rows.into_iter().flatten().collect())

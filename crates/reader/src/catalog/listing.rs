@@ -80,8 +80,8 @@ fn read(tree: &dyn Tree, file: &Path) -> Result<Vec<u8>, ReadError> {
 impl Listings {
     /// The name of the list that leaves `file` out, if one does.
     pub fn excluding(&mut self, tree: &dyn Tree, file: &Path) -> Result<Option<&'static str>, ReadError> {
-        let (folder, name) =
-            (file.parent().unwrap_or(file), file.file_name().unwrap_or_default().to_string_lossy());
+        let folder = file.parent().unwrap_or(file);
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
         if !self.folders.contains_key(folder) {
             let listing = self.find(tree, folder)?;
             self.folders.insert(folder.into(), listing);
@@ -107,7 +107,8 @@ impl Listings {
 
     /// The data set and the split of a `file` that [`excluding`](Self::excluding) has seen, if it is Hugging Face's.
     pub fn split_of<'a>(&self, file: &'a Path) -> Option<(&'a Path, &'a str)> {
-        let (folder, stem) = (file.parent()?, file.file_name()?.to_str()?.split('.').next()?);
+        let folder = file.parent()?;
+        let stem = file.file_name()?.to_str()?.split('.').next()?;
         // A shard is named as `train-00000-of-00004` is.
         let before_shard =
             stem.split_once("-of-").and_then(|(start, _)| start.rsplit_once('-')).map(|(start, _)| start);
@@ -192,7 +193,9 @@ fn commits(tree: &dyn Tree, folder: &Path, names: &HashSet<String>) -> Result<Li
         #[serde(default)]
         removed: Vec<String>,
     }
-    let (mut added, mut removed, mut transactions) = (HashSet::new(), HashSet::new(), HashSet::new());
+    let mut added = HashSet::new();
+    let mut removed = HashSet::new();
+    let mut transactions = HashSet::new();
     for name in names {
         if let Some(id) = name.strip_prefix("_committed_") {
             let file = folder.join(name);

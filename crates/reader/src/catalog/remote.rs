@@ -41,7 +41,8 @@ fn list_matching(
     conditions: &[Condition],
 ) -> Result<Vec<Object>, Problem> {
     let verdict = |folder: &String| verdict_below(conditions, &keys_of(&Path::new(folder).join("file")));
-    let (mut objects, mut open) = (Vec::new(), vec![folder]);
+    let mut objects = Vec::new();
+    let mut open = vec![folder];
     while !open.is_empty() {
         let is_whole = |folder: &String| {
             verdict(folder) != Verdict::Unknown || Path::new(folder).file_name().is_some_and(is_bookkeeping)
@@ -130,7 +131,8 @@ impl Search<'_> {
         let root = PathBuf::from(format!("{bucket}/{}", folder.join("/")));
         let rest: Vec<&str> = key.split('/').filter(|part| !part.is_empty()).skip(folder.len()).collect();
         let matches = matcher(&rest).map_err(blame)?;
-        let (mut matched, stores) = (0, zarr_stores(&objects));
+        let mut matched = 0;
+        let stores = zarr_stores(&objects);
         for object in &objects {
             if let Some((store, mark)) =
                 object.path.ancestors().filter_map(|above| stores.get_key_value(above)).last()
@@ -172,7 +174,8 @@ impl Search<'_> {
 
     /// Adds the Zarr store at a `url` whose name suggests one. That spares listing the chunks of all its arrays.
     fn add_named_store(&mut self, session: &Arc<Session>, url: &Path) -> Result<bool, Problem> {
-        let (folder, name) = (Folder::new(url.into(), Some(session.clone())), url.to_string_lossy());
+        let folder = Folder::new(url.into(), Some(session.clone()));
+        let name = url.to_string_lossy();
         for mark in ZARR_MARKS.into_iter().filter(|_| name.contains(".zarr") && !name.contains(['*', '?'])) {
             if let Some(object) = folder.file(mark)? {
                 self.add_store(url, url, mark, Some(object));
@@ -200,7 +203,8 @@ impl Search<'_> {
             return Ok(false);
         };
         let table = self.snapshot_at(Path::new(&format!("{bucket}/{}", parts[..depth].join("/"))))?;
-        let (matches, known) = (matcher(&parts[depth..]).map_err(blame)?, self.listing.files.len());
+        let matches = matcher(&parts[depth..]).map_err(blame)?;
+        let known = self.listing.files.len();
         self.add_table(&table, Path::new(""), |path| matches(path.strip_prefix(&table.root).unwrap_or(path)));
         let added = &mut self.listing.files[known..];
         let objects = session.find_all(added.iter().map(|found| found.path.as_path()));

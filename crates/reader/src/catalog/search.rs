@@ -134,8 +134,8 @@ pub(crate) fn listed_beside(
         let alike = table.files.iter().filter(|(_, listed)| listed.keys == found.keys);
         return Ok(alike.map(|(path, _)| path.clone()).collect());
     }
-    let (folder, mut search) =
-        (file.parent().unwrap_or(file), Search::new(Wanted { plain_files, ..Wanted::default() }));
+    let folder = file.parent().unwrap_or(file);
+    let mut search = Search::new(Wanted { plain_files, ..Wanted::default() });
     if is_url(file) {
         search.listing.session = session.cloned();
         search.add_url(&folder.join(""))?;
@@ -183,7 +183,8 @@ impl<'a> Search<'a> {
 
     /// Decides by their keys which files stay and which conditions are left for their rows, now that all keys are known.
     fn apply_conditions(&mut self) -> Result<(), Problem> {
-        let (files, conditions) = (&mut self.listing.files, self.wanted.conditions);
+        let files = &mut self.listing.files;
+        let conditions = self.wanted.conditions;
         settle_types(files.iter_mut().flat_map(|found| &mut found.keys), conditions)?;
         files.retain(|found| verdict_below(conditions, &found.keys) != Verdict::AllFail);
         for found in files {
@@ -209,8 +210,8 @@ impl<'a> Search<'a> {
 
     /// Adds the Zarr store in a `folder` that has this `mark`. That file stands for the store as its `remote` object.
     pub fn add_store(&mut self, folder: &Path, root: &Path, mark: &'static str, remote: Option<Object>) {
-        let (path, known) =
-            (PathBuf::from(folder.to_string_lossy().trim_end_matches('/')), self.listing.files.len());
+        let path = PathBuf::from(folder.to_string_lossy().trim_end_matches('/'));
+        let known = self.listing.files.len();
         let path = if path.file_name().is_none() { real_path(&path) } else { path };
         self.add(
             &path,

@@ -119,10 +119,9 @@ impl Binding {
         {
             return Ok(Self { features: (0..width).collect(), width, ..Self::default() });
         }
-        let (places, indexed) = (
-            schema.places(),
-            schema.indexing.as_ref().map(|indexing| Indexed::new(indexing, features)).transpose()?,
-        );
+        let places = schema.places();
+        let indexed =
+            schema.indexing.as_ref().map(|indexing| Indexed::new(indexing, features)).transpose()?;
         let find = |name: &str, vector: bool| {
             let absent = || {
                 Problem::column(
@@ -138,8 +137,8 @@ impl Binding {
             match (column.kind, vector) {
                 (Kind::Blank, _) | (Kind::Number(_), false) | (Kind::Vector(_), true) => Ok(place),
                 _ => {
-                    let (wanted, found) =
-                        (if vector { "lists of numbers" } else { "numbers" }, column.carried_field());
+                    let wanted = if vector { "lists of numbers" } else { "numbers" };
+                    let found = column.carried_field();
                     Err(Problem::column(
                         name,
                         format!(
@@ -234,7 +233,9 @@ impl Binding {
         weights: Option<&str>,
         absence: Absence,
     ) -> Result<Self, Problem> {
-        let (mut present, mut absent, mut swapped) = (Vec::new(), Vec::new(), Vec::new());
+        let mut present = Vec::new();
+        let mut absent = Vec::new();
+        let mut swapped = Vec::new();
         for (feature, &found) in matches.iter().enumerate() {
             swapped.extend(matches!(found, Match::Swapped(_)).then_some(present.len()));
             match found {

@@ -228,7 +228,8 @@ pub(crate) fn pick(
     schemas: &[(&Schema, usize)],
     keys: &[String],
 ) -> Result<Picked, Problem> {
-    let (mut order, mut counts) = (Vec::new(), HashMap::<&str, ColumnCount>::new());
+    let mut order = Vec::new();
+    let mut counts = HashMap::<&str, ColumnCount>::new();
     for (schema, files) in schemas {
         for column in schema.columns.iter() {
             let entry = counts.entry(&column.name).or_insert_with(|| {

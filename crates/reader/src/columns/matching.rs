@@ -109,7 +109,9 @@ mod tests {
     fn alleles_match_in_either_order_and_an_unseen_one_fits_any() {
         let found = ["A/G", "G/A", "T/C", "A/C", "0/G", "0/A", "0/T", "0/0"]
             .map(|here| match_alleles("A/G", here, 7));
-        let (same, swapped, other) = (Match::At(7), Match::Swapped(7), Match::Mismatched);
+        let same = Match::At(7);
+        let swapped = Match::Swapped(7);
+        let other = Match::Mismatched;
         assert_eq!(found, [same, swapped, other, other, same, swapped, other, same]);
         assert_eq!(match_alleles("0/G", "G/A", 7), swapped);
     }

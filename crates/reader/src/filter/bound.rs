@@ -38,7 +38,8 @@ impl Operand {
         schema: &Schema,
         is_text: bool,
     ) -> Result<Self, Problem> {
-        let (name, tuples) = (&comparison.keys[key], 0..comparison.bounds.len());
+        let name = &comparison.keys[key];
+        let tuples = 0..comparison.bounds.len();
         if find_key(keys, name).is_some() || schema.lacks.contains(name) {
             let orders = |tuple| comparison.orders_of_key(keys, tuple, key).unwrap_or(Orders::NULL);
             return Ok(Self::Fixed(tuples.map(orders).collect()));
@@ -48,7 +49,8 @@ impl Operand {
         let place = places.next().ok_or_else(|| {
             refuse(&format!("is not in this file, and there is no folder named {name}=VALUE above it"))
         })?;
-        let (column, field) = (&schema.columns[place], schema.columns[place].carried_field());
+        let column = &schema.columns[place];
+        let field = schema.columns[place].carried_field();
         let scale = match column.kind {
             _ if places.next().is_some() => return Err(refuse("appears more than once")),
             Kind::Number(_) if is_text => Scale::Spelt,
@@ -120,7 +122,8 @@ impl BoundComparison {
         kept: &mut [bool],
     ) -> Result<(), Problem> {
         let arrays = self.columns().map(|(place, scale)| scale.plain(column(place)));
-        let (arrays, mut columns) = (arrays.collect::<Result<Vec<_>, _>>()?, Vec::new());
+        let arrays = arrays.collect::<Result<Vec<_>, _>>()?;
+        let mut columns = Vec::new();
         for ((_, scale), array) in self.columns().zip(&arrays) {
             columns.push(self.cells(scale, array, table)?);
         }
@@ -210,9 +213,10 @@ fn orders_within(least: &Value<'_>, greatest: &Value<'_>, bound: &Value<'_>) -> 
             match Time::parse(bound) {
                 None => (bound < least || bound > greatest).then_some(Orders::UNEQUAL),
                 Some(bound) => {
-                    let (time, zone) = (bound.gregorian()?, bound.offset);
-                    let ((first, beyond), slack) =
-                        (days_between(least, greatest)?, TimeDelta::days(2 * i64::from(zone.is_some())));
+                    let time = bound.gregorian()?;
+                    let zone = bound.offset;
+                    let (first, beyond) = days_between(least, greatest)?;
+                    let slack = TimeDelta::days(2 * i64::from(zone.is_some()));
                     let first = (first - slack).and_hms_opt(0, 0, 0)?.cmp(&time);
                     Some(Orders::between(
                         first,

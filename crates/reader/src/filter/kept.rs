@@ -43,7 +43,8 @@ impl KeptRows {
         };
         let of_column =
             |place| &statistics[places.iter().position(|&asked| asked == place).expect("it was asked for")];
-        let (mut open, mut wanted) = (Vec::new(), vec![true; groups]);
+        let mut open = Vec::new();
+        let mut wanted = vec![true; groups];
         for test in tests {
             let verdicts = test.verdicts(groups, of_column)?;
             for (wanted, &verdict) in wanted.iter_mut().zip(&verdicts) {

@@ -74,7 +74,8 @@ impl RowFilter {
     fn passes(&self, keys: &[String], Point { values, side, are_text }: Point<'_>) -> bool {
         self.on(keys).all(|comparison| {
             let orders = |tuple: usize, key: usize| {
-                let (value, bound) = (&values[key], &comparison.bounds[tuple][key]);
+                let value = &values[key];
+                let bound = &comparison.bounds[tuple][key];
                 let is_number = !are_text && value.parse::<f64>().is_ok();
                 let order = if is_number { compare(value, bound) } else { compare_text(value, bound) };
                 if key + 1 == keys.len() { order.then(side) } else { order }.into()

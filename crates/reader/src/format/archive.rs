@@ -90,7 +90,9 @@ impl Member {
 
     /// Writes its bytes into a `file`, from an offset on.
     fn copy_to(&self, file: &File, start: u64) -> Result<(), Problem> {
-        let (mut reader, mut buffer, mut copied) = (self.read()?, vec![0; 1 << 16], 0);
+        let mut reader = self.read()?;
+        let mut buffer = vec![0; 1 << 16];
+        let mut copied = 0;
         loop {
             match reader.read(&mut buffer)? {
                 0 if copied == self.len => return Ok(()),
@@ -116,7 +118,8 @@ pub(super) fn members_of(archive: &Object) -> Result<Vec<(String, Member)>, Prob
     };
     let mut zip =
         ZipArchive::new(BufReader::new(archive.open()?.reader(0..archive.len()))).map_err(failed)?;
-    let (archive, mut members) = (Arc::new(archive.clone()), Vec::new());
+    let archive = Arc::new(archive.clone());
+    let mut members = Vec::new();
     for index in 0..zip.len() {
         let entry = zip.by_index_raw(index).map_err(failed)?;
         let member = Member {
@@ -148,7 +151,8 @@ pub(super) fn unpacked(members: Vec<(String, Member)>) -> Result<BTreeMap<PathBu
                 member.len.min(member.stored_len.min(archive.len()).saturating_mul(MAX_COMPRESSION as u64));
             Some(std::mem::replace(end, end.saturating_add(len)))
         };
-        let (file, starts) = (tempfile::tempfile()?, Vec::from_iter(deflated.iter().scan(0, next_start)));
+        let file = tempfile::tempfile()?;
+        let starts = Vec::from_iter(deflated.iter().scan(0, next_start));
         deflated
             .par_iter()
             .zip(&starts)

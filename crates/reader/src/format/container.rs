@@ -121,8 +121,8 @@ impl<'a> SparseGroup<'a> {
 
     fn open(&self, variables: &[Variable], options: &ArrayOptions) -> Result<Opened, Problem> {
         let group = variables.iter().find(|variable| variable.path == self.path);
-        let (of_cell_ranger, mut shape) =
-            (frames_in_group(variables, self.prefix), self.shape(group, variables)?);
+        let of_cell_ranger = frames_in_group(variables, self.prefix);
+        let mut shape = self.shape(group, variables)?;
         let format = group.and_then(|group| group.text("encoding-type").or(group.text("h5sparse_format")));
         let by_columns = match format {
             // Its compressed columns are the cells, and so our rows.
@@ -144,8 +144,8 @@ impl<'a> SparseGroup<'a> {
             Content::Numbers(_, load) => load(),
             _ => cells_of(part),
         };
-        let (arrays, major) =
-            ([load(self.parts[0])?, load(self.parts[1])?, load(self.parts[2])?], usize::from(by_columns));
+        let arrays = [load(self.parts[0])?, load(self.parts[1])?, load(self.parts[2])?];
+        let major = usize::from(by_columns);
         let matrix = SparseMatrix::by_rows(Compressed::new(arrays, shape[major])?, shape[1 - major])?;
         let frames = match of_cell_ranger {
             Some(frames) => frames,

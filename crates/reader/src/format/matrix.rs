@@ -55,7 +55,9 @@ impl MatrixHeader {
 
     /// The rows in `bytes` of values, which must be all that the header promised.
     fn count_rows(&self, bytes: u64) -> Result<u64, Problem> {
-        let (row_bytes, width, number_type) = (self.row_bytes() as u64, self.width, self.element.number_type);
+        let row_bytes = self.row_bytes() as u64;
+        let width = self.width;
+        let number_type = self.element.number_type;
         match self.rows {
             Some(rows) if rows.checked_mul(row_bytes) != Some(bytes) => Err(Problem::damaged(format!(
                 "its header promises {rows} rows of {row_bytes} bytes, but {bytes} bytes follow"
@@ -127,7 +129,8 @@ impl Table for Matrix {
     }
 
     fn pieces<'a>(&'a self, request: Request<'a>) -> Result<Pieces<'a>, Problem> {
-        let (shape, step) = (&self.shape, self.window_rows(&request));
+        let shape = &self.shape;
+        let step = self.window_rows(&request);
         let grain =
             GRAIN_BYTES / if shape.by_columns { shape.element.number_type.size() } else { shape.row_bytes() };
         if let (Some(object), Some(rows)) = (self.stream.plain_file(), shape.rows) {
@@ -143,7 +146,9 @@ impl Table for Matrix {
         }
         let (mut reader, consumed) = self.stream.read()?;
         std::io::copy(&mut reader.by_ref().take(shape.offset), &mut std::io::sink())?;
-        let (wanted, mut total, mut ended) = (step * shape.row_bytes(), 0, false);
+        let wanted = step * shape.row_bytes();
+        let mut total = 0;
+        let mut ended = false;
         let mut next = move || {
             let mut bytes = Vec::with_capacity(wanted.min(2 * WINDOW_BYTES));
             let first_row = total / shape.row_bytes() as u64;
@@ -170,8 +175,8 @@ impl ColumnRanges for Matrix {
     fn read_columns(&self, _: &Binding, columns: Range<usize>, to: &mut Vec<f64>) -> Result<(), Problem> {
         let MatrixHeader { element: Element { number_type, .. }, offset, rows, .. } = self.shape;
         let ranges = self.stream.plain_file().expect("only a plain file offers ranges").open()?;
-        let (left, mut bytes) =
-            (columns.start * number_type.size(), vec![0; columns.len() * number_type.size()]);
+        let left = columns.start * number_type.size();
+        let mut bytes = vec![0; columns.len() * number_type.size()];
         for row in 0..rows.unwrap_or(0) {
             ranges.read_into(offset + row * self.shape.row_bytes() as u64 + left as u64, &mut bytes)?;
             Values::new(&bytes, number_type).widen_into(to);
@@ -204,8 +209,11 @@ impl Stored<'_> {
 
 impl Part for Stored<'_> {
     fn read(self: Box<Self>, _: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
-        let (ranges, shape, binding) = (self.object.open()?, self.shape, self.request.binding);
-        let (projection, mut copy) = (binding.projection(), Vec::new());
+        let ranges = self.object.open()?;
+        let shape = self.shape;
+        let binding = self.request.binding;
+        let projection = binding.projection();
+        let mut copy = Vec::new();
         for first in self.rows.clone().step_by(self.step) {
             let rows = (self.rows.end - first).min(self.step as u64) as usize;
             if !shape.by_columns {
@@ -280,7 +288,8 @@ fn emit_rows(
     copy: &mut Vec<u8>,
     sink: &mut Sink<'_>,
 ) -> Result<(), Problem> {
-    let (binding, number_type) = (request.binding, shape.element.number_type);
+    let binding = request.binding;
+    let number_type = shape.element.number_type;
     if shape.width_prefix
         && let Some(row) = stored
             .chunks_exact(shape.row_bytes())

@@ -93,7 +93,8 @@ pub(crate) fn open(rows: InMemory) -> Result<(Opened, bool), Problem> {
         }
         InMemory::Sliced(array) => (array.open()?, true),
         InMemory::Batches { reader, again, rows } => {
-            let (schema, is_repeatable) = (reader.schema(), again.is_some());
+            let schema = reader.schema();
+            let is_repeatable = again.is_some();
             let table = Batches {
                 schema: schema.clone(),
                 first: Mutex::new(Some((Vec::new(), reader))),
@@ -178,13 +179,15 @@ impl Table for Batches {
 
     fn pieces<'a>(&'a self, request: Request<'a>) -> Result<Pieces<'a>, Problem> {
         let (seen, reader) = self.start(&mut lock(&self.first))?;
-        let (projection, mut next_row) = (request.binding.projection(), 0);
+        let projection = request.binding.projection();
+        let mut next_row = 0;
         Ok(Box::new(seen.into_iter().map(Ok).chain(reader).flat_map(move |batch| -> Pieces<'a> {
             let batch = match batch.and_then(|batch| batch.project(&projection)) {
                 Ok(batch) => Arc::new(batch),
                 Err(error) => return Box::new(std::iter::once(Err(failed(error)))),
             };
-            let (first_row, count) = (next_row, batch.num_rows() as u64);
+            let first_row = next_row;
+            let count = batch.num_rows() as u64;
             next_row += count;
             Box::new(split_rows(count, request.sizes.partition_rows, request.sizes.step_rows).map(
                 move |rows| {

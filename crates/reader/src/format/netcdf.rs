@@ -40,7 +40,8 @@ fn open(Candidate { stream, head, options, .. }: Candidate<'_>) -> Result<Opened
 
 /// A header does not state its length, so more is read until it parses.
 fn read_header(object: &Object, format: NcFormat) -> Result<ClassicHeader, Problem> {
-    let (file, mut len) = (object.open()?, 16 << 10);
+    let file = object.open()?;
+    let mut len = 16 << 10;
     loop {
         let bytes = file.read(0, object.len().min(len) as usize)?;
         match catch_panic(|| Ok(parse_header(&bytes, format)))? {
@@ -78,8 +79,8 @@ fn attribute(value: &NcAttrValue) -> Option<Attribute> {
 
 /// One `record` holds a step of each variable along the unlimited dimension.
 fn variable(stored: &NcVariable, record: u64, object: &Object) -> Variable {
-    let (shape, object) =
-        (Vec::from_iter(stored.dimensions.iter().map(|dimension| dimension.size)), object.clone());
+    let shape = Vec::from_iter(stored.dimensions.iter().map(|dimension| dimension.size));
+    let object = object.clone();
     let content = number_type(&stored.dtype).map_or(Content::Other, |number_type| {
         let (shape, offset, mut strides) =
             (shape.clone(), stored.data_offset, c_strides(&shape, number_type.size()));

@@ -31,7 +31,8 @@ pub(super) struct Header {
 pub(super) fn open(stream: Stream, options: &ArrayOptions) -> Result<Opened, Problem> {
     let Header { element, shape, is_fortran, offset } = stream.preview(read_header)?;
     let axes = Axes::new(shape.len(), &[], options)?;
-    let ((rows, width), by_columns) = (axes.matrix_shape(&shape), is_fortran && shape.len() > 1);
+    let (rows, width) = axes.matrix_shape(&shape);
+    let by_columns = is_fortran && shape.len() > 1;
     // Most arrays are a matrix as they lie, which can be read from a stream too.
     if axes.order.is_sorted()
         && (!by_columns || (shape.len() == 2 && axes.of_rows == 1 && stream.plain_file().is_some()))

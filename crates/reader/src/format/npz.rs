@@ -99,7 +99,8 @@ impl Arrays {
     }
 
     fn sparse_shape(&self) -> Result<[u64; 2], Problem> {
-        let (vector, mut sizes) = (self.vector("shape")?, Vec::new());
+        let vector = self.vector("shape")?;
+        let mut sizes = Vec::new();
         // Only a read that reaches the end of an array checks its checksum.
         vector.values()?.take(1 << 10).read_to_end(&mut sizes)?;
         if vector.len != 2 || sizes.len() != 2 * vector.element.number_type.size() {

@@ -51,7 +51,8 @@ fn open(Candidate { stream, head, options, .. }: Candidate<'_>) -> Result<Opened
             name => name.to_ascii_lowercase().parse().ok().map(Element::little_endian),
         };
         let content = element.map_or(Content::Other, |element| {
-            let (object, shape) = (object.clone(), shape.clone());
+            let object = object.clone();
+            let shape = shape.clone();
             let load = move || {
                 let array =
                     StoredArray::contiguous(element, &shape, &object, start.saturating_add(8 + len), None)?;

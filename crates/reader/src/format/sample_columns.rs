@@ -69,7 +69,8 @@ pub(super) fn pick_samples(
         Some(given) => given.into(),
         None => Vec::from_iter(annotations_among(schema.names()).into_iter().map(String::from)),
     };
-    let (names, known) = (Vec::from_iter(schema.names()), schema.names().zip(0..).collect());
+    let names = Vec::from_iter(schema.names());
+    let known = schema.names().zip(0..).collect();
     for pattern in &annotations {
         matching(pattern, &names, &known, "[[annotations]]")?;
     }
@@ -104,9 +105,11 @@ impl Trend {
         if self.rows > 0 {
             // A gap ends any trend, as a step of 0 does.
             let step = Some(value - self.last).filter(|step| !step.is_nan()).unwrap_or(0.0);
-            (self.least_step, self.greatest_step) = (self.least_step.min(step), self.greatest_step.max(step));
+            self.least_step = self.least_step.min(step);
+            self.greatest_step = self.greatest_step.max(step);
         }
-        (self.rows, self.last) = (self.rows + 1, value);
+        self.rows += 1;
+        self.last = value;
     }
 
     fn is_ordered(&self) -> bool {
@@ -126,7 +129,8 @@ pub(super) fn describes_features(
     values: &[f64],
     has_text: bool,
 ) -> Result<bool, Problem> {
-    let (name, first) = (&names[0], trends[0]);
+    let name = &names[0];
+    let first = trends[0];
     let is_id = name.to_ascii_lowercase().ends_with("id") && values.iter().all(|value| value.fract() == 0.0);
     // Beside names it takes more than an ending, so that a sample such as `lipid` stays one.
     let is_marked = name.len() == 2 || name.ends_with("ID") || name.to_ascii_lowercase().ends_with("_id");

@@ -165,7 +165,8 @@ impl<'a> Request<'a> {
         let sample = self.sample;
         split_rows(rows, least, self.sizes.step_rows).flat_map(move |whole| {
             let Some((sample, before)) = sample else { return vec![whole] };
-            let (origin, mut parts) = (before + first_row, Vec::<Range<u64>>::new());
+            let origin = before + first_row;
+            let mut parts = Vec::<Range<u64>>::new();
             for run in sample.runs_within(origin + whole.start..origin + whole.end) {
                 match parts.last_mut() {
                     Some(last) if run.start - origin - last.end <= grain => last.end = run.end - origin,

@@ -84,8 +84,8 @@ fn transpose(schema: &Schema, table: &dyn Table, options: &ArrayOptions) -> Resu
     let are_names = skipped == 1 && !has_text;
     let names = if are_names { firsts.iter().map(f64::to_string).collect() } else { names };
 
-    let (size, shape) =
-        (number_type.size() as u64, [firsts.len() as u64, (samples.width() - skipped) as u64]);
+    let size = number_type.size() as u64;
+    let shape = [firsts.len() as u64, (samples.width() - skipped) as u64];
     let strides = vec![samples.width() as u64 * size, size];
     let array = StoredArray::contiguous(
         Element::little_endian(number_type),
@@ -148,9 +148,11 @@ fn copy(schema: &Schema, table: &dyn Table, binding: &Binding) -> Result<Copied,
         listed_per_row: None,
         sample: None,
     };
-    let (mut file, mut buffers) =
-        (BufWriter::with_capacity(1 << 20, tempfile::tempfile()?), Buffers::new(16 << 20));
-    let (mut firsts, mut names, mut cells) = (Vec::new(), Vec::new(), Vec::new());
+    let mut file = BufWriter::with_capacity(1 << 20, tempfile::tempfile()?);
+    let mut buffers = Buffers::new(16 << 20);
+    let mut firsts = Vec::new();
+    let mut names = Vec::new();
+    let mut cells = Vec::new();
     let mut trends = vec![Trend::NONE; binding.width];
     let mut append = |Batch { block, carried }: Batch<'_>| {
         check_width((firsts.len() + block.rows()) as u64).map_err(|_| {

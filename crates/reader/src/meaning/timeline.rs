@@ -116,9 +116,10 @@ mod tests {
 
     #[test]
     fn only_a_time_that_is_in_two_files_of_one_series_overlaps() {
-        let (even, odd) =
-            (hours("", (0..4000).step_by(2)), hours("", (0..2000).rev().map(|half| 2 * half + 1)));
-        let (late, member) = (hours("", 3001..5000), hours("2", 0..4000));
+        let even = hours("", (0..4000).step_by(2));
+        let odd = hours("", (0..2000).rev().map(|half| 2 * half + 1));
+        let late = hours("", 3001..5000);
+        let member = hours("2", 0..4000);
         assert!(even.runs.len() < 10 && Timeline::first_overlap(&[&even, &member, &odd]).is_none());
         assert_eq!(
             Timeline::first_overlap(&[&even, &late, &odd]),

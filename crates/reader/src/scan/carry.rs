@@ -28,7 +28,9 @@ impl Scan<'_> {
         } else {
             Vec::new()
         };
-        let (mut names, mut known, mut visited) = (Vec::new(), HashMap::new(), HashSet::new());
+        let mut names = Vec::new();
+        let mut known = HashMap::new();
+        let mut visited = HashSet::new();
         let firsts: Vec<&File> = source.deciding_files().filter(|file| visited.insert(file.schema)).collect();
         for file in firsts.iter().filter(|_| options.carry != Carry::Nothing) {
             let features: HashSet<usize> = self.binding(file).features.iter().copied().collect();
@@ -90,7 +92,8 @@ impl Scan<'_> {
         let mut fields: Vec<Option<FieldRef>> = vec![None; names.len()];
         for file in firsts {
             let schema = &source.schemas[file.schema];
-            let (places, mut carried) = (schema.places(), Vec::new());
+            let places = schema.places();
+            let mut carried = Vec::new();
             for (index, (name, field)) in names.iter().zip(&mut fields).enumerate() {
                 let complain = |complaint: String| {
                     Problem::column(name, complaint + "; choose the columns to carry with [[keep]]")
@@ -211,7 +214,9 @@ impl Scan<'_> {
 impl Source {
     /// Whether its files may have a whole number of this `key` both with decimals and without.
     pub(super) fn spells_key_in_two_ways(&self, key: &str) -> bool {
-        let (mut are_floats, mut texts, mut values) = (HashSet::new(), 0, HashSet::new());
+        let mut are_floats = HashSet::new();
+        let mut texts = 0;
+        let mut values = HashSet::new();
         for file in self.deciding_files() {
             match self.schemas[file.schema].columns.iter().find(|column| column.name == key) {
                 Some(column) if !matches!(column.kind, Kind::Number(_)) => {}

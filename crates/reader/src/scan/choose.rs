@@ -14,7 +14,8 @@ use crate::source::Source;
 impl Source {
     /// The features that `selection` picks.
     pub fn choose(&self, selection: &Selection) -> Result<Chosen, ReadError> {
-        let (columns, exclude) = (self.by_ids(&selection.columns), self.by_ids(&selection.exclude));
+        let columns = self.by_ids(&selection.columns);
+        let exclude = self.by_ids(&selection.exclude);
         let chosen =
             self.choose_by_names(&Selection { columns, exclude, weights: selection.weights.clone() })?;
         Ok(Chosen { features: self.with_alleles(chosen.features), ..chosen })
@@ -97,7 +98,8 @@ impl Source {
 
     /// Takes the `pinned` features, but for those that a selection excludes, whichever of them the files have.
     pub fn choose_pinned(&self, pinned: &Features, selection: &Selection) -> Result<Chosen, ReadError> {
-        let (keys, mut known) = (self.key_names(), HashMap::new());
+        let keys = self.key_names();
+        let mut known = HashMap::new();
         let all = pinned
             .names
             .iter()

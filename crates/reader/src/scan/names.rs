@@ -31,7 +31,8 @@ impl Source {
 
     /// The `patterns`, with the names of its features in place of each that matches aliases and no name.
     pub(super) fn by_ids(&self, patterns: &[String]) -> Vec<String> {
-        let (mut aliases, mut named) = (Vec::new(), HashMap::<&str, Vec<&str>>::default());
+        let mut aliases = Vec::new();
+        let mut named = HashMap::<&str, Vec<&str>>::default();
         for (alias, name) in self.aliases().filter(|_| !patterns.is_empty()) {
             let names = named.entry(alias).or_default();
             aliases.extend(names.is_empty().then_some(alias));

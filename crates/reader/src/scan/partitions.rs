@@ -151,7 +151,8 @@ impl<'a> Scan<'a> {
         };
         for file in source.deciding_files() {
             if bindings[file.schema].is_none() {
-                let (schema, weights) = (&source.schemas[file.schema], options.weights.as_deref());
+                let schema = &source.schemas[file.schema];
+                let weights = options.weights.as_deref();
                 let binding = Binding::allowing_absent(schema, features, weights, absence);
                 bindings[file.schema] = Some(binding.map_err(|problem| problem.in_file(&file.name))?);
             }
@@ -204,7 +205,8 @@ impl<'a> Scan<'a> {
     }
 
     fn request<'s>(&'s self, file: &'s File, sizes: Sizes) -> Request<'s> {
-        let (schema, binding) = (&self.source.schemas[file.schema], self.binding(file));
+        let schema = &self.source.schemas[file.schema];
+        let binding = self.binding(file);
         Request {
             file: &file.name,
             schema,
@@ -293,9 +295,12 @@ impl<'a> Scan<'a> {
 
     /// The mean number of cells that a row lists, if the rows are sparse enough to gain by staying so.
     pub fn listed_per_row(&self) -> Option<f64> {
-        let (mut cells, mut rows, mut width) = (0.0, 0.0, 0.0);
+        let mut cells = 0.0;
+        let mut rows = 0.0;
+        let mut width = 0.0;
         for file in self.source.files.iter().filter(|file| !file.is_empty()) {
-            let (binding, count) = (self.binding(file), file.table.rows().unwrap_or(1) as f64);
+            let binding = self.binding(file);
+            let count = file.table.rows().unwrap_or(1) as f64;
             width = binding.width as f64;
             cells += count
                 * file.table.listed_per_row(&self.source.schemas[file.schema], binding).unwrap_or(width);
@@ -385,8 +390,8 @@ impl<'a> Scan<'a> {
             let copies = u64::from(self.options.sample.is_some() || !file.kept.is_all())
                 + u64::from(request.binding.part.is_some());
             let rows = file.table.rows().unwrap_or(u64::MAX).min(request.block_rows(8 << 20) as u64);
-            let (block, more) =
-                (rows * request.row_bytes() as u64, copies * rows * request.row_bytes() as u64);
+            let block = rows * request.row_bytes() as u64;
+            let more = copies * rows * request.row_bytes() as u64;
             let width = request.binding.width as u64;
             let widened_row =
                 request.listed_per_row.map_or(8 * width, |listed| (12 * width).min(24 * listed as u64 + 24));
@@ -438,7 +443,8 @@ impl<'a> Scan<'a> {
     ) -> Result<(), E> {
         let file = &self.source.files[partition.file];
         let forgets = self.options.exceeds_memory || partition.object.is_some_and(Object::is_remote);
-        let (mut refusal, spent) = (None, forgets.then(|| partition.piece.part.spent()));
+        let mut refusal = None;
+        let spent = forgets.then(|| partition.piece.part.spent());
         let mut hand_on = |block: &Block<'_>, carried| {
             self.binding(file).pick(block, |&block| consume(Batch { block, carried })).map_err(|error| {
                 refusal = Some(error);
@@ -473,7 +479,8 @@ impl<'a> Scan<'a> {
 
     /// The rows of a `batch` that count and that any sample keeps, unless that is all of them.
     fn kept_rows(&self, index: usize, batch: &Batch<'_>) -> Result<Option<Vec<usize>>, Problem> {
-        let (file, sampled) = (&self.source.files[index], self.sampled(index, &batch.block));
+        let file = &self.source.files[index];
+        let sampled = self.sampled(index, &batch.block);
         if file.kept.is_all() {
             return Ok(sampled);
         }

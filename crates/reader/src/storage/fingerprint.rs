@@ -36,11 +36,12 @@ impl Fingerprint {
 
     /// A fingerprint that changes when any of some `files` does, or its name.
     pub(crate) fn of_all<'a>(files: impl Iterator<Item = (&'a Path, Self)>) -> Self {
-        let (mut all, mut hasher) =
-            (Self { len: 0, inode: 0, modified: 0, changed: i64::MIN }, DefaultHasher::new());
+        let mut all = Self { len: 0, inode: 0, modified: 0, changed: i64::MIN };
+        let mut hasher = DefaultHasher::new();
         for (name, file) in files {
             (name, file).hash(&mut hasher);
-            (all.len, all.changed) = (all.len + file.len, all.changed.max(file.changed));
+            all.len += file.len;
+            all.changed = all.changed.max(file.changed);
         }
         Self { modified: hasher.finish().cast_signed(), ..all }
     }

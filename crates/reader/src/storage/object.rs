@@ -228,7 +228,8 @@ pub(super) fn read_exact_at(file: &File, mut to: &mut [u8], mut offset: u64) -> 
         if count == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        (to, offset) = (&mut to[count..], offset + count as u64);
+        to = &mut to[count..];
+        offset += count as u64;
     }
     Ok(())
 }
@@ -245,7 +246,8 @@ pub(crate) fn write_all_at(file: &File, mut bytes: &[u8], mut offset: u64) -> io
         if count == 0 {
             return Err(io::ErrorKind::WriteZero.into());
         }
-        (bytes, offset) = (&bytes[count..], offset + count as u64);
+        bytes = &bytes[count..];
+        offset += count as u64;
     }
     Ok(())
 }

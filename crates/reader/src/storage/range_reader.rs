@@ -35,8 +35,8 @@ impl RangeReader {
         if let Some(remote) = self.ranges.remote()
             && self.taken >= EARNEST
         {
-            let (from, lead) =
-                (self.announced.max(self.rest.start), (LEAD * self.taken).min(remote.capacity() / 4));
+            let from = self.announced.max(self.rest.start);
+            let lead = (LEAD * self.taken).min(remote.capacity() / 4);
             if from - self.rest.start < lead / 2 && from < self.rest.end {
                 self.announced = (self.rest.start + lead).min(self.rest.end);
                 remote.want(from..self.announced);

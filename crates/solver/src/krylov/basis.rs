@@ -114,9 +114,12 @@ impl Krylov {
 
     /// Forgets the basis, and takes the first columns as the next block.
     fn begin(&mut self) -> Result<(), SolveError> {
-        (self.projected, self.coupling, self.noise) =
-            (Mat::new(), Mat::zeros(self.size.block, 0), Mat::new());
-        (self.next_count, self.whole_steps, self.multiplied) = (self.size.block, 0, 0);
+        self.projected = Mat::new();
+        self.coupling = Mat::zeros(self.size.block, 0);
+        self.noise = Mat::new();
+        self.next_count = self.size.block;
+        self.whole_steps = 0;
+        self.multiplied = 0;
         self.bias.clear();
         let (basis, block) = self.columns_mut(self.size.block).split_at_col_mut(0);
         orthonormalise(basis.as_ref(), block, 1).map(drop)
@@ -172,8 +175,8 @@ impl Krylov {
         // Products that are approximate may also have lost directions, which a little noise brings back.
         for (index, vector) in self.vectors.chunks_exact_mut(self.size.width).take(block).enumerate() {
             let length = normalise(vector);
-            let (drawn, share) =
-                (seeded_vector(vector.len(), block + index), 0.1 / (vector.len() as f64).sqrt());
+            let drawn = seeded_vector(vector.len(), block + index);
+            let share = 0.1 / (vector.len() as f64).sqrt();
             for (entry, drawn) in vector.iter_mut().zip(drawn) {
                 *entry = if length > 0.0 { *entry } else { 0.0 } + share * drawn;
             }
@@ -187,8 +190,8 @@ impl Krylov {
         vectors: MatRef<'_, f64>,
         degree: usize,
     ) -> Result<Self, SolveError> {
-        let (whole_steps, multiplied) =
-            (self.whole_steps + degree, self.multiplied + degree * self.size.block);
+        let whole_steps = self.whole_steps + degree;
+        let multiplied = self.multiplied + degree * self.size.block;
         self.columns_mut(self.size.block).copy_from(vectors);
         self.begin()?;
         Ok(Self { whole_steps, multiplied, ..self })
@@ -202,11 +205,14 @@ impl Krylov {
         epsilon: f64,
         variances: &[f64],
     ) -> Result<(), SolveError> {
-        let (BasisSize { width, block, capacity }, count) = (self.size, self.next_count);
+        let BasisSize { width, block, capacity } = self.size;
+        let count = self.next_count;
         if self.order() + count > capacity {
             self.shrink((capacity / block / 2).max(1) * block)?;
         }
-        let (old, order, seed) = (self.order(), self.order() + count, 2 + self.multiplied);
+        let old = self.order();
+        let order = self.order() + count;
+        let seed = 2 + self.multiplied;
         // But for rounding, the product lies along just those vectors that the block is coupled to.
         let distant = self.coupling.col_iter().take_while(|column| column.norm_max() == 0.0).count();
         let (basis, mut fresh) = self.columns_mut(order + block).split_at_col_mut(old + block);
@@ -227,10 +233,8 @@ impl Krylov {
         let extend = |known: &Mat<f64>, entry: &dyn Fn((f64, f64)) -> f64| {
             Mat::from_fn(order, order, |a, b| if a.max(b) < old { known[(a, b)] } else { entry(both(a, b)) })
         };
-        (self.projected, self.noise) = (
-            extend(&self.projected, &|(one, other)| (one + other) / 2.0),
-            extend(&self.noise, &|(one, other)| (one - other).powi(2) + (epsilon * one).powi(2)),
-        );
+        self.projected = extend(&self.projected, &|(one, other)| (one + other) / 2.0);
+        self.noise = extend(&self.noise, &|(one, other)| (one - other).powi(2) + (epsilon * one).powi(2));
         // The next block is the vectors that were not multiplied, and then the fresh ones.
         let waiting = block - count;
         self.coupling = Mat::from_fn(block, order, |row, column| match (row < waiting, column < old) {
@@ -252,7 +256,8 @@ impl Krylov {
 
     /// Cuts the basis down to its `kept` leading Ritz vectors.
     fn shrink(&mut self, kept: usize) -> Result<(), SolveError> {
-        let (BasisSize { width, block, .. }, order) = (self.size, self.order());
+        let BasisSize { width, block, .. } = self.size;
+        let order = self.order();
         let (values, axes) = self.decompose(self.projected.as_ref())?;
         let axes = axes.subcols(0, kept);
         combine_in_place(self.columns_mut(order), axes);
@@ -275,10 +280,12 @@ impl Krylov {
     /// Starts afresh from the best vectors so far, in a size with at least as large a block. Their
     /// products then have errors that follow each one's own size.
     pub fn refreshed(mut self, size: BasisSize) -> Result<Self, SolveError> {
-        let (order, block) = (self.order(), self.size.block);
+        let order = self.order();
+        let block = self.size.block;
         let (_, axes) = self.decompose(self.projected.as_ref())?;
         combine_in_place(self.columns_mut(order), axes.subcols(0, block));
-        let (mut best, refreshes) = (self.vectors, self.refreshes + usize::from(size == self.size));
+        let mut best = self.vectors;
+        let refreshes = self.refreshes + usize::from(size == self.size);
         best.truncate(size.width * block);
         best.shrink_to_fit();
         let mut krylov = Self::empty(size, refreshes);

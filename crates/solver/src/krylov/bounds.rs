@@ -25,7 +25,8 @@ impl Bounds {
 
     /// How far one pair's value can still rise: to the larger eigenvalue of its 2 x 2 with the ceiling.
     pub fn rise(&self, pair: usize) -> f64 {
-        let (half_gap, residual) = ((self.ritz[pair] - self.ceiling) / 2.0, self.residual(pair));
+        let half_gap = (self.ritz[pair] - self.ceiling) / 2.0;
+        let residual = self.residual(pair);
         let reach = half_gap.hypot(residual);
         if half_gap > 0.0 { residual.powi(2) / (reach + half_gap) } else { reach - half_gap }
     }
@@ -62,7 +63,8 @@ impl Krylov {
         }
         let dilution = |others: f64| (4.0 * others / self.size.block as f64).sqrt();
         let growth = |others: f64, degree: usize| (dilution(others).asinh() / degree as f64).sinh().powi(2);
-        let (width, degree) = (self.size.width as f64, 2 * self.whole_steps - 1);
+        let width = self.size.width as f64;
+        let degree = 2 * self.whole_steps - 1;
         // For the price of one degree, each other value counts by its size, and most are far below the last.
         let least_growth = growth(width, degree).min(growth(uncaught / last, degree - 1));
         last + (least_growth * last).min(dilution(width) * residual)

@@ -97,7 +97,8 @@ impl Krylov {
     /// Where products go through the rows, `jitter` is the variance that rounding each column's terms adds
     /// to the mean score. That moves the diagonal of `H`, which has no asymmetry to show it.
     pub fn estimate(&self, trace: f64, trace_error: f64, jitter: &[f64]) -> Result<Estimate, SolveError> {
-        let (order, block) = (self.order(), self.size.block);
+        let order = self.order();
+        let block = self.size.block;
         let (ritz, axes) = self.decompose(self.projected.as_ref())?;
         let coupled = product(self.coupling.as_ref(), axes.as_ref());
         let Rounding { roundings, raised } = self.rounding(&ritz, &axes, jitter);
@@ -127,7 +128,8 @@ impl Krylov {
             self.bounds(&ritz, coupled.as_ref(), values[block - 1].max(ritz[block - 1]), beyond(&values));
         let upper = bounds.descending();
         let shortfall = |j: usize| {
-            let ((base, rise), lift) = (upper[j], values[j] - ritz[j]);
+            let (base, rise) = upper[j];
+            let lift = values[j] - ritz[j];
             // A value above its bound is as uncertain as one below it.
             (base - ritz[j] + rise - lift).abs().max(rise / 4.0).min(uncaught)
         };
@@ -168,7 +170,8 @@ impl Krylov {
     /// may still grow past its threshold stays in place, so that the iteration goes on with it.
     pub fn set_rounding_aside(&self, estimate: &mut Estimate, goal: &Goal) {
         let Estimate { values, shortfalls, .. } = &*estimate;
-        let (block, threshold) = (self.size.block, goal.noise.least_threshold());
+        let block = self.size.block;
+        let threshold = goal.noise.least_threshold();
         let first = values.partition_point(|&value| value > goal.noise.greatest_threshold());
         let end = values.partition_point(|&value| value > threshold).max(first);
         if first == end {
@@ -193,7 +196,8 @@ impl Krylov {
     pub fn convergence(&self, estimate: &Estimate, goal: &Goal) -> Convergence {
         let Estimate { values, shortfalls, roundings, trace, .. } = estimate;
         let most = goal.keep.known_count().unwrap_or(self.size.most_pairs()).min(self.size.block);
-        let (count, threshold) = (estimate.count(goal, most), estimate.negligible_value(goal));
+        let count = estimate.count(goal, most);
+        let threshold = estimate.negligible_value(goal);
         // Choosing by a share also needs to know that the next value does not count.
         let reads_on = matches!(goal.keep, Keep::Share(share) if share >= 1.0);
         let candidates = self.size.block - estimate.set_aside;
@@ -245,7 +249,8 @@ impl Krylov {
     /// The kept pairs, where a value of 1 is a variance of `unit` squared. They still need
     /// [`Spectrum::orthonormalise`].
     pub fn spectrum(&self, estimate: &Estimate, goal: &Goal, unit: f64) -> Spectrum {
-        let (width, count) = (self.size.width, estimate.count(goal, self.size.most_pairs()));
+        let width = self.size.width;
+        let count = estimate.count(goal, self.size.most_pairs());
         let mut components = vec![0.0; count * width];
         self.write_vectors(estimate, MatMut::from_column_major_slice_mut(&mut components, width, count));
         let candidates = self.size.block - estimate.set_aside;
@@ -291,8 +296,8 @@ impl Estimate {
     /// About the products that one value needs to reach `tolerance`. Its error falls as a Chebyshev
     /// polynomial of its gap from the block's last, which is too wide at first.
     pub(crate) fn products_needed(&self, index: usize, tolerance: f64) -> f64 {
-        let (value, excess) =
-            (self.values[index], (self.shortfalls[index] / self.values[index]).min(1.0) / tolerance);
+        let value = self.values[index];
+        let excess = (self.shortfalls[index] / self.values[index]).min(1.0) / tolerance;
         excess.ln() / (4.0 * (value / self.smallest() - 1.0).max(1e-6).sqrt().asinh())
     }
 
@@ -325,8 +330,8 @@ impl Estimate {
         let (real, rounding) = self.values[count..].split_at(self.values.len() - self.set_aside - count);
         let caught = Tail::of(real.iter().copied()).join(Tail::of_rounding(rounding.iter().copied()));
         let last = self.smallest();
-        let (sum, block) =
-            ((self.trace - self.values.iter().sum::<f64>()).max(0.0), self.values.len() as f64);
+        let sum = (self.trace - self.values.iter().sum::<f64>()).max(0.0);
+        let block = self.values.len() as f64;
         let reach = ((all as f64).max(block + 1.0) / block).ln();
         // The sum of `(place / block)^-exponent`, as an integral.
         let powers = |exponent: f64| {

@@ -22,7 +22,9 @@ impl Krylov {
     /// Turns the next block so that the directions that keep `estimate` from `goal` come first, and leaves the
     /// others out of the next product.
     pub fn narrow(&mut self, estimate: Estimate, goal: &Goal) -> Result<(), SolveError> {
-        let (block, order, bounds) = (self.size.block, self.order(), &estimate.bounds);
+        let block = self.size.block;
+        let order = self.order();
+        let bounds = &estimate.bounds;
         let count = estimate.count(goal, self.size.most_pairs());
         if self.whole_steps < EARLY_STEPS || count == 0 || estimate.set_aside > 0 {
             return Ok(());
@@ -72,7 +74,8 @@ mod tests {
         };
         let noise = Noise::new(vec![1e-30; WIDTH], 1 << 20);
         let goal = Goal { keep: Keep::Count(count), tolerance: 1e-7, depth: 1e-16, noise, rank_limit: WIDTH };
-        let (mut krylov, mut sizes) = (Krylov::new(size, hint).unwrap(), Vec::new());
+        let mut krylov = Krylov::new(size, hint).unwrap();
+        let mut sizes = Vec::new();
         while sizes.len() < 200 {
             let vectors = krylov.next_block().to_owned();
             sizes.push(vectors.ncols());

@@ -22,7 +22,8 @@ impl Krylov {
     /// For the pairs `ritz` and `axes` of `H`. `jitter` is as in [`estimate`](Self::estimate).
     pub(super) fn rounding(&self, ritz: &[f64], axes: &Mat<f64>, jitter: &[f64]) -> Rounding {
         let order = self.order();
-        let (noise, misfit) = (self.noise_between(axes.as_ref()), self.misfit(ritz, axes.as_ref()));
+        let noise = self.noise_between(axes.as_ref());
+        let misfit = self.misfit(ritz, axes.as_ref());
         let sizes: Vec<f64> = (0..order).map(|a| self.projected[(a, a)].abs()).collect();
         let basis = self.vectors.par_chunks_exact(self.size.width).take(order);
         let jitters: Vec<f64> = basis.map(|vector| along(vector, jitter)).collect();

@@ -44,7 +44,8 @@ impl<'a> Runner<'a> {
         fold: &F,
         kept: Option<&dyn KeptStates<F::State>>,
     ) -> Result<(F::State, Reused)> {
-        let (driver, cut) = (self.driver(), self.cut(fold));
+        let driver = self.driver();
+        let cut = self.cut(fold);
         let run = Run::new(self, fold, &driver, &cut, kept);
         let state = run.complete(run.cutter.tasks(kept))?;
         Ok((state, std::mem::take(&mut *lock(&run.reused))))

@@ -106,8 +106,8 @@ impl LocalExecutor<'_> {
                         rows: 0,
                         omitted: Omitted::default(),
                     });
-                    let (left_out, mut staged) =
-                        (if recipe.missing == Missing::Mean { &[][..] } else { empty }, Ok(()));
+                    let left_out = if recipe.missing == Missing::Mean { &[][..] } else { empty };
+                    let mut staged = Ok(());
                     block
                         .with_zeros_in(left_out, |block| {
                             screen(block, recipe.missing, recipe.weight_kind(), omitted, |kept| {

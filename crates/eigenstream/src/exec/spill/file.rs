@@ -64,7 +64,9 @@ impl RecordBuffer {
     /// Adds a row. `dense_type` is nothing for a sparse record.
     pub fn push(&mut self, block: &Block<'_>, row: usize, dense_type: Option<NumberType>) {
         self.weights.extend(block.weights().map(|weights| weights.get(row)));
-        (self.rows, self.width, self.number_type) = (self.rows + 1, block.width(), dense_type);
+        self.rows += 1;
+        self.width = block.width();
+        self.number_type = dense_type;
         match (dense_type, block.layout()) {
             (None, _) => self.sparse.push_row_of(block, row),
             (_, Layout::Rows(values)) => self
@@ -166,7 +168,8 @@ impl SpillFile {
 
     /// The weights of all rows, which are 1 if they have none.
     pub fn weights(&self) -> Result<Vec<f64>> {
-        let (mut weights, mut start) = (vec![1.0; self.rows() as usize], 0);
+        let mut weights = vec![1.0; self.rows() as usize];
+        let mut start = 0;
         for record in self.records.iter().filter(|_| self.is_weighted) {
             self.read_into(record.offset, bytemuck::cast_slice_mut(&mut weights[start..][..record.rows]))?;
             start += record.rows;

@@ -36,9 +36,10 @@ fn staging_beside(root: &Path, shard: &str) -> PathBuf {
 /// A folder from which files can be renamed into `root`. It lies outside, where no reader of the table looks, unless
 /// that is another file system or can't be written.
 fn staging_on_disk(root: &Path, shard: &str) -> Result<PathBuf> {
-    let (outside, inside) =
-        (staging_beside(&root.canonicalize().map_err(Error::io(root))?, shard), root.join(MARKERS));
-    let (probe, moved) = (outside.join("probe"), inside.join(format!(".probe{shard}")));
+    let outside = staging_beside(&root.canonicalize().map_err(Error::io(root))?, shard);
+    let inside = root.join(MARKERS);
+    let probe = outside.join("probe");
+    let moved = inside.join(format!(".probe{shard}"));
     let tried = fs::create_dir_all(&outside)
         .and_then(|()| File::create(&probe))
         .and_then(|_| fs::rename(&probe, &moved));
@@ -67,7 +68,8 @@ impl Destination {
     pub fn open(root: &Path, shard: Option<Shard>) -> Result<Self> {
         let part = shard.map(|Shard { index, count }| format!("-{index}-of-{count}")).unwrap_or_default();
         let (bucket, staging, _locks) = if is_url(root) {
-            let (uploader, usual) = (Uploader::new(root)?, shown(root));
+            let uploader = Uploader::new(root)?;
+            let usual = shown(root);
             let outside = staging_beside(Path::new(usual.to_string_lossy().trim_end_matches('/')), &part);
             // Nothing lies beside a whole bucket.
             let is_inside = outside.components().count() < 3;

@@ -63,9 +63,10 @@ impl<'a> Folder<'a> {
         job: String,
         format: Format,
     ) -> Result<Self> {
-        let (root, shard) = (output.path.as_path(), output.shard);
-        let (destination, (markers, present, stale, unpublished)) =
-            (Destination::open(root, shard)?, Default::default());
+        let root = output.path.as_path();
+        let shard = output.shard;
+        let destination = Destination::open(root, shard)?;
+        let (markers, present, stale, unpublished) = Default::default();
         let mut folder = Self {
             root,
             source,

@@ -54,7 +54,8 @@ pub(crate) fn conflicts(
     {
         listed.extend(source.listed_beside(file)?.iter().map(|input| stem_of(input)));
     }
-    let (own, mut found) = (filter_id(filter), Vec::new());
+    let own = filter_id(filter);
+    let mut found = Vec::new();
     for output in earlier {
         let (stem, id) = parts_of(&output);
         let is_gone =
@@ -91,7 +92,8 @@ fn count_rows(output: &Path, conditions: &[Condition]) -> Option<u64> {
         let scan =
             Scan::new(&source, &features, &ScanOptions { keep_empty_rows: true, ..ScanOptions::default() })
                 .ok()?;
-        let (mut rows, mut buffers) = (0, Buffers::new(0));
+        let mut rows = 0;
+        let mut buffers = Buffers::new(0);
         for partition in
             scan.partitions(Sizes { step_rows: 8, max_block_rows: 4096, partition_rows: 1 << 20 })
         {

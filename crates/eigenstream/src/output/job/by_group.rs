@@ -58,7 +58,8 @@ impl<'a> GroupScorer<'a> {
         (columns, carried): (&Columns, Vec<ArrayRef>),
         unknown: &mut BTreeMap<GroupKey, u64>,
     ) -> Result<RecordBatch> {
-        let (mut results, mut nulls) = (vec![f64::NAN; held.rows() * columns.width], Vec::new());
+        let mut results = vec![f64::NAN; held.rows() * columns.width];
+        let mut nulls = Vec::new();
         let mut judgements = vec![None; if self.output.outliers { held.rows() } else { 0 }];
         let mut buffers = PreparerBuffers::default();
         held.drain(|group| {
@@ -73,7 +74,8 @@ impl<'a> GroupScorer<'a> {
                 return Ok(());
             };
             let keep = |values: Values<'_>, dropped: &[usize]| {
-                let (count, mut widened) = (scorer.mapping.names.len(), Vec::new());
+                let count = scorer.mapping.names.len();
+                let mut widened = Vec::new();
                 values.widen_into(&mut widened);
                 for (row, scores) in rows().zip(widened.chunks_exact(count)) {
                     results[row * columns.width..][..count].copy_from_slice(scores);

@@ -150,7 +150,8 @@ impl<'a> WriteJob<'a> {
         )?;
         let model = models.first();
         direction.check(model)?;
-        let ((target, format), source) = (check(models, data, output)?, &data.source);
+        let (target, format) = check(models, data, output)?;
+        let source = &data.source;
         let ((inputs, components), outputs, pipeline, except) = match direction {
             Direction::Forward => (
                 (models.features().clone(), Vec::new()),
@@ -230,8 +231,8 @@ impl<'a> WriteJob<'a> {
             },
             is_uploaded: is_url(&output.path),
         };
-        let (pool, sizing) =
-            (output.runtime.pool()?, Sizing::new(shape, &models.all(), &scan, &output.runtime)?);
+        let pool = output.runtime.pool()?;
+        let sizing = Sizing::new(shape, &models.all(), &scan, &output.runtime)?;
 
         let written = score_type.number_type();
         let scoring = match (direction, models) {

@@ -85,7 +85,8 @@ impl OutputShape {
         rows: u64,
         threads: usize,
     ) -> MemoryDemand {
-        let (row_bytes, columns) = (self.row_bytes(reader), self.columns as u64);
+        let row_bytes = self.row_bytes(reader);
+        let columns = self.columns as u64;
         // Text can be far longer than the mean that the files show, up to the readers' bound on a block.
         let long_text = if self.carried > 0 { CARRIED_BYTES } else { 0 };
         let unencoded =

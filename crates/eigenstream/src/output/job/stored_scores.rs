@@ -15,7 +15,8 @@ pub(crate) fn find_scores(model: &Model, data: &Dataset) -> Result<(Features, Ve
     if data.source.column_names().any(|name| name == "bits1") {
         return Err(from_bits());
     }
-    let (source, named) = (&data.source, components_among(data.source.column_names(), model)?);
+    let source = &data.source;
+    let named = components_among(data.source.column_names(), model)?;
     if !named.is_empty() {
         return Ok((named_scores(&named), named));
     }
@@ -37,7 +38,9 @@ pub(crate) fn find_scores(model: &Model, data: &Dataset) -> Result<(Features, Ve
         }
     };
     if scores.width() > model.n_components() {
-        let (name, found, most) = (source.file_name(0), scores.width(), model.n_components());
+        let name = source.file_name(0);
+        let found = scores.width();
+        let most = model.n_components();
         return Err(Error::Incompatible(format!(
             "{name}: it has {found} scores in a row, and the model has {most} components"
         )));
@@ -58,7 +61,8 @@ pub(crate) fn map_back(model: &Model, components: &[usize], scan: &PreparedScan<
     if are_all(NumberType::U8) {
         return Err(from_bits());
     }
-    let (model, source) = (model.that_gave(components)?, scan.source());
+    let model = model.that_gave(components)?;
+    let source = scan.source();
     for file in 0..source.file_count() {
         if let Some(id) = source
             .metadata_of(file, MODEL_ID_KEY)

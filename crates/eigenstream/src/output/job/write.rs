@@ -74,8 +74,8 @@ impl WriteJob<'_> {
     fn encode(&self, batches: Vec<RecordBatch>) -> Result<Event> {
         let columns = &self.encoder.columns;
         let count = |of: &dyn Fn(&RecordBatch) -> usize| batches.iter().map(of).sum::<usize>() as u64;
-        let (rows, dropped) =
-            (count(&RecordBatch::num_rows), count(&|batch| batch.column(columns.carried).null_count()));
+        let rows = count(&RecordBatch::num_rows);
+        let dropped = count(&|batch| batch.column(columns.carried).null_count());
         if dropped > 0 && self.encoder.format == Format::Npy && !columns.score_type.is_float() {
             let reason = "a row was dropped for a missing value, and a .npy file of whole numbers can't mark it; write .parquet, or use [[missing=mean]]";
             return Err(Error::Output {
@@ -98,7 +98,8 @@ impl WriteJob<'_> {
         batch: Batch<'_>,
         pending: &mut Pending,
     ) -> Result<()> {
-        let (Batch { block, carried }, columns) = (batch, &self.encoder.columns);
+        let Batch { block, carried } = batch;
+        let columns = &self.encoder.columns;
         let converted = carried
             .iter()
             .zip(columns.schema.fields())
@@ -128,7 +129,8 @@ impl WriteJob<'_> {
 
     fn score_held(&self, worker: &mut Worker, held: &mut HeldRows, pending: &mut Pending) -> Result<()> {
         let (Scoring::ByGroup(scorer), 1..) = (&self.scoring, held.rows()) else { return Ok(()) };
-        let (blocks, columns) = (std::mem::take(&mut pending.carried), &self.encoder.columns);
+        let blocks = std::mem::take(&mut pending.carried);
+        let columns = &self.encoder.columns;
         let joined = |column: usize| {
             arrow_select::concat::concat(&Vec::from_iter(blocks.iter().map(|block| &*block[column])))
         };
@@ -199,19 +201,22 @@ impl WriteJob<'_> {
     }
 
     pub fn run(self, hand_over: &mut dyn FnMut(RecordBatch)) -> Result<OutputReport> {
-        let (source, path, columns) = (&self.data.source, &self.output.path, &self.encoder.columns);
+        let source = &self.data.source;
+        let path = &self.output.path;
+        let columns = &self.encoder.columns;
         let mut folder =
             if let Target::Folder(paths) = &self.target { Some(self.open_folder(paths)?) } else { None };
         let driver =
             Driver::new(&self.output.runtime, &self.pool, &self.scan, self.sizing.layout, Stage::Write);
         // The input files of each output that is still to be written.
-        let (mut outputs, mut files) =
-            (Vec::from_iter(std::iter::once(0..source.file_count())), source.file_count());
+        let mut outputs = Vec::from_iter(std::iter::once(0..source.file_count()));
+        let mut files = source.file_count();
         if let Some((own, unfinished)) = folder.as_ref().map(Folder::files) {
             for file in (0..source.file_count()).filter(|file| unfinished.binary_search(file).is_err()) {
                 driver.pass_over_file(file, 0);
             }
-            (outputs, files) = (unfinished.into_iter().map(|file| file..file + 1).collect(), own.len());
+            outputs = unfinished.into_iter().map(|file| file..file + 1).collect();
+            files = own.len();
         }
         let files_read = outputs.iter().map(ExactSizeIterator::len).sum();
         let mut report = OutputReport {
@@ -242,8 +247,11 @@ impl WriteJob<'_> {
             Task::Read(partitions) => self.work(worker, partitions, context),
             Task::Signal(event) => context.send(event),
         };
-        let (mut writer, mut written, mut whole) = (None::<Writer>, 0, None);
-        let (mut gaps, mut unknown) = (BTreeMap::new(), BTreeSet::new());
+        let mut writer = None::<Writer>;
+        let mut written = 0;
+        let mut whole = None;
+        let mut gaps = BTreeMap::new();
+        let mut unknown = BTreeSet::new();
         let failed = |failure: Failure| failure.at(path);
         let consume = |event| {
             match event {
@@ -273,7 +281,8 @@ impl WriteJob<'_> {
                     if let Some(folder) = &folder {
                         started.add_metadata(stamp::KEY, folder.stamp(input).unwrap_or_default());
                     }
-                    (writer, written) = (Some(started), 0);
+                    writer = Some(started);
+                    written = 0;
                 }
                 Event::Rows { piece, rows, dropped, outliers } => {
                     match (&mut writer, piece) {
@@ -282,8 +291,9 @@ impl WriteJob<'_> {
                             writer.as_mut().expect("the output was started").append(piece).map_err(failed)?
                         }
                     }
-                    (written, report.rows, report.rows_dropped) =
-                        (written + rows, report.rows + rows, report.rows_dropped + dropped);
+                    written += rows;
+                    report.rows += rows;
+                    report.rows_dropped += dropped;
                     report.outliers = report.outliers.map(|so_far| so_far + outliers);
                 }
                 Event::End(file) => match (

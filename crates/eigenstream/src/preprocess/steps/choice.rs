@@ -43,7 +43,8 @@ impl Chooser {
         let places = places.filter(|places| places.is_sorted()).ok_or_else(|| {
             Error::Incompatible("the features are not among those that they were chosen from".into())
         })?;
-        let (mut slots, mut is_chosen) = (vec![0; inputs.width()], vec![0; inputs.width()]);
+        let mut slots = vec![0; inputs.width()];
+        let mut is_chosen = vec![0; inputs.width()];
         for (&place, slot) in places.iter().zip(0..) {
             (slots[place], is_chosen[place]) = (slot, 1);
         }
@@ -65,7 +66,8 @@ impl Chooser {
 
     /// A bit for each of up to 64 `columns`, which is set if it is chosen.
     fn chosen_among(&self, columns: &[u32]) -> u64 {
-        let (is_chosen, mut bits) = (&self.is_chosen[..], 0);
+        let is_chosen = &self.is_chosen[..];
+        let mut bits = 0;
         let bit = |column: u32| u64::from(is_chosen[column as usize]);
         let (groups, rest) = columns.as_chunks::<4>();
         for &column in rest.iter().rev() {
@@ -107,7 +109,8 @@ impl Chooser {
         let rows = &mut buffers.sparse;
         rows.clear();
         for row in 0..block.rows() {
-            let (start, (indices, values)) = (rows.values.len(), sparse.row(row));
+            let start = rows.values.len();
+            let (indices, values) = sparse.row(row);
             // A branch for each cell could not be foreseen, so the chosen ones are first found as bits.
             for (indices, values) in indices.chunks(64).zip(values.chunks(64)) {
                 let mut chosen = self.chosen_among(indices);

@@ -35,8 +35,8 @@ pub(crate) struct ClippedCells {
 
 impl Clip {
     fn bounds(&self, column: usize) -> [f64; 2] {
-        let (centre, reach) =
-            (if self.is_centred { self.mean[column] } else { 0.0 }, self.limit * self.scale[column]);
+        let centre = if self.is_centred { self.mean[column] } else { 0.0 };
+        let reach = self.limit * self.scale[column];
         [centre - reach, centre + reach]
     }
 
@@ -49,7 +49,8 @@ impl Clip {
     /// Adds the same change to an ONNX graph. Unlike its Min and Max, a comparison surely leaves a NaN as it is.
     pub fn add_to(&self, graph: &mut Graph) {
         for (side, (comparison, name)) in [("Less", "low"), ("Greater", "high")].into_iter().enumerate() {
-            let (rows, beyond) = (graph.last.clone(), format!("too_{name}"));
+            let rows = graph.last.clone();
+            let beyond = format!("too_{name}");
             graph.constant(
                 name,
                 &[self.mean.len()],

@@ -11,7 +11,8 @@ pub(super) struct ToTotal {
 
 /// The sum is kept in several parts, so that no addition waits for the last.
 fn sum_of(row: &[f64], term: impl Fn(f64) -> f64) -> f64 {
-    let (mut parts, (whole, rest)) = ([0.0; 8], row.as_chunks::<8>());
+    let mut parts = [0.0; 8];
+    let (whole, rest) = row.as_chunks::<8>();
     let mut add = |cells: &[f64]| {
         for (part, &value) in parts.iter_mut().zip(cells) {
             *part += term(value);

@@ -132,7 +132,8 @@ pub(super) fn vector(variable: &Variable) -> Option<Annotation> {
         Content::Text(_) => DataType::Utf8,
         _ => return None,
     };
-    let (own, wanted) = (variable.clone(), data_type.clone());
+    let own = variable.clone();
+    let wanted = data_type.clone();
     Some(Annotation::new(variable.name(), data_type, move || {
         Ok(arrow_cast::cast(&values_of(&own)?, &wanted)?)
     }))
@@ -146,8 +147,8 @@ fn categorical(codes: Annotation, categories: Annotation) -> Annotation {
         false => categories.data_type.clone(),
     };
     Annotation::new("", data_type, move || {
-        let (codes, categories) =
-            (arrow_cast::cast(&codes.values()?, &DataType::Int32)?, categories.values()?);
+        let codes = arrow_cast::cast(&codes.values()?, &DataType::Int32)?;
+        let categories = categories.values()?;
         let codes =
             codes.as_primitive::<Int32Type>().unary_opt::<_, Int32Type>(|code| (code >= 0).then_some(code));
         let column = DictionaryArray::try_new(codes, categories)?;

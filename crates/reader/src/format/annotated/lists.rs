@@ -65,7 +65,8 @@ pub(crate) fn frames_beside(
             None => Ok(List::default()),
         }
     };
-    let (cells, features) = (read(LISTS[0], &[BARCODE])?, read(LISTS[1], &FEATURE_COLUMNS)?);
+    let cells = read(LISTS[0], &[BARCODE])?;
+    let features = read(LISTS[1], &FEATURE_COLUMNS)?;
     let [rows, columns] = matrix.shape();
     let fits = |of_cells, of_features| cells.fits(of_cells) && features.fits(of_features);
     let is_turned = match (fits(rows, columns), fits(columns, rows)) {

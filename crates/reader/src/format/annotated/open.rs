@@ -87,7 +87,8 @@ pub(crate) fn open_annotated(
     mut frames: Frames,
     options: &ArrayOptions,
 ) -> Result<Opened, Problem> {
-    let (mut names, cells_axis) = (["obs".into(), "var".into()], usize::from(frames.is_stored_turned));
+    let mut names = ["obs".into(), "var".into()];
+    let cells_axis = usize::from(frames.is_stored_turned);
     names.rotate_left(cells_axis);
     let axes = Axes::with_default(2, &names, options, || Ok(Some(cells_axis)))?;
     if axes.of_rows != 1 {
@@ -133,7 +134,9 @@ pub(crate) fn open_annotated(
         }
         Matrix::Sparse(matrix) => {
             let mut table = SparseTable::new(matrix);
-            (table.coordinates, table.annotations, table.notes) = (coordinates, annotations, notes);
+            table.coordinates = coordinates;
+            table.annotations = annotations;
+            table.notes = notes;
             table.options = options;
             (schema, Box::new(table))
         }
@@ -142,7 +145,8 @@ pub(crate) fn open_annotated(
 
 /// Names the features by their ids where all have one of their own, and otherwise as the file does.
 fn name_features(schema: &mut Schema, frames: &mut Frames) -> Result<(), Problem> {
-    let (Frames { of_columns, notes, has_kinds, .. }, width) = (frames, schema.width());
+    let Frames { of_columns, notes, has_kinds, .. } = frames;
+    let width = schema.width();
     let texts = |column: &Annotation| match column.texts()? {
         texts if texts.len() == width => Ok(texts),
         texts => Err(Problem::damaged(format!(
@@ -156,8 +160,8 @@ fn name_features(schema: &mut Schema, frames: &mut Frames) -> Result<(), Problem
     let find = |names: &[&str]| {
         of_columns.iter().skip(1).filter(is_text).find(|column| names.contains(&&*column.name.to_lowercase()))
     };
-    let (mut names, mut symbols) =
-        (texts(&of_columns[0])?, find(&SYMBOLS).map(texts).transpose()?.unwrap_or_default());
+    let mut names = texts(&of_columns[0])?;
+    let mut symbols = find(&SYMBOLS).map(texts).transpose()?.unwrap_or_default();
     if let Some(column) = find(&IDS) {
         let ids = texts(column)?;
         if ids != names && ids.iter().filter(|id| !id.is_empty()).collect::<HashSet<_>>().len() == width {

@@ -91,7 +91,8 @@ impl<'a> BlockMaker<'a> {
             let waiting = (self.rows.end - self.rows.start) as usize;
             let count = (cells.len() / row_bytes).min(self.step - waiting).min(self.appetite());
             let piece = cells.split_off(..count * row_bytes).expect("there are as many");
-            let (values, size) = (packing.unpack(piece, &mut self.buffers.unpacked), packing.unpacked.size());
+            let values = packing.unpack(piece, &mut self.buffers.unpacked);
+            let size = packing.unpacked.size();
             for (place, column) in self.others.iter_mut().filter(|(place, _)| place < width) {
                 Gather::new(&[*place], size, 0, *width).append(values, column);
             }
@@ -115,7 +116,8 @@ impl<'a> BlockMaker<'a> {
 
     /// Hands on the rows that wait, with the features that were gathered unless they are `borrowed`.
     fn emit(&mut self, borrowed: Option<&[u8]>, sink: &mut Sink<'_>) -> Result<(), Problem> {
-        let (binding, number_type) = (self.request.binding, self.format.packing.unpacked);
+        let binding = self.request.binding;
+        let number_type = self.format.packing.unpacked;
         let mut gathered = self.others.iter_mut().map(|(_, values)| std::mem::take(values));
         let others = OtherColumns::from_columns(binding, |place| {
             let values = gathered.next().expect("they are in the same order");

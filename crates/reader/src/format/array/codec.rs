@@ -103,7 +103,8 @@ fn from_blosc(bytes: &[u8], most: usize) -> Result<Vec<u8>, Problem> {
 
 /// `SIZE` lets the compiler know the `size`, unless it is 0. Bytes beyond the last whole cell were not shuffled.
 fn unshuffle<const SIZE: usize>(bytes: &[u8], size: usize) -> Vec<u8> {
-    let (count, mut plain) = (bytes.len() / size, bytes.to_vec());
+    let count = bytes.len() / size;
+    let mut plain = bytes.to_vec();
     if SIZE == 0 {
         for (place, byte) in plain[..count * size].iter_mut().enumerate() {
             *byte = bytes[place % size * count + place / size];

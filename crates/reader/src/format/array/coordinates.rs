@@ -47,7 +47,8 @@ impl Coordinate {
     /// A coordinate of the rows or of the features, whose axes have this `shape`.
     pub fn new(described: Described, shape: &[u64]) -> Result<Self, Problem> {
         let Described { name, variable, places, is_of_an_axis } = described;
-        let (outer, own) = (c_strides(shape, 1), c_strides(&variable.shape, 1));
+        let outer = c_strides(shape, 1);
+        let own = c_strides(&variable.shape, 1);
         let mut coordinate = Self {
             name,
             data_type: data_type_of_values(&variable),
@@ -174,8 +175,8 @@ pub(super) fn feature_names(
     width: usize,
 ) -> Result<(Vec<String>, bool), Problem> {
     let used = Vec::from_iter(coordinates.iter().filter(|coordinate| coordinate.names_features()));
-    let (mut labels, mut repeats) =
-        (used.iter().map(|coordinate| coordinate.labels()).collect::<Result<Vec<_>, _>>()?, false);
+    let mut labels = used.iter().map(|coordinate| coordinate.labels()).collect::<Result<Vec<_>, _>>()?;
+    let mut repeats = false;
     for (labels, _) in labels.iter_mut().zip(&used).filter(|(_, coordinate)| coordinate.is_of_an_axis) {
         repeats |= make_unique(labels);
     }
@@ -201,7 +202,8 @@ pub(super) fn feature_names(
 
 /// Adds `-1`, `-2` and so on to each name that has come before, and returns whether there was one.
 pub(crate) fn make_unique(names: &mut [String]) -> bool {
-    let (mut taken, mut repeats) = (HashSet::<String>::from_iter(names.iter().cloned()), HashMap::new());
+    let mut taken = HashSet::<String>::from_iter(names.iter().cloned());
+    let mut repeats = HashMap::new();
     if taken.len() == names.len() {
         return false;
     }

@@ -50,7 +50,8 @@ impl Grid {
         if let Some(known) = last.upgrade().filter(|known| known.facts == facts) {
             return Ok(known);
         }
-        let (mut schema, mut has_repeats) = (Schema::matrix(width, number_type), false);
+        let mut schema = Schema::matrix(width, number_type);
+        let mut has_repeats = false;
         if !of_features.is_empty() {
             let names;
             (names, has_repeats) = feature_names(of_features, width)?;

@@ -43,8 +43,8 @@ impl Packing {
         let [scale, offset] = ["scale_factor", "add_offset"]
             .map(|name| variable.numbers(name).map(|(numbers, kind)| (numbers[0], kind)));
         let is_single = scale.iter().chain(&offset).all(|(_, kind)| *kind == NumberType::F32);
-        let (scale, offset) =
-            (scale.map_or(1.0, |(scale, _)| scale), offset.map_or(0.0, |(offset, _)| offset));
+        let scale = scale.map_or(1.0, |(scale, _)| scale);
+        let offset = offset.map_or(0.0, |(offset, _)| offset);
         let is_packed = (scale, offset) != (1.0, 0.0);
 
         let (mut markers, mut marker_names) = (Vec::new(), Vec::new());
@@ -57,7 +57,8 @@ impl Packing {
                 }
             }
         }
-        let (mut valid, mut end_names) = ([ANY; 2], [""; 2]);
+        let mut valid = [ANY; 2];
+        let mut end_names = [""; 2];
         for (name, ends) in [("valid_range", 0..2), ("valid_min", 0..1), ("valid_max", 1..2)] {
             let Some((numbers, kind)) = variable.numbers(name) else { continue };
             // A range in floats on packed integers is one of the values, and not of the stored numbers.

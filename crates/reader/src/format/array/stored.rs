@@ -126,10 +126,8 @@ impl StoredArray {
         } else if chunk_shape.len() != shape.len() || chunk_shape.contains(&0) {
             return Err(Problem::damaged("an array's chunks don't go with its shape"));
         }
-        let (size, grid) = (
-            element.number_type.size(),
-            Vec::from_iter(shape.iter().zip(chunk_shape).map(|(len, chunk)| len.div_ceil(*chunk))),
-        );
+        let size = element.number_type.size();
+        let grid = Vec::from_iter(shape.iter().zip(chunk_shape).map(|(len, chunk)| len.div_ceil(*chunk)));
         Ok(Self {
             element,
             shape: shape.into(),
@@ -280,7 +278,10 @@ impl StoredArray {
 
     /// The part of the `region` that lies in the chunk at this `index` of the grid.
     fn wanted_of(&self, index: &[u64], region: &[Range<u64>], strides: &[u64]) -> Result<Wanted, Problem> {
-        let (mut number, mut from, mut to, mut lens) = (0, 0, 0, Vec::new());
+        let mut number = 0;
+        let mut from = 0;
+        let mut to = 0;
+        let mut lens = Vec::new();
         for (axis, range) in region.iter().enumerate() {
             let corner = index[axis] * self.chunk_shape[axis];
             let start = range.start.max(corner);
@@ -322,7 +323,8 @@ impl StoredArray {
             self.wanted_of(&index, region, strides)
         };
         // Remote chunks are asked for some at a time. A chunk that is given is whole in memory, so it comes alone.
-        let (count, together) = (product(&counts), if self.chunks.are_whole() { 1 } else { 64 });
+        let count = product(&counts);
+        let together = if self.chunks.are_whole() { 1 } else { 64 };
         for first in (0..count).step_by(together) {
             let some =
                 (first..count.min(first + together as u64)).map(wanted).collect::<Result<Vec<_>, _>>()?;
@@ -354,7 +356,9 @@ impl StoredArray {
         to: &mut [u8],
         Reading { open, scratch }: &mut Reading,
     ) -> Result<(), Problem> {
-        let (Wanted { chunk, runs, from, to: start }, size, len) = (wanted, self.size(), self.chunk_bytes());
+        let Wanted { chunk, runs, from, to: start } = wanted;
+        let size = self.size();
+        let len = self.chunk_bytes();
         let wrong_size = || Problem::damaged("a chunk does not have the size of its shape");
         let cells = match chunk {
             None => {
@@ -368,7 +372,8 @@ impl StoredArray {
                     Some((_, file)) => file,
                     None => object.open()?,
                 };
-                let (file, stored) = (&open.insert((object, file)).1, range.end - range.start);
+                let file = &open.insert((object, file)).1;
+                let stored = range.end - range.start;
                 if self.is_encoded() {
                     self.decode(file.read(range.start, stored as usize)?, skipped, len as usize)?
                 } else if stored == len {

@@ -29,9 +29,11 @@ pub(super) fn extents(region: &[Range<u64>]) -> Vec<u64> {
 
 /// The boxes that make up some consecutive `rows` of an array, in their order. Its first `row_axes` axes are the rows.
 pub(super) fn boxes_of_rows(mut rows: Range<u64>, shape: &[u64], row_axes: usize) -> Vec<Vec<Range<u64>>> {
-    let (steps, mut boxes) = (c_strides(&shape[..row_axes], 1), Vec::new());
+    let steps = c_strides(&shape[..row_axes], 1);
+    let mut boxes = Vec::new();
     while !rows.is_empty() {
-        let (index, left) = (index_of(rows.start, &shape[..row_axes]), rows.end - rows.start);
+        let index = index_of(rows.start, &shape[..row_axes]);
+        let left = rows.end - rows.start;
         let axis = steps
             .iter()
             .position(|&step| rows.start.is_multiple_of(step) && step <= left)
@@ -73,7 +75,8 @@ pub(super) fn runs(extents: &[u64], from: &[u64], to: &[u64]) -> Vec<Run> {
 pub(super) fn copy(runs: &[Run], size: usize, from: &[u8], to: &mut [u8]) {
     let once = Run { len: 1, from: size, to: size };
     let (&inner, outer) = runs.split_last().unwrap_or((&once, &[]));
-    let (mut outer, is_contiguous) = (outer.to_vec(), inner.from == size && inner.to == size);
+    let mut outer = outer.to_vec();
+    let is_contiguous = inner.from == size && inner.to == size;
     // The axis that is fastest in the source goes next to the one that is fastest in the target.
     let fastest = (0..outer.len()).min_by_key(|&axis| outer[axis].from);
     let middle = fastest.map_or(once, |axis| outer.remove(axis));
@@ -136,7 +139,8 @@ mod tests {
 
     #[test]
     fn a_copy_can_reverse_the_axes() {
-        let (from, mut to) = (Vec::from_iter(0..240), vec![0; 240]);
+        let from = Vec::from_iter(0..240);
+        let mut to = vec![0; 240];
         copy(&runs(&[40, 2, 3], &[1, 40, 80], &c_strides(&[40, 2, 3], 1)), 1, &from, &mut to);
         assert!(
             (0..240).all(|place| usize::from(to[place]) == place / 6 + place / 3 % 2 * 40 + place % 3 * 80)

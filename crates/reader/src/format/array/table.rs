@@ -53,10 +53,12 @@ impl ArrayTable {
         coordinates: Vec<Coordinate>,
         notes: Vec<String>,
     ) -> Self {
-        let ((of_rows, of_features), grain) = (array.shape.split_at(row_axes), array.grain());
+        let (of_rows, of_features) = array.shape.split_at(row_axes);
+        let grain = array.grain();
         let axis = grain[..row_axes].iter().position(|&len| len > 1).unwrap_or(row_axes - 1);
         let inner = c_strides(of_rows, 1)[axis];
-        let (rows, width) = (of_rows.iter().product(), of_features.iter().product::<u64>() as usize);
+        let rows = of_rows.iter().product();
+        let width = of_features.iter().product::<u64>() as usize;
         Self {
             band_rows: grain[axis] * inner,
             period: of_rows[axis] * inner,
@@ -126,7 +128,8 @@ impl Table for ArrayTable {
     }
 
     fn cause_of_gap(&self, row: u64, place: usize) -> Option<String> {
-        let (width, packing) = (self.format.width, &self.format.packing);
+        let width = self.format.width;
+        let packing = &self.format.packing;
         if packing.changes_nothing() || row >= self.rows || place >= width {
             return None;
         }
@@ -162,10 +165,11 @@ impl Table for ArrayTable {
     }
 
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {
-        let (rows, binding, RowFormat { width, packing, coordinates, .. }) =
-            (self.block_rows(request).min(self.rows), request.binding, &self.format);
-        let (is_plain, piece) =
-            (self.format.is_plain(binding), (PIECE_BYTES / self.row_bytes()).max(1) as u64);
+        let rows = self.block_rows(request).min(self.rows);
+        let binding = request.binding;
+        let RowFormat { width, packing, coordinates, .. } = &self.format;
+        let is_plain = self.format.is_plain(binding);
+        let piece = (PIECE_BYTES / self.row_bytes()).max(1) as u64;
         let held = match self.is_copied() {
             true => (rows * self.row_bytes() as u64)
                 .max(TILE_BYTES)
@@ -249,9 +253,12 @@ fn read_rows(
 
 impl Part for Rows<'_> {
     fn read(self: Box<Self>, buffers: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
-        let (Self { table, request, rows, copy }, is_cancelled) = (*self, buffers.is_cancelled.clone());
-        let (ArrayBuffers { held, of_blocks }, reading) = (buffers.of_format(), &mut Reading::default());
-        let (step, row_bytes) = (table.block_rows(&request).min(rows.end - rows.start), table.row_bytes());
+        let Self { table, request, rows, copy } = *self;
+        let is_cancelled = buffers.is_cancelled.clone();
+        let ArrayBuffers { held, of_blocks } = buffers.of_format();
+        let reading = &mut Reading::default();
+        let step = table.block_rows(&request).min(rows.end - rows.start);
+        let row_bytes = table.row_bytes();
         let mut maker = BlockMaker::new(&table.format, &request, of_blocks, rows.start, step as usize);
         let blocks = rows.clone().step_by(step as usize).map(|first| first..rows.end.min(first + step));
         let len = |rows: &Range<u64>| (rows.end - rows.start) as usize * row_bytes;
@@ -287,7 +294,8 @@ impl Part for Rows<'_> {
     }
 
     fn ranges(&self) -> Vec<Range<u64>> {
-        let (row_bytes, is_in_the_file) = (self.table.row_bytes() as u64, self.table.array.version.is_none());
+        let row_bytes = self.table.row_bytes() as u64;
+        let is_in_the_file = self.table.array.version.is_none();
         let piece = self
             .table
             .array

@@ -101,7 +101,8 @@ impl Variable {
 
     /// The texts of a variable of single characters, each of which runs along its last axis.
     pub fn into_words(mut self) -> Self {
-        let (len, _) = (self.shape.pop().unwrap_or(1).max(1) as usize, self.axes.pop());
+        let len = self.shape.pop().unwrap_or(1).max(1) as usize;
+        let _ = self.axes.pop();
         if let Content::Numbers(_, load) = self.content {
             let word = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches(['\0', ' ']).into();
             self.content = Content::Text(Arc::new(move || {

@@ -54,8 +54,8 @@ fn spelt_out_bytes(array: &dyn Array) -> u64 {
         Some(coded) => coded.normalized_keys().into_iter().map(|key| length(coded.values(), key)).sum(),
         None => match list_spans(array) {
             Some((items, spans)) => {
-                let (start, end) =
-                    (spans.iter().map(|span| span.start).min(), spans.iter().map(|span| span.end).max());
+                let start = spans.iter().map(|span| span.start).min();
+                let end = spans.iter().map(|span| span.end).max();
                 let items = items.slice(start.unwrap_or(0), end.unwrap_or(0) - start.unwrap_or(0));
                 8 * items.len() + spelt_out_bytes(&items) as usize
             }
@@ -75,7 +75,8 @@ pub(crate) fn emit(
     request: &Request<'_>,
     sink: &mut Sink<'_>,
 ) -> Result<(), Problem> {
-    let (projection, step) = (request.binding.projection(), request.block_rows(1 << 20));
+    let projection = request.binding.projection();
+    let step = request.block_rows(1 << 20);
     let whole = |place: usize| batch.column(projection.partition_point(|&other| other < place));
     let mut start = 0;
     while start < batch.num_rows() {

@@ -191,7 +191,8 @@ pub(crate) fn spark_rows(
     let is_sparse = (0..vectors.len()).any(|row| vectors.is_valid(row) && !is_dense(vectors, row));
     let mut rows = SparseRows::default();
     for row in 0..vectors.len() {
-        let (start, number) = (rows.values.len(), first_row + row as u64);
+        let start = rows.values.len();
+        let number = first_row + row as u64;
         if vectors.is_null(row) {
             rows.values.resize(start + width, f64::NAN);
         } else if spark_size(vectors, row) == width {

@@ -61,7 +61,8 @@ pub(super) fn locate(
 ) -> Result<StoredArray, Problem> {
     let header =
         container.file.get_or_parse_header(dataset.address()).map_err(|error| container.problem(error))?;
-    let (mut layout, mut filters) = (None, &[][..]);
+    let mut layout = None;
+    let mut filters = &[][..];
     for message in &header.messages {
         match message {
             HdfMessage::DataLayout(message) => layout = Some(&message.layout),
@@ -70,7 +71,8 @@ pub(super) fn locate(
             _ => {}
         }
     }
-    let (superblock, size) = (container.file.superblock(), element.number_type.size());
+    let superblock = container.file.superblock();
+    let size = element.number_type.size();
     let shape = &Vec::from_iter(dataset.shape().iter().copied().chain(count));
     let is_unwritten = |address: &u64| Cursor::is_undefined_offset(*address, superblock.offset_size);
     let in_file = |address: u64| address.saturating_add(superblock.base_address);
@@ -107,10 +109,8 @@ pub(super) fn locate(
                 let number = steps
                     .map(|((offset, len), stride)| offset.is_multiple_of(*len).then(|| offset / len * stride))
                     .sum::<Option<u64>>();
-                let (start, len) = (
-                    in_file(entry.address),
-                    if filters.is_empty() { array.chunk_bytes() } else { entry.size },
-                );
+                let start = in_file(entry.address);
+                let len = if filters.is_empty() { array.chunk_bytes() } else { entry.size };
                 let chunk = Chunk::Stored {
                     object: container.object.clone(),
                     range: start..start.saturating_add(len),
@@ -140,10 +140,13 @@ fn entries(
     dims: &[u32],
     indexing: Option<&ChunkIndexing>,
 ) -> Result<Vec<ChunkEntry>, Error> {
-    let (storage, superblock, axes) = (container.file.storage(), container.file.superblock(), dims.len());
+    let storage = container.file.storage();
+    let superblock = container.file.superblock();
+    let axes = dims.len();
     let (offsets, lengths) = (superblock.offset_size, superblock.length_size);
     // The indexes without keys number the chunks of the largest shape that the dataset may grow to.
-    let (shape, largest) = (dataset.shape(), dataset.max_dims().unwrap_or(dataset.shape()));
+    let shape = dataset.shape();
+    let largest = dataset.max_dims().unwrap_or(dataset.shape());
     match indexing {
         None => {
             let entry = |(key, address)| match key {

@@ -54,9 +54,11 @@ pub(super) fn in_other_files() -> Problem {
 
 impl Container {
     pub fn open(object: Object) -> Result<Arc<Self>, Problem> {
-        let (object, trouble) = (Arc::new(object), Arc::new(Trouble::default()));
-        let (source, noted, block) =
-            (object.clone(), trouble.clone(), BLOCK_BYTES[usize::from(object.is_remote())]);
+        let object = Arc::new(object);
+        let trouble = Arc::new(Trouble::default());
+        let source = object.clone();
+        let noted = trouble.clone();
+        let block = BLOCK_BYTES[usize::from(object.is_remote())];
         let read = move |offset, len| {
             source.open().and_then(|file| file.read(offset, len)).map_err(|problem| {
                 *lock(&noted.failed_read) = Some(problem);

@@ -52,8 +52,8 @@ impl FlatHeaps {
     fn rewritten(&self, bytes: &[u8], base: u64) -> Result<Option<Vec<u8>>> {
         let mut cursor = Cursor::new(bytes);
         let Ok(heap) = FractalHeap::parse(&mut cursor, 8, 8) else { return Ok(None) };
-        let (block, last_row) =
-            (heap.max_direct_block_size, heap.current_rows_in_root_indirect.saturating_sub(1));
+        let block = heap.max_direct_block_size;
+        let last_row = heap.current_rows_in_root_indirect.saturating_sub(1);
         let is_nested =
             (1..=block).contains(&heap.starting_block_size) && block_bytes(&heap, last_row) > block;
         if !is_nested || heap.io_filters_len > 0 || heap.managed_iter_offset.max(block) > MAX_HEAP_BYTES {
@@ -64,7 +64,8 @@ impl FlatHeaps {
 
         // The header ends with the table's width, the first size of a block, the largest, two counts that stay, the
         // root's address, its rows, and a checksum.
-        let (end, mut bytes) = (cursor.position() as usize - 4, bytes.to_vec());
+        let end = cursor.position() as usize - 4;
+        let mut bytes = bytes.to_vec();
         bytes[FLAGS] &= !HAS_CHECKSUMS;
         bytes[end - 32..end - 30].copy_from_slice(&count.to_le_bytes());
         bytes[end - 30..end - 22].copy_from_slice(&block.to_le_bytes());
@@ -81,7 +82,8 @@ impl FlatHeaps {
         let known = heaps.iter().position(|(root, _)| *root == heap.root_block_address);
         let address = COPIES + known.unwrap_or(heaps.len()) as u64 * COPY_ROOM;
         if known.is_none() {
-            let (mut copy, block) = (b"FHIB".to_vec(), heap.max_direct_block_size);
+            let mut copy = b"FHIB".to_vec();
+            let block = heap.max_direct_block_size;
             let table = header_bytes(heap) as u64 + 8 * count;
             copy.resize(header_bytes(heap), 0);
             copy.extend((0..count).flat_map(|index| (address + table + index * block).to_le_bytes()));
@@ -95,8 +97,8 @@ impl FlatHeaps {
 
     /// Copies the blocks below the table at an `address` to their places in the part of a heap that it spans.
     fn gather(&self, heap: &FractalHeap, base: u64, address: u64, mut to: &mut [u8]) -> Result<()> {
-        let (read, header) =
-            (|address: u64, len| self.file.read_range(address.saturating_add(base), len), header_bytes(heap));
+        let read = |address: u64, len| self.file.read_range(address.saturating_add(base), len);
+        let header = header_bytes(heap);
         let sizes = (0..u16::MAX)
             .flat_map(|row| std::iter::repeat_n(block_bytes(heap, row), heap.table_width.into()));
         for (size, index) in sizes.zip(0..) {

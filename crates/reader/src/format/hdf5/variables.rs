@@ -25,8 +25,11 @@ const NO_VARIABLE: &str = "This is a netCDF dimension but not a netCDF variable"
 pub(super) fn all_in(container: &Arc<Container>) -> Result<(Vec<Variable>, Option<Problem>), Problem> {
     let root = container.file.root_group().map_err(|error| container.problem(error))?;
     let is_netcdf = root.attribute("_NCProperties").is_ok();
-    let (mut visited, mut datasets, mut unreadable) = (HashSet::from([root.address()]), Vec::new(), None);
-    let (mut groups, mut variables) = (VecDeque::from([(String::new(), root)]), Vec::new());
+    let mut visited = HashSet::from([root.address()]);
+    let mut datasets = Vec::new();
+    let mut unreadable = None;
+    let mut groups = VecDeque::from([(String::new(), root)]);
+    let mut variables = Vec::new();
     while let Some((above, group)) = groups.pop_front() {
         let own = Variable::new(above.trim_end_matches('/'), &[], Content::Group);
         variables.push(Variable { attributes: readable(&group.attributes().unwrap_or_default()), ..own });
@@ -54,7 +57,8 @@ pub(super) fn all_in(container: &Arc<Container>) -> Result<(Vec<Variable>, Optio
         }
         let mut variable = Variable::new(path, dataset.shape(), content(container, dataset));
         let attributes = dataset.attributes();
-        (variable.attributes, variable.is_boolean) = (readable(&attributes), is_boolean(dataset.dtype()));
+        variable.attributes = readable(&attributes);
+        variable.is_boolean = is_boolean(dataset.dtype());
         if is_netcdf || attributes.iter().any(|stored| stored.name.starts_with("_Netcdf4")) {
             variable.assume_netcdf_fill();
         }
@@ -106,14 +110,16 @@ fn attribute(stored: &hdf5_reader::Attribute) -> Option<Attribute> {
     };
     let number_type = element.number_type;
     let len = (stored.num_elements().ok()? as usize).checked_mul(number_type.size())?;
-    let (mut bytes, mut numbers) = (stored.raw_data.get(..len)?.to_vec(), Vec::new());
+    let mut bytes = stored.raw_data.get(..len)?.to_vec();
+    let mut numbers = Vec::new();
     element.decode(&mut bytes);
     Values::new(&bytes, number_type).widen_into(&mut numbers);
     Some(Attribute::Numbers(numbers, number_type))
 }
 
 fn content(container: &Arc<Container>, dataset: &Dataset) -> Content {
-    let (container, dataset) = (container.clone(), dataset.clone());
+    let container = container.clone();
+    let dataset = dataset.clone();
     let mut element = match (element(dataset.dtype()), dataset.dtype()) {
         (Some(element), _) => element,
         (_, Datatype::String { size: StringSize::Fixed(1), .. }) if dataset.ndim() > 1 => {

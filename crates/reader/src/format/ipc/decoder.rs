@@ -48,7 +48,8 @@ impl Decoder {
     ) -> Result<RecordBatch, Problem> {
         let batch =
             message.header_as_record_batch().ok_or_else(|| Problem::damaged("a message is not a batch"))?;
-        let (schema, version) = (self.schema.clone(), message.version());
+        let schema = self.schema.clone();
+        let version = message.version();
         catch_panic(|| {
             Ok(arrow_ipc::reader::read_record_batch(
                 body,
@@ -73,7 +74,8 @@ impl Decoder {
 /// Where the buffers of the batch in `message` lie, if its body starts at `start`.
 pub(super) fn buffers_of(message: arrow_ipc::Message<'_>, start: u64) -> Result<Vec<Range<u64>>, Problem> {
     let locate = |buffer: &arrow_ipc::Buffer| {
-        let (offset, len) = (u64::try_from(buffer.offset()).ok()?, u64::try_from(buffer.length()).ok()?);
+        let offset = u64::try_from(buffer.offset()).ok()?;
+        let len = u64::try_from(buffer.length()).ok()?;
         (offset + len <= u64::try_from(message.bodyLength()).ok()?)
             .then(|| start + offset..start + offset + len)
     };

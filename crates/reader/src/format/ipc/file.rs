@@ -32,7 +32,8 @@ pub(super) struct File {
 impl File {
     pub fn open(object: Object) -> Result<Opened, Problem> {
         let ranges = object.open()?;
-        let (mut tail, cut) = ([0; 10], || Problem::damaged("it has no footer"));
+        let mut tail = [0; 10];
+        let cut = || Problem::damaged("it has no footer");
         let end = ranges.len().checked_sub(10).ok_or_else(cut)?;
         ranges.read_into(end, &mut tail)?;
         let len = read_footer_length(tail)?;
@@ -110,7 +111,8 @@ impl File {
     ) -> Result<(SlicedBatch, Body<'a>), Problem> {
         let block = &self.batches[index].0;
         let metadata = ranges.read(block.offset() as u64, block.metaDataLength() as usize)?;
-        let (message, start) = (parse_message(&metadata)?, block.offset() as u64 + metadata.len() as u64);
+        let message = parse_message(&metadata)?;
+        let start = block.offset() as u64 + metadata.len() as u64;
         let window = ranges
             .window(block.offset() as u64, metadata.len().saturating_add(message.bodyLength() as usize))?;
         let batch =
@@ -159,7 +161,8 @@ impl Table for File {
             let width = if self.is_loaded_whole(extent) {
                 first_vector_width(self.decode_whole(&ranges, index, &[place])?.column(0))
             } else {
-                let ((batch, body), rows) = (self.sliced(&ranges, index, &[place])?, extent.rows as usize);
+                let (batch, body) = self.sliced(&ranges, index, &[place])?;
+                let rows = extent.rows as usize;
                 let preview = |start: usize| {
                     Ok(first_vector_width(
                         batch.slice(&body, start..rows.min(start + PREVIEW_ROWS))?.column(0),
@@ -205,7 +208,8 @@ impl Table for File {
     }
 
     fn pieces<'a>(&'a self, request: Request<'a>) -> Result<Pieces<'a>, Problem> {
-        let (sizes, mut next_row) = (request.sizes, 0);
+        let sizes = request.sizes;
+        let mut next_row = 0;
         Ok(Box::new(self.batches.iter().enumerate().flat_map(move |(index, (_, extent))| {
             let first_row = next_row;
             next_row += extent.rows;
@@ -247,8 +251,8 @@ impl Part for Listed<'_> {
 
     fn read(self: Box<Self>, _: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
         let ranges = self.file.object.open()?;
-        let (Self { file, request, index, first_row, rows }, projection) =
-            (&*self, self.request.binding.projection());
+        let Self { file, request, index, first_row, rows } = &*self;
+        let projection = self.request.binding.projection();
         if file.is_loaded_whole(&file.batches[*index].1) {
             let batch = file.decode_whole(&ranges, *index, &projection)?;
             return emit(&batch.slice(rows.start, rows.len()), first_row + rows.start as u64, request, sink);

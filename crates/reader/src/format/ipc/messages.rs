@@ -77,8 +77,8 @@ impl<R: Read> Messages<R> {
     pub fn next_batch(&mut self) -> Result<Option<Incoming>, Problem> {
         while let Some(metadata) = read_metadata(&mut self.reader, false)? {
             let message = parse_message(&metadata)?;
-            let (stored, is_batch) =
-                (message.bodyLength() as u64, message.header_type() == MessageHeader::RecordBatch);
+            let stored = message.bodyLength() as u64;
+            let is_batch = message.header_type() == MessageHeader::RecordBatch;
             if is_batch && stored > self.largest_held {
                 return spill(&mut self.reader, &metadata, &self.decoder, &self.projection).map(Some);
             }
@@ -114,8 +114,8 @@ fn spill(
     let message = parse_message(metadata)?;
     let batch =
         message.header_as_record_batch().ok_or_else(|| Problem::damaged("a message is not a batch"))?;
-    let (mut file, mut body) =
-        (io::BufWriter::new(tempfile::tempfile()?), reader.take(message.bodyLength() as u64));
+    let mut file = io::BufWriter::new(tempfile::tempfile()?);
+    let mut body = reader.take(message.bodyLength() as u64);
     let mut buffers = buffers_of(message, 0)?;
     if let Some(compression) = batch.compression() {
         for buffer in &mut buffers {
@@ -151,7 +151,8 @@ fn decompress(
     codec: CompressionType,
     file: &mut (impl Write + Seek),
 ) -> Result<Range<u64>, Problem> {
-    let (start, mut size) = (file.stream_position()?, [0; 8]);
+    let start = file.stream_position()?;
+    let mut size = [0; 8];
     if stored.limit() > 0 {
         stored.read_exact(&mut size)?;
     }

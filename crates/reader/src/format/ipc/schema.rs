@@ -40,7 +40,9 @@ pub(crate) fn parse(
     if !stored.endianness().equals_to_target_endianness() {
         return Err(Problem::Unsupported("big-endian Arrow data is not supported".into()));
     }
-    let (mut leaves, mut found, mut patched) = (0, Vec::new(), bytes.to_vec());
+    let mut leaves = 0;
+    let mut found = Vec::new();
+    let mut patched = bytes.to_vec();
     for field in stored.fields().into_iter().flatten() {
         find_int128(field, &mut leaves, &mut found);
     }

@@ -69,7 +69,8 @@ struct Listed<'a> {
 
 impl Listed<'_> {
     fn node(&mut self, field: &Field) -> Result<Node, Problem> {
-        let (data_type, stated) = (field.data_type(), self.nodes.next().ok_or_else(malformed)?);
+        let data_type = field.data_type();
+        let stated = self.nodes.next().ok_or_else(malformed)?;
         let layout = arrow_data::layout(data_type);
         let has_mask = layout.can_contain_null_mask
             || (matches!(data_type, DataType::Union(..)) && self.version < MetadataVersion::V5);
@@ -229,13 +230,15 @@ impl Slicer<'_> {
 
     /// The views of `rows`, and the stretches of the text buffers that they point to.
     fn views(&self, node: &Node, rows: Range<usize>) -> Result<Vec<Buffer>, Problem> {
-        let (stored, texts) = (self.copy(&node.buffers[0], rows, 16)?, &node.buffers[1..]);
+        let stored = self.copy(&node.buffers[0], rows, 16)?;
+        let texts = &node.buffers[1..];
         let mut views: Vec<u128> = stored.as_chunks().0.iter().copied().map(u128::from_le_bytes).collect();
         let is_long = |view: u128| view as u32 as usize > INLINE;
         let mut spans: Vec<Option<Range<usize>>> = vec![None; texts.len()];
         for view in views.iter().filter(|&&view| is_long(view)).map(|&view| ByteView::from(view)) {
             let span = spans.get_mut(view.buffer_index as usize).ok_or_else(malformed)?;
-            let (start, end) = (view.offset as usize, view.offset as usize + view.length as usize);
+            let start = view.offset as usize;
+            let end = view.offset as usize + view.length as usize;
             *span = Some(span.take().map_or(start..end, |span| span.start.min(start)..span.end.max(end)));
         }
         let spans: Vec<Range<usize>> = spans.into_iter().map(Option::unwrap_or_default).collect();

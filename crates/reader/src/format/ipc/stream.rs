@@ -141,8 +141,8 @@ impl Part for Spilled<'_> {
     }
 
     fn read(self: Box<Self>, _: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
-        let (body, step) =
-            (Body { ranges: &self.object.open()?, mapped: None }, self.request.block_rows(1 << 20));
+        let body = Body { ranges: &self.object.open()?, mapped: None };
+        let step = self.request.block_rows(1 << 20);
         self.batch.emit(&body, (0..self.rows, step), self.first_row, &self.request, sink)
     }
 }

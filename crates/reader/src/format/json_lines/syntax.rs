@@ -11,7 +11,8 @@ pub(crate) fn parse_leniently(bytes: &[u8]) -> serde_json::Result<Value> {
 }
 
 fn with_words_quoted(mut rest: &[u8]) -> Vec<u8> {
-    let (mut quoted, mut is_in_text) = (Vec::with_capacity(rest.len() + 64), false);
+    let mut quoted = Vec::with_capacity(rest.len() + 64);
+    let mut is_in_text = false;
     while let Some(&byte) = rest.first() {
         let word = [&b"NaN"[..], b"Infinity", b"-Infinity"]
             .into_iter()
@@ -19,7 +20,8 @@ fn with_words_quoted(mut rest: &[u8]) -> Vec<u8> {
         let len = word.map_or(if is_in_text && byte == b'\\' { rest.len().min(2) } else { 1 }, <[u8]>::len);
         let quote = word.map(|_| b'"');
         quoted.extend(quote.iter().chain(&rest[..len]).chain(&quote));
-        (rest, is_in_text) = (&rest[len..], is_in_text != (byte == b'"'));
+        rest = &rest[len..];
+        is_in_text = is_in_text != (byte == b'"');
     }
     quoted
 }

@@ -65,7 +65,10 @@ pub(super) fn open(Candidate { stream, options, .. }: Candidate<'_>) -> Result<O
             .next()
             .expect("there is always a last chunk")
     })?;
-    let (mut names, mut holds, mut places, mut lines) = (Vec::new(), Vec::new(), HashMap::new(), 0);
+    let mut names = Vec::new();
+    let mut holds = Vec::new();
+    let mut places = HashMap::new();
+    let mut lines = 0;
     // For each field, how many more of its values are text than are not.
     let mut text_lead = Vec::<i64>::new();
     for line in objects(&sample) {
@@ -112,7 +115,8 @@ pub(super) fn open(Candidate { stream, options, .. }: Candidate<'_>) -> Result<O
             _ => column.kind,
         };
     }
-    let (line_bytes, options) = (sample.bytes.len() / lines.max(1) + 1, options.text.clone());
+    let line_bytes = sample.bytes.len() / lines.max(1) + 1;
+    let options = options.text.clone();
     Ok((
         schema,
         Box::new(JsonLines { stream, options, holds, places, line_bytes, lines, late: Mutex::default() }),
@@ -209,14 +213,17 @@ impl Part for Unparsed<'_> {
 
     /// A block has consecutive lines, and a row is counted as its line is.
     fn read(self: Box<Self>, _: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
-        let (request, projection) = (&self.request, self.request.binding.projection());
+        let request = &self.request;
+        let projection = self.request.binding.projection();
         let markers = [request.markers, &self.table.options.missing_values].concat();
         let mut columns = Vec::from_iter(projection.iter().map(|&place| self.cells_for(place)));
         let mut flush = |columns: &mut [Cells], first_line: u64| {
             let arrays = columns.iter_mut().map(|cells| ("", cells.finish()));
             emit(&RecordBatch::try_from_iter(arrays)?, first_line - 1, request, sink)
         };
-        let (mut first_line, mut bytes, step) = (self.chunk.first_line, 0, request.sizes.step_rows as u64);
+        let mut first_line = self.chunk.first_line;
+        let mut bytes = 0;
+        let step = request.sizes.step_rows as u64;
         for line in objects(&self.chunk) {
             let (number, len, object) = line?;
             let values = object.as_ref().map(|object| self.values_in(object));
@@ -234,7 +241,8 @@ impl Part for Unparsed<'_> {
                 || (bytes >= BLOCK_BYTES && (number + 1 - first_line).is_multiple_of(step))
             {
                 flush(&mut columns, first_line)?;
-                (first_line, bytes) = (number + 1, 0);
+                first_line = number + 1;
+                bytes = 0;
             }
         }
         flush(&mut columns, first_line)

@@ -81,8 +81,8 @@ impl Column<'_> {
         } else if is_plain {
             return Ok(());
         }
-        let ((stored_levels, from), (to_levels, to)) =
-            (scratch[..header.stored_len].split_at(levels), to[..header.len].split_at_mut(levels));
+        let (stored_levels, from) = scratch[..header.stored_len].split_at(levels);
+        let (to_levels, to) = to[..header.len].split_at_mut(levels);
         to_levels.copy_from_slice(stored_levels);
         let written = match self.chunk.codec {
             CompressionCodec::SNAPPY => snap::raw::Decoder::new().decompress(from, to).ok(),
@@ -130,7 +130,8 @@ impl Column<'_> {
         mut levels: Hybrid,
         range: Range<u64>,
     ) -> Result<(), Problem> {
-        let (mut level, mut within) = (range.start, (range.start % self.width as u64) as usize);
+        let mut level = range.start;
+        let mut within = (range.start % self.width as u64) as usize;
         while level < range.end {
             let (run, count) = levels
                 .take(page, (range.end - level) as usize)
@@ -153,7 +154,8 @@ impl Column<'_> {
                 let row = (level + index as u64).saturating_sub(1) / self.width as u64;
                 return Err(wrong_length(self.name, self.first_row + row, None, self.width));
             }
-            (level, within) = (level + count as u64, (within + count) % self.width);
+            level += count as u64;
+            within = (within + count) % self.width;
         }
         Ok(())
     }

@@ -118,7 +118,8 @@ fn look_up<const N: usize>(
     dictionary: &[u8],
     to: &mut [u8],
 ) -> Option<()> {
-    let (dictionary, mut to) = (dictionary.as_chunks::<N>().0, to.as_chunks_mut::<N>().0);
+    let dictionary = dictionary.as_chunks::<N>().0;
+    let mut to = to.as_chunks_mut::<N>().0;
     let ahead = to.len().min(512);
     while !to.is_empty() {
         let (run, count) = indices.take(page, to.len())?;
@@ -144,7 +145,8 @@ fn look_up<const N: usize>(
 impl<'a> Cursor<'a> {
     /// A cursor at `row` of the row group, which lies at or after `bookmark`.
     pub fn new(column: Column<'a>, bookmark: Bookmark, row: u64, buffers: ColumnBuffers) -> Self {
-        let (level, out_type) = (row * column.width as u64, column.leaf.number_type);
+        let level = row * column.width as u64;
+        let out_type = column.leaf.number_type;
         Self {
             column,
             buffers,
@@ -175,9 +177,13 @@ impl<'a> Cursor<'a> {
     /// Reads the next `rows`. With `release`, the page and the dictionary are freed afterwards.
     pub fn read(&mut self, rows: usize, scratch: &mut Vec<u8>, release: bool) -> Result<(), Problem> {
         let number_type = self.column.leaf.number_type;
-        let (count, size) = (rows * self.column.width, number_type.size());
-        (self.lent, self.out_len, self.out_type) = (None, count * size, number_type);
-        let (mut done, mut nulls) = (0, Vec::new());
+        let count = rows * self.column.width;
+        let size = number_type.size();
+        self.lent = None;
+        self.out_len = count * size;
+        self.out_type = number_type;
+        let mut done = 0;
+        let mut nulls = Vec::new();
         while done < count {
             let mut page = match self.page.take() {
                 Some(page) if self.level < page.next.level => page,
@@ -191,7 +197,9 @@ impl<'a> Cursor<'a> {
                 }
                 _ => self.advance(&mut page, len, Some((done, &mut nulls)))?,
             }
-            (done, self.level, self.page) = (done + len, self.level + len as u64, Some(page));
+            done += len;
+            self.level += len as u64;
+            self.page = Some(page);
         }
         self.mark_missing(&nulls);
         if release {
@@ -203,7 +211,9 @@ impl<'a> Cursor<'a> {
     /// Frees the page and the dictionary, and moves to `row`, which lies at or after `from`.
     pub fn rewind(&mut self, from: Bookmark, row: u64) {
         self.release();
-        (self.bookmark, self.level, self.lent) = (from, row * self.column.width as u64, None);
+        self.bookmark = from;
+        self.level = row * self.column.width as u64;
+        self.lent = None;
     }
 
     fn release(&mut self) {
@@ -219,9 +229,10 @@ impl<'a> Cursor<'a> {
         count: usize,
         to: Option<(usize, &mut Vec<Range<usize>>)>,
     ) -> Result<(), Problem> {
-        let (leaf, buffers) = (self.column.leaf, &mut self.buffers);
-        let (size, dictionary) =
-            (leaf.number_type.size(), &buffers.dictionary[..self.dictionary_len.unwrap_or(0)]);
+        let leaf = self.column.leaf;
+        let buffers = &mut self.buffers;
+        let size = leaf.number_type.size();
+        let dictionary = &buffers.dictionary[..self.dictionary_len.unwrap_or(0)];
         let mut to = to.map(|(at, nulls)| (at, nulls, room(&mut buffers.out, self.out_len)));
         let mut visit = |present: bool, len: usize| {
             let Some((at, nulls, out)) = &mut to else {
@@ -256,7 +267,8 @@ impl<'a> Cursor<'a> {
         if !nulls.is_empty() && !self.out_type.is_float() {
             let values = self.values();
             self.buffers.out = (0..values.len()).flat_map(|index| values.get(index).to_le_bytes()).collect();
-            (self.out_len, self.out_type) = (self.buffers.out.len(), NumberType::F64);
+            self.out_len = self.buffers.out.len();
+            self.out_type = NumberType::F64;
         }
         let size = self.out_type.size();
         // All ones is a NaN in every float type.
@@ -267,7 +279,8 @@ impl<'a> Cursor<'a> {
 
     /// Loads the page that holds the next level, and moves to that level.
     fn load_page(&mut self, from: Bookmark, scratch: &mut Vec<u8>) -> Result<Page, Problem> {
-        let (column, leaf) = (self.column, self.column.leaf);
+        let column = self.column;
+        let leaf = self.column.leaf;
         let (bookmark, header) = column.find_page(from, self.level)?;
         let next = Bookmark { offset: header.end(), level: bookmark.level + header.count as u64 };
         self.bookmark = bookmark;
@@ -285,7 +298,8 @@ impl<'a> Cursor<'a> {
         }
         column.load(&header, scratch, &mut self.buffers.page)?;
 
-        let (bytes, mut at) = (&mut self.buffers.page, 0);
+        let bytes = &mut self.buffers.page;
+        let mut at = 0;
         let mut levels = |which: usize, highest: u32| {
             let mut len = header.level_lens[which];
             if header.kind == PageKind::DataV1 && highest > 0 {
@@ -303,7 +317,8 @@ impl<'a> Cursor<'a> {
             }
             Ok((highest > 0).then(|| Hybrid::new(highest.ilog2() as usize + 1, at - len, at)))
         };
-        let (repetitions, definitions) = (levels(0, u32::from(leaf.is_list))?, levels(1, leaf.defined)?);
+        let repetitions = levels(0, u32::from(leaf.is_list))?;
+        let definitions = levels(1, leaf.defined)?;
         if let Some(repetitions) = repetitions {
             column.check_repetitions(bytes, repetitions, bookmark.level..next.level)?;
         }

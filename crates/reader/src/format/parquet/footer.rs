@@ -115,7 +115,8 @@ impl Footer {
     pub fn read(ranges: Ranges) -> Result<(Schema, Self), Problem> {
         let len = ranges.len();
         let metadata = load_metadata(&Arc::new(ranges))?;
-        let (schema, leaves) = (Schema::from_arrow(metadata.schema()), metadata.parquet_schema());
+        let schema = Schema::from_arrow(metadata.schema());
+        let leaves = metadata.parquet_schema();
         let owners: Vec<usize> =
             (0..leaves.num_columns()).map(|leaf| leaves.get_column_root_idx(leaf)).collect();
         let root = |(place, column): (usize, &Column)| {
@@ -132,7 +133,8 @@ impl Footer {
         };
         let roots: Vec<Root> = schema.columns.iter().enumerate().map(root).collect();
 
-        let (mut groups, mut first_row) = (Vec::new(), 0u64);
+        let mut groups = Vec::new();
+        let mut first_row = 0u64;
         for group in metadata.metadata().row_groups() {
             let rows = u64::try_from(group.num_rows())
                 .ok()

@@ -91,7 +91,8 @@ impl GroupPart<'_> {
     }
 
     fn ranges_of(&self, rows: &Range<u64>) -> Vec<Range<u64>> {
-        let (group, mut wanted) = (self.group(), Vec::<Range<u64>>::new());
+        let group = self.group();
+        let mut wanted = Vec::<Range<u64>>::new();
         // Remote columns are fetched side by side, as they are read, from their dictionaries to a page's end.
         let (rows, beyond, longest) = if self.file.object.is_remote() {
             (&(0..rows.end), PAGE_BYTES as u64, 1 << 20)
@@ -120,7 +121,8 @@ impl GroupPart<'_> {
 
     /// A direct column, and the page that holds the partition's first row.
     fn locate<'a>(&'a self, ranges: &'a Ranges, direct: usize) -> Result<(Column<'a>, Bookmark), Problem> {
-        let (place, group) = (self.plan.direct[direct], self.group());
+        let place = self.plan.direct[direct];
+        let group = self.group();
         let root = &self.file.footer.roots[place];
         let leaf = root.leaf.as_ref().expect("a direct column has a leaf");
         let width = if leaf.is_list { self.request.binding.width } else { 1 };
@@ -154,7 +156,8 @@ impl GroupPart<'_> {
 
     /// The rows of a block, which are fewer than usual where the carried values are long.
     fn block_rows(&self, ranges: &Arc<Ranges>) -> Result<usize, Problem> {
-        let (group, mut widest) = (self.group(), self.plan.widest_row.get().copied());
+        let group = self.group();
+        let mut widest = self.plan.widest_row.get().copied();
         if widest.is_none() {
             let leaves = self
                 .request
@@ -228,7 +231,8 @@ impl GroupPart<'_> {
         row: u64,
         sink: &mut Sink<'_>,
     ) -> Result<(), Problem> {
-        let (binding, first_row) = (self.request.binding, self.group().first_row + row);
+        let binding = self.request.binding;
+        let first_row = self.group().first_row + row;
         let array = |place: &usize| {
             let batch = batch.as_ref().expect("the Arrow reader has these columns");
             batch.column(self.plan.by_arrow.partition_point(|other| other < place))
@@ -277,8 +281,8 @@ fn read_held(
     scratches: &mut [Vec<u8>; DECODERS],
     allowance: u64,
 ) -> Result<bool, Problem> {
-    let (several, held) =
-        (cursors.len() > 1, AtomicU64::new(cursors.iter().map(|cursor| cursor.buffers.bytes()).sum()));
+    let several = cursors.len() > 1;
+    let held = AtomicU64::new(cursors.iter().map(|cursor| cursor.buffers.bytes()).sum());
     let read = |(cursors, scratch): (&mut [Cursor<'_>], &mut Vec<u8>)| {
         for cursor in cursors {
             let before = cursor.buffers.bytes();
@@ -329,7 +333,8 @@ impl Part for GroupPart<'_> {
         // Slabs are whole blocks, so the blocks and the sums are the same under any allowance.
         let block_bytes = (block_rows * self.request.row_bytes()) as u64;
         let allowance = buffers.spare + block_bytes;
-        let (mut row, mut slab_rows) = (self.rows.start, None);
+        let mut row = self.rows.start;
+        let mut slab_rows = None;
         while row < self.rows.end {
             let rows = (self.rows.end - row).min(slab_rows.unwrap_or(block_rows as u64)) as usize;
             if slab_rows.is_some() {

@@ -67,7 +67,8 @@ impl Hybrid {
         while self.remaining == 0 {
             self.start_run(page)?;
         }
-        let (run, count) = (self.current, most.min(self.remaining));
+        let run = self.current;
+        let count = most.min(self.remaining);
         self.remaining -= count;
         if let Run::Packed(packed) = &mut self.current {
             packed.bit += count * self.width;
@@ -84,13 +85,14 @@ impl Hybrid {
             let value = rest.get(..self.width.div_ceil(8))?;
             self.current =
                 Run::Repeated(value.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte)));
-            (self.remaining, self.next) = (header / 2, start + value.len());
+            self.remaining = header / 2;
+            self.next = start + value.len();
         } else {
             // Some writers cut the last group of eight short.
             let len = (header / 2 * self.width).min(rest.len());
             self.current = Run::Packed(Packed { bit: start * 8, width: self.width });
-            (self.remaining, self.next) =
-                ((len * 8).checked_div(self.width).unwrap_or(header / 2 * 8), start + len);
+            self.remaining = (len * 8).checked_div(self.width).unwrap_or(header / 2 * 8);
+            self.next = start + len;
         }
         Some(())
     }

@@ -52,7 +52,8 @@ struct PageSizes {
 
 impl PageSizes {
     fn probe(ranges: &Ranges, chunk: &Chunk, pages: usize) -> Result<Self, Problem> {
-        let (mut sizes, mut offset) = (Self::default(), chunk.start);
+        let mut sizes = Self::default();
+        let mut offset = chunk.start;
         for _ in 0..pages {
             if offset >= chunk.end || sizes.plain > 0 {
                 break;
@@ -63,7 +64,8 @@ impl PageSizes {
                 (_, PLAIN_DICTIONARY | RLE_DICTIONARY) => &mut sizes.indices,
                 _ => &mut sizes.plain,
             };
-            (*size, offset) = ((*size).max(header.len.max(header.stored_len) as u64 * 17 / 16), header.end());
+            *size = (*size).max(header.len.max(header.stored_len) as u64 * 17 / 16);
+            offset = header.end();
         }
         Ok(sizes)
     }
@@ -138,11 +140,13 @@ impl Table for Parquet {
     }
 
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {
-        let (binding, places) = (request.binding, request.binding.projection());
+        let binding = request.binding;
+        let places = request.binding.projection();
         let Some(group) = self.footer.groups.iter().max_by_key(|group| self.bytes(group, &places)) else {
             return Ok(Footprint::default());
         };
-        let (plan, ranges) = (GroupPlan::new(self, group, binding), self.object.open()?);
+        let plan = GroupPlan::new(self, group, binding);
+        let ranges = self.object.open()?;
         let is_small = self.bytes(group, &places) <= SMALL_GROUP;
         let sizes = |places: &[usize]| -> Result<Vec<PageSizes>, Problem> {
             let whole =
@@ -205,7 +209,8 @@ impl Table for Parquet {
         // Parsed again only if some partition needs it, and freed with the file's last partition.
         let metadata = Arc::new(OnceLock::new());
         Ok(Box::new(self.footer.groups.iter().enumerate().flat_map(move |(index, group)| {
-            let (plan, metadata) = (Arc::new(GroupPlan::new(self, group, request.binding)), metadata.clone());
+            let plan = Arc::new(GroupPlan::new(self, group, request.binding));
+            let metadata = metadata.clone();
             // Each partition decodes the dictionaries again, so it has to be large beside them. The
             // Arrow reader can pass over nested rows only by decoding them.
             let dictionaries: u64 =

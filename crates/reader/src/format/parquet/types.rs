@@ -99,7 +99,8 @@ pub(super) fn for_arrow(metadata: ParquetMetaData) -> Result<ArrowReaderMetadata
         return Ok(ArrowReaderMetadata::try_new(metadata.into(), ArrowReaderOptions::new())?);
     }
 
-    let (embedded, mut pairs) = (embedded_schema(&file), file.key_value_metadata().cloned());
+    let embedded = embedded_schema(&file);
+    let mut pairs = file.key_value_metadata().cloned();
     let is_int128 = |leaf: usize| embedded.as_ref().is_some_and(|(_, wide)| wide.contains(&leaf));
     if let Some((schema, wide)) = embedded.as_ref().filter(|(_, wide)| !wide.is_empty()) {
         for pair in pairs.iter_mut().flatten().filter(|pair| pair.key == ARROW_SCHEMA_META_KEY) {
@@ -112,7 +113,8 @@ pub(super) fn for_arrow(metadata: ParquetMetaData) -> Result<ArrowReaderMetadata
         is_interval(leaf).then_some(ConvertedType::NONE).or(is_int128(leaf).then_some(ConvertedType::DECIMAL))
     };
     let descriptor = Arc::new(annotated(file.schema_descr(), annotation)?);
-    let (created_by, orders) = (file.created_by().map(Into::into), file.column_orders().cloned());
+    let created_by = file.created_by().map(Into::into);
+    let orders = file.column_orders().cloned();
     let mended = FileMetaData::new(file.version(), file.num_rows(), created_by, pairs, descriptor, orders);
     let metadata = Arc::new(ParquetMetaData::new(mended, metadata.into_builder().take_row_groups()));
     let plain = ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new())?;

@@ -43,7 +43,8 @@ pub(super) fn widest_row(
             PageKind::Dictionary => longest_entry(ranges, stated, rows)?,
             _ => (header.len / header.count.max(1)) as u64,
         };
-        (widest, offset) = (widest.max(value), header.end());
+        widest = widest.max(value);
+        offset = header.end();
     }
     Ok(widest.saturating_mul(chunk.levels.div_ceil(rows.max(1))))
 }
@@ -54,10 +55,12 @@ fn longest_entry(ranges: &Arc<Ranges>, stated: &ColumnChunkMetaData, rows: u64) 
     let Some(Page::DictionaryPage { buf, .. }) = catch_panic(|| Ok(pages.get_next_page()?))? else {
         return Ok(0);
     };
-    let (mut rest, mut longest) = (&buf[..], 0);
+    let mut rest = &buf[..];
+    let mut longest = 0;
     while let Some((len, after)) = rest.split_first_chunk() {
         let len = u32::from_le_bytes(*len);
-        (rest, longest) = (after.get(len as usize..).unwrap_or_default(), longest.max(len));
+        rest = after.get(len as usize..).unwrap_or_default();
+        longest = longest.max(len);
     }
     Ok(longest.into())
 }

@@ -39,13 +39,15 @@ impl Bed {
     /// calls where padding should be, or padding in place of the last person's calls.
     fn check_last_bytes(&self, people: usize) -> Result<(), Problem> {
         let last_bytes = |count: usize| {
-            let (wanted, mut found) = (Vec::from_iter((0..count).zip(0..)), Vec::new());
+            let wanted = Vec::from_iter((0..count).zip(0..));
+            let mut found = Vec::new();
             self.read(&wanted, self.stride - 1..self.stride, &mut Vec::new(), |_, byte| {
                 found.push(u32::from(byte[0]))
             })?;
             Ok::<_, Problem>(found)
         };
-        let (used, first) = (2 * ((people - 1) % 4 + 1), last_bytes(self.variants.min(TELLING_VARIANTS))?);
+        let used = 2 * ((people - 1) % 4 + 1);
+        let first = last_bytes(self.variants.min(TELLING_VARIANTS))?;
         let is_padding = |bytes: &[u32]| {
             bytes.iter().all(|byte| byte >> (used - 2) == 0) && bytes.iter().any(|&byte| byte != 0)
         };
@@ -70,7 +72,8 @@ impl Bed {
         scratch: &mut Vec<u8>,
         mut visit: impl FnMut(usize, &[u8]),
     ) -> Result<(), Problem> {
-        let (file, len) = (self.object.open()?, bytes.end - bytes.start);
+        let file = self.object.open()?;
+        let len = bytes.end - bytes.start;
         let start_of = |variant: usize| HEADER_BYTES + variant as u64 * self.stride + bytes.start;
         let skipped = SKIPPED_BYTES[usize::from(self.object.is_remote())];
         while let Some(&(first, _)) = wanted.first() {

@@ -127,7 +127,8 @@ impl Variants {
     /// flag says whether any is left out only because the species is taken for human.
     pub fn left_out(&self, autosomes: Option<u32>) -> Result<(Vec<bool>, bool), Problem> {
         let last = autosomes.or_else(|| self.may_be_human().then_some(HUMAN_AUTOSOMES));
-        let (mut left_out, mut is_assumed) = (Vec::new(), false);
+        let mut left_out = Vec::new();
+        let mut is_assumed = false;
         for (place, (number, position)) in self.numbered().enumerate() {
             let beyond = number.zip(last).map_or(0, |(number, last)| number.saturating_sub(last));
             if beyond > 4 {

@@ -72,8 +72,9 @@ fn open(Candidate { stream, options, companions, .. }: Candidate<'_>) -> Result<
             || Problem::Nothing(format!("a .bed needs its .{extension}, and there is no {}", path.display()));
         read_text(companions.iter().find(|file| file.path == path).ok_or_else(absent)?)
     };
-    let (people, mut variants, mut beds) =
-        (read_people(&list(first, "fam")?)?, Variants::default(), Vec::new());
+    let people = read_people(&list(first, "fam")?)?;
+    let mut variants = Variants::default();
+    let mut beds = Vec::new();
     let further =
         companions.iter().filter(|file| file.path.extension().is_some_and(|extension| extension == "bed"));
     for object in std::iter::once(first).chain(further) {

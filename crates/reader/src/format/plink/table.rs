@@ -42,14 +42,16 @@ pub(super) fn open(
     variants: Variants,
     autosomes: Option<u32>,
 ) -> Result<Opened, Problem> {
-    let ((left_out, is_assumed), mut notes) = (variants.left_out(autosomes)?, Vec::new());
+    let (left_out, is_assumed) = variants.left_out(autosomes)?;
+    let mut notes = Vec::new();
     let (names, renamed, sites) = variants.into_names();
     if names.is_empty() {
         return Err(Problem::Nothing("its .bim has no variants".into()));
     }
     let mut schema = Schema::matrix(names.len(), NumberType::F32);
     for ((column, name), &is_left_out) in schema.columns_mut().iter_mut().zip(names).zip(&left_out) {
-        (column.name, column.role) = (name, if is_left_out { Role::Aside } else { Role::Data });
+        column.name = name;
+        column.role = if is_left_out { Role::Aside } else { Role::Data };
     }
     let aside = left_out.iter().filter(|&&is_left_out| is_left_out).count();
     notes.extend(
@@ -78,7 +80,9 @@ pub(super) fn open(
     let resident_bytes = (100 * people.len() + 116 * schema.width()) as u64;
     let annotations = Annotations { row_names: columns[..2].into(), of_features: Vec::new(), resident_bytes };
     let coordinates = Vec::from(columns.map(|column| Coordinate::lazy(column, people.len() as u64)));
-    (schema.named, schema.row_names, schema.subject) = (true, Some(2), Subject::Variants(sites));
+    schema.named = true;
+    schema.row_names = Some(2);
+    schema.subject = Subject::Variants(sites);
     schema.meaning = Meaning::of_each("person", "variant");
     schema.add_coordinates(coordinates.iter().map(Coordinate::field));
     Ok((schema, Box::new(Genotypes { beds, people: people.len(), coordinates, annotations, notes })))
@@ -99,7 +103,8 @@ impl Genotypes {
     fn wanted(&self, places: &[usize], swapped: impl Fn(usize) -> bool) -> Wanted {
         let mut sorted = Vec::from_iter(places.iter().copied().zip(0..));
         sorted.sort_unstable();
-        let (mut rest, mut first) = (&sorted[..], 0);
+        let mut rest = &sorted[..];
+        let mut first = 0;
         let of_bed = |bed: &Bed| {
             let own = rest
                 .split_off(..rest.partition_point(|(place, _)| *place < first + bed.variants))
@@ -123,10 +128,12 @@ impl Genotypes {
         to: &'a mut Vec<u8>,
         scratch: &mut Vec<u8>,
     ) -> Result<Vec<Calls<'a>>, Problem> {
-        let (width, bytes) = (wanted.is_swapped.len(), rows.start as u64 / 4..rows.end.div_ceil(4) as u64);
+        let width = wanted.is_swapped.len();
+        let bytes = rows.start as u64 / 4..rows.end.div_ceil(4) as u64;
         let lengths = Vec::from_iter(rows.clone().step_by(step).map(|first| step.min(rows.end - first)));
         let block_bytes = |rows: &usize| Calls::column_bytes(*rows) * width;
-        let (to, usual) = (room(to, lengths.iter().map(block_bytes).sum()), block_bytes(&step));
+        let to = room(to, lengths.iter().map(block_bytes).sum());
+        let usual = block_bytes(&step);
         for (bed, variants) in self.beds.iter().zip(&wanted.by_bed) {
             bed.read(variants, bytes.clone(), scratch, |column, stored| {
                 for (block, (stored, &rows)) in stored.chunks(step.div_ceil(4)).zip(&lengths).enumerate() {
@@ -146,7 +153,8 @@ impl Genotypes {
         if let Some(coordinate) = place.checked_sub(self.width()) {
             return self.coordinates[coordinate].of_rows(rows.start as u64..rows.end as u64);
         }
-        let (mut bytes, mut values) = (Vec::new(), vec![0.0; rows.len()]);
+        let mut bytes = Vec::new();
+        let mut values = vec![0.0; rows.len()];
         let held = rows.start / 4 * 4..rows.end;
         let calls =
             self.read(&self.wanted(&[place], |_| false), &held, held.len(), &mut bytes, &mut Vec::new())?[0];
@@ -199,11 +207,12 @@ impl Table for Genotypes {
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {
         let bytes =
             |rows: usize| (Calls::column_bytes(rows.min(self.people) + 4) * request.binding.width) as u64;
-        let (block, band) = (bytes(Self::block_rows(request)), bytes(self.band_rows(request)));
+        let block = bytes(Self::block_rows(request));
+        let band = bytes(self.band_rows(request));
         // A kernel keeps what each variant's four codes stand for.
         let own = block + WINDOW_BYTES + self.people as u64 + 32 * request.binding.width as u64;
-        let (once, carried_row) =
-            (32 * request.binding.width as u64, 32 * request.binding.carried.len() as u64);
+        let once = 32 * request.binding.width as u64;
+        let carried_row = 32 * request.binding.carried.len() as u64;
         Ok(Footprint { least: own + block, ample: own + band, once, carried_row, ..Footprint::default() })
     }
 
@@ -233,7 +242,8 @@ impl ColumnRanges for Genotypes {
         to: &mut Vec<f64>,
     ) -> Result<(), Problem> {
         let is_swapped = |column| binding.swapped.binary_search(&(columns.start + column)).is_ok();
-        let (wanted, mut bytes) = (self.wanted(&binding.features[columns.clone()], is_swapped), Vec::new());
+        let wanted = self.wanted(&binding.features[columns.clone()], is_swapped);
+        let mut bytes = Vec::new();
         let block = Block::from_calls(
             self.read(&wanted, &(0..self.people), self.people, &mut bytes, &mut Vec::new())?[0],
         );
@@ -260,15 +270,17 @@ struct CallBuffers {
 
 impl Part for People<'_> {
     fn read(self: Box<Self>, buffers: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
-        let (Self { table, request, wanted, rows }, spare) = (*self, buffers.spare as usize);
-        let (CallBuffers { band, block, scratch }, step) =
-            (buffers.of_format(), Genotypes::block_rows(&request));
+        let Self { table, request, wanted, rows } = *self;
+        let spare = buffers.spare as usize;
+        let CallBuffers { band, block, scratch } = buffers.of_format();
+        let step = Genotypes::block_rows(&request);
         let band_rows =
             (step + 4 * spare / request.binding.width).min(table.band_rows(&request)) / step * step;
         // Blocks that start within a byte are read one by one, and cut to their rows.
         let band_rows = if step.is_multiple_of(4) && rows.start.is_multiple_of(4) { band_rows } else { step };
         for top in rows.clone().step_by(band_rows) {
-            let (held, skipped) = (top / 4 * 4..rows.end.min(top + band_rows), top % 4);
+            let held = top / 4 * 4..rows.end.min(top + band_rows);
+            let skipped = top % 4;
             let blocks = table.read(&wanted, &held, skipped + step, band, scratch)?;
             for (first, calls) in (top..).step_by(step).zip(blocks) {
                 let rows = first..held.end.min(first + step);

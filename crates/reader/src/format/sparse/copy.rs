@@ -302,7 +302,8 @@ mod tests {
 
     #[test]
     fn cells_in_any_order_come_out_by_rows_even_where_one_band_has_most_of_them() {
-        let (rows, cells) = (5000, 2 * SEGMENT_CELLS as u32 + 5);
+        let rows = 5000;
+        let cells = 2 * SEGMENT_CELLS as u32 + 5;
         let cell = move |at: u32| Cell {
             row: at % if at.is_multiple_of(9) { rows } else { 7 },
             column: at,
@@ -318,13 +319,15 @@ mod tests {
                 assert!(expected.row == row && expected.value == values.get(place));
                 assert!(place == 0 || indices.get(place - 1) < indices.get(place));
             }
-            (row, seen) = (row + 1, seen + indices.len());
+            row += 1;
+            seen += indices.len();
             Ok(())
         };
         let sorting = Sorting::new(&matrix);
         std::thread::scope(|scope| {
             for has_room in [true, false, false] {
-                let (sorting, matrix) = (&sorting, &matrix);
+                let sorting = &sorting;
+                let matrix = &matrix;
                 scope.spawn(move || sorting.rows(matrix, has_room, &|| false).map(drop).unwrap());
             }
         });

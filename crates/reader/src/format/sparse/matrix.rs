@@ -68,7 +68,8 @@ impl Compressed {
         {
             return Err(Problem::damaged("most of its indptr or its data were never written"));
         }
-        let (mut cursor, mut found) = (Cursor::default(), Vec::with_capacity(rows as usize + 1));
+        let mut cursor = Cursor::default();
+        let mut found = Vec::with_capacity(rows as usize + 1);
         for row in 0..=rows {
             found.push(cursor.read(&starts, row..row + 1, rows + 1)?.get(0) as i64 as u64);
         }
@@ -84,7 +85,8 @@ impl Compressed {
         rows: Range<u64>,
         mut visit: impl FnMut(Values<'_>, Values<'_>) -> Result<(), Problem>,
     ) -> Result<(), Problem> {
-        let ([mut indices, mut values], end) = (<[Cursor; 2]>::default(), self.starts[rows.end as usize]);
+        let [mut indices, mut values] = <[Cursor; 2]>::default();
+        let end = self.starts[rows.end as usize];
         for span in self.starts[rows.start as usize..=rows.end as usize].windows(2) {
             visit(
                 indices.read(&self.indices, span[0]..span[1], end)?,
@@ -125,15 +127,16 @@ struct Cursor {
 impl Cursor {
     /// The `wanted` cells. None from `end` on will be wanted.
     fn read(&mut self, array: &StoredArray, wanted: Range<u64>, end: u64) -> Result<Values<'_>, Problem> {
-        let (size, number_type) = (array.size(), array.element.number_type);
+        let size = array.size();
+        let number_type = array.element.number_type;
         if wanted.is_empty() {
             return Ok(Values::new(&[], number_type));
         } else if wanted.end > self.held.end {
-            let (from, least) =
-                (self.held.end.max(wanted.start), READ_CELLS[usize::from(array.chunks.are_remote())]);
+            let from = self.held.end.max(wanted.start);
+            let least = READ_CELLS[usize::from(array.chunks.are_remote())];
             let to = wanted.end.max(from + least).next_multiple_of(grain(array)).min(end);
-            let (kept, held) =
-                ((from - wanted.start) as usize * size, (self.held.end - self.held.start) as usize * size);
+            let kept = (from - wanted.start) as usize * size;
+            let held = (self.held.end - self.held.start) as usize * size;
             self.bytes.copy_within(held - kept..held, 0);
             self.bytes.resize(self.bytes.len().max((to - wanted.start) as usize * size), 0);
             let fresh = &mut self.bytes[kept..][..(to - from) as usize * size];
@@ -149,8 +152,9 @@ impl Cursor {
 impl SparseMatrix {
     /// Compressed `rows` of this `width`. Compressed columns are the rows of the transposed matrix.
     pub fn by_rows(rows: Compressed, width: u64) -> Result<Self, Problem> {
-        let (shape, cells, number_type) =
-            ([rows.starts.len() as u64 - 1, width], rows.values.shape[0], rows.values.element.number_type);
+        let shape = [rows.starts.len() as u64 - 1, width];
+        let cells = rows.values.shape[0];
+        let number_type = rows.values.element.number_type;
         Self::new(shape, cells, number_type, Storage::Compressed(rows.into()))
     }
 
@@ -171,13 +175,15 @@ impl SparseMatrix {
 
     /// A matrix from three vectors, which have the row, the column and the value of each cell.
     pub fn from_coordinates(vectors: [StoredArray; 3], shape: [u64; 2]) -> Result<Self, Problem> {
-        let (cells, number_type) = (vectors[2].shape[0], vectors[2].element.number_type);
+        let cells = vectors[2].shape[0];
+        let number_type = vectors[2].element.number_type;
         if vectors.iter().any(|vector| vector.shape != [cells]) {
             return Err(Problem::damaged("its rows, columns and values differ in number"));
         }
         let list = move |part: Range<u64>, sink: &mut CellSink<'_>| {
             let [mut rows, mut columns, mut values] = <[Cursor; 3]>::default();
-            let (mut indices, mut widened) = ([Vec::new(), Vec::new()], Vec::new());
+            let mut indices = [Vec::new(), Vec::new()];
+            let mut widened = Vec::new();
             for start in part.clone().step_by(READ_CELLS[0] as usize) {
                 let span = start..part.end.min(start + READ_CELLS[0]);
                 indices.iter_mut().for_each(Vec::clear);

@@ -92,12 +92,15 @@ impl Table for Csr {
 
     fn pieces<'a>(&'a self, request: Request<'a>) -> Result<Pieces<'a>, Problem> {
         let [starts, indices, values] = &self.arrays;
-        let (mut start_reader, mut index_reader, mut value_reader) =
-            (std::io::BufReader::new((starts.open)()?), (indices.open)()?, (values.open)()?);
-        let (picker, wanted) =
-            (Arc::new(Picker::new(&request.binding.features, self.width)), self.piece_bytes(&request));
+        let mut start_reader = std::io::BufReader::new((starts.open)()?);
+        let mut index_reader = (indices.open)()?;
+        let mut value_reader = (values.open)()?;
+        let picker = Arc::new(Picker::new(&request.binding.features, self.width));
+        let wanted = self.piece_bytes(&request);
         let disorder = || Problem::damaged("its row starts don't rise from 0 to the number of its values");
-        let (mut next_row, mut cells_read, mut is_over) = (0, 0, false);
+        let mut next_row = 0;
+        let mut cells_read = 0;
+        let mut is_over = false;
         let mut next = move || {
             let mut read_start = || {
                 let bytes = &mut [0; 8][..starts.number_type.size()];
@@ -109,7 +112,9 @@ impl Table for Csr {
             } else if next_row == 0 && read_start()? != 0 {
                 return Err(disorder());
             }
-            let (first_row, mut ends, mut cells) = (next_row, vec![0], 0);
+            let first_row = next_row;
+            let mut ends = vec![0];
+            let mut cells = 0;
             while next_row + 1 < starts.len
                 && cells as usize * self.cell_bytes() + 8 * ends.len() <= wanted.max(8)
             {
@@ -127,7 +132,8 @@ impl Table for Csr {
                 (read_indices()?, read_values()?)
             } else {
                 let (indices, values) = std::thread::scope(|scope| {
-                    let (other, values) = (scope.spawn(read_indices), read_values());
+                    let other = scope.spawn(read_indices);
+                    let values = read_values();
                     (other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), values)
                 });
                 (indices?, values?)
@@ -166,10 +172,8 @@ impl Part for Held<'_> {
 
     fn read(self: Box<Self>, _: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
         let Csr { arrays, width, .. } = self.matrix;
-        let (indices, values) = (
-            Values::new(&self.indices, arrays[1].number_type),
-            Values::new(&self.values, arrays[2].number_type),
-        );
+        let indices = Values::new(&self.indices, arrays[1].number_type);
+        let values = Values::new(&self.values, arrays[2].number_type);
         let mut buffers = Default::default();
         let mut maker = BlockMaker::new(
             &self.request,

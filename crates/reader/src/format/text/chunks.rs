@@ -45,7 +45,8 @@ impl<R: Read> Chunker<R> {
     }
 
     fn cut(&mut self, mut reader: R) -> Result<Chunk, Problem> {
-        let (mut bytes, first_line) = (std::mem::take(&mut self.rest), self.line);
+        let mut bytes = std::mem::take(&mut self.rest);
+        let first_line = self.line;
         let mut size = self.size.max(bytes.len().saturating_sub(HELD_BACK));
         loop {
             let wanted = size + HELD_BACK - bytes.len();
@@ -56,7 +57,8 @@ impl<R: Read> Chunker<R> {
             }
             if let Some(line_end) = last_line_end(&bytes[..size], self.dialect) {
                 self.rest = bytes.split_off(after_line_end(&bytes, line_end));
-                (self.reader, self.line) = (Some(reader), first_line + count_lines(&bytes));
+                self.reader = Some(reader);
+                self.line = first_line + count_lines(&bytes);
                 return Ok(Chunk { bytes, first_line, is_last: false });
             } else if size >= MAX_RECORD {
                 return Err(too_long(first_line));
@@ -77,7 +79,9 @@ impl<R: Read> Iterator for Chunker<R> {
 /// The last line end outside quotes, in text that starts with a record. It hops from quote to
 /// quote, so text without any costs one search.
 pub(super) fn last_line_end(bytes: &[u8], dialect: Dialect) -> Option<usize> {
-    let (delimiter, mut at, mut last) = (dialect.delimiter, 0, None);
+    let delimiter = dialect.delimiter;
+    let mut at = 0;
+    let mut last = None;
     loop {
         let quote = dialect.quote.and_then(|quote| memchr::memchr(quote, &bytes[at..])).map(|len| at + len);
         let outside = &bytes[at..quote.unwrap_or(bytes.len())];

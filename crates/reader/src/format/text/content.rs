@@ -21,7 +21,10 @@ pub(super) fn classify<'r, 'a: 'r>(
     fields: impl Iterator<Item = &'r Field<'a>>,
     spelling: &Spelling,
 ) -> Content {
-    let (mut numbers, mut booleans, mut words, mut distinct) = (0, 0, 0, HashSet::new());
+    let mut numbers = 0;
+    let mut booleans = 0;
+    let mut words = 0;
+    let mut distinct = HashSet::new();
     let mut lengths = BTreeMap::new();
     for field in fields {
         match spelling.read(field.trimmed()) {

@@ -29,7 +29,8 @@ pub(crate) fn as_utf8<R: Read>(reader: R, options: &TextOptions) -> Result<impl 
 
 /// All of a list of names or the like, which may be compressed.
 pub(crate) fn read_text(object: &Object) -> Result<String, Problem> {
-    let (mut text, name) = (String::new(), object.path.file_name().unwrap_or_default().display());
+    let mut text = String::new();
+    let name = object.path.file_name().unwrap_or_default().display();
     let mut reader =
         as_utf8(Stream::file(object.clone()).inflated()?.read()?.0, &TextOptions::default())?.take(MAX_LIST);
     match reader.read_to_string(&mut text).map_err(Problem::from) {

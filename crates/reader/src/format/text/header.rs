@@ -210,8 +210,8 @@ impl Table<'_, '_> {
 
     /// A comment, or a line that starts with a word and fills little of the table's width.
     fn is_title(&self, record: &Record<'_>) -> bool {
-        let (filled, words) =
-            (record.filled().count(), record.filled().filter(|field| self.cell(field) == Cell::Word).count());
+        let filled = record.filled().count();
+        let words = record.filled().filter(|field| self.cell(field) == Cell::Word).count();
         let is_sparse =
             filled < self.width && (filled <= 2 || (filled == words && 2 * filled <= self.width + 1));
         let is_prose = self.delimiter == Delimiter::Whitespace

@@ -29,8 +29,8 @@ impl FirstRow {
     fn is_far(&self) -> bool {
         let is_outside = |(index, number): (usize, &f64)| {
             let column = || self.others.iter().map(|row| row[index]);
-            let (low, high) =
-                (column().fold(f64::INFINITY, f64::min), column().fold(f64::NEG_INFINITY, f64::max));
+            let low = column().fold(f64::INFINITY, f64::min);
+            let high = column().fold(f64::NEG_INFINITY, f64::max);
             *number < low - (high - low) || *number > high + (high - low)
         };
         self.others.len() > 4 && self.first.iter().enumerate().all(is_outside)

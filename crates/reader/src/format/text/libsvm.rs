@@ -77,8 +77,11 @@ pub(crate) fn open_libsvm(stream: Stream, options: &TextOptions) -> Result<Opene
 impl Libsvm {
     /// Reads the whole file for its size and its indices.
     fn measure(&mut self) -> Result<(Indexing, FirstWords), Problem> {
-        (self.rows, self.cells, self.bytes) = (0, 0, 0);
-        let (options, mut first_words) = (&self.options, FirstWords::default());
+        self.rows = 0;
+        self.cells = 0;
+        self.bytes = 0;
+        let options = &self.options;
+        let mut first_words = FirstWords::default();
         let mut indexing =
             Indexing { first: options.first_index, width: options.width, has_zero: false, highest: 0 };
         let mut has_tag = [true, false, false];
@@ -197,7 +200,8 @@ impl Unparsed<'_> {
         rows: &mut SparseRows,
     ) -> Result<(), String> {
         let indexed = self.request.binding.indexed.as_ref().expect("its schema has an indexing");
-        let (first, mut least) = (u64::from(indexed.first), 0);
+        let first = u64::from(indexed.first);
+        let mut least = 0;
         while !pairs.is_empty() {
             let (index, rest) = split_index(pairs).ok_or_else(|| {
                 format!(
@@ -222,7 +226,8 @@ impl Unparsed<'_> {
                 ));
             }
             rows.push((index - first) as usize, read_number(value, spelling)?);
-            (pairs, least) = (rest, index + 1);
+            pairs = rest;
+            least = index + 1;
         }
         rows.starts.push(rows.indices.len());
         Ok(())
@@ -235,16 +240,16 @@ impl Part for Unparsed<'_> {
     }
 
     fn read(self: Box<Self>, _: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
-        let (binding, spelling) = (
-            self.request.binding,
-            Spelling::new(
-                Some(Decimal::Point),
-                Delimiter::Whitespace,
-                &[&self.file.options.missing_values, self.request.markers].concat(),
-            ),
+        let binding = self.request.binding;
+        let spelling = Spelling::new(
+            Some(Decimal::Point),
+            Delimiter::Whitespace,
+            &[&self.file.options.missing_values, self.request.markers].concat(),
         );
-        let (mut rows, mut spare, mut numbers, mut weights) =
-            (SparseRows::default(), SparseRows::default(), Vec::new(), Vec::new());
+        let mut rows = SparseRows::default();
+        let mut spare = SparseRows::default();
+        let mut numbers = Vec::new();
+        let mut weights = Vec::new();
         let mut carried: Vec<StringBuilder> = binding.carried.iter().map(|_| StringBuilder::new()).collect();
         let mut lines = lines(&self.chunk.bytes, self.chunk.first_line, &self.file.options).peekable();
         while let Some((number, Line { tags, pairs })) = lines.next() {

@@ -28,30 +28,33 @@ pub(super) fn lines<'a>(
     first_line: u64,
     options: &TextOptions,
 ) -> impl Iterator<Item = (u64, Line<'a>)> + use<'a> {
-    let (skipped, has_weights) = (options.skip_rows.unwrap_or(0) as u64, options.label_weights == Some(true));
+    let skipped = options.skip_rows.unwrap_or(0) as u64;
+    let has_weights = options.label_weights == Some(true);
     let mut at = 0;
     let all = std::iter::from_fn(move || {
-        let (start, end) = (
-            at,
-            memchr::memchr2(b'\n', b'\r', bytes.get(at..).filter(|rest| !rest.is_empty())?)
-                .map(|len| at + len),
-        );
+        let start = at;
+        let end = memchr::memchr2(b'\n', b'\r', bytes.get(at..).filter(|rest| !rest.is_empty())?)
+            .map(|len| at + len);
         at = end.map_or(bytes.len(), |end| after_line_end(bytes, end));
         Some(&bytes[start..end.unwrap_or(at)])
     });
     (first_line..).zip(all).filter(move |(number, _)| *number > skipped).filter_map(move |(number, line)| {
         let mut pairs = Some(line[..memchr::memchr(b'#', line).unwrap_or(line.len())].trim_ascii())
             .filter(|line| !line.is_empty())?;
-        let (mut tags, (first, rest)) = ([None; 3], split_word(pairs));
+        let mut tags = [None; 3];
+        let (first, rest) = split_word(pairs);
         match first.iter().position(|&byte| byte == b':') {
             None => (tags[0], pairs) = (Some(first), rest),
             Some(colon) if has_weights && !first.starts_with(b"qid:") => {
-                (tags[0], tags[1], pairs) = (Some(&first[..colon]), Some(&first[colon + 1..]), rest);
+                tags[0] = Some(&first[..colon]);
+                tags[1] = Some(&first[colon + 1..]);
+                pairs = rest;
             }
             Some(_) => {}
         }
         if let Some((query, rest)) = pairs.strip_prefix(b"qid:").map(split_word) {
-            (tags[2], pairs) = (Some(query), rest);
+            tags[2] = Some(query);
+            pairs = rest;
         }
         Some((number, Line { tags, pairs }))
     })
@@ -117,7 +120,8 @@ impl FirstWords {
         let mut pairs = line.pairs;
         self.has_plain_labels |= line.tags[0].is_some();
         if line.tags == [None; 3] {
-            let (first, rest) = (split_index(pairs).map(|(index, _)| index), split_word(pairs).1);
+            let first = split_index(pairs).map(|(index, _)| index);
+            let rest = split_word(pairs).1;
             let next =
                 if rest.is_empty() { Some(u64::MAX) } else { split_index(rest).map(|(index, _)| index) };
             self.impossible += u64::from(first.is_none() || next <= first);

@@ -79,7 +79,9 @@ impl Part for Unparsed<'_> {
         let mut records = Records { bytes, dialect: layout.dialect, at: 0, line: self.chunk.first_line };
         let mut parser = Parser::new(self.text, self.request);
         let is_plain = layout.spelling.trusts_points && !self.request.binding.is_vector;
-        let (block_rows, mut fields, mut last_row) = (self.request.block_rows(BLOCK_BYTES), Vec::new(), None);
+        let block_rows = self.request.block_rows(BLOCK_BYTES);
+        let mut fields = Vec::new();
+        let mut last_row = None;
         while !records.is_done() {
             let start = records.clone();
             if !(is_plain && parser.read_plain(&mut records)) {
@@ -111,7 +113,8 @@ impl Part for Unparsed<'_> {
 
 impl Unparsed<'_> {
     fn without_footer(&self) -> Result<&[u8], Problem> {
-        let (mut bytes, delimiter) = (&self.chunk.bytes[..], self.text.layout.dialect.delimiter);
+        let mut bytes = &self.chunk.bytes[..];
+        let delimiter = self.text.layout.dialect.delimiter;
         let is_fenced = self.text.layout.style == Style::Fenced && self.text.options.skip_footer.is_none();
         for _ in 0..self.text.options.skip_footer.unwrap_or(usize::from(is_fenced)) {
             let filled =
@@ -193,7 +196,8 @@ impl<'a> Parser<'a> {
                 let Ok((number, len)) = fast_float2::parse_partial(&records.bytes[records.at..]) else {
                     return false;
                 };
-                (self.row[slot], records.at) = (number, records.at + len);
+                self.row[slot] = number;
+                records.at += len;
                 Field { raw: &records.bytes[before_padding..records.at], quote: None }
             } else {
                 let Some(field) = records.field() else { return false };
@@ -286,8 +290,9 @@ impl<'a> Parser<'a> {
     /// is taken for that if more than one of them would be a row by itself.
     fn refuse_swallowed_rows(&self, record: &[u8], line: u64) -> Result<(), Problem> {
         let dialect = Dialect { quote: None, ..self.text.layout.dialect };
-        let (mut lines, mut fields, mut rows) =
-            (Records { bytes: record, dialect, at: 0, line }, Vec::new(), 0);
+        let mut lines = Records { bytes: record, dialect, at: 0, line };
+        let mut fields = Vec::new();
+        let mut rows = 0;
         while !lines.is_done() {
             lines.record(&mut fields)?;
             let fits = |(role, field): (&Role, &Field<'_>)| {

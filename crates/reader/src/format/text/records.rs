@@ -75,7 +75,8 @@ pub(super) fn after_line_end(bytes: &[u8], at: usize) -> usize {
 
 /// The quote that closes the field opened at `opening`.
 pub(super) fn closing_quote(bytes: &[u8], opening: usize) -> Option<usize> {
-    let (quote, mut at) = (bytes[opening], opening + 1);
+    let quote = bytes[opening];
+    let mut at = opening + 1;
     loop {
         at += memchr::memchr(quote, &bytes[at..])?;
         if bytes.get(at + 1) != Some(&quote) {
@@ -125,7 +126,8 @@ impl<'a> Records<'a> {
     pub fn skip_line(&mut self) {
         let end = memchr::memchr2(b'\n', b'\r', &self.bytes[self.at..])
             .map_or(self.bytes.len(), |len| self.at + len);
-        (self.at, self.line) = (after_line_end(self.bytes, end), self.line + 1);
+        self.at = after_line_end(self.bytes, end);
+        self.line += 1;
     }
 
     /// Moves past what follows a field. Returns whether that ended the record, or nothing if it is
@@ -140,7 +142,8 @@ impl<'a> Records<'a> {
         self.skip_padding();
         match self.bytes.get(self.at) {
             None | Some(b'\n' | b'\r') => {
-                (self.at, self.line) = (after_line_end(self.bytes, self.at), self.line + 1);
+                self.at = after_line_end(self.bytes, self.at);
+                self.line += 1;
                 Some(true)
             }
             Some(_) if self.dialect.delimiter == Delimiter::Whitespace => (self.at > start).then_some(false),

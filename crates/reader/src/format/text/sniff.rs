@@ -53,7 +53,8 @@ struct Sample {
 
 impl Sample {
     fn read(mut reader: impl Read, options: &TextOptions) -> Result<Self, Problem> {
-        let (mut bytes, mut size) = (Vec::new(), SAMPLE_BYTES);
+        let mut bytes = Vec::new();
+        let mut size = SAMPLE_BYTES;
 
         loop {
             reader.by_ref().take((size - bytes.len()) as u64).read_to_end(&mut bytes)?;
@@ -63,7 +64,8 @@ impl Sample {
             {
                 return Err(not_text());
             }
-            let (is_whole, lines) = (bytes.len() < size, super::records::count_lines(&bytes));
+            let is_whole = bytes.len() < size;
+            let lines = super::records::count_lines(&bytes);
             let (fence, is_in_preamble) =
                 if options.skip_rows.is_none() { find_fence(&bytes) } else { (None, false) };
             let gct = if options.skip_rows.is_none() && bytes.starts_with(b"#1.") {
@@ -200,7 +202,8 @@ pub(super) fn sniff(reader: impl Read, options: &TextOptions) -> Result<(Schema,
             (sample.style, Dialect { delimiter, quote })
         }
     };
-    let (delimiter, (mut records, stopped)) = (dialect.delimiter, sample.records(dialect, usize::MAX));
+    let delimiter = dialect.delimiter;
+    let (mut records, stopped) = sample.records(dialect, usize::MAX);
     // The rows are parsed again later, so an error far enough down is reported then.
     let is_whole = sample.is_whole && stopped.is_none();
     if let Some(problem) = stopped.filter(|_| records.len() < 2) {

@@ -84,7 +84,8 @@ impl Table for Text {
     }
 
     fn footprint(&self, request: &Request<'_>) -> Result<Footprint, Problem> {
-        let (record, carried) = (self.layout.record_bytes as u64, request.binding.carried.len() as u64);
+        let record = self.layout.record_bytes as u64;
+        let carried = request.binding.carried.len() as u64;
         let carried_row = if carried == 0 { 0 } else { record + 8 * carried };
         let block =
             request.block_rows(BLOCK_BYTES) as u64 * (request.row_bytes() as u64 + 16 + 2 * carried_row);

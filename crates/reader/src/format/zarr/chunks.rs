@@ -29,7 +29,8 @@ pub(super) fn locate(folder: &Folder, metadata: &Metadata, element: Element) -> 
     if json["order"] == "F" {
         pipeline.order.reverse();
     }
-    let (fill, grid) = (metadata.fill(element.number_type)?, StoredArray::new(element, shape, &file_shape)?);
+    let fill = metadata.fill(element.number_type)?;
+    let grid = StoredArray::new(element, shape, &file_shape)?;
 
     let objects = folder.files()?;
     let version = version_of(folder, &objects);

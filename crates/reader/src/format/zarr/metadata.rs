@@ -132,7 +132,8 @@ impl Metadata {
     /// Its cells, in the byte order that their type states.
     pub fn cells(&self) -> Option<Cells> {
         let data_type = &self.json[if self.is_version_2 { "dtype" } else { "data_type" }];
-        let (name, stated) = (name_of(data_type), data_type["configuration"]["length_bytes"].as_u64());
+        let name = name_of(data_type);
+        let stated = data_type["configuration"]["length_bytes"].as_u64();
         let letters = |code: &str| name.strip_prefix(code)?.parse::<u32>().ok().map(u64::from);
         let spelling = match name {
             "|O" if items(&self.json["filters"]).iter().any(|filter| name_of(filter) == "vlen-utf8") => {

@@ -90,7 +90,9 @@ fn version_of_labels(root: &Folder, variables: &[Variable]) -> Result<Fingerprin
 
 /// The arrays of a group, down to this `depth`.
 fn variables_in(root: &Folder, depth: usize) -> Result<Vec<Variable>, Problem> {
-    let (mut groups, mut variables, mut count) = (VecDeque::from([String::new()]), Vec::new(), 0);
+    let mut groups = VecDeque::from([String::new()]);
+    let mut variables = Vec::new();
+    let mut count = 0;
     while let Some(above) = groups.pop_front() {
         let paths =
             Vec::from_iter(root.join(&above).folders()?.into_iter().map(|name| above.clone() + &name));

@@ -52,7 +52,8 @@ impl Pipeline {
         for (&axis, stride) in self.order.iter().zip(strides) {
             array.strides[axis] = stride;
         }
-        (array.codecs, array.fill) = (self.codecs, fill.into());
+        array.codecs = self.codecs;
+        array.fill = fill.into();
         if element.is_big_endian {
             swap_bytes(element.number_type, &mut array.fill);
         }

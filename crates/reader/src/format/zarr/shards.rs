@@ -24,10 +24,8 @@ pub(super) struct Sharding {
 impl Sharding {
     /// The array of this `shape` in some numbered `files`, whose chunks are read where they lie.
     pub fn array(&self, shape: &[u64], files: HashMap<u64, Arc<Object>>) -> Result<StoredArray, Problem> {
-        let (chunk_shape, grid) = (
-            lengths(&self.settings["chunk_shape"])?,
-            StoredArray::new(self.element, shape, &self.shard_shape)?,
-        );
+        let chunk_shape = lengths(&self.settings["chunk_shape"])?;
+        let grid = StoredArray::new(self.element, shape, &self.shard_shape)?;
         let inner = Pipeline::new(items(&self.settings["codecs"]), shape.len())?;
         let mut array = inner.array(self.element, [shape, &chunk_shape], &self.fill)?;
         array.chunks = Box::new(Shards::new(files.into_iter(), &self.settings, &array, &grid)?);
@@ -41,7 +39,8 @@ impl Sharding {
         shape: &[u64],
         files: HashMap<u64, Arc<Object>>,
     ) -> Result<StoredArray, Problem> {
-        let (codecs, order) = (std::mem::take(&mut outer.codecs), outer.order.clone());
+        let codecs = std::mem::take(&mut outer.codecs);
+        let order = outer.order.clone();
         let mut array = outer.array(self.element, [shape, &self.shard_shape], &self.fill)?;
         self.shard_shape = order.iter().map(|&axis| self.shard_shape[axis]).collect();
         // At worst each cell is a chunk, with an entry in the index and the headers of its codecs.
@@ -95,7 +94,8 @@ impl Shards {
         array: &StoredArray,
         file_grid: &StoredArray,
     ) -> Result<Self, Problem> {
-        let (axes, index) = (0..array.shape.len(), Pipeline::new(items(&settings["index_codecs"]), 0)?);
+        let axes = 0..array.shape.len();
+        let index = Pipeline::new(items(&settings["index_codecs"]), 0)?;
         if index.is_big_endian || !matches!(index.codecs[..], [] | [Codec::Crc32c]) {
             return Err(Problem::Unsupported(
                 "the index of its shards has codecs that are not supported".into(),
@@ -113,7 +113,8 @@ impl Shards {
                 file_grid.grid_strides[axis],
             ]
         };
-        let (steps, has_checksum) = (Vec::from_iter(axes.map(step)), !index.codecs.is_empty());
+        let steps = Vec::from_iter(axes.map(step));
+        let has_checksum = !index.codecs.is_empty();
         Ok(Self {
             files: files.map(|(number, object)| (number, (object, OnceLock::new()))).collect(),
             index_bytes: steps
@@ -138,11 +139,9 @@ impl Chunks for Shards {
         let (mut shard, mut inner) = (0, 0);
         for [step, count, shard_step] in &self.steps {
             let at = number / step;
-            (number, shard, inner) = (
-                number % step,
-                shard + at / count * shard_step,
-                (at % count).wrapping_add(count.wrapping_mul(inner)),
-            );
+            number %= step;
+            shard += at / count * shard_step;
+            inner = (at % count).wrapping_add(count.wrapping_mul(inner));
         }
         let Some((object, index)) = self.files.get(&shard) else { return Ok(None) };
         if index.get().is_none() {

@@ -49,7 +49,8 @@ pub(super) fn read(folder: &Folder, metadata: &Metadata, spelling: Spelling) -> 
             "text in shards that are compressed as a whole is not supported".into(),
         ));
     }
-    let ((len, step), mut texts) = ((array.shape[0], array.chunk_shape[0]), Vec::new());
+    let (len, step) = (array.shape[0], array.chunk_shape[0]);
+    let mut texts = Vec::new();
     for (number, first) in (0..).zip((0..len).step_by(step as usize)) {
         let count = step.min(len - first) as usize;
         let Some(Chunk::Stored { object, range, .. }) = array.chunks.find(number)? else {

@@ -170,7 +170,8 @@ impl ReadAhead {
                 .covering(object.id, range.start)
                 .and_then(|key| Some((key, state.pieces.get_mut(&key)?)))
             {
-                (piece.served, range.start) = (0, key.1 + piece.len);
+                piece.served = 0;
+                range.start = key.1 + piece.len;
                 continue;
             }
             let key = (object.id, range.start);
@@ -180,8 +181,11 @@ impl ReadAhead {
                 key,
                 Piece { len: end - key.1, bytes: None, served: 0, last_used: state.clock, awaited: 0 },
             );
-            (state.held, state.in_flight, range.start) = (state.held + end - key.1, state.in_flight + 1, end);
-            let (ahead, object) = (self.clone(), object.clone());
+            state.held = state.held + end - key.1;
+            state.in_flight += 1;
+            range.start = end;
+            let ahead = self.clone();
+            let object = object.clone();
             let request = self.runtime.spawn(async move { object.get(key.1..end).await });
             self.runtime.spawn(async move {
                 let bytes = request
@@ -231,8 +235,9 @@ impl ReadAhead {
             };
             let start = (offset - key.1) as usize;
             let len = to.len().min(bytes.len().saturating_sub(start));
-            (piece.awaited, piece.served, piece.last_used) =
-                (piece.awaited.saturating_sub(1), piece.served + len as u64, clock);
+            piece.awaited = piece.awaited.saturating_sub(1);
+            piece.served += len as u64;
+            piece.last_used = clock;
             if piece.served >= piece.len {
                 self.pump(&mut state);
             }

@@ -37,7 +37,8 @@ impl HttpService for Service {
             let mut len = 0;
             if !is_ranged {
                 let unwritten = |error| HttpError::new(HttpErrorKind::Unknown, error);
-                let (mut file, mut chunks) = (tempfile::tempfile().map_err(unwritten)?, body.bytes_stream());
+                let mut file = tempfile::tempfile().map_err(unwritten)?;
+                let mut chunks = body.bytes_stream();
                 while let Some(chunk) = chunks.try_next().await? {
                     file.write_all(&chunk).map_err(unwritten)?;
                     len += chunk.len();

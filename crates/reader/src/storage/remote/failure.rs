@@ -49,8 +49,8 @@ pub(crate) fn describe(error: object_store::Error) -> Problem {
     let after = |marker: &str| {
         text.split_once(marker)?.1.split(|character: char| !character.is_ascii_alphanumeric()).next()
     };
-    let (status, code) =
-        (after("status code: ").and_then(|status| status.parse::<u16>().ok()), after("<Code>"));
+    let status = after("status code: ").and_then(|status| status.parse::<u16>().ok());
+    let code = after("<Code>");
     let shown_code = code.map(|code| format!(" ({code})")).unwrap_or_default();
     let may_pass = |status: u16| {
         PASSING_STATUSES.contains(&status) || code.is_some_and(|code| PASSING_CODES.contains(&code))

@@ -49,8 +49,8 @@ impl PinnedObject {
     }
 
     pub async fn download(&self) -> Result<Object, Problem> {
-        let (mut file, mut body) =
-            (tempfile::tempfile()?, self.request(None).await?.ok_or_else(cut_short)?.into_stream());
+        let mut file = tempfile::tempfile()?;
+        let mut body = self.request(None).await?.ok_or_else(cut_short)?.into_stream();
         while let Some(bytes) = body.try_next().await.map_err(describe)? {
             file.write_all(&bytes)?;
         }

@@ -89,7 +89,8 @@ impl Session {
         meta: ObjectMeta,
         whole: Option<Object>,
     ) -> Object {
-        let (fingerprint, id) = (fingerprint(&meta), self.next_id.fetch_add(1, Relaxed));
+        let fingerprint = fingerprint(&meta);
+        let id = self.next_id.fetch_add(1, Relaxed);
         let pinned =
             Arc::new(PinnedObject { id, store, meta, whole: tokio::sync::OnceCell::new_with(whole) });
         Object::remote(shown(path), fingerprint, Arc::new(SessionObject { session: self.clone(), pinned }))
@@ -108,7 +109,8 @@ impl Session {
     /// The object at `url`, as it is now.
     pub fn find(self: &Arc<Self>, url: &Path) -> Result<Object, Problem> {
         let address = Address::of(url)?;
-        let (connector, key) = (Measuring::default(), address.key()?);
+        let connector = Measuring::default();
+        let key = address.key()?;
         let (store, options) = match address {
             // A signed URL allows one method, which is GET.
             Address::Web(url) => (

@@ -37,7 +37,8 @@ impl Cycle {
 
     /// The days since the start of the year 0.
     fn days(&self, [year, month, day]: Date) -> i64 {
-        let (months, len) = (12 * year + month - 1, self.0.len() as i64);
+        let months = 12 * year + month - 1;
+        let len = self.0.len() as i64;
         months.div_euclid(len) * self.0.iter().sum::<i64>()
             + self.0[..months.rem_euclid(len) as usize].iter().sum::<i64>()
             + day
@@ -47,9 +48,11 @@ impl Cycle {
     /// The opposite of [`days`](Self::days).
     fn date(&self, days: i64) -> Date {
         let whole = self.0.iter().sum();
-        let (mut day, mut months) = (days.rem_euclid(whole), 0);
+        let mut day = days.rem_euclid(whole);
+        let mut months = 0;
         while day >= self.0[months] {
-            (day, months) = (day - self.0[months], months + 1);
+            day -= self.0[months];
+            months += 1;
         }
         let year = days.div_euclid(whole) * (self.0.len() / 12) as i64 + months as i64 / 12;
         [year, months as i64 % 12 + 1, day + 1]
@@ -219,7 +222,8 @@ impl Clock {
                     let months = 12 * year + month - 1 + count;
                     midnight([months.div_euclid(12), months.rem_euclid(12) + 1, day])
                 };
-                let (start, end) = (after(whole as i64)?, after(whole as i64 + 1)?);
+                let start = after(whole as i64)?;
+                let end = after(whole as i64 + 1)?;
                 start + (fraction * (end - start) as f64).round() as i64
             }
             Unit::Digits => {

@@ -137,8 +137,9 @@ fn without_row_axes(variable: &Variable, of_rows: &[bool]) -> Result<Option<Vari
             if first != array.read_region(&step_region(true))? {
                 return Ok(None);
             }
-            let (object, element, shape) =
-                (Object::in_memory(first.into()), Element::little_endian(*number_type), shape.clone());
+            let object = Object::in_memory(first.into());
+            let element = Element::little_endian(*number_type);
+            let shape = shape.clone();
             Content::Numbers(
                 *number_type,
                 Arc::new(move || StoredArray::contiguous(element, &shape, &object, 0, None)),
