@@ -59,10 +59,17 @@ def test_small_wide_files_are_read_and_not_cached(es):
 def test_the_promise_holds_by_a_second_pass(es):
     x = rows(1500, 5, 1e-14)
     files = [save(f"{i}.npy", part) for i, part in enumerate(np.split(x, 3))]
-    for _ in range(2):
+
+    def files_read():
         summary = es.fit(*files, "--cache", "cache")
         close(summary["explained_variance"], exact(x))
-        assert (summary["passes"], summary["files_read"], len(entries())) == (2, 3, 3)
+        assert (summary["passes"], len(entries())) == (2, 6)
+        return summary["files_read"]
+
+    assert (files_read(), files_read()) == (3, 0)
+    x[:500] *= 1.5
+    save(files[0], x[:500])
+    assert files_read() == 3
 
 
 def test_a_fit_resumes_inside_one_file(plain, shim):

@@ -100,3 +100,26 @@ def test_the_routes_for_wide_data(method, shape):
     model = PCA(3, method=method).fit(da.from_array(x, chunks=((0, 25, shape[0] - 25), 2000)))
     close(model.transform(x).var(axis=0, ddof=1), lapack(x)[:3])
     assert model.summary_["method"] == (method or "gram")
+
+
+def test_the_median_total_is_that_of_all_chunks():
+    counts = np.random.default_rng(0).poisson(np.linspace(1, 30, 900)[:, None], (900, 6)).astype(float) + 1
+    totals = counts.sum(axis=1, keepdims=True)
+    fitted = PCA(2, row_total="median", log1p=True).fit(da.from_array(counts, (100, 6)))
+    assert fitted.summary_["row_total"] == np.median(totals)
+    close(fitted.explained_variance_, lapack(np.log1p(counts / totals * np.median(totals)))[:2])
+
+
+def test_a_sample_is_drawn_from_all_chunks():
+    x = np.column_stack([np.arange(900.0), X[:, 0]])
+    fitted = PCA(1, sample=200).fit(da.from_array(x, (100, 2)))
+    assert fitted.n_samples_ == 200 and abs(fitted.mean_[0] - 450) < 80
+
+
+def test_calibrated_limits_flag_the_stated_share():
+    x = np.random.default_rng(0).standard_t(3, (4000, 6))
+    fitted = PCA(2, calibrate=True, confidence=0.95).fit(da.from_array(x, (500, 6)))
+    limits, scores = fitted.summary_["control_limits"], fitted.transform(x)
+    t2 = (scores**2 / fitted.explained_variance_).sum(axis=1)
+    q = ((x - fitted.inverse_transform(scores)) ** 2).sum(axis=1)
+    assert abs(np.mean((t2 > limits["t2"]) | (q > limits["q"])) - 0.05) < 0.002

@@ -241,6 +241,31 @@ def test_other_threads_run_and_ctrl_c_stops_a_fit():
     assert not hasattr(estimator, "components_")
 
 
+COUNT_THREADS = """
+import json, os, sys
+import pyarrow as pa
+from eigenstream import PCA
+
+batch, counts = pa.record_batch({"x": [1.0, 2.0], "y": [0.0, 3.0]}), []
+
+def batches():
+    for _ in range(100):
+        counts.append(len(os.listdir("/proc/self/task")))
+        yield batch
+
+PCA(threads=json.loads(sys.argv[1])).fit(pa.RecordBatchReader.from_batches(batch.schema, batches()))
+print(max(counts))
+"""
+
+
+def test_omp_num_threads_sets_the_default_threads():
+    def threads_in_use(asked):
+        command = [sys.executable, "-c", COUNT_THREADS, asked]
+        return int(subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": "1"}))
+
+    assert threads_in_use("null") == threads_in_use("1") < threads_in_use("3")
+
+
 def test_the_wheel_installs_the_command():
     command = [Path(sys.executable).with_name("eigenstream"), "fit"]
     assert b"178" in subprocess.check_output([*command, ROOT / "data/wine.parquet"])

@@ -176,7 +176,14 @@ impl Fit {
         rows: &mut dyn RoutePlanner,
         pool: &ThreadPool,
     ) -> Result<Next<Box<Model>>> {
-        match pool.install(|| route.next(answer))? {
+        // Groups are solved side by side on the pool, and so stay on it.
+        let step = match route.own_threads().filter(|_| pool.current_thread_index().is_none()) {
+            Some(threads) => {
+                self.context.pca.runtime.clone().with_threads(threads).pool()?.install(|| route.next(answer))
+            }
+            None => pool.install(|| route.next(answer)),
+        };
+        match step? {
             Step::Read(read) => {
                 let Read { request, recipe, layout, number } = *read;
                 if let Some(recipe) = recipe {

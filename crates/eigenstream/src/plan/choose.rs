@@ -42,8 +42,7 @@ impl FitPlan {
             Method::Gram => GramPlan::new(planner).map(Self::Gram),
             Method::Krylov => KrylovPlan::new(planner).map(|plan| Self::Krylov(plan, fallback)),
         };
-        let calibration =
-            if planner.pca.options.calibrate { planner.check_calibration(method) } else { Ok(()) };
+        let calibration = if planner.pca.options.calibrate { planner.check_calibration() } else { Ok(()) };
         match (plan, calibration) {
             (Err(Error::Memory { needed: for_route, .. }), Err(error @ Error::Memory { needed, .. }))
                 if needed > for_route =>
@@ -128,7 +127,14 @@ impl Planner<'_> {
         let (method, input) = chosen[0];
         let fallback =
             chosen.get(1).map(|&(method, _)| Fallback { method, cost: input.exact_cost(options, method) });
-        FitPlan::new(&Planner { input, ..*self }, method, fallback)
+        let mut plan = FitPlan::new(&Planner { input, ..*self }, method, fallback)?;
+        if let FitPlan::Krylov(iteration, None) = &mut plan {
+            candidates.retain(|&(method, _)| method != Method::Krylov);
+            if let Err(Error::Memory { needed, .. }) = self.first_that_fit(&candidates) {
+                iteration.exact_need = Some(needed);
+            }
+        }
+        Ok(plan)
     }
 
     /// The first candidate that fits the budget and, after an iteration, the next one too.

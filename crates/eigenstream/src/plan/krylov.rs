@@ -1,5 +1,7 @@
 //! The plan of the Krylov route: the size of its basis, and the passes that each multiply one block of it.
 
+use std::ops::RangeInclusive;
+
 use eigenstream_moments::{Arithmetic, Products};
 use eigenstream_reader::{Footprint, Sizes};
 use eigenstream_solver::{BasisSize, Keep, Solver};
@@ -18,6 +20,8 @@ use crate::profile::InputProfile;
 
 /// The pairs that an iteration starts with when it is asked for a share of the variance.
 const FIRST_GUESS: usize = 50;
+/// It starts with fewer if the budget is tight, since a few may reach the share.
+const LEAST_GUESS: usize = 8;
 
 /// The pairs that an iteration would look for, if the options allow one.
 pub(super) fn iterated_pairs(options: &FitOptions) -> Option<usize> {
@@ -36,11 +40,15 @@ pub(crate) struct KrylovPlan {
     pub basis: BasisSize,
     pub layout: PassLayout,
     pub arithmetic: Arithmetic,
+    /// How many threads may work on the basis between passes, unless the budget hardly notices the buffers of all.
+    pub solver_threads: Option<usize>,
     block: BlockSize,
     /// What decoding takes, and whether the rows that count may be a copy of those that are read.
     reader: Footprint,
     copies_rows: bool,
     budget: Budget,
+    /// What the cheapest exact route needs, if that is more than the budget.
+    pub exact_need: Option<u64>,
 }
 
 impl KrylovPlan {
@@ -72,8 +80,13 @@ impl KrylovPlan {
             block,
             reader,
             budget,
+            solver_threads: None,
+            exact_need: None,
         };
-        without_basis.for_pairs(iterated_pairs(&pca.options).unwrap_or(1))
+        match pca.options.keep() {
+            Some(Keep::Share(_)) => without_basis.for_most_pairs(LEAST_GUESS..=FIRST_GUESS),
+            _ => without_basis.for_pairs(iterated_pairs(&pca.options).unwrap_or(1)),
+        }
     }
 
     /// The most that the route holds between its passes.
@@ -94,13 +107,26 @@ impl KrylovPlan {
     pub fn grown(&self, least: usize) -> Result<Self> {
         let BasisSize { width, block, .. } = self.basis;
         let least = least.max(block + 1).min(width);
-        let mut pairs = (3 * block / 2).clamp(least, width);
-        loop {
-            match self.for_pairs(pairs) {
-                Err(Error::Memory { .. }) if pairs > least => pairs -= 1,
-                outcome => return outcome,
+        let grown = self.for_most_pairs(least..=(3 * block / 2).clamp(least, width));
+        match (grown, self.exact_need) {
+            // An exact route holds the components once, and a basis holds them several times.
+            (Err(Error::Memory { job, needed, budget }), Some(exact)) => {
+                let exact = exact.max(self.budget.peak(model_bytes(width, least)));
+                Err(Error::Memory { job, needed: needed.min(exact), budget })
             }
+            (grown, _) => grown,
         }
+    }
+
+    /// The same plan for as many `pairs` as the budget holds. It fails if even the fewest don't fit.
+    fn for_most_pairs(&self, pairs: RangeInclusive<usize>) -> Result<Self> {
+        // The count changes the digits, so it must not follow the threads.
+        let nominal = Self { budget: self.budget.nominal(), ..self.clone() };
+        let fitting = pairs.clone().rev().filter(|&count| nominal.for_pairs(count).is_ok());
+        fitting
+            .map(|count| self.for_pairs(count))
+            .find(Result::is_ok)
+            .unwrap_or_else(|| self.for_pairs(*pairs.start()))
     }
 
     /// The same plan with the fastest basis that can find this many `pairs` within the budget.
@@ -119,12 +145,18 @@ impl KrylovPlan {
             .or_else(|| fitting().find(|&basis| nominal.holds(bytes_with(1, basis))))
             .or_else(|| options().min_by_key(|&basis| bytes_with(1, basis)))
             .expect("there are options");
-        let layout = PassLayout::new(self.layout.sizes, &demand(basis), &self.budget);
+        // The solver's buffers may take half of what the least pass leaves. The basis has room for those of two threads.
+        let room = self.budget.bytes.saturating_sub(self.budget.peak(bytes_with(1, basis)));
+        let threads = self.summary.threads.min(2 + (room / 2 / basis.thread_bytes()) as usize);
+        let buffers = threads.saturating_sub(2) as u64 * basis.thread_bytes();
+        let is_limited = threads < self.summary.threads || buffers > self.budget.bytes / 32;
+        let demand = MemoryDemand { shared: demand(basis).shared + buffers, ..demand(basis) };
+        let layout = PassLayout::new(self.layout.sizes, &demand, &self.budget);
         let bytes =
             layout.bytes.max(self.spill.map_or(0, |spill| spill.layout.bytes)).max(model_bytes(width, pairs));
         self.budget.require(format!("this job, with {pairs} components of {width} features,"), bytes)?;
         let summary =
             Plan { readers: layout.threads.readers, peak_bytes: self.budget.peak(bytes), ..self.summary };
-        Ok(Self { summary, basis, layout, ..*self })
+        Ok(Self { summary, basis, layout, solver_threads: is_limited.then_some(threads), ..*self })
     }
 }

@@ -36,6 +36,10 @@ impl Route for KrylovRoute {
         &mut self.context
     }
 
+    fn own_threads(&self) -> Option<usize> {
+        self.plan.solver_threads
+    }
+
     fn held_bytes(&self) -> u64 {
         self.plan.held_bytes()
     }

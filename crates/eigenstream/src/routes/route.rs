@@ -48,6 +48,11 @@ pub(crate) trait Route: Send {
     /// The most memory that it holds between its passes.
     fn held_bytes(&self) -> u64;
 
+    /// How many threads its next step may take, if that step needs threads of its own which free their buffers after it.
+    fn own_threads(&self) -> Option<usize> {
+        None
+    }
+
     fn context_mut(&mut self) -> &mut SolveContext;
 }
 

@@ -95,16 +95,36 @@ fn a_budget_too_small_to_calibrate_is_refused_before_the_fit() {
 }
 
 #[test]
-fn calibrating_a_share_of_the_variance_is_planned_for_the_most_components_that_it_can_take() {
-    let folder = Folder::new();
-    let fits = |mut options: Value, megabytes: u64| {
-        options["calibrate"] = true.into();
-        options["method"] = "gram".into();
-        plan(&folder, (300, 40_000), options, Runtime::new().with_threads(1).with_memory(megabytes << 20))
-            .is_ok()
+fn a_share_of_the_variance_is_refused_only_for_the_components_that_it_takes() {
+    let powers = Vec::from_iter((0..200).map(|j| if j < 3 { 0 } else { 6 }));
+    let (x, known) = with_known_spectrum(256, 16_384, &powers);
+    let data = dense(&x, NumberType::F64);
+    let within = |options: &Value, megabytes: u64| {
+        pca(options.clone()).with_runtime(Runtime::new().with_threads(1).with_memory(megabytes << 20))
     };
-    let least = |options: Value| (100..).step_by(10).find(|&megabytes| fits(options.clone(), megabytes));
-    assert_eq!(least(json!({"variance": 0.99})), least(json!({"components": 300})));
+    let share = (known[..3].iter().sum::<f64>() - known[2] / 2.0) / known.iter().sum::<f64>();
+    for method in ["gram", "krylov"] {
+        let counted = json!({"components": 8, "method": method, "calibrate": true});
+        let least = (24..).find(|&budget| within(&counted, budget).plan(&data).is_ok()).unwrap();
+        let by_share = json!({"variance": share, "method": method, "calibrate": true});
+        // The exact route also needs room to refine all directions.
+        let model = within(&by_share, least + if method == "gram" { 10 } else { 0 }).fit(&data).unwrap();
+        assert_close(model.explained_variance(), &known[..3], 1e-9, 0.0);
+    }
+}
+
+#[test]
+fn an_iteration_that_outgrows_its_budget_names_what_an_exact_route_needs() {
+    let (x, known) = with_known_spectrum(1024, 16_384, &[0; 1000]);
+    let data = dense(&x, NumberType::F64);
+    let fit = |bytes: u64| {
+        pca(json!({"variance": 0.2995}))
+            .with_runtime(Runtime::new().with_threads(1).with_memory(bytes))
+            .fit(&data)
+    };
+    let Err(eigenstream::Error::Memory { needed, .. }) = fit(100 << 20) else { panic!("100M is too little") };
+    assert!(needed < 160 << 20, "{needed}");
+    assert_close(fit(160 << 20).unwrap().explained_variance(), &known[..300], 1e-9, 0.0);
 }
 
 #[test]
@@ -121,4 +141,21 @@ fn a_share_of_the_variance_takes_no_larger_basis_than_the_budget_holds() {
     let share = (known[..58].iter().sum::<f64>() - known[57] / 2.0) / known.iter().sum::<f64>();
     let model = within(&json!({"variance": share, "method": "krylov"}), least).fit(&data).unwrap();
     assert_close(model.explained_variance(), &known[..58], 1e-9, 0.0);
+}
+
+/// The rows are wide enough for idle threads to take bands of them, and the budget limits the solver's threads.
+#[test]
+fn a_wide_iteration_has_the_same_bits_with_any_threads() {
+    let powers = Vec::from_iter((0..100).map(|j| j / 5));
+    let (x, known) = with_known_spectrum(256, 16_384, &powers);
+    let data = dense(&x, NumberType::F64);
+    let fit = |threads| {
+        let runtime = Runtime::new().with_threads(threads).with_memory(200 << 20);
+        pca(json!({"components": 5, "method": "krylov"})).with_runtime(runtime).fit(&data).unwrap()
+    };
+    let alone = fit(1);
+    assert_close(alone.explained_variance(), &known[..5], 1e-9, 0.0);
+    for threads in [3, 64] {
+        assert_eq!(fit(threads).to_bytes().unwrap(), alone.to_bytes().unwrap());
+    }
 }

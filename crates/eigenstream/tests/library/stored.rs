@@ -57,6 +57,20 @@ fn the_models_of_groups() {
     assert_close(&variances, &[12.0, 2.0], 1e-9, 0.0);
 }
 
+/// Group a is the counts (1, 1), (1, 3) and (6, 0), whose median total is 4. Group b is ten times as much.
+#[test]
+fn version_4_has_groups_with_steps_of_their_own() {
+    let groups = Groups::from_bytes(&std::fs::read(fixture("groups-v4")).unwrap()).unwrap();
+    let folder = Folder::new();
+    folder.save("x.csv", "g,x,y\na,1,0\nb,1,0\n");
+    let data = Dataset::open(folder.path("x.csv")).unwrap();
+    groups.transform(&data, &Output::to(folder.path("y.csv"))).unwrap();
+    let written = std::fs::read_to_string(folder.path("y.csv")).unwrap();
+    let scores = Vec::from_iter(written.lines().skip(1).map(|line| line[2..].parse::<f64>().unwrap()));
+    let score_in_a = (4.0 - 7.0 / 3.0) * 2_f64.sqrt();
+    assert_close(&scores, &[score_in_a, 10.0 * score_in_a], 1e-9, 0.0);
+}
+
 /// Both files are of the rows (3, 0), (0, 5), (-2, 0) as libsvm text, at unit length.
 #[test]
 fn version_2() {

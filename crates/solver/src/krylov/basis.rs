@@ -47,6 +47,12 @@ impl BasisSize {
         let columns = self.capacity + self.block;
         8 * (self.width * columns + 14 * columns * columns) as u64 + (10 << 20)
     }
+
+    /// The most bytes that each further thread takes, once it has multiplied a piece of the basis. faer packs the
+    /// piece into a buffer that lives as long as the thread.
+    pub fn thread_bytes(&self) -> u64 {
+        8 * 1024 * (self.capacity + self.block).min(512) as u64
+    }
 }
 
 /// The state of the iteration.

@@ -182,9 +182,11 @@ impl Fold for PiecesFold<'_> {
         let value_bytes = if profile.is_single_precision { 4.0 } else { 8.0 };
         let row_bytes =
             profile.shape.listed.map_or(value_bytes * profile.shape.width as f64, |listed| 12.0 * listed);
+        // A stream doesn't say how long it is. The cluster that has cut it into parts answers for their size.
+        let rows = if profile.shape.is_counted { profile.shape.rows } else { 0 };
         FoldBytes {
             // The states share the rows between them, in vectors that may be half empty.
-            shared: (2.0 * profile.shape.rows as f64 * (row_bytes + 16.0)) as u64,
+            shared: (2.0 * rows as f64 * (row_bytes + 16.0)) as u64,
             block_copies: 2,
             state: 8 * self.input.width() as u64,
             ..FoldBytes::default()
