@@ -89,6 +89,8 @@ fn present(mut outcome: Outcome, as_json: bool) -> u8 {
         outcome.json.object["error"] = failure.to_json();
     }
     let printed = if outcome.stdout_is_taken { Ok(()) } else { print(&outcome, as_json) };
+    // The process is about to end, which frees a million names faster than dropping them does.
+    let outcome = std::mem::ManuallyDrop::new(outcome);
     match (printed, &outcome.drift_failure) {
         (_, Some(failure)) => failure.report(false),
         (Err(source), _) => report(&Error::Io { path: "standard output".into(), source }, false, |_| false),

@@ -50,6 +50,8 @@ pub(crate) struct ThreadLayout {
     pub spare: u64,
     /// Whether the threads that don't read may help those that do. That takes buffers of their own.
     pub allows_helpers: bool,
+    /// Whether the memory that the threads free stays with the process, because the next pass will want it again.
+    pub is_repeated: bool,
 }
 
 /// What a pass holds, in bytes.
@@ -147,7 +149,7 @@ impl MemoryDemand {
 
     /// The bytes that the pass holds under `layout`.
     pub fn bytes(&self, layout: ThreadLayout) -> u64 {
-        let ThreadLayout { readers, window, queue, spare, allows_helpers } = layout;
+        let ThreadLayout { readers, window, queue, spare, allows_helpers, .. } = layout;
         // A task of several results makes one while the others wait.
         let results = if self.results_per_task > 1 { queue + 1 } else { 1 };
         self.shared
@@ -160,7 +162,7 @@ impl MemoryDemand {
 
     /// The layout that needs the least memory.
     pub fn least(&self) -> ThreadLayout {
-        ThreadLayout { readers: 1, window: 1, queue: 1, spare: 0, allows_helpers: false }
+        ThreadLayout { readers: 1, window: 1, queue: 1, spare: 0, allows_helpers: false, is_repeated: false }
     }
 
     /// The fastest layout within `budget`, or else the least.
@@ -175,6 +177,7 @@ impl MemoryDemand {
                 queue: 1,
                 spare: ample / 8,
                 allows_helpers,
+                is_repeated: false,
             };
             (1..=self.most_readers).rev().map(layout).find(fits)
         };

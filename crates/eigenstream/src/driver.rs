@@ -182,7 +182,7 @@ impl<'a> Driver<'a> {
             })
         });
         // Passes over rows in memory come in quick succession, and each wants the last one's buffers.
-        if !self.scan.source().is_in_memory() {
+        if !self.scan.source().is_in_memory() && !self.layout.is_repeated {
             release_freed_memory();
         }
         outcome.map_err(|error| error.explained_by(self.scan.source()))

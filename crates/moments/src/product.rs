@@ -13,6 +13,8 @@ use crate::slices::add_to;
 
 /// The columns that one task packs. The number is fixed, since it decides the order of a sum.
 const TASK_COLUMNS: usize = 4096;
+/// The sums that one task merges.
+const TASK_SUMS: usize = 32 << 10;
 
 /// The vectors `Q`, packed for the kernels, with the centre of the rows. Threads share it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -166,15 +168,21 @@ impl Products {
         }
     }
 
-    /// Moves the sums of `other` here, which leaves it ready for other rows.
+    /// Moves the sums of `other` here, which leaves it ready for other rows. On a thread of a pool, idle ones help.
     pub fn drain(&mut self, other: &mut Self) {
         for (ours, theirs) in [
             (&mut self.sums[..], &mut other.sums[..]),
             (&mut self.totals, &mut other.totals),
             (&mut self.squares, &mut other.squares),
         ] {
-            for (ours, theirs) in ours.iter_mut().zip(theirs) {
-                *ours += std::mem::take(theirs);
+            let add = |(ours, theirs): (&mut [f64], &mut [f64])| {
+                for (ours, theirs) in ours.iter_mut().zip(theirs) {
+                    *ours += std::mem::take(theirs);
+                }
+            };
+            match rayon::current_thread_index() {
+                Some(_) => ours.par_chunks_mut(TASK_SUMS).zip(theirs.par_chunks_mut(TASK_SUMS)).for_each(add),
+                None => add((ours, theirs)),
             }
         }
         if let Some((ours, theirs)) = self.profile.as_mut().zip(other.profile.as_mut()) {

@@ -19,6 +19,7 @@ mod format;
 mod lock;
 mod meaning;
 mod names;
+mod numbered;
 mod options;
 mod sample;
 mod scan;

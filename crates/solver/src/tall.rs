@@ -43,8 +43,10 @@ pub(crate) fn add_combination(
 /// Replaces the first columns of `matrix` by those of `matrix * small`.
 pub(crate) fn combine_in_place(matrix: MatMut<'_, f64>, small: MatRef<'_, f64>) {
     let rows = (ROWS * 128 / small.ncols().max(128)).max(64);
-    matrix.par_row_chunks_mut(rows).for_each_init(Mat::new, |combined, piece| {
-        combined.resize_with(piece.nrows(), small.ncols(), |_, _| 0.0);
+    // A `Mat` is allocated with an alignment, and thousands of those leave glibc's heaps full of holes.
+    matrix.par_row_chunks_mut(rows).for_each_init(Vec::new, |cells, piece| {
+        cells.resize(piece.nrows() * small.ncols(), 0.0);
+        let mut combined = MatMut::from_column_major_slice_mut(cells, piece.nrows(), small.ncols());
         matmul(combined.as_mut(), Accum::Replace, piece.rb(), small, 1.0, Par::Seq);
         piece.subcols_mut(0, small.ncols()).copy_from(combined.as_ref());
     });

@@ -184,7 +184,7 @@ impl<'a> LocalExecutor<'a> {
     {
         let cut = fold.cut();
         if cut.reading == Reading::Preview {
-            return Ok((self.preview(fold)?, Reused::default()));
+            return Ok((self.pool.install(|| self.preview(fold))?, Reused::default()));
         }
         let runner = self.runner(pass, self.lay_out(fold, pass)?);
         match &self.rows.spill {

@@ -140,7 +140,7 @@ impl Pca {
     ) -> Result<(LocalExecutor<'a>, Fit)> {
         let options = &self.options;
         data.source.require_passing_rows()?;
-        let inputs = Inputs::new(options, data)?;
+        let inputs = pool.install(|| Inputs::new(options, data))?;
         let is_repeatable = data.source.is_repeatable();
         require(
             options.sample.is_none() || is_repeatable,

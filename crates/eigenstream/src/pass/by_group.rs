@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
 
 use eigenstream_block::Block;
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::fold::{Cut, Fold};
@@ -99,6 +100,27 @@ impl<F: Fold> ByGroup<'_, F> {
     }
 }
 
+/// Merges the states of the groups that both sides have, and returns the other `later` ones. On a thread of a pool, idle
+/// ones help.
+fn merge_common<'a, F: Fold + 'a>(
+    earlier: &mut BTreeMap<GroupKey, F::State>,
+    mut later: BTreeMap<GroupKey, F::State>,
+    fold_of: impl Fn(&GroupKey) -> &'a F,
+) -> Result<BTreeMap<GroupKey, F::State>> {
+    let mut pairs = Vec::new();
+    if let (Some((first, _)), Some((last, _))) = (later.first_key_value(), later.last_key_value()) {
+        for (key, ours) in earlier.range_mut(first.clone()..=last.clone()) {
+            pairs.extend(later.remove(key).map(|theirs| (fold_of(key), ours, theirs)));
+        }
+    }
+    let merge = |(fold, ours, theirs): (&F, &mut F::State, F::State)| fold.merge(ours, theirs);
+    match rayon::current_thread_index() {
+        Some(_) => pairs.into_par_iter().with_min_len(8).try_for_each(merge)?,
+        None => pairs.into_iter().try_for_each(merge)?,
+    }
+    Ok(later)
+}
+
 impl<F: Fold> Fold for ByGroup<'_, F> {
     type State = GroupStates<F::State>;
     type Worker = GroupWorker<F::Worker>;
@@ -137,12 +159,8 @@ impl<F: Fold> Fold for ByGroup<'_, F> {
     }
 
     fn merge(&self, earlier: &mut Self::State, later: Self::State) -> Result<()> {
-        for (key, state) in later.members {
-            match earlier.members.get_mut(&key) {
-                Some(ours) => self.members[&key].merge(ours, state)?,
-                None => drop(earlier.members.insert(key, state)),
-            }
-        }
+        let absent = merge_common(&mut earlier.members, later.members, |key| &self.members[key])?;
+        earlier.members.extend(absent);
         let Some(NewcomerFold { fold, room, .. }) = &self.newcomers else { return Ok(()) };
         for hash in later.turned_away.0 {
             earlier.turned_away.add_hash(hash);
@@ -152,10 +170,8 @@ impl<F: Fold> Fold for ByGroup<'_, F> {
             let (key, _) = earlier.newcomers.pop_last().expect("there are too many");
             earlier.turned_away.add(&key);
         }
-        for (key, state) in later.newcomers {
-            if let Some(ours) = earlier.newcomers.get_mut(&key) {
-                fold.merge(ours, state)?;
-            } else if earlier.admits(&key, *room) {
+        for (key, state) in merge_common(&mut earlier.newcomers, later.newcomers, |_| fold)? {
+            if earlier.admits(&key, *room) {
                 earlier.newcomers.insert(key, state);
             }
         }

@@ -104,14 +104,17 @@ impl KrylovPlan {
 
     /// The same plan with a wider block, for at `least` so many pairs. Each growth starts the iteration again, so it
     /// takes half as many again as the block now has, or else as many as the budget holds.
-    pub fn grown(&self, least: usize) -> Result<Self> {
+    /// If none fits, the error has the memory for the `likely` count of pairs.
+    pub fn grown(&self, least: usize, likely: Option<usize>) -> Result<Self> {
         let BasisSize { width, block, .. } = self.basis;
         let least = least.max(block + 1).min(width);
         let grown = self.for_most_pairs(least..=(3 * block / 2).clamp(least, width));
-        match (grown, self.exact_need) {
+        // The forecast is too high while the last values of the block have not converged, so it has a limit.
+        let likely = likely.unwrap_or(least).clamp(least, 2 * least).min(width);
+        match (grown.or_else(|error| self.for_pairs(likely).and(Err(error))), self.exact_need) {
             // An exact route holds the components once, and a basis holds them several times.
             (Err(Error::Memory { job, needed, budget }), Some(exact)) => {
-                let exact = exact.max(self.budget.peak(model_bytes(width, least)));
+                let exact = exact.max(self.budget.peak(model_bytes(width, likely)));
                 Err(Error::Memory { job, needed: needed.min(exact), budget })
             }
             (grown, _) => grown,
@@ -151,7 +154,8 @@ impl KrylovPlan {
         let buffers = threads.saturating_sub(2) as u64 * basis.thread_bytes();
         let is_limited = threads < self.summary.threads || buffers > self.budget.bytes / 32;
         let demand = MemoryDemand { shared: demand(basis).shared + buffers, ..demand(basis) };
-        let layout = PassLayout::new(self.layout.sizes, &demand, &self.budget);
+        let mut layout = PassLayout::new(self.layout.sizes, &demand, &self.budget);
+        layout.threads.is_repeated = self.budget.holds(3 * layout.bytes);
         let bytes =
             layout.bytes.max(self.spill.map_or(0, |spill| spill.layout.bytes)).max(model_bytes(width, pairs));
         self.budget.require(format!("this job, with {pairs} components of {width} features,"), bytes)?;

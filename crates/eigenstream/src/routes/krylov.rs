@@ -14,6 +14,7 @@ use crate::pass::Partial;
 use crate::pass::rows::{FirstRowsRequest, ScatterProducts};
 use crate::plan::{Fallback, KrylovPlan};
 use crate::preprocess::ColumnScaling;
+use crate::runtime::release_freed_memory;
 use crate::state::Description;
 
 /// Without a cap, an iteration that takes this many passes has failed.
@@ -117,13 +118,16 @@ impl KrylovRoute {
         let convergence = iteration.krylov.convergence(&estimate, &goal);
         let passes = iteration.passes;
         let input = self.plan.input;
+        if convergence != Convergence::Unconverged {
+            release_freed_memory();
+        }
         if matches!(convergence, Convergence::Done | Convergence::Stuck) || passes == self.cap() {
             let spectrum = iteration.krylov.spectrum(&estimate, &goal, iteration.unit);
             drop(iteration);
             return self.finish(columns, spectrum, convergence, passes);
         }
         let grown = match convergence {
-            Convergence::TooFew(pairs) => Some(self.plan.grown(pairs)),
+            Convergence::TooFew(pairs) => Some(self.plan.grown(pairs, estimate.likely_count(&goal))),
             _ => None,
         };
         if let Some(Fallback { method, cost }) = self.fallback {

@@ -9,6 +9,7 @@ use super::coordinates::{FeatureAxis, coordinates_of};
 use super::grids::match_cells;
 use super::schema::{Kind, Role, Schema};
 use crate::error::{Problem, first_few};
+use crate::numbered::numbered;
 
 /// The user's choice of columns. The default is the numeric columns, or the vector column alone
 /// where there is one.
@@ -77,10 +78,7 @@ impl Features {
 
     /// All columns of a matrix without names.
     pub fn positional(width: usize) -> Self {
-        Self {
-            names: (0..width).map(|index| index.to_string()).collect(),
-            naming: Naming::Position { width },
-        }
+        Self { names: numbered(width, |index| index.to_string()), naming: Naming::Position { width } }
     }
 
     /// The `width` values of a list column.

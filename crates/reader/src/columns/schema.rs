@@ -9,6 +9,7 @@ use foldhash::{HashMap, HashMapExt, HashSet};
 use super::annotations::Subject;
 use crate::error::Problem;
 use crate::meaning::Meaning;
+use crate::numbered::numbered;
 
 /// The most columns that a file, or values that a vector, may have.
 pub const MAX_COLUMNS: usize = 1 << 21;
@@ -114,7 +115,7 @@ impl Schema {
             role: Role::Data,
             field: None,
         };
-        Self { columns: Arc::new((0..width).map(column).collect()), ..Self::default() }
+        Self { columns: Arc::new(numbered(width, column)), ..Self::default() }
     }
 
     pub fn from_arrow(schema: &arrow_schema::Schema) -> Self {

@@ -6,6 +6,7 @@ use faer::{Mat, MatMut, MatRef};
 
 use super::basis::Krylov;
 use super::bounds::Bounds;
+use super::power_law::PowerLaw;
 use super::rounding::Rounding;
 use crate::choose::Keep;
 use crate::covariance::Covariance;
@@ -329,29 +330,23 @@ impl Estimate {
     pub(crate) fn tail(&self, count: usize, all: usize) -> Tail {
         let (real, rounding) = self.values[count..].split_at(self.values.len() - self.set_aside - count);
         let caught = Tail::of(real.iter().copied()).join(Tail::of_rounding(rounding.iter().copied()));
-        let last = self.smallest();
+        let beyond = self.beyond_block(all);
+        let powers = |exponent: f64| beyond.powers(exponent, beyond.all);
+        let [squares, cubes] = [2, 3].map(|power| {
+            (powers(f64::from(power) * beyond.exponent) / powers(beyond.exponent).powi(power)).min(1.0)
+        });
+        caught.join(Tail { sum: beyond.sum, squares, cubes, largest: 0.0 })
+    }
+
+    /// About how many values the `goal` will keep, if it asks for a share that the block does not reach.
+    pub fn likely_count(&self, goal: &Goal) -> Option<usize> {
+        let Keep::Share(share) = goal.keep else { return None };
+        let lacking = share * self.trace - self.values.iter().sum::<f64>();
+        (lacking > 0.0).then(|| self.beyond_block(goal.rank_limit).count_with(lacking))
+    }
+
+    fn beyond_block(&self, all: usize) -> PowerLaw {
         let sum = (self.trace - self.values.iter().sum::<f64>()).max(0.0);
-        let block = self.values.len() as f64;
-        let reach = ((all as f64).max(block + 1.0) / block).ln();
-        // The sum of `(place / block)^-exponent`, as an integral.
-        let powers = |exponent: f64| {
-            block
-                * if (exponent - 1.0).abs() < 1e-9 {
-                    reach
-                } else {
-                    ((1.0 - exponent) * reach).exp_m1() / (1.0 - exponent)
-                }
-        };
-        let halve = |[low, high]: [f64; 2], _| {
-            if last * powers((low + high) / 2.0) > sum {
-                [(low + high) / 2.0, high]
-            } else {
-                [low, (low + high) / 2.0]
-            }
-        };
-        let [exponent, _] = (0..40).fold([0.0, block], halve);
-        let [squares, cubes] =
-            [2, 3].map(|power| (powers(f64::from(power) * exponent) / powers(exponent).powi(power)).min(1.0));
-        caught.join(Tail { sum, squares, cubes, largest: 0.0 })
+        PowerLaw::new(self.values.len(), all, self.smallest(), sum)
     }
 }

@@ -7,6 +7,7 @@ mod basis;
 mod bounds;
 mod estimate;
 mod narrowing;
+mod power_law;
 mod rounding;
 
 pub use self::basis::{BasisSize, Krylov};

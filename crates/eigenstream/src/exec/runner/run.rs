@@ -20,6 +20,9 @@ use crate::pass::{Cut, Fold};
 use crate::preprocess::PreparedScan;
 use crate::runtime::{Runtime, Stage};
 
+/// Merging states of this size takes long enough to share the work.
+const SHARED_MERGE_BYTES: u64 = 1 << 20;
+
 /// Where and how one pass runs.
 #[derive(Clone, Copy)]
 pub(crate) struct Runner<'a> {
@@ -82,6 +85,7 @@ impl SlabRunner for Runner<'_> {
 /// What all threads of a pass share.
 struct Run<'a, F: Fold> {
     fold: &'a F,
+    pool: &'a ThreadPool,
     driver: &'a Driver<'a>,
     cutter: FileCutter<'a>,
     kept: Option<&'a dyn KeptStates<F::State>>,
@@ -94,13 +98,20 @@ type Context<'a, 'b, F> = &'a mut TaskContext<'b, Outcome<<F as Fold>::State>>;
 
 impl<'a, F: Fold> Run<'a, F> {
     fn new(
-        Runner { scan, shard, .. }: Runner<'a>,
+        Runner { pool, scan, shard, .. }: Runner<'a>,
         fold: &'a F,
         driver: &'a Driver<'a>,
         cut: &'a Cut,
         kept: Option<&'a dyn KeptStates<F::State>>,
     ) -> Self {
-        Self { fold, driver, cutter: FileCutter { scan, driver, cut, shard }, kept, reused: Mutex::default() }
+        Self {
+            fold,
+            pool,
+            driver,
+            cutter: FileCutter { scan, driver, cut, shard },
+            kept,
+            reused: Mutex::default(),
+        }
     }
 
     fn complete(&self, tasks: Tasks<'_, F::State>) -> Result<F::State> {
@@ -109,8 +120,14 @@ impl<'a, F: Fold> Run<'a, F> {
             let outcome = self.work(buffers, task, context)?;
             context.send(outcome)
         };
+        let has_large_states = self.fold.footprint().state >= SHARED_MERGE_BYTES;
         let consume = |outcome| {
-            self.take(&mut totals, outcome)?;
+            // On the pool, a fold can share a large merge with the idle threads.
+            if has_large_states && self.driver.has_idle_threads() {
+                self.pool.install(|| self.take(&mut totals, outcome))?;
+            } else {
+                self.take(&mut totals, outcome)?;
+            }
             if totals.is_finished() { Err(Error::Cancelled) } else { Ok(()) }
         };
         let end = match self.driver.run(tasks, Default::default, work, consume) {

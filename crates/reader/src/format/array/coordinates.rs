@@ -15,6 +15,7 @@ use super::variable::{Content, Variable};
 use crate::columns::{Annotation, Binding, feature_at};
 use crate::error::Problem;
 use crate::lock::lock;
+use crate::numbered::numbered;
 
 /// A coordinate of up to this many values is read at once, so that its container can be closed.
 const FEW_VALUES: u64 = 1 << 16;
@@ -197,16 +198,16 @@ pub(super) fn feature_names(
         )
         .join(" ")
     };
-    Ok(((0..width as u64).map(name).collect(), repeats))
+    Ok((numbered(width, |place| name(place as u64)), repeats))
 }
 
 /// Adds `-1`, `-2` and so on to each name that has come before, and returns whether there was one.
 pub(crate) fn make_unique(names: &mut [String]) -> bool {
-    let mut taken = HashSet::<String>::from_iter(names.iter().cloned());
-    let mut repeats = HashMap::new();
-    if taken.len() == names.len() {
+    if HashSet::<&String>::from_iter(&*names).len() == names.len() {
         return false;
     }
+    let mut taken = HashSet::<String>::from_iter(names.iter().cloned());
+    let mut repeats = HashMap::new();
     for name in names {
         let count = repeats.entry(name.clone()).and_modify(|count| *count += 1).or_insert(0);
         while *count > 0 && !taken.insert(format!("{name}-{count}")) {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use eigenstream_block::NumberType;
 use parquet::basic::CompressionCodec;
 
+use super::buffers::PageBuffer;
 use super::footer::{Chunk, Leaf};
 use super::header::PageHeader;
 use super::hybrid::{Hybrid, Run, SLACK};
@@ -61,7 +62,12 @@ impl Column<'_> {
     }
 
     /// Reads, checks and decompresses a page into `to`, and leaves `SLACK` after it.
-    pub fn load(&self, header: &PageHeader, scratch: &mut Vec<u8>, to: &mut Vec<u8>) -> Result<(), Problem> {
+    pub fn load(
+        &self,
+        header: &PageHeader,
+        scratch: &mut Vec<u8>,
+        to: &mut PageBuffer,
+    ) -> Result<(), Problem> {
         let levels = header.level_lens[0] + header.level_lens[1];
         let is_plain =
             self.chunk.codec == CompressionCodec::UNCOMPRESSED || header.stored_plain || header.len == levels;
@@ -73,7 +79,7 @@ impl Column<'_> {
         if !possible || levels > header.len.min(header.stored_len) {
             return Err(self.malformed("a page claims an impossible size"));
         }
-        let to = room(to, if is_plain { header.stored_len } else { header.len } + SLACK);
+        let to = to.room(if is_plain { header.stored_len } else { header.len } + SLACK);
         let stored = if is_plain { &mut to[..header.stored_len] } else { room(scratch, header.stored_len) };
         self.ranges.read_into(header.body, stored)?;
         if header.checksum.is_some_and(|checksum| checksum != crc32fast::hash(stored)) {

@@ -8,25 +8,12 @@ use std::ops::Range;
 
 use eigenstream_block::{NumberType, Values, prefetch};
 
+use super::buffers::ColumnBuffers;
 use super::column::{Bookmark, Column};
 use super::header::{PLAIN, PLAIN_DICTIONARY, PageHeader, PageKind, RLE, RLE_DICTIONARY};
 use super::hybrid::{Hybrid, Run, SLACK};
 use crate::error::Problem;
 use crate::storage::room;
-
-/// One column's memory.
-#[derive(Debug, Default)]
-pub(super) struct ColumnBuffers {
-    page: Vec<u8>,
-    dictionary: Vec<u8>,
-    out: Vec<u8>,
-}
-
-impl ColumnBuffers {
-    pub fn bytes(&self) -> u64 {
-        (self.page.capacity() + self.dictionary.capacity() + self.out.capacity()) as u64
-    }
-}
 
 struct Page {
     next: Bookmark,
@@ -218,7 +205,8 @@ impl<'a> Cursor<'a> {
 
     fn release(&mut self) {
         (self.page, self.dictionary_len) = (None, None);
-        (self.buffers.page, self.buffers.dictionary) = (Vec::new(), Vec::new());
+        self.buffers.page = Default::default();
+        self.buffers.dictionary = Default::default();
     }
 
     /// Moves over `count` levels of `page`; with `to`, copying the values to that place of `out` and
@@ -298,7 +286,7 @@ impl<'a> Cursor<'a> {
         }
         column.load(&header, scratch, &mut self.buffers.page)?;
 
-        let bytes = &mut self.buffers.page;
+        let bytes = &mut *self.buffers.page;
         let mut at = 0;
         let mut levels = |which: usize, highest: u32| {
             let mut len = header.level_lens[which];

@@ -10,11 +10,13 @@ use eigenstream_block::{Block, Values};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader};
 use rayon::prelude::*;
 
+use super::buffers::ColumnBuffers;
 use super::column::{Bookmark, Column};
-use super::cursor::{ColumnBuffers, Cursor};
+use super::cursor::Cursor;
 use super::file::{PAGE_BYTES, Parquet};
 use super::footer::{Group, load_metadata};
 use super::header::{PageHeader, PageKind};
+use super::page_sizes::{PAGES_PROBED, PageSizes};
 use super::types::with_int128_order;
 use super::widths::widest_row;
 use crate::columns::Binding;
@@ -29,6 +31,8 @@ use crate::storage::Ranges;
 pub(super) const BLOCK_BYTES: usize = 256 << 10;
 /// The most threads that decode the columns of one slab.
 pub(super) const DECODERS: usize = 8;
+/// A reader whose open pages take this much gets them in one allocation.
+const MANY_PAGE_BYTES: u64 = 16 << 20;
 
 #[derive(Debug, Default)]
 struct PageBuffers {
@@ -145,6 +149,25 @@ impl GroupPart<'_> {
             column.find_page(before.checked_sub(1).map_or(column.start(), |index| known[index]), level)?;
         known.insert(before, found);
         Ok((column, found))
+    }
+
+    /// The first buffers of a reader that may hold so many `spare` bytes. There are none if it had better make each as it
+    /// needs it.
+    fn first_buffers(&self, ranges: &Ranges, spare: u64) -> Result<Vec<ColumnBuffers>, Problem> {
+        let bytes = self.file.bytes(self.group(), &self.plan.direct);
+        // Each preview of a remote page is a request.
+        if self.file.object.is_remote() || bytes.min(spare) < MANY_PAGE_BYTES {
+            return Ok(Vec::new());
+        }
+        let mut lengths = Vec::new();
+        for chunk in self.file.chunks(self.group(), &self.plan.direct) {
+            let sizes = PageSizes::probe(ranges, chunk, PAGES_PROBED)?;
+            // Plain pages take the dictionary's place.
+            lengths.push([sizes.dictionary.max(sizes.plain), sizes.indices].map(|len| len as usize));
+        }
+        let held = lengths.as_flattened().iter().sum::<usize>() as u64;
+        let is_worth_it = (MANY_PAGE_BYTES..=spare).contains(&held);
+        Ok(if is_worth_it { ColumnBuffers::in_one_allocation(&lengths) } else { Vec::new() })
     }
 
     fn metadata(&self, ranges: &Arc<Ranges>) -> Result<&ArrowReaderMetadata, Problem> {
@@ -322,7 +345,11 @@ impl Part for GroupPart<'_> {
         let starts = (0..self.plan.direct.len())
             .map(|direct| self.locate(&ranges, direct))
             .collect::<Result<Vec<_>, _>>()?;
-        let mut spare = std::mem::take(&mut buffers.of_format::<PageBuffers>().columns).into_iter();
+        let mut spare = std::mem::take(&mut buffers.of_format::<PageBuffers>().columns);
+        if spare.is_empty() {
+            spare = self.first_buffers(&ranges, buffers.spare)?;
+        }
+        let mut spare = spare.into_iter();
         let cursor = |&(column, bookmark)| {
             Cursor::new(column, bookmark, self.rows.start, spare.next().unwrap_or_default())
         };

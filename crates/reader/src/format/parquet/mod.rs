@@ -1,6 +1,7 @@
 //! Parquet. The common numeric layouts go through our own cursors, and every other column, carried
 //! or in a rarer encoding, through the parquet crate's Arrow reader.
 
+mod buffers;
 mod column;
 mod cursor;
 mod file;
@@ -8,6 +9,7 @@ mod footer;
 mod group;
 mod header;
 mod hybrid;
+mod page_sizes;
 mod statistics;
 mod table;
 mod types;

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use super::file::{PAGE_BYTES, Parquet};
 use super::footer::{Chunk, Footer, load_metadata};
 use super::group::{self, BLOCK_BYTES, DECODERS, GroupPart, GroupPlan};
-use super::header::{PLAIN_DICTIONARY, PageHeader, PageKind, RLE_DICTIONARY};
+use super::page_sizes::{PAGES_PROBED, PageSizes};
 use crate::columns::{Binding, Schema, TableColumn};
 use crate::decoders::catch_panic;
 use crate::error::Problem;
@@ -13,13 +13,10 @@ use crate::format::arrow::first_vector_width;
 use crate::format::table::{
     CARRIED_BYTES, Candidate, Footprint, Format, Opened, Piece, Pieces, Request, Statistics, Table,
 };
-use crate::storage::{Object, Ranges};
+use crate::storage::Object;
 
 /// A row group this small is budgeted whole, without a preview of its pages.
 const SMALL_GROUP: u64 = 16 << 20;
-
-/// Enough to get past a dictionary and its indices to the plain pages.
-const PAGES_PROBED: usize = 24;
 
 /// A reader holds no more than this of open pages, however much memory there is.
 const MOST_HELD: u64 = 256 << 20;
@@ -40,44 +37,6 @@ fn open(Candidate { stream, .. }: Candidate<'_>) -> Result<Opened, Problem> {
     };
     let (schema, footer) = Footer::read(object.open()?)?;
     Ok((schema, Box::new(Parquet { object, footer })))
-}
-
-/// The decompressed sizes of a chunk's first pages.
-#[derive(Default)]
-struct PageSizes {
-    dictionary: u64,
-    indices: u64,
-    plain: u64,
-}
-
-impl PageSizes {
-    fn probe(ranges: &Ranges, chunk: &Chunk, pages: usize) -> Result<Self, Problem> {
-        let mut sizes = Self::default();
-        let mut offset = chunk.start;
-        for _ in 0..pages {
-            if offset >= chunk.end || sizes.plain > 0 {
-                break;
-            }
-            let header = PageHeader::read(ranges, offset, chunk.end)?;
-            let size = match (header.kind, header.encoding) {
-                (PageKind::Dictionary, _) => &mut sizes.dictionary,
-                (_, PLAIN_DICTIONARY | RLE_DICTIONARY) => &mut sizes.indices,
-                _ => &mut sizes.plain,
-            };
-            *size = (*size).max(header.len.max(header.stored_len) as u64 * 17 / 16);
-            offset = header.end();
-        }
-        Ok(sizes)
-    }
-
-    fn largest(&self) -> u64 {
-        self.dictionary.max(self.indices).max(self.plain)
-    }
-
-    /// A cursor reuses the dictionary's memory for plain pages.
-    fn held(&self) -> u64 {
-        self.dictionary.max(self.plain) + self.indices.max(self.dictionary.min(self.plain).min(1 << 18))
-    }
 }
 
 impl Table for Parquet {

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use crate::error::Problem;
 use crate::storage::{Object, room};
 
@@ -10,6 +12,9 @@ const HEADER_BYTES: u64 = 3;
 pub(super) const WINDOW_BYTES: u64 = 1 << 20;
 /// Reading over this many bytes costs less than another read: on a disk, and from a URL.
 const SKIPPED_BYTES: [u64; 2] = [4 << 10, 256 << 10];
+/// A preview takes up to this many bytes of each variant, and a thread gathers them for so many variants at a time.
+const PREVIEW_BYTES: usize = 64;
+const TASK_VARIANTS: usize = 64;
 /// With fewer variants, one person may well have two copies of every counted allele.
 const TELLING_VARIANTS: usize = 100;
 
@@ -66,6 +71,33 @@ impl Bed {
 
     /// Calls `visit` with these `bytes` of each variant that is `wanted`. Those rise, and each has a tag for `visit`.
     pub fn read(
+        &self,
+        wanted: &[(usize, usize)],
+        bytes: Range<u64>,
+        scratch: &mut Vec<u8>,
+        mut visit: impl FnMut(usize, &[u8]),
+    ) -> Result<(), Problem> {
+        let len = (bytes.end - bytes.start) as usize;
+        let is_preview = (1..=PREVIEW_BYTES).contains(&len) && 16 * len as u64 <= self.stride;
+        if !is_preview || rayon::current_thread_index().is_none() {
+            return self.read_in_order(wanted, bytes, scratch, visit);
+        }
+        // A few people's calls lie all over the file, so idle threads help to gather them.
+        let gather = |wanted: &[(usize, usize)]| {
+            let mut calls = Vec::new();
+            self.read_in_order(wanted, bytes.clone(), &mut Vec::new(), |_, stored| {
+                calls.extend_from_slice(stored)
+            })?;
+            Ok(calls)
+        };
+        let gathered = wanted.par_chunks(TASK_VARIANTS).map(gather).collect::<Result<Vec<_>, Problem>>()?;
+        for (&(_, tag), stored) in wanted.iter().zip(gathered.iter().flat_map(|calls| calls.chunks(len))) {
+            visit(tag, stored);
+        }
+        Ok(())
+    }
+
+    fn read_in_order(
         &self,
         mut wanted: &[(usize, usize)],
         bytes: Range<u64>,
