@@ -18,8 +18,8 @@ fn read(path: std::path::PathBuf, spare: u64) -> Result<(), ReadError> {
         &features,
         &ScanOptions { carry: Carry::Rest { except: Vec::new() }, ..ScanOptions::default() },
     )?;
-    let (sizes, mut buffers) =
-        (Sizes { step_rows: 4, max_block_rows: 8, partition_rows: 16 }, Buffers::new(spare));
+    let sizes = Sizes { step_rows: 4, max_block_rows: 8, partition_rows: 16 };
+    let mut buffers = Buffers::new(spare);
     if scan.footprint(sizes)?.least > 1 << 28
         || source.rows().unwrap_or(0).saturating_mul(features.width() as u64) > MOST_CELLS
     {
