@@ -20,6 +20,10 @@ const LEAST_SINGLE_TOLERANCE: f64 = 9e-7;
 const LEAST_SHORT_WORK: f64 = 4e10;
 /// With fewer features, packing takes more time than the products.
 const LEAST_SHORT_WIDTH: usize = 128;
+/// float32 products keep the promise for a variance down to this share of the mean one.
+const LEAST_SINGLE_LEVEL: f64 = 1e-2;
+/// A preview shows how the variances fall up to this place.
+const PREVIEWED_COUNT: usize = 64;
 /// float32 products keep five digits of a score whose variance is this far below the first.
 const SINGLE_SPREAD: f64 = 1e4;
 
@@ -36,21 +40,40 @@ pub(crate) fn tolerance(options: &FitOptions, input: &InputProfile) -> f64 {
     options.tol.unwrap_or(if input.fits_single { LOOSEST_DEFAULT } else { DOUBLE_PROMISE.tolerance })
 }
 
-/// The kept count and the rows to preview, if those might show that 16-bit products can replace float32 ones.
-pub(crate) fn preview_for_short(options: &FitOptions, input: &InputProfile) -> Option<(usize, usize)> {
-    let (Some(Keep::Count(count)), width) = (options.keep(), input.shape.width) else { return None };
-    let rows = (2 * count).max(128);
-    let is_large =
-        width >= LEAST_SHORT_WIDTH && input.shape.rows as f64 * (width as f64).powi(2) >= LEAST_SHORT_WORK;
-    (is_large && input.shape.is_counted && 3 * count <= width && Arithmetic::has_fast_short())
-        .then_some((count, rows))
+/// Whether a fit keeps over a third of the components of a matrix of this `order`.
+fn keeps_many(options: &FitOptions, order: usize) -> bool {
+    match options.keep() {
+        Some(Keep::Count(count)) => 3 * count > order,
+        Some(Keep::Share(_)) => false,
+        Some(Keep::Mle) | None => true,
+    }
 }
 
-/// Whether the first rows have shown that the error of 16-bit products will keep the promise.
-fn allows_short(input: &InputProfile) -> bool {
-    input
-        .least_kept_level
-        .is_some_and(|level| Arithmetic::short_error(level, input.shape.rows) <= SINGLE_PROMISE.tolerance)
+/// The components and the rows to preview, if those might show that another arithmetic is faster than float32:
+/// 16 bits for a few components, or float64 for many, where float32 would only lead to a second pass.
+pub(crate) fn preview_for_arithmetic(options: &FitOptions, input: &InputProfile) -> Option<(usize, usize)> {
+    let width = input.shape.width;
+    let work = input.shape.rows as f64 * (width as f64).powi(2);
+    let count = match options.keep() {
+        _ if width < LEAST_SHORT_WIDTH || !input.shape.is_counted => return None,
+        _ if keeps_many(options, width) => PREVIEWED_COUNT.min(width / 3),
+        Some(Keep::Count(count)) if work >= LEAST_SHORT_WORK && Arithmetic::has_fast_short() => count,
+        _ => return None,
+    };
+    Some((count, (2 * count).max(128)))
+}
+
+/// The arithmetic that suits float32 rows, by what any preview has shown of the variances beyond its components.
+fn arithmetic_after_preview(options: &FitOptions, input: &InputProfile) -> Arithmetic {
+    let Some(level) = input.previewed_level else { return Arithmetic::Single };
+    if keeps_many(options, input.shape.width) {
+        // The least of those variances lies well below their mean.
+        if level < 2.0 * LEAST_SINGLE_LEVEL { Arithmetic::Double } else { Arithmetic::Single }
+    } else if Arithmetic::short_error(level, input.shape.rows) <= SINGLE_PROMISE.tolerance {
+        Arithmetic::Short
+    } else {
+        Arithmetic::Single
+    }
 }
 
 /// The fastest arithmetic for the first pass of `method`. On the covariance route, float32 needs a
@@ -76,8 +99,14 @@ pub(crate) fn arithmetic_of_fit(
                 && pca.options.cache.is_none()
                 && is_large(rows * width * width)
         }
-        // The weights are multiplied into the slabs beforehand.
-        Method::Gram => input.is_single_precision && is_dense && is_large(rows * rows * width),
+        // The weights are multiplied into the slabs beforehand. The loadings of many components take far longer than
+        // float32 would save, and their small variances mostly need float64.
+        Method::Gram => {
+            input.is_single_precision
+                && is_dense
+                && is_large(rows * rows * width)
+                && !keeps_many(&pca.options, input.shape.rows as usize)
+        }
         // The iteration measures its rounding, and turns to float64 by itself.
         Method::Krylov => {
             !is_weighted
@@ -86,7 +115,7 @@ pub(crate) fn arithmetic_of_fit(
         }
     };
     match allows_single {
-        true if method == Method::Covariance && allows_short(input) => Arithmetic::Short,
+        true if method == Method::Covariance => arithmetic_after_preview(&pca.options, input),
         true => Arithmetic::Single,
         false => Arithmetic::Double,
     }

@@ -44,8 +44,8 @@ pub(crate) struct InputProfile {
     pub are_columns_known: bool,
     /// Whether the rows have been copied to a spill file, which uses a pipe up.
     pub is_spilled: bool,
-    /// About the least kept variance as a share of the columns' mean variance, if the first rows have shown it.
-    pub least_kept_level: Option<f64>,
+    /// About the mean variance beyond the previewed components, as a share of the columns' mean variance.
+    pub previewed_level: Option<f64>,
     /// The memory that the open files take.
     pub resident_bytes: u64,
 }

@@ -102,8 +102,10 @@ pub struct Rotator {
 impl Rotator {
     /// The most bytes that it takes for blocks of `rows` rows, and a matrix of this `width` and so many `columns`.
     pub fn bytes_for(rows: usize, width: usize, columns: usize) -> u64 {
-        let reflecting = Projector::bytes_for(rows, columns, width) + (24 * (rows + 32) * width) as u64;
-        Projector::bytes_for(rows, width, columns) + if columns < width { reflecting } else { 0 }
+        // A few reflections may take the place of a square matrix.
+        let reflected = if columns < width { columns } else { width / 8 };
+        let reflecting = Projector::bytes_for(rows, reflected, width) + (24 * (rows + 32) * width) as u64;
+        Projector::bytes_for(rows, width, reflected) + reflecting
     }
 
     /// The mapped rows of `block` in float64, with their weights.

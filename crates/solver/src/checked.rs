@@ -164,6 +164,14 @@ impl<'a> CheckedPairs<'a> {
             || self.misses().any(|direction| self.pairs.error > direction.data_error)
     }
 
+    /// Whether most kept directions miss the accuracy by the covariance's own errors, which no solver can mend.
+    pub fn is_held_back_by_data(&self) -> bool {
+        let misses = self
+            .misses()
+            .filter(|direction| direction.data_error > self.accuracy.tolerance * direction.value);
+        2 * misses.count() > self.relevant
+    }
+
     pub fn into_pairs(self) -> Pairs {
         self.pairs
     }

@@ -11,6 +11,8 @@ use crate::reflections::Reflections;
 
 /// A column this far below the largest has squares that float64 cannot hold beside it.
 const NEGLIGIBLE: f64 = 1e-140;
+/// Beyond this ratio of deviations, the eigendecomposition mixes up the small columns.
+const GRADED: f64 = 1e3;
 /// Columns this alike also round alike, so that their errors add up instead of averaging out.
 const TWINS: f64 = 0.999;
 /// The parts that a product with a few vectors is summed in.
@@ -113,6 +115,12 @@ impl Covariance {
 
     pub(crate) fn in_range(&self) -> bool {
         self.trace == 0.0 || self.variance(self.trace).is_normal()
+    }
+
+    /// Whether its columns are in very different units.
+    pub(crate) fn is_graded(&self) -> bool {
+        let largest = self.deviations.iter().copied().fold(0.0, f64::max);
+        self.deviations.iter().any(|deviation| deviation * GRADED < largest)
     }
 
     /// A variance here, in the data's own units.

@@ -11,6 +11,7 @@ mod cost;
 mod covariance;
 mod deflation;
 mod dense;
+mod dominant;
 mod eigen;
 mod error;
 mod factor;

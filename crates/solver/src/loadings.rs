@@ -1,6 +1,7 @@
 //! The last step of the wide routes, whose components come from products with the rows.
 
 use faer::{Mat, MatMut, MatRef};
+use rayon::prelude::*;
 
 use crate::choose::Keep;
 use crate::dense::normalise;
@@ -8,9 +9,9 @@ use crate::error::SolveError;
 use crate::rank::Noise;
 use crate::reflections::Reflections;
 use crate::request::Accuracy;
-use crate::spectrum::Spectrum;
+use crate::spectrum::{CHECK_RATIO, Spectrum};
 use crate::tail::Tail;
-use crate::tall::{orthonormalise, orthonormalise_in_order};
+use crate::tall::{add_combination, inner, orthonormalise, orthonormalise_in_order};
 
 impl Spectrum {
     /// Applies the rank rule to components whose loadings are known only now, and then cuts them down
@@ -56,18 +57,38 @@ impl Spectrum {
         let count = self.variances.len();
         let width = self.components.len() / count;
         let real = self.variances.partition_point(|&value| value > 0.0);
-        for component in self.components.chunks_exact_mut(width).take(real) {
+        self.components.par_chunks_exact_mut(width).take(real).for_each(|component| {
             normalise(component);
-        }
+        });
         let (mut known, rest) =
             MatMut::from_column_major_slice_mut(&mut self.components, width, count).split_at_col_mut(real);
-        orthonormalise_in_order(known.as_mut(), None)?;
+        if !are_orthonormal(known.as_ref(), accuracy) {
+            orthonormalise_in_order(known.as_mut(), None)?;
+        }
         if real < count {
             complete(known.as_ref(), rest)?;
         }
         self.fix_signs(accuracy);
         Ok(())
     }
+}
+
+/// Whether many `columns` are orthonormal to rounding already. Any overlap shows undiminished in a sum of them with
+/// random signs, and checking a few such sums costs a small part of making them orthonormal.
+fn are_orthonormal(columns: MatRef<'_, f64>, accuracy: Accuracy) -> bool {
+    const PROBES: usize = 16;
+    if columns.ncols() < 8 * PROBES {
+        return false;
+    }
+    let mut random = fastrand::Rng::with_seed(0);
+    let signs = Mat::from_fn(columns.ncols(), PROBES, |_, _| if random.bool() { 1.0 } else { -1.0 });
+    let mut sums = Mat::zeros(columns.nrows(), PROBES);
+    add_combination(sums.as_mut(), columns, signs.as_ref(), 1.0);
+    let errors = inner(columns, sums.as_ref()) - signs;
+    // This is the limit of every solver's check, and far below what the data's own type can show.
+    let limit =
+        (CHECK_RATIO * columns.nrows() as f64 * f64::EPSILON).min((1e-5 * accuracy.tolerance).max(1e-12));
+    errors.col_iter().all(|column| column.iter().all(|error| error.abs() <= limit))
 }
 
 /// Fills `rest` with orthonormal columns that are orthogonal to the `known` ones.

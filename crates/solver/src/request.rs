@@ -74,6 +74,8 @@ pub struct Request<'a> {
     pub accuracy: Accuracy,
     /// Whether there is memory for `Auto` to turn to `Svd`.
     pub room_for_svd: bool,
+    /// Whether a result that is not accurate will be refined by a [`Rotation`](crate::Rotation).
+    pub can_refine: bool,
     /// Asked between iterations.
     pub cancelled: &'a (dyn Fn() -> bool + Sync),
 }

@@ -2,14 +2,15 @@
 //!
 //! Forming a covariance squares the condition number. Rows that are first rotated by approximate
 //! eigenvectors have columns of very different sizes but little correlation, and the products of
-//! those lose nothing. Only the directions that need it are rotated: the few that are kept, or the
-//! small ones among many.
+//! those lose nothing. Only the directions that need it are rotated: the few that are kept, the few
+//! that dwarf the others, or the small ones among many.
 
 use faer::{Mat, MatRef};
 
 use crate::choose::Keep;
 use crate::covariance::Covariance;
 use crate::dense::{add_product, along, product};
+use crate::dominant::Dominant;
 use crate::error::SolveError;
 use crate::parts::CovarianceParts;
 use crate::rank::Noise;
@@ -20,8 +21,6 @@ use crate::solve::{solve, solve_in_basis};
 use crate::spectrum::Spectrum;
 use crate::{eigen, factor};
 
-/// Beyond this ratio of deviations, the eigendecomposition mixes up the small columns.
-const GRADED: f64 = 1e3;
 /// The errors of a factor are like those of this many rotated rows.
 const AVERAGED_IN_FACTOR: f64 = 256.0;
 
@@ -34,14 +33,24 @@ pub struct Rotation {
     unit: f64,
     /// The deviation of the rounding errors that rotating adds to each new column.
     jitter: Vec<f64>,
+    /// How many times as much those errors count, where they don't average out over many rows.
+    jitter_growth: f64,
 }
 
 #[derive(Clone, Debug)]
 enum Turn {
-    /// All the eigenvectors, one after another. The rows are not projected on those that are settled.
-    Eigenvectors(Vec<f64>, Option<Settled>),
+    /// All the eigenvectors, one after another, and any cheaper way than to project the rows on them all.
+    Eigenvectors(Vec<f64>, Option<Shortcut>),
     /// The kept eigenvectors become axes. It also has the rank that the first pass showed.
     Leading(Reflections, usize),
+}
+
+#[derive(Clone, Debug)]
+enum Shortcut {
+    /// The rows are not projected on the leading directions.
+    Settled(Settled),
+    /// The leading directions become axes, and the others stay as they are.
+    Dominant(Dominant),
 }
 
 impl Rotation {
@@ -58,27 +67,47 @@ impl Rotation {
         let is_shallow =
             approximate.variances[resolved - 1] >= 1e-4 * request.accuracy.depth * approximate.variances[0];
         let is_few = request.keep.known_count().is_some_and(|count| eigen::finds_only_leading(width, count));
-        let (turn, sizes) = if is_few && (is_shallow || !request.room_for_svd) {
+        let (turn, jitter) = if is_few && (is_shallow || !request.room_for_svd) {
             let reflections = Reflections::new(approximate.vectors().subcols(0, resolved));
-            let sizes = reflected_sizes(&reflections, deviations);
-            (Turn::Leading(reflections, approximate.rank), sizes)
+            let jitter = reflections.jitter(covariance);
+            (Turn::Leading(reflections, approximate.rank), jitter)
         } else {
-            let (vectors, settled) = eigenvectors(covariance, approximate, request)?;
+            let (vectors, shortcut) = eigenvectors(covariance, approximate, request)?;
             let variances: Vec<f64> = deviations.iter().map(|deviation| deviation * deviation).collect();
             let size = |vector| along(vector, &variances).sqrt() * (1.0 + covariance.crowding() / 4.0);
-            let sizes = vectors.chunks_exact(width).map(size).collect();
-            (Turn::Eigenvectors(vectors, settled), sizes)
+            let jitter =
+                vectors.chunks_exact(width).map(|vector| size(vector) * covariance.unit * f64::EPSILON);
+            let jitter = jitter.collect();
+            (Turn::Eigenvectors(vectors, shortcut), jitter)
         };
-        Ok(Self {
-            turn,
-            noise: Noise::new(covariance.for_all_columns(covariance.noise.variances()), covariance.rows),
-            unit: covariance.unit,
-            jitter: sizes.iter().map(|size| size * covariance.unit * f64::EPSILON).collect(),
-        })
+        let noise = Noise::new(covariance.for_all_columns(covariance.noise.variances()), covariance.rows);
+        Ok(Self { turn, noise, unit: covariance.unit, jitter, jitter_growth: 1.0 })
     }
 
     fn settled_count(&self) -> usize {
-        if let Turn::Eigenvectors(_, Some(settled)) = &self.turn { settled.count } else { 0 }
+        if let Turn::Eigenvectors(_, Some(Shortcut::Settled(settled))) = &self.turn {
+            settled.count
+        } else {
+            0
+        }
+    }
+
+    /// The reflections that turn the rows, unless a matrix does.
+    fn reflections(&self) -> Option<&Reflections> {
+        match &self.turn {
+            Turn::Eigenvectors(_, Some(Shortcut::Dominant(dominant))) => Some(&dominant.reflections),
+            Turn::Eigenvectors(..) => None,
+            Turn::Leading(reflections, _) => Some(reflections),
+        }
+    }
+
+    /// The deviation of the rounding errors in each column of the rotated rows.
+    fn jitter_of_outputs(&self) -> Vec<f64> {
+        let jitter = match &self.turn {
+            Turn::Eigenvectors(_, Some(Shortcut::Dominant(dominant))) => &dominant.jitter,
+            _ => &self.jitter[self.settled_count()..],
+        };
+        jitter.iter().map(|jitter| jitter * self.jitter_growth).collect()
     }
 
     /// The number of values in a rotated row.
@@ -86,10 +115,10 @@ impl Rotation {
         self.jitter.len() - self.settled_count()
     }
 
-    /// Lets the rows be projected on the settled directions too. Returns whether there were any.
-    pub fn unsettle(&mut self) -> bool {
+    /// Lets the rows be projected on all eigenvectors. Returns whether there was a shortcut past that.
+    pub fn drop_shortcut(&mut self) -> bool {
         match &mut self.turn {
-            Turn::Eigenvectors(_, settled) => settled.take().is_some(),
+            Turn::Eigenvectors(_, shortcut) => shortcut.take().is_some(),
             Turn::Leading(..) => false,
         }
     }
@@ -98,11 +127,14 @@ impl Rotation {
     /// less that product times the second's transpose.
     pub fn matrices(&self) -> (MatRef<'_, f64>, Option<MatRef<'_, f64>>) {
         match &self.turn {
+            Turn::Leading(reflections, _)
+            | Turn::Eigenvectors(_, Some(Shortcut::Dominant(Dominant { reflections, .. }))) => {
+                (reflections.there.as_ref(), Some(reflections.back.as_ref()))
+            }
             Turn::Eigenvectors(vectors, _) => {
                 let width = self.jitter.len();
                 (MatRef::from_column_major_slice(vectors, width, width).get(.., self.settled_count()..), None)
             }
-            Turn::Leading(Reflections { there, back, .. }, _) => (there.as_ref(), Some(back.as_ref())),
         }
     }
 
@@ -118,9 +150,9 @@ impl Rotation {
 
     /// Some `vectors` of the rotated columns, in the original ones.
     fn turn_back(&self, vectors: Mat<f64>) -> Mat<f64> {
-        match &self.turn {
-            Turn::Eigenvectors(..) => product(self.matrices().0, vectors.as_ref()),
-            Turn::Leading(reflections, _) => reflections.times(vectors),
+        match self.reflections() {
+            Some(reflections) => reflections.times(vectors),
+            None => product(self.matrices().0, vectors.as_ref()),
         }
     }
 
@@ -136,10 +168,7 @@ impl Rotation {
 
     /// Allows for rotating a factor in place of so many `rows`. Its rounding does not average out as theirs would.
     pub fn allow_for_factor(&mut self, rows: u64) {
-        let growth = (rows as f64 / AVERAGED_IN_FACTOR).max(1.0).sqrt();
-        for jitter in &mut self.jitter {
-            *jitter *= growth;
-        }
+        self.jitter_growth = (rows as f64 / AVERAGED_IN_FACTOR).max(1.0).sqrt();
     }
 
     /// The rotated covariance, from some rows, one after another, whose products are the original one.
@@ -157,7 +186,9 @@ impl Rotation {
         let samples = rotated.samples;
         rotated.rank_limit = rotated.rank_limit.saturating_sub(skipped as u64).max(1);
         let inner = match &self.turn {
-            Turn::Eigenvectors(_, None) => Request { solver: Solver::Svd, ..*request },
+            Turn::Eigenvectors(_, None | Some(Shortcut::Dominant(_))) => {
+                Request { solver: Solver::Svd, ..*request }
+            }
             Turn::Eigenvectors(..) => {
                 Request { solver: Solver::Svd, keep: Keep::Count(rotated.deviations.len()), ..*request }
             }
@@ -167,13 +198,13 @@ impl Rotation {
                 Request { solver: Solver::Auto, ..*request }
             }
         };
-        let covariance = Covariance::with_jitter(rotated, &self.jitter[skipped..]);
+        let covariance = Covariance::with_jitter(rotated, &self.jitter_of_outputs());
         let turn_back = |vectors: MatRef<'_, f64>| self.turn_back(covariance.with_all_columns(vectors));
         let noise = self.noise.in_units_of(covariance.unit / self.unit);
         let mut spectrum = solve_in_basis(&covariance, Some(&(noise, &turn_back)), &inner)?;
         spectrum.components = by_columns(&self.turn_back(spectrum.vectors().to_owned()));
         match &self.turn {
-            Turn::Eigenvectors(vectors, Some(settled)) => {
+            Turn::Eigenvectors(vectors, Some(Shortcut::Settled(settled))) => {
                 spectrum = settled.join(vectors, &spectrum, samples, request)
             }
             Turn::Leading(_, rank) if spectrum.rank >= spectrum.variances.len() => {
@@ -187,12 +218,12 @@ impl Rotation {
     }
 }
 
-/// A vector for each column of `covariance`, and the pairs among them that need no second pass.
+/// A vector for each column of `covariance`, and any way to spare a second pass the projection on them all.
 fn eigenvectors(
     covariance: &Covariance,
     approximate: Spectrum,
     request: &Request<'_>,
-) -> Result<(Vec<f64>, Option<Settled>), SolveError> {
+) -> Result<(Vec<f64>, Option<Shortcut>), SolveError> {
     let all = if approximate.variances.len() == covariance.width
         && !matches!(approximate.solver, Solver::Gradient(_))
     {
@@ -202,29 +233,17 @@ fn eigenvectors(
         solve(covariance, &Request { solver: Solver::Auto, keep: Keep::Count(covariance.width), ..*request })?
     };
     let settled = Settled::new(covariance, &all, request.accuracy);
-    let largest = covariance.deviations.iter().copied().fold(0.0, f64::max);
-    let is_graded = covariance.deviations.iter().any(|deviation| deviation * GRADED < largest);
-    if settled.is_none() && is_graded && all.solver != Solver::Svd {
+    if settled.is_none() && covariance.is_graded() && all.solver != Solver::Svd {
         drop(all);
         let vectors = covariance.widen(factor::solve(covariance, Some(covariance.order()))?.vectors.as_ref());
         return Ok((by_columns(&vectors), None));
     }
-    Ok((all.components, settled))
+    let dominant = || Dominant::new(covariance, &all, request.accuracy);
+    let shortcut = settled.map(Shortcut::Settled).or_else(|| dominant().map(Shortcut::Dominant));
+    Ok((all.components, shortcut))
 }
 
 /// The entries of a `matrix`, one column after another.
 fn by_columns(matrix: &Mat<f64>) -> Vec<f64> {
     Vec::from_iter((0..matrix.ncols()).map(|column| matrix.col_as_slice(column))).concat()
-}
-
-/// The size of the terms that each reflected column is summed from, for columns with these `deviations`.
-fn reflected_sizes(Reflections { there, back, .. }: &Reflections, mut deviations: Vec<f64>) -> Vec<f64> {
-    let size = |column: faer::ColRef<'_, f64>| {
-        column.iter().zip(&deviations).map(|(entry, deviation)| entry.abs() * deviation).sum()
-    };
-    let scores: Vec<f64> = there.col_iter().map(size).collect();
-    for (row, deviation) in back.row_iter().zip(&mut deviations) {
-        *deviation += row.iter().zip(&scores).map(|(entry, score)| entry.abs() * score).sum::<f64>();
-    }
-    deviations
 }

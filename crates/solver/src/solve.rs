@@ -2,6 +2,7 @@
 
 use crate::checked::{CheckedPairs, Original};
 use crate::covariance::Covariance;
+use crate::dominant::Dominant;
 use crate::error::SolveError;
 use crate::request::{Request, Solver};
 use crate::spectrum::{Pairs, Spectrum};
@@ -58,7 +59,15 @@ pub(crate) fn solve_in_basis(
     };
     let mut checked = by(if request.solver == Solver::Auto { Solver::Eigen } else { request.solver })?;
     if request.solver == Solver::Auto && request.room_for_svd && checked.is_held_back_by_solver() {
-        drop(checked);
+        if request.can_refine && original.is_none() && checked.is_held_back_by_data() {
+            // The rows have to be read again in any case, and their dominant directions are exact enough for that.
+            let spectrum = checked.into_spectrum();
+            if Dominant::new(covariance, &spectrum, request.accuracy).is_some() {
+                return Ok(spectrum);
+            }
+        } else {
+            drop(checked);
+        }
         // A factor of products that are mostly rounding can fail its check. The rows will mend that.
         checked = by(Solver::Svd).or_else(|_| by(Solver::Eigen))?;
     }

@@ -10,7 +10,7 @@ use crate::request::{Accuracy, Solver};
 use crate::tail::Tail;
 
 /// LAPACK's own tests accept residuals and overlaps up to this many times `order * epsilon`.
-const CHECK_RATIO: f64 = 50.0;
+pub(crate) const CHECK_RATIO: f64 = 50.0;
 /// A variance with no more relative error than this stands far above those that are lost in rounding.
 const CLEAR: f64 = 1e-3;
 /// The random sums that many pairs are checked in.

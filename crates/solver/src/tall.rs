@@ -9,7 +9,7 @@ use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
-use crate::dense::{add_product, product, seeded_vector};
+use crate::dense::{COLUMNS_PER_TASK, add_product, product, seeded_vector};
 use crate::eigen;
 use crate::error::SolveError;
 
@@ -22,10 +22,39 @@ const MAX_ROUNDS: usize = 12;
 
 /// `left' * right`.
 pub(crate) fn inner(left: MatRef<'_, f64>, right: MatRef<'_, f64>) -> Mat<f64> {
+    sum_over_rows(left, right, |left, right| product(left.transpose(), right))
+}
+
+/// The lower triangle of `columns' * columns`, for about half of the work. What lies above it means nothing.
+fn lower_inner(columns: MatRef<'_, f64>) -> Mat<f64> {
+    sum_over_rows(columns, columns, |piece, _| {
+        let mut sums = Mat::zeros(piece.ncols(), piece.ncols());
+        sums.par_col_chunks_mut(COLUMNS_PER_TASK).enumerate().for_each(|(index, out)| {
+            let first = index * COLUMNS_PER_TASK;
+            let right = piece.subcols(first, out.ncols());
+            matmul(
+                out.get_mut(first.., ..),
+                Accum::Add,
+                piece.get(.., first..).transpose(),
+                right,
+                1.0,
+                Par::Seq,
+            );
+        });
+        sums
+    })
+}
+
+/// The sum of what `of_piece` makes of each piece of the rows of two matrices.
+fn sum_over_rows(
+    left: MatRef<'_, f64>,
+    right: MatRef<'_, f64>,
+    of_piece: impl Fn(MatRef<'_, f64>, MatRef<'_, f64>) -> Mat<f64> + Sync,
+) -> Mat<f64> {
     let tasks = (SUMS_BYTES / (8 * left.ncols() * right.ncols()).max(1)).clamp(1, MOST_SUMS);
     let rows = left.nrows().div_ceil(tasks).max(ROWS);
     let pieces = left.par_row_chunks(rows).zip(right.par_row_chunks(rows));
-    let sums: Vec<Mat<f64>> = pieces.map(|(left, right)| product(left.transpose(), right)).collect();
+    let sums: Vec<Mat<f64>> = pieces.map(|(left, right)| of_piece(left, right)).collect();
     sums.into_iter().reduce(|sum, more| sum + more).expect("there are rows")
 }
 
@@ -128,7 +157,7 @@ pub(crate) fn orthonormalise_in_order(
     columns: MatMut<'_, f64>,
     companion: Option<MatMut<'_, f64>>,
 ) -> Result<(), SolveError> {
-    let mut factor = inner(columns.rb(), columns.rb());
+    let mut factor = lower_inner(columns.rb());
     let count = columns.ncols();
     let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<f64>(count, Par::Seq, Default::default()));
     cholesky_in_place(

@@ -9,7 +9,14 @@ type Matrix = Vec<Vec<f64>>;
 
 fn request(solver: Solver, count: usize) -> Request<'static> {
     let accuracy = Accuracy { tolerance: 1e-9, depth: 1e-16 };
-    Request { solver, keep: Keep::Count(count), accuracy, room_for_svd: true, cancelled: &|| false }
+    Request {
+        solver,
+        keep: Keep::Count(count),
+        accuracy,
+        room_for_svd: true,
+        can_refine: false,
+        cancelled: &|| false,
+    }
 }
 
 fn covariance(matrix: &Matrix) -> Covariance {

@@ -45,7 +45,7 @@ impl LocalExecutor<'_> {
         Ok(keys.len() as u64)
     }
 
-    /// Estimates from `rows` rows how small the last of `count` kept variances is, and notes that in the profile.
+    /// Estimates from `rows` rows how small the variances after the first `count` are, and notes that in the profile.
     pub(super) fn preview_spectrum(&mut self, count: usize, rows: usize) -> Result<()> {
         let width = self.rows.input.width();
         let mut cells = Vec::new();
@@ -60,7 +60,7 @@ impl LocalExecutor<'_> {
             let Ok(scaling) = self.pca.options.scaling(&self.rows.view.recipe) else { return Ok(()) };
             centre_and_scale(&mut cells, width, &scaling);
             let level = self.pool.install(|| level_beyond(&cells, width, count));
-            self.rows.input.profile.least_kept_level = Some(level);
+            self.rows.input.profile.previewed_level = Some(level);
         }
         Ok(())
     }

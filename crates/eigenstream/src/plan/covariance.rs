@@ -6,7 +6,7 @@ use eigenstream_solver::Solver;
 
 use super::planner::{Planner, refining_bytes, rotated_columns, rotation_bytes, solving_bytes};
 use super::summary::Plan;
-use crate::accuracy::{arithmetic_of_fit, preview_for_short};
+use crate::accuracy::{arithmetic_of_fit, preview_for_arithmetic};
 use crate::budget::{Budget, FoldBytes, PassLayout};
 use crate::error::Result;
 use crate::options::{Method, Pca};
@@ -39,7 +39,7 @@ pub(crate) struct CovariancePlan {
     /// The second pass, if its rows are rotated.
     pub rotated: PassLayout,
     pub can_read_again: bool,
-    /// The kept count and the rows to preview, if those may allow faster arithmetic.
+    /// The components and the rows to preview, if those may allow faster arithmetic.
     pub preview: Option<(usize, usize)>,
 }
 
@@ -101,7 +101,8 @@ impl CovariancePlan {
             second_pass_possible: can_read_again || factored.is_some(),
             ..planner.summary(Method::Covariance, arithmetic, &first, peak)
         };
-        let preview = preview_for_short(&pca.options, &input).filter(|_| arithmetic == Arithmetic::Single);
+        let preview =
+            preview_for_arithmetic(&pca.options, &input).filter(|_| arithmetic == Arithmetic::Single);
         Ok(Self {
             summary,
             budget,

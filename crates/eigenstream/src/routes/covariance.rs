@@ -3,7 +3,7 @@
 
 use eigenstream_moments::{Arithmetic, LinearMap, Moments};
 use eigenstream_reader::{Problem, ReadError};
-use eigenstream_solver::{Covariance, CovarianceParts, Keep, Rotation, Spectrum, solve};
+use eigenstream_solver::{Covariance, CovarianceParts, Keep, Request, Rotation, Spectrum, solve};
 
 use super::route::{Read, Route, SolveContext, Step, central_moments, rotating_map};
 use crate::accuracy::{Refinement, refinement};
@@ -67,7 +67,7 @@ impl Route for CovarianceRoute {
                 let parts = measured.rotated_moments(state.moments, &rotation)?;
                 let spectrum = measured.solve_rotated(&self.context, &rotation, parts)?;
                 // A direction that looked like nothing may turn out to be real, and need all the others too.
-                let can_improve = !spectrum.accurate && rotation.unsettle();
+                let can_improve = !spectrum.accurate && rotation.drop_shortcut();
                 if can_improve && self.context.allows_more_than(self.passes) {
                     return Ok(self.read_rotated(measured, rotation));
                 }
@@ -99,8 +99,10 @@ impl CovarianceRoute {
         }
         let covariance = Covariance::new(parts);
         let has_room_for_svd = context.has_room_for_svd(&plan.budget, columns.scale.len());
-        let spectrum =
-            context.solve(&columns, keep, has_room_for_svd, |request| solve(&covariance, request))?;
+        let can_refine = (plan.can_read_again && context.allows_more_than(self.passes)) || factor.is_some();
+        let spectrum = context.solve(&columns, keep, has_room_for_svd, |request| {
+            solve(&covariance, &Request { can_refine, ..*request })
+        })?;
 
         let needed = match self.passes {
             1 => refinement(&spectrum, &covariance, keep, plan.arithmetic),
@@ -119,7 +121,7 @@ impl CovarianceRoute {
             return Ok(step);
         }
         let mut rotation = context.solve(&measured.columns, keep, has_room_for_svd, |request| {
-            Rotation::new(&covariance, spectrum, request)
+            Rotation::new(&covariance, spectrum, &Request { can_refine, ..*request })
         })?;
         drop(covariance);
         let Some(factor) = factor else { return Ok(self.read_rotated(measured, rotation)) };
@@ -129,7 +131,7 @@ impl CovarianceRoute {
         loop {
             let spectrum =
                 measured.solve_rotated(context, &rotation, measured.factored_moments(&rows, &rotation))?;
-            if spectrum.accurate || !rotation.unsettle() {
+            if spectrum.accurate || !rotation.drop_shortcut() {
                 return self.finish(measured, Spectrum { accurate: true, ..spectrum });
             }
         }

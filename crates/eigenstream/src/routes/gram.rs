@@ -60,7 +60,7 @@ impl Route for GramRoute {
                     self.context.solve(&approximate.columns, approximate.sought, has_room, |request| {
                         rotation.solve(parts, request)
                     })?;
-                if !spectrum.accurate && self.can_refine() && rotation.unsettle() {
+                if !spectrum.accurate && self.can_refine() && rotation.drop_shortcut() {
                     return Ok(self.read_rotated(approximate, rotation));
                 }
                 self.read_loadings(GramSolution { spectrum, ..approximate })

@@ -111,6 +111,7 @@ impl SolveContext {
             keep,
             accuracy,
             room_for_svd,
+            can_refine: false,
             cancelled: &|| runtime.is_cancelled(),
         })?;
         release();

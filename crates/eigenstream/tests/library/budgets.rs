@@ -116,9 +116,10 @@ fn a_share_of_the_variance_is_refused_only_for_the_components_that_it_takes() {
 #[test]
 fn an_iteration_that_outgrows_its_budget_names_what_an_exact_route_needs() {
     let (x, known) = with_known_spectrum(1024, 16_384, &[0; 1000]);
+    let share = (known[..300].iter().sum::<f64>() - known[299] / 2.0) / known.iter().sum::<f64>();
     let data = dense(&x, NumberType::F64);
     let fit = |bytes: u64| {
-        pca(json!({"variance": 0.2995}))
+        pca(json!({"variance": share}))
             .with_runtime(Runtime::new().with_threads(1).with_memory(bytes))
             .fit(&data)
     };

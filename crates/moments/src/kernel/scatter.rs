@@ -159,6 +159,14 @@ impl<C: Cell> Band<'_, C> {
             }
         }
         lookahead.next = next;
+        // The loops below index the tile as an array. Without this copy, the loop above would store it at every row.
+        let mut sums: Tile<V, VECTORS> = [[V::zero(); VECTORS]; MAX_TILE_COLUMNS];
+        for column in 0..V::TILE_COLUMNS {
+            for index in 0..VECTORS {
+                sums[column][index] = tile[column][index];
+            }
+        }
+        let tile = sums;
 
         // A vector shorter than a square's side may start halfway down it.
         let inset = panel * V::LANES % SIDE;

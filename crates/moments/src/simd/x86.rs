@@ -342,6 +342,24 @@ impl Vector for Double512 {
     }
 }
 
+/// Adds to `sum` the products of pairs of 16-bit integers. The compiler splits most calls of the intrinsic into a
+/// multiplication and an addition, to shorten a chain that the many sums of a tile hide anyway.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn vpdpwssd(mut sum: __m512i, left: __m512i, right: __m512i) -> __m512i {
+    // SAFETY: the function's target features have the instruction, which touches only these registers.
+    unsafe {
+        std::arch::asm!(
+            "vpdpwssd {sum}, {left}, {right}",
+            sum = inout(zmm_reg) sum,
+            left = in(zmm_reg) left,
+            right = in(zmm_reg) right,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
+}
+
 impl<const VNNI: bool> Multiply for Pairs512<VNNI> {
     widen!(Double512, |all, gap| [
         (_mm512_cvtepi32_pd(_mm512_castsi512_si256(all)), 0),
@@ -352,7 +370,7 @@ impl<const VNNI: bool> Multiply for Pairs512<VNNI> {
     #[inline(always)]
     fn mul_add(self, factor: Self, sum: Self) -> Self {
         Self(registers!(if VNNI {
-            _mm512_dpwssd_epi32(sum.0, self.0, factor.0)
+            vpdpwssd(sum.0, self.0, factor.0)
         } else {
             _mm512_add_epi32(_mm512_madd_epi16(self.0, factor.0), sum.0)
         }))

@@ -39,7 +39,7 @@ pub(super) async fn load(certificates: Option<&[u8]>) -> Result<SdkConfig, Probl
         let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
         connector.set_connector_settings(settings.cloned());
         connector.set_sleep_impl(components.and_then(|components| components.sleep_impl()));
-        connector.tls_provider(Provider::Rustls(CryptoMode::Ring)).tls_context(tls.clone()).build()
+        connector.tls_provider(Provider::Rustls(CryptoMode::AwsLc)).tls_context(tls.clone()).build()
     });
     // The library's own chain would wait seconds for the instance metadata on machines that have none.
     let region = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new())

@@ -39,9 +39,6 @@ fn retries() -> RetryConfig {
 }
 
 fn client_options() -> ClientOptions {
-    // A program that has chosen another provider keeps it.
-    #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and builds minutes sooner")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
     // A large body may take any time, as long as it keeps coming.
     ClientOptions::new().with_timeout_disabled().with_read_timeout(Duration::from_secs(120))
 }
