@@ -199,7 +199,10 @@ def _from_pandas(
 
     if swapped := {name: kind for name, kind in frame.dtypes.items() if _is_swapped(kind)}:
         frame = frame.astype({name: kind.newbyteorder("=") for name, kind in swapped.items()})
-    return _native.Data.arrow(pyarrow.Table.from_pandas(frame, preserve_index=False), True, len(frame))
+    # Starting pyarrow's threads takes longer than converting a small frame.
+    threads = 1 if frame.size < 1_000_000 else None
+    table = pyarrow.Table.from_pandas(frame, preserve_index=False, nthreads=threads)
+    return _native.Data.arrow(table, True, len(frame))
 
 
 def to_data(x: Any, options: _native.Options, expected: Expected | None, least_rows: int = 1) -> _native.Data:

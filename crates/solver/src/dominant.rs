@@ -56,3 +56,40 @@ impl Dominant {
         (error_by_jitter <= accuracy.tolerance / 4.0 && hides_nothing).then_some(Self { reflections, jitter })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use faer::Mat;
+
+    use super::*;
+    use crate::{CovarianceParts, Keep, Request, Solver, random_rotation, solve};
+
+    /// How many directions are reflected in 128 mixed columns that have these principal `deviations`.
+    fn reflected(deviations: impl Fn(i32) -> f64) -> Option<usize> {
+        let mixing = random_rotation(128, 0);
+        let factor =
+            Mat::from_fn(128, 128, |row, column| deviations(row as i32) * mixing[128 * row + column]);
+        let parts = CovarianceParts::of_products(factor.as_ref());
+        let covariance =
+            Covariance::new(CovarianceParts { rows: 10_000, samples: 1e4, rank_limit: 9999, ..parts });
+        let accuracy = Accuracy { tolerance: 1e-9, depth: 1e-16 };
+        let request = Request {
+            solver: Solver::Auto,
+            keep: Keep::Count(128),
+            accuracy,
+            room_for_svd: true,
+            can_refine: true,
+            cancelled: &|| false,
+        };
+        let dominant = Dominant::new(&covariance, &solve(&covariance, &request).unwrap(), accuracy);
+        dominant.map(|dominant| dominant.reflections.pivots.len())
+    }
+
+    #[test]
+    fn only_a_spectrum_that_soon_levels_out_is_reflected() {
+        assert_eq!(reflected(|place| if place < 5 { 1.0 } else { 1e-5 }), Some(5));
+        assert_eq!(reflected(|place| if place < 5 { 1.0 } else { 0.0 }), Some(5));
+        assert_eq!(reflected(|place| 0.9_f64.powi(place)), None);
+        assert_eq!(reflected(|place| 0.3_f64.powi(place)), None);
+    }
+}

@@ -27,6 +27,9 @@ pub(crate) struct Covered {
     pub times: Option<Timeline>,
 }
 
+/// It rises whenever a reader cuts some file at other rows, since the shards of two such releases overlap.
+const CUT_VERSION: u32 = 2;
+
 /// One shard of a split job.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ShardId {
@@ -46,7 +49,11 @@ impl Covered {
             let listing = Vec::from_iter(files.clone().map(listed));
             let filter =
                 files.clone().next().map(|file| source.filter_of(file).to_string()).unwrap_or_default();
-            ShardId { index, count, job: digest(format!("{listing:?} {sizes:?} {count}{filter}").as_bytes()) }
+            ShardId {
+                index,
+                count,
+                job: digest(format!("{CUT_VERSION} {listing:?} {sizes:?} {count}{filter}").as_bytes()),
+            }
         });
         let covered = |file| {
             Ok(match source.version_of(file) {
@@ -125,7 +132,7 @@ pub(super) fn refuse_overlap(ours: &[Covered], theirs: &[Covered]) -> Result<()>
         if let Some(other) = alike.flatten().find(|other| !covered.is_apart_from(other)) {
             let why = match (&covered.shard, &other.shard) {
                 (Some(a), Some(b)) if a.job != b.job => {
-                    " (the shards come from different file lists or shard counts)"
+                    " (the shards come from different file lists or shard counts, or from different releases)"
                 }
                 _ if covered.source == other.source && covered.version != other.version => {
                     " (in two versions of the file)"

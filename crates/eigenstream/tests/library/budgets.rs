@@ -115,9 +115,12 @@ fn a_share_of_the_variance_is_refused_only_for_the_components_that_it_takes() {
 
 #[test]
 fn an_iteration_that_outgrows_its_budget_names_what_an_exact_route_needs() {
-    let (x, known) = with_known_spectrum(1024, 16_384, &[0; 1000]);
-    let share = (known[..300].iter().sum::<f64>() - known[299] / 2.0) / known.iter().sum::<f64>();
-    let data = dense(&x, NumberType::F64);
+    let mut random = fastrand::Rng::with_seed(0);
+    let noise = Vec::from_iter((0..1024).map(|_| Vec::from_iter((0..16_384).map(|_| random.f64()))));
+    let data = dense(&noise, NumberType::F64);
+    let counted = pca(json!({"components": 300})).fit(&data).unwrap();
+    let known = counted.explained_variance();
+    let share = (known.iter().sum::<f64>() - known[299] / 2.0) / counted.total_variance();
     let fit = |bytes: u64| {
         pca(json!({"variance": share}))
             .with_runtime(Runtime::new().with_threads(1).with_memory(bytes))
@@ -125,7 +128,7 @@ fn an_iteration_that_outgrows_its_budget_names_what_an_exact_route_needs() {
     };
     let Err(eigenstream::Error::Memory { needed, .. }) = fit(100 << 20) else { panic!("100M is too little") };
     assert!(needed < 160 << 20, "{needed}");
-    assert_close(fit(160 << 20).unwrap().explained_variance(), &known[..300], 1e-9, 0.0);
+    assert_close(fit(160 << 20).unwrap().explained_variance(), known, 1e-9, 0.0);
 }
 
 #[test]

@@ -104,7 +104,7 @@ fn a_few_tiny_or_absent_directions_among_many() {
 }
 
 #[test]
-fn float32_products_then_a_look_at_the_small_directions() {
+fn float32_products_then_a_second_pass_for_the_small_directions() {
     let runtime = Runtime::new().with_large_job_arithmetic();
     for share in [0.0, 3e-4, 1e-3, 1e-2] {
         let x =
@@ -114,5 +114,52 @@ fn float32_products_then_a_look_at_the_small_directions() {
         known[20] = if share == 0.0 { 0.0 } else { known[20] };
         assert_finds(&model, &x, &known, 1e-5);
         assert!(model.passes() == 2 || share > 0.0);
+    }
+}
+
+/// Such spectra have few enough large directions to be reflected, and most of them far below those.
+#[test]
+fn all_components_of_smooth_rows_on_both_exact_routes_and_from_a_state() {
+    for (dominant, noise) in [(&[0, 2, 4, 6, 8, 10][..], 16), (&[0], 20), (&[0, 0, 1, 12], 22)] {
+        let exponents = Vec::from_iter(dominant.iter().copied().chain([noise; 120]));
+        for (count, width) in [(1024, 128), (128, 1024)] {
+            let (x, known) = with_known_spectrum(count, width, &exponents);
+            let model = Pca::new().fit(&dense(&x, NumberType::F64)).unwrap();
+            assert_finds(&model, &x, &known, 2e-9);
+            assert_eq!((model.rank(), model.passes()), (exponents.len(), 2));
+        }
+        let (x, known) = with_known_spectrum(1024, 128, &exponents);
+        let (state, _) = Pca::new().accumulate(&dense(&x, NumberType::F64), None).unwrap();
+        assert_finds(&Pca::new().fit_state(state).unwrap(), &x, &known, 2e-9);
+    }
+}
+
+#[test]
+fn a_preview_spares_random_walks_a_pass_in_float32() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut steps = || Vec::from_iter((0..128).map(|_| f64::from(random.i32(-500..=500)) / 64.0));
+    let noise: Rows = (0..600).map(|_| steps()).collect();
+    let walk = |steps: &Vec<f64>| (1..=steps.len()).map(|end| steps[..end].iter().sum()).collect();
+    let walks: Rows = noise.iter().map(walk).collect();
+    let pca = Pca::new().with_runtime(Runtime::new().with_large_job_arithmetic());
+    for (x, arithmetic) in [(noise, "float32"), (walks, "float64")] {
+        let data = dense(&x, NumberType::F32);
+        assert_eq!(pca.plan(&data).unwrap().arithmetic, arithmetic);
+        let model = pca.fit(&data).unwrap();
+        assert_close(model.explained_variance(), &variances(&x), 1e-5, 0.0);
+        assert_eq!(model.passes(), 1);
+    }
+}
+
+#[test]
+fn many_loadings_of_the_gram_route_are_orthonormal() {
+    for step in [1000, 20] {
+        let (x, known) = with_known_spectrum(256, 1024, &Vec::from_iter((0..255).map(|j| j / step)));
+        let model = Pca::new().with_components(255).fit(&dense(&x, NumberType::F64)).unwrap();
+        assert_close(model.explained_variance(), &known[..255], 1e-9, 0.0);
+        let components = Vec::from_iter(model.components().chunks(1024));
+        for (a, b) in (0..255 * 255).map(|pair| (pair / 255, pair % 255)) {
+            assert_close(&[dot(components[a], components[b])], &[f64::from(a == b)], 0.0, 1e-12);
+        }
     }
 }

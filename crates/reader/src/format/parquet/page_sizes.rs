@@ -14,6 +14,8 @@ pub(super) struct PageSizes {
     pub dictionary: u64,
     pub indices: u64,
     pub plain: u64,
+    /// The most levels in one of those pages.
+    pub levels: u64,
 }
 
 impl PageSizes {
@@ -31,6 +33,7 @@ impl PageSizes {
                 _ => &mut sizes.plain,
             };
             *size = (*size).max(header.len.max(header.stored_len) as u64 * 17 / 16);
+            sizes.levels = sizes.levels.max(if header.is_data() { header.count as u64 } else { 0 });
             offset = header.end();
         }
         Ok(sizes)

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::file::{PAGE_BYTES, Parquet};
-use super::footer::{Chunk, Footer, load_metadata};
+use super::footer::{Chunk, Footer, Group, load_metadata};
 use super::group::{self, BLOCK_BYTES, DECODERS, GroupPart, GroupPlan};
 use super::page_sizes::{PAGES_PROBED, PageSizes};
 use crate::columns::{Binding, Schema, TableColumn};
@@ -37,6 +37,24 @@ fn open(Candidate { stream, .. }: Candidate<'_>) -> Result<Opened, Problem> {
     };
     let (schema, footer) = Footer::read(object.open()?)?;
     Ok((schema, Box::new(Parquet { object, footer })))
+}
+
+impl Parquet {
+    /// About the rows of a page of the features, if a `request` may cut the row groups of this file. Polars, for one,
+    /// writes a single page for each column of a row group.
+    fn page_rows(&self, request: &Request<'_>) -> Result<u64, Problem> {
+        let is_cut =
+            |group: &&Group| group.rows / 2 >= request.sizes.partition_rows && !self.object.is_remote();
+        let Some(group) = self.footer.groups.iter().max_by_key(|group| group.rows).filter(is_cut) else {
+            return Ok(0);
+        };
+        let direct = GroupPlan::new(self, group, request.binding).direct;
+        let Some(chunk) = self.chunks(group, &direct).max_by_key(|chunk| chunk.uncompressed) else {
+            return Ok(0);
+        };
+        let levels = PageSizes::probe(&self.object.open()?, chunk, PAGES_PROBED)?.levels;
+        Ok(levels / (chunk.levels / group.rows.max(1)).max(1))
+    }
 }
 
 impl Table for Parquet {
@@ -125,6 +143,7 @@ impl Table for Parquet {
                     dictionary: if chunk.dictionary_bytes > 0 { page } else { 0 },
                     indices: page / 4,
                     plain: page,
+                    ..PageSizes::default()
                 }
             };
             self.chunks(group, places)
@@ -167,6 +186,8 @@ impl Table for Parquet {
     fn pieces<'a>(&'a self, request: Request<'a>) -> Result<Pieces<'a>, Problem> {
         // Parsed again only if some partition needs it, and freed with the file's last partition.
         let metadata = Arc::new(OnceLock::new());
+        // Two partitions both decompress the page between them, so each has to be large beside a page.
+        let least_rows = request.sizes.partition_rows.max(2 * self.page_rows(&request)?);
         Ok(Box::new(self.footer.groups.iter().enumerate().flat_map(move |(index, group)| {
             let plan = Arc::new(GroupPlan::new(self, group, request.binding));
             let metadata = metadata.clone();
@@ -179,7 +200,7 @@ impl Table for Parquet {
                 || plan.by_arrow.iter().any(|&place| self.footer.roots[place].is_nested)
             {
                 true => u64::MAX,
-                false => request.sizes.partition_rows.max(2 * dictionaries / request.row_bytes() as u64),
+                false => least_rows.max(2 * dictionaries / request.row_bytes() as u64),
             };
             let page_rows = (PAGE_BYTES * plan.direct.len().max(1) / request.row_bytes()) as u64;
             let grain = if least == u64::MAX {
