@@ -13,6 +13,8 @@ use crate::spectrum::Spectrum;
 const PRODUCT_ERROR: f64 = 1e-13;
 /// With fewer columns, a whole rotation costs little.
 const LEAST_WIDTH: usize = 64;
+/// A variance that hides below a gap may take a third pass. Jobs under this cost (rows x features²) save too little to risk that.
+const LEAST_WORK_AT_A_GAP: f64 = 1e10;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Dominant {
@@ -36,9 +38,10 @@ impl Dominant {
         let resolved = all.variances.partition_point(|&variance| variance > 0.0);
         let smallest = *all.variances[..resolved].last()?;
         let deepest = accuracy.depth * all.variances[0];
+        let work = covariance.rows as f64 * (width as f64).powi(2);
         let least_promised = match resolved >= covariance.rank_limit {
             true => smallest.max(deepest),
-            false if all.ends_at_a_gap() => deepest,
+            false if all.ends_at_a_gap() && work >= LEAST_WORK_AT_A_GAP => deepest,
             // Variances that fade into the rounding may be graded among themselves.
             false => return None,
         };
@@ -71,7 +74,7 @@ mod tests {
             Mat::from_fn(128, 128, |row, column| deviations(row as i32) * mixing[128 * row + column]);
         let parts = CovarianceParts::of_products(factor.as_ref());
         let covariance =
-            Covariance::new(CovarianceParts { rows: 10_000, samples: 1e4, rank_limit: 9999, ..parts });
+            Covariance::new(CovarianceParts { rows: 1_000_000, samples: 1e6, rank_limit: 999_999, ..parts });
         let accuracy = Accuracy { tolerance: 1e-9, depth: 1e-16 };
         let request = Request {
             solver: Solver::Auto,

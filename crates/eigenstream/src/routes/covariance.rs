@@ -137,7 +137,11 @@ impl CovarianceRoute {
         }
     }
 
-    fn read_rotated(&mut self, measured: Measured, rotation: Rotation) -> Step {
+    fn read_rotated(&mut self, measured: Measured, mut rotation: Rotation) -> Step {
+        // A shortcut that falls short takes another pass.
+        if !self.context.allows_more_than(self.passes + 1) {
+            rotation.drop_shortcut();
+        }
         let map = rotating_map(&rotation, measured.columns.stats.mean.clone(), measured.factors());
         let mut layout = self.plan.rotated;
         layout.sizes.partition_rows =

@@ -162,7 +162,11 @@ impl GramRoute {
         self.plan.keeps_slabs || self.context.allows_more_than(self.passes + 1)
     }
 
-    fn read_rotated(&mut self, approximate: GramSolution, rotation: Rotation) -> Step {
+    fn read_rotated(&mut self, approximate: GramSolution, mut rotation: Rotation) -> Step {
+        // A shortcut that falls short takes another pass before the loadings.
+        if !self.plan.keeps_slabs && !self.context.allows_more_than(self.passes + 2) {
+            rotation.drop_shortcut();
+        }
         let order = rotation.matrices().0.nrows();
         let map = rotating_map(&rotation, vec![0.0; order], vec![1.0; order]);
         let scaling = approximate.columns.scaling.clone();
