@@ -92,8 +92,15 @@ def cells(inputs: Inputs) -> None:
     table(HEADER, rows())
 
 
+def require_fast_blas() -> None:
+    """Debian's plink2 takes the system's BLAS, and about three times as long if that is the reference one."""
+    if any(library.resolve().parent.name == "blas" for library in Path("/usr/lib").glob("*/libblas.so.3")):
+        raise SystemExit("the system's BLAS is the reference one; install libopenblas0")
+
+
 def genotypes(inputs: Inputs) -> None:
-    """It needs plink2 on the path."""
+    """It needs plink2 on the path, linked to an optimised BLAS as its makers' builds are."""
+    require_fast_blas()
 
     def rows() -> Rows:
         path = warm(inputs.made("cohort", lambda folder: write_genotypes(folder, PEOPLE))) / "x.bed"

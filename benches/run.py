@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import biology
+import calls
 import chart
 import numpy as np
 import pipelines
@@ -355,6 +356,7 @@ BENCHMARKS: dict[str, Callable[[Inputs], None]] = {
     "solve": solve,
     "sweep": sweep.sweep,
     "jobs": jobs,
+    "calls": calls.calls,
     "read-once": read_once,
     "python": pipelines.python,
     "spark": pipelines.spark,

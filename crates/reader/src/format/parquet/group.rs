@@ -162,8 +162,9 @@ impl GroupPart<'_> {
         let mut lengths = Vec::new();
         for chunk in self.file.chunks(self.group(), &self.plan.direct) {
             let sizes = PageSizes::probe(ranges, chunk, PAGES_PROBED)?;
-            // Plain pages take the dictionary's place.
-            lengths.push([sizes.dictionary.max(sizes.plain), sizes.indices].map(|len| len as usize));
+            // Plain pages take the dictionary's place. All of a huge page is resident, so most of the sizes' margin is left out.
+            lengths
+                .push([sizes.dictionary.max(sizes.plain), sizes.indices].map(|len| len as usize * 20 / 21));
         }
         let held = lengths.as_flattened().iter().sum::<usize>() as u64;
         let is_worth_it = (MANY_PAGE_BYTES..=spare).contains(&held);
