@@ -46,7 +46,7 @@ def outlier_scores(fitted: decomposition.PCA, x: Matrix) -> Matrix:
 
 
 def evaluate(fitted: decomposition.PCA, x: Matrix) -> None:
-    """The error of reconstruction, and the neighbours among 5,000 rows for each k and type that `evaluate` takes."""
+    """The error of reconstruction, and the neighbours among 5,000 rows for each k and each type."""
     scores = outlier_scores(fitted, x)[:5000]
     kept = fitted.n_components_
     spaces = [x[:5000]]
