@@ -270,6 +270,11 @@ impl Covariance {
         all
     }
 
+    /// The deviation of each column, in the data's own units.
+    pub(crate) fn own_deviations(&self) -> Vec<f64> {
+        self.for_all_columns(&self.deviations).iter().map(|deviation| deviation * self.unit).collect()
+    }
+
     /// Some `vectors` with an entry of 0 for each column that was left out.
     pub(crate) fn with_all_columns(&self, vectors: MatRef<'_, f64>) -> Mat<f64> {
         let mut all = Mat::zeros(self.width, vectors.ncols());

@@ -51,7 +51,7 @@ impl Dominant {
         };
         let count = (1..=Self::most_count(width).min(resolved)).find(leaves_little)?;
         let reflections = Reflections::new(all.vectors().subcols(0, count));
-        let jitter = reflections.jitter(covariance);
+        let jitter = reflections.jitter(&covariance.own_deviations());
         let largest_jitter = jitter.iter().copied().fold(0.0, f64::max);
         let error_by_jitter = 4.0 * largest_jitter / (smallest * covariance.rows as f64).sqrt();
         // A column is taken for rounding up to ten times its jitter, which must not hide a promised variance.

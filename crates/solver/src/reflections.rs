@@ -2,7 +2,6 @@
 
 use faer::{Col, ColRef, Mat, MatRef, RowRef};
 
-use crate::covariance::Covariance;
 use crate::dense::{add_product, product};
 
 /// The orthogonal matrix `I - there * back'`.
@@ -43,19 +42,18 @@ impl Reflections {
         Self { there, back, pivots }
     }
 
-    /// The deviation of the rounding errors that reflecting the rows of a `covariance` adds to each new column. It
-    /// follows the size of the terms that the column is summed from.
-    pub fn jitter(&self, covariance: &Covariance) -> Vec<f64> {
-        let deviations = covariance.for_all_columns(&covariance.deviations);
+    /// The deviation of the rounding errors that reflecting columns with these `deviations` adds to each new column.
+    /// It follows the size of the terms that the column is summed from.
+    pub fn jitter(&self, deviations: &[f64]) -> Vec<f64> {
         let size = |column: ColRef<'_, f64>| {
-            column.iter().zip(&deviations).map(|(entry, deviation)| entry.abs() * deviation).sum()
+            column.iter().zip(deviations).map(|(entry, deviation)| entry.abs() * deviation).sum()
         };
         let scores: Vec<f64> = self.there.col_iter().map(size).collect();
         let of_column = |(row, deviation): (RowRef<'_, f64>, &f64)| {
             let terms: f64 = row.iter().zip(&scores).map(|(entry, score)| entry.abs() * score).sum();
-            (deviation + terms) * covariance.unit * f64::EPSILON
+            (deviation + terms) * f64::EPSILON
         };
-        self.back.row_iter().zip(&deviations).map(of_column).collect()
+        self.back.row_iter().zip(deviations).map(of_column).collect()
     }
 
     /// The matrix times `vectors`.

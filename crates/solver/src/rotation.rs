@@ -69,7 +69,7 @@ impl Rotation {
         let is_few = request.keep.known_count().is_some_and(|count| eigen::finds_only_leading(width, count));
         let (turn, jitter) = if is_few && (is_shallow || !request.room_for_svd) {
             let reflections = Reflections::new(approximate.vectors().subcols(0, resolved));
-            let jitter = reflections.jitter(covariance);
+            let jitter = reflections.jitter(&covariance.own_deviations());
             (Turn::Leading(reflections, approximate.rank), jitter)
         } else {
             let (vectors, shortcut) = eigenvectors(covariance, approximate, request)?;
