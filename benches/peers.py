@@ -16,6 +16,7 @@ import scipy.sparse
 from inputs import Matrix
 from safetensors.numpy import load_file
 from sklearn.decomposition import PCA
+from statsmodels.multivariate.pca import PCA as multivariate_pca
 
 
 def to_matrix(table: pa.Table) -> Matrix:
@@ -45,6 +46,12 @@ def by_sklearn(path: str, kept: str) -> Matrix:
 
 def by_sparse_sklearn(path: str, kept: str) -> Matrix:
     return np.asarray(PCA(int(kept), random_state=1).fit(scipy.sparse.load_npz(path)).explained_variance_)
+
+
+def by_statsmodels(path: str, kept: str) -> Matrix:
+    x = np.array(load(path))
+    fitted = multivariate_pca(x, int(kept), standardize=False, method="eig", missing="fill-em")
+    return np.asarray(fitted.eigenvals / (len(x) - 1))
 
 
 def by_faiss(path: str, kept: str) -> Matrix:

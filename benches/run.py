@@ -11,6 +11,7 @@ from pathlib import Path
 import biology
 import calls
 import chart
+import gaps
 import numpy as np
 import pipelines
 import pyarrow as pa
@@ -366,6 +367,7 @@ BENCHMARKS: dict[str, Callable[[Inputs], None]] = {
     "night": night,
     "tables": tables,
     "field": field,
+    "gaps": gaps.gaps,
     "cells": biology.cells,
     "genotypes": biology.genotypes,
     "beyond-memory": beyond_memory,

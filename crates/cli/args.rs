@@ -7,6 +7,8 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use eigenstream::{ExportFormat, Metric, ScoreType, Shard, Stale};
 use serde::{Serialize, Serializer};
 
+const POLICIES: [&str; 5] = ["error", "drop", "mean", "pairwise", "em"];
+
 const EXAMPLES: &str = "\
 Examples:
   eigenstream fit events/ -k 10 -o model.safetensors
@@ -293,8 +295,8 @@ pub struct Rows {
     /// Do the same by this boolean column of an AnnData file's var
     #[arg(long, value_name = "COL")]
     pub mask_var: Option<String>,
-    /// What a null or a NaN leads to [default: mean for PLINK, else error]
-    #[arg(long, value_name = "POLICY", value_parser = ["error", "drop", "mean"])]
+    /// What a null or a NaN leads to; em estimates the complete data [default: error; genotypes need none]
+    #[arg(long, value_name = "POLICY", value_parser = POLICIES)]
     pub missing: Option<String>,
     /// Scale each row to length 1 before anything else
     #[arg(long)]
@@ -332,8 +334,11 @@ pub struct Transform {
     #[arg(long, value_name = "FRACTION", requires = "outliers")]
     pub confidence: Option<f64>,
     /// What a null or a NaN leads to [default: the model's]
-    #[arg(long, value_name = "POLICY", value_parser = ["error", "drop", "mean"])]
+    #[arg(long, value_name = "POLICY", value_parser = POLICIES)]
     pub missing: Option<String>,
+    /// Write the features in place of the scores, with each gap filled by the model
+    #[arg(long)]
+    pub filled: bool,
     /// Give null results to a row whose group has no model, with a note [default: an error]
     #[arg(long)]
     pub skip_new_groups: bool,
@@ -407,7 +412,7 @@ pub struct Export {
     #[arg(long, value_name = "f32|f64")]
     pub dtype: Option<ScoreType>,
     /// What a NaN leads to; `error` also says that the rows have no --na markers [default: the model's]
-    #[arg(long, value_name = "POLICY", value_parser = ["error", "drop", "mean"])]
+    #[arg(long, value_name = "POLICY", value_parser = POLICIES)]
     pub missing: Option<String>,
     /// Write names in CSV unchanged, even those that a spreadsheet would run
     #[arg(long)]

@@ -215,7 +215,10 @@ fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result
         if let Some(confidence) = flags.confidence { model.with_confidence(confidence) } else { Ok(model) }
     };
     let finish = |output: Output| {
-        let output = output.with_outliers(flags.outliers).with_skip_new_groups(flags.skip_new_groups);
+        let output = output
+            .with_outliers(flags.outliers)
+            .with_filled(flags.filled)
+            .with_skip_new_groups(flags.skip_new_groups);
         if let Some(shard) = flags.shard { output.with_shard(shard) } else { output }
     };
     let groups = load_groups(&file.path, &file.group, &runtime)?
@@ -234,7 +237,8 @@ fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result
         );
         return Ok(planned(&plan?));
     }
-    map(&flags.mapping, as_json, runtime, ("components", Some(&model)), |output, runtime| {
+    let what = if flags.filled { "features" } else { "components" };
+    map(&flags.mapping, as_json, runtime, (what, Some(&model)), |output, runtime| {
         let data = open(input, Some(&model), runtime)?;
         let output = finish(output);
         groups.map_or_else(|| model.transform(&data, &output), |groups| groups.transform(&data, &output))

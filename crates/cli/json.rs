@@ -77,6 +77,11 @@ fn describe_but_names(model: &Model, spell: fn(&Message) -> String) -> Value {
     object["column_weights"] = json!(model.has_column_weights());
     object["meaning"] = json!(model.meaning());
     object["rotate"] = json!(model.rotation());
+    object["missing_cells"] = json!(model.missing_cells());
+    object["variance_lost"] = json!(model.variance_lost());
+    for (key, value) in json!(model.gaps()).as_object().into_iter().flatten() {
+        object[key] = value.clone();
+    }
     object["i8_step"] = json!(model.i8_step());
     object
 }
@@ -133,6 +138,8 @@ pub fn groups(groups: Groups, run: Option<&Run<'_>>, drifts: Drifts) -> Json {
         "group_by": groups.group_by(),
         "rows": models().map(Model::rows).sum::<u64>(),
         "rows_dropped": models().map(Model::rows_dropped).sum::<u64>(),
+        "missing_cells": models().map(Model::missing_cells).sum::<u64>(),
+        "empty_rows": models().map(|model| model.gaps().empty_rows).sum::<u64>(),
         "features": groups.features().width(),
         "feature_names": groups.features().names,
         "passes": run.map_or_else(|| models().map(Model::passes).max(), |run| Some(run.report.passes)),
@@ -152,6 +159,8 @@ pub fn state(state: &State, run: Option<&Run<'_>>) -> Value {
         "feature_names": state.features().names,
         "ignored_columns": state.ignored_columns(),
         "missing_values": counts(state.features().names.iter().zip(state.missing_values().iter().copied())),
+        "missing_cells": state.missing_values().iter().sum::<u64>(),
+        "empty_rows": state.empty_rows(),
         "sources": state.sources(),
     });
     with_run(with_row_steps(object, state.row_pipeline()), run)
@@ -162,6 +171,8 @@ pub fn output(report: &OutputReport, what: &str, path: &Path, seconds: f64, alar
     json!({
         "rows": report.rows,
         "rows_dropped": report.rows_dropped,
+        "missing_cells": report.missing_cells,
+        "empty_rows": report.empty_rows,
         "rows_without_model": report.rows_without_model,
         what: report.width,
         "outliers": report.outliers,

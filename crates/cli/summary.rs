@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use eigenstream::{
-    Drift, Evaluation, FeatureDrift, Features, FitReport, GroupKey, Groups, Logged, Meaning, Model,
-    OutputReport, Plan, State,
+    Drift, Evaluation, FeatureDrift, Features, FitReport, GapFacts, GroupKey, Groups, Logged, Meaning,
+    Missing, Model, OutputReport, Plan, State,
 };
 use indicatif::HumanCount;
 
@@ -156,6 +156,9 @@ pub fn model(model: &Model, run: Option<&Run<'_>>) -> String {
         model.ignored_columns(),
         missing,
     );
+    if model.missing_cells() > 0 {
+        page.fact("Gaps", gaps(model));
+    }
     page.names("Empty", model.empty_columns());
     page.names("Constant", model.constant_columns());
     let steps: String =
@@ -196,6 +199,38 @@ pub fn model(model: &Model, run: Option<&Run<'_>>) -> String {
         page.ending(&run.report.notes, run.written);
     }
     page.0
+}
+
+/// How many cells are missing, and what became of them.
+fn gaps(model: &Model) -> String {
+    let GapFacts { empty_rows, rounds, last_change, negative_variances, .. } = model.gaps();
+    let outcome = match (last_change, model.variance_lost()) {
+        (Some(change), _) => format!(
+            "; estimated in {rounds} rounds, and in the last a variance moved by {change:.0e} at most"
+        ),
+        (_, Some(lost)) if model.missing() == Missing::Mean => format!(
+            "; filling them with means has lost about {:.1}% of the variance, which --missing em keeps",
+            100.0 * lost
+        ),
+        (_, Some(lost)) => format!(
+            "; filled with means in the fit, which has lost about {:.1}% of the variance",
+            100.0 * lost
+        ),
+        _ if negative_variances > 0 => {
+            format!("; {}, not kept", plural(negative_variances as u64, "negative variance"))
+        }
+        _ => String::new(),
+    };
+    cells_and_rows(model.missing_cells(), empty_rows) + &outcome
+}
+
+fn cells_and_rows(missing_cells: u64, empty_rows: u64) -> String {
+    let rows = if empty_rows > 0 {
+        format!(", and {} without any value", plural(empty_rows, "row"))
+    } else {
+        String::new()
+    };
+    plural(missing_cells, "cell") + &rows
 }
 
 fn variances(page: &mut Page, model: &Model) {
@@ -356,7 +391,8 @@ impl Alarms {
     pub fn new(report: &OutputReport, model: &Model) -> Option<Self> {
         Some(Self {
             share: report.outliers? as f64
-                / (report.rows - report.rows_dropped - report.rows_without_model).max(1) as f64,
+                / (report.rows - report.rows_dropped.max(report.empty_rows) - report.rows_without_model)
+                    .max(1) as f64,
             expected: 1.0 - model.control_limits().confidence,
             is_calibrated: model.is_calibrated(),
         })
@@ -378,6 +414,9 @@ pub fn output(
         String::new()
     };
     page.fact("Rows", format!("{}{dropped}", HumanCount(report.rows)));
+    if report.missing_cells > 0 {
+        page.fact("Gaps", cells_and_rows(report.missing_cells, report.empty_rows));
+    }
     page.fact("Results", plural(report.width as u64, what.trim_end_matches('s')));
     page.names("Carried", &report.carried_columns);
     if let Some((count, Alarms { share, expected, is_calibrated })) = report.outliers.zip(alarms) {

@@ -186,7 +186,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = self.missing in ("drop", "mean")
+        tags.input_tags.allow_nan = self.missing not in (None, "error")
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -338,9 +338,16 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             return np.tile(self.mean_, (len(X), 1))
         options = self._options_for_later(*OF_ARRAYS, *OF_SAMPLES)
         scores = to_data(X, options, None) if are_paths(X) else from_scores(X)
-        rows = np.asarray(fit.model.apply(scores, options, inverse=True)[0]).reshape(-1, len(self.mean_))
+        rows = np.asarray(fit.model.apply(scores, options, results="inverse")[0]).reshape(-1, len(self.mean_))
         grid = fit.expected.grid if like is None else Grid.of(like, checked(self._options()))
         return grid.fields(rows, fit.facts["feature_names"]) if grid else rows
+
+    def filled(self, X: Any) -> Any:
+        """The features, with each gap filled by the model. A field keeps its shape."""
+        fit = self._fitted
+        names = json.loads(fit.whole_model().inputs())["names"]
+        rows = np.asarray(fit.model.apply(*self._data(X), results="filled")[0]).reshape(-1, len(names))
+        return Grid.of(X, checked(self._options())).fields(rows, names) if is_field(X) else rows
 
     def _unrotated(self) -> "PCA":
         """Probabilistic PCA is that of the principal components, however they were turned."""
@@ -351,7 +358,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def score_samples(self, X: Any) -> Floats:
         """Each row's log-likelihood under probabilistic PCA, whether or not the scores are whitened."""
         fit = self._unrotated()._fitted
-        t2, q = map(np.asarray, fit.model.apply(*self._data(X), outliers=True)[1:3])
+        t2, q = map(np.asarray, fit.model.apply(*self._data(X), results="outliers")[1:3])
         variances, rest = np.array(fit.facts["explained_variance"]), len(self.mean_) - fit.facts["components"]
         if fit.keeps_none:
             t2, q = np.zeros_like(t2), q + t2 * json.loads(fit.model.describe())["explained_variance"][0]
@@ -391,12 +398,15 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         keep: Sequence[str] | None = None,
         dtype: DTypeLike | None = None,
         outliers: bool = False,
+        filled: bool = False,
         stale: str | None = None,
         shard: str | None = None,
         verbatim: bool = False,
     ) -> dict[str, Any]:
         """Streams the scores to a file, a folder or a bucket, as `eigenstream transform` does."""
-        how = writing(keep=keep, dtype=dtype, outliers=outliers, stale=stale, shard=shard, verbatim=verbatim)
+        how = writing(
+            keep=keep, dtype=dtype, outliers=outliers, filled=filled, stale=stale, shard=shard, verbatim=verbatim
+        )
         return dict(json.loads(self._fitted.whole_model(k).transform_to(*self._data(X), path, how)))
 
     def evaluate(

@@ -70,7 +70,7 @@ class Fit:
     def open_sums(self) -> _native.Accumulator:
         if self.sums is None:
             raise ValueError(
-                "this model has no sums to add to, since it was loaded, sampled or too wide; "
+                "this model has no sums to add to, since it was loaded, sampled, too wide or fitted by EM; "
                 "use partial_fit from the start, and save_state to keep them"
             )
         return self.sums

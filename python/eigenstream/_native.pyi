@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 _Path: TypeAlias = str | PathLike[str]
 _Typed: TypeAlias = tuple[Any, str]
@@ -62,8 +62,7 @@ class Model:
         data: Data,
         options: Options,
         *,
-        inverse: bool = False,
-        outliers: bool = False,
+        results: Literal["scores", "outliers", "filled", "inverse"] = "scores",
         is_partition: bool = False,
     ) -> tuple[Floats, Floats, Floats, int, str | None]: ...
     def apply_to_few(self, rows: object) -> Floats | None: ...

@@ -1,6 +1,6 @@
 """PCA of Dask arrays and data frames."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import dask.array
 import numpy as np
@@ -27,7 +27,8 @@ def _apply(rows: Any, model: _native.Model, expected: Expected | None, options: 
     results = np.asarray(like)
     if rows.shape[0]:
         data = to_data(rows, checked(options), expected) if expected else from_scores(rows)
-        floats, *_ = model.apply(data, checked(options), inverse=expected is None, is_partition=True)
+        results: Literal["scores", "inverse"] = "inverse" if expected is None else "scores"
+        floats, *_ = model.apply(data, checked(options), results=results, is_partition=True)
         results = (
             np.asarray(floats)
             .reshape(rows.shape[0], -1)[:, : like.shape[1]]

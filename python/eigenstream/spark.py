@@ -56,7 +56,7 @@ class _Parameters(HasInputCol, HasInputCols, HasOutputCol, HasWeightCol):
     )
     whiten = _parameter("whiten", "whether to scale the scores to unit variance", TypeConverters.toBoolean)
     missing = _parameter(
-        "missing", "what a null or a NaN leads to: error, drop or mean", TypeConverters.toString
+        "missing", "what a null or a NaN leads to: error, drop, mean, pairwise or em", TypeConverters.toString
     )
     flags = _parameter(
         "flags", "more flags of `eigenstream fit`, such as --normalize", TypeConverters.toListString

@@ -98,6 +98,23 @@ impl<'a> Calls<'a> {
         [self.rows as u32 + both - lows - highs, lows - both, highs - both, both]
     }
 
+    /// Calls `visit` with each of some `rows` in which a `column` has no call.
+    #[inline(always)]
+    pub(crate) fn visit_gaps(&self, column: usize, rows: Range<usize>, mut visit: impl FnMut(usize)) {
+        let words = &self.column(column).as_chunks().0[..rows.end.div_ceil(WORD)];
+        for (index, bytes) in words.iter().enumerate().skip(rows.start / WORD) {
+            let word = u32::from_le_bytes(*bytes);
+            let mut missing = word & !(word >> 1) & LOW_BITS;
+            while missing != 0 {
+                let row = index * WORD + missing.trailing_zeros() as usize / 2;
+                if rows.contains(&row) {
+                    visit(row);
+                }
+                missing &= missing - 1;
+            }
+        }
+    }
+
     /// The same four calls, where the other allele is counted.
     #[inline(always)]
     pub fn swapped(byte: u8) -> u8 {

@@ -3,7 +3,7 @@
 //! Every route and `transform` ask here. The rank rule, which needs the eigenvectors, is the solver's `Noise`.
 
 use eigenstream_block::NumberType;
-use eigenstream_moments::{Arithmetic, ColumnStats};
+use eigenstream_moments::{Arithmetic, ColumnStats, Missing};
 use eigenstream_solver::{Accuracy, Covariance, Keep, Spectrum};
 
 use crate::options::{FitOptions, Method, Pca};
@@ -26,6 +26,9 @@ const LEAST_SINGLE_LEVEL: f64 = 1e-2;
 const PREVIEWED_COUNT: usize = 64;
 /// float32 products keep five digits of a score whose variance is this far below the first.
 const SINGLE_SPREAD: f64 = 1e4;
+
+/// They keep the four digits that EM settles to for a variance this far below it.
+const EM_SPREAD: f64 = 1e6;
 
 /// The accuracy that is promised for columns with these statistics.
 pub(crate) fn promise(stats: &ColumnStats) -> Accuracy {
@@ -96,6 +99,7 @@ pub(crate) fn arithmetic_of_fit(
             let rows = input.stated_rows.map_or(f64::INFINITY, |rows| rows as f64);
             input.is_single_precision
                 && can_read_again
+                && recipe.missing != Missing::Pairwise
                 && pca.options.cache.is_none()
                 && is_large(rows * width * width)
         }
@@ -126,6 +130,11 @@ pub(crate) fn arithmetic_of_scores(variances: &[f64], written: NumberType) -> Ar
     let is_even =
         variances.iter().all(|&variance| variance == 0.0 || variance * SINGLE_SPREAD >= variances[0]);
     if is_even && written != NumberType::F64 { Arithmetic::Single } else { Arithmetic::Double }
+}
+
+/// Whether EM can multiply columns with these `stats` in float32, by a basis that has these `variances`.
+pub(crate) fn factors_bear_single(stats: &ColumnStats, variances: &[f64]) -> bool {
+    stats.is_single_precision && variances[variances.len() - 1] * EM_SPREAD >= variances[0]
 }
 
 /// What an exact route does about its first solution.

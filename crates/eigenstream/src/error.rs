@@ -65,6 +65,13 @@ pub enum Error {
         /// The largest estimated relative error.
         error: f64,
     },
+    /// The estimate of the gaps keeps changing.
+    Unsettled {
+        /// The rounds that it took.
+        rounds: u32,
+        /// The largest relative change of a variance in the last one.
+        change: f64,
+    },
     /// The solve failed.
     Solve(SolveError),
     /// A model or a state is damaged, of the other kind, or from a later version.
@@ -115,7 +122,9 @@ fn prefix(file: &Option<String>) -> String {
 
 fn advice(fault: &Fault) -> &'static str {
     match fault {
-        Fault::Missing => "; use [[missing=drop]] or [[missing=mean]], or [[exclude]] the column",
+        Fault::Missing => {
+            "; use [[missing=em]] to estimate it or [[missing=drop]] to leave the row out, or [[exclude]] the column"
+        }
         Fault::Infinite => "; correct it, or [[exclude]] the column",
         Fault::Weight(_) => "",
         Fault::Count(_) => "; for weights with fractions, use [[weights]]",
@@ -158,6 +167,9 @@ impl Error {
             Self::NotConverged { passes, error } => format!(
                 "after {passes} passes a variance may still be off by {error:.0e} of itself; raise [[tol]] or [[memory]], or accept that with [[passes]]"
             ),
+            Self::Unsettled { rounds, change } => format!(
+                "[[missing=em]] has not settled in {rounds} rounds, and a variance still moves by {change:.0e} of itself; keep fewer [[components]], [[exclude]] the columns that are mostly missing, or raise [[tol]] or any [[passes]]"
+            ),
             Self::Solve(error) => error.to_string(),
             Self::Output { path, reason } => format!("{}: {reason}", path.display()),
             Self::Io { path, source } => format!("{}: {source}", path.display()),
@@ -198,7 +210,7 @@ impl Error {
             Self::TooFewRows { .. } | Self::TooManyComponents { .. } => "too_little_data",
             Self::InvalidOption(_) => "usage",
             Self::Memory { .. } => "memory",
-            Self::NotConverged { .. } | Self::Solve(_) => "not_solved",
+            Self::NotConverged { .. } | Self::Unsettled { .. } | Self::Solve(_) => "not_solved",
             Self::Stored { .. } => "bad_model",
             Self::Incompatible(_) => "incompatible",
             Self::Output { .. } => "bad_output",
@@ -215,7 +227,9 @@ impl Error {
                 Self::TooFewRows { input: None, reason }
             }
             Self::InvalidOption(_) => Self::InvalidOption(reason),
-            Self::Incompatible(_) | Self::Solve(SolveError::OutOfRange) => Self::Incompatible(reason),
+            Self::Incompatible(_) | Self::Unsettled { .. } | Self::Solve(SolveError::OutOfRange) => {
+                Self::Incompatible(reason)
+            }
             other => other,
         }
     }

@@ -74,7 +74,7 @@ pub use fit::{DistributedFit, Turn};
 pub use grouping::GroupKey;
 pub use inspect::{Evaluation, EvaluationOptions, Metric, Quality, Storage};
 pub use message::{Mention, Message};
-pub use model::{ComponentDrift, ControlLimits, Drift, FeatureDrift, Groups, Model};
+pub use model::{ComponentDrift, ControlLimits, Drift, FeatureDrift, GapFacts, Groups, Model};
 pub use options::{
     Count, FitOptions, Method, Options, Pca, ReadOptions, Rotate, RowTotal, Shard, split_names,
 };

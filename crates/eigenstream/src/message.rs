@@ -19,6 +19,7 @@ const OPTIONS: [(&str, &[&str]); 6] = [
             "exclude",
             "exclude_features",
             "features",
+            "filled",
             "group_by",
             "keep",
             "log1p",

@@ -6,7 +6,7 @@ use eigenstream_block::{Block, Layout, NumberType};
 
 use crate::aligned::{LARGE_PANELS, resident};
 use crate::arithmetic::Arithmetic;
-use crate::counts::{Counts, WeightKind};
+use crate::counts::{Counts, RowGaps, WeightKind};
 use crate::holes::{Holes, weight_of};
 use crate::kernel::{Pairs, RUN, WIDEST_IN_CACHE, add_products};
 use crate::pack::{Packer, Tally};
@@ -235,6 +235,7 @@ impl Settings {
         let holes = Holes::find(self.set, &packer.panels, &packer.tally.sums);
         let weights = read_weights(block, rows.clone(), self.weights)?;
 
+        let gaps_by_row = holes.count_by_row(rows.len());
         let drops_rows = self.missing == Missing::Drop && !holes.is_empty();
         if drops_rows || weights.as_ref().is_some_and(|weights| weights.contains(&0.0)) {
             let mut keep = vec![true; rows.len()];
@@ -247,6 +248,9 @@ impl Settings {
             {
                 moments.counts.weightless += u64::from(std::mem::take(keep));
             }
+            let left_out = gaps_by_row.iter().zip(&keep).filter(|(_, keep)| !**keep);
+            moments.counts.row_gaps.empty +=
+                left_out.filter(|(gaps, _)| **gaps as usize == block.width()).count() as u64;
             // The holes in the rows that stay are counted when those are packed.
             for (_, column) in holes.cells().filter(|&(row, _)| !keep[row]) {
                 moments.missing[column] += 1;
@@ -255,6 +259,7 @@ impl Settings {
         }
 
         let counts = weights.as_deref().map_or_else(|| Counts::unweighted(rows.len()), Counts::weighted);
+        let counts = Counts { row_gaps: RowGaps::of(&gaps_by_row, block.width()), ..counts };
         let mut observed = vec![counts.weight; block.width()];
         for (column, mask) in holes.masks() {
             moments.missing[column] += weight_of(mask.iter().copied(), None) as u64;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::counts::Counts;
+use crate::counts::{Counts, RowGaps};
 use crate::factor::Factor;
 use crate::gaps::Gap;
 use crate::state::Moments;
@@ -12,7 +12,8 @@ use crate::state::Moments;
 impl Moments {
     /// Every number of the state.
     pub fn to_arrays(&self) -> Vec<(&'static str, Vec<f64>)> {
-        let Counts { rows, dropped, weightless, single, short, precise, weight, freedom } = self.counts;
+        let Counts { rows, dropped, weightless, single, short, precise, weight, freedom, row_gaps } =
+            self.counts;
         let counts = [rows, dropped, weightless, single, precise].map(|count| count as f64);
         let width = self.width();
         let mut products = Vec::with_capacity(width * (width + 1) / 2);
@@ -37,6 +38,10 @@ impl Moments {
         ];
         if short > 0 {
             arrays.push(("short_rows", vec![short as f64]));
+        }
+        if row_gaps != RowGaps::default() {
+            let counts = [row_gaps.empty].into_iter().chain(row_gaps.fewest_values);
+            arrays.push(("row_gaps", counts.map(|count| count as f64).collect()));
         }
         if let Some(Factor { flagged, rows }) = &self.conditioning.factor {
             arrays.push(("factor_flags", flagged.iter().map(|&column| column as f64).collect()));
@@ -63,6 +68,7 @@ impl Moments {
         let counts = sized("counts", 7)?;
         let [rows, dropped, weightless, single, precise] = std::array::from_fn(|index| counts[index] as u64);
         let short = sized("short_rows", 1).map_or(0, |rows| rows[0] as u64);
+        let mut row_gaps = array("row_gaps").into_iter().flatten().map(|count| count as u64);
         moments.counts = Counts {
             rows,
             dropped,
@@ -72,6 +78,7 @@ impl Moments {
             precise,
             weight: counts[5],
             freedom: counts[6],
+            row_gaps: RowGaps { empty: row_gaps.next().unwrap_or(0), fewest_values: row_gaps.next() },
         };
         moments.frame.shift = sized("shift", width)?;
         moments.frame.scale = sized("scale", width)?;

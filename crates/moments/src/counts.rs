@@ -17,6 +17,37 @@ pub(crate) struct Counts {
     pub weight: f64,
     /// `weight - sum(w^2) / weight`, kept in a form that never subtracts.
     pub freedom: f64,
+    pub row_gaps: RowGaps,
+}
+
+/// How the gaps are spread over the rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RowGaps {
+    /// The rows that have no value at all, whether they were kept or not.
+    pub empty: u64,
+    /// The fewest values in a kept row that has a gap.
+    pub fewest_values: Option<u64>,
+}
+
+impl RowGaps {
+    /// For rows of this `width`, which each lack one of the `counts` of cells.
+    pub fn of(counts: &[u32], width: usize) -> Self {
+        let most = counts.iter().max().filter(|&&most| most > 0);
+        Self {
+            empty: counts.iter().filter(|&&count| count as usize == width).count() as u64,
+            fewest_values: most.map(|&most| width as u64 - u64::from(most)),
+        }
+    }
+
+    pub(crate) fn of_block(block: &eigenstream_block::Block<'_>) -> Self {
+        Self::of(&block.count_gaps(), block.width())
+    }
+
+    /// Adds those of `other` rows.
+    pub fn add(&mut self, other: Self) {
+        self.empty += other.empty;
+        self.fewest_values = self.fewest_values.into_iter().chain(other.fewest_values).min();
+    }
 }
 
 impl Counts {
@@ -54,6 +85,7 @@ impl Counts {
         self.single += other.single;
         self.short += other.short;
         self.precise += other.precise;
+        self.row_gaps.add(other.row_gaps);
         let weight = self.weight + other.weight;
         if weight > 0.0 {
             let ours = self.weight / weight;

@@ -47,6 +47,13 @@ impl Holes {
         self.columns.iter().copied().zip(self.masks.chunks_exact(self.words.max(1)))
     }
 
+    /// How many cells each of so many `rows` lacks.
+    pub fn count_by_row(&self, rows: usize) -> Vec<u32> {
+        let mut counts = vec![0; if self.is_empty() { 0 } else { rows }];
+        self.cells().for_each(|(row, _)| counts[row] += 1);
+        counts
+    }
+
     /// The row and the column of each missing cell, one column after another.
     pub fn cells(&self) -> impl Iterator<Item = (usize, usize)> {
         self.masks().flat_map(|(column, mask)| rows_of(mask.iter().copied()).map(move |row| (row, column)))

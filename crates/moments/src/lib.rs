@@ -18,6 +18,7 @@ mod factor;
 mod gaps;
 mod genotypes;
 mod holes;
+mod incomplete;
 mod kernel;
 mod measure;
 mod multiplier;
@@ -41,7 +42,11 @@ mod whole;
 pub use accumulator::Accumulator;
 pub use arithmetic::Arithmetic;
 pub use compact::CompactRows;
-pub use counts::WeightKind;
+pub use counts::{RowGaps, WeightKind};
+pub use incomplete::{
+    ExpectedMoments, ExpectedProducts, FactorImputer, FactorModel, FactorParts, GapScorer, GapWork, Gaussian,
+    GaussianImputer,
+};
 pub use kernel::multiply_add_loop;
 pub use measure::{ColumnMeasures, Measurer};
 pub use multiplier::Multiplier;

@@ -5,7 +5,7 @@
 use eigenstream_block::{Block, Layout, Sparse};
 use serde::{Deserialize, Serialize};
 
-use crate::counts::{Counts, WeightKind};
+use crate::counts::{Counts, RowGaps, WeightKind};
 use crate::screen::Missing;
 use crate::stats::ColumnStats;
 
@@ -100,7 +100,7 @@ impl Measurer {
         let about_zero = vec![[0.0; 2]; width];
         let absent = vec![0.0; width];
         Self {
-            may_have_gaps: missing == Missing::Mean,
+            may_have_gaps: missing.keeps_gaps(),
             measures,
             sparse_rows: Counts::default(),
             about_zero,
@@ -119,6 +119,9 @@ impl Measurer {
         let counts = Counts::of(block, 0..block.rows());
         let weight = |row| block.weights().map_or(1.0, |weights| weights.get(row));
         self.measures.counts.add(&counts);
+        if self.may_have_gaps {
+            self.measures.counts.row_gaps.add(RowGaps::of_block(block));
+        }
         if let Layout::Sparse(sparse) = block.layout() {
             for row in 0..block.rows() {
                 // A weight that is known to be 1 spares each cell a multiplication.

@@ -1,16 +1,21 @@
 //! The engine that adds rows of any layout to the products `Y'(Y Q)`.
 
+use std::ops::Range;
+
 use eigenstream_block::{Block, Layout, NumberType, Sparse, SparseRows, Values};
 
 use crate::aligned::{Aligned, LARGE_PANELS};
 use crate::bands::{Banded, bands, values_of_calls};
 use crate::compact::CompactRows;
-use crate::counts::Counts;
+use crate::counts::{Counts, RowGaps};
 use crate::kernel::{RUN, Sums};
 use crate::product::{Multiplicand, Products};
 use crate::screen::{BadCell, Missing, Omitted, screen};
 use crate::simd::Real;
 use crate::slices::add_to;
+
+/// A change between the two halves of the product. It gets some rows of the block, their centred scores, and the sums.
+pub(crate) type Adjust<'a> = dyn FnMut(Range<usize>, &mut [f64], &mut [f64]) + 'a;
 
 /// The buffers that one thread needs to add rows to [`Products`].
 #[derive(Debug, Default)]
@@ -58,10 +63,8 @@ impl Multiplier {
         products: &mut Products,
         block: &Block<'_>,
     ) -> Result<(), BadCell> {
-        let mut add = |products: &mut Products, block: &Block<'_>| match by.centre.is_single {
-            true => self.single.add(by, &by.single, products, block),
-            false => self.double.add(by, &by.double, products, block),
-        };
+        let mut add =
+            |products: &mut Products, block: &Block<'_>| self.add(by, products, block, &mut |_, _, _| ());
         // Packing finds any other fault by itself.
         let is_packed = matches!(block.layout(), Layout::Rows(_) | Layout::Columns(_));
         if by.missing != Missing::Drop && block.weights().is_none() && is_packed {
@@ -75,6 +78,20 @@ impl Multiplier {
         Ok(())
     }
 
+    /// Adds the rows of a `block` that needs no screening.
+    pub(crate) fn add(
+        &mut self,
+        by: &Multiplicand,
+        products: &mut Products,
+        block: &Block<'_>,
+        adjust: &mut Adjust<'_>,
+    ) -> Result<(), BadCell> {
+        match by.centre.is_single {
+            true => self.single.add(by, &by.single, products, block, adjust),
+            false => self.double.add(by, &by.double, products, block, adjust),
+        }
+    }
+
     /// Adds `rows` that have been screened, with any `weights`. They are decoded only if they have to be
     /// centred or filled.
     pub fn push_compact(
@@ -85,24 +102,22 @@ impl Multiplier {
         weights: Option<&[f64]>,
     ) {
         if !by.is_plain || rows.has_gaps {
-            rows.decode(&mut self.decoded);
-            let block = self
-                .decoded
+            let mut decoded = std::mem::take(&mut self.decoded);
+            rows.decode(&mut decoded);
+            let block = decoded
                 .block(by.centre.remainder.len(), NumberType::F64)
                 .with_weights(weights.map(Values::of));
-            let outcome = match by.centre.is_single {
-                true => self.single.add(by, &by.single, products, &block),
-                false => self.double.add(by, &by.double, products, &block),
-            };
-            return outcome.expect("they were screened");
+            self.add(by, products, &block, &mut |_, _, _| ()).expect("they were screened");
+            self.decoded = decoded;
+            return;
         }
         if let Some(profile) = &mut products.profile {
             profile.add_compact(rows, weights);
         }
         let all_weights = weights.map_or_else(|| vec![1.0; rows.rows], <[f64]>::to_vec);
         match by.centre.is_single {
-            true => self.single.add_compact(by, &by.single, products, rows, &all_weights),
-            false => self.double.add_compact(by, &by.double, products, rows, &all_weights),
+            true => self.single.add_compact(by, &by.single, products, rows, &all_weights, &mut |_, _, _| ()),
+            false => self.double.add_compact(by, &by.double, products, rows, &all_weights, &mut |_, _, _| ()),
         }
     }
 }
@@ -114,6 +129,7 @@ impl<T: Real> Buffers<T> {
         matrix: &[T],
         products: &mut Products,
         block: &Block<'_>,
+        adjust: &mut Adjust<'_>,
     ) -> Result<(), BadCell> {
         let mut weights = Vec::new();
         if let Some(stored) = block.weights() {
@@ -122,9 +138,12 @@ impl<T: Real> Buffers<T> {
         weights.resize(block.rows(), 1.0);
         if let Some(profile) = products.profile.as_mut().filter(|_| block.rows() > 0) {
             profile.counts.add(&Counts::of(block, 0..block.rows()));
+            if by.missing.keeps_gaps() {
+                profile.counts.row_gaps.add(RowGaps::of_block(block));
+            }
         }
         if let Layout::Sparse(sparse) = block.layout() {
-            self.add_sparse(by, matrix, products, sparse, &weights);
+            self.add_sparse(by, matrix, products, sparse, &weights, adjust);
             return Ok(());
         }
         let values =
@@ -142,7 +161,7 @@ impl<T: Real> Buffers<T> {
                 add_to(scores, more);
             }
             self.scores.truncate(cells);
-            self.finish_scores(by, &weights[rows.clone()], products);
+            self.finish_scores(by, (&weights, rows.clone()), products, adjust);
             banded.add_sums(&rows, &self.rounded[..cells], &mut products.sums)?;
         }
         Ok(())
@@ -156,14 +175,24 @@ impl<T: Real> Buffers<T> {
         }
     }
 
-    /// Centres, weights and rounds the scores, ready for the second half.
-    fn finish_scores(&mut self, by: &Multiplicand, weights: &[f64], products: &mut Products) {
-        let rows = self.scores.chunks_exact_mut(by.depth).zip(self.rounded.chunks_exact_mut(by.depth));
-        for ((scores, rounded), weight) in rows.zip(weights) {
-            for ((score, rounded), (bias, squares)) in
-                scores.iter_mut().zip(rounded).zip(by.bias.iter().zip(&mut products.squares))
-            {
-                let centred = *score - bias;
+    /// Centres, adjusts, weights and rounds the scores of some `rows`, ready for the second half.
+    fn finish_scores(
+        &mut self,
+        by: &Multiplicand,
+        (weights, rows): (&[f64], Range<usize>),
+        products: &mut Products,
+        adjust: &mut Adjust<'_>,
+    ) {
+        for scores in self.scores.chunks_exact_mut(by.depth) {
+            for (score, bias) in scores.iter_mut().zip(&by.bias) {
+                *score -= bias;
+            }
+        }
+        adjust(rows.clone(), &mut self.scores, &mut products.sums);
+        let buffers = self.scores.chunks_exact_mut(by.depth).zip(self.rounded.chunks_exact_mut(by.depth));
+        for ((scores, rounded), weight) in buffers.zip(&weights[rows]) {
+            for ((score, rounded), squares) in scores.iter_mut().zip(rounded).zip(&mut products.squares) {
+                let centred = *score;
                 *rounded = T::of(centred * weight);
                 *score = rounded.to_f64();
                 *squares += centred * *score;
@@ -179,6 +208,7 @@ impl<T: Real> Buffers<T> {
         products: &mut Products,
         sparse: Sparse<'_>,
         weights: &[f64],
+        adjust: &mut Adjust<'_>,
     ) {
         by.centre.frame.pack_sparse(sparse, 0..weights.len(), &by.shifted, &mut self.packed);
         if let Some(profile) = &mut products.profile {
@@ -195,7 +225,7 @@ impl<T: Real> Buffers<T> {
             by.centre.remainder.len(),
             &mut encoded,
         );
-        self.add_compact(by, matrix, products, CompactRows::new(&encoded), weights);
+        self.add_compact(by, matrix, products, CompactRows::new(&encoded), weights, adjust);
         self.encoded = encoded;
     }
 
@@ -206,13 +236,14 @@ impl<T: Real> Buffers<T> {
         products: &mut Products,
         rows: CompactRows<'_>,
         weights: &[f64],
+        adjust: &mut Adjust<'_>,
     ) {
         self.clear_scores(by, rows.rows);
         let rounded = &mut self.rounded[..rows.rows * by.depth];
         rounded.fill(T::default());
         rows.by_rows.add_product(by.set, matrix, by.depth, Sums::Own(rounded));
         self.scores.extend(rounded.iter().map(|score| score.to_f64()));
-        self.finish_scores(by, weights, products);
+        self.finish_scores(by, (weights, 0..rows.rows), products, adjust);
         rows.by_columns.add_product(by.set, &self.rounded, by.depth, Sums::Double(&mut products.sums));
     }
 }

@@ -193,7 +193,7 @@ impl ColumnSums {
     pub fn add_sparse(&mut self, stored: Sparse<'_>, packed: &SparseRows, weights: &[f64], missing: Missing) {
         self.tally.find_extremes(stored, 0..weights.len(), &mut Vec::new());
         self.tally.add_sparse(packed, |row| weights[row]);
-        for (row, weight) in weights.iter().enumerate().filter(|_| missing == Missing::Mean) {
+        for (row, weight) in weights.iter().enumerate().filter(|_| missing.keeps_gaps()) {
             for (column, _) in stored.cells(row).filter(|(_, value)| value.is_nan()) {
                 self.absent[column] += weight;
                 self.missing[column] += 1;

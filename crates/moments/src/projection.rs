@@ -18,7 +18,7 @@ const PACKED_BYTES: usize = 300 << 10;
 pub struct Projection {
     set: InstructionSet,
     missing: Missing,
-    /// What stands in for a missing value, under [`Missing::Mean`].
+    /// What stands in for a missing value, if the policy keeps gaps.
     fill: Vec<f64>,
     double: Packed<f64>,
     single: Option<Packed<f32>>,
@@ -78,7 +78,7 @@ impl Projection {
         }
     }
 
-    /// Sets the policy for missing values, and what fills them under [`Missing::Mean`].
+    /// Sets the policy for missing values, and what fills those that it keeps.
     pub fn with_missing(self, missing: Missing, fill: &[f64]) -> Self {
         Self { missing, fill: fill.to_vec(), ..self }
     }
@@ -132,7 +132,14 @@ impl Projection {
 pub struct Projector {
     double: Buffers<f64>,
     single: Buffers<f32>,
+    gaps: SeenGaps,
+}
+
+/// What a projection has seen of the gaps in its block.
+#[derive(Debug, Default)]
+struct SeenGaps {
     dropped: Vec<usize>,
+    may_be_any: bool,
 }
 
 #[derive(Debug, Default)]
@@ -149,6 +156,8 @@ pub struct Projected<'a> {
     pub values: Values<'a>,
     /// The rows that [`Missing::Drop`] left out, in order. Their values are NaN.
     pub dropped: &'a [usize],
+    /// It is false only for a block without gaps.
+    pub may_have_gaps: bool,
 }
 
 impl Projector {
@@ -159,17 +168,18 @@ impl Projector {
 
     /// Maps every row of `block`. A row's result does not depend on the rows around it.
     pub fn project(&mut self, projection: &Projection, block: &Block<'_>) -> Result<Projected<'_>, BadCell> {
-        self.dropped.clear();
+        self.gaps.dropped.clear();
+        self.gaps.may_be_any = false;
         let values = match (block.layout(), &projection.single) {
             (Layout::Sparse(sparse), _) => {
-                project_sparse(projection, sparse, &mut self.double.out, &mut self.dropped)?
+                project_sparse(projection, sparse, &mut self.double.out, &mut self.gaps)?
             }
             (_, Some(single)) if block.all_types(NumberType::is_narrow_float) => {
-                self.single.project(projection, single, block, &mut self.dropped)?
+                self.single.project(projection, single, block, &mut self.gaps)?
             }
-            _ => self.double.project(projection, &projection.double, block, &mut self.dropped)?,
+            _ => self.double.project(projection, &projection.double, block, &mut self.gaps)?,
         };
-        Ok(Projected { values, dropped: &self.dropped })
+        Ok(Projected { values, dropped: &self.gaps.dropped, may_have_gaps: self.gaps.may_be_any })
     }
 }
 
@@ -179,7 +189,7 @@ fn project_sparse<'a>(
     projection: &Projection,
     sparse: Sparse<'_>,
     out: &'a mut Vec<f64>,
-    dropped: &mut Vec<usize>,
+    gaps: &mut SeenGaps,
 ) -> Result<Values<'a>, BadCell> {
     let matrix = &projection.double.matrix;
     let origin = projection.origin();
@@ -190,6 +200,7 @@ fn project_sparse<'a>(
         let (indices, mut values) = sparse.row(row);
         sums.copy_from_slice(origin);
         if !values.iter().all(|value| value.is_finite()) {
+            gaps.may_be_any = true;
             filled.clear();
             for (column, value) in sparse.cells(row) {
                 filled.push(if is_hole(value, row, column, projection.missing)? {
@@ -201,7 +212,7 @@ fn project_sparse<'a>(
             values = &filled;
             if projection.missing == Missing::Drop {
                 sums.fill(f64::NAN);
-                dropped.push(row);
+                gaps.dropped.push(row);
             }
         }
         gather(projection.set, indices, values, Strides::of_panels(matrix), &mut sums);
@@ -275,13 +286,14 @@ impl<T: Real> Buffers<T> {
         projection: &Projection,
         map: &Packed<T>,
         block: &Block<'_>,
-        dropped: &mut Vec<usize>,
+        gaps: &mut SeenGaps,
     ) -> Result<Values<'_>, BadCell> {
         assert_eq!(block.width(), map.matrix.rows(), "the block and the map differ in width");
         let outputs = map.matrix.width();
         let width = block.width();
         let strip = strip_width(block.width());
-        if let (Layout::Calls(calls), Missing::Mean) = (block.layout(), projection.missing) {
+        if let (Layout::Calls(calls), true) = (block.layout(), projection.missing.keeps_gaps()) {
+            gaps.may_be_any = true;
             self.project_calls(projection, map, calls, block.rows());
             return Ok(Values::of(&self.out));
         } else if self.project_one(projection.set, map, block) {
@@ -297,9 +309,9 @@ impl<T: Real> Buffers<T> {
                 self.packer.pack_strip(projection.set, block, rows.clone(), columns.clone(), &map.frame);
                 check_cells(&block.columns(columns), rows.clone(), &self.packer.tally, projection.missing)
                     .map_err(|bad| bad.beyond(left))?;
-                for (row, column) in
-                    Holes::find(projection.set, &self.packer.panels, &self.packer.tally.sums).cells()
-                {
+                let holes = Holes::find(projection.set, &self.packer.panels, &self.packer.tally.sums);
+                gaps.may_be_any |= !holes.is_empty();
+                for (row, column) in holes.cells() {
                     let filled = projection.fill[left + column] - map.frame.shift[left + column];
                     *self.packer.panels.cell_mut(row, column) = T::of(filled);
                     gappy.extend((projection.missing == Missing::Drop).then_some(row));
@@ -310,7 +322,7 @@ impl<T: Real> Buffers<T> {
             gappy.dedup();
             for row in gappy {
                 out[row * outputs..][..outputs].fill(T::of(f64::NAN));
-                dropped.push(rows.start + row);
+                gaps.dropped.push(rows.start + row);
             }
         }
         Ok(Values::of(&self.out))

@@ -5,7 +5,7 @@ use std::ops::Range;
 use eigenstream_block::{Block, Calls, Layout, Number, Values, with_number};
 use serde::{Deserialize, Serialize};
 
-use crate::counts::{Counts, WeightKind};
+use crate::counts::{Counts, RowGaps, WeightKind};
 use crate::pack::Tally;
 
 /// What to do with a null or a NaN. Infinity is always an error.
@@ -19,6 +19,22 @@ pub enum Missing {
     Drop,
     /// Use the mean of the column's other values.
     Mean,
+    /// Take each covariance over the rows that have both of its columns.
+    Pairwise,
+    /// Fit a Gaussian model of the rows by expectation-maximization, which estimates the complete data's variances.
+    Em,
+}
+
+impl Missing {
+    /// Whether a row with a gap stays. Its first sums then take the gap for its column's mean.
+    pub fn keeps_gaps(self) -> bool {
+        !matches!(self, Self::Error | Self::Drop)
+    }
+
+    /// Whether the variances are estimates for the complete data, and a row is scored from the cells that it has.
+    pub fn estimates_gaps(self) -> bool {
+        matches!(self, Self::Pairwise | Self::Em)
+    }
 }
 
 /// What is wrong with a cell.
@@ -97,6 +113,8 @@ pub(crate) fn is_hole(value: f64, row: usize, column: usize, missing: Missing) -
 pub struct Omitted {
     dropped: u64,
     weightless: u64,
+    /// Those among them that have no value.
+    empty: u64,
     /// The missing cells in them, by column.
     missing: std::collections::BTreeMap<usize, u64>,
 }
@@ -106,9 +124,15 @@ impl Omitted {
     pub fn merge(&mut self, other: &Self) {
         self.dropped += other.dropped;
         self.weightless += other.weightless;
+        self.empty += other.empty;
         for (&column, count) in other.missing.iter() {
             *self.missing.entry(column).or_default() += count;
         }
+    }
+
+    /// Counts the rows of a `block` that have no value. Screening misses them once zeros stand in some columns.
+    pub fn count_empty_rows(&mut self, block: &Block<'_>) {
+        self.empty += RowGaps::of_block(block).empty;
     }
 
     /// Counts as dropped the `kept` rows that these were left out from, which all lack the `columns`.
@@ -131,6 +155,7 @@ impl Omitted {
     pub(crate) fn count(&self, counts: &mut Counts, missing: &mut [u64]) {
         counts.dropped += self.dropped;
         counts.weightless += self.weightless;
+        counts.row_gaps.empty += self.empty;
         for (&column, count) in self.missing.iter() {
             missing[column] += count;
         }
@@ -144,7 +169,7 @@ fn all_finite(values: Values<'_>) -> bool {
 }
 
 /// Checks every cell and weight of a whole block without packing it, and calls `visit` with the rows
-/// that count, if there are any. Only gaps under [`Missing::Mean`] remain in those.
+/// that count, if there are any. They have gaps only if the policy [keeps those](Missing::keeps_gaps).
 pub fn screen(
     block: &Block<'_>,
     missing: Missing,
@@ -157,9 +182,7 @@ pub fn screen(
     let suspects: Vec<usize> = match block.layout() {
         Layout::Columns(columns) => (0..width).filter(|&column| !all_finite(columns[column])).collect(),
         // A call is never infinite, so a gap that is filled matters only in a row that is left out.
-        Layout::Calls(_)
-            if missing == Missing::Mean && weights.iter().flatten().all(|&weight| weight > 0.0) =>
-        {
+        Layout::Calls(_) if missing.keeps_gaps() && weights.iter().flatten().all(|&weight| weight > 0.0) => {
             Vec::new()
         }
         Layout::Calls(calls) => {
@@ -191,6 +214,7 @@ pub fn screen(
             kept.push(row);
             continue;
         }
+        omitted.empty += u64::from(holes.len() == width);
         for column in holes {
             *omitted.missing.entry(column).or_default() += 1;
         }

@@ -1,8 +1,10 @@
 //! The state of a pass: plain data that merges.
 
+use eigenstream_block::Block;
+
 use crate::aligned::{LARGE_STATE, resident};
 use crate::conditioning::Conditioning;
-use crate::counts::Counts;
+use crate::counts::{Counts, RowGaps};
 use crate::gaps::Gaps;
 use crate::pack::{ShiftAndScale, Tally};
 use crate::slices::add_to;
@@ -77,6 +79,11 @@ impl Moments {
         self.counts.dropped
     }
 
+    /// The rows that have no value at all, whether they were kept or not.
+    pub fn empty_rows(&self) -> u64 {
+        self.counts.row_gaps.empty
+    }
+
     /// The missing cells of each column.
     pub fn missing(&self) -> &[u64] {
         &self.missing
@@ -88,11 +95,12 @@ impl Moments {
         (seen > 0).then(|| (0..self.width()).filter(|&column| self.missing[column] == seen).collect())
     }
 
-    /// Counts `cells` more missing cells in each of these `columns`, for which the caller put in zeros.
-    pub fn count_missing(&mut self, columns: &[usize], cells: u64) {
+    /// Counts the gaps of a `block` in these `columns`, which it lacks throughout and for which the caller put in zeros.
+    pub fn count_missing(&mut self, columns: &[usize], block: &Block<'_>) {
         for &column in columns {
-            self.missing[column] += cells;
+            self.missing[column] += block.rows() as u64;
         }
+        self.counts.row_gaps.empty += RowGaps::of_block(block).empty;
     }
 
     /// Notes that the columns were stored in types with these `epsilons`, and were summed from a copy in a finer one.
@@ -105,11 +113,12 @@ impl Moments {
     /// Forgets the sums, and counts all rows so far as dropped.
     pub fn drop_all_rows(&mut self) {
         let dropped = self.rows() + self.counts.dropped;
+        let counts = Counts { dropped, row_gaps: self.counts.row_gaps, ..Counts::default() };
         let missing = std::mem::take(&mut self.missing);
         let width = missing.len();
         // The old sums go first, so that both are never held at once.
         *self = Self::new(0);
-        *self = Self { counts: Counts { dropped, ..Counts::default() }, missing, ..Self::new(width) };
+        *self = Self { counts, missing, ..Self::new(width) };
     }
 
     /// Adds the rows of `other`. The cost is a few sweeps over the triangle, unless both sides have a factor.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::counts::{Counts, WeightKind};
+use crate::counts::{Counts, RowGaps, WeightKind};
 use crate::screen::Omitted;
 
 /// Values that lie more steps of their type apart than this differ by more than rounding.
@@ -33,12 +33,14 @@ pub struct ColumnStats {
     pub resolution: Vec<f64>,
     /// The missing cells of each column.
     pub missing: Vec<u64>,
+    /// How those are spread over the rows.
+    pub row_gaps: RowGaps,
 }
 
 impl ColumnStats {
     /// The counts, without any column yet.
     pub(crate) fn counted(counts: &Counts, weights: WeightKind) -> Self {
-        let Counts { rows, weightless, dropped, weight, .. } = *counts;
+        let Counts { rows, weightless, dropped, weight, row_gaps, .. } = *counts;
         let divisor = match weights {
             WeightKind::Counts => weight - 1.0,
             WeightKind::Importance => counts.freedom,
@@ -49,6 +51,7 @@ impl ColumnStats {
             dropped,
             weight,
             divisor,
+            row_gaps,
             is_single_precision: counts.precise == 0,
             ..Self::default()
         }
@@ -104,6 +107,23 @@ impl ColumnStats {
         omitted.count(&mut counts, &mut self.missing);
         self.dropped += counts.dropped;
         self.weightless += counts.weightless;
+        self.row_gaps.add(counts.row_gaps);
+    }
+
+    /// Whether any cell is missing.
+    pub fn has_gaps(&self) -> bool {
+        self.missing.iter().any(|&count| count > 0)
+    }
+
+    /// The share of the rows in which a `column` has a value, whatever their weights. Gaps must have been kept.
+    pub fn observed_share(&self, column: usize) -> f64 {
+        let rows = self.rows + self.weightless;
+        rows.saturating_sub(self.missing[column]).max(1) as f64 / rows as f64
+    }
+
+    /// The deviation of just the values in a `column`. Taking its gaps for its mean has made its own smaller.
+    pub fn observed_deviation(&self, column: usize) -> f64 {
+        self.deviations[column] / self.observed_share(column).sqrt()
     }
 }
 

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
+use arrow_array::types::Float64Type;
+use arrow_array::{ArrayRef, Float64Array, RecordBatch};
 use eigenstream::{EvaluationOptions, ExportOptions, Missing, Output, ReportOptions};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::prelude::*;
@@ -22,6 +23,13 @@ fn parsed<T: std::str::FromStr<Err = eigenstream::Error>>(name: Option<String>) 
     name.map(|name| name.parse().map_err(exception)).transpose()
 }
 
+/// A `column` of float64 statistics, with NaN for a row that has none.
+fn with_nan_for_null(column: &ArrayRef) -> Float64Array {
+    Float64Array::from_iter_values(
+        column.as_primitive::<Float64Type>().iter().map(|value| value.unwrap_or(f64::NAN)),
+    )
+}
+
 /// How a transform writes, as a dictionary.
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -29,6 +37,7 @@ pub(crate) struct Writing {
     keep: Option<Vec<String>>,
     dtype: Option<String>,
     outliers: bool,
+    filled: bool,
     stale: Option<String>,
     shard: Option<String>,
     verbatim: bool,
@@ -36,7 +45,10 @@ pub(crate) struct Writing {
 
 impl Writing {
     pub fn to(self, path: PathBuf) -> PyResult<Output> {
-        let mut output = Output::to(path).with_outliers(self.outliers).with_verbatim(self.verbatim);
+        let mut output = Output::to(path)
+            .with_outliers(self.outliers)
+            .with_filled(self.filled)
+            .with_verbatim(self.verbatim);
         if let Some(keep) = self.keep {
             output = output.with_keep(keep);
         }
@@ -100,8 +112,11 @@ impl Model {
         missing: Option<String>,
         na: Vec<String>,
     ) -> PyResult<Self> {
-        let unknown =
-            |_| pyo3::exceptions::PyValueError::new_err("missing must be 'error', 'drop' or 'mean'");
+        let unknown = |_| {
+            pyo3::exceptions::PyValueError::new_err(
+                "missing must be 'error', 'drop', 'mean', 'pairwise' or 'em'",
+            )
+        };
         let missing: Option<Missing> =
             missing.map(|name| serde_json::from_value(name.into())).transpose().map_err(unknown)?;
         let model = self.0.with_na(&[self.0.na(), &na].concat());
@@ -124,22 +139,23 @@ impl Model {
         Ok((Self(model.into()), serde_json::json!(drift).to_string()))
     }
 
-    /// The scores or the features, flat; then with `outliers`, t2 and q; the number of dropped rows; and a warning if
+    /// The `results`, flat, which are "scores", "outliers", "filled" or "inverse"; then for outliers, t2 and q; the number of dropped rows; and a warning if
     /// the input lacks features.
-    #[pyo3(signature = (data, options, *, inverse = false, outliers = false, is_partition = false))]
+    #[pyo3(signature = (data, options, *, results = "scores", is_partition = false))]
     fn apply(
         &self,
         py: Python<'_>,
         data: &Data,
         options: &Options,
-        inverse: bool,
-        outliers: bool,
+        results: &str,
         is_partition: bool,
     ) -> PyResult<(Floats, Floats, Floats, u64, Option<String>)> {
         let model = self.0.clone();
         let data = data.0.clone();
+        let [outliers, filled, inverse] = ["outliers", "filled", "inverse"].map(|name| results == name);
         options.run(py, move |_, runtime| {
             let output = Output::in_memory()
+                .with_filled(filled)
                 .with_runtime(runtime)
                 .with_outliers(outliers)
                 .with_partition(is_partition);
@@ -149,7 +165,7 @@ impl Model {
                 let results = batch.column(0).as_fixed_size_list();
                 floats[0].extend_from(results.values(), rows * results.value_length() as usize);
                 for (floats, column) in floats.iter_mut().zip(batch.columns()).skip(1) {
-                    floats.extend_from(column, rows);
+                    floats.extend_from(&with_nan_for_null(column), rows);
                 }
             };
             let report = if inverse {

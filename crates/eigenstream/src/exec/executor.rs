@@ -27,6 +27,8 @@ pub(crate) trait RoutePlanner {
 
     /// The cheapest sample of about `count` rows, if there are more. A fit has seen `fitted` of them.
     fn sample_of(&self, count: u64, fitted: u64, seed: u64) -> Option<Sample>;
+
+    fn are_sparse(&self) -> bool;
 }
 
 /// Answers the passes of a fit.

@@ -1,6 +1,5 @@
 //! Planning a route on this machine, which can preview its rows and copy them to a spill file.
 
-use eigenstream_moments::Missing;
 use eigenstream_reader::Sample;
 
 use super::executor::{Executor, RouteOrder, RoutePlanner};
@@ -45,6 +44,10 @@ impl RoutePlanner for LocalExecutor<'_> {
     fn sample_of(&self, count: u64, fitted: u64, seed: u64) -> Option<Sample> {
         self.inputs.data.sample_of(count, self.inputs.data.rows().or(Some(fitted)), seed)
     }
+
+    fn are_sparse(&self) -> bool {
+        self.profile().shape.listed.is_some()
+    }
 }
 
 impl LocalExecutor<'_> {
@@ -70,7 +73,7 @@ impl LocalExecutor<'_> {
         let InputProfile { shape, is_repeatable, is_slow, is_spilled, are_columns_known, .. } =
             self.profile();
         // The copy of a slow file finds them by itself, but if gaps are filled it has to be made twice.
-        let is_cheaper = !is_slow || order.view.recipe.missing == Missing::Mean;
+        let is_cheaper = !is_slow || order.view.recipe.missing.keeps_gaps();
         let can_read_again =
             is_repeatable && order.pca.options.passes.is_none() && !self.inputs.data.source.is_remote();
         is_cheaper && can_read_again && shape.listed.is_none() && !is_spilled && !are_columns_known

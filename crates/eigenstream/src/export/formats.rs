@@ -131,6 +131,10 @@ impl Model {
     fn check_expressible(&self, format: ExportFormat, is_single: bool) -> Result<(), String> {
         let pipeline = &self.preprocessing.pipeline;
         let of_gaps = ", or with [[missing=error]] for rows that have none";
+        if self.missing().estimates_gaps() {
+            let advice = "export with [[missing=error]] for rows that have no gaps, or [[to=onnx]] with [[missing=mean]]";
+            return Err(format!("an export can't score a row from just the cells that it has; {advice}"));
+        }
         let mut nonlinear = Vec::new();
         // FAISS has a transform of its own for unit length.
         let is_faiss = format == ExportFormat::Faiss;

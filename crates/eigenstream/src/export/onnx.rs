@@ -41,8 +41,7 @@ pub(super) fn graph(model: &Model, is_single: bool) -> Result<Vec<u8>, String> {
     }
     if model.missing() == Missing::Mean {
         let rows = graph.last.clone();
-        let fill = pipeline.clip.as_ref().map_or(model.fill(), |clip| &clip.mean);
-        graph.constant("fill", &[width], fill.iter().copied());
+        graph.constant("fill", &[width], (0..width).map(|feature| model.fill(feature)));
         graph.step("IsNaN", &[&marked], "gaps");
         graph.step("Where", &["gaps", "fill", &rows], "filled");
     }

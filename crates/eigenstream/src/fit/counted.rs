@@ -3,6 +3,7 @@
 //! Its first pass is made before the fit exists. Narrow rows are summed at once. Others are counted, and their
 //! route is planned from that shape.
 
+use eigenstream_moments::Missing;
 use eigenstream_reader::{Footprint, Sample};
 use rayon::ThreadPool;
 
@@ -23,7 +24,8 @@ const WIDEST_SUMMED: usize = 2048;
 
 /// Whether the first pass of a fit with these `options` sums its rows, which have this `width`. Otherwise it counts them.
 pub(super) fn opens_with_sums(options: &FitOptions, width: usize) -> bool {
-    let is_narrow = width <= WIDEST_SUMMED || options.passes == Some(1);
+    let is_narrow =
+        width <= WIDEST_SUMMED || options.passes == Some(1) || options.missing == Some(Missing::Pairwise);
     let has_steps = options.measuring_passes() > 0 || options.sample.is_some();
     !has_steps && options.method.map_or(is_narrow, |method| method == Method::Covariance)
 }
@@ -156,5 +158,9 @@ impl RoutePlanner for CountedRows {
 
     fn sample_of(&self, count: u64, _: u64, seed: u64) -> Option<Sample> {
         (count < self.0.shape.rows).then(|| Sample::about(count, self.0.shape.rows, seed))
+    }
+
+    fn are_sparse(&self) -> bool {
+        self.0.shape.listed.is_some()
     }
 }

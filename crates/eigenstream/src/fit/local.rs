@@ -48,7 +48,7 @@ impl Pca {
     }
 
     /// Fits, and keeps a state for adding rows later. There is none after a [`Method`](crate::Method) other than the covariance, after
-    /// a sample or a step that measures the rows, or beyond 2,048 features. Ill-conditioned rows are
+    /// a sample, EM or a step that measures the rows, or beyond 2,048 features. Ill-conditioned rows are
     /// read again for it, which takes several times as long as the fit.
     pub fn fit_keeping_state(&self, data: &Dataset) -> Result<(Model, FitReport, Option<State>)> {
         self.fit_keeping(data, f64::INFINITY)
@@ -64,7 +64,9 @@ impl Pca {
         let wishes = Wishes {
             // Rounding that does no harm to this model might do some to a later one.
             may_round: most_work.is_finite(),
-            keeps_state: self.options.sample.is_none() && self.options.measuring_passes() == 0,
+            keeps_state: self.options.sample.is_none()
+                && self.options.measuring_passes() == 0
+                && self.options.check_rounds(false).is_ok(),
         };
         let Fitted { model, report, state } = self.fit_exactly(data, wishes)?;
         let Some(mut state) = state else { return Ok((model, report, None)) };
@@ -149,6 +151,7 @@ impl Pca {
         let can_read_again = is_repeatable && inputs.states.is_empty();
         if !can_read_again {
             options.check_unmeasured()?;
+            options.check_rounds(false)?;
         }
         // Rounding is worth a try where there are many cells, and the fit can start again without it.
         let cells = data.rows().map(|rows| rows.saturating_mul(inputs.recipe.features.width() as u64));

@@ -1,4 +1,4 @@
-//! The state machine of a fit: it settles the steps, follows a route to a model, and calibrates that.
+//! The state machine of a fit: it settles the steps, follows a route to a model, estimates any gaps, and calibrates.
 //!
 //! It reads no row itself. It returns each pass that it needs, and is called again with the answer. So the same
 //! machine fits a table, one group among thousands, and the rows of a cluster.
@@ -17,7 +17,7 @@ use crate::pass::rows::{CalibrationRequest, ScoredRows};
 use crate::pass::{Partial, Pass, View};
 use crate::plan::FitPlan;
 use crate::profile::Findings;
-use crate::routes::{Read, Route, SolveContext, Step, route_of};
+use crate::routes::{EmRoute, Read, Route, SolveContext, Step, route_of};
 use crate::runtime::{Runtime, release_freed_memory};
 use crate::state::Description;
 
@@ -76,7 +76,7 @@ impl Fit {
     pub fn new(
         Start { context, view, ignored_columns, findings, all_rows, passes, needs_columns }: Start,
     ) -> Self {
-        let settled = Settled { view, findings, missing_values: None, notes: Vec::new() };
+        let settled = Settled { view, findings, gaps: None, notes: Vec::new() };
         let steps = pending_steps(&context.pca.options, &settled, needs_columns);
         Self { context, ignored_columns, all_rows, settled, steps, stage: Stage::Steps, passes }
     }
@@ -202,6 +202,13 @@ impl Fit {
                 let route = self.start_route(rows, Some(exact))?;
                 self.follow(route, None, rows, pool)
             }
+            Step::EstimateGaps(solution) => {
+                let context = route.context_mut().clone();
+                drop(route);
+                let is_sparse = rows.are_sparse();
+                let route = pool.install(|| EmRoute::new(context, *solution, is_sparse))?;
+                self.follow(Box::new(route), None, rows, pool)
+            }
             Step::Done(model, note) => {
                 drop(route);
                 self.settled.notes.extend(note);
@@ -214,8 +221,9 @@ impl Fit {
     fn finish(&mut self, mut model: Box<Model>, rows: &dyn RoutePlanner) -> Next<Box<Model>> {
         let options = &self.context.pca.options;
         model.facts.passes += self.passes;
-        if let Some(missing_values) = self.settled.missing_values.take() {
+        if let Some((missing_values, empty_rows)) = self.settled.gaps.take() {
             model.facts.missing_values = missing_values;
+            model.facts.gaps.empty_rows = empty_rows;
         }
         if let Some(count) = options.sample.filter(|&count| self.all_rows.is_none_or(|all| count < all)) {
             let note = format!(

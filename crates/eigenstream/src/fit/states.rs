@@ -56,6 +56,7 @@ impl Pca {
         conditioning: Conditioning<'_>,
     ) -> Result<(State, FitReport)> {
         self.options.check_unmeasured()?;
+        self.options.check_rounds(false)?;
         require(self.options.sample.is_none(), "a state holds all rows, so [[sample]] is only for a fit")?;
         require(
             inputs.shard.is_none() || (inputs.states.is_empty() && self.options.cache.is_none()),

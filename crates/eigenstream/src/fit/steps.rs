@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use eigenstream_moments::Missing;
+
 use crate::error::{Error, Result};
 use crate::options::{FitOptions, RowTotal};
 use crate::pass::rows::{
@@ -17,8 +19,8 @@ use crate::routes::SolveContext;
 pub(super) struct Settled {
     pub view: View,
     pub findings: Findings,
-    /// The gaps of each input, where the route will no longer see them all.
-    pub missing_values: Option<Vec<(String, u64)>>,
+    /// The gaps of each input and the rows without any value, where the route will no longer see them all.
+    pub gaps: Option<(Vec<(String, u64)>, u64)>,
     pub notes: Vec<String>,
 }
 
@@ -153,11 +155,15 @@ impl PendingStep for MeasureColumns {
     fn absorb(&mut self, answer: Partial, settled: &mut Settled, context: &SolveContext) -> Result<Verdict> {
         let recipe = &settled.view.recipe;
         let scaling = context.pca.options.unweighted_scaling(&recipe.features);
-        let found =
+        let mut found =
             answer.into_rows::<MeasuredColumns>()?.settle(recipe, self.0, &scaling, context.input.clone())?;
+        // Clipping fills the gaps, after which nothing could estimate them.
+        if found.recipe.pipeline.clip.is_some() && context.pca.options.turns_to_em(recipe, found.row_gaps) {
+            found.recipe.missing = Missing::Em;
+        }
         settled.view.recipe = found.recipe.into();
         settled.findings.listed = Some(found.listed);
-        settled.missing_values = Some(found.missing_values);
+        settled.gaps = Some((found.missing_values, found.row_gaps.empty));
         settled.notes.extend(found.note);
         Ok(Verdict::Settled)
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use eigenstream_block::{Block, Layout};
-use eigenstream_moments::{Projection, Projector};
+use eigenstream_moments::{GapWork, Projection, Projector};
 use eigenstream_reader::{Batch, Carry, priority};
 use serde::Serialize;
 
@@ -99,6 +99,15 @@ struct Sums {
     squares: Vec<f64>,
     /// Each row's features, and then its scores.
     sample: LowestKeys<Vec<f64>>,
+}
+
+/// The memory that one thread reuses from block to block.
+#[derive(Default)]
+struct Buffers {
+    projector: Projector,
+    work: GapWork,
+    scores: Vec<f64>,
+    cells: Vec<f64>,
 }
 
 impl Model {
@@ -201,7 +210,7 @@ impl Model {
         let count = self.n_components();
         let width = self.n_features();
         let projection = self.principal_projection();
-        let filled = |column: usize, value: f64| if value.is_nan() { self.fill()[column] } else { value };
+        let scorer = self.gap_scorer();
         let square = |column: usize, value: f64| self.scaled(column, value).powi(2);
         let distance =
             |block: &Block<'_>, row: usize, cells: &mut Vec<f64>, listed: &mut [u64]| match block.layout() {
@@ -218,38 +227,52 @@ impl Model {
                 }
             };
         let bar = AtomicU64::new(u64::MAX);
-        let fold = |(projector, cells): &mut (Projector, Vec<f64>), sums: &mut Sums, batch: &Batch<'_>| {
+        let fold = |buffers: &mut Buffers, sums: &mut Sums, batch: &Batch<'_>| {
             let block = &batch.block;
-            let scores = projector
+            let Buffers { projector, work, scores, cells } = buffers;
+            let projected = projector
                 .project(&projection, block)
                 .map_err(|bad| Error::cell(bad, block, self.features(), None))?;
+            let mut dropped = projected.dropped.to_vec();
+            scores.clear();
+            projected.values.widen_into(scores);
+            // A row is measured as it is scored: with these scaled values in its gaps.
+            let mut estimates = vec![Vec::new(); block.rows()];
+            if let Some(scorer) = scorer.as_ref().filter(|_| projected.may_have_gaps) {
+                let gaps = block.count_gaps();
+                scorer
+                    .correct(work, (block, &gaps), scores, |row, _, values| estimates[row] = values.to_vec());
+                dropped.extend((0..block.rows()).filter(|&row| gaps[row] as usize == width));
+            }
             let mut listed = vec![0; if matches!(block.layout(), Layout::Sparse(_)) { width } else { 0 }];
             sums.squares.resize(count, 0.0);
             sums.sample.bar = sums.sample.bar.min(bar.load(Relaxed));
-            let rows = bytemuck::cast_slice::<u8, f64>(scores.values.bytes()).chunks_exact(count).enumerate();
-            for (row, scores) in rows.filter(|(row, _)| scores.dropped.binary_search(row).is_err()) {
+            let rows = scores.chunks_exact(count).zip(estimates).enumerate();
+            for (row, (scores, estimates)) in rows.filter(|(row, _)| dropped.binary_search(row).is_err()) {
                 sums.total += distance(block, row, cells, &mut listed);
+                sums.total += estimates.iter().map(|estimate| estimate * estimate).sum::<f64>();
                 for (sum, score) in sums.squares.iter_mut().zip(scores) {
                     *sum += score * score;
                 }
                 sums.sample.offer(size, priority(seed, block.locate(row)), || {
                     let mut whole = Vec::with_capacity(width + count);
                     block.copy_row(row, &mut whole);
-                    for (column, value) in whole.iter_mut().enumerate() {
-                        *value = filled(column, *value);
+                    let mut estimates = estimates.iter();
+                    for (column, value) in whole.iter_mut().enumerate().filter(|(_, value)| value.is_nan()) {
+                        *value = self.fill(column) + estimates.next().unwrap_or(&0.0) * self.scale()[column];
                     }
                     whole.extend(scores);
                     whole
                 });
             }
-            let kept = (block.rows() - scores.dropped.len()) as u64;
+            let kept = (block.rows() - dropped.len()) as u64;
             sums.total += listed
                 .iter()
                 .enumerate()
                 .map(|(column, listed)| (kept - listed) as f64 * square(column, 0.0))
                 .sum::<f64>();
             sums.rows += kept;
-            sums.dropped += scores.dropped.len() as u64;
+            sums.dropped += dropped.len() as u64;
             Ok(())
         };
         let merge = |all: &mut Sums, later: Sums| {
@@ -264,6 +287,6 @@ impl Model {
             bar.fetch_min(all.sample.bar, Relaxed);
         };
         let shared = Projection::bytes_for(width, count);
-        pass.run(PassBytes { shared, row: row_bytes, state: 2 * size as u64 * row_bytes }, fold, merge)
+        pass.run(PassBytes { shared, row: 2 * row_bytes, state: 2 * size as u64 * row_bytes }, fold, merge)
     }
 }

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use eigenstream_block::Block;
-use eigenstream_moments::Missing;
+use eigenstream_moments::{GapScorer, Missing};
 use eigenstream_reader::{Batch, Carry, Sample, ScanOptions};
 use rayon::ThreadPool;
 
@@ -53,7 +53,7 @@ impl<'a> ModelPass<'a> {
             ..data.scan_options(runtime)
         };
         let pipeline = data.with_own_markers(&model.preprocessing.pipeline);
-        let preparer = Preparer::new(&pipeline, &model.features, model.missing(), Given::Needed)?
+        let preparer = Preparer::new(&pipeline, &model.features, model.missing_in_steps(), Given::Needed)?
             .rounding_if(model.scores_bear_rounding());
         let of_meaning = data.check_meaning(model.meaning(), model.row_pipeline())?;
         let scan = PreparedScan::new(&data.source, preparer, options)?;
@@ -62,6 +62,9 @@ impl<'a> ModelPass<'a> {
         let note =
             overlap.filter(|(overlap, _)| overlap.matched < width).map(|(_, note)| note).or(of_meaning);
         let of_model = (250 + 16 * model.n_components() as u64) * width as u64;
+        let (shared, each) = GapScorer::bytes_for(width, model.unrotated().n_components());
+        let of_model = of_model
+            + u64::from(model.missing().estimates_gaps()) * (shared + each * runtime.threads() as u64);
         let budget = Budget::new(runtime, scan.stored.resident_bytes() + of_model);
         Ok(Self { scan, pool: runtime.pool()?, runtime, budget, width, note })
     }

@@ -33,7 +33,7 @@ impl Model {
     pub(crate) fn recipe(&self) -> Recipe {
         Recipe {
             features: self.features.clone(),
-            missing: self.missing(),
+            missing: self.missing_in_steps(),
             weights: self.preprocessing.weights.clone(),
             pipeline: self.preprocessing.pipeline.clone(),
             empty_columns: self.preprocessing.empty_columns.clone(),

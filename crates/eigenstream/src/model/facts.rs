@@ -74,6 +74,8 @@ pub(crate) struct FitFacts {
     pub ignored_columns: Vec<String>,
     pub constant_columns: Vec<String>,
     pub missing_values: Vec<(String, u64)>,
+    #[serde(default, skip_serializing_if = "GapFacts::are_none")]
+    pub gaps: GapFacts,
     /// The limits that a sample of the rows showed, by rising confidence. It is empty unless they are calibrated.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub calibration: Vec<ControlLimits>,
@@ -86,6 +88,28 @@ pub(crate) struct FitFacts {
     /// The features that seem to count the rows. A model file does not hold them.
     #[serde(skip)]
     pub row_counters: Vec<String>,
+}
+
+/// What became of the gaps in a fit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct GapFacts {
+    /// The rows in which every feature was missing.
+    pub empty_rows: u64,
+    /// The rounds that EM took.
+    pub rounds: u32,
+    /// The largest relative change of a kept variance in the last of those.
+    pub last_change: Option<f64>,
+    /// The directions in which pairwise covariances have a negative variance. None of them is kept.
+    pub negative_variances: usize,
+    /// The sum of those variances.
+    pub negative_variance_sum: f64,
+}
+
+impl GapFacts {
+    fn are_none(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl FitFacts {

@@ -56,7 +56,7 @@ impl Model {
         }
         tensors.retain(|(.., values)| !values.is_empty());
         let versions = [
-            self.preprocessing.pipeline.format_version(),
+            self.preprocessing.pipeline.format_version(self.missing()),
             if self.is_output_normalized() { 2 } else { 1 },
             if self.empty_columns().is_empty() && !self.is_calibrated() { 1 } else { 3 },
             if self.rotation.is_some() || self.preprocessing.scale.is_some() || self.has_column_weights() {

@@ -105,14 +105,18 @@ impl Model {
 
     /// The model with another policy for the missing values of the rows that it transforms.
     pub fn with_missing(&self, missing: Missing) -> Result<Self> {
-        let knows_means = self.preprocessing.center || self.preprocessing.fill.is_some();
+        let knows_means =
+            self.is_centered() || self.preprocessing.fill.is_some() || !self.facts.uncentred_means.is_empty();
         require(
             missing != Missing::Mean || knows_means,
-            "a model without centring has means only if it was fitted with [[missing=mean]]",
+            "this model is not centred, and has not kept its means; fit it again for [[missing=mean]]",
         )?;
         self.preprocessing.pipeline.check_missing(missing)?;
         let mut model = self.clone();
         model.preprocessing.missing = missing;
+        if missing == Missing::Mean && !self.is_centered() {
+            model.preprocessing.fill.get_or_insert_with(|| self.facts.uncentred_means.clone());
+        }
         Ok(model)
     }
 
@@ -190,7 +194,8 @@ impl Model {
     /// What prepares rows of those.
     pub(crate) fn preparer(&self) -> Result<&Preparer> {
         if self.preparer.get().is_none() {
-            let preparer = Preparer::new(self.row_pipeline(), &self.features, self.missing(), Given::Inputs)?;
+            let preparer =
+                Preparer::new(self.row_pipeline(), &self.features, self.missing_in_steps(), Given::Inputs)?;
             let _ = self.preparer.set(preparer.rounding_if(self.scores_bear_rounding()).into());
         }
         Ok(self.preparer.get().expect("it was just made"))
@@ -370,6 +375,7 @@ impl Model {
         let mut steps = self.row_pipeline().words();
         let later = [
             (self.missing() == Missing::Mean, "gaps filled with means"),
+            (self.missing().estimates_gaps(), "gaps estimated"),
             (true, if self.is_centered() { "centred" } else { "not centred" }),
             (self.is_standardized(), "standardized"),
             (self.scale_kind() == Scale::Pareto, "Pareto scaling"),
@@ -392,7 +398,7 @@ impl Model {
 
     /// One prepared value, with a gap filled, centred and scaled.
     pub(crate) fn scaled(&self, feature: usize, value: f64) -> f64 {
-        (if value.is_nan() { self.fill()[feature] } else { value } - self.mean[feature]) / self.scale[feature]
+        (if value.is_nan() { self.fill(feature) } else { value } - self.mean[feature]) / self.scale[feature]
     }
 
     /// What a score is multiplied by to whiten it; 0 beyond the rank.
@@ -402,11 +408,6 @@ impl Model {
             0.0 => 0.0,
             variance => 1.0 / variance.sqrt(),
         }
-    }
-
-    /// What stands in for each feature's missing values.
-    pub(crate) fn fill(&self) -> &[f64] {
-        self.preprocessing.fill.as_deref().unwrap_or(self.mean())
     }
 
     /// What a null or a NaN leads to.

@@ -3,6 +3,7 @@
 use eigenstream_moments::Scale;
 use eigenstream_reader::first_few;
 
+use super::facts::GapFacts;
 use super::fitted::Model;
 use crate::message::Message;
 
@@ -33,7 +34,14 @@ impl Model {
         let names = first_few(self.empty_columns().iter().map(|name| format!("'{name}'")), 8);
         let left_out = (!names.is_empty()).then(|| format!("missing in every row, so left out: {names}"));
         let inexact = self.is_rough().then(|| INEXACT_NOTE.into());
-        inexact.into_iter().chain(left_out).map(Message).chain(self.hints()).collect()
+        let GapFacts { negative_variances: count, negative_variance_sum: sum, .. } = self.gaps();
+        let negative = (count > 0).then(|| {
+            format!(
+                "the pairwise covariances have negative variances in {count} of their directions, {:.2}% of the total in all, and those are not kept; [[missing=em]] has none",
+                -100.0 * sum / self.total_variance()
+            )
+        });
+        inexact.into_iter().chain(left_out).chain(negative).map(Message).chain(self.hints()).collect()
     }
 
     fn dominant_feature(&self) -> Option<String> {

@@ -7,7 +7,7 @@ use eigenstream_moments::{Arithmetic, InstructionSet, Missing, Projection};
 use eigenstream_reader::Features;
 
 use super::fitted::Model;
-use super::mapping::Mapping;
+use super::mapping::{Mapping, PresentCells, Relation};
 use crate::accuracy::arithmetic_of_scores;
 use crate::preprocess::scale_to_unit;
 
@@ -31,8 +31,10 @@ impl Model {
     fn projection_along(&self, axes: &[(&[f64], f64)]) -> Projection {
         let entry =
             |feature: usize, score: usize| axes[score].0[feature] * axes[score].1 / self.scale()[feature];
-        Projection::new(InstructionSet::best(), self.mean(), &vec![0.0; axes.len()], entry)
-            .with_missing(self.missing(), self.fill())
+        Projection::new(InstructionSet::best(), self.mean(), &vec![0.0; axes.len()], entry).with_missing(
+            self.missing(),
+            &Vec::from_iter((0..self.n_features()).map(|feature| self.fill(feature))),
+        )
     }
 
     /// From prepared rows to their scores, before any scaling of a row of those.
@@ -47,6 +49,16 @@ impl Model {
         ))
     }
 
+    /// How its scores follow from the principal ones.
+    fn relation(&self) -> Relation {
+        match self.mixing() {
+            Some(mixing) => Relation::Mixed(self.principal_projection().into(), mixing),
+            None => Relation::Scaled(
+                (0..self.n_components()).map(|component| self.whitening(component)).collect(),
+            ),
+        }
+    }
+
     /// The map to scores that will be stored as `written`.
     pub(crate) fn map_to_scores(&self, written: NumberType) -> Mapping {
         let projection = self.projection();
@@ -59,6 +71,7 @@ impl Model {
             },
             names: score_features(self.n_components()).names,
             arithmetic,
+            present_cells: self.gap_scorer().map(|scorer| PresentCells { scorer, relation: self.relation() }),
             afterwards: if self.is_output_normalized() { vec![scale_to_unit] } else { Vec::new() },
         }
     }
@@ -82,6 +95,7 @@ impl Model {
                 .with_missing(Missing::Drop, &zeros),
             names: self.features().names.clone(),
             arithmetic: Arithmetic::Double,
+            present_cells: None,
             afterwards: self.row_pipeline().steps().iter().rev().filter_map(|step| step.inverse()).collect(),
         }
     }

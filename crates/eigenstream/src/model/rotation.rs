@@ -111,7 +111,7 @@ impl Model {
     }
 
     /// For each score, what each unwhitened principal score adds to it, if the model is rotated.
-    fn mixing(&self) -> Option<Vec<f64>> {
+    pub(super) fn mixing(&self) -> Option<Vec<f64>> {
         let Rotated { matrix, shown, .. } = self.rotation.as_ref()?;
         if shown.is_none() && !self.is_whitened() {
             return Some(matrix.clone());

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use eigenstream_moments::{Missing, Scale, Scaling, WeightKind};
+use eigenstream_moments::{Missing, RowGaps, Scale, Scaling, WeightKind};
 use eigenstream_reader::{Features, Logged, Selection};
 use eigenstream_solver::{GradientOptions, Keep, Solver};
 use serde::Deserialize;
@@ -14,6 +14,9 @@ use crate::error::{Error, Result, require};
 use crate::preprocess::{
     Asked, ColumnWeights, FeatureList, Markers, Measuring, Recipe, RowPipeline, Weights,
 };
+
+/// The share of the calls that each person must have for the default fit of genotypes to be PLINK's.
+const LEAST_CALLED: f64 = 0.9;
 
 /// What to fit. The methods of [`Pca`](crate::Pca) set these fields, and say what each one means.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -40,7 +43,8 @@ pub struct FitOptions {
     pub features: Option<FeatureList>,
     pub mask_var: Option<String>,
     pub top_variable: Option<usize>,
-    /// Without one, that of any states among the inputs applies, or else [`Missing::Error`]. Genotypes are filled.
+    /// Without one, that of any states among the inputs applies, or else [`Missing::Error`]. Genotypes are filled with
+    /// means, unless someone lacks over a tenth of the calls, and are scored as under [`Missing::Em`].
     pub missing: Option<Missing>,
     pub weights: Option<String>,
     pub counts: Option<String>,
@@ -270,6 +274,15 @@ impl FitOptions {
             self.clip.is_none_or(|limit| limit > 0.0 && limit <= 1e100),
             "[[clip]] must be above 0, such as 10",
         )?;
+        require(
+            self.missing != Some(Missing::Pairwise)
+                || self.method.is_none_or(|method| method == Method::Covariance),
+            "[[missing=pairwise]] needs [[method=covariance]]; for wide rows, use [[missing=em]]",
+        )?;
+        require(
+            self.missing != Some(Missing::Pairwise) || matches!(self.solver(), Solver::Auto | Solver::Eigen),
+            "pairwise covariances can have negative variances, which only [[solver=eigen]] finds",
+        )?;
         self.pipeline().check_missing(self.missing.unwrap_or_default())?;
         check_confidence(self.confidence())
     }
@@ -288,7 +301,28 @@ impl FitOptions {
         require(
             can_read_again || !self.calibrate,
             "[[calibrate]] needs all the rows again, so it can't be used with pipes, states or added rows",
+        )?;
+        self.check_rounds(can_read_again)
+    }
+
+    /// Refuses the estimate of gaps that goes on in rounds, unless the rows are to be had for each.
+    pub(crate) fn check_rounds(&self, can_read_again: bool) -> Result<()> {
+        require(
+            can_read_again || self.missing != Some(Missing::Em),
+            "[[missing=em]] reads the rows again in each round, so it can't be used with pipes, states or added rows; [[missing=pairwise]] can",
         )
+    }
+
+    /// Whether genotypes whose rows have these gaps get EM by default. Nobody has chosen the mean for them, and it serves
+    /// only while each person has nearly all the calls.
+    pub(crate) fn turns_to_em(&self, recipe: &Recipe, row_gaps: RowGaps) -> bool {
+        let lacks_many = |values: u64| (values as f64) < LEAST_CALLED * recipe.features.width() as f64;
+        self.fills_genotypes(recipe) && row_gaps.fewest_values.is_some_and(lacks_many)
+    }
+
+    /// Whether a `recipe` fills gaps with means only because that is the default for genotypes.
+    pub(crate) fn fills_genotypes(&self, recipe: &Recipe) -> bool {
+        self.missing.is_none() && recipe.missing == Missing::Mean && recipe.features.alleles().is_some()
     }
 
     /// Refuses the options that contradict the `recipe` of a state, which was fixed when its rows were summed.

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use eigenstream_block::{Block, Number, NumberType, Values};
-use eigenstream_moments::Projector;
 use eigenstream_reader::{BatchBinding, Features};
 
 use super::encoding::columns::Columns;
@@ -15,9 +14,9 @@ use super::options::{Output, OutputReport};
 use crate::csr::Csr;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result};
-use crate::model::{Groups, Mapping, Model, named_scores, score_features};
+use crate::model::{Groups, Mapping, MappingBuffers, Model, named_scores, score_features};
 use crate::plan::Plan;
-use crate::preprocess::{PreparerBuffers, RowBuffers};
+use crate::preprocess::PreparerBuffers;
 use crate::scoring::ScoreType;
 use crate::scoring::Worker;
 
@@ -233,13 +232,13 @@ impl Model {
         inputs: &Features,
         block: &Block<'_>,
     ) -> Result<Vec<f64>> {
-        let mut projector = Projector::default();
+        let mut buffers = MappingBuffers::default();
         self.prepared(direction, block, |block| {
-            let mapped = projector
-                .project(&mapping.projection, block)
+            let mapped = mapping
+                .apply(&mut buffers, block)
                 .map_err(|bad| Error::cell(bad, block, self.prepared_features(direction, inputs), None))?;
             let mut results = Vec::new();
-            mapping.finish(mapped.values, &mut RowBuffers::default()).widen_into(&mut results);
+            mapped.values.widen_into(&mut results);
             Ok(results)
         })
     }

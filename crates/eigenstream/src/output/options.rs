@@ -37,6 +37,7 @@ pub struct Output {
     pub(super) keep: Option<Vec<String>>,
     pub(super) score_type: Option<ScoreType>,
     pub(super) outliers: bool,
+    pub(super) is_filled: bool,
     pub(super) is_verbatim: bool,
     pub(super) stale: Option<Stale>,
     pub(super) is_partition: bool,
@@ -55,6 +56,7 @@ impl Output {
             keep: None,
             score_type: None,
             outliers: false,
+            is_filled: false,
             is_verbatim: false,
             stale: None,
             is_partition: false,
@@ -84,6 +86,11 @@ impl Output {
     /// Whether to add `t2`, `q`, `outlier` and `top_feature` to the scores.
     pub fn with_outliers(self, outliers: bool) -> Self {
         Self { outliers, ..self }
+    }
+
+    /// Whether to write the features in place of the scores, with each gap filled by the model.
+    pub fn with_filled(self, is_filled: bool) -> Self {
+        Self { is_filled, ..self }
     }
 
     /// Whether to write CSV cells unchanged. By default, text that a spreadsheet would run as a formula
@@ -130,7 +137,11 @@ pub struct OutputReport {
     pub rows: u64,
     /// Those among them whose results are null for a missing value.
     pub rows_dropped: u64,
-    /// Those whose results are null because their key has no model.
+    /// Those in which every feature is missing.
+    pub empty_rows: u64,
+    /// The cells that are missing in the features.
+    pub missing_cells: u64,
+    /// The rows whose results are null because their key has no model.
     pub rows_without_model: u64,
     /// The results in each row.
     pub width: usize,

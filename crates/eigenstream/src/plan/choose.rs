@@ -1,6 +1,7 @@
 //! The choice of route, from the shape, k and the budget. It never depends on the threads, since the
 //! routes differ in their last digits.
 
+use eigenstream_moments::Missing;
 use eigenstream_solver::{BasisSize, Keep};
 
 use super::covariance::{CovariancePlan, Purpose};
@@ -42,15 +43,19 @@ impl FitPlan {
             Method::Gram => GramPlan::new(planner).map(Self::Gram),
             Method::Krylov => KrylovPlan::new(planner).map(|plan| Self::Krylov(plan, fallback)),
         };
-        let calibration = if planner.pca.options.calibrate { planner.check_calibration() } else { Ok(()) };
-        match (plan, calibration) {
-            (Err(Error::Memory { needed: for_route, .. }), Err(error @ Error::Memory { needed, .. }))
-                if needed > for_route =>
+        let later = [
+            planner.pca.options.calibrate.then(|| planner.check_calibration()),
+            (planner.recipe.missing == Missing::Em).then(|| planner.check_em()),
+        ];
+        // The error names the most memory that any stage needs.
+        later.into_iter().flatten().fold(plan, |plan, stage| match (plan, stage) {
+            (Err(Error::Memory { needed: so_far, .. }), Err(error @ Error::Memory { needed, .. }))
+                if needed > so_far =>
             {
                 Err(error)
             }
-            (plan, calibration) => plan.and_then(|plan| calibration.map(|()| plan)),
-        }
+            (plan, stage) => plan.and_then(|plan| stage.map(|()| plan)),
+        })
     }
 
     pub fn summary(&self) -> &Plan {
@@ -97,7 +102,8 @@ impl Planner<'_> {
         let mut candidates: Vec<(Method, InputProfile)> =
             self.ranked(method)?.into_iter().map(|method| (method, self.input)).collect();
         let may_be_gram = method.map_or(shape.width > FEW_FEATURES, |method| method == Method::Gram)
-            && !self.input.has_states;
+            && !self.input.has_states
+            && self.recipe.missing != Missing::Pairwise;
         if may_be_gram && !shape.is_counted {
             // Only reading can tell whether the rows are few enough.
             let place =
@@ -173,7 +179,10 @@ impl Planner<'_> {
                 "[[method=krylov]] needs a count of [[components]] or a share of the variance, and [[solver=auto]]",
             )?;
             return Ok(vec![method]);
-        } else if shape.width <= FEW_FEATURES || input.has_states || options.keep() == Some(Keep::Mle) {
+        }
+        let needs_sums =
+            input.has_states || options.keep() == Some(Keep::Mle) || self.recipe.missing == Missing::Pairwise;
+        if shape.width <= FEW_FEATURES || needs_sums {
             return Ok(vec![Method::Covariance]);
         }
         // The covariance route reads the input itself, and spilling has used a pipe up.

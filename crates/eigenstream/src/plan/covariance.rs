@@ -2,7 +2,7 @@
 
 use eigenstream_moments::{Arithmetic, Missing, Moments};
 use eigenstream_reader::{Footprint, Sizes};
-use eigenstream_solver::Solver;
+use eigenstream_solver::{Keep, Solver};
 
 use super::planner::{Planner, refining_bytes, rotated_columns, rotation_bytes, solving_bytes};
 use super::summary::Plan;
@@ -61,10 +61,15 @@ impl CovariancePlan {
             let request = SumsRequest { arithmetic, rotation: None, keeps_factor };
             sums_footprint(&input, recipe.missing, &request, rotated_to)
         };
-        let has_gaps = recipe.missing == Missing::Mean;
+        let has_gaps = recipe.missing.keeps_gaps();
         let state = Moments::bytes_for(width, has_gaps);
         let (factor, _) = Moments::factor_bytes(width, has_gaps);
-        let solving = |solver| solving_bytes(pca, width, solver, state);
+        // Negative variances take a whole decomposition, whatever is kept.
+        let of_negatives = match recipe.missing {
+            Missing::Pairwise => Solver::Eigen.bytes_for(width, Keep::Count(width), pca.runtime.threads()),
+            _ => 0,
+        };
+        let solving = |solver| solving_bytes(pca, width, solver, state.max(of_negatives));
 
         let after_factor =
             if is_fit { refining_bytes(pca, width) + 2 * factor } else { 3 * (state + factor) };

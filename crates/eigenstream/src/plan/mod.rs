@@ -6,6 +6,7 @@ mod calibration;
 mod choose;
 mod cost;
 mod covariance;
+mod em;
 mod gram;
 mod krylov;
 mod planner;
@@ -14,6 +15,7 @@ mod summary;
 
 pub(crate) use self::choose::{Fallback, FitPlan};
 pub(crate) use self::covariance::{CovariancePlan, Purpose};
+pub(crate) use self::em::{GapModel, WIDEST_AFFORDABLE};
 pub(crate) use self::gram::GramPlan;
 pub(crate) use self::krylov::KrylovPlan;
 pub(crate) use self::planner::{Planner, rotation_bytes, solving_bytes};

@@ -77,6 +77,17 @@ impl Planner<'_> {
         Ok(PassLayout::new(cut.sizes, &demand, &self.budget()))
     }
 
+    /// The fewest components that the model can have. A few may reach a share of the variance, so a pass that depends
+    /// on their count is checked again when that is known.
+    pub fn least_kept(&self) -> usize {
+        let count = match self.pca.options.keep() {
+            Some(Keep::Count(count)) => count,
+            Some(Keep::Share(_)) => 1,
+            Some(Keep::Mle) | None => usize::MAX,
+        };
+        count.min(self.input.shape.width).min(self.input.shape.rows as usize)
+    }
+
     /// Fails unless the budget holds these `bytes`.
     pub fn require(&self, bytes: u64) -> Result<()> {
         self.budget().require(format!("this job, with its {} features,", self.input.shape.width), bytes)

@@ -1,6 +1,6 @@
 //! The steps that need a pass of their own before a route can start: the choice of the most variable features, and clipping.
 
-use eigenstream_moments::{ColumnMeasures, ColumnStats, Omitted, Scaling};
+use eigenstream_moments::{ColumnMeasures, ColumnStats, Omitted, RowGaps, Scaling};
 use eigenstream_reader::Logged;
 use eigenstream_solver::SolveError;
 use serde::{Deserialize, Serialize};
@@ -35,8 +35,9 @@ pub(crate) struct MeasuredSteps {
     pub recipe: Recipe,
     /// The mean number of cells that a prepared row lists, if the rows are sparse.
     pub listed: f64,
-    /// The gaps of each input, which the routes may no longer see.
+    /// The gaps of each input and of the rows, which the routes may no longer see.
     pub missing_values: Vec<(String, u64)>,
+    pub row_gaps: RowGaps,
     pub note: Option<String>,
 }
 
@@ -80,6 +81,9 @@ impl MeasuredColumns {
         let mut stats = measures.stats(recipe.weight_kind(), &self.epsilons);
         stats.add_omitted(&self.omitted);
         check_enough(&stats, recipe, input)?;
+        if recipe.missing.estimates_gaps() {
+            stats.deviations = (0..stats.mean.len()).map(|column| stats.observed_deviation(column)).collect();
+        }
         if stats.deviations.iter().all(|deviation| deviation.is_finite()) {
             Ok(stats)
         } else {
@@ -151,6 +155,7 @@ impl MeasuredColumns {
             recipe: settled,
             listed,
             missing_values: with_gaps.map(|(name, count)| (name.clone(), count)).collect(),
+            row_gaps: stats.row_gaps,
             note,
         })
     }

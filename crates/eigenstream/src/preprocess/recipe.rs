@@ -9,7 +9,7 @@ use eigenstream_reader::{Features, Meaning};
 use serde::{Deserialize, Serialize};
 
 use super::preparer::{Given, Preparer};
-use super::steps::{Choice, RowPipeline};
+use super::steps::{Choice, RowPipeline, missing_option};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,8 +134,7 @@ impl Recipe {
 
     /// The options that it stands for, apart from the features and the markers, as a message mentions them.
     pub fn options(&self) -> Vec<String> {
-        let missing = format!("[[missing={:?}]]", self.missing).to_lowercase();
-        [missing]
+        [missing_option(self.missing)]
             .into_iter()
             .chain(self.weights.as_ref().map(Weights::option))
             .chain(self.pipeline.options())

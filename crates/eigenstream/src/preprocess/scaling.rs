@@ -78,7 +78,7 @@ pub(crate) fn check_enough(stats: &ColumnStats, recipe: &Recipe, input: Option<S
     let dropped = stats.dropped;
     let reason = match (stats.rows + stats.weightless, stats.mean.iter().position(|mean| mean.is_nan())) {
         (0, _) if dropped > 0 => format!(
-            "there are no rows left: all {dropped} were dropped for a missing value; [[exclude]] the sparse columns, or use [[missing=mean]]"
+            "there are no rows left: all {dropped} were dropped for a missing value; [[exclude]] the sparse columns, or use [[missing=em]]"
         ),
         (0, _) => "there are no rows".into(),
         (_, None) if stats.divisor > 0.0 => return Ok(()),

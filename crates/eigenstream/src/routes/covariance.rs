@@ -1,19 +1,22 @@
 //! The covariance route: one pass that sums the products of the columns, and a second where the first
 //! is not exact enough. For rows that can't be read again, their factor stands in for that second pass.
 
-use eigenstream_moments::{Arithmetic, LinearMap, Moments};
+use eigenstream_moments::{Arithmetic, LinearMap, Missing, Moments};
 use eigenstream_reader::{Problem, ReadError};
-use eigenstream_solver::{Covariance, CovarianceParts, Keep, Request, Rotation, Spectrum, solve};
+use eigenstream_solver::{
+    CovarianceParts, Keep, NegativeVariances, Request, Rotation, Spectrum, solve, solve_pairwise,
+};
 
 use super::route::{Read, Route, SolveContext, Step, central_moments, rotating_map};
+use super::solution::Solution;
 use crate::accuracy::{Refinement, refinement};
 use crate::budget::{PassLayout, partition_rows};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::options::Method;
 use crate::pass::Partial;
 use crate::pass::rows::SumsRequest;
-use crate::plan::{CovariancePlan, rotation_bytes};
-use crate::preprocess::ColumnScaling;
+use crate::plan::{CovariancePlan, WIDEST_AFFORDABLE, rotation_bytes};
+use crate::preprocess::{ColumnScaling, Recipe};
 use crate::state::{Description, State};
 
 /// A factor may have started from well-conditioned sums, whose error it then carries on.
@@ -88,16 +91,14 @@ impl CovarianceRoute {
         let (context, plan) = (&self.context, &self.plan);
         let State { description, mut moments } =
             state.without_empty_columns(context.pca.options.asked_features())?;
-        let factor = moments.take_factor();
-        let summary = moments.summarise(description.recipe.weight_kind());
-        let rounding = summary.largest_error();
-        let (columns, keep) = context.columns(&description.recipe, summary.stats.clone(), rounding)?;
-        let (mut parts, _) = central_moments(summary, columns.samples);
-        parts.divide(&columns.scale);
-        if !columns.scaling.center {
-            parts.add_outer(&columns.offsets());
+        let recipe = &description.recipe;
+        let has_gaps = moments.missing().iter().any(|&count| count > 0);
+        if has_gaps && recipe.missing.estimates_gaps() {
+            return self.solve_with_gaps(description, moments);
         }
-        let covariance = Covariance::new(parts);
+        let factor = moments.take_factor();
+        let (covariance, columns, keep) =
+            context.covariance(recipe, moments.summarise(recipe.weight_kind()))?;
         let has_room_for_svd = context.has_room_for_svd(&plan.budget, columns.scale.len());
         let can_refine = (plan.can_read_again && context.allows_more_than(self.passes)) || factor.is_some();
         let spectrum = context.solve(&columns, keep, has_room_for_svd, |request| {
@@ -137,6 +138,35 @@ impl CovarianceRoute {
         }
     }
 
+    /// Solves the pairwise covariances, or finds what EM starts from. Reading the rows again would improve neither.
+    fn solve_with_gaps(&self, description: Description, mut moments: Moments) -> Result<Step> {
+        let context = &self.context;
+        let recipe = &description.recipe;
+        let kind = recipe.weight_kind();
+        let mut pairwise = None;
+        if recipe.missing == Missing::Pairwise && moments.rows() > 1 {
+            moments = moments
+                .into_pairwise(kind)
+                .map_err(|pair| never_meet(recipe, pair, context.input.clone()))?;
+        } else if moments.width() <= WIDEST_AFFORDABLE {
+            pairwise =
+                moments.clone().into_pairwise(kind).ok().map(|moments| moments.summarise(kind).correlations);
+        }
+        let (covariance, columns, keep) = context.covariance(recipe, moments.summarise(kind))?;
+        let has_room_for_svd = context.has_room_for_svd(&self.plan.budget, columns.scale.len());
+        let (spectrum, negative) =
+            context.solve(&columns, keep, has_room_for_svd, |request| match recipe.missing {
+                Missing::Pairwise => solve_pairwise(&covariance, request),
+                _ => Ok((solve(&covariance, request)?, NegativeVariances::default())),
+            })?;
+        drop(covariance);
+        let spectrum = Spectrum { accurate: true, ..spectrum };
+        let mut solution = Solution::new(description, columns, spectrum, Method::Covariance, self.passes);
+        solution.gaps.negative_variances = negative.count;
+        solution.gaps.negative_variance_sum = negative.sum;
+        context.finish(Solution { pairwise, ..solution })
+    }
+
     fn read_rotated(&mut self, measured: Measured, mut rotation: Rotation) -> Step {
         // A shortcut that falls short takes another pass.
         if !self.context.allows_more_than(self.passes + 1) {
@@ -162,11 +192,21 @@ impl CovarianceRoute {
         let note = (self.passes > 2).then(|| {
             "a direction that seemed to have no variance had a little, so it took a third pass".into()
         });
-        Ok(Step::Done(
-            self.context.model(description, columns, spectrum, Method::Covariance, self.passes)?,
-            note,
-        ))
+        let solution = Solution::new(description, columns, spectrum, Method::Covariance, self.passes);
+        self.context.finish(Solution { note, can_read_again: self.plan.can_read_again, ..solution })
     }
+}
+
+/// The error for a `pair` of features that has no pairwise covariance.
+fn never_meet(recipe: &Recipe, pair: (usize, usize), input: Option<String>) -> Error {
+    let [first, second] = [pair.0, pair.1].map(|column| &recipe.features.names[column]);
+    let reason = match pair.0 == pair.1 {
+        true => format!("column '{first}' has fewer than 2 values, so it has no variance; [[exclude]] it"),
+        false => format!(
+            "fewer than 2 rows have both '{first}' and '{second}', so they have no pairwise covariance; use [[missing=em]], or [[exclude]] one of them"
+        ),
+    };
+    Error::TooFewRows { input, reason }
 }
 
 impl Measured {

@@ -1,23 +1,45 @@
 //! From what a route found to a model.
 
 use eigenstream_moments::{ColumnStats, Missing, Scale};
-use eigenstream_solver::Spectrum;
 
-use super::route::SolveContext;
+use super::route::{SolveContext, Step};
+use super::solution::Solution;
 use crate::error::Result;
 use crate::model::{FitFacts, Model, Preprocessing};
 use crate::options::Method;
-use crate::preprocess::ColumnScaling;
+use crate::preprocess::{ColumnScaling, Recipe};
 use crate::state::Description;
 
+const UNESTIMATED_NOTE: &str = "someone lacks over a tenth of the calls, and filling those with means biases the components; [[missing=em]] needs the files, and no cap on the [[passes]]";
+
 impl SolveContext {
-    pub(super) fn model(
+    /// Whether EM goes on from a route's solution for rows with this `recipe` and these `stats`.
+    pub(super) fn needs_em(&self, recipe: &Recipe, stats: &ColumnStats) -> bool {
+        let options = &self.pca.options;
+        let by_default = options.passes.is_none() && options.turns_to_em(recipe, stats.row_gaps);
+        by_default || (recipe.missing == Missing::Em && stats.has_gaps())
+    }
+
+    /// The last step of a route.
+    pub(super) fn finish(&self, mut solution: Solution) -> Result<Step> {
+        let Solution { description: Description { recipe, .. }, columns, .. } = &solution;
+        if self.needs_em(recipe, &columns.stats) && (solution.can_read_again || recipe.missing == Missing::Em)
+        {
+            return Ok(Step::EstimateGaps(solution.into()));
+        } else if self.pca.options.turns_to_em(recipe, columns.stats.row_gaps) {
+            solution.note = Some(UNESTIMATED_NOTE.into());
+        }
+        self.done(solution)
+    }
+
+    pub(super) fn done(&self, mut solution: Solution) -> Result<Step> {
+        let note = solution.note.take();
+        Ok(Step::Done(self.model(solution)?, note))
+    }
+
+    fn model(
         &self,
-        description: Description,
-        columns: ColumnScaling,
-        spectrum: Spectrum,
-        method: Method,
-        passes: u32,
+        Solution { description, columns, spectrum, method, passes, gaps, .. }: Solution,
     ) -> Result<Box<Model>> {
         let Description { recipe, mut ignored_columns, .. } = description;
         let ColumnScaling { stats, scaling, scale, scale_error, samples, .. } = columns;
@@ -52,8 +74,11 @@ impl SolveContext {
             deviations: stats.deviations.clone(),
             uncentred_means: if scaling.center { Vec::new() } else { stats.mean.clone() },
             calibration: Vec::new(),
+            gaps,
             missing_values: with_gaps.map(|(name, &count)| (name.clone(), count)).collect(),
         };
+        // People are scored from the calls that they have, even where the fit could take its gaps for means.
+        let missing = if options.fills_genotypes(&recipe) { Missing::Em } else { recipe.missing };
         let preprocessing = Preprocessing {
             center: scaling.center,
             standardize: scaling.scale == Scale::Standard,
@@ -62,10 +87,10 @@ impl SolveContext {
             whiten: options.whiten,
             pipeline: recipe.pipeline,
             normalize_output: options.normalize_output,
-            missing: recipe.missing,
+            missing,
             weights: recipe.weights,
             empty_columns: recipe.empty_columns,
-            fill: (recipe.missing == Missing::Mean && !scaling.center).then(|| stats.mean.clone()),
+            fill: (missing == Missing::Mean && !scaling.center).then(|| stats.mean.clone()),
         };
         let mean = stats.mean.into_iter().map(|mean| scaling.shift(mean)).collect();
         let tensors = [spectrum.components, mean, scale, spectrum.variances];

@@ -1,10 +1,11 @@
 //! The Gram route: the PCA of the transposed matrix. Its columns are the samples, so the solvers and the
 //! rotation of the covariance route serve unchanged, at the size of the rows.
 
-use eigenstream_moments::{Arithmetic, LinearMap, Moments, WeightKind};
+use eigenstream_moments::{Arithmetic, LinearMap, Moments, RowGaps, WeightKind};
 use eigenstream_solver::{Covariance, CovarianceParts, Keep, Rotation, Spectrum, solve};
 
 use super::route::{Route, SolveContext, Step, central_moments, rotating_map};
+use super::solution::Solution;
 use crate::budget::PassLayout;
 use crate::error::{Result, unasked};
 use crate::options::Method;
@@ -76,16 +77,8 @@ impl Route for GramRoute {
                     spectrum.drop_rounding(&columns.noise(), keep);
                     spectrum.orthonormalise(request.accuracy)
                 })?;
-                Ok(Step::Done(
-                    self.context.model(
-                        self.description.clone(),
-                        columns,
-                        spectrum,
-                        Method::Gram,
-                        self.passes,
-                    )?,
-                    None,
-                ))
+                let description = self.description.clone();
+                self.context.finish(Solution::new(description, columns, spectrum, Method::Gram, self.passes))
             }
             _ => Err(unasked()),
         }
@@ -112,7 +105,11 @@ impl GramRoute {
     }
 
     /// Solves the first Gram matrix, and asks for a better one or for the loadings.
-    fn solve_sums(&mut self, GramSums { moments, stats, uncentred }: GramSums) -> Result<Step> {
+    fn solve_sums(
+        &mut self,
+        GramSums { moments, mut stats, gaps_by_row, uncentred }: GramSums,
+    ) -> Result<Step> {
+        stats.row_gaps.add(RowGaps::of(&gaps_by_row, stats.mean.len()));
         let context = &self.context;
         let plan = &mut self.plan;
         let order = moments.width();
@@ -140,7 +137,8 @@ impl GramRoute {
         }
 
         // A rotation mends float32 products too, and the slabs that it keeps then serve the loadings.
-        let needs_refining = !spectrum.accurate;
+        let needs_refining =
+            !spectrum.accurate && !context.needs_em(&self.description.recipe, &columns.stats);
         if needs_refining && plan.has_room_for_slabs(&context.pca, spectrum.variances.len()) {
             plan.keep_slabs();
         }

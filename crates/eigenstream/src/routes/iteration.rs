@@ -25,6 +25,9 @@ const WORST_CANCELLATION: f64 = 16.0;
 /// Means up to this many times the deviations need not be subtracted from each cell.
 const SMALL_MEANS: f64 = 16.0;
 
+/// Variances that EM only starts from need no more accuracy than this.
+const START_TOLERANCE: f64 = 1e-2;
+
 pub(super) struct Iteration {
     pub krylov: Krylov,
     pub passes: u32,
@@ -46,7 +49,7 @@ pub(super) struct Iteration {
 }
 
 /// A power of two near the largest scaled column.
-fn unit_of(scaling: &Scaling, stats: &ColumnStats) -> f64 {
+pub(super) fn unit_of(scaling: &Scaling, stats: &ColumnStats) -> f64 {
     let size = |((&deviation, &mean), divisor): ((&f64, &f64), f64)| {
         deviation.max((mean - scaling.shift(mean)).abs()) / divisor
     };
@@ -106,7 +109,7 @@ impl Iteration {
                 .sum::<f64>()
                 .sqrt()
         };
-        let has_gaps = missing == Missing::Mean && stats.missing.iter().any(|&count| count > 0);
+        let has_gaps = missing.keeps_gaps() && stats.has_gaps();
         let is_near_zero = self.is_measured && length(&stats.mean) <= SMALL_MEANS * length(&stats.deviations);
         if is_near_zero && !has_gaps && !self.is_stalled && !is_sparse {
             centre.in_place(stats)
@@ -221,7 +224,10 @@ impl Iteration {
         let (columns, keep) = context.columns(recipe, self.stats.clone(), self.rounding)?;
         let unit = self.unit;
         let center = self.scaling.center;
-        let tolerance = tolerance(&context.pca.options, &self.input);
+        let tolerance = match context.needs_em(recipe, &columns.stats) {
+            true => START_TOLERANCE,
+            false => tolerance(&context.pca.options, &self.input),
+        };
         let spreads =
             columns.stats.deviations.iter().zip(&columns.scale).map(|(deviation, scale)| deviation / scale);
         let offsets = if center { Vec::new() } else { columns.offsets() };

@@ -7,6 +7,7 @@ use eigenstream_solver::{Convergence, Spectrum};
 
 use super::iteration::Iteration;
 use super::route::{Read, Route, SolveContext, Step};
+use super::solution::Solution;
 use crate::accuracy::{LOOSEST_DEFAULT, promise};
 use crate::error::{Error, Result, unasked};
 use crate::options::Method;
@@ -190,9 +191,7 @@ impl KrylovRoute {
             (_, None, None) => return Err(Error::NotConverged { passes, error }),
         };
         spectrum.orthonormalise(promise(&columns.stats))?;
-        Ok(Step::Done(
-            self.context.model(self.description.clone(), columns, spectrum, Method::Krylov, passes)?,
-            Some(note),
-        ))
+        let solution = Solution::new(self.description.clone(), columns, spectrum, Method::Krylov, passes);
+        self.context.finish(Solution { note: Some(note), ..solution })
     }
 }

@@ -3,11 +3,14 @@
 
 mod choice;
 mod covariance;
+mod em;
 mod finish;
 mod gram;
 mod iteration;
 mod krylov;
 mod route;
+mod solution;
 
 pub(crate) use self::choice::route_of;
+pub(crate) use self::em::EmRoute;
 pub(crate) use self::route::{Read, Route, SolveContext, Step};

@@ -1,8 +1,11 @@
 //! What a route is, and the steps that all routes share.
 
 use eigenstream_moments::{ColumnStats, LinearMap, Summary};
-use eigenstream_solver::{CovarianceParts, Keep, Request as SolveRequest, Rotation, SolveError, Solver};
+use eigenstream_solver::{
+    Covariance, CovarianceParts, Keep, Request as SolveRequest, Rotation, SolveError, Solver,
+};
 
+use super::solution::Solution;
 use crate::accuracy::promise;
 use crate::budget::{Budget, PassLayout};
 use crate::error::Result;
@@ -18,6 +21,8 @@ pub(crate) enum Step {
     Read(Box<Read>),
     /// The model, with any note on how it was found.
     Done(Box<Model>, Option<String>),
+    /// The components of the rows with their gaps at the mean, from which EM goes on.
+    EstimateGaps(Box<Solution>),
     /// An exact route has become the cheaper one, after this many passes.
     GiveUp(Method, u32),
 }
@@ -79,6 +84,17 @@ impl SolveContext {
         let columns = ColumnScaling::new(stats, scaling, recipe.weight_kind(), rounding)?;
         let keep = self.pca.options.keep_within(columns.most_components, columns.scale.len())?;
         Ok((columns, keep))
+    }
+
+    /// The matrix to be solved for rows with this `summary`, with their [`columns`](Self::columns).
+    pub fn covariance(&self, recipe: &Recipe, summary: Summary) -> Result<(Covariance, ColumnScaling, Keep)> {
+        let (columns, keep) = self.columns(recipe, summary.stats.clone(), summary.largest_error())?;
+        let (mut parts, _) = central_moments(summary, columns.samples);
+        parts.divide(&columns.scale);
+        if !columns.scaling.center {
+            parts.add_outer(&columns.offsets());
+        }
+        Ok((Covariance::new(parts), columns, keep))
     }
 
     /// Whether the options allow another pass after this many.

@@ -1,5 +1,6 @@
 //! From a block of rows to their scores and outlier statistics, for a transform, a calibration and a report alike.
 
+mod filler;
 mod gaps;
 pub(crate) mod outliers;
 mod residuals;
@@ -8,4 +9,4 @@ mod scorer;
 
 pub(crate) use self::outliers::Judgement;
 pub use self::score_type::ScoreType;
-pub(crate) use self::scorer::{Scorer, Worker};
+pub(crate) use self::scorer::{GapCount, Scorer, Worker};

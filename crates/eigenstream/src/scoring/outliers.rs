@@ -83,11 +83,12 @@ impl<'a> Outliers<'a> {
         }
     }
 
-    /// The judgement of each row of a `block` with these `scores`; nothing for one that was dropped.
+    /// The judgement of each row of a `block`, which has any such counts of `gaps`, and these `scores` with its gaps at
+    /// the mean. A row that was dropped has none, and nor has one without any value.
     pub fn score(
         &self,
         projector: &mut Projector,
-        block: &Block<'_>,
+        (block, gaps): (&Block<'_>, &[u32]),
         scores: Projected<'_>,
     ) -> Vec<Option<Judgement<'a>>> {
         let mut own = Projector::default();
@@ -105,17 +106,17 @@ impl<'a> Outliers<'a> {
             Layout::Sparse(sparse) => self.of_sparse_rows(sparse, scores.values, &t2s),
             _ => self.of_dense_rows(projector, block, scores.values, &t2s),
         };
-        for (row, scores) in rows.enumerate().filter(|_| self.model.missing() == Missing::Mean) {
-            let gaps = block.gaps_in(row);
-            if !gaps.is_empty() {
-                (t2s[row], residuals[row]) = self.of_row_with_gaps(block, row, &gaps, scores);
+        let is_empty = |row: usize| gaps.get(row).is_some_and(|&count| count as usize == block.width());
+        for (row, (scores, &count)) in rows.zip(gaps).enumerate() {
+            if count > 0 && !is_empty(row) && self.model.missing().keeps_gaps() {
+                (t2s[row], residuals[row]) = self.of_row_with_gaps(block, row, &block.gaps_in(row), scores);
             }
         }
         let names = &self.model.features().names;
         let judge = |(row, (&t2, &(q, top))): (usize, (&f64, &(f64, usize)))| {
             let judgement =
                 Judgement { t2, q, is_outlier: t2 > limits.t2 || q > limits.q, top_feature: &names[top] };
-            scores.dropped.binary_search(&row).is_err().then_some(judgement)
+            (scores.dropped.binary_search(&row).is_err() && !is_empty(row)).then_some(judgement)
         };
         t2s.iter().zip(&residuals).enumerate().map(judge).collect()
     }

@@ -1,25 +1,49 @@
 //! From a block of rows to their results under one model.
 
 use eigenstream_block::{Block, NumberType, Values};
-use eigenstream_moments::Projector;
+use eigenstream_moments::{Arithmetic, Projector};
 use eigenstream_reader::Features;
 
+use super::filler::{Filler, FillerBuffers};
 use super::outliers::{Judgement, Outliers};
 use super::score_type::ScoreType;
 use crate::error::{Error, Result};
-use crate::model::{Mapping, Model};
-use crate::preprocess::{RowBuffers, places_among};
+use crate::model::{Mapping, MappingBuffers, Model};
+use crate::preprocess::places_among;
 
 /// One thread's buffers.
 #[derive(Default)]
 pub(crate) struct Worker {
-    projector: Projector,
+    mapping: MappingBuffers,
     for_outliers: Projector,
-    buffers: RowBuffers,
+    filling: FillerBuffers,
+    /// The gaps in the rows that it has scored.
+    pub gaps: GapCount,
 }
 
-pub(crate) struct Scorer<'a> {
-    pub mapping: Mapping,
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct GapCount {
+    pub cells: u64,
+    /// The rows in which every feature is missing.
+    pub empty_rows: u64,
+}
+
+impl GapCount {
+    /// Adds rows of this `width`, which each lack one of the `counts` of cells.
+    fn add(&mut self, counts: &[u32], width: usize) {
+        self.cells += counts.iter().copied().map(u64::from).sum::<u64>();
+        self.empty_rows += counts.iter().filter(|&&count| count as usize == width).count() as u64;
+    }
+}
+
+pub(crate) enum Scorer<'a> {
+    Mapping(Box<Mapper<'a>>),
+    /// The results are the rows themselves, with their gaps filled.
+    Filling(Box<Filler<'a>>),
+}
+
+pub(crate) struct Mapper<'a> {
+    mapping: Mapping,
     inputs: Features,
     /// The places of the inputs among the columns of a block, if it has more.
     places: Option<Vec<usize>>,
@@ -33,28 +57,33 @@ impl<'a> Scorer<'a> {
         let places = places_among(columns, model.features());
         // Outlier scores need the scores in float64.
         let mapping = model.map_to_scores(if judges { NumberType::F64 } else { written });
-        Self {
-            mapping,
-            inputs: model.features().clone(),
-            places,
-            outliers: judges.then(|| Outliers::new(model)),
-        }
+        let outliers = judges.then(|| Outliers::new(model));
+        Self::Mapping(Mapper { mapping, inputs: model.features().clone(), places, outliers }.into())
     }
 
     /// For any `mapping` of these `inputs`.
     pub fn plain(mapping: Mapping, inputs: Features) -> Self {
-        Self { mapping, inputs, places: None, outliers: None }
+        Self::Mapping(Mapper { mapping, inputs, places: None, outliers: None }.into())
+    }
+
+    /// For blocks with these `columns` as they are stored, whose gaps a `model` is to fill.
+    pub fn filling(model: &'a Model, columns: &Features) -> Result<Self> {
+        Ok(Self::Filling(Filler::new(model, columns)?.into()))
     }
 
     /// For copies of rows whose columns were stored in types with these `epsilons`.
     pub fn of_copies(mut self, epsilons: &[f64]) -> Self {
-        if let Some(outliers) = &mut self.outliers {
-            outliers.epsilons = self
-                .places
-                .as_ref()
-                .map_or(epsilons.into(), |places| places.iter().map(|&place| epsilons[place]).collect());
+        if let Self::Mapping(mapper) = &mut self
+            && let Mapper { outliers: Some(outliers), places, .. } = &mut **mapper
+        {
+            let at_places = |places: &Vec<usize>| places.iter().map(|&place| epsilons[place]).collect();
+            outliers.epsilons = places.as_ref().map_or(epsilons.into(), at_places);
         }
         self
+    }
+
+    pub fn arithmetic(&self) -> Arithmetic {
+        if let Self::Mapping(mapper) = self { mapper.mapping.arithmetic } else { Arithmetic::Double }
     }
 
     /// Calls `visit` with the results of a `block` and its dropped rows. Also returns any judgements of the rows.
@@ -65,10 +94,19 @@ impl<'a> Scorer<'a> {
         score_type: ScoreType,
         visit: impl FnOnce(Values<'_>, &[usize]) -> R,
     ) -> Result<(R, Vec<Option<Judgement<'a>>>)> {
-        let score = |block: &Block<'_>| {
-            worker.map((&self.mapping, &self.inputs), self.outliers.as_ref(), block, score_type, visit)
+        let Mapper { mapping, inputs, places, outliers } = match self {
+            Self::Mapping(mapper) => &**mapper,
+            Self::Filling(filler) => {
+                let counts = block.count_gaps();
+                worker.gaps.add(&counts, block.width());
+                let empty =
+                    Vec::from_iter((0..block.rows()).filter(|&row| counts[row] as usize == block.width()));
+                return Ok((visit(filler.fill(&mut worker.filling, block)?, &empty), Vec::new()));
+            }
         };
-        match &self.places {
+        let score =
+            |block: &Block<'_>| worker.map((mapping, inputs), outliers.as_ref(), block, score_type, visit);
+        match places {
             Some(places) => block.with_columns(places, score),
             None => score(block),
         }
@@ -85,15 +123,12 @@ impl Worker {
         score_type: ScoreType,
         visit: impl FnOnce(Values<'_>, &[usize]) -> R,
     ) -> Result<(R, Vec<Option<Judgement<'a>>>)> {
-        let results = self
-            .projector
-            .project(&mapping.projection, block)
-            .map_err(|bad| Error::cell(bad, block, inputs, None))?;
-        let values = mapping.finish(results.values, &mut self.buffers);
+        let mapped =
+            mapping.apply(&mut self.mapping, block).map_err(|bad| Error::cell(bad, block, inputs, None))?;
+        self.gaps.add(&mapped.gaps, block.width());
         let width = mapping.names.len();
-        if let Some(index) =
-            find_overflow(values, score_type, |index| results.dropped.binary_search(&(index / width)).is_ok())
-        {
+        let is_dropped = |index: usize| mapped.dropped.binary_search(&(index / width)).is_ok();
+        if let Some(index) = find_overflow(mapped.values, score_type, is_dropped) {
             let advice = if score_type == ScoreType::F64 { "" } else { "; use [[dtype=f64]]" };
             let complaint = format!(
                 "its {} is too large for {}{advice}",
@@ -102,13 +137,10 @@ impl Worker {
             );
             return Err(Error::row(block, index / width, None, complaint));
         }
-        let visited = visit(values, results.dropped);
-        Ok((
-            visited,
-            outliers
-                .map(|outliers| outliers.score(&mut self.for_outliers, block, results))
-                .unwrap_or_default(),
-        ))
+        let judge = |outliers: &Outliers<'a>| {
+            outliers.score(&mut self.for_outliers, (block, &mapped.gaps), mapped.linear)
+        };
+        Ok((visit(mapped.values, &mapped.dropped), outliers.map(judge).unwrap_or_default()))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use arrow_array::RecordBatch;
 use eigenstream_block::{Block, Number, NumberType, Values};
-use eigenstream_moments::{Accumulator as Engine, Arithmetic, Missing, Moments, WeightKind};
+use eigenstream_moments::{Accumulator as Engine, Arithmetic, Moments, WeightKind};
 use eigenstream_reader::{BatchBinding, Features};
 
 use super::coverage::Covered;
@@ -134,10 +134,11 @@ impl Accumulator {
     fn begin(&mut self, features: Features, ignored_columns: Vec<String>) -> Result<()> {
         self.pca.options.check_ungrouped()?;
         self.pca.options.check_unmeasured()?;
+        self.pca.options.check_rounds(false)?;
         let width = features.width();
         let missing = self.pca.options.missing.unwrap_or_default();
-        let (factor, checking) = Moments::factor_bytes(width, missing == Missing::Mean);
-        let bytes = 2 * Moments::bytes_for(width, missing == Missing::Mean)
+        let (factor, checking) = Moments::factor_bytes(width, missing.keeps_gaps());
+        let bytes = 2 * Moments::bytes_for(width, missing.keeps_gaps())
             + Engine::bytes_for(width, Arithmetic::Double, missing)
             + factor * 2
             + checking;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::path::Path;
 
-use eigenstream_moments::{Missing, Moments};
+use eigenstream_moments::Moments;
 use eigenstream_reader::{Features, Meaning, Naming};
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +68,11 @@ impl State {
     /// The missing cells of each feature.
     pub fn missing_values(&self) -> &[u64] {
         self.moments.missing()
+    }
+
+    /// The rows in which every feature is missing.
+    pub fn empty_rows(&self) -> u64 {
+        self.moments.empty_rows()
     }
 
     /// Each feature's variance, with the divisor of a fit's. It sweeps the sums once.
@@ -202,11 +207,12 @@ impl State {
             moments.to_mut().settle();
         }
         // Earlier releases would take the zeros of an empty column for values.
-        let has_zeros = recipe.missing != Missing::Mean
+        let has_zeros = !recipe.missing.keeps_gaps()
             && self.moments.empty_columns().is_some_and(|empty| !empty.is_empty());
+        let of_sums = if has_zeros || moments.has_later_arrays() { 3 } else { 1 };
         let version = container::version_for(
             self.features(),
-            recipe.pipeline.format_version().max(if has_zeros || moments.has_later_arrays() { 3 } else { 1 }),
+            recipe.pipeline.format_version(recipe.missing).max(of_sums),
         );
         encode_moments(STATE, version, &self.description, &moments)
     }
@@ -232,7 +238,7 @@ impl State {
 
     fn decode(container: &Container<'_>) -> Result<Self> {
         let description: Description = container.open(STATE)?;
-        let has_gaps = description.recipe.missing == Missing::Mean;
+        let has_gaps = description.recipe.missing.keeps_gaps();
         container.require(2 * Moments::bytes_for(description.recipe.features.width(), has_gaps))?;
         Ok(Self { moments: decode_moments(container, description.recipe.features.width())?, description })
     }

@@ -3,8 +3,8 @@
 //! Such an empty column must neither stop a fit nor drop every row, but only the last row can show that
 //! it is one. So while a column has had no value, it is summed as zeros and its gaps are just counted.
 //! When it does get a value, the rows so far turn out to have had a gap each: under [`Missing::Drop`]
-//! they are all dropped, and under [`Missing::Error`] the first of them is the error. Mean filling needs
-//! none of this, since it keeps such rows anyway.
+//! they are all dropped, and under [`Missing::Error`] the first of them is the error. The other policies
+//! need none of this, since they keep such rows anyway.
 
 use std::collections::BTreeMap;
 
@@ -79,7 +79,7 @@ impl Sums {
     /// Adds the rows of `block`. After an error, some of them may have been added.
     pub fn push(&mut self, engine: &mut Engine, recipe: &Recipe, block: &Block<'_>) -> Result<()> {
         let mut empty = Vec::new();
-        if self.missing != Missing::Mean && block.rows() > 0 {
+        if !self.missing.keeps_gaps() && block.rows() > 0 {
             match self.moments.empty_columns() {
                 None => {
                     empty = block.empty_columns();
@@ -104,7 +104,7 @@ impl Sums {
             };
             block.with_rows(rows, |block| block.with_zeros_in(&empty, push))?;
         }
-        self.moments.count_missing(&empty, block.rows() as u64);
+        self.moments.count_missing(&empty, block);
         Ok(())
     }
 
@@ -146,7 +146,7 @@ pub(super) fn empty_in_one_part(recipe: &Recipe) -> impl Fn(usize) -> Error {
     |column| {
         let name = &recipe.features.names[column];
         Error::Incompatible(format!(
-            "column '{name}' is missing (null or NaN) in all rows of one part, and has values in another; use [[missing=drop]] or [[missing=mean]] for both, or [[exclude]] the column"
+            "column '{name}' is missing (null or NaN) in all rows of one part, and has values in another; use [[missing=pairwise]] or [[missing=drop]] for both, or [[exclude]] the column"
         ))
     }
 }
@@ -172,7 +172,7 @@ pub(super) fn merge_moments(
 fn settle(moments: &mut Moments, still_empty: &[usize], missing: Missing, blame: &Blame<'_>) -> Result<()> {
     let known = moments.empty_columns().unwrap_or_default();
     match (known.iter().find(|column| still_empty.binary_search(column).is_err()), missing) {
-        (None, _) | (_, Missing::Mean) => {}
+        (None, _) | (_, Missing::Mean | Missing::Pairwise | Missing::Em) => {}
         (Some(_), Missing::Drop) => moments.drop_all_rows(),
         (Some(&column), Missing::Error) => return Err(blame(column)),
     }

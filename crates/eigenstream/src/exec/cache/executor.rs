@@ -82,6 +82,10 @@ impl RoutePlanner for CachedExecutor<'_> {
     fn sample_of(&self, count: u64, fitted: u64, seed: u64) -> Option<Sample> {
         self.local.sample_of(count, fitted, seed)
     }
+
+    fn are_sparse(&self) -> bool {
+        self.local.are_sparse()
+    }
 }
 
 impl CachedExecutor<'_> {

@@ -42,7 +42,7 @@ impl LocalExecutor<'_> {
                 .with_recipe(self.rows.view.recipe.without(&empty, self.pca.options.asked_features())?);
             self.bind(&view)?;
             let kept = others(&empty, file.width);
-            if view.recipe.missing == Missing::Mean {
+            if view.recipe.missing.keeps_gaps() {
                 file = file.with_columns(&kept)?;
             } else {
                 file.width = kept.len();
@@ -94,7 +94,7 @@ impl LocalExecutor<'_> {
                     if let Some(stretch) = &mut current {
                         // Columns that had a value earlier in this task are known not to be empty.
                         empty = common(&stretch.empty, &empty);
-                        if recipe.missing == Missing::Mean {
+                        if recipe.missing.keeps_gaps() {
                             stretch.empty.clone_from(&empty);
                         } else if stretch.empty != empty {
                             end(buffer, current.take(), send)?;
@@ -106,7 +106,10 @@ impl LocalExecutor<'_> {
                         rows: 0,
                         omitted: Omitted::default(),
                     });
-                    let left_out = if recipe.missing == Missing::Mean { &[][..] } else { empty };
+                    let left_out = if recipe.missing.keeps_gaps() { &[][..] } else { empty };
+                    if !left_out.is_empty() {
+                        omitted.count_empty_rows(&block);
+                    }
                     let mut staged = Ok(());
                     block
                         .with_zeros_in(left_out, |block| {
@@ -154,7 +157,7 @@ fn adopt(
     for (mut stretch, records) in stretches {
         stretch.empty.retain(|column| empty.binary_search(column).is_err());
         match (stretch.empty.first(), recipe.missing) {
-            (None, _) | (_, Missing::Mean) => copy.records.extend(records),
+            (None, _) | (_, Missing::Mean | Missing::Pairwise | Missing::Em) => copy.records.extend(records),
             (Some(&column), Missing::Error) => {
                 return Err(stretch.first_row.gap_in(&recipe.features.names[column]));
             }

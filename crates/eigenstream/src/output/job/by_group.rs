@@ -33,12 +33,18 @@ impl<'a> GroupScorer<'a> {
         let epsilons = scan.epsilons();
         let is_single_precision = scan.all_types(NumberType::is_narrow_float);
         let scorer = |model: &'a Model| {
-            if !groups.have_own_steps() {
+            if output.is_filled {
+                return Ok((Scorer::filling(model, groups.features())?, None));
+            } else if !groups.have_own_steps() {
                 let scorer = Scorer::new(model, groups.features(), written, output.outliers);
                 return Ok((scorer.of_copies(&epsilons), None));
             }
-            let steps =
-                GroupSteps::new(groups.features(), model.row_pipeline(), &model.features, model.missing())?;
+            let steps = GroupSteps::new(
+                groups.features(),
+                model.row_pipeline(),
+                &model.features,
+                model.missing_in_steps(),
+            )?;
             let scorer = Scorer::new(model, model.features(), written, output.outliers);
             Ok::<_, Error>((
                 scorer.of_copies(&steps.epsilons(&epsilons, is_single_precision)),
@@ -74,7 +80,7 @@ impl<'a> GroupScorer<'a> {
                 return Ok(());
             };
             let keep = |values: Values<'_>, dropped: &[usize]| {
-                let count = scorer.mapping.names.len();
+                let count = values.len() / group.rows.len();
                 let mut widened = Vec::new();
                 values.widen_into(&mut widened);
                 for (row, scores) in rows().zip(widened.chunks_exact(count)) {

@@ -45,6 +45,14 @@ impl<'a> Models<'a> {
         }
     }
 
+    /// The columns that a row is filled in: the features, with any that they were chosen from.
+    pub fn stored_features(self) -> &'a Features {
+        match self {
+            Self::One(model) => model.input_features(),
+            Self::ByGroup(groups) => groups.features(),
+        }
+    }
+
     /// The columns that are neither features nor carried.
     pub fn empty_columns(self) -> &'a [String] {
         match self {

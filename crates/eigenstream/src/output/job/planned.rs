@@ -37,7 +37,7 @@ pub(crate) enum Target {
 }
 
 pub(crate) enum Scoring<'a> {
-    Plain(Box<Scorer<'a>>),
+    Plain(Scorer<'a>),
     ByGroup(GroupScorer<'a>),
 }
 
@@ -148,11 +148,23 @@ impl<'a> WriteJob<'a> {
                 || (direction == Direction::Forward && models.group_by().is_empty()),
             "[[dtype]] can be i8 or bits only for the scores of one model",
         )?;
+        require(
+            !output.is_filled
+                || (direction == Direction::Forward && !output.outliers && output.score_type.is_none()),
+            "[[filled]] gives the features of a transform in their own type, so it can't be used with [[outliers]] or [[dtype]]",
+        )?;
         let model = models.first();
+        let missing = if output.is_filled { Missing::Em } else { model.missing_in_steps() };
         direction.check(model)?;
         let (target, format) = check(models, data, output)?;
         let source = &data.source;
         let ((inputs, components), outputs, pipeline, except) = match direction {
+            Direction::Forward if output.is_filled => (
+                (models.stored_features().clone(), Vec::new()),
+                models.stored_features().width(),
+                data.with_own_markers(&model.row_pipeline().markers_only()),
+                models.empty_columns().to_vec(),
+            ),
             Direction::Forward => (
                 (models.features().clone(), Vec::new()),
                 models.n_components(),
@@ -182,11 +194,11 @@ impl<'a> WriteJob<'a> {
             // Readers of Parquet and Arrow add the keys of a folder, and some fail if a file has such a column too.
             drops_shared_keys: matches!(target, Target::Folder(_)) && format != Format::Csv,
             keys: models.group_by().into(),
-            keep_empty_rows: model.missing() != Missing::Error || direction == Direction::Backward,
+            keep_empty_rows: missing != Missing::Error || direction == Direction::Backward,
             is_of_a_new_sample: direction == Direction::Forward,
             ..data.scan_options(&output.runtime)
         };
-        let preparer = Preparer::new(&pipeline, &inputs.clone().into(), model.missing(), Given::Needed)?
+        let preparer = Preparer::new(&pipeline, &inputs.clone().into(), missing, Given::Needed)?
             .rounding_if(models.all().into_iter().all(Model::scores_bear_rounding));
         let scan = PreparedScan::new(source, preparer, options)?;
         let (overlap, of_overlap) = Overlap::of(&scan, &inputs, data.options.allow_absent)?.unzip();
@@ -224,6 +236,11 @@ impl<'a> WriteJob<'a> {
             score_type,
             format,
             outliers: output.outliers,
+            estimated: (output.is_filled
+                || (direction == Direction::Forward && model.missing().estimates_gaps()))
+            .then(|| {
+                models.all().into_iter().map(|model| model.unrotated().n_components()).fold(0, usize::max)
+            }),
             held_bytes: if models.group_by().is_empty() {
                 0
             } else {
@@ -237,20 +254,22 @@ impl<'a> WriteJob<'a> {
         let written = score_type.number_type();
         let scoring = match (direction, models) {
             (Direction::Backward, _) => {
-                Scoring::Plain(Scorer::plain(map_back(model, &components, &scan)?, inputs.clone()).into())
+                Scoring::Plain(Scorer::plain(map_back(model, &components, &scan)?, inputs.clone()))
             }
-            (_, Models::One(model)) => {
-                Scoring::Plain(Scorer::new(model, &inputs, written, output.outliers).into())
-            }
+            (_, Models::One(model)) if output.is_filled => Scoring::Plain(Scorer::filling(model, &inputs)?),
+            (_, Models::One(model)) => Scoring::Plain(Scorer::new(model, &inputs, written, output.outliers)),
             (_, Models::ByGroup(groups)) => {
                 Scoring::ByGroup(GroupScorer::new(groups, output, written, &scan)?)
             }
         };
-        let (results, arithmetic) = match &scoring {
-            Scoring::Plain(scorer) => (scorer.mapping.names.clone(), scorer.mapping.arithmetic),
-            Scoring::ByGroup(_) => {
-                (score_features(outputs).names, arithmetic_of_scores(model.explained_variance(), written))
-            }
+        let arithmetic = match &scoring {
+            Scoring::Plain(scorer) => scorer.arithmetic(),
+            Scoring::ByGroup(_) => arithmetic_of_scores(model.explained_variance(), written),
+        };
+        let results = match direction {
+            Direction::Forward if output.is_filled => inputs.names.clone(),
+            Direction::Forward => score_features(outputs).names,
+            Direction::Backward => model.features().names.clone(),
         };
         let refuse = |reason| Error::Output { path: output.path.clone(), reason };
         let carried = scan

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use eigenstream_moments::{Projection, Projector};
+use eigenstream_moments::{GapScorer, Projection, Projector};
 use eigenstream_reader::{CARRIED_BYTES, Footprint, Sizes, Upload};
 
 use crate::budget::{Budget, MemoryDemand, ThreadLayout, tiny_sizes};
@@ -42,6 +42,8 @@ pub(crate) struct OutputShape {
     pub score_type: ScoreType,
     pub format: Format,
     pub outliers: bool,
+    /// The components by which gaps are estimated, if they are.
+    pub estimated: Option<usize>,
     /// The bytes of the rows that a thread holds to sort them into groups; 0 without groups.
     pub held_bytes: u64,
     pub is_uploaded: bool,
@@ -103,6 +105,10 @@ impl OutputShape {
             worker: 2 * Projector::bytes_for(block_rows, self.inputs, self.products())
                 + 2 * unencoded
                 + 2 * self.held_bytes
+                + self.estimated.map_or(0, |count| {
+                    GapScorer::bytes_for(self.inputs, count).1
+                        + 24 * (block_rows * self.outputs.max(count)) as u64
+                })
                 + dictionaries
                 + 4096 * columns,
             result: self.encoded(unencoded),
@@ -124,7 +130,8 @@ impl Sizing {
         // A model is held up to three times over while it is read and cut to size.
         let loadings = models.iter().map(|model| size_of_val(model.components()) as u64).sum::<u64>();
         let maps = models.len() as u64
-            * (Projection::bytes_for(shape.inputs, shape.outputs)
+            * (Projection::bytes_for(shape.inputs, shape.estimated.unwrap_or(shape.outputs))
+                + shape.estimated.map_or(0, |count| GapScorer::bytes_for(shape.inputs, count).0)
                 + Projection::bytes_for(shape.outputs, shape.products() - shape.outputs));
         let names = (100 + 150 * models.len() as u64) * shape.inputs as u64 + 600 * shape.outputs as u64;
         // Genotypes take one more copy of each map.

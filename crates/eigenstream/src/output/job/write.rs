@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use eigenstream_block::Values;
+use eigenstream_moments::Missing;
 use eigenstream_reader::{Batch, Partition, Problem, ReadError, first_few};
 
 use super::direction::Direction;
@@ -22,9 +23,7 @@ use crate::output::folder::outputs::Folder;
 use crate::output::folder::stamp;
 use crate::output::options::OutputReport;
 use crate::runtime::Stage;
-use crate::scoring::ScoreType;
-use crate::scoring::Worker;
-use crate::scoring::outliers;
+use crate::scoring::{GapCount, ScoreType, Worker, outliers};
 
 enum Task<'a> {
     Read(Vec<Partition<'a>>),
@@ -43,6 +42,8 @@ enum Event {
     End(usize),
     /// The missing cells, by feature, of some blocks in which every row was dropped.
     Gaps(BTreeMap<usize, u64>),
+    /// The gaps in the rows of one task.
+    Counted(GapCount),
     /// The rows of each key that has no model.
     Unknown(BTreeMap<GroupKey, u64>),
 }
@@ -161,6 +162,10 @@ impl WriteJob<'_> {
             })?;
         }
         self.score_held(&mut buffers.0, &mut buffers.1, &mut pending)?;
+        let counted = std::mem::take(&mut buffers.0.gaps);
+        if counted.cells > 0 {
+            context.send(Event::Counted(counted))?;
+        }
         if !pending.gaps.is_empty() {
             context.send(Event::Gaps(pending.gaps))?;
         }
@@ -179,7 +184,7 @@ impl WriteJob<'_> {
             8,
         );
         let reason = format!(
-            "every one of the {rows} rows was dropped for missing values (null or NaN){}{named}; use [[missing=mean]] to score them anyway",
+            "every one of the {rows} rows was dropped for missing values (null or NaN){}{named}; use [[missing=em]] to score them from the cells that they have",
             if named.is_empty() { "" } else { ", in " },
         );
         Error::TooFewRows { input: self.data.name(), reason }
@@ -194,6 +199,7 @@ impl WriteJob<'_> {
             &reading.raw,
             &reading.text,
             self.output.is_verbatim,
+            self.output.is_filled,
         );
         let job = digest(&self.models.to_bytes()?)
             + &digest(format!("{options:?} {}", self.output.skips_new_groups).as_bytes());
@@ -261,6 +267,10 @@ impl WriteJob<'_> {
                         *gaps.entry(column).or_default() += count;
                     }
                 }
+                Event::Counted(GapCount { cells, empty_rows }) => {
+                    report.missing_cells += cells;
+                    report.empty_rows += empty_rows;
+                }
                 Event::Unknown(more) => {
                     for (key, count) in more {
                         report.rows_without_model += count;
@@ -315,11 +325,12 @@ impl WriteJob<'_> {
         let is_whole_table =
             self.direction == Direction::Forward && !self.output.is_partition && self.output.shard.is_none();
         let is_filtered = (0..source.file_count()).any(|file| !source.filter_of(file).is_empty());
+        let drops_rows = self.models.first().missing() == Missing::Drop && !self.output.is_filled;
         let failure = match report.rows {
             _ if !is_whole_table => None,
             0 => (is_filtered && report.files_reused == 0)
                 .then(|| ReadError::from(Problem::Nothing("no row passes [[where]]".into())).into()),
-            rows => (report.rows_dropped == rows).then(|| self.all_dropped(rows, gaps)),
+            rows => (report.rows_dropped == rows && drops_rows).then(|| self.all_dropped(rows, gaps)),
         };
         if let Some(error) = failure {
             // A rerun must not take these for finished work.

@@ -16,6 +16,8 @@ use crate::pass::fold::{Cut, Fold};
 pub(crate) struct GramSums {
     pub moments: Moments,
     pub stats: ColumnStats,
+    /// How many of these columns each row lacks. It is empty unless gaps are kept.
+    pub gaps_by_row: Vec<u32>,
     /// Sparse columns keep their means, which lie along this unit vector and are still to be taken out.
     pub uncentred: Option<Vec<f64>>,
 }
@@ -24,6 +26,9 @@ impl GramSums {
     /// Adds the columns that follow these.
     pub fn merge(&mut self, later: Self) -> Result<()> {
         self.stats.append(later.stats);
+        for (ours, theirs) in self.gaps_by_row.iter_mut().zip(later.gaps_by_row) {
+            *ours += theirs;
+        }
         self.moments.merge(later.moments).map_err(|_| unasked())
     }
 }

@@ -66,8 +66,8 @@ impl ColumnRequest {
             Self::Gram { arithmetic, rotation, .. } => {
                 let reader = SlabReader::new(slabs, source, *arithmetic);
                 let moments = runner.run(&GramFold::new(slabs, *arithmetic, rotation.as_ref()), &reader)?;
-                let sums =
-                    GramSums { moments, stats: reader.into_stats(), uncentred: slabs.uncentred.clone() };
+                let (stats, gaps_by_row) = reader.finish();
+                let sums = GramSums { moments, stats, gaps_by_row, uncentred: slabs.uncentred.clone() };
                 ColumnState::Gram(sums.into())
             }
             Self::Loadings { vectors, .. } => {

@@ -1,13 +1,13 @@
 //! Reading slabs, and making each ready for a fold.
 
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
-use eigenstream_block::{Block, Layout, NumberType, SparseRows};
+use eigenstream_block::{Block, Layout, NumberType, SparseRows, Values};
 use eigenstream_moments::{
     Arithmetic, BadCell, Centring, ColumnStats, LinearMap, Missing, Omitted, PackedMap, Scaling, Slab,
 };
-use eigenstream_reader::Sizes;
+use eigenstream_reader::{Sizes, lock};
 use eigenstream_solver::SolveError;
 
 use crate::error::{Error, Result};
@@ -50,6 +50,7 @@ pub(crate) struct Slabs {
     epsilons: Vec<f64>,
     sparse: Option<SparseRows>,
     omitted: Omitted,
+    keeps_gaps: bool,
     /// A place for each dense slab, once they are to stay in memory.
     kept: Vec<OnceLock<Vec<f64>>>,
 }
@@ -79,7 +80,18 @@ impl Slabs {
         let centring =
             Centring::new(weights, recipe.weight_kind(), is_single_precision, recipe.missing, scaling);
         let uncentred = keeps_means.then(|| centring.constant_direction());
-        let slabs = Self { centring, order, step, uncentred, epsilons, sparse, omitted, kept: Vec::new() };
+        let keeps_gaps = recipe.missing.keeps_gaps();
+        let slabs = Self {
+            centring,
+            order,
+            step,
+            uncentred,
+            epsilons,
+            sparse,
+            omitted,
+            keeps_gaps,
+            kept: Vec::new(),
+        };
         check_enough(&slabs.with_omitted(slabs.centring.stats()), recipe, input)?;
         Ok(slabs)
     }
@@ -124,11 +136,23 @@ pub(crate) struct SlabReader<'a> {
     source: &'a dyn ColumnSource,
     arithmetic: Arithmetic,
     stats: Vec<OnceLock<ColumnStats>>,
+    gaps_by_row: Mutex<Vec<u32>>,
 }
 
 impl<'a> SlabReader<'a> {
     pub(super) fn new(slabs: &'a Slabs, source: &'a dyn ColumnSource, arithmetic: Arithmetic) -> Self {
-        Self { slabs, source, arithmetic, stats: vec![OnceLock::new(); slabs.count()] }
+        let gaps_by_row = match &slabs.sparse {
+            _ if !slabs.keeps_gaps => Vec::new(),
+            Some(rows) => rows.block(slabs.width(), NumberType::F64).count_gaps(),
+            None => vec![0; slabs.order],
+        };
+        Self {
+            slabs,
+            source,
+            arithmetic,
+            stats: vec![OnceLock::new(); slabs.count()],
+            gaps_by_row: gaps_by_row.into(),
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -160,6 +184,10 @@ impl<'a> SlabReader<'a> {
             if let Some(place) = kept.get(index) {
                 place.get_or_init(|| slab.cells.clone());
             }
+            if self.slabs.keeps_gaps {
+                let counts = Block::from_rows(Values::of(&slab.cells), columns.len()).count_gaps();
+                lock(&self.gaps_by_row).iter_mut().zip(counts).for_each(|(all, more)| *all += more);
+            }
             let is_single = self.arithmetic == Arithmetic::Single;
             slab.dense(centring, columns.start, epsilons, is_single, &mut stats, visit)
                 .map_err(|bad| self.source.blame(bad.beyond(columns.start)))??;
@@ -168,12 +196,12 @@ impl<'a> SlabReader<'a> {
         Ok(())
     }
 
-    /// The statistics of all columns, once every slab has been read.
-    pub(super) fn into_stats(self) -> ColumnStats {
+    /// The statistics of all columns and the gaps of each row, once every slab has been read.
+    pub(super) fn finish(self) -> (ColumnStats, Vec<u32>) {
         let mut all = self.slabs.centring.stats();
         for stats in self.stats {
             all.append(stats.into_inner().expect("every slab was read"));
         }
-        self.slabs.with_omitted(all)
+        (self.slabs.with_omitted(all), std::mem::take(&mut lock(&self.gaps_by_row)))
     }
 }

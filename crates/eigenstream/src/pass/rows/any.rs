@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::calibration::{CalibrationFold, CalibrationRequest, ScoredRows};
 use super::column_measures::{MeasuresFold, MeasuresRequest};
 use super::empty_columns::{EmptyColumns, EmptyColumnsFold, EmptyColumnsRequest};
+use super::expected_moments::{ExpectedMomentsFold, ExpectedMomentsRequest, ExpectedSums};
+use super::expected_products::{ExpectedProductsFold, ExpectedProductsRequest, ExpectedScatter};
 use super::first_rows::{FirstRows, FirstRowsFold, FirstRowsRequest};
 use super::pieces::{Pieces, PiecesFold, PiecesRequest};
 use super::products::{ProductsFold, ProductsRequest, ScatterProducts};
@@ -152,6 +154,8 @@ macro_rules! folds {
 folds! {
     Calibration: CalibrationRequest => CalibrationFold => ScoredRows,
     EmptyColumns: EmptyColumnsRequest => EmptyColumnsFold => EmptyColumns,
+    ExpectedMoments: ExpectedMomentsRequest => ExpectedMomentsFold => ExpectedSums,
+    ExpectedProducts: ExpectedProductsRequest => ExpectedProductsFold => ExpectedScatter,
     FirstRows: FirstRowsRequest => FirstRowsFold => FirstRows,
     Measures: MeasuresRequest => MeasuresFold => MeasuredColumns,
     Pieces: PiecesRequest => PiecesFold => Pieces,

@@ -65,7 +65,7 @@ pub(crate) fn sums_footprint(
 ) -> FoldBytes {
     let width = input.shape.width;
     let step_rows = Engine::rows_per_step(width);
-    let has_gaps = missing == Missing::Mean;
+    let has_gaps = missing.keeps_gaps();
     let (factor, checking) =
         if request.keeps_factor { Moments::factor_bytes(width, has_gaps) } else { (0, 0) };
     let preparing = match (columns, input.shape.listed) {
@@ -102,7 +102,7 @@ impl<'a> SumsFold<'a> {
     ) -> &'w mut Engine {
         let recipe = &self.input.recipe;
         // The rotation fills gaps with the means that it subtracts, and marks the rows to drop with NaN.
-        let is_filled = self.rotation.is_some() && recipe.missing == Missing::Mean;
+        let is_filled = self.rotation.is_some() && recipe.missing.keeps_gaps();
         let missing = if is_filled { Missing::Error } else { recipe.missing };
         let settings = (self.width, self.request.arithmetic, missing);
         kept.take_if(|(earlier, _)| *earlier != settings);

@@ -40,6 +40,12 @@ impl Clip {
         [centre - reach, centre + reach]
     }
 
+    /// What fills the gaps of a `column` with its mean.
+    pub fn fill(&self, column: usize) -> f64 {
+        let [low, high] = self.bounds(column);
+        self.mean[column].max(low).min(high)
+    }
+
     /// Whether the zeros of a `column` become another value.
     pub fn moves_zeros(&self, column: usize) -> bool {
         let [low, high] = self.bounds(column);
@@ -67,7 +73,7 @@ impl Clipper {
     pub fn new(clip: &Clip, fills_gaps: bool) -> Self {
         let column = |j: usize| {
             let [low, high] = clip.bounds(j);
-            [low, high, if fills_gaps { clip.mean[j].max(low).min(high) } else { f64::NAN }]
+            [low, high, if fills_gaps { clip.fill(j) } else { f64::NAN }]
         };
         let all = 0..clip.mean.len();
         Self {

@@ -130,22 +130,28 @@ impl RowPipeline {
         self.steps().iter().map(|step| step.option()).collect()
     }
 
-    /// Fails if gaps are to be filled after a step that can't do without their values.
+    /// Fails if gaps are to be kept after a step that can't do without their values.
     pub(crate) fn check_missing(&self, missing: Missing) -> Result<()> {
-        match self.steps().iter().find(|step| missing == Missing::Mean && step.needs_whole_row()) {
+        match self.steps().iter().find(|step| missing.keeps_gaps() && step.needs_whole_row()) {
             Some(step) => Err(Error::InvalidOption(format!(
-                "a row with gaps has no size, so {} can't be used with [[missing=mean]]",
-                step.option()
+                "a row with gaps has no size, so {} can't be used with {}",
+                step.option(),
+                missing_option(missing)
             ))),
             None => Ok(()),
         }
     }
 
-    /// The earliest format version that can store these steps.
-    pub(crate) fn format_version(&self) -> u32 {
-        self.steps().iter().map(|step| step.format_version()).fold(
-            if self.na.is_empty() && self.choice.is_none() && self.clip.is_none() { 1 } else { 3 },
-            u32::max,
-        )
+    /// The earliest format version that can store these steps, with this policy for `missing` values.
+    pub(crate) fn format_version(&self, missing: Missing) -> u32 {
+        let of_others =
+            if self.na.is_empty() && self.choice.is_none() && self.clip.is_none() { 1 } else { 3 };
+        let of_policy = if missing.estimates_gaps() { 4 } else { 1 };
+        self.steps().iter().map(|step| step.format_version()).fold(of_policy.max(of_others), u32::max)
     }
+}
+
+/// The option that asks for a policy, as a message mentions it.
+pub(crate) fn missing_option(missing: Missing) -> String {
+    format!("[[missing={missing:?}]]").to_lowercase()
 }
