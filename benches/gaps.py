@@ -12,7 +12,7 @@ from measure import Rows, Timing, in_turns, once, ours, peer, table, warm
 from numpy.typing import NDArray
 
 SENSORS = Shape(2_000_000, 64, "float64", 10)
-SMALL = Shape(50_000, 64, "float64", 10)
+SMALL = Shape(300_000, 64, "float64", 10)
 SHARE = 0.2
 Mask = NDArray[np.bool_]
 

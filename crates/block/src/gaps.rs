@@ -8,6 +8,8 @@ use crate::values::Values;
 
 /// The gaps that are listed at a time, unless one row has more.
 const MOST_LISTED: usize = 1 << 20;
+/// Gaps often lie in patches, so this many cells are checked for any before they are listed one by one.
+const CHECKED_TOGETHER: usize = 64;
 
 /// Calls `visit` with the place of each of some `values`, and with whether it is missing. Integers never are, and
 /// are passed over.
@@ -121,9 +123,13 @@ impl GapLists {
             Layout::Rows(values) => {
                 for (row, span) in with_gaps {
                     let mut own = span.clone();
-                    visit_cells(values.slice(block.span_of(row)), |column, is_gap| {
-                        note(&mut own, column, is_gap)
-                    });
+                    let values = values.slice(block.span_of(row));
+                    for left in (0..block.width()).step_by(CHECKED_TOGETHER) {
+                        let some = values.slice(left..block.width().min(left + CHECKED_TOGETHER));
+                        if count_missing(some) > 0 {
+                            visit_cells(some, |place, is_gap| note(&mut own, left + place, is_gap));
+                        }
+                    }
                     *span = own;
                 }
             }
@@ -160,8 +166,12 @@ impl GapLists {
         order.clear();
         let rows = self.first_row..self.first_row + self.spans.len();
         order.extend(rows.filter(|&row| (1..self.width).contains(&self.of(row).len())));
-        order.sort_by_key(|&row| (self.of(row).len(), self.of(row)));
-        order.chunk_by(|&a, &b| self.of(a) == self.of(b)).collect()
+        // Sorting by a hash is much faster than by the lists. A collision only splits a group.
+        let hash =
+            |row: usize| self.of(row).iter().fold(0, |hash: u32, &column| hash.rotate_left(5) ^ column);
+        let key = |row: usize| (self.of(row).len() as u64) << 32 | u64::from(hash(row));
+        order.sort_by_cached_key(|&row| key(row));
+        order.chunk_by(|&a, &b| self.of(a).iter().eq(self.of(b))).collect()
     }
 }
 

@@ -21,6 +21,7 @@ mod holes;
 mod incomplete;
 mod kernel;
 mod measure;
+mod mend;
 mod multiplier;
 mod outer;
 mod pack;

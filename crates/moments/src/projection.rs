@@ -6,6 +6,7 @@ use crate::aligned::{LARGE_PANELS, resident};
 use crate::genotypes::{Genotypes, Tables};
 use crate::holes::Holes;
 use crate::kernel::{Panels, RUN, Strides, gather, multiply};
+use crate::mend::Mend;
 use crate::pack::{Packer, ShiftAndScale};
 use crate::screen::{BadCell, Missing, check_cells, is_hole};
 use crate::simd::{InstructionSet, MAX_LANES, Real};
@@ -309,12 +310,16 @@ impl<T: Real> Buffers<T> {
                 self.packer.pack_strip(projection.set, block, rows.clone(), columns.clone(), &map.frame);
                 check_cells(&block.columns(columns), rows.clone(), &self.packer.tally, projection.missing)
                     .map_err(|bad| bad.beyond(left))?;
-                let holes = Holes::find(projection.set, &self.packer.panels, &self.packer.tally.sums);
-                gaps.may_be_any |= !holes.is_empty();
-                for (row, column) in holes.cells() {
-                    let filled = projection.fill[left + column] - map.frame.shift[left + column];
-                    *self.packer.panels.cell_mut(row, column) = T::of(filled);
-                    gappy.extend((projection.missing == Missing::Drop).then_some(row));
+                if !self.packer.tally.sums.iter().fold(true, |all, sum| all & sum.is_finite()) {
+                    gaps.may_be_any = true;
+                    if projection.missing == Missing::Drop {
+                        let holes = Holes::find(projection.set, &self.packer.panels, &self.packer.tally.sums);
+                        gappy.extend(holes.cells().map(|(row, _)| row));
+                    }
+                    let fill =
+                        (left..width.min(left + strip)).map(|j| projection.fill[j] - map.frame.shift[j]);
+                    let fill = &Vec::from_iter(fill);
+                    projection.set.run(Mend { packer: &mut self.packer, fill, weights: &[], gaps: None });
                 }
                 multiply(projection.set, (&self.packer.panels, left), &map.matrix, &map.bias, out);
             }

@@ -110,6 +110,13 @@ impl ColumnStats {
         self.row_gaps.add(counts.row_gaps);
     }
 
+    /// Notes that estimating gaps can leave this `share` of a column's deviation in a direction that has none.
+    pub fn coarsen_gaps(&mut self, share: f64) {
+        for column in (0..self.missing.len()).filter(|&column| self.missing[column] > 0) {
+            self.resolution[column] = self.resolution[column].hypot(share * self.deviations[column]);
+        }
+    }
+
     /// Whether any cell is missing.
     pub fn has_gaps(&self) -> bool {
         self.missing.iter().any(|&count| count > 0)

@@ -55,16 +55,20 @@ impl Model {
         if self.missing().keeps_gaps() { Missing::Em } else { self.missing() }
     }
 
-    /// What gives each gap the value that its principal components expect there.
-    pub(crate) fn gap_filler(&self) -> GapScorer {
+    /// The noise against which its principal components are fitted to a row with gaps.
+    pub(super) fn noise_of_gaps(&self) -> f64 {
         let real = self.variances.partition_point(|&variance| variance > 0.0);
         let last = self.variances[real.saturating_sub(1)];
         // What the components leave is seldom white, so it counts as the variance of a typical direction in it. Where
         // they leave nothing, the noise cancels, and any value will do.
         let tail = self.facts.tail();
         let noise = if real == self.n_features() { last } else { (tail.sum * tail.squares).min(last) };
-        let least = (LEAST_NOISE[0] * last).max(LEAST_NOISE[1] * self.variances[0]);
-        GapScorer::new(&self.components, &self.variances, noise.max(least))
+        noise.max(LEAST_NOISE[0] * last).max(LEAST_NOISE[1] * self.variances[0])
+    }
+
+    /// What gives each gap the value that its principal components expect there.
+    pub(crate) fn gap_filler(&self) -> GapScorer {
+        GapScorer::new(&self.components, &self.variances, self.noise_of_gaps())
     }
 
     /// What scores a row from the cells that it has, if its policy asks for that.

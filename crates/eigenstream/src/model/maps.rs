@@ -62,7 +62,9 @@ impl Model {
     /// The map to scores that will be stored as `written`.
     pub(crate) fn map_to_scores(&self, written: NumberType) -> Mapping {
         let projection = self.projection();
-        let arithmetic = arithmetic_of_scores(&self.variances, written);
+        // A row's gaps are found from its scores, and the fainter the noise, the more of their digits that takes.
+        let noise = self.missing().estimates_gaps().then(|| self.noise_of_gaps());
+        let arithmetic = arithmetic_of_scores(&[&self.variances, noise.as_slice()].concat(), written);
         Mapping {
             projection: if arithmetic == Arithmetic::Single {
                 projection.with_single_precision()

@@ -11,8 +11,8 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 use serde::{Deserialize, Serialize};
 
-use super::inverses::{BATCH, Inverter, multiply};
-use super::table::{PIECE, Table};
+use super::inverses::{BATCH, Inverter};
+use super::table::{PIECE, Table, dot, padded};
 use crate::counts::{Counts, WeightKind};
 use crate::kernel::RUN;
 use crate::multiplier::Multiplier;
@@ -46,6 +46,8 @@ pub struct FactorModel {
     basis: Table,
     count: usize,
     scaling: Vec<f64>,
+    /// What a scaled value of each column is in the units in which the rows are packed, and so the products are kept.
+    packed_units: Vec<f64>,
     deviations: Vec<f64>,
     precisions: Vec<f64>,
     /// What a row without gaps would tell of the factors: their vectors' products, weighted by the precisions.
@@ -71,7 +73,9 @@ impl FactorModel {
         let square = MatMut::from_column_major_slice_mut(&mut information, factors, factors);
         matmul(square, Accum::Add, weighted.transpose(), basis.subcols(0, factors), 1.0, Par::Seq);
         let basis = Table::new(width, count, |column, vector| basis[(column, vector)]);
-        Self { by, basis, count, scaling, deviations, precisions, information }
+        let packed_unit = |(scale, &scaling): (&f64, &f64)| if scaling > 0.0 { scale / scaling } else { 0.0 };
+        let packed_units = by.centre.frame.scale.iter().zip(&scaling).map(packed_unit).collect();
+        Self { by, basis, count, scaling, packed_units, deviations, precisions, information }
     }
 
     /// The most bytes of one with a basis of `count` vectors of this `width`, and so many `factors`.
@@ -150,7 +154,7 @@ struct Step<'a> {
 impl FactorImputer {
     /// The most bytes that it takes besides those of a [`Multiplier`], for a model of this shape.
     pub fn bytes_for(width: usize, count: usize, factors: usize) -> u64 {
-        let matrices = 8 * (count + factors + 1) * ((BATCH + 4) * factors + 2 * PIECE);
+        let matrices = 8 * (count + factors + 24) * ((BATCH + 4) * factors + 2 * PIECE);
         GapLists::bytes_for(width) + Inverter::bytes_for(factors) + matrices as u64
     }
 
@@ -195,10 +199,12 @@ impl FactorImputer {
             let overlaps =
                 Vec::from_iter(batch.iter().map(|rows| self.overlaps(step.model, lists.of(rows[0]))));
             for (lane, overlaps) in overlaps.iter().enumerate() {
-                let observed = |a: usize, b: usize| information[a * factors + b] - overlaps[(count + a, b)];
-                let precision =
-                    |a: usize, b: usize| f64::from(a == b) + deviations[a] * observed(a, b) * deviations[b];
-                self.inverter.load(lane, factors, precision);
+                let weighted = overlaps.get(padded(count).., ..);
+                let precision = move |a: usize, b: usize| {
+                    let observed = information[a * factors + b] - weighted[(a, b)];
+                    f64::from(a == b) + deviations[a] * observed * deviations[b]
+                };
+                self.inverter.load(lane, (0..factors).map(|a| (0..factors).map(move |b| precision(a, b))));
             }
             self.inverter.invert(InstructionSet::best());
             for (lane, (rows, overlaps)) in batch.iter().zip(&overlaps).enumerate() {
@@ -213,19 +219,25 @@ impl FactorImputer {
         self.lists = lists;
     }
 
-    /// The products, over just the `gaps`, of each vector of the multiplicand with each factor's vector.
+    /// The products, over just the `gaps`, of each factor's vector: with the basis, and below the padding of that, with
+    /// the factors' vectors times the precisions.
     fn overlaps(&mut self, model: &FactorModel, gaps: &[u32]) -> Mat<f64> {
         let (count, factors) = model.counts();
-        let mut overlaps = Mat::zeros(count + factors, factors);
+        let depth = padded(count) + padded(factors);
+        let mut overlaps = Mat::zeros(padded(count) + factors, factors);
         for gaps in gaps.chunks(PIECE) {
-            self.piece.clear();
-            for &gap in gaps {
-                let entries = &model.basis.row(gap)[..count];
-                self.piece.extend_from_slice(entries);
-                self.piece
-                    .extend(entries[..factors].iter().map(|entry| entry * model.precisions[gap as usize]));
-            }
-            let piece = MatRef::from_column_major_slice(&self.piece, count + factors, gaps.len());
+            self.piece.resize(gaps.len() * depth, 0.0);
+            InstructionSet::best().vectorised(
+                #[inline(always)]
+                || {
+                    model.basis.copy_rows((gaps, count), |_| 1.0, self.piece.chunks_exact_mut(depth));
+                    let below =
+                        self.piece.chunks_exact_mut(depth).map(|entries| &mut entries[padded(count)..]);
+                    model.basis.copy_rows((gaps, factors), |gap| model.precisions[gap as usize], below);
+                },
+            );
+            let piece =
+                MatRef::from_column_major_slice_with_stride(&self.piece, overlaps.nrows(), gaps.len(), depth);
             matmul(
                 overlaps.as_mut(),
                 Accum::Add,
@@ -240,28 +252,39 @@ impl FactorImputer {
 
     /// Turns the `expected` products of the factors into those of each of the `gaps`, which rows of this `weight` lack.
     fn add_to_columns(&mut self, step: &mut Step<'_>, gaps: &[u32], expected: MatRef<'_, f64>, weight: f64) {
+        let set = InstructionSet::best();
         let model = step.model;
         let (count, factors) = model.counts();
+        let depth = padded(factors);
         for gaps in gaps.chunks(PIECE) {
-            self.piece.clear();
-            for &gap in gaps {
-                self.piece.extend_from_slice(&model.basis.row(gap)[..factors]);
-            }
+            self.piece.resize(gaps.len() * depth, 0.0);
+            set.vectorised(
+                #[inline(always)]
+                || model.basis.copy_rows((gaps, factors), |_| 1.0, self.piece.chunks_exact_mut(depth)),
+            );
             self.added.resize(expected.nrows() * gaps.len(), 0.0);
-            let piece = MatRef::from_column_major_slice(&self.piece, factors, gaps.len());
+            let piece = MatRef::from_column_major_slice_with_stride(&self.piece, factors, gaps.len(), depth);
             let added = MatMut::from_column_major_slice_mut(&mut self.added, expected.nrows(), gaps.len());
             matmul(added, Accum::Replace, expected, piece, 1.0, Par::Seq);
-            let each = self.added.chunks_exact(expected.nrows()).zip(self.piece.chunks_exact(factors));
-            for (column, (added, loadings)) in gaps.iter().map(|&gap| gap as usize).zip(each) {
-                // The products are kept in the units in which the rows are packed.
-                let scaling = model.scaling[column];
-                let unit = if scaling > 0.0 { model.by.centre.frame.scale[column] / scaling } else { 0.0 };
-                for (sum, more) in step.products[column * model.by.depth..].iter_mut().zip(&added[..count]) {
-                    *sum += unit * more;
-                }
-                let square = added[count..].iter().zip(loadings).map(|(more, loading)| more * loading).sum();
-                add_to(&mut step.gap_sums[column], &[weight, added[count + factors], square]);
-            }
+            let each = self.added.chunks_exact(expected.nrows()).zip(self.piece.chunks_exact(depth));
+            set.vectorised(
+                #[inline(always)]
+                || {
+                    for (column, (added, loadings)) in gaps.iter().map(|&gap| gap as usize).zip(each) {
+                        let unit = model.packed_units[column];
+                        let sums = step.products[column * model.by.depth..][..count.next_multiple_of(4)]
+                            .as_chunks_mut::<4>()
+                            .0;
+                        for (sums, more) in sums.iter_mut().zip(added[depth..].as_chunks::<4>().0) {
+                            *sums = std::array::from_fn(|lane| sums[lane] + unit * more[lane]);
+                        }
+                        let [absent, sum, squares] = &mut step.gap_sums[column];
+                        *absent += weight;
+                        *sum += added[depth + count];
+                        *squares += dot(added, loadings);
+                    }
+                },
+            );
         }
     }
 }
@@ -271,7 +294,7 @@ impl Step<'_> {
     /// these `overlaps`. The factors have this `covariance`, given the other cells.
     ///
     /// It returns the weight of the rows, and for each factor the weighted sums of its expected products: with the
-    /// scores, then with the factors, and then with 1.
+    /// factors, then after their padding with the scores, and then with 1.
     fn complete_scores(
         &mut self,
         rows: &[usize],
@@ -279,28 +302,39 @@ impl Step<'_> {
         covariance: &[f64],
     ) -> (Mat<f64>, f64) {
         let (count, factors) = self.model.counts();
-        let mut expected = Mat::zeros(count + factors + 1, factors);
-        let mut estimates = Vec::new();
+        let covariance = MatRef::from_column_major_slice(covariance, factors, factors);
+        let mut expected = Mat::zeros(padded(factors) + (count + 1).next_multiple_of(4), factors);
+        // A row's estimated factors, its scores and a 1, which lie as the products with them do.
+        let mut terms = Mat::zeros(expected.nrows(), 1);
+        terms[(padded(factors) + count, 0)] = 1.0;
         let mut weight = 0.0;
         for &row in rows {
-            let scores = &mut self.scores[(row - self.first_row) * self.model.by.depth..][..count + factors];
-            multiply(covariance, &scores[count..], &mut estimates);
-            for (overlaps, estimate) in overlaps.col_iter().zip(&estimates) {
-                for (score, overlap) in scores.iter_mut().zip(overlaps.iter()) {
-                    *score += estimate * overlap;
-                }
-            }
-            for (factor, estimate) in estimates.iter().enumerate() {
-                let others = scores[..count].iter().chain(&estimates).chain([&1.0]);
-                for (sum, other) in expected.col_as_slice_mut(factor).iter_mut().zip(others) {
-                    *sum += self.weights[row] * estimate * other;
-                }
-            }
+            let all = &mut self.scores[(row - self.first_row) * self.model.by.depth..][..count + factors];
+            let (mut scores, weighted) =
+                MatMut::from_column_major_slice_mut(all, count + factors, 1).split_at_row_mut(count);
+            matmul(
+                terms.subrows_mut(0, factors),
+                Accum::Replace,
+                covariance,
+                weighted.as_ref(),
+                1.0,
+                Par::Seq,
+            );
+            matmul(scores.as_mut(), Accum::Add, overlaps, terms.subrows(0, factors), 1.0, Par::Seq);
+            terms.subrows_mut(padded(factors), count).copy_from(scores);
+            let estimates = terms.subrows(0, factors).transpose();
+            matmul(expected.as_mut(), Accum::Add, terms.as_ref(), estimates, self.weights[row], Par::Seq);
             weight += self.weights[row];
         }
-        let covariance = MatRef::from_column_major_slice(covariance, factors, factors);
-        matmul(expected.subrows_mut(0, count), Accum::Add, overlaps, covariance, weight, Par::Seq);
-        let mut of_factors = expected.subrows_mut(count, factors);
+        matmul(
+            expected.subrows_mut(padded(factors), count),
+            Accum::Add,
+            overlaps,
+            covariance,
+            weight,
+            Par::Seq,
+        );
+        let mut of_factors = expected.subrows_mut(0, factors);
         of_factors += weight * covariance;
         (expected, weight)
     }

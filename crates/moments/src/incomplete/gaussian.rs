@@ -9,7 +9,7 @@ use std::ops::Range;
 use eigenstream_block::{Block, GapLists, Layout, Values};
 use serde::{Deserialize, Serialize};
 
-use super::inverses::{BATCH, Inverter, multiply};
+use super::inverses::{BATCH, Inverter};
 use super::table::Table;
 use crate::accumulator::Accumulator;
 use crate::arithmetic::Arithmetic;
@@ -129,12 +129,23 @@ impl GaussianImputer {
             _ => self.packer.pack(set, block, rows.clone(), &model.frame),
         }
         self.cells.resize(rows.len() * block.width(), 0.0);
-        for (row, cells) in self.cells.chunks_exact_mut(block.width()).enumerate() {
-            self.packer.panels.copy_row(row, cells);
-            for (cell, factor) in cells.iter_mut().zip(&model.factors) {
-                *cell = if cell.is_nan() { 0.0 } else { *cell * factor };
-            }
-        }
+        let panels = &self.packer.panels;
+        let lanes = panels.lanes();
+        set.vectorised(
+            #[inline(always)]
+            || {
+                for (left, factors) in (0..).step_by(lanes).zip(model.factors.chunks(lanes)) {
+                    let packed = panels.panel(left / lanes).chunks_exact(lanes);
+                    for (cells, packed) in self.cells.chunks_exact_mut(block.width()).zip(packed) {
+                        for (cell, (value, factor)) in
+                            cells[left..].iter_mut().zip(packed.iter().zip(factors))
+                        {
+                            *cell = if value.is_nan() { 0.0 } else { value * factor };
+                        }
+                    }
+                }
+            },
+        );
     }
 
     /// Gives the gaps of the rows from `first` on their expected values, and adds what stays unknown to the `uncertainty`.
@@ -144,35 +155,39 @@ impl GaussianImputer {
         let width = block.width();
         let mut order = Vec::new();
         let mut padded = vec![0.0; model.precision.depth];
-        let mut slopes = Vec::new();
         let mut excesses = Vec::new();
         for batch in lists.patterns(&mut order).chunks(BATCH) {
-            inverter.start(lists.of(batch[batch.len() - 1][0]).len());
+            let most_gaps = lists.of(batch[batch.len() - 1][0]).len();
+            inverter.start(most_gaps);
             for (lane, rows) in batch.iter().enumerate() {
                 let gaps = lists.of(rows[0]);
-                inverter.load(lane, gaps.len(), |a, b| model.precision.row(gaps[a])[gaps[b] as usize]);
+                let precisions = gaps.iter().map(|&gap| model.precision.row(gap));
+                inverter.load(lane, precisions.map(|row| gaps.iter().map(|&other| row[other as usize])));
             }
             inverter.invert(set);
+
+            let rows = || batch.iter().flat_map(|rows| rows.iter().copied());
+            excesses.clear();
+            excesses.resize(rows().count() * most_gaps, 0.0);
+            for (row, slopes) in rows().zip(excesses.chunks_exact_mut(most_gaps)) {
+                padded[..width].copy_from_slice(&cells[(row - first) * width..][..width]);
+                model.precision.times(set, lists.of(row), &padded, slopes);
+            }
+            inverter.solve(set, batch, &mut excesses, most_gaps);
+            for (row, excesses) in rows().zip(excesses.chunks_exact(most_gaps)) {
+                for (&gap, excess) in lists.of(row).iter().zip(excesses) {
+                    cells[(row - first) * width + gap as usize] = -excess;
+                }
+            }
+
             for (lane, rows) in batch.iter().enumerate() {
                 let gaps = lists.of(rows[0]);
-                let covariance = inverter.inverse(lane, gaps.len());
-                let mut weight = 0.0;
-                for &row in *rows {
-                    weight += block.weights().map_or(1.0, |weights| weights.get(row));
-                    let values = &mut cells[(row - first) * width..][..width];
-                    padded[..width].copy_from_slice(values);
-                    model.precision.times(set, gaps, &padded, &mut slopes);
-                    multiply(covariance, &slopes, &mut excesses);
-                    for (&gap, excess) in gaps.iter().zip(&excesses) {
-                        values[gap as usize] = -excess;
-                    }
-                }
-                for (place, (&gap, entries)) in
-                    gaps.iter().zip(covariance.chunks_exact(gaps.len())).enumerate()
-                {
+                let weight: f64 =
+                    rows.iter().map(|&row| block.weights().map_or(1.0, |all| all.get(row))).sum();
+                for (&gap, covariances) in gaps.iter().zip(inverter.lower_rows(lane)) {
                     let sums = &mut uncertainty[gap as usize * width..][..width];
-                    for (&other, entry) in gaps[..=place].iter().zip(entries) {
-                        sums[other as usize] += weight * entry;
+                    for (&other, covariance) in gaps.iter().zip(covariances) {
+                        sums[other as usize] += weight * covariance;
                     }
                 }
             }

@@ -8,9 +8,12 @@ use eigenstream_block::{Block, GapLists};
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 
-use super::inverses::{BATCH, Inverter, multiply};
-use super::table::{PIECE, Table};
+use super::inverses::{BATCH, Inverter};
+use super::table::{PIECE, Table, padded};
 use crate::simd::InstructionSet;
+
+/// The most rows whose patterns of gaps are found together.
+const STRETCH: usize = 1024;
 
 /// Orthonormal components, packed for rows with gaps. Threads share it.
 #[derive(Debug)]
@@ -31,15 +34,12 @@ pub struct GapWork {
     inverter: Inverter,
     piece: Vec<f64>,
     overlaps: Vec<f64>,
-}
-
-/// The vectors of one row: its padded scores, the fit of the components, and two that have any length.
-#[derive(Default)]
-struct Vectors {
+    /// The right side and then the solution for each row of a batch.
+    solutions: Vec<f64>,
+    /// One row's padded scores, the fit of its components, and the values of its gaps.
     scores: Vec<f64>,
     fitted: Vec<f64>,
-    right_side: Vec<f64>,
-    solution: Vec<f64>,
+    values: Vec<f64>,
 }
 
 impl GapScorer {
@@ -77,7 +77,7 @@ impl GapScorer {
     pub fn bytes_for(width: usize, count: usize) -> (u64, u64) {
         let work = GapLists::bytes_for(width)
             + Inverter::bytes_for(count)
-            + 8 * (count * (2 * count + PIECE)) as u64;
+            + 8 * (count * (2 * count + PIECE + STRETCH)) as u64;
         (Table::bytes_for(width, count + 1), work + 24 * width as u64)
     }
 
@@ -92,31 +92,49 @@ impl GapScorer {
         mut visit: impl FnMut(usize, &[u32], &[f64]),
     ) {
         let set = InstructionSet::best();
-        let zeros = vec![0.0; self.loadings.depth];
-        let mut vectors = Vectors { scores: zeros.clone(), fitted: zeros, ..Vectors::default() };
         let mut lists = std::mem::take(&mut work.lists);
         let mut order = Vec::new();
-        for stretch in GapLists::stretches(counts, 0..block.rows(), 1024) {
+        for vector in [&mut work.scores, &mut work.fitted] {
+            vector.clear();
+            vector.resize(self.loadings.depth, 0.0);
+        }
+        for stretch in GapLists::stretches(counts, 0..block.rows(), STRETCH) {
             lists.find(block, counts, stretch);
             for batch in lists.patterns(&mut order).chunks(BATCH) {
-                work.inverter.start(self.unknowns(lists.of(batch[batch.len() - 1][0])));
+                let unknowns = self.unknowns(lists.of(batch[batch.len() - 1][0]));
+                work.inverter.start(unknowns);
                 for (lane, rows) in batch.iter().enumerate() {
-                    self.load_equations(work, lane, lists.of(rows[0]));
+                    self.load_equations(set, work, lane, lists.of(rows[0]));
                 }
                 work.inverter.invert(set);
-                for (lane, rows) in batch.iter().enumerate() {
-                    let gaps = lists.of(rows[0]);
-                    let inverse = work.inverter.inverse(lane, self.unknowns(gaps));
-                    for &row in *rows {
-                        let scores = &mut scores[row * self.count..][..self.count];
-                        vectors.scores[..self.count].copy_from_slice(scores);
-                        self.fit(set, gaps, inverse, &mut vectors);
-                        self.loadings.times(set, gaps, &vectors.fitted, &mut vectors.solution);
-                        self.loadings.add_rows(set, gaps, &vectors.solution, &mut vectors.scores);
-                        scores.copy_from_slice(&vectors.scores[..self.count]);
-                        visit(row, gaps, &vectors.solution);
-                    }
+
+                let rows = || batch.iter().flat_map(|rows| rows.iter().copied()).enumerate();
+                let mut solutions = std::mem::take(&mut work.solutions);
+                solutions.clear();
+                solutions.resize(rows().count() * unknowns, 0.0);
+                for (place, row) in rows() {
+                    let right_side = &mut solutions[place * unknowns..][..unknowns];
+                    self.right_side(
+                        set,
+                        work,
+                        lists.of(row),
+                        &scores[row * self.count..][..self.count],
+                        right_side,
+                    );
                 }
+                work.inverter.solve(set, batch, &mut solutions, unknowns);
+                for (place, row) in rows() {
+                    let gaps = lists.of(row);
+                    let scores = &mut scores[row * self.count..][..self.count];
+                    work.scores[..self.count].copy_from_slice(scores);
+                    self.fit(set, work, gaps, &solutions[place * unknowns..][..self.unknowns(gaps)]);
+                    work.values.resize(gaps.len(), 0.0);
+                    self.loadings.times(set, gaps, &work.fitted, &mut work.values);
+                    self.loadings.add_rows(set, gaps, &work.values, &mut work.scores);
+                    scores.copy_from_slice(&work.scores[..self.count]);
+                    visit(row, gaps, &work.values);
+                }
+                work.solutions = solutions;
             }
         }
         work.lists = lists;
@@ -127,65 +145,91 @@ impl GapScorer {
         gaps.len().min(self.signals.len())
     }
 
-    /// With `U` the loadings at the `gaps` times the signals, their matrix is `I - U'U`, or `I - U U'` for the gaps.
-    fn load_equations(
-        &self,
-        GapWork { inverter, piece, overlaps, .. }: &mut GapWork,
-        lane: usize,
-        gaps: &[u32],
-    ) {
-        let order = self.unknowns(gaps);
-        let is_for_gaps = order < self.signals.len();
-        overlaps.clear();
-        overlaps.resize(order * order, 0.0);
-        for gaps in gaps.chunks(if is_for_gaps { order } else { PIECE }) {
-            piece.clear();
-            for &gap in gaps {
-                piece.extend(
-                    self.loadings
-                        .row(gap)
-                        .iter()
-                        .zip(&self.signals)
-                        .map(|(loading, signal)| loading * signal),
-                );
-            }
-            let piece = MatRef::from_column_major_slice(piece, self.signals.len(), gaps.len());
-            let piece = if is_for_gaps { piece.transpose() } else { piece };
-            let sums = MatMut::from_column_major_slice_mut(overlaps, order, order);
-            matmul(sums, Accum::Add, piece, piece.transpose(), 1.0, Par::Seq);
-        }
-        inverter.load(lane, order, |a, b| f64::from(a == b) - overlaps[a * order + b]);
+    fn are_for_gaps(&self, gaps: &[u32]) -> bool {
+        gaps.len() < self.signals.len()
     }
 
-    /// Fits the components to a row with these `gaps`, whose equations have this `inverse`.
-    fn fit(&self, set: InstructionSet, gaps: &[u32], inverse: &[f64], vectors: &mut Vectors) {
-        let Vectors { scores, fitted, right_side, solution } = vectors;
+    /// With `U` the loadings at the `gaps` times the signals, their matrix is `I - U'U`, or `I - U U'` for the gaps.
+    fn load_equations(&self, set: InstructionSet, work: &mut GapWork, lane: usize, gaps: &[u32]) {
+        let GapWork { inverter, piece, overlaps, .. } = work;
         let signals = &self.signals;
-        let shrink = |fitted: &mut [f64]| {
-            let (real, others) = fitted.split_at_mut(signals.len());
-            real.iter_mut().zip(signals).for_each(|(score, signal)| *score *= signal * signal);
-            others.fill(0.0);
-        };
-        if gaps.len() < signals.len() {
-            fitted.copy_from_slice(scores);
-            shrink(fitted);
-            self.loadings.times(set, gaps, fitted, right_side);
-            multiply(inverse, right_side, solution);
-            fitted.copy_from_slice(scores);
-            self.loadings.add_rows(set, gaps, solution, fitted);
-            shrink(fitted);
-        } else if !signals.is_empty() {
-            right_side.clear();
-            right_side.extend(scores.iter().zip(signals).map(|(score, signal)| score * signal));
-            multiply(inverse, right_side, solution);
-            for (fitted, (score, signal)) in fitted.iter_mut().zip(solution.iter().zip(signals)) {
-                *fitted = score * signal;
+        let order = self.unknowns(gaps);
+        let depth = padded(signals.len());
+        if order == 0 {
+            return;
+        }
+        overlaps.resize(order * order, 0.0);
+        let pieces = gaps.chunks(if self.are_for_gaps(gaps) { order } else { PIECE });
+        for (index, some) in pieces.enumerate() {
+            piece.resize(some.len() * depth, 0.0);
+            set.vectorised(
+                #[inline(always)]
+                || {
+                    self.loadings.copy_rows((some, signals.len()), |_| 1.0, piece.chunks_exact_mut(depth));
+                    for loadings in piece.chunks_exact_mut(depth).filter(|_| self.are_for_gaps(gaps)) {
+                        loadings.iter_mut().zip(signals).for_each(|(loading, signal)| *loading *= signal);
+                    }
+                },
+            );
+            let piece = MatRef::from_column_major_slice_with_stride(piece, signals.len(), some.len(), depth);
+            let piece = if self.are_for_gaps(gaps) { piece.transpose() } else { piece };
+            let sums = MatMut::from_column_major_slice_mut(overlaps, order, order);
+            let how = if index == 0 { Accum::Replace } else { Accum::Add };
+            matmul(sums, how, piece, piece.transpose(), -1.0, Par::Seq);
+        }
+        for (row, entries) in overlaps.chunks_exact_mut(order).enumerate() {
+            if !self.are_for_gaps(gaps) {
+                entries.iter_mut().zip(signals).for_each(|(entry, signal)| *entry *= signal * signals[row]);
             }
+            entries[row] += 1.0;
+        }
+        inverter.load(lane, overlaps.chunks_exact(order).map(|entries| entries.iter().copied()));
+    }
+
+    /// Sets the first places of `to` to the `values`, each times this `power` of its component's signal.
+    #[inline(always)]
+    fn scale_by_signals(&self, values: &[f64], power: i32, to: &mut [f64]) {
+        for (to, (value, signal)) in to.iter_mut().zip(values.iter().zip(&self.signals)) {
+            *to = value * signal.powi(power);
+        }
+    }
+
+    /// Writes the right side of the equations for a row with these `gaps` and `scores`.
+    fn right_side(
+        &self,
+        set: InstructionSet,
+        work: &mut GapWork,
+        gaps: &[u32],
+        scores: &[f64],
+        to: &mut [f64],
+    ) {
+        if self.are_for_gaps(gaps) {
+            self.scale_by_signals(scores, 2, &mut work.fitted);
+            self.loadings.times(set, gaps, &work.fitted, to);
+        } else {
+            self.scale_by_signals(scores, 1, to);
+        }
+    }
+
+    /// Fits the components to a row with these `gaps`, from its scores and the `solution` of its equations.
+    fn fit(
+        &self,
+        set: InstructionSet,
+        GapWork { scores, fitted, values, .. }: &mut GapWork,
+        gaps: &[u32],
+        solution: &[f64],
+    ) {
+        if self.are_for_gaps(gaps) {
+            values.clone_from(scores);
+            self.loadings.add_rows(set, gaps, solution, values);
+            self.scale_by_signals(values, 2, fitted);
+        } else {
+            self.scale_by_signals(solution, 1, fitted);
         }
         if self.is_unshrunk {
             let present = (1.0 - gaps.iter().map(|&gap| self.leverages[gap as usize]).sum::<f64>()).max(0.0);
             let caution = (self.count as f64 / (self.leverages.len() - gaps.len()) as f64).min(1.0);
-            for (fitted, signal) in fitted.iter_mut().zip(signals) {
+            for (fitted, signal) in fitted.iter_mut().zip(&self.signals) {
                 let share = signal * signal;
                 *fitted *= (present * share + (1.0 - share)) / (present * share + caution * (1.0 - share));
             }

@@ -1,6 +1,6 @@
 //! The choice of instructions at run time.
 
-use super::vector::VectorJob;
+use super::vector::{Isa, VectorJob};
 
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +75,19 @@ impl InstructionSet {
         return matches!(self.0, Kind::Avx2 | Kind::Avx512Vnni);
         #[cfg(not(target_arch = "x86_64"))]
         false
+    }
+
+    /// Runs plain loops, for the compiler to vectorise with these instructions. The closure and all that it calls must
+    /// be `#[inline(always)]`.
+    pub(crate) fn vectorised(self, work: impl FnOnce()) {
+        struct Plain<F>(F);
+        impl<F: FnOnce()> VectorJob for Plain<F> {
+            #[inline(always)]
+            fn run<I: Isa>(self) {
+                self.0()
+            }
+        }
+        self.run(Plain(work));
     }
 
     pub(crate) fn run(self, job: impl VectorJob) {

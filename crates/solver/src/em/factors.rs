@@ -126,6 +126,11 @@ impl FactorIteration {
         (8 * ((Anderson::copies(DEPTH) + 4) * width * (count + 4) + 8 * count * count)) as u64
     }
 
+    /// The share of a column's deviation that the least noise alone can leave in a direction without any variance.
+    pub fn resolution(&self) -> f64 {
+        (10.0 * LEAST_NOISE).sqrt()
+    }
+
     fn width(&self) -> usize {
         self.observed.means.len()
     }

@@ -13,7 +13,7 @@ use crate::parts::lower_places;
 
 const DEPTH: usize = 5;
 /// The least ridge keeps the matrix invertible where columns depend on one another exactly.
-const RIDGES: [f64; 2] = [1e-9, 0.02];
+const RIDGES: [f64; 2] = [1e-9, 0.3];
 /// An accelerated step leaves every direction at least this share of the variance that the plain step gives it.
 const LEAST_SHARE: f64 = 0.1;
 
@@ -55,9 +55,9 @@ impl GaussianIteration {
         (8 * (Anderson::copies(DEPTH) + 4) * width * (width + 1)) as u64
     }
 
-    /// The deviation that the least ridge alone can leave in a direction without any variance.
-    pub fn resolution() -> f64 {
-        (10.0 * RIDGES[0]).sqrt()
+    /// The deviation that a slight ridge alone can leave in a direction without any variance.
+    pub fn resolution(&self) -> f64 {
+        (10.0 * self.ridge).min(1e-5).sqrt()
     }
 
     /// The mean of each column.

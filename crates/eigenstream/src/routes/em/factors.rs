@@ -139,6 +139,7 @@ impl Estimator for FactorEstimator {
             stats.mean[column] = centre[column] + estimate.shifts[column] * scale[column] * self.unit;
             stats.deviations[column] = estimate.variances[column].sqrt() * scale[column] * unit;
         }
+        stats.coarsen_gaps(self.iteration.resolution());
         let (columns, keep) = context.columns(recipe, stats, 0.0)?;
         let spreads =
             columns.stats.deviations.iter().zip(&columns.scale).map(|(deviation, scale)| deviation / scale);

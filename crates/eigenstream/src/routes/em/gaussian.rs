@@ -35,11 +35,8 @@ impl GaussianEstimator {
         for (column, unit) in self.units.iter().enumerate() {
             stats.mean[column] += unit * mean[column];
             stats.deviations[column] = unit * spreads[column] * (stats.weight / stats.divisor).sqrt();
-            if stats.missing[column] > 0 {
-                stats.resolution[column] =
-                    stats.resolution[column].hypot(unit * GaussianIteration::resolution());
-            }
         }
+        stats.coarsen_gaps(self.iteration.resolution());
         let correlation = |(a, b): (usize, usize)| match self.units[a] > 0.0 && self.units[b] > 0.0 {
             true => covariance[a * width + b] / (spreads[a] * spreads[b]),
             false => 0.0,
