@@ -91,7 +91,12 @@ def race(inputs: Inputs) -> Rows:
 def errors(inputs: Inputs) -> Rows:
     table_rows = next(Shape(20_000, 30, "float64", 5).chunks())
     wide_rows = next(Shape(1000, 10_000, "float64", 5).chunks())
-    digits = np.array(pq.read_table(Path(__file__).parent.parent / "data/digits.parquet").to_pandas().select_dtypes("number"), float)
+    digits = np.array(
+        pq.read_table(Path(__file__).parent.parent / "data/digits.parquet")
+        .to_pandas()
+        .select_dtypes("number"),
+        float,
+    )
     cases: list[tuple[str, Matrix, Callable[[Matrix], Mask]]] = [
         ("20,000 x 30", table_rows, at_random),
         ("20,000 x 30", table_rows, added_late),
@@ -106,7 +111,10 @@ def errors(inputs: Inputs) -> Rows:
         np.save(path, np.where(mask, np.nan, x))
         # The pairs of wide rows would take gigabytes.
         policies = ["mean", "pairwise" if len(x) > x.shape[1] else "", "em"]
-        found = [policy and error(once(ours("fit", path, "-k", 5, "--missing", policy)), complete) for policy in policies]
+        found = [
+            policy and error(once(ours("fit", path, "-k", 5, "--missing", policy)), complete)
+            for policy in policies
+        ]
         yield [name, f"{mask.mean():.0%}, {pattern.__name__.replace('_', ' ')}", *found]
 
 

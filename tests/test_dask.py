@@ -36,6 +36,15 @@ def cluster(tmp_path_factory):
         yield
 
 
+@pytest.mark.parametrize("missing", ["pairwise", "em"])
+def test_gaps(missing):
+    x = np.where(np.random.default_rng(0).random(X.shape) < 0.1, np.nan, X)
+    fitted = PCA(2, missing=missing).fit(da.from_array(x, (200, 6)))
+    local = PCA(2, missing=missing).fit(x)
+    close(fitted.explained_variance_, local.explained_variance_, 1e-6)
+    close(fitted.transform(da.from_array(x, (200, 6))).compute(), local.transform(x), atol=1e-5)
+
+
 @pytest.mark.parametrize("chunks", [(900, 6), (37, 4), ((0, 1, 899, 0), 6)])
 def test_arrays(chunks):
     x = da.from_array(X, chunks)

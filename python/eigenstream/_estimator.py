@@ -336,9 +336,12 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         fit = self._fitted
         if fit.keeps_none:
             return np.tile(self.mean_, (len(X), 1))
-        options = self._options_for_later(*OF_ARRAYS, *OF_SAMPLES)
-        scores = to_data(X, options, None) if are_paths(X) else from_scores(X)
-        rows = np.asarray(fit.model.apply(scores, options, results="inverse")[0]).reshape(-1, len(self.mean_))
+        cells = fit.model.invert_few(X) if type(X) is np.ndarray and X.dtype.isnative else None
+        if cells is None:
+            options = self._options_for_later(*OF_ARRAYS, *OF_SAMPLES)
+            scores = to_data(X, options, None) if are_paths(X) else from_scores(X)
+            cells = fit.model.apply(scores, options, results="inverse")[0]
+        rows = np.asarray(cells).reshape(-1, len(self.mean_))
         grid = fit.expected.grid if like is None else Grid.of(like, checked(self._options()))
         return grid.fields(rows, fit.facts["feature_names"]) if grid else rows
 
@@ -405,7 +408,13 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     ) -> dict[str, Any]:
         """Streams the scores to a file, a folder or a bucket, as `eigenstream transform` does."""
         how = writing(
-            keep=keep, dtype=dtype, outliers=outliers, filled=filled, stale=stale, shard=shard, verbatim=verbatim
+            keep=keep,
+            dtype=dtype,
+            outliers=outliers,
+            filled=filled,
+            stale=stale,
+            shard=shard,
+            verbatim=verbatim,
         )
         return dict(json.loads(self._fitted.whole_model(k).transform_to(*self._data(X), path, how)))
 

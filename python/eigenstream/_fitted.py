@@ -78,7 +78,10 @@ class Fit:
     def exact_sums(self, options: Options) -> _native.Accumulator:
         """The sums, for a caller that will solve them by these `options` once they have more rows."""
         sums = self.open_sums()
-        is_known = not self.has_first_sums or (self.facts["passes"] == 1 and options == self.options)
+        # A fit that turned to the SVD may have reflected its rows in its one pass, which the sums don't show.
+        is_known = not self.has_first_sums or (
+            (self.facts["passes"], self.facts["solver"]) == (1, "eigen") and options == self.options
+        )
         if not is_known and sums.solve(checked(options)).is_rough():
             raise ValueError(
                 "the sums that this large fit() kept would lose digits of the smallest variances; "

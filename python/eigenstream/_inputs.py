@@ -19,6 +19,7 @@ from eigenstream._slices import Grid, can_be_sliced, from_slices
 STORED_TYPES = [
     np.dtype(code) for code in ("f8", "f4", "f2", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?")
 ]
+SMALL_FRAME = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -180,6 +181,14 @@ def _from_numbered(frame: Any, labels: list[str], expected: Expected | None, lea
     return _from_pandas(frame, labels if are_names else None, expected, least_rows)
 
 
+def _is_cheap_as_array(frame: Any) -> bool:
+    """Whether a frame of one type is small or wraps one matrix. Arrow would take longer over each column."""
+    if frame.size < SMALL_FRAME:
+        return True
+    # Only the top of a frame with one block gives its cells without a copy.
+    return bool(np.may_share_memory(frame.iloc[:2].to_numpy(), frame.iloc[:, 0].to_numpy()))
+
+
 def _from_pandas(
     frame: Any, names: list[str] | None, expected: Expected | None, least_rows: int
 ) -> _native.Data:
@@ -192,15 +201,14 @@ def _from_pandas(
         for place, (_, column) in enumerate(frame.items()):
             frame.isetitem(place, column.sparse.to_dense() if column.dtype in sparse else column)
     is_matrix = len(types) == 1 and any(stored == next(iter(types)) for stored in STORED_TYPES)
-    # Arrow would copy each column of a frame that wraps a matrix of rows.
-    if not column_names(frame) or (is_matrix and not frame.iloc[:, 0].to_numpy().flags.contiguous):
+    if not column_names(frame) or (is_matrix and _is_cheap_as_array(frame)):
         return from_array(frame, expected, least_rows, names or None)
     import pyarrow
 
     if swapped := {name: kind for name, kind in frame.dtypes.items() if _is_swapped(kind)}:
         frame = frame.astype({name: kind.newbyteorder("=") for name, kind in swapped.items()})
     # Starting pyarrow's threads takes longer than converting a small frame.
-    threads = 1 if frame.size < 1_000_000 else None
+    threads = 1 if frame.size < SMALL_FRAME else None
     table = pyarrow.Table.from_pandas(frame, preserve_index=False, nthreads=threads)
     return _native.Data.arrow(table, True, len(frame))
 

@@ -3,12 +3,12 @@
 //! Every route and `transform` ask here. The rank rule, which needs the eigenvectors, is the solver's `Noise`.
 
 use eigenstream_block::NumberType;
-use eigenstream_moments::{Arithmetic, ColumnStats, Missing};
-use eigenstream_solver::{Accuracy, Covariance, Keep, Spectrum};
+use eigenstream_moments::{Arithmetic, ColumnStats, Missing, Scale};
+use eigenstream_solver::{Accuracy, Covariance, Keep, Solver, Spectrum};
 
 use crate::options::{FitOptions, Method, Pca};
 use crate::preprocess::Recipe;
-use crate::profile::InputProfile;
+use crate::profile::{InputProfile, MatrixShape};
 
 const DOUBLE_PROMISE: Accuracy = Accuracy { tolerance: 1e-9, depth: 1e-16 };
 const SINGLE_PROMISE: Accuracy = Accuracy { tolerance: 1e-5, depth: 1e-10 };
@@ -18,6 +18,8 @@ const LEAST_SINGLE_WORK: f64 = 2e9;
 const LEAST_SINGLE_TOLERANCE: f64 = 9e-7;
 /// Below this many, 16-bit products save less than a preview of the first rows takes.
 const LEAST_SHORT_WORK: f64 = 4e10;
+/// Below this many, a second pass costs little more than a search of the first rows for their dominant directions.
+const LEAST_REFLECTED_WORK: f64 = 1e10;
 /// With fewer features, packing takes more time than the products.
 const LEAST_SHORT_WIDTH: usize = 128;
 /// float32 products keep the promise for a variance down to this share of the mean one.
@@ -64,6 +66,26 @@ pub(crate) fn preview_for_arithmetic(options: &FitOptions, input: &InputProfile)
         _ => return None,
     };
     Some((count, (2 * count).max(128)))
+}
+
+/// Whether the first pass may reflect the directions that dominate the first rows. The columns have to be centred and
+/// nothing else, since any scale or filling would follow from that pass. A cache keeps only plain sums for later.
+pub(crate) fn may_reflect_at_once(
+    Pca { options, runtime }: &Pca,
+    input: &InputProfile,
+    recipe: &Recipe,
+) -> bool {
+    let MatrixShape { rows, width, listed, is_counted } = input.shape;
+    let is_large =
+        rows as f64 * (width as f64).powi(2) >= LEAST_REFLECTED_WORK || runtime.treats_jobs_as_large;
+    let is_plain =
+        recipe.missing == Missing::Error && recipe.weights.is_none() && recipe.pipeline.clip.is_none();
+    let is_only_centred = !options.no_center
+        && options.column_weights.is_none()
+        && options.unweighted_scaling(&recipe.features).scale == Scale::None;
+    let may_lose_digits = !input.fits_single && listed.is_none() && is_counted && width >= LEAST_SHORT_WIDTH;
+    let is_free = options.passes.is_none() && options.cache.is_none() && options.solver() == Solver::Auto;
+    is_large && is_plain && is_only_centred && may_lose_digits && is_free
 }
 
 /// The arithmetic that suits float32 rows, by what any preview has shown of the variances beyond its components.

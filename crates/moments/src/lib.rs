@@ -38,6 +38,7 @@ mod state;
 mod stats;
 mod summary;
 mod triangle;
+mod unreflect;
 mod whole;
 
 pub use accumulator::Accumulator;

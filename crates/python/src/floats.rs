@@ -36,6 +36,7 @@ impl Floats {
         if self.words.is_empty() {
             // Zeroed pages cost nothing until they are written.
             self.words = vec![0; (expected * size).div_ceil(8)];
+            ask_for_huge_pages(&mut self.words);
         }
         let end = self.len + bytes.len();
         self.words.resize(end.div_ceil(8).max(self.words.len()), 0);
@@ -57,3 +58,24 @@ impl Floats {
         floats
     }
 }
+
+/// Faulting in small pages would take longer than computing the floats, so NumPy asks for huge ones too.
+#[cfg(target_os = "linux")]
+fn ask_for_huge_pages(words: &mut [u64]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let bytes: &mut [u8] = bytemuck::cast_slice_mut(words);
+    let skipped = bytes.as_ptr().align_offset(HUGE_PAGE);
+    if let Some(aligned) = bytes.get_mut(skipped..).filter(|aligned| aligned.len() >= HUGE_PAGE) {
+        // SAFETY: the range lies within the slice, and the advice changes none of its bytes.
+        unsafe {
+            libc::madvise(
+                aligned.as_mut_ptr().cast(),
+                aligned.len() / HUGE_PAGE * HUGE_PAGE,
+                libc::MADV_HUGEPAGE,
+            )
+        };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn ask_for_huge_pages(_: &mut [u64]) {}

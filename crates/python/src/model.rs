@@ -197,6 +197,18 @@ impl Model {
         scores.iter().all(|score| score.is_finite()).then(|| Floats::of(&scores))
     }
 
+    /// The same for the features that a few rows of float64 `scores` stand for.
+    fn invert_few(&self, py: Python<'_>, scores: &Bound<'_, PyAny>) -> Option<Floats> {
+        let scores = PyUntypedBuffer::get(scores).ok()?;
+        let (model, &[count, width]) = (&self.0, scores.shape()) else { return None };
+        if width != model.n_components() || !(1..=FEW_PRODUCTS).contains(&(count * model.components().len()))
+        {
+            return None;
+        }
+        let rows = model.inverse_rows(&scores.as_typed::<f64>().ok()?.to_vec(py).ok()?).ok()?;
+        rows.iter().all(|value| value.is_finite()).then(|| Floats::of(&rows))
+    }
+
     /// Whether the smallest variances needed rows that were not to be had.
     fn is_rough(&self) -> bool {
         self.0.is_rough()

@@ -25,7 +25,7 @@ pub(crate) struct Dominant {
 
 impl Dominant {
     /// The most directions that are reflected in rows of this `width`.
-    fn most_count(width: usize) -> usize {
+    pub fn most_count(width: usize) -> usize {
         if width < LEAST_WIDTH { 0 } else { width / 8 }
     }
 
@@ -54,45 +54,13 @@ impl Dominant {
         let jitter = reflections.jitter(&covariance.own_deviations());
         let largest_jitter = jitter.iter().copied().fold(0.0, f64::max);
         let error_by_jitter = 4.0 * largest_jitter / (smallest * covariance.rows as f64).sqrt();
-        // A column is taken for rounding up to ten times its jitter, which must not hide a promised variance.
-        let hides_nothing = (10.0 * largest_jitter).powi(2) * (width as f64) < least_promised;
-        (error_by_jitter <= accuracy.tolerance / 4.0 && hides_nothing).then_some(Self { reflections, jitter })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use faer::Mat;
-
-    use super::*;
-    use crate::{CovarianceParts, Keep, Request, Solver, random_rotation, solve};
-
-    /// How many directions are reflected in 128 mixed columns that have these principal `deviations`.
-    fn reflected(deviations: impl Fn(i32) -> f64) -> Option<usize> {
-        let mixing = random_rotation(128, 0);
-        let factor =
-            Mat::from_fn(128, 128, |row, column| deviations(row as i32) * mixing[128 * row + column]);
-        let parts = CovarianceParts::of_products(factor.as_ref());
-        let covariance =
-            Covariance::new(CovarianceParts { rows: 1_000_000, samples: 1e6, rank_limit: 999_999, ..parts });
-        let accuracy = Accuracy { tolerance: 1e-9, depth: 1e-16 };
-        let request = Request {
-            solver: Solver::Auto,
-            keep: Keep::Count(128),
-            accuracy,
-            room_for_svd: true,
-            can_refine: true,
-            cancelled: &|| false,
-        };
-        let dominant = Dominant::new(&covariance, &solve(&covariance, &request).unwrap(), accuracy);
-        dominant.map(|dominant| dominant.reflections.pivots.len())
+        let dominant = Self { reflections, jitter };
+        (error_by_jitter <= accuracy.tolerance / 4.0 && dominant.hidden_variance() < least_promised)
+            .then_some(dominant)
     }
 
-    #[test]
-    fn only_a_spectrum_that_soon_levels_out_is_reflected() {
-        assert_eq!(reflected(|place| if place < 5 { 1.0 } else { 1e-5 }), Some(5));
-        assert_eq!(reflected(|place| if place < 5 { 1.0 } else { 0.0 }), Some(5));
-        assert_eq!(reflected(|place| 0.9_f64.powi(place)), None);
-        assert_eq!(reflected(|place| 0.3_f64.powi(place)), None);
+    /// The most variance that reflecting can hide, since a column is taken for rounding up to ten times its jitter.
+    pub fn hidden_variance(&self) -> f64 {
+        (10.0 * self.jitter.iter().copied().fold(0.0, f64::max)).powi(2) * self.jitter.len() as f64
     }
 }

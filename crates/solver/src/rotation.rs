@@ -24,6 +24,10 @@ use crate::{eigen, factor};
 /// The errors of a factor are like those of this many rotated rows.
 const AVERAGED_IN_FACTOR: f64 = 256.0;
 
+/// The matrix that multiplies each row. Where there is a second, the rotated row is the row itself less that product
+/// times the second's transpose.
+pub type Matrices<'a> = (MatRef<'a, f64>, Option<MatRef<'a, f64>>);
+
 /// Orthonormal columns, and what is known of the rows that they rotate.
 #[derive(Clone, Debug)]
 pub struct Rotation {
@@ -80,8 +84,18 @@ impl Rotation {
             let jitter = jitter.collect();
             (Turn::Eigenvectors(vectors, shortcut), jitter)
         };
+        Ok(Self::of_turn(turn, jitter, covariance))
+    }
+
+    /// The rotation by just some `dominant` directions. It knows no eigenvectors, so its shortcut can't be dropped.
+    pub(crate) fn of_dominant(dominant: Dominant, covariance: &Covariance) -> Self {
+        let jitter = dominant.jitter.clone();
+        Self::of_turn(Turn::Eigenvectors(Vec::new(), Some(Shortcut::Dominant(dominant))), jitter, covariance)
+    }
+
+    fn of_turn(turn: Turn, jitter: Vec<f64>, covariance: &Covariance) -> Self {
         let noise = Noise::new(covariance.for_all_columns(covariance.noise.variances()), covariance.rows);
-        Ok(Self { turn, noise, unit: covariance.unit, jitter, jitter_growth: 1.0 })
+        Self { turn, noise, unit: covariance.unit, jitter, jitter_growth: 1.0 }
     }
 
     fn settled_count(&self) -> usize {
@@ -123,9 +137,8 @@ impl Rotation {
         }
     }
 
-    /// The matrix that multiplies each row. Where there is a second, the rotated row is the row itself
-    /// less that product times the second's transpose.
-    pub fn matrices(&self) -> (MatRef<'_, f64>, Option<MatRef<'_, f64>>) {
+    /// What it does to a row.
+    pub fn matrices(&self) -> Matrices<'_> {
         match &self.turn {
             Turn::Leading(reflections, _)
             | Turn::Eigenvectors(_, Some(Shortcut::Dominant(Dominant { reflections, .. }))) => {

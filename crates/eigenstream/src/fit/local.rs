@@ -123,8 +123,8 @@ impl Pca {
         let mut state = None;
         let model = complete(&mut *executor, |answer, rows| {
             if let (Some(Partial::Moments(sums)), None) = (&answer, &state) {
-                state =
-                    (wishes.keeps_state && sums.features().width() <= WIDEST_KEPT).then(|| (**sums).clone());
+                state = (wishes.keeps_state && sums.features().width() <= WIDEST_KEPT)
+                    .then(|| fit.plain_sums(sums));
             }
             fit.next(answer, rows, &pool)
         })?;

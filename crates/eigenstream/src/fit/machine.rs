@@ -19,7 +19,7 @@ use crate::plan::FitPlan;
 use crate::profile::Findings;
 use crate::routes::{EmRoute, Read, Route, SolveContext, Step, route_of};
 use crate::runtime::{Runtime, release_freed_memory};
-use crate::state::Description;
+use crate::state::{Description, State};
 
 /// What a state machine wants next.
 pub(super) enum Next<T> {
@@ -248,6 +248,11 @@ impl Fit {
     /// What a person should know of how the model was found.
     pub fn into_notes(self) -> Vec<String> {
         self.settled.notes
+    }
+
+    /// The plain sums of the rows, from the `first` ones that its route is waiting for.
+    pub fn plain_sums(&self, first: &State) -> State {
+        if let Stage::Route(route) = &self.stage { route.plain_sums(first) } else { first.clone() }
     }
 
     pub fn findings(&self) -> Findings {

@@ -6,7 +6,7 @@ use eigenstream_solver::{Keep, Solver};
 
 use super::planner::{Planner, refining_bytes, rotated_columns, rotation_bytes, solving_bytes};
 use super::summary::Plan;
-use crate::accuracy::{arithmetic_of_fit, preview_for_arithmetic};
+use crate::accuracy::{arithmetic_of_fit, may_reflect_at_once, preview_for_arithmetic};
 use crate::budget::{Budget, FoldBytes, PassLayout};
 use crate::error::Result;
 use crate::options::{Method, Pca};
@@ -41,6 +41,8 @@ pub(crate) struct CovariancePlan {
     pub can_read_again: bool,
     /// The components and the rows to preview, if those may allow faster arithmetic.
     pub preview: Option<(usize, usize)>,
+    /// Whether the first rows are searched for dominant directions, which the first pass can then reflect.
+    pub previews_directions: bool,
 }
 
 impl CovariancePlan {
@@ -101,7 +103,13 @@ impl CovariancePlan {
         planner.require(needed)?;
         let with_svd = Some(solving(Solver::Svd))
             .filter(|&bytes| is_fit && solver == Solver::Auto && budget.holds(bytes));
-        let peak = budget.peak(needed.max(with_svd.unwrap_or(0)));
+        // The sums before and after any reflections are both held while the SVD runs.
+        let reflecting = |pca: &Pca| solving_bytes(pca, width, Solver::Svd, 0) + 5 * state;
+        let previews_directions = can_read_again
+            && may_reflect_at_once(pca, &input, recipe)
+            && budget.nominal().holds(reflecting(&pca.with_nominal_threads()));
+        let with_reflections = if previews_directions { reflecting(pca) } else { 0 };
+        let peak = budget.peak(needed.max(with_svd.unwrap_or(0)).max(with_reflections));
         let summary = Plan {
             second_pass_possible: can_read_again || factored.is_some(),
             ..planner.summary(Method::Covariance, arithmetic, &first, peak)
@@ -109,6 +117,7 @@ impl CovariancePlan {
         let preview =
             preview_for_arithmetic(&pca.options, &input).filter(|_| arithmetic == Arithmetic::Single);
         Ok(Self {
+            previews_directions,
             summary,
             budget,
             first,

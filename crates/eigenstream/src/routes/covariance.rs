@@ -4,9 +4,11 @@
 use eigenstream_moments::{Arithmetic, LinearMap, Missing, Moments};
 use eigenstream_reader::{Problem, ReadError};
 use eigenstream_solver::{
-    CovarianceParts, Keep, NegativeVariances, Request, Rotation, Spectrum, solve, solve_pairwise,
+    CovarianceParts, Keep, NegativeVariances, PreviewedDirections, Request, Rotation, Spectrum, solve,
+    solve_pairwise,
 };
 
+use super::reflected::{Reflected, ReflectedPass};
 use super::route::{Read, Route, SolveContext, Step, central_moments, rotating_map};
 use super::solution::Solution;
 use crate::accuracy::{Refinement, refinement};
@@ -14,7 +16,7 @@ use crate::budget::{PassLayout, partition_rows};
 use crate::error::{Error, Result};
 use crate::options::Method;
 use crate::pass::Partial;
-use crate::pass::rows::SumsRequest;
+use crate::pass::rows::{FirstRows, FirstRowsRequest, SumsRequest};
 use crate::plan::{CovariancePlan, WIDEST_AFFORDABLE, rotation_bytes};
 use crate::preprocess::{ColumnScaling, Recipe};
 use crate::state::{Description, State};
@@ -32,6 +34,8 @@ pub(crate) struct CovarianceRoute {
 /// The pass whose sums come next.
 enum Waiting {
     First,
+    /// The first pass, of rows whose dominant directions are reflected.
+    Reflected(Box<ReflectedPass>),
     /// The first pass again, in float64. It reads only the features of this description.
     Repeated(Box<Description>),
     Rotated(Box<(Measured, Rotation)>),
@@ -50,6 +54,11 @@ impl Route for CovarianceRoute {
         &mut self.context
     }
 
+    fn plain_sums(&self, first: &State) -> State {
+        let Waiting::Reflected(pass) = &self.waiting else { return first.clone() };
+        State { description: first.description.clone(), moments: pass.plain_sums(&first.moments) }
+    }
+
     fn held_bytes(&self) -> u64 {
         let Waiting::Rotated(waiting) = &self.waiting else { return 0 };
         let (measured, rotation) = &**waiting;
@@ -57,13 +66,23 @@ impl Route for CovarianceRoute {
     }
 
     fn next(&mut self, answer: Option<Partial>) -> Result<Step> {
-        let Some(answer) = answer else {
-            return Ok(Step::read(self.plan.first_request(), self.plan.first, 1));
+        let state = match answer {
+            None if self.plan.previews_directions => {
+                let request = FirstRowsRequest { count: PreviewedDirections::ROWS }.into();
+                return Ok(Step::Read(Read { request, recipe: None, layout: None, number: None }.into()));
+            }
+            None => return Ok(self.read_plainly()),
+            Some(first @ Partial::Rows(_)) => return Ok(self.read_after_preview(first.into_rows()?)),
+            Some(sums) => sums.into_state()?,
         };
-        let state = answer.into_state()?;
         self.passes += 1;
         match std::mem::replace(&mut self.waiting, Waiting::First) {
             Waiting::First => self.solve_sums(state),
+            Waiting::Reflected(pass) => match pass.solve(&self.context, &state)? {
+                Reflected::Solved(solved) => self.finish(state.description, solved.0, solved.1),
+                Reflected::Plain(moments) => self.solve_sums(State { moments: *moments, ..state }),
+                Reflected::Spoilt => Ok(self.read_plainly()),
+            },
             Waiting::Repeated(description) => self.solve_sums(State { description: *description, ..state }),
             Waiting::Rotated(waiting) => {
                 let (mut measured, mut rotation) = *waiting;
@@ -75,7 +94,7 @@ impl Route for CovarianceRoute {
                     return Ok(self.read_rotated(measured, rotation));
                 }
                 let spectrum = Spectrum { accurate: !can_improve, ..spectrum };
-                self.finish(measured, spectrum)
+                self.finish(measured.description, measured.columns, spectrum)
             }
         }
     }
@@ -84,6 +103,19 @@ impl Route for CovarianceRoute {
 impl CovarianceRoute {
     pub fn new(context: SolveContext, plan: CovariancePlan) -> Self {
         Self { context, plan, waiting: Waiting::First, passes: 0 }
+    }
+
+    fn read_plainly(&self) -> Step {
+        Step::read(self.plan.first_request(), self.plan.first, self.passes + 1)
+    }
+
+    fn read_after_preview(&mut self, first: FirstRows) -> Step {
+        let Some(pass) = ReflectedPass::new(first, self.context.pca.options.keep()) else {
+            return self.read_plainly();
+        };
+        let request = pass.request();
+        self.waiting = Waiting::Reflected(pass.into());
+        Step::read(request, self.plan.rotated, 1)
     }
 
     /// Solves the sums of rows that were not rotated, and refines the result if that is called for.
@@ -115,7 +147,7 @@ impl CovarianceRoute {
         let mut measured = Measured { description, columns, keep, has_room_for_svd };
         if needed == Refinement::Unneeded || !(plan.can_read_again || factor.is_some()) {
             drop(covariance);
-            return self.finish(measured, spectrum);
+            return self.finish(measured.description, measured.columns, spectrum);
         } else if needed == Refinement::Repeat {
             let step = self.read_again(&measured, None, plan.repeated);
             self.waiting = Waiting::Repeated(measured.description.into());
@@ -133,7 +165,11 @@ impl CovarianceRoute {
             let spectrum =
                 measured.solve_rotated(context, &rotation, measured.factored_moments(&rows, &rotation))?;
             if spectrum.accurate || !rotation.drop_shortcut() {
-                return self.finish(measured, Spectrum { accurate: true, ..spectrum });
+                return self.finish(
+                    measured.description,
+                    measured.columns,
+                    Spectrum { accurate: true, ..spectrum },
+                );
             }
         }
     }
@@ -172,7 +208,7 @@ impl CovarianceRoute {
         if !self.context.allows_more_than(self.passes + 1) {
             rotation.drop_shortcut();
         }
-        let map = rotating_map(&rotation, measured.columns.stats.mean.clone(), measured.factors());
+        let map = rotating_map(rotation.matrices(), measured.columns.stats.mean.clone(), measured.factors());
         let mut layout = self.plan.rotated;
         layout.sizes.partition_rows =
             layout.sizes.partition_rows.min(partition_rows(measured.columns.scale.len(), rotation.outputs()));
@@ -188,9 +224,9 @@ impl CovarianceRoute {
         Step::Read(Read { request, recipe, layout: Some(layout), number: Some(self.passes + 1) }.into())
     }
 
-    fn finish(&self, Measured { description, columns, .. }: Measured, spectrum: Spectrum) -> Result<Step> {
+    fn finish(&self, description: Description, columns: ColumnScaling, spectrum: Spectrum) -> Result<Step> {
         let note = (self.passes > 2).then(|| {
-            "a direction that seemed to have no variance had a little, so it took a third pass".into()
+            "a direction showed too late for the second pass to measure it, so it took a third pass".into()
         });
         let solution = Solution::new(description, columns, spectrum, Method::Covariance, self.passes);
         self.context.finish(Solution { note, can_read_again: self.plan.can_read_again, ..solution })

@@ -166,7 +166,7 @@ impl GramRoute {
             rotation.drop_shortcut();
         }
         let order = rotation.matrices().0.nrows();
-        let map = rotating_map(&rotation, vec![0.0; order], vec![1.0; order]);
+        let map = rotating_map(rotation.matrices(), vec![0.0; order], vec![1.0; order]);
         let scaling = approximate.columns.scaling.clone();
         let request = ColumnRequest::Gram { scaling, arithmetic: Arithmetic::Double, rotation: Some(map) };
         (self.solution, self.rotation) = (Some(approximate), Some(rotation));

@@ -8,6 +8,7 @@ mod finish;
 mod gram;
 mod iteration;
 mod krylov;
+mod reflected;
 mod route;
 mod solution;
 

@@ -2,7 +2,7 @@
 
 use eigenstream_moments::{ColumnStats, LinearMap, Summary};
 use eigenstream_solver::{
-    Covariance, CovarianceParts, Keep, Request as SolveRequest, Rotation, SolveError, Solver,
+    Covariance, CovarianceParts, Keep, Matrices, Request as SolveRequest, SolveError, Solver,
 };
 
 use super::solution::Solution;
@@ -15,6 +15,7 @@ use crate::pass::{Partial, Request};
 use crate::plan::solving_bytes;
 use crate::preprocess::{ColumnScaling, Recipe, check_enough, check_scalable};
 use crate::runtime::{Progress, Stage, release_freed_memory};
+use crate::state::State;
 
 /// What a route wants next.
 pub(crate) enum Step {
@@ -56,6 +57,11 @@ pub(crate) trait Route: Send {
     /// How many threads its next step may take, if that step needs threads of its own which free their buffers after it.
     fn own_threads(&self) -> Option<usize> {
         None
+    }
+
+    /// The plain sums of the rows, from the `first` ones that it asked for.
+    fn plain_sums(&self, first: &State) -> State {
+        first.clone()
     }
 
     fn context_mut(&mut self) -> &mut SolveContext;
@@ -155,9 +161,9 @@ pub(super) fn central_moments(summary: Summary, samples: f64) -> (CovariancePart
     )
 }
 
-/// The map that subtracts `shift` from a row, multiplies each column by its `factor`, and applies `rotation`.
-pub(super) fn rotating_map(rotation: &Rotation, shift: Vec<f64>, factors: Vec<f64>) -> LinearMap {
-    let (there, back) = rotation.matrices();
+/// The map that subtracts `shift` from a row, multiplies each column by its `factor`, and applies the matrices of a
+/// rotation.
+pub(super) fn rotating_map((there, back): Matrices<'_>, shift: Vec<f64>, factors: Vec<f64>) -> LinearMap {
     let map = LinearMap::new(shift, there.ncols(), |from, to| there[(from, to)] * factors[from]);
     match back {
         Some(back) => {

@@ -19,7 +19,7 @@ fn add(total: &mut Option<Partial>, answer: Option<Partial>) -> Result<()> {
 }
 
 /// Fits the parts that `parts` gives for each pass, counted from 0.
-fn fit(pca: &Pca, parts: impl Fn(usize) -> Vec<Dataset>) -> Result<Model> {
+pub fn fit(pca: &Pca, parts: impl Fn(usize) -> Vec<Dataset>) -> Result<Model> {
     let mut fit = pca.distributed_fit();
     let mut answer = None;
     let mut splitting = (Vec::new(), 0);

@@ -5,6 +5,7 @@ mod budgets;
 mod cache;
 mod clusters;
 mod datasets;
+mod estimated;
 mod etl;
 mod filters;
 mod grid;

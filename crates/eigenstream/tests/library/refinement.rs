@@ -52,7 +52,8 @@ fn all_components_of_a_low_rank_on_both_exact_routes() {
         for (number_type, tolerance) in [(NumberType::F64, 1e-9), (NumberType::F32, 1e-5)] {
             let model = Pca::new().with_runtime(runtime.clone()).fit(&dense(&x, number_type)).unwrap();
             assert_finds(&model, &x, &known, tolerance);
-            assert_eq!((model.rank(), model.passes()), (4, 2));
+            let is_reflected_at_once = count > width && number_type == NumberType::F64;
+            assert_eq!((model.rank(), model.passes()), (4, if is_reflected_at_once { 1 } else { 2 }));
             // The same sums in float64 are enough for float32 values.
             assert!(model.solver() == "eigen" || width > count || number_type == NumberType::F64);
             assert!(model.worst_relative_error() <= tolerance);
@@ -161,5 +162,54 @@ fn many_loadings_of_the_gram_route_are_orthonormal() {
         for (a, b) in (0..255 * 255).map(|pair| (pair / 255, pair % 255)) {
             assert_close(&[dot(components[a], components[b])], &[f64::from(a == b)], 0.0, 1e-12);
         }
+    }
+}
+
+/// Smooth rows with a faint noise, in an order that shows their directions at once.
+fn smooth(dominant: &[i32], noise: Option<i32>) -> (Rows, Vec<f64>) {
+    let faint = noise.into_iter().flat_map(|exponent| std::iter::repeat_n(exponent, 128 - dominant.len()));
+    let (mut x, known) =
+        with_known_spectrum(1024, 128, &Vec::from_iter(dominant.iter().copied().chain(faint)));
+    fastrand::Rng::with_seed(1).shuffle(&mut x);
+    (x, known)
+}
+
+fn as_a_large_job() -> Pca {
+    Pca::new().with_runtime(Runtime::new().with_large_job_arithmetic())
+}
+
+#[test]
+fn directions_that_dominate_the_first_rows_spare_the_second_pass() {
+    for (dominant, noise) in [(&[0, 2, 4, 6, 8, 10][..], Some(16)), (&[0], Some(20)), (&[0, 1, 5], None)] {
+        let (x, known) = smooth(dominant, noise);
+        for pca in [as_a_large_job(), as_a_large_job().with_components(12)] {
+            let (model, _, state) = pca.fit_keeping_state(&dense(&x, NumberType::F64)).unwrap();
+            assert_finds(&model, &x, &known, 2e-9);
+            assert_eq!(
+                (model.rank(), model.passes()),
+                (known.iter().filter(|&&value| value > 0.0).count(), 1)
+            );
+            // The state has the sums of a plain pass, whose errors are those of the first variance.
+            let of_state = pca.fit_state(state.unwrap()).unwrap();
+            let count = model.n_components();
+            assert_close(of_state.explained_variance(), &known[..count], 0.0, 1e-14 * known[0]);
+        }
+    }
+}
+
+#[test]
+fn later_rows_that_are_unlike_the_first_still_give_exact_variances() {
+    let (x, _) = smooth(&[0, 2, 4], Some(18));
+    let other_shapes =
+        |row: usize, column: usize| if row > 500 { ((row * (column % 7)) as f64).sin() } else { 0.0 };
+    let one_far_cell = |row: usize, column: usize| if (row, column) == (700, 5) { 1e9 } else { 0.0 };
+    for (added, passes) in [(&other_shapes as &dyn Fn(usize, usize) -> f64, 2..=2), (&one_far_cell, 2..=3)] {
+        let changed = |(row, cells): (usize, &Vec<f64>)| (0..128).map(|j| cells[j] + added(row, j)).collect();
+        let data = dense(&x.iter().enumerate().map(changed).collect(), NumberType::F64);
+        let [model, unreflected] = [as_a_large_job(), Pca::new()].map(|pca| pca.fit(&data).unwrap());
+        let first = unreflected.explained_variance()[0];
+        assert_close(model.explained_variance(), unreflected.explained_variance(), 4e-9, 1e-25 * first);
+        assert_close(model.mean(), unreflected.mean(), 1e-12, 1e-12);
+        assert!(passes.contains(&model.passes()));
     }
 }
