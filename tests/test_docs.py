@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 from biology import calls, cells, write_fileset
@@ -39,6 +40,8 @@ def test_the_commands(events, page):
     shutil.copytree(ROOT / "data", "data")
     save("events.csv", "a,b\n1,2\n3,5\n")
     field().to_netcdf("sst.nc")
+    wine = pd.read_parquet("data/wine.parquet").select_dtypes("number")
+    wine.mask(np.random.default_rng(0).random(wine.shape) < 0.2).to_parquet("wine-with-gaps.parquet")
     write_cells_and_genotypes()
     pd.DataFrame(rows(30, 6), pd.Index(range(400, 430), name="nm")).add_prefix("s").to_csv("spectra.csv")
     pd.DataFrame({"embedding": list(rows(200, 40))}).to_json("vectors.jsonl", orient="records", lines=True)

@@ -107,10 +107,12 @@ def test_evaluate_sees_the_rows_as_they_are_scored(plain):
     x = rows(600, 40, 1e-9)
     plain("fit", save("x.npy", x), "--missing", "em", "-k", 20, "-o", "m")
     save("gaps.npy", np.where(np.random.default_rng(0).random(x.shape) < 0.2, np.nan, x))
-    whole, gappy = (
-        plain.json("evaluate", "m", name, "-k", 4)["results"][0] for name in ("x.npy", "gaps.npy")
+    plain("fit", "x.npy", "--missing", "mean", "-k", 20, "-o", "by-means")
+    whole, estimated, filled = (
+        plain.json("evaluate", model, name, "-k", 4)["results"][0]["explained_variance_ratio"]
+        for model, name in [("m", "x.npy"), ("m", "gaps.npy"), ("by-means", "gaps.npy")]
     )
-    close(gappy["explained_variance_ratio"], whole["explained_variance_ratio"], 0.02)
+    assert abs(estimated - whole) < abs(filled - whole) / 4
 
 
 def test_an_export_can_not_estimate_gaps(plain):

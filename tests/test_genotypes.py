@@ -26,7 +26,7 @@ def test_every_route_gives_plinks_pca(es, method, people):
     summary = es.fit(bed, "-k", 3, "--method", method, "-o", "m")
     close(summary["explained_variance"], expected(counts), 1e-5)
     close(summary["total_variance"], lapack(standardized(counts)).sum(), 1e-5)
-    es("transform", "m", bed, "-o", "y.parquet")
+    es("transform", "m", bed, "--missing", "mean", "-o", "y.parquet")
     assert list(pd.read_parquet("y.parquet").iloc[3, :2]) == ["fam1", "p3"]
     close(scores("y.parquet"), standardized(counts) @ PCA.load("m").components_.T, 0, 1e-4)
 
@@ -88,7 +88,7 @@ def test_filesets_are_joined_by_variants_and_stacked_by_people(es):
 
 def test_another_cohort_is_matched_by_id_and_allele(es):
     reference, new = CALLS[:50], CALLS[50:]
-    es.fit(write_fileset("a", reference), "-k", 3, "-o", "m")
+    es.fit(write_fileset("a", reference), "-k", 3, "--missing", "mean", "-o", "m")
     components = PCA.load("m").components_
     order, swapped = np.random.default_rng(0).permutation(330), IDS % 4 == 0
     turned, alleles = np.where(swapped, 2 - new, new), np.where(swapped, "GA", "AG")

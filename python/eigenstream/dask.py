@@ -27,8 +27,8 @@ def _apply(rows: Any, model: _native.Model, expected: Expected | None, options: 
     results = np.asarray(like)
     if rows.shape[0]:
         data = to_data(rows, checked(options), expected) if expected else from_scores(rows)
-        results: Literal["scores", "inverse"] = "inverse" if expected is None else "scores"
-        floats, *_ = model.apply(data, checked(options), results=results, is_partition=True)
+        kind: Literal["scores", "inverse"] = "inverse" if expected is None else "scores"
+        floats, *_ = model.apply(data, checked(options), results=kind, is_partition=True)
         results = (
             np.asarray(floats)
             .reshape(rows.shape[0], -1)[:, : like.shape[1]]

@@ -37,6 +37,16 @@ pub(crate) struct Driver<'a> {
     total: Option<u64>,
 }
 
+/// What a pass hands to a worker.
+pub(crate) trait Work: Send {
+    /// Whether it only marks the start or the end of a file. It then holds no memory, and takes no place in the window.
+    fn is_signal(&self) -> bool {
+        false
+    }
+}
+
+impl Work for Vec<Partition<'_>> {}
+
 /// What a worker has for one task.
 pub(crate) struct TaskContext<'a, R> {
     driver: &'a Driver<'a>,
@@ -141,7 +151,7 @@ impl<'a> Driver<'a> {
 
     /// Runs `work` on each task, with a `worker` state for each thread, and gives `consume` the
     /// results in the order of the tasks.
-    pub fn run<T: Send, W, R: Send>(
+    pub fn run<T: Work, W, R: Send>(
         &self,
         tasks: impl Iterator<Item = Result<T>> + Send,
         worker: impl Fn() -> W + Sync,
@@ -149,8 +159,9 @@ impl<'a> Driver<'a> {
         consume: impl FnMut(R) -> Result<()>,
     ) -> Result<()> {
         let ThreadLayout { readers, window, queue, spare, .. } = self.layout;
-        let (offer_job, jobs) = bounded::<(T, Sender<Result<R>>)>(window);
-        let (offer_turn, turns) = bounded(window);
+        let with_signals = 3 * window;
+        let (offer_job, jobs) = bounded::<(T, Sender<Result<R>>)>(with_signals);
+        let (offer_turn, turns) = bounded(with_signals);
         let (take_slot, slots) = bounded(window);
         // No thread may steal a share of another's product before it has taken its own role: its
         // role would then run on top of that share, and hold it up for good.
@@ -159,7 +170,9 @@ impl<'a> Driver<'a> {
             scope.spawn(move || {
                 for task in fetched_ahead(tasks, self.scan.source()) {
                     let (results, turn) = bounded(queue);
-                    let admitted = take_slot.send(()).is_ok() && offer_turn.send(turn).is_ok();
+                    let has_slot = !task.as_ref().is_ok_and(T::is_signal);
+                    let admitted = (!has_slot || take_slot.send(()).is_ok())
+                        && offer_turn.send((turn, has_slot)).is_ok();
                     match task {
                         Ok(task) if admitted => drop(offer_job.send((task, results))),
                         Ok(_) => break,
@@ -221,7 +234,7 @@ impl<'a> Driver<'a> {
 
     fn consume_in_order<R>(
         &self,
-        turns: Receiver<Receiver<Result<R>>>,
+        turns: Receiver<(Receiver<Result<R>>, bool)>,
         slots: Receiver<()>,
         mut consume: impl FnMut(R) -> Result<()>,
     ) -> Result<()> {
@@ -238,11 +251,13 @@ impl<'a> Driver<'a> {
             }
             self.runtime.check()
         };
-        while let Some(turn) = receive(&turns, &mut tick)? {
+        while let Some((turn, has_slot)) = receive(&turns, &mut tick)? {
             while let Some(result) = receive(&turn, &mut tick)? {
                 consume(result?)?;
             }
-            let _ = slots.recv();
+            if has_slot {
+                let _ = slots.recv();
+            }
         }
         self.scan.source().verify()?;
         report(Some(1.0));

@@ -7,7 +7,6 @@ use crate::pack::{Packer, ShiftAndScale};
 use crate::projection::{Projection, Projector};
 use crate::screen::{BadCell, Missing};
 use crate::simd::InstructionSet;
-use crate::sparse::with_dense;
 
 /// The map from `x` to `(x - shift) * matrix`, or to `(x - shift) * scale - (x - shift) * matrix * back'`.
 #[derive(Debug, Serialize, Deserialize)]
@@ -69,7 +68,7 @@ impl LinearMap {
         let reflection = self.reflection.as_ref().map(|(scale, back)| Reflection {
             back: Projection::new(set, &zeros, &vec![0.0; width], |from, to| -back[from * width + to])
                 .with_missing(Missing::Drop, &zeros),
-            frame: ShiftAndScale { shift: self.shift.clone(), scale: vec![1.0; width] },
+            shift: self.shift.clone(),
             scale: scale.clone(),
         });
         PackedMap { there: there.with_missing(missing, &self.shift), reflection }
@@ -86,7 +85,7 @@ pub struct PackedMap {
 #[derive(Debug)]
 struct Reflection {
     back: Projection,
-    frame: ShiftAndScale,
+    shift: Vec<f64>,
     scale: Vec<f64>,
 }
 
@@ -111,22 +110,32 @@ impl Rotator {
     /// The mapped rows of `block` in float64, with their weights.
     pub fn apply<'a>(&'a mut self, map: &PackedMap, block: &Block<'a>) -> Result<Block<'a>, BadCell> {
         let scores = Block::from_rows(self.there.project(&map.there, block)?.values, map.there.outputs());
-        let Some(Reflection { back, frame, scale }) = &map.reflection else {
+        let Some(Reflection { back, shift, scale }) = &map.reflection else {
             return Ok(scores.with_weights(block.weights()));
         };
-        self.rows.clear();
-        self.back.project(back, &scores)?.values.widen_into(&mut self.rows);
-        let mut pack =
-            |dense: &Block<'_>| self.packer.pack(InstructionSet::best(), dense, 0..dense.rows(), frame);
-        match block.layout() {
-            Layout::Sparse(_) => with_dense(block, 0..block.rows(), pack),
-            _ => pack(block),
+        let changes = bytemuck::cast_slice::<u8, f64>(self.back.project(back, &scores)?.values.bytes());
+        let width = block.width();
+        // Packing turns columns into rows far faster than copying each row would.
+        let is_packed = matches!(block.layout(), Layout::Columns(_) | Layout::Calls(_));
+        if is_packed {
+            self.packer.pack(
+                InstructionSet::best(),
+                block,
+                0..block.rows(),
+                &ShiftAndScale { shift: vec![0.0; width], scale: vec![1.0; width] },
+            );
         }
-        let mut centred = vec![0.0; block.width()];
-        for (row, cells) in self.rows.chunks_exact_mut(block.width()).enumerate() {
-            self.packer.panels.copy_row(row, &mut centred);
-            for ((cell, value), scale) in cells.iter_mut().zip(&centred).zip(scale) {
-                *cell += if value.is_nan() { 0.0 } else { value * scale };
+        self.rows.clear();
+        for (row, changes) in changes.chunks_exact(width).enumerate() {
+            if is_packed {
+                self.rows.resize((row + 1) * width, 0.0);
+                self.packer.panels.copy_row(row, &mut self.rows[row * width..]);
+            } else {
+                block.copy_row(row, &mut self.rows);
+            }
+            let cells = self.rows[row * width..].iter_mut().zip(changes);
+            for ((cell, change), (shift, scale)) in cells.zip(shift.iter().zip(scale)) {
+                *cell = change + if cell.is_nan() { 0.0 } else { (*cell - shift) * scale };
             }
         }
         Ok(Block::from_rows(Values::of(&self.rows), block.width()).with_weights(block.weights()))

@@ -114,6 +114,8 @@ fn pairwise_covariances_from_files_pipes_and_counts() {
     for model in models(pca, &x, NumberType::F64).iter().chain(&from_once) {
         assert_close(model.explained_variance(), expected, 1e-9, 0.0);
         assert_eq!(model.passes(), 1);
+        let present = Vec::from_iter(x.iter().map(|row| row[0]).filter(|cell| !cell.is_nan()));
+        assert_close(&model.mean()[..1], &[present.iter().sum::<f64>() / present.len() as f64], 1e-13, 0.0);
     }
     let counted = with_columns(&x, |row, _| [(row % 3) as f64]);
     let repeated =

@@ -4,6 +4,7 @@
 //! have both, and each one's sum over those.
 
 use crate::counts::WeightKind;
+use crate::pack::ShiftAndScale;
 use crate::state::Moments;
 use crate::stats::ColumnStats;
 
@@ -17,7 +18,9 @@ impl Moments {
     /// It fails with the first two columns that fewer than two rows have together. They may be the same one.
     pub fn into_pairwise(mut self, weights: WeightKind) -> Result<Self, (usize, usize)> {
         self.conditioning.factor = None;
-        self.translate(&self.remainders());
+        let ShiftAndScale { shift, scale } = &self.frame;
+        let mean = |(column, remainder): (usize, f64)| shift[column] + remainder / scale[column];
+        self.move_shift(&Vec::from_iter(self.remainders().into_iter().enumerate().map(mean)));
         let ColumnStats { weight, divisor, .. } = ColumnStats::counted(&self.counts, weights);
         // The weight that a mean uses up is 1 for unweighted rows.
         let used = weight - divisor;

@@ -7,7 +7,7 @@ use eigenstream_reader::Partition;
 use super::kept::{Entry, KeptStates, Tally};
 use super::tree::{Leaf, leaves};
 use crate::budget::fan_in;
-use crate::driver::{Driver, group};
+use crate::driver::{Driver, Work, group};
 use crate::error::{Error, Result};
 use crate::exec::spill::file::{Record, SpillFile};
 use crate::options::Shard;
@@ -41,6 +41,12 @@ pub(super) enum Task<'a, S> {
     /// A file whose tasks one worker does by itself, in the same tree as if they were shared out.
     Alone(usize),
     Done(Outcome<S>),
+}
+
+impl<S: Send> Work for Task<'_, S> {
+    fn is_signal(&self) -> bool {
+        matches!(self, Self::Done(Outcome::FileStart(_, None) | Outcome::End))
+    }
 }
 
 pub(super) enum Outcome<S> {

@@ -11,7 +11,7 @@ use eigenstream_reader::{Batch, Partition, Problem, ReadError, first_few};
 
 use super::direction::Direction;
 use super::planned::{Scoring, Target, WriteJob};
-use crate::driver::{Driver, TaskContext, group};
+use crate::driver::{Driver, TaskContext, Work, group};
 use crate::error::{Error, Result};
 use crate::files::{OutputFile, digest};
 use crate::grouping::{GroupKey, HeldRows, Holding, name_some};
@@ -28,6 +28,12 @@ use crate::scoring::{GapCount, ScoreType, Worker, outliers};
 enum Task<'a> {
     Read(Vec<Partition<'a>>),
     Signal(Event),
+}
+
+impl Work for Task<'_> {
+    fn is_signal(&self) -> bool {
+        matches!(self, Self::Signal(_))
+    }
 }
 
 enum Event {
