@@ -17,6 +17,7 @@ import pipelines
 import pyarrow as pa
 import pyarrow.parquet as pq
 import sweep
+import watch
 from deltalake import write_deltalake
 from inputs import (
     BROAD,
@@ -368,6 +369,7 @@ BENCHMARKS: dict[str, Callable[[Inputs], None]] = {
     "tables": tables,
     "field": field,
     "gaps": gaps.gaps,
+    "watch": watch.watch,
     "cells": biology.cells,
     "genotypes": biology.genotypes,
     "beyond-memory": beyond_memory,

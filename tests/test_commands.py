@@ -203,3 +203,10 @@ def test_the_summary(plain):
 @pytest.mark.parametrize("command", ["", "fit", "transform", "inverse", "show", "accumulate", "merge"])
 def test_help_has_examples(plain, command):
     assert "\n  eigenstream " + command in plain(*command.split(), "--help")
+
+
+@pytest.mark.parametrize("command", ["fit", "transform", "report", "accumulate"])
+def test_brief_help_fits_a_screen_and_the_whole_has_every_flag_under_a_task(plain, command):
+    assert len(plain(command, "-h").splitlines()) <= 24
+    groups = [group.splitlines() for group in plain(command, "--help").split("\n\n")]
+    assert max(map(len, groups)) <= 12 and all(len(group) < 4 for group in groups if group[0] == "Options:")

@@ -71,7 +71,7 @@ class Lake:
         groups = self.s3.json("show", f"{self.s3.url}/models/{last}/")["groups"]
         for group, (key, own) in zip(groups, window.groupby("device"), strict=True):
             assert (group["key"], group["rows"]) == (key, len(own))
-            close(group["explained_variance"], lapack(own[NAMES] / own[NAMES].std())[:3])
+            close(group["explained_variance"], lapack(own[NAMES] / own[NAMES].std())[:5])
         return requests
 
     def scores(self):

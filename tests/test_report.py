@@ -1,5 +1,6 @@
 """The report, as headless Chromium shows it."""
 
+import json
 import os
 import re
 import shutil
@@ -17,7 +18,7 @@ from support import ROOT, named, rows, save
 
 pytestmark = pytest.mark.xdist_group("browser")
 TAGS = "html head meta title style body h1 h2 h3 p div span b i table tbody tr th td"
-TAGS += " svg g text path rect circle polyline"
+TAGS += " svg g text path rect circle polyline label input"
 
 
 def chromium(*flags, page="page.html"):
@@ -56,6 +57,46 @@ class Page(HTMLParser):
 def cloud():
     markup = re.search('<g class="cloud">(.*?)</g>', Path("page.html").read_text(), re.DOTALL)[1]
     return [attributes for tag, attributes in Page(markup).elements if tag == "circle"]
+
+
+def seen_after_clicking(*buttons):
+    """Where the browser draws each point, and the labels that it shows. This copy may run a script."""
+    script = f"""<script>
+    {list(buttons)}.forEach(id => document.getElementById(id).click());
+    const all = selector => [...document.querySelectorAll(selector)];
+    const shown = selector => all(selector).filter(node => node.getBoundingClientRect().width);
+    const centre = box => [box.x + box.width / 2, box.y + box.height / 2];
+    document.body.textContent = JSON.stringify([
+        shown(".cloud circle").map(node => centre(node.getBoundingClientRect())),
+        shown(".biplot text").map(node => node.textContent),
+    ]);
+    </script>"""
+    save("driven.html", re.sub("<meta http-equiv.*", "", Path("page.html").read_text()) + script)
+    return json.loads(re.search(r"<body>(.*\]\])", chromium("--dump-dom", page="driven.html"))[1])
+
+
+def test_the_reader_chooses_the_pair_of_components(plain):
+    plain("fit", save("x.parquet", rows(150, 6)), "-k", 5, "-o", "m")
+    plain("report", "m", "x.parquet", "-o", "page.html"), plain("transform", "m", "x.parquet", "-o", "y.npy")
+    order = [int(row) for row in re.findall(r"<title>row \d+ \(index (\d+)", Path("page.html").read_text())]
+    for buttons, pair in [((), [0, 1]), (("x4", "y2"), [4, 2])]:
+        places, labels = seen_after_clicking(*buttons)
+        scores = np.load("y.npy")[order][:, pair]
+        assert (np.diag(np.corrcoef(np.transpose(places), scores.T), 2) * [1, -1] > 0.999).all()
+        assert sorted(label[:3] for label in labels if label[:2] == "pc") == sorted(
+            f"pc{j + 1}" for j in pair
+        )
+
+
+def test_outliers_have_their_ids_and_the_scree_plot_its_noise(plain):
+    x = rows(200, 8) * np.where(np.arange(200) == 5, 20, 1)[:, None]
+    others = {name: [f"<{name}{row}>" for row in range(200)] for name in ("a", "b", "c", "lot_id")}
+    plain("fit", save("x.parquet", {**named(x), **others}), "-k", 2, "-o", "m")
+    for flags, shown, hidden in [([], "<lot_id5>", "<c5>"), (["--ids", "c"], "<c5>", "<lot_id5>")]:
+        plain("report", "m", "x.parquet", *flags, "-o", "page.html")
+        page = Page(chromium("--dump-dom"))
+        assert shown in page.text.splitlines() and hidden not in page.text
+    assert "edge of the noise" in page.text and page.text.count("Standard error") == 2
 
 
 def test_names_and_values_stay_text(plain):
@@ -170,6 +211,7 @@ def test_a_field_is_drawn_where_it_lies(plain):
     plain("fit", "x.nc", "-k", 1, "-o", "m"), plain("report", "m", "x.nc", "-o", "page.html")
     page = Page(chromium("--dump-dom"))
     assert {tag for tag, _ in page.elements} <= set(TAGS.split()) - {"b"}
+    assert ("i", {"class": "shades"}) in page.elements and "+0.08165" in page.text
     assert "Scores by t<b>" in page.text and "2003" in page.text
     chromium("--screenshot=page.png", "--window-size=1000,1100")
     pixels = np.asarray(Image.open("page.png").convert("RGB")).astype(int)

@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 use eigenstream::{ExportFormat, Metric, ScoreType, Shard, Stale};
 use serde::{Serialize, Serializer};
 
@@ -16,7 +16,7 @@ Examples:
   eigenstream inverse model.safetensors scores.parquet -o restored.parquet
   eigenstream show model.safetensors
 
-Exit status: 0 done, 1 bad data, 2 wrong usage, 3 too much drift, 75 worth retrying, 130 interrupted.";
+Exit status: 0 done, 1 bad data, 2 wrong usage, 3 past a limit on drift or on a batch, 75 worth retrying, 130 interrupted.";
 
 const FIT_EXAMPLES: &str = "\
 Examples:
@@ -156,10 +156,10 @@ pub struct Fit {
     #[arg(short, long, value_name = "MODEL")]
     #[serde(skip)]
     pub output: Option<PathBuf>,
-    /// The number of components, or `mle` to estimate it [default: all]
-    #[arg(short = 'k', long, value_name = "N|mle")]
+    /// How many, or `auto` for those above the noise; `mle` is Minka's estimate [default: all]
+    #[arg(short = 'k', long, value_name = "N|auto")]
     pub components: Option<String>,
-    /// Keep the fewest components whose share of the variance exceeds this; 1 keeps the rank
+    /// Keep the fewest components that pass this share of the variance; 1 keeps the rank
     #[arg(long, value_name = "FRACTION", conflicts_with = "components")]
     pub variance: Option<String>,
     /// Keep just the N most variable features, by scanpy's default rule
@@ -187,10 +187,13 @@ pub struct Fit {
     /// Scale each row of scores to length 1
     #[arg(long)]
     pub normalize_output: bool,
+    /// Fit just the rows that belong together, while up to a quarter don't
+    #[arg(long)]
+    pub robust: bool,
     /// Fit on this many rows, drawn from all over the files
     #[arg(long, value_name = "N")]
     pub sample: Option<String>,
-    /// The seed of --sample, --calibrate and --rotate [default: 0]
+    /// The seed of --sample, --robust, --calibrate and --rotate [default: 0]
     #[arg(long, value_name = "N")]
     pub seed: Option<String>,
     /// Don't subtract the mean (truncated SVD)
@@ -295,7 +298,7 @@ pub struct Rows {
     /// Do the same by this boolean column of an AnnData file's var
     #[arg(long, value_name = "COL")]
     pub mask_var: Option<String>,
-    /// What a null or a NaN leads to; em estimates the complete data [default: error; genotypes need none]
+    /// What to do with gaps, such as em or drop; em estimates the complete data [default: error; genotypes need none]
     #[arg(long, value_name = "POLICY", value_parser = POLICIES)]
     pub missing: Option<String>,
     /// Scale each row to length 1 before anything else
@@ -323,6 +326,7 @@ pub struct Rows {
 }
 
 #[derive(Debug, Args)]
+#[command(group(ArgGroup::new("judged").multiple(true).args(["outliers", "max_outliers"])))]
 pub struct Transform {
     /// Write just the first N components
     #[arg(short = 'k', long, value_name = "N")]
@@ -331,7 +335,7 @@ pub struct Transform {
     #[arg(long)]
     pub outliers: bool,
     /// The share of ordinary rows that the flag passes [default: the model's]
-    #[arg(long, value_name = "FRACTION", requires = "outliers")]
+    #[arg(long, value_name = "FRACTION", requires = "judged")]
     pub confidence: Option<f64>,
     /// What a null or a NaN leads to [default: the model's]
     #[arg(long, value_name = "POLICY", value_parser = POLICIES)]
@@ -339,6 +343,15 @@ pub struct Transform {
     /// Write the features in place of the scores, with each gap filled by the model
     #[arg(long)]
     pub filled: bool,
+    /// Exit with status 3 if a feature's mean lies over X of the model's deviations away, or its deviation differs by a factor over 1 + X
+    #[arg(long, value_name = "X")]
+    pub max_shift: Option<f64>,
+    /// Exit with status 3 if a feature is missing in more than this share of the rows
+    #[arg(long, value_name = "SHARE")]
+    pub max_missing: Option<f64>,
+    /// Exit with status 3 if more than this share of the rows are outliers
+    #[arg(long, value_name = "SHARE")]
+    pub max_outliers: Option<f64>,
     /// Give null results to a row whose group has no model, with a note [default: an error]
     #[arg(long)]
     pub skip_new_groups: bool,
@@ -382,6 +395,9 @@ pub struct Report {
     /// The page to write
     #[arg(short, long, value_name = "PAGE.html")]
     pub output: PathBuf,
+    /// Name the outliers by these columns [default: the rows' names, or the first columns that are no features]
+    #[arg(long, value_name = "A,B")]
+    pub ids: Option<String>,
     /// Colour the points by this column or folder key
     #[arg(long, value_name = "COL")]
     pub color: Option<String>,
@@ -456,7 +472,7 @@ pub struct Mapping {
 #[derive(Debug, Args, Serialize)]
 #[command(next_help_heading = "Input")]
 pub struct Input {
-    /// Files, folders, globs, Delta tables, s3://, gs://, az:// or https:// URLs, or - for standard input
+    /// Files, folders, globs, Delta tables or URLs; those are s3://, gs://, az:// or https://, and - is standard input
     #[arg(value_name = "INPUT", required_unless_present = "files_from", help_heading = None::<&str>)]
     #[serde(skip)]
     pub inputs: Vec<PathBuf>,
@@ -464,7 +480,7 @@ pub struct Input {
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub files_from: Option<PathBuf>,
-    /// Read only the rows that pass, such as 'day>=2026-01-01' or 'device in p1,p2'; may be repeated
+    /// Read only the rows that pass, such as 'day>=2026-01-01'; also 'device in p1,p2', and may be repeated
     #[arg(long = "where", id = "where", value_name = "TEST")]
     #[serde(rename = "where")]
     pub conditions: Vec<String>,

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::time::Instant;
 
 use eigenstream::{
-    CancelToken, Dataset, Error, EvaluationOptions, ExportOptions, Model, OpenOptions, Output, OutputReport,
-    Pca, Plan, ReportOptions, Result, Runtime, Stored, split_names,
+    BatchLimits, CancelToken, Dataset, Error, EvaluationOptions, ExportOptions, Model, OpenOptions, Output,
+    OutputReport, Pca, Plan, ReportOptions, Result, Runtime, Stored, split_names,
 };
 
 use crate::args::{self, Cli, Command};
+use crate::failure::Failure;
 use crate::options::{changed, load, load_group, load_groups, open, options_of, spelt, with_flags};
 use crate::outcome::Outcome;
 use crate::progress::Display;
@@ -21,7 +22,7 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
     let runtime = options_of(global)?.runtime().with_cancel_token(cancel).with_progress(display.hook());
     match &cli.command {
         Command::Fit(flags) if has_idle_seed(flags) => Err(Error::InvalidOption(
-            "[[seed]] applies only to [[sample]], [[calibrate]] and [[rotate]], since nothing else is random"
+            "[[seed]] applies only to [[sample]], [[robust]], [[calibrate]] and [[rotate]], since nothing else is random"
                 .into(),
         )),
         Command::Fit(flags) if !flags.group_by.concat().is_empty() => fit_groups(flags, runtime),
@@ -78,6 +79,7 @@ fn has_idle_seed(flags: &args::Fit) -> bool {
         && flags.sample.is_none()
         && flags.rotate.is_none()
         && !flags.calibrate
+        && !flags.robust
 }
 
 fn show(file: &Path, group: &[String], runtime: &Runtime) -> Result<Outcome> {
@@ -217,6 +219,11 @@ fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result
     let finish = |output: Output| {
         let output = output
             .with_outliers(flags.outliers)
+            .with_batch_limits(BatchLimits {
+                max_shift: flags.max_shift,
+                max_missing: flags.max_missing,
+                max_outliers: flags.max_outliers,
+            })
             .with_filled(flags.filled)
             .with_skip_new_groups(flags.skip_new_groups);
         if let Some(shard) = flags.shard { output.with_shard(shard) } else { output }
@@ -288,7 +295,8 @@ fn report(flags: &args::Report, runtime: Runtime) -> Result<Outcome> {
     let data = has_data.then(|| open(&flags.input, Some(&model), &runtime)).transpose()?;
     let options =
         ReportOptions { color: flags.color.clone(), sample: flags.sample, seed: flags.seed, runtime };
-    model.write_report(data.as_ref(), &options, file_name(&flags.output)?)?;
+    let ids = flags.ids.as_deref().map(split_names);
+    model.write_report_with_ids(data.as_ref(), &options, ids.as_deref(), file_name(&flags.output)?)?;
     Ok(wrote(&flags.output, spelt(data.iter().flat_map(Dataset::notes).collect())))
 }
 
@@ -319,5 +327,6 @@ fn map(
     let alarms = model.and_then(|model| Alarms::new(&report, model));
     let text = summary::output(&report, what, &flags.output, seconds, alarms);
     let json = json::output(&report, what, &flags.output, seconds, alarms);
-    Ok(Outcome { notes: report.notes, stdout_is_taken, ..Outcome::new(text, json) })
+    let drift_failure = report.fault().map(|fault| Failure::drift(with_flags(&fault)));
+    Ok(Outcome { notes: report.notes, stdout_is_taken, drift_failure, ..Outcome::new(text, json) })
 }

@@ -5,16 +5,18 @@ use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Command, CommandFactory, Parser};
+use clap::{Arg, ArgMatches, Command, FromArgMatches};
 use toml::{Table, Value};
 
 use crate::args::Cli;
+use crate::help;
 
 const MAX_BYTES: u64 = 16 << 20;
 
 /// Parses `arguments`, with the options of any `--config` file that they don't override.
 pub fn parse(mut arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
-    let mut cli = Cli::command().ignore_errors(true);
+    let is_brief = arguments.iter().any(|argument| argument == "-h");
+    let mut cli = help::command(is_brief).ignore_errors(true);
     // A first parse, in which the file may still owe what is required.
     let given = cli.try_get_matches_from_mut(&arguments)?;
     if let Some((name, given)) = given.subcommand()
@@ -30,7 +32,7 @@ pub fn parse(mut arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
         arguments.splice(end..end, flags);
         arguments.extend(positionals);
     }
-    Cli::try_parse_from(arguments)
+    Cli::from_arg_matches(&help::command(is_brief).try_get_matches_from(arguments)?)
 }
 
 fn read(path: &Path) -> Result<Table, String> {
@@ -112,7 +114,7 @@ fn from_file(
 /// One item for each time that the flag is given: its value, or nothing for a switch.
 fn texts(arg: &Arg, value: &Value) -> Result<Vec<Option<String>>, String> {
     let is_name_list =
-        ["annotations", "columns", "exclude", "group_by", "keep"].contains(&arg.get_id().as_str());
+        ["annotations", "columns", "exclude", "group_by", "ids", "keep"].contains(&arg.get_id().as_str());
     let single = |value: &Value| match value {
         Value::String(text) => Ok(Some(text.clone())),
         Value::Integer(number) => Ok(Some(number.to_string())),

@@ -6,7 +6,6 @@ use eigenstream::{Drift, Error, GroupKey, Groups, Model, Result, Runtime};
 
 use crate::args::Fit;
 use crate::failure::Failure;
-use crate::summary::change;
 
 /// The model of `--align`, if it can serve the limits that the `flags` set, and the `runtime` with it set aside.
 pub fn earlier_model(path: &Path, flags: &Fit, runtime: &Runtime) -> Result<(Model, Runtime)> {
@@ -63,16 +62,14 @@ pub fn check<'a>(
 
 /// In which ways a `drift` is past the limits, if it is.
 fn excess(drift: &Drift, flags: &Fit) -> Option<String> {
-    let angle = drift.max_angle_degrees;
+    let angle = drift.significant_angle_degrees;
     let turned = flags
         .max_drift
         .filter(|&most| angle > most)
         .map(|most| format!("the components turned by {angle:.2} degrees, more than --max-drift {most}"));
     let shifted =
         flags.max_shift.zip(drift.features.first()).filter(|(most, worst)| worst.size() > *most).map(
-            |(most, worst)| {
-                format!("'{}' changed by more than --max-shift {most}: {}", worst.name, change(worst))
-            },
+            |(most, worst)| format!("'{}' changed by more than --max-shift {most}: {worst}", worst.name),
         );
     let reasons: Vec<String> = turned.into_iter().chain(shifted).collect();
     (!reasons.is_empty()).then(|| reasons.join("; "))

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use eigenstream::{Groups, Message, Model, OutputReport, RowPipeline, State};
+use eigenstream::{Batch, Groups, Message, Model, OutputReport, RowPipeline, State};
 use serde_json::{Map, Value, json};
 
 use crate::options::with_flags;
@@ -51,6 +51,7 @@ fn describe_but_names(model: &Model, spell: fn(&Message) -> String) -> Value {
         "explained_variance": model.explained_variance(),
         "explained_variance_ratio": model.explained_variance_ratio(),
         "relative_error": model.relative_error(),
+        "standard_error": model.standard_error(),
         "total_variance": model.total_variance(),
         "noise_variance": model.noise_variance(),
         "method": model.method(),
@@ -82,6 +83,8 @@ fn describe_but_names(model: &Model, spell: fn(&Message) -> String) -> Value {
     for (key, value) in json!(model.gaps()).as_object().into_iter().flatten() {
         object[key] = value.clone();
     }
+    object["noise_edge"] = json!(model.noise_edge());
+    object["rows_trimmed"] = json!(model.rows_trimmed());
     object["i8_step"] = json!(model.i8_step());
     object
 }
@@ -138,6 +141,7 @@ pub fn groups(groups: Groups, run: Option<&Run<'_>>, drifts: Drifts) -> Json {
         "group_by": groups.group_by(),
         "rows": models().map(Model::rows).sum::<u64>(),
         "rows_dropped": models().map(Model::rows_dropped).sum::<u64>(),
+        "rows_trimmed": models().map(Model::rows_trimmed).sum::<Option<u64>>(),
         "missing_cells": models().map(Model::missing_cells).sum::<u64>(),
         "empty_rows": models().map(|model| model.gaps().empty_rows).sum::<u64>(),
         "features": groups.features().width(),
@@ -166,6 +170,27 @@ pub fn state(state: &State, run: Option<&Run<'_>>) -> Value {
     with_run(with_row_steps(object, state.row_pipeline()), run)
 }
 
+/// How the rows of a transform compare with the fitted ones. Of several groups, that is the first one with a fault, and then each.
+pub fn describe_batch(report: &OutputReport) -> Value {
+    let describe = |batch: &Batch| {
+        let mut object = json!(batch);
+        object["passed"] = batch.fault.is_none().into();
+        if let Some(key) = &batch.key {
+            object["key"] = key.to_json();
+        }
+        object
+    };
+    let batches = &report.batches;
+    let Some(first) = batches.iter().find(|batch| batch.fault.is_some()).or(batches.first()) else {
+        return Value::Null;
+    };
+    let mut object = describe(first);
+    if first.key.is_some() {
+        object["groups"] = batches.iter().map(describe).collect();
+    }
+    object
+}
+
 /// The results in each row are called `what`.
 pub fn output(report: &OutputReport, what: &str, path: &Path, seconds: f64, alarms: Option<Alarms>) -> Value {
     json!({
@@ -179,6 +204,7 @@ pub fn output(report: &OutputReport, what: &str, path: &Path, seconds: f64, alar
         "outlier_share": alarms.map(|alarms| alarms.share),
         "expected_outlier_share": alarms.map(|alarms| alarms.expected),
         "calibrated": alarms.map(|alarms| alarms.is_calibrated),
+        "batch": describe_batch(report),
         "carried_columns": report.carried_columns,
         "overlap": report.overlap,
         "files_read": report.files_read,

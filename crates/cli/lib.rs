@@ -7,6 +7,7 @@ mod commands;
 mod config;
 mod failure;
 mod gate;
+mod help;
 mod json;
 mod manual;
 mod options;
@@ -22,7 +23,7 @@ use eigenstream::{CancelToken, Error};
 
 pub use crate::allocator::Allocator;
 use crate::failure::Failure;
-pub use crate::json::describe;
+pub use crate::json::{describe, describe_batch};
 use crate::outcome::Outcome;
 use crate::summary::say;
 

@@ -2,14 +2,13 @@
 
 use std::path::Path;
 
-use clap::CommandFactory;
 use eigenstream::{Error, Result};
 
-use crate::args::Cli;
+use crate::help;
 
 pub fn completions(shell: clap_complete::Shell) -> String {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "eigenstream", &mut script);
+    clap_complete::generate(shell, &mut help::command(false), "eigenstream", &mut script);
     String::from_utf8_lossy(&script).into()
 }
 
@@ -17,10 +16,9 @@ pub fn completions(shell: clap_complete::Shell) -> String {
 pub fn pages(folder: Option<&Path>) -> Result<String> {
     let mut page = Vec::new();
     let written = match folder {
-        Some(folder) => {
-            std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
-        }
-        None => clap_mangen::Man::new(Cli::command()).render(&mut page),
+        Some(folder) => std::fs::create_dir_all(folder)
+            .and_then(|()| clap_mangen::generate_to(help::command(false), folder)),
+        None => clap_mangen::Man::new(help::command(false)).render(&mut page),
     };
     written.map_err(|source| Error::Io { path: folder.unwrap_or(Path::new("-")).into(), source })?;
     Ok(String::from_utf8_lossy(&page).into())

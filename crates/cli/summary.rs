@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use eigenstream::{
-    Drift, Evaluation, FeatureDrift, Features, FitReport, GapFacts, GroupKey, Groups, Logged, Meaning,
-    Missing, Model, OutputReport, Plan, State,
+    Batch, Drift, Evaluation, Features, FitReport, GapFacts, GroupKey, Groups, Logged, Meaning, Missing,
+    Model, OutputReport, Plan, State,
 };
 use indicatif::HumanCount;
 
@@ -159,6 +159,16 @@ pub fn model(model: &Model, run: Option<&Run<'_>>) -> String {
     if model.missing_cells() > 0 {
         page.fact("Gaps", gaps(model));
     }
+    if let Some(trimmed) = model.rows_trimmed() {
+        let share = 100.0 * trimmed as f64 / (trimmed + model.rows()) as f64;
+        page.fact(
+            "Robust",
+            format!(
+                "{} more, or {share:.1}% of all, did not belong and were left out",
+                plural(trimmed, "row")
+            ),
+        );
+    }
     page.names("Empty", model.empty_columns());
     page.names("Constant", model.constant_columns());
     let steps: String =
@@ -275,21 +285,13 @@ fn loadings(page: &mut Page, model: &Model) {
     }
 }
 
-/// What became of a `feature`, in words.
-pub fn change(feature: &FeatureDrift) -> String {
-    match (feature.mean_shift, feature.deviation_ratio) {
-        (_, 0.0) => "it has become constant".into(),
-        (_, f64::MAX) => "it was constant, and now varies".into(),
-        (f64::MIN | f64::MAX, _) => "it is constant at another value".into(),
-        (shift, ratio) => format!(
-            "its mean moved by {shift:+.2} deviations, and its deviation is {ratio:.2} times what it was"
-        ),
-    }
-}
-
 fn drift_table(page: &mut Page, drift: &Drift) {
     page.line("");
-    page.line(format!("Drift: the subspace turned by at most {:.2} degrees", drift.max_angle_degrees));
+    let mut turn = format!("Drift: the subspace turned by at most {:.2} degrees", drift.max_angle_degrees);
+    if drift.significant_angle_degrees < drift.max_angle_degrees {
+        turn += &format!(", or {:.2} without the near tie at its end", drift.significant_angle_degrees);
+    }
+    page.line(turn);
     let notable = drift
         .components
         .iter()
@@ -306,7 +308,7 @@ fn drift_table(page: &mut Page, drift: &Drift) {
         ));
     }
     for feature in drift.features.iter().take(CHANGES_SHOWN) {
-        page.line(format!("'{}': {}", feature.name, change(feature)));
+        page.line(format!("'{}': {feature}", feature.name));
     }
 }
 
@@ -329,6 +331,9 @@ pub fn groups(groups: &Groups, run: Option<&Run<'_>>, drifts: &Drifts) -> String
     let rows = (models().map(Model::rows).sum(), models().map(Model::rows_dropped).sum());
     let first = models().next().expect("there is a group");
     page.inputs(rows, (groups.features(), first.meaning()), first.ignored_columns(), Vec::new());
+    if let Some(trimmed) = models().map(Model::rows_trimmed).sum::<Option<u64>>() {
+        page.fact("Robust", format!("{} more did not belong and were left out", plural(trimmed, "row")));
+    }
     page.fact(
         "Groups",
         format!("{}, by {}", HumanCount(models().len() as u64), groups.group_by().join(", ")),
@@ -428,6 +433,9 @@ pub fn output(
             format!("{}, or {share:.2}%, against {expected:.2}% of {rows}", HumanCount(count)),
         );
     }
+    if !report.batches.is_empty() {
+        page.fact("Batch", verdict(&report.batches));
+    }
     let reused = if report.files_reused > 0 {
         format!(", {} already finished", report.files_reused)
     } else {
@@ -443,6 +451,27 @@ pub fn output(
     page.fact("Time", format!("{seconds:.2} s"));
     page.ending(&report.notes, Some(path));
     page.0
+}
+
+/// Whether some `batches` keep to their limits, and how near they come.
+fn verdict(batches: &[Batch]) -> String {
+    let faulty = batches.iter().filter(|batch| batch.fault.is_some()).count();
+    let verdict = match (faulty, batches.len()) {
+        (0, _) => "within the limits".into(),
+        (_, 1) => "past the limits".into(),
+        (_, all) => format!("past the limits in {faulty} of {all} groups"),
+    };
+    let features = batches.iter().flat_map(|batch| &batch.features);
+    let shifts = features.filter_map(|feature| Some((feature.mean_shift?, &feature.name)));
+    let furthest =
+        shifts.max_by(|a, b| a.0.abs().total_cmp(&b.0.abs())).filter(|(shift, _)| shift.abs() < f64::MAX);
+    let shift =
+        furthest.map(|(shift, name)| format!("; the mean of '{name}' moved by {shift:+.2} deviations"));
+    let outliers = batches.iter().filter_map(|batch| batch.outlier_share).reduce(f64::max);
+    let outliers = outliers.map(|share| {
+        format!("; {}{:.1}% outliers", if batches.len() > 1 { "up to " } else { "" }, 100.0 * share)
+    });
+    verdict + &String::from_iter([shift, outliers].into_iter().flatten())
 }
 
 pub fn evaluation(evaluation: &Evaluation) -> String {

@@ -3,17 +3,22 @@
 import copy
 import json
 import os
+import sys
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
+from itertools import chain
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from eigenstream import _native
+from eigenstream._batches import are_batches, matrices, with_stream
 from eigenstream._fitted import Fit, FittedAttributes, Floats
 from eigenstream._inputs import (
     are_files,
@@ -21,10 +26,10 @@ from eigenstream._inputs import (
     column_names,
     from_scores,
     is_float32,
-    is_one_shot,
+    require_rereadable,
     to_data,
 )
-from eigenstream._options import Options, checked, from_flags, plain, type_name, writing
+from eigenstream._options import Options, checked, from_flags, passed, plain, type_name, writing
 from eigenstream._slices import Grid, is_field
 
 Path = str | os.PathLike[str]
@@ -45,6 +50,7 @@ OF_FITTING = (
     "method",
     "passes",
     "calibrate",
+    "robust",
     "cache",
 )
 SVD_SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
@@ -119,6 +125,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         passes: int | None = None,
         confidence: float = 0.99,
         calibrate: bool = False,
+        robust: bool = False,
         cache: Path | None = None,
         memory: int | str | None = None,
         threads: int | None = None,
@@ -172,6 +179,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.passes = passes
         self.confidence = confidence
         self.calibrate = calibrate
+        self.robust = robust
         self.cache = cache
         self.memory = memory
         self.threads = threads
@@ -194,8 +202,10 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         kept = self.n_components
         if self.svd_solver not in SVD_SOLVERS:
             raise ParameterError(f"svd_solver must be one of {SVD_SOLVERS}, and is {self.svd_solver!r}")
-        if not (kept is None or kept == "mle" or (isinstance(kept, Real) and kept >= 0)):
-            raise ParameterError(f"n_components must be a count, a share, 'mle' or None, and is {kept!r}")
+        if not (kept is None or kept in ("auto", "mle") or (isinstance(kept, Real) and kept >= 0)):
+            raise ParameterError(
+                f"n_components must be a count, a share, 'auto', 'mle' or None, and is {kept!r}"
+            )
         if self._keeps_none() and self.svd_solver in ("arpack", "randomized"):
             bounds = "between 1 and min(n_samples, n_features)"
             raise ParameterError(f"under svd_solver={self.svd_solver!r}, n_components must be {bounds}")
@@ -276,15 +286,31 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         return to_data(x, options, earlier.expected if earlier else None, least_rows)
 
     def fit(self, X: Any, y: object = None) -> Self:
-        """Fits to an array, a sparse matrix, a table, an Arrow stream, or one or more paths or URLs."""
+        """Fits to an array, a tensor, a sparse matrix, a table, an iterable of those, or to paths or URLs."""
+        if not are_batches(X):
+            return self._fit_rows(X, X)
+        batches = matrices(X)
+        first = next(batches, None)
+        if first is None:
+            raise ValueError("there are no rows in these batches")
+        if not scipy.sparse.issparse(first):
+            return with_stream(first, batches, lambda stream: self._fit_rows(stream, first))
+        # A stream would write their zeros out.
+        summed = PCA(**{name: getattr(self, name) for name in PCA().get_params()})
+        for batch in chain([first], batches):
+            summed.partial_fit(batch)
+        return self._adopt(replace(summed._fit, solved=summed._fit.model))
+
+    def _fit_rows(self, x: Any, like: Any) -> Self:
+        """The attributes follow the columns and the type of the rows `like`."""
         options = self._options()
-        rows = self._rows_to_fit(X, None, least_rows=2)
+        rows = self._rows_to_fit(x, None, least_rows=2)
         model, notes, sums = _native.fit(rows, checked(options), isinstance(self, IncrementalPCA))
         if self.n_components is None and self.svd_solver == "arpack":
             # ARPACK can't find the last component, and programs for it expect that shape.
             model = model.changed(max(json.loads(model.describe())["components"] - 1, 1), None, None, [])
         return self._adopt_first(
-            replace(Fit.of_model(options, model, sums), notes=notes, has_first_sums=True), X
+            replace(Fit.of_model(options, model, sums), notes=notes, has_first_sums=True), like
         )
 
     def partial_fit(self, X: Any, y: object = None, check_input: bool = True) -> Self:
@@ -307,25 +333,32 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             self._adopt(Fit.of_sums(options, sums))
         return self
 
-    def transform(self, X: Any) -> Any:
-        """The scores, in float32 for float32 features. A row that was dropped has NaN."""
+    def transform(self, X: Any, *, dtype: DTypeLike | None = None) -> Any:
+        """The scores, in float32 for float32 features. A row that was dropped has NaN.
+
+        `dtype` is as for `transform_to`: "i8" gives int8, and "bits" a uint8 for every eight signs.
+        """
+        if type(X) is not np.ndarray and are_batches(X):
+            return np.concatenate([self._scores(batch, dtype) for batch in matrices(X)])
+        return self._scores(X, dtype)
+
+    def _scores(self, X: Any, dtype: DTypeLike | None) -> Any:
+        if dtype is not None:
+            return _matrix_of(self._fitted.whole_model().apply_as_table(*self._data(X), type_name(dtype)))
         fit = vars(self).get("_fit")
         is_plain = fit and type(X) is np.ndarray and X.dtype.isnative and fit.takes_plain_rows
         if fit and is_plain and (few := fit.model.apply_to_few(X)) is not None:
             return np.asarray(few).reshape(len(X), -1)
         scores, _, _, dropped, lacking = self._fitted.model.apply(*self._data(X))
         if lacking:
-            warnings.warn(lacking, stacklevel=3)
+            warnings.warn(lacking, stacklevel=4)
         table = np.asarray(scores).reshape(-1, max(self.n_components_, 1))
         if dropped:
-            warnings.warn(f"{dropped} of {len(table)} rows have NaN scores for missing values", stacklevel=3)
+            warnings.warn(f"{dropped} of {len(table)} rows have NaN scores for missing values", stacklevel=4)
         return table[:, : self.n_components_]
 
     def fit_transform(self, X: Any, y: object = None) -> Any:
-        if is_one_shot(X) and not hasattr(X, "__array__"):
-            raise ValueError(
-                "a stream can be read only once; read it into a table, or fit and transform one each"
-            )
+        require_rereadable(X)
         return self.fit(X).transform(X)
 
     def inverse_transform(self, X: Any, *, like: Any = None) -> Any:
@@ -351,6 +384,22 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         names = json.loads(fit.whole_model().inputs())["names"]
         rows = np.asarray(fit.model.apply(*self._data(X), results="filled")[0]).reshape(-1, len(names))
         return Grid.of(X, checked(self._options())).fields(rows, names) if is_field(X) else rows
+
+    def outliers(self, X: Any) -> Any:
+        """A frame with the `t2`, `q`, `outlier` and `top_feature` of each row.
+
+        It is of Polars or Arrow where `X` is, or where pandas is not installed, and else of pandas.
+        """
+        import pyarrow
+
+        table = pyarrow.table(self._fitted.whole_model().apply_as_table(*self._data(X), None))
+        library = type(X).__module__.partition(".")[0]
+        if library == "polars":
+            return sys.modules["polars"].from_arrow(table)
+        if library == "pyarrow" or find_spec("pandas") is None:
+            return table
+        frame = table.to_pandas()
+        return frame.set_axis(X.index) if library == "pandas" else frame
 
     def _unrotated(self) -> "PCA":
         """Probabilistic PCA is that of the principal components, however they were turned."""
@@ -405,8 +454,14 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         stale: str | None = None,
         shard: str | None = None,
         verbatim: bool = False,
+        max_shift: float | None = None,
+        max_missing: float | None = None,
+        max_outliers: float | None = None,
     ) -> dict[str, Any]:
-        """Streams the scores to a file, a folder or a bucket, as `eigenstream transform` does."""
+        """Streams the scores to a file, a folder or a bucket, as `eigenstream transform` does.
+
+        Past one of the limits it raises `FaultyBatchError`, once the scores are written.
+        """
         how = writing(
             keep=keep,
             dtype=dtype,
@@ -415,8 +470,11 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             stale=stale,
             shard=shard,
             verbatim=verbatim,
+            max_shift=max_shift,
+            max_missing=max_missing,
+            max_outliers=max_outliers,
         )
-        return dict(json.loads(self._fitted.whole_model(k).transform_to(*self._data(X), path, how)))
+        return passed(self._fitted.whole_model(k).transform_to(*self._data(X), path, how))
 
     def evaluate(
         self,
@@ -438,10 +496,14 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         )
         return dict(json.loads(self._fitted.whole_model().evaluate(*self._data(X), how)))
 
-    def report(self, path: Path, X: Any = None, *, color: str | None = None) -> None:
+    def report(self, path: Path, X: Any = None, *, color: str | None = None, ids: Names = None) -> None:
         """Writes the page of `eigenstream report`."""
         self._fitted.whole_model().report(
-            None if X is None else self._data(X)[0], checked(self._options()), path, color
+            None if X is None else self._data(X)[0],
+            checked(self._options()),
+            path,
+            color,
+            [ids] if isinstance(ids, str) else ids,
         )
 
     def export(
@@ -529,11 +591,26 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         return self
 
 
+def _matrix_of(scores: object) -> Any:
+    """The one list column of some Arrow batches as an array."""
+    import pyarrow
+
+    table = pyarrow.table(scores)
+    if not table.num_rows:
+        raise ValueError("there are no rows to score")
+    rows = table.column(0).combine_chunks()
+    if rows.null_count and not pyarrow.types.is_floating(rows.type.value_type):
+        raise ValueError(
+            "a row was dropped for a missing value, and whole numbers can't mark it; use missing='em'"
+        )
+    return np.array(rows.values).reshape(len(rows), -1)
+
+
 def _count_within(shares: list[float], kept: Any) -> int | None:
     """The count that `n_components` asks for, among the components of a model with these `shares`."""
     if kept is None or isinstance(kept, Integral):
         return None if kept is None else max(int(kept), 1)
-    if kept == "mle" or sum(shares) <= kept:
+    if isinstance(kept, str) or sum(shares) <= kept:
         raise ParameterError(
             f"n_components={kept!r} needs components that this model did not keep; fit again"
         )

@@ -166,6 +166,11 @@ class FittedAttributes:
         return np.array(self._fitted.facts["relative_error"])
 
     @property
+    def standard_error_(self) -> Floats:
+        """The sampling error of each variance, for independent Gaussian rows."""
+        return np.array(self._fitted.facts["standard_error"][: self.n_components_])
+
+    @property
     def singular_values_(self) -> Floats:
         return self._fitted.floats(
             np.sqrt(self._fitted.facts["explained_variance"]) * np.sqrt(self.n_samples_ - 1)

@@ -13,7 +13,7 @@ from eigenstream import _native
 from eigenstream._estimator import PCA, Path
 from eigenstream._fitted import Floats
 from eigenstream._inputs import are_files, to_data
-from eigenstream._options import checked, plain, writing
+from eigenstream._options import checked, passed, plain, writing
 
 Key = str | None | tuple[str | None, ...]
 
@@ -81,9 +81,7 @@ class GroupedPCA(BaseEstimator):  # type: ignore[misc]
     def transform_to(self, X: Any, path: Path, **how: Any) -> dict[str, Any]:
         """Streams the scores to a file, a folder or a bucket, with the parameters of `PCA.transform_to`."""
         data, options = self._data(X)
-        return dict(
-            json.loads(self._models.transform_to(data, options, path, writing(**how), self.skip_new_groups))
-        )
+        return passed(self._models.transform_to(data, options, path, writing(**how), self.skip_new_groups))
 
     def align(self, previous: "GroupedPCA") -> dict[Key, dict[str, Any]]:
         """Aligns each model whose key `previous` has too, and returns the drift of those."""

@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from sklearn.utils import check_array
 
 from eigenstream import _iceberg, _native
 from eigenstream._slices import Grid, can_be_sliced, from_slices
+from eigenstream._tensors import is_tensor, rows_of
 
 # Any other type becomes the first.
 STORED_TYPES = [
@@ -72,7 +73,7 @@ def is_float32(x: Any) -> bool:
     else:
         types = [getattr(x, "dtype", None)]
 
-    return all(str(kind).lower() == "float32" for kind in types)
+    return all(str(kind).lower().removeprefix("torch.") in ("float32", "bfloat16") for kind in types)
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,13 @@ def is_one_shot(x: object) -> bool:
     return hasattr(x, "__arrow_c_stream__") and not hasattr(x, "columns")
 
 
+def require_rereadable(x: object) -> None:
+    if isinstance(x, Iterator) or (is_one_shot(x) and not hasattr(x, "__array__")):
+        raise ValueError(
+            "a stream can be read only once; read it into a table, or fit and transform one each"
+        )
+
+
 def _is_swapped(kind: Any) -> bool:
     return isinstance(kind, np.dtype) and not kind.isnative
 
@@ -116,6 +124,9 @@ def _typed(array: NDArray[Any]) -> tuple[Any, str]:
 def from_array(
     x: Any, expected: Expected | None, least_rows: int, names: list[str] | None = None
 ) -> _native.Data:
+    is_bfloat = False
+    if is_tensor(x):
+        x, is_bfloat = rows_of(x)
     # scikit-learn's conversion would drop the masks of a netCDF4 variable, or of a list of masked rows.
     if hasattr(x, "__array__") and not hasattr(x, "columns"):
         x = np.asanyarray(x)
@@ -146,7 +157,8 @@ def from_array(
             _typed(x.indptr), _typed(x.indices[: x.nnz]), _typed(x.data[: x.nnz]), width, names
         )
     by_columns = x.flags.f_contiguous and not x.flags.c_contiguous
-    return _native.Data.matrix(_typed(x.T if by_columns else x), width, by_columns, names)
+    cells, kind = _typed(x.T if by_columns else x)
+    return _native.Data.matrix((cells, "bf16" if is_bfloat else kind), width, by_columns, names)
 
 
 def from_scores(x: Any) -> _native.Data:
@@ -225,6 +237,12 @@ def to_data(x: Any, options: _native.Options, expected: Expected | None, least_r
         options.require_no_files()
         return _native.Data.arrow(_Query(scan.to_arrow_batch_reader), True, None)
     is_arranged = any(options.arrangement())
+    if is_tensor(x):
+        if is_arranged:
+            raise ValueError(
+                "a tensor's last axis has its features; in place of row_axes or transpose, permute it"
+            )
+        return from_array(x, expected, least_rows)
     if can_be_sliced(x) and (is_arranged or len(x.shape) > 2 or not isinstance(x, np.ndarray)):
         # A matrix goes by the places of its columns, as in scikit-learn, unless coordinates are called for.
         names = expected.names if expected and len(x.shape) == 2 else None

@@ -16,7 +16,7 @@ Options = Mapping[str, Any]
 OF_THE_COMMAND = {
     "align": "call align() after the fit",
     "max_drift": "check the drift that align() returns",
-    "max_shift": "check the drift that align() returns",
+    "max_shift": "give it to transform_to(), or check the drift that align() returns",
     "output": "call save()",
     "files_from": "pass a list of paths",
 }
@@ -72,6 +72,9 @@ def writing(
     stale: str | None = None,
     shard: str | None = None,
     verbatim: bool = False,
+    max_shift: float | None = None,
+    max_missing: float | None = None,
+    max_outliers: float | None = None,
 ) -> dict[str, Any]:
     """The options of a transform that writes."""
     return {
@@ -82,7 +85,26 @@ def writing(
         "stale": stale,
         "shard": shard,
         "verbatim": verbatim,
+        "max_shift": max_shift,
+        "max_missing": max_missing,
+        "max_outliers": max_outliers,
     }
+
+
+class FaultyBatchError(ValueError):
+    """The rows of a transform are past a limit. Their scores were written, and `report` has the figures."""
+
+    report: dict[str, Any]
+
+
+def passed(text: str) -> dict[str, Any]:
+    """The report of a transform that is in this JSON `text`, unless its rows are past a limit."""
+    report = dict(json.loads(text))
+    if "fault" in report:
+        error = FaultyBatchError(report.pop("fault"))
+        error.report = report
+        raise error
+    return report
 
 
 _checked = lru_cache(maxsize=64)(_native.Options)

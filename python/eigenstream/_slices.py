@@ -10,6 +10,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from eigenstream import _native
+from eigenstream._tensors import is_tensor
 
 SLICE_BYTES = 8 << 20
 # The netCDF library must not be called from two threads at once, even for two files.
@@ -18,7 +19,7 @@ ONE_AT_A_TIME = threading.Lock()
 
 def can_be_sliced(x: Any) -> bool:
     is_array = hasattr(type(x), "__getitem__") and isinstance(getattr(x, "dtype", None), np.dtype)
-    return is_array and len(getattr(x, "shape", ())) > 1 and not scipy.sparse.issparse(x)
+    return is_array and len(getattr(x, "shape", ())) > 1 and not (scipy.sparse.issparse(x) or is_tensor(x))
 
 
 def is_field(x: Any) -> bool:

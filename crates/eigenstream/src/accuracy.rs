@@ -49,7 +49,7 @@ pub(crate) fn tolerance(options: &FitOptions, input: &InputProfile) -> f64 {
 fn keeps_many(options: &FitOptions, order: usize) -> bool {
     match options.keep() {
         Some(Keep::Count(count)) => 3 * count > order,
-        Some(Keep::Share(_)) => false,
+        Some(Keep::Share(_) | Keep::AboveNoise(_)) => false,
         Some(Keep::Mle) | None => true,
     }
 }

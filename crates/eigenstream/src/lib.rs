@@ -78,7 +78,7 @@ pub use model::{ComponentDrift, ControlLimits, Drift, FeatureDrift, GapFacts, Gr
 pub use options::{
     Count, FitOptions, Method, Options, Pca, ReadOptions, Rotate, RowTotal, Shard, split_names,
 };
-pub use output::{Output, OutputReport, Stale};
+pub use output::{Batch, BatchFeature, BatchLimits, Output, OutputReport, Stale};
 pub use pass::Partial;
 pub use plan::Plan;
 pub use preprocess::{FeatureList, Overlap, RowPipeline};

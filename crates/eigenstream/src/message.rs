@@ -4,7 +4,7 @@
 //! own way: as a flag, as a Python parameter or, by default, as what a Rust program calls.
 
 /// The options that a message can mention, each with the method or the field that sets it in Rust.
-const OPTIONS: [(&str, &[&str]); 6] = [
+const OPTIONS: [(&str, &[&str]); 7] = [
     (
         "with_",
         &[
@@ -31,6 +31,7 @@ const OPTIONS: [(&str, &[&str]); 6] = [
             "normalize",
             "normalize_output",
             "outliers",
+            "robust",
             "rotate",
             "row_total",
             "sample",
@@ -78,17 +79,19 @@ const OPTIONS: [(&str, &[&str]); 6] = [
     ),
     ("ArrayOptions::", &["annotations", "row_axes", "transpose", "units"]),
     ("FitOptions::", &["seed", "gradient_iterations", "gradient_step", "gradient_tolerance"]),
+    ("BatchLimits::", &["max_missing", "max_outliers", "max_shift"]),
     ("ReportOptions::", &["color"]),
 ];
 
 /// The options that have another name in Rust.
-const RENAMED: [(&str, &str); 14] = [
+const RENAMED: [(&str, &str); 15] = [
     ("align", "Model::align"),
     ("array", "ArrayOptions::name"),
     ("counts", "with_weights"),
     ("dtype", "ScoreType"),
     ("group", "Groups::model"),
     ("header", "TextOptions::header_rows = 1"),
+    ("ids", "write_report_with_ids"),
     ("no_center", "with_center(false)"),
     ("no_header", "TextOptions::header_rows = 0"),
     ("output", "output path"),

@@ -8,10 +8,11 @@ use pyo3::pybacked::PyBackedBytes;
 
 use crate::data::Data;
 use crate::job::exception;
+use crate::job::lock;
 use crate::model::Model;
 use crate::options::Options;
+use crate::state::Accumulator;
 use crate::state::no_rows;
-use crate::state::{Accumulator, lock};
 
 fn decode(answer: &[u8]) -> eigenstream::Result<Option<Partial>> {
     (!answer.is_empty()).then(|| Partial::from_bytes(answer)).transpose()

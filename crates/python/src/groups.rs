@@ -11,7 +11,7 @@ use pyo3::types::PyBytes;
 
 use crate::data::Data;
 use crate::floats::Floats;
-use crate::job::{exception, report_text, spelt};
+use crate::job::{exception, output_text, spelt};
 use crate::model::{Model, Writing};
 use crate::options::Options;
 
@@ -97,7 +97,7 @@ impl Groups {
         let data = data.0.clone();
         let output = how.to(path)?.with_skip_new_groups(skip_new_groups);
         options.run(py, move |_, runtime| {
-            Ok(report_text(serde_json::json!(groups.transform(&data, &output.with_runtime(runtime))?)))
+            Ok(output_text(&groups.transform(&data, &output.with_runtime(runtime))?))
         })
     }
 }

@@ -1,15 +1,20 @@
 //! Long calls, and their errors as Python's.
 
 use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use eigenstream::{CancelToken, Error, ErrorKind, Mention, Message, Problem, ReadError};
+use eigenstream::{CancelToken, Error, ErrorKind, Mention, Message, OutputReport, Problem, ReadError};
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long an interrupted job has to tidy up. One inside a decomposition ends by itself later.
 const GRACE: Duration = Duration::from_secs(1);
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Runs `work` on a thread of its own, without the GIL, while this one watches for signals.
 pub(crate) fn run<T: Send + 'static>(
@@ -50,6 +55,16 @@ pub(crate) fn report_text(mut report: serde_json::Value) -> String {
         }
     }
     report.to_string()
+}
+
+/// The same for a transform, with its `batch` and any `fault` of that.
+pub(crate) fn output_text(report: &OutputReport) -> String {
+    let mut object = serde_json::json!(report);
+    object["batch"] = eigenstream_cli::describe_batch(report);
+    if let Some(fault) = report.fault() {
+        object["fault"] = with_parameters(&fault).into();
+    }
+    report_text(object)
 }
 
 /// The text of a `message`, with its options as Python's parameters.

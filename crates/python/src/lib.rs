@@ -8,6 +8,7 @@ mod job;
 mod model;
 mod options;
 mod state;
+mod table;
 
 use std::ffi::OsString;
 

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_array::{ArrayRef, Float64Array, RecordBatch};
-use eigenstream::{EvaluationOptions, ExportOptions, Missing, Output, ReportOptions};
+use eigenstream::{BatchLimits, EvaluationOptions, ExportOptions, Missing, Output, ReportOptions};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::data::Data;
 use crate::floats::Floats;
-use crate::job::{exception, report_text, with_parameters};
+use crate::job::{exception, output_text, report_text, with_parameters};
 use crate::options::Options;
+use crate::table::Table;
 
 /// Up to this many multiplications take less time than starting threads for them.
 const FEW_PRODUCTS: usize = 4 << 20;
@@ -41,11 +42,16 @@ pub(crate) struct Writing {
     stale: Option<String>,
     shard: Option<String>,
     verbatim: bool,
+    max_shift: Option<f64>,
+    max_missing: Option<f64>,
+    max_outliers: Option<f64>,
 }
 
 impl Writing {
     pub fn to(self, path: PathBuf) -> PyResult<Output> {
+        let Self { max_shift, max_missing, max_outliers, .. } = self;
         let mut output = Output::to(path)
+            .with_batch_limits(BatchLimits { max_shift, max_missing, max_outliers })
             .with_outliers(self.outliers)
             .with_filled(self.filled)
             .with_verbatim(self.verbatim);
@@ -179,6 +185,39 @@ impl Model {
         })
     }
 
+    /// The scores as a `dtype`, in one list column, or without a type the outlier scores alone.
+    fn apply_as_table(
+        &self,
+        py: Python<'_>,
+        data: &Data,
+        options: &Options,
+        dtype: Option<String>,
+    ) -> PyResult<Table> {
+        let model = self.0.clone();
+        let data = data.0.clone();
+        let score_type = parsed(dtype)?;
+        options.run(py, move |_, runtime| {
+            let output = Output::in_memory().with_runtime(runtime);
+            let output = match score_type {
+                Some(score_type) => output.with_score_type(score_type),
+                None => output.with_outliers(true),
+            };
+            let mut batches = Vec::new();
+            model.transform_each(&data, &output, |mut batch| {
+                if score_type.is_none() {
+                    batch.remove_column(0);
+                }
+                batches.push(batch);
+            })?;
+            Ok(Table(batches.into()))
+        })
+    }
+
+    /// Each feature's mean and deviation, one feature after another.
+    fn feature_statistics(&self) -> Floats {
+        Floats::of(&Vec::from_iter(self.0.feature_statistics().flat_map(|(_, statistics)| statistics)))
+    }
+
     /// The scores of a few float32 or float64 `rows` of the features in their order, found on this thread, since starting
     /// a job would take far longer. Anything unusual gives nothing, and is left for `apply` to explain.
     fn apply_to_few(&self, py: Python<'_>, rows: &Bound<'_, PyAny>) -> Option<Floats> {
@@ -226,7 +265,7 @@ impl Model {
         let data = data.0.clone();
         let output = how.to(path)?;
         options.run(py, move |_, runtime| {
-            Ok(report_text(serde_json::json!(model.transform(&data, &output.with_runtime(runtime))?)))
+            Ok(output_text(&model.transform(&data, &output.with_runtime(runtime))?))
         })
     }
 
@@ -255,13 +294,15 @@ impl Model {
         options: &Options,
         path: PathBuf,
         color: Option<String>,
+        ids: Option<Vec<String>>,
     ) -> PyResult<()> {
         let model = self.0.clone();
         let data = data.map(|data| data.0.clone());
         options.run(py, move |_, runtime| {
-            model.write_report(
+            model.write_report_with_ids(
                 data.as_deref(),
                 &ReportOptions { color, runtime, ..ReportOptions::default() },
+                ids.as_deref(),
                 path,
             )
         })

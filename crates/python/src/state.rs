@@ -1,7 +1,7 @@
 //! Fitting, and states that grow and merge.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use eigenstream::{Error, State, Stored};
 use pyo3::prelude::*;
@@ -9,13 +9,9 @@ use pyo3::types::PyBytes;
 
 use crate::data::Data;
 use crate::floats::Floats;
-use crate::job::{exception, spelt};
+use crate::job::{exception, lock, spelt};
 use crate::model::Model;
 use crate::options::Options;
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub(crate) fn no_rows() -> Error {
     Error::TooFewRows { input: None, reason: "there are no rows".into() }

@@ -2,6 +2,8 @@
 
 use std::f64::consts::{LN_2, PI};
 
+use crate::noise_edge::Sides;
+
 /// Variances that differ by less than this share are equal but for rounding.
 const TIE: f64 = 1e-10;
 
@@ -14,11 +16,18 @@ pub enum Keep {
     Share(f64),
     /// As many as Minka's (2000) Laplace approximation finds likeliest.
     Mle,
+    /// Those that stand above the noise of a matrix with these sides, or else the first.
+    AboveNoise(Sides),
 }
 
 impl Keep {
     pub(crate) fn known_count(self) -> Option<usize> {
         if let Self::Count(count) = self { Some(count) } else { None }
+    }
+
+    /// Whether the count follows from all variances, so that the kept ones alone can't give it again.
+    pub fn needs_smaller_variances(self) -> bool {
+        matches!(self, Self::Mle | Self::AboveNoise(_))
     }
 
     /// The count, given the nonzero variances in descending order.
@@ -34,6 +43,7 @@ impl Keep {
                 });
                 exceeds.map_or(variances.len(), |index| index + 1).max(1)
             }
+            Self::AboveNoise(sides) => sides.count_above_noise(variances, total).max(1),
             Self::Mle => likeliest_count(variances, width, samples),
         }
     }

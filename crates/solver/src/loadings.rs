@@ -40,15 +40,13 @@ impl Spectrum {
             }
         }
         let count = match keep {
-            Keep::Mle => found,
+            _ if keep.needs_smaller_variances() => found,
             _ => keep.count(&self.variances[..real], self.total_variance, width, 0.0).min(found),
         };
         if real < count {
             (self.rank, self.rank_is_whole) = (real, true);
         }
-        self.tail = self.tail.join(Tail::of(self.variances.drain(count..)));
-        self.relative_errors.truncate(count);
-        self.components.truncate(count * width);
+        self.truncate(count);
     }
 
     /// Makes nearly orthogonal components orthonormal, and fixes their signs. Beyond the rank, any unit

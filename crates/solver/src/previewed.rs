@@ -60,6 +60,7 @@ impl PreviewedDirections {
         let faintest = match keep {
             Keep::Count(kept) if kept <= count / 2 => (values[kept - 1] * width as f64).max(level(count / 2)),
             Keep::Share(share) if share < 1.0 => return None,
+            Keep::AboveNoise(_) => return None,
             _ => level(count / 2),
         };
         if faintest > TOO_FAINT {

@@ -141,6 +141,13 @@ impl Spectrum {
         resolved < self.variances.len() && self.relative_errors[..resolved].iter().all(|&error| error < CLEAR)
     }
 
+    /// Keeps just the first `count` components.
+    pub fn truncate(&mut self, count: usize) {
+        self.components.truncate(count * (self.components.len() / self.variances.len()));
+        self.relative_errors.truncate(count);
+        self.tail = self.tail.join(Tail::of(self.variances.drain(count..)));
+    }
+
     /// The components, as columns.
     pub(crate) fn vectors(&self) -> MatRef<'_, f64> {
         let count = self.variances.len();

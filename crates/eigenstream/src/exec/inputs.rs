@@ -122,11 +122,8 @@ impl<'a> Inputs<'a> {
             first_file_number: self.first_file_number,
             ..self.data.scan_options(&pca.runtime)
         };
-        PreparedScan::new(
-            &self.data.source,
-            view.recipe.preparer(Given::Needed)?.rounding_if(view.may_round),
-            options,
-        )
+        let preparer = view.recipe.preparer(Given::Needed)?.rounding_if(view.may_round);
+        Ok(PreparedScan::new(&self.data.source, preparer, options)?.trimmed(view.checked_trim()?))
     }
 
     /// What is known, without reading them, of the rows that a `scan` prepares by a `recipe`.

@@ -100,7 +100,7 @@ impl CountedFit {
 
     fn start(pca: &Pca, view: View, ignored_columns: Vec<String>, rows: u64) -> Start {
         Start {
-            context: SolveContext { pca: pca.clone(), input: None },
+            context: SolveContext::new(pca.clone(), None),
             view,
             ignored_columns,
             findings: Findings::default(),

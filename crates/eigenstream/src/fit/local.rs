@@ -164,7 +164,7 @@ impl Pca {
         let sample = options.sample.and_then(|rows| data.source.sample_in_runs(rows, options.seed));
         let view = View { sample, may_round, ..inputs.view() };
         let fit = Fit::new(Start {
-            context: SolveContext { pca: self.clone(), input: data.name() },
+            context: SolveContext::new(self.clone(), data.name()),
             view: view.clone(),
             ignored_columns: inputs.ignored_columns.clone(),
             findings: Findings::default(),

@@ -76,7 +76,7 @@ impl Fit {
     pub fn new(
         Start { context, view, ignored_columns, findings, all_rows, passes, needs_columns }: Start,
     ) -> Self {
-        let settled = Settled { view, findings, gaps: None, notes: Vec::new() };
+        let settled = Settled { view, findings, gaps: None, trimming: None, notes: Vec::new() };
         let steps = pending_steps(&context.pca.options, &settled, needs_columns);
         Self { context, ignored_columns, all_rows, settled, steps, stage: Stage::Steps, passes }
     }
@@ -102,7 +102,7 @@ impl Fit {
     ) -> Result<Next<Box<Model>>> {
         match std::mem::replace(&mut self.stage, Stage::Steps) {
             Stage::Steps => {
-                if let Some(pass) = self.settle_steps(answer)? {
+                if let Some(pass) = pool.install(|| self.settle_steps(answer))? {
                     return Ok(Next::Read(pass.into()));
                 }
                 let route = self.start_route(rows, self.context.pca.options.method)?;
@@ -144,7 +144,7 @@ impl Fit {
         let mut pca = self.context.pca.clone();
         if let Some(most) = &mut pca.options.passes {
             let complaint = format!(
-                "the rows are read before the fit, to count them or for [[top_variable]], [[clip]] or [[row_total=median]], so [[passes]] must be at least {}",
+                "the rows are read before the fit, to count them or for [[top_variable]], [[clip]], [[robust]] or [[row_total=median]], so [[passes]] must be at least {}",
                 passes + 1
             );
             require(*most > passes, &complaint)?;
@@ -165,7 +165,9 @@ impl Fit {
             RouteOrder { pca: &pca, view: &self.settled.view, findings: self.settled.findings, method };
         let (plan, view) = rows.plan_route(order)?;
         self.settled.view = view;
-        Ok(route_of(plan, SolveContext { pca, input: self.context.input.clone() }, || self.description()))
+        let consistency = self.settled.trimming.map_or(1.0, |(_, consistency)| consistency);
+        let context = SolveContext { pca, input: self.context.input.clone(), consistency };
+        Ok(route_of(plan, context, || self.description()))
     }
 
     /// Takes a `route` one step further.
@@ -209,9 +211,9 @@ impl Fit {
                 let route = pool.install(|| EmRoute::new(context, *solution, is_sparse))?;
                 self.follow(Box::new(route), None, rows, pool)
             }
-            Step::Done(model, note) => {
+            Step::Done(model, notes) => {
                 drop(route);
-                self.settled.notes.extend(note);
+                self.settled.notes.extend(notes);
                 Ok(self.finish(model, rows))
             }
         }
@@ -225,6 +227,8 @@ impl Fit {
             model.facts.missing_values = missing_values;
             model.facts.gaps.empty_rows = empty_rows;
         }
+        model.facts.rows_trimmed =
+            self.settled.trimming.map(|(seen, _)| seen.saturating_sub(model.rows() + model.rows_dropped()));
         if let Some(count) = options.sample.filter(|&count| self.all_rows.is_none_or(|all| count < all)) {
             let note = format!(
                 "this is the model of a sample of up to {count} rows, and its errors are against those rows"
@@ -239,7 +243,9 @@ impl Fit {
         }
         let sample =
             rows.sample_of(model.calibration_rows(), model.rows() + model.rows_dropped(), options.seed);
-        let view = View { recipe: model.recipe().into(), sample, may_round: model.scores_bear_rounding() };
+        let trim = self.settled.view.trim.clone();
+        let view =
+            View { recipe: model.recipe().into(), sample, trim, may_round: model.scores_bear_rounding() };
         let model = Arc::<Model>::from(model);
         self.stage = Stage::Calibration(model.clone());
         Next::Read(Pass::new(view, CalibrationRequest { model, seed: options.seed }).into())

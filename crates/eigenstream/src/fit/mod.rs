@@ -8,6 +8,7 @@ mod distributed;
 mod groups;
 mod local;
 mod machine;
+mod robust;
 mod states;
 mod steps;
 mod tasks;

@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 
 use eigenstream_moments::Missing;
 
+use super::robust::trim_for;
 use crate::error::{Error, Result};
 use crate::options::{FitOptions, RowTotal};
 use crate::pass::rows::{
     Draw, EMPTY_COLUMNS_NOTE, EmptyColumns, EmptyColumnsRequest, MeasuresRequest, Median, RowTotals,
-    RowTotalsRequest, SampleRequest,
+    RowTotalsRequest, SampleRequest, SampledRows, SampledRowsRequest,
 };
 use crate::pass::{Partial, Pass, View};
 use crate::preprocess::{MeasuredColumns, Measuring, Recipe};
@@ -21,6 +22,8 @@ pub(super) struct Settled {
     pub findings: Findings,
     /// The gaps of each input and the rows without any value, where the route will no longer see them all.
     pub gaps: Option<(Vec<(String, u64)>, u64)>,
+    /// In a robust fit, the rows before any were trimmed, and the factor that makes up for the trimming.
+    pub trimming: Option<(u64, f64)>,
     pub notes: Vec<String>,
 }
 
@@ -64,6 +67,9 @@ pub(super) fn pending_steps(
     }
     if let Some(asked) = options.measuring() {
         steps.push_back(Box::new(MeasureColumns(asked)));
+    }
+    if options.robust {
+        steps.push_back(Box::new(FindTrim(SampledRowsRequest { seed: options.seed })));
     }
     steps
 }
@@ -165,6 +171,24 @@ impl PendingStep for MeasureColumns {
         settled.findings.listed = Some(found.listed);
         settled.gaps = Some((found.missing_values, found.row_gaps.empty));
         settled.notes.extend(found.note);
+        Ok(Verdict::Settled)
+    }
+}
+
+/// Finds from a sample which rows belong together. The route sees only those.
+struct FindTrim(SampledRowsRequest);
+
+impl PendingStep for FindTrim {
+    fn pass(&self, view: &View) -> Pass {
+        Pass::new(view.clone(), self.0)
+    }
+
+    fn absorb(&mut self, answer: Partial, settled: &mut Settled, context: &SolveContext) -> Result<Verdict> {
+        let sample = answer.into_rows::<SampledRows>()?;
+        let seen = sample.seen;
+        let (trim, consistency) = trim_for(sample.into_cells(), &settled.view.recipe, context)?;
+        settled.view.trim = Some(trim.into());
+        settled.trimming = Some((seen, consistency));
         Ok(Verdict::Settled)
     }
 }

@@ -55,8 +55,10 @@ impl Pca {
 
     /// Answers a `pass` for one part of the rows.
     fn answer_part(&self, mut inputs: Inputs<'_>, pass: &Pass) -> Result<Partial> {
-        let is_random =
-            matches!(pass.request, Request::Rows(RowRequest::Sample(_) | RowRequest::Calibration(_)));
+        let is_random = matches!(
+            pass.request,
+            Request::Rows(RowRequest::Sample(_) | RowRequest::SampledRows(_) | RowRequest::Calibration(_))
+        );
         if is_random || pass.view.sample.is_some() {
             inputs.first_file_number = self.number_of_part(&inputs)?;
         }

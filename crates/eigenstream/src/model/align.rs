@@ -24,6 +24,9 @@ pub struct Drift {
     /// The largest principal angle between the two subspaces. Swaps and turns within the kept
     /// components don't count towards it.
     pub max_angle_degrees: f64,
+    /// The same without the last components that are nearly tied with one that is not kept. Those can trade places by
+    /// chance, so this is the angle to set a limit on.
+    pub significant_angle_degrees: f64,
     /// One for each component within the rank.
     pub components: Vec<ComponentDrift>,
     /// The features that both models have, the most changed first. It is empty unless both
@@ -87,6 +90,22 @@ impl Model {
         Cow::Owned(respelt)
     }
 
+    /// Whether a `variance` and the `next` smaller one can trade places by chance.
+    fn is_near_tie(&self, variance: f64, next: f64) -> bool {
+        next > (1.0 - TIE_SHARE.max(TIE_ERRORS * 2.0 / self.facts.samples.sqrt())) * variance
+    }
+
+    fn first_variance_left_out(&self) -> f64 {
+        let tail = self.facts.tail();
+        if self.rank() > self.variances.len() { tail.sum * tail.largest } else { 0.0 }
+    }
+
+    /// How many principal components stand clear of those that are not kept.
+    fn clear_components(&self) -> usize {
+        let next = self.first_variance_left_out();
+        self.variances.partition_point(|&variance| variance > 0.0 && !self.is_near_tie(variance, next))
+    }
+
     /// This model with each component's sign continuing that of its match in `previous`, and how
     /// far they lie apart. Features are matched by name; one that a model lacks has loading 0 there.
     pub fn align(&self, previous: &Self) -> Result<(Self, Drift)> {
@@ -127,12 +146,19 @@ impl Model {
         if [self, previous].iter().any(|model| model.rotation() == Some(Rotate::Varimax)) {
             angle = compare(self.unrotated(), previous.unrotated()).1;
         }
-        let tie = TIE_SHARE.max(TIE_ERRORS * 2.0 / self.facts.samples.sqrt());
-        let tail = self.facts.tail();
-        let first_left_out = if self.rank() > self.n_components() { tail.sum * tail.largest } else { 0.0 };
+        let ours = widened(self.unrotated(), &own);
+        let theirs = widened(previous.unrotated(), &earlier);
+        let leaning = |model: &Self, vectors: &[f64], others: &[f64]| match model.clear_components() * width {
+            0 => 0.0,
+            all if all >= vectors.len() => angle,
+            clear => compare_spans(&vectors[..clear], others, width).1.min(angle),
+        };
+        let significant_angle = leaning(self, &ours, &theirs).max(leaning(previous, &theirs, &ours));
+        drop((ours, theirs));
         let ties_with_next = |index: usize| {
             let variances = self.explained_variance();
-            *variances.get(index + 1).unwrap_or(&first_left_out) > (1.0 - tie) * variances[index]
+            let next = variances.get(index + 1).copied().unwrap_or_else(|| self.first_variance_left_out());
+            self.is_near_tie(variances[index], next)
         };
         let compare = |(index, cosines): (usize, &Vec<f64>)| {
             let best = (0..cosines.len())
@@ -168,6 +194,7 @@ impl Model {
             aligned,
             Drift {
                 max_angle_degrees: angle.to_degrees(),
+                significant_angle_degrees: significant_angle.to_degrees(),
                 components,
                 features: self.feature_drift(previous),
             },

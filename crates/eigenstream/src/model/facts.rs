@@ -50,6 +50,12 @@ pub(super) struct Rotated {
 pub(crate) struct FitFacts {
     pub rows: u64,
     pub rows_dropped: u64,
+    /// The rows that a robust fit left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows_trimmed: Option<u64>,
+    /// Whether the components that are not kept were judged to be noise.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ends_at_noise: bool,
     #[serde(default, skip_serializing_if = "Meaning::is_empty")]
     pub meaning: Meaning,
     /// The number of unweighted rows that the data is as good as.
@@ -64,8 +70,8 @@ pub(crate) struct FitFacts {
     pub total_variance: f64,
     /// The [`Tail`] of the variances that are not kept.
     pub remaining_variance: [f64; 3],
-    /// The variance of the first component that is not kept. A model file does not hold it.
-    #[serde(skip)]
+    /// The variance of the first component that is not kept. The files of earlier releases lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next_variance: Option<f64>,
     pub relative_error: Vec<f64>,
     pub method: String,

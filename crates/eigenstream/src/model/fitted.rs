@@ -156,6 +156,7 @@ impl Model {
             remaining_variance: [tail.sum, tail.squares, tail.cubes],
             next_variance: self.variances.get(count).copied().or(self.facts.next_variance),
             relative_error,
+            ends_at_noise: self.facts.ends_at_noise && count == self.variances.len(),
             calibration: if count == self.variances.len() {
                 self.facts.calibration.clone()
             } else {
@@ -293,6 +294,11 @@ impl Model {
     /// The rows that were left out for a missing value.
     pub fn rows_dropped(&self) -> u64 {
         self.facts.rows_dropped
+    }
+
+    /// The rows that did not belong with the others, if the fit was [robust](crate::Pca::with_robust).
+    pub fn rows_trimmed(&self) -> Option<u64> {
+        self.facts.rows_trimmed
     }
 
     /// The features that had missing cells, and how many.

@@ -76,8 +76,13 @@ fn chi_squared(share: f64, freedom: f64) -> f64 {
     2.0 * puruspe::invgammp(share, freedom / 2.0)
 }
 
+/// The share of their variance that Gaussian scores keep along so many axes, where only this `share` of them is kept.
+pub(crate) fn trimmed_share(share: f64, count: usize) -> f64 {
+    puruspe::gammp(count as f64 / 2.0 + 1.0, chi_squared(share, count as f64) / 2.0) / share
+}
+
 /// For a row that was not among the `samples`: `k (n^2 - 1) / (n (n - k))` times `F(k, n - k)`.
-fn hotelling(share: f64, count: f64, samples: f64) -> f64 {
+pub(crate) fn hotelling(share: f64, count: f64, samples: f64) -> f64 {
     let freedom = (samples - count).max(1.0);
     match () {
         _ if count == 0.0 => f64::MAX,

@@ -15,6 +15,7 @@ mod maps;
 mod memory;
 mod rotation;
 mod rounding;
+mod sampling;
 mod shift;
 
 pub use self::align::{ComponentDrift, Drift};
@@ -26,6 +27,7 @@ pub(crate) use self::groups::GroupLayout;
 pub use self::groups::Groups;
 pub(crate) use self::identity::MODEL_ID_KEY;
 pub use self::limits::ControlLimits;
-pub(crate) use self::mapping::{Mapping, MappingBuffers};
+pub(crate) use self::limits::{hotelling, trimmed_share};
+pub(crate) use self::mapping::{Mapped, Mapping, MappingBuffers};
 pub(crate) use self::maps::{named_scores, score_features};
 pub use self::shift::FeatureDrift;

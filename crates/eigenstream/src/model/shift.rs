@@ -25,7 +25,11 @@ pub struct FeatureDrift {
 }
 
 impl FeatureDrift {
-    fn new(name: &str, [mean, deviation]: [f64; 2], [earlier_mean, earlier_deviation]: [f64; 2]) -> Self {
+    pub(crate) fn new(
+        name: &str,
+        [mean, deviation]: [f64; 2],
+        [earlier_mean, earlier_deviation]: [f64; 2],
+    ) -> Self {
         let is_same_constant =
             earlier_deviation == 0.0 && (mean - earlier_mean).abs() <= SAME_CONSTANT * earlier_mean.abs();
         let mean_shift = if is_same_constant { 0.0 } else { (mean - earlier_mean) / earlier_deviation };
@@ -43,6 +47,21 @@ impl FeatureDrift {
     }
 }
 
+/// What became of the feature, in words.
+impl std::fmt::Display for FeatureDrift {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.mean_shift, self.deviation_ratio) {
+            (_, 0.0) => write!(formatter, "it has become constant"),
+            (_, f64::MAX) => write!(formatter, "it was constant, and now varies"),
+            (f64::MIN | f64::MAX, _) => write!(formatter, "it is constant at another value"),
+            (shift, ratio) => write!(
+                formatter,
+                "its mean moved by {shift:+.2} deviations, and its deviation is {ratio:.2} times what it was"
+            ),
+        }
+    }
+}
+
 impl Model {
     /// Whether it knows each feature's mean and deviation. One of an earlier release does only if it centres and
     /// standardizes.
@@ -51,7 +70,7 @@ impl Model {
     }
 
     /// Each feature with its mean and deviation, if those are known.
-    pub(crate) fn feature_statistics(&self) -> impl Iterator<Item = (&String, [f64; 2])> {
+    pub fn feature_statistics(&self) -> impl Iterator<Item = (&String, [f64; 2])> {
         let constant: HashSet<&String> = self.constant_columns().iter().collect();
         let names = self.features.names.iter().enumerate().filter(|_| self.has_feature_statistics());
         names.map(move |(j, name)| {

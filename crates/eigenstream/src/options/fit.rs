@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use eigenstream_moments::{Missing, RowGaps, Scale, Scaling, WeightKind};
 use eigenstream_reader::{Features, Logged, Selection};
-use eigenstream_solver::{GradientOptions, Keep, Solver};
+use eigenstream_solver::{GradientOptions, Keep, Sides, Solver};
 use serde::Deserialize;
 
 use super::names::parsed;
@@ -61,6 +61,7 @@ pub struct FitOptions {
     pub normalize_output: bool,
     pub confidence: Option<f64>,
     pub calibrate: bool,
+    pub robust: bool,
     pub sample: Option<u64>,
     pub seed: u64,
     pub cache: Option<PathBuf>,
@@ -132,7 +133,10 @@ impl FitOptions {
 
     /// The least passes that the steps take before the route.
     pub(crate) fn measuring_passes(&self) -> u32 {
-        u32::from(self.measuring().is_some()) + u32::from(self.row_total == Some(RowTotal::Median))
+        [self.measuring().is_some(), self.row_total == Some(RowTotal::Median), self.robust]
+            .into_iter()
+            .map(u32::from)
+            .sum()
     }
 
     /// Refuses the steps that take such a pass, for a job that can't read all its rows beforehand.
@@ -140,6 +144,10 @@ impl FitOptions {
         require(
             self.measuring().is_none(),
             "[[top_variable]] and [[clip]] read all rows before the fit does, so they can't be used with pipes, states or added rows; [[features]] can",
+        )?;
+        require(
+            !self.robust,
+            "[[robust]] reads all rows before the fit does, so it can't be used with pipes, states or added rows",
         )?;
         require(
             self.measuring_passes() == 0,
@@ -179,6 +187,8 @@ impl FitOptions {
         match self.components {
             Some(Count::Exactly(count)) => Some(Keep::Count(count)),
             Some(Count::Mle) => Some(Keep::Mle),
+            // The sides are filled in once the rows have been measured.
+            Some(Count::Auto) => Some(Keep::AboveNoise(Sides::default())),
             None => self.variance.map(Keep::Share),
         }
     }

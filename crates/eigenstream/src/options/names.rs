@@ -41,6 +41,8 @@ pub enum Count {
     Exactly(usize),
     /// As many as Minka's estimate finds likeliest.
     Mle,
+    /// Those that stand above the noise.
+    Auto,
 }
 
 impl std::str::FromStr for Count {
@@ -50,7 +52,10 @@ impl std::str::FromStr for Count {
         match text.parse() {
             Ok(count) => Ok(Self::Exactly(count)),
             Err(_) if text.eq_ignore_ascii_case("mle") => Ok(Self::Mle),
-            Err(_) => Err("expected a whole number or `mle`; for a share of the variance, use [[variance]]"),
+            Err(_) if text.eq_ignore_ascii_case("auto") => Ok(Self::Auto),
+            Err(_) => {
+                Err("expected a whole number, `auto` or `mle`; for a share of the variance, use [[variance]]")
+            }
         }
     }
 }

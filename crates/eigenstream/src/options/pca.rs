@@ -63,6 +63,16 @@ impl Pca {
         self.with(|options| (options.components, options.variance) = (Some(Count::Mle), None))
     }
 
+    /// Keeps the components that stand above the noise. Where none does, it keeps the first, and the report has a note.
+    pub fn with_auto_components(self) -> Self {
+        self.with(|options| (options.components, options.variance) = (Some(Count::Auto), None))
+    }
+
+    /// Whether to fit just the rows that belong together, while up to a quarter don't. That takes one more pass.
+    pub fn with_robust(self, robust: bool) -> Self {
+        self.with(|options| options.robust = robust)
+    }
+
     /// Whether to subtract the mean. Without it, this is the truncated SVD.
     pub fn with_center(self, center: bool) -> Self {
         self.with(|options| options.no_center = !center)

@@ -17,8 +17,29 @@ use crate::error::{Error, Result};
 use crate::model::{Groups, Mapping, MappingBuffers, Model, named_scores, score_features};
 use crate::plan::Plan;
 use crate::preprocess::PreparerBuffers;
-use crate::scoring::ScoreType;
-use crate::scoring::Worker;
+use crate::scoring::{Judges, ScoreType, Worker};
+
+/// Runs a job whose results go to `consume`. The first error of that stops the job, and is the one that is returned.
+fn hand_over<E: From<Error>>(
+    job: Result<WriteJob<'_>>,
+    mut consume: impl FnMut(RecordBatch) -> Result<(), E>,
+) -> Result<OutputReport, E> {
+    let mut failure = None;
+    let outcome = job?.run(&mut |batch| {
+        consume(batch).map_err(|error| {
+            failure = Some(error);
+            Error::Cancelled
+        })
+    });
+    failure.map_or_else(|| Ok(outcome?), Err)
+}
+
+fn infallible(mut consume: impl FnMut(RecordBatch)) -> impl FnMut(RecordBatch) -> Result<()> {
+    move |batch| {
+        consume(batch);
+        Ok(())
+    }
+}
 
 impl Groups {
     /// Writes the scores of every row of `data` under the model of its group, in order. Where models differ in their
@@ -32,9 +53,19 @@ impl Groups {
         &self,
         data: &Dataset,
         output: &Output,
-        mut consume: impl FnMut(RecordBatch),
+        consume: impl FnMut(RecordBatch),
     ) -> Result<OutputReport> {
-        WriteJob::new(Models::ByGroup(self), Direction::Forward, data, output)?.run(&mut consume)
+        self.try_transform_each(data, output, infallible(consume))
+    }
+
+    /// The same for a `consume` that can fail. Its first error stops the run, and is returned.
+    pub fn try_transform_each<E: From<Error>>(
+        &self,
+        data: &Dataset,
+        output: &Output,
+        consume: impl FnMut(RecordBatch) -> Result<(), E>,
+    ) -> Result<OutputReport, E> {
+        hand_over(WriteJob::new(Models::ByGroup(self), Direction::Forward, data, output), consume)
     }
 
     /// How [`transform`](Self::transform) would run, without reading or writing rows.
@@ -46,7 +77,7 @@ impl Groups {
 impl Model {
     /// Writes the scores of every row of `data`, in order, in bounded memory.
     pub fn transform(&self, data: &Dataset, output: &Output) -> Result<OutputReport> {
-        WriteJob::new(Models::One(self), Direction::Forward, data, output)?.run(&mut drop)
+        self.transform_each(data, output, drop)
     }
 
     /// Hands the scores of `data` to `consume` in order, for an [`Output::in_memory`].
@@ -54,9 +85,19 @@ impl Model {
         &self,
         data: &Dataset,
         output: &Output,
-        mut consume: impl FnMut(RecordBatch),
+        consume: impl FnMut(RecordBatch),
     ) -> Result<OutputReport> {
-        WriteJob::new(Models::One(self), Direction::Forward, data, output)?.run(&mut consume)
+        self.try_transform_each(data, output, infallible(consume))
+    }
+
+    /// The same for a `consume` that can fail. Its first error stops the run, and is returned.
+    pub fn try_transform_each<E: From<Error>>(
+        &self,
+        data: &Dataset,
+        output: &Output,
+        consume: impl FnMut(RecordBatch) -> Result<(), E>,
+    ) -> Result<OutputReport, E> {
+        hand_over(WriteJob::new(Models::One(self), Direction::Forward, data, output), consume)
     }
 
     /// Hands the features that `scores` stand for to `consume` in order, for an [`Output::in_memory`].
@@ -64,9 +105,19 @@ impl Model {
         &self,
         scores: &Dataset,
         output: &Output,
-        mut consume: impl FnMut(RecordBatch),
+        consume: impl FnMut(RecordBatch),
     ) -> Result<OutputReport> {
-        WriteJob::new(Models::One(self), Direction::Backward, scores, output)?.run(&mut consume)
+        self.try_inverse_each(scores, output, infallible(consume))
+    }
+
+    /// The same for a `consume` that can fail. Its first error stops the run, and is returned.
+    pub fn try_inverse_each<E: From<Error>>(
+        &self,
+        scores: &Dataset,
+        output: &Output,
+        consume: impl FnMut(RecordBatch) -> Result<(), E>,
+    ) -> Result<OutputReport, E> {
+        hand_over(WriteJob::new(Models::One(self), Direction::Backward, scores, output), consume)
     }
 
     /// How [`transform`](Self::transform) would run, without reading or writing rows.
@@ -77,7 +128,7 @@ impl Model {
     /// Writes the features that `scores` stand for. They may be of any of the components, by their
     /// names, or of the first ones in a matrix or a vector.
     pub fn inverse(&self, scores: &Dataset, output: &Output) -> Result<OutputReport> {
-        WriteJob::new(Models::One(self), Direction::Backward, scores, output)?.run(&mut drop)
+        self.inverse_each(scores, output, drop)
     }
 
     /// The batch's other columns, and then its scores: `pc1`..`pcK`, or one fixed-size list column
@@ -272,7 +323,7 @@ impl Model {
                     carried,
                     Worker::default().map(
                         (mapping, self.prepared_features(direction, inputs)),
-                        None,
+                        &Judges::default(),
                         block,
                         score_type,
                         arrays,

@@ -4,10 +4,12 @@
 //! and `folder` keeps a folder of outputs consistent from run to run.
 
 mod apply;
+mod batch;
 mod encoding;
 mod folder;
 mod job;
 mod options;
 
+pub use self::batch::{Batch, BatchFeature, BatchLimits};
 pub(crate) use self::encoding::encoder::{Failure, npy_header};
 pub use self::options::{Output, OutputReport, Stale};

@@ -2,11 +2,17 @@
 
 use std::path::PathBuf;
 
+use eigenstream_block::NumberType;
+use eigenstream_reader::Features;
+
+use super::batch::{Batch, BatchLimits, fault_of};
 use crate::error::{Error, Result};
+use crate::message::Message;
+use crate::model::Model;
 use crate::options::{Shard, strings};
 use crate::preprocess::Overlap;
 use crate::runtime::Runtime;
-use crate::scoring::ScoreType;
+use crate::scoring::{ScoreType, Scorer};
 
 /// What becomes of an earlier output in a folder, whose input has been replaced by a file of another name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +43,7 @@ pub struct Output {
     pub(super) keep: Option<Vec<String>>,
     pub(super) score_type: Option<ScoreType>,
     pub(super) outliers: bool,
+    pub(super) batch_limits: BatchLimits,
     pub(super) is_filled: bool,
     pub(super) is_verbatim: bool,
     pub(super) stale: Option<Stale>,
@@ -56,6 +63,7 @@ impl Output {
             keep: None,
             score_type: None,
             outliers: false,
+            batch_limits: BatchLimits::default(),
             is_filled: false,
             is_verbatim: false,
             stale: None,
@@ -86,6 +94,12 @@ impl Output {
     /// Whether to add `t2`, `q`, `outlier` and `top_feature` to the scores.
     pub fn with_outliers(self, outliers: bool) -> Self {
         Self { outliers, ..self }
+    }
+
+    /// Compares the rows with those of the fit. The report then has their [`batches`](OutputReport::batches), and
+    /// its [`fault`](OutputReport::fault) says whether any is past these limits.
+    pub fn with_batch_limits(self, batch_limits: BatchLimits) -> Self {
+        Self { batch_limits, ..self }
     }
 
     /// Whether to write the features in place of the scores, with each gap filled by the model.
@@ -119,6 +133,13 @@ impl Output {
         Self { shard: Some(shard), ..self }
     }
 
+    /// What scores blocks with these `columns` by a `model`, for results that are `written` as this type.
+    pub(super) fn scorer<'a>(&self, model: &'a Model, columns: &Features, written: NumberType) -> Scorer<'a> {
+        let scorer = Scorer::new(model, columns, written, self.outliers);
+        let limits = self.batch_limits;
+        if limits.are_set() { scorer.watching(model, limits.max_outliers.is_some()) } else { scorer }
+    }
+
     pub(super) fn names_columns(&self) -> bool {
         self.keep.as_ref().is_some_and(|keep| !keep.is_empty())
     }
@@ -149,6 +170,9 @@ pub struct OutputReport {
     pub model_id: String,
     /// The rows that were flagged, if outliers were asked for.
     pub outliers: Option<u64>,
+    /// How the rows compare with the fitted ones, if limits were set: one batch, or one for each group that has rows.
+    #[serde(skip)]
+    pub batches: Vec<Batch>,
     /// The columns beside the results.
     pub carried_columns: Vec<String>,
     /// How many of the features the input has, if it holds genes or variants, or may lack features.
@@ -163,4 +187,11 @@ pub struct OutputReport {
     pub table_version: Option<u64>,
     /// What was guessed or passed over, for a person to check.
     pub notes: Vec<String>,
+}
+
+impl OutputReport {
+    /// Which features are past the [limits](Output::with_batch_limits) and how, if any are.
+    pub fn fault(&self) -> Option<Message> {
+        fault_of(&self.batches)
+    }
 }

@@ -11,7 +11,7 @@ use super::view::View;
 use crate::budget::FoldBytes;
 use crate::error::Result;
 use crate::grouping::{GroupKey, Holding};
-use crate::preprocess::{GroupSteps, PreparerBuffers};
+use crate::preprocess::{GroupSteps, PreparerBuffers, TrimBuffers};
 use crate::profile::InputProfile;
 
 #[derive(Serialize)]
@@ -48,6 +48,7 @@ pub(crate) struct GroupRequest {
 impl GroupRequest {
     /// A `request` for a `view` of a group with this `profile`, among rows that are read as `stored`.
     pub fn new(view: View, request: RowRequest, profile: InputProfile, stored: &FoldInput) -> Result<Self> {
+        view.checked_trim()?;
         let recipe = view.recipe.clone();
         let columns: &Features = &stored.recipe.features;
         let steps = GroupSteps::new(columns, &recipe.pipeline, &recipe.features, recipe.missing)?;
@@ -96,7 +97,7 @@ pub(crate) struct GroupFold<'a> {
 
 impl Fold for GroupFold<'_> {
     type State = RowState;
-    type Worker = (AnyWorker, PreparerBuffers);
+    type Worker = (AnyWorker, PreparerBuffers, TrimBuffers);
 
     fn start(&self) -> RowState {
         self.inner.start()
@@ -104,12 +105,15 @@ impl Fold for GroupFold<'_> {
 
     fn add(
         &self,
-        (worker, buffers): &mut Self::Worker,
+        (worker, buffers, trimming): &mut Self::Worker,
         state: &mut RowState,
         block: &Block<'_>,
     ) -> Result<()> {
         let mut add = |block: &Block<'_>| {
-            self.group.steps.apply(block, buffers, |prepared| self.inner.add(worker, state, prepared))
+            self.group.steps.apply(block, buffers, |prepared| match &self.group.view.trim {
+                Some(trim) => trim.apply(prepared, trimming, |kept| self.inner.add(worker, state, kept)),
+                None => self.inner.add(worker, state, prepared),
+            })
         };
         match self.group.view.sample.map(|sample| sample.rows_among(block, 0)) {
             Some(kept) if kept.is_empty() => Ok(()),
@@ -118,7 +122,7 @@ impl Fold for GroupFold<'_> {
         }
     }
 
-    fn flush(&self, (worker, _): &mut Self::Worker, state: &mut RowState) -> Result<()> {
+    fn flush(&self, (worker, ..): &mut Self::Worker, state: &mut RowState) -> Result<()> {
         self.inner.flush(worker, state)
     }
 
@@ -129,15 +133,22 @@ impl Fold for GroupFold<'_> {
     fn footprint(&self) -> FoldBytes {
         let inner = self.inner.footprint();
         let steps = &self.group.steps;
-        let copies = steps.copies() + u64::from(self.group.view.sample.is_some());
-        FoldBytes { block_copies: inner.block_copies + copies, ..inner }
+        let View { sample, trim, .. } = &self.group.view;
+        let copies = steps.copies() + u64::from(sample.is_some()) + 2 * u64::from(trim.is_some());
+        let (model, buffers) = trim.as_ref().map_or((0, 0), |trim| trim.bytes());
+        FoldBytes {
+            shared: inner.shared + model,
+            worker: inner.worker + buffers,
+            block_copies: inner.block_copies + copies,
+            ..inner
+        }
     }
 
     fn cut(&self) -> Cut {
         self.inner.cut()
     }
 
-    fn allow_helpers(&self, (worker, _): &mut Self::Worker, are_idle: bool) {
+    fn allow_helpers(&self, (worker, ..): &mut Self::Worker, are_idle: bool) {
         self.inner.allow_helpers(worker, are_idle);
     }
 }

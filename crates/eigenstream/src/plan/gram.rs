@@ -75,7 +75,7 @@ impl GramPlan {
         let keep = pca.options.keep();
         let count = if let Some(Keep::Count(count)) = keep { count } else { order.min(width) };
         // A share of the variance may be met by few components, so that is checked when it is known.
-        let least = if matches!(keep, Some(Keep::Share(_))) { 1 } else { count };
+        let least = if matches!(keep, Some(Keep::Share(_) | Keep::AboveNoise(_))) { 1 } else { count };
         let solving = |solver| solving_bytes(pca, order, solver, state);
         let first = plan.first(pca);
         let refining = plan.rotated(pca).bytes;

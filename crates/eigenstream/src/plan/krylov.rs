@@ -27,7 +27,7 @@ const LEAST_GUESS: usize = 8;
 pub(super) fn iterated_pairs(options: &FitOptions) -> Option<usize> {
     match options.keep().filter(|_| matches!(options.solver(), Solver::Auto | Solver::Eigen))? {
         Keep::Count(count) => Some(count),
-        Keep::Share(_) => Some(FIRST_GUESS),
+        Keep::Share(_) | Keep::AboveNoise(_) => Some(FIRST_GUESS),
         Keep::Mle => None,
     }
 }
@@ -84,7 +84,9 @@ impl KrylovPlan {
             exact_need: None,
         };
         match pca.options.keep() {
-            Some(Keep::Share(_)) => without_basis.for_most_pairs(LEAST_GUESS..=FIRST_GUESS),
+            Some(Keep::Share(_) | Keep::AboveNoise(_)) => {
+                without_basis.for_most_pairs(LEAST_GUESS..=FIRST_GUESS)
+            }
             _ => without_basis.for_pairs(iterated_pairs(&pca.options).unwrap_or(1)),
         }
     }

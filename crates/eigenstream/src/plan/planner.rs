@@ -82,7 +82,7 @@ impl Planner<'_> {
     pub fn least_kept(&self) -> usize {
         let count = match self.pca.options.keep() {
             Some(Keep::Count(count)) => count,
-            Some(Keep::Share(_)) => 1,
+            Some(Keep::Share(_) | Keep::AboveNoise(_)) => 1,
             Some(Keep::Mle) | None => usize::MAX,
         };
         count.min(self.input.shape.width).min(self.input.shape.rows as usize)

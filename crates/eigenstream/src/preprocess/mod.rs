@@ -14,6 +14,7 @@ mod recipe;
 mod scaling;
 mod scan;
 mod steps;
+mod trim;
 mod variable;
 
 pub(crate) use self::column_weights::ColumnWeights;
@@ -30,4 +31,5 @@ pub(crate) use self::scan::{PreparedScan, ScanBuffers};
 pub use self::steps::RowPipeline;
 pub(crate) use self::steps::{Markers, RowBuffers};
 pub(crate) use self::steps::{scale_to_unit, sum_without_gaps};
+pub(crate) use self::trim::{Trim, TrimBuffers};
 pub(crate) use self::variable::undo_logarithm;

@@ -1,7 +1,7 @@
 //! Centring and scaling the columns, once a pass has measured them.
 
 use eigenstream_moments::{ColumnStats, Scale, Scaling, WeightKind};
-use eigenstream_solver::{Noise, SolveError};
+use eigenstream_solver::{Noise, Sides, SolveError};
 
 use super::recipe::Recipe;
 use crate::error::{Error, Result};
@@ -48,6 +48,10 @@ impl ColumnScaling {
             scale_error,
             samples,
         })
+    }
+
+    pub fn sides(&self) -> Sides {
+        Sides::new(self.samples, self.stats.deviations.iter().filter(|&&deviation| deviation > 0.0).count())
     }
 
     fn scaled_means(&self) -> impl Iterator<Item = f64> {

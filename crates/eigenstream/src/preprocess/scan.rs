@@ -1,11 +1,14 @@
 //! A scan whose blocks come out of the row pipeline.
 
+use std::sync::Arc;
+
 use eigenstream_block::{Block, NumberType, SideColumns};
 use eigenstream_reader::{
     Batch, Buffers, Features, Footprint, Partition, ReadError, Scan, ScanOptions, Sizes, Source,
 };
 
 use super::preparer::{Preparer, PreparerBuffers};
+use super::trim::{Trim, TrimBuffers};
 use crate::error::{Error, Result};
 use crate::grouping::{Holding, with_labels};
 
@@ -17,20 +20,24 @@ pub(crate) struct PreparedScan<'a> {
     /// The rows as they are stored.
     pub stored: Scan<'a>,
     preparer: Preparer,
-    /// The rows to which a block is cut, where the pipeline copies dense rows.
-    copied_rows: Option<usize>,
+    trim: Option<Arc<Trim>>,
 }
 
 /// What one reader keeps from partition to partition.
 pub(crate) struct ScanBuffers {
     decoding: Buffers,
     preparing: PreparerBuffers,
+    trimming: TrimBuffers,
 }
 
 impl ScanBuffers {
     /// For a reader that may use `spare` bytes beyond the least that it needs.
     pub fn new(spare: u64) -> Self {
-        Self { decoding: Buffers::new(spare), preparing: PreparerBuffers::default() }
+        Self {
+            decoding: Buffers::new(spare),
+            preparing: PreparerBuffers::default(),
+            trimming: TrimBuffers::default(),
+        }
     }
 
     /// Lets a reader stop between two blocks too.
@@ -43,10 +50,17 @@ impl<'a> PreparedScan<'a> {
     pub fn new(source: &'a Source, preparer: Preparer, options: ScanOptions) -> Result<Self> {
         let options = ScanOptions { markers: preparer.pipeline.na.spellings().into(), ..options };
         let stored = Scan::new(source, &preparer.inputs, &options)?;
-        let copies_dense_rows = preparer.copies() > 0 && stored.listed_per_row().is_none();
-        let copied_rows =
-            copies_dense_rows.then(|| COPIED_BLOCK_BYTES / (8 * preparer.inputs.width().max(1)));
-        Ok(Self { stored, preparer, copied_rows })
+        Ok(Self { stored, preparer, trim: None })
+    }
+
+    /// Leaves out the rows that a `trim` does not admit. The scan must carry no other columns.
+    pub fn trimmed(self, trim: Option<Arc<Trim>>) -> Self {
+        Self { trim, ..self }
+    }
+
+    /// How many copies of a block it can make.
+    fn copies(&self) -> u64 {
+        self.preparer.copies() + 2 * u64::from(self.trim.is_some())
     }
 
     /// The columns that are read.
@@ -78,7 +92,10 @@ impl<'a> PreparedScan<'a> {
     }
 
     fn cut(&self, sizes: Sizes) -> Sizes {
-        let Some(rows) = self.copied_rows else { return sizes };
+        if self.copies() == 0 || self.stored.listed_per_row().is_some() {
+            return sizes;
+        }
+        let rows = COPIED_BLOCK_BYTES / (8 * self.preparer.inputs.width().max(1));
         let whole_steps = (rows / sizes.step_rows).max(1) * sizes.step_rows;
         Sizes { max_block_rows: whole_steps.min(sizes.max_block_rows), ..sizes }
     }
@@ -93,7 +110,11 @@ impl<'a> PreparedScan<'a> {
         self.stored.read(partition, &mut buffers.decoding, |Batch { block, mut carried }| {
             let keys = carried.split_off(self.stored.carried().len());
             let prepare = |block: &Block<'_>| {
-                self.preparer.apply(block, &mut buffers.preparing, |&block| consume(Batch { block, carried }))
+                let hand_on = |&block: &Block<'_>| consume(Batch { block, carried });
+                self.preparer.apply(block, &mut buffers.preparing, |block| match &self.trim {
+                    Some(trim) => trim.apply(block, &mut buffers.trimming, hand_on),
+                    None => hand_on(block),
+                })
             };
             if keys.is_empty() {
                 return prepare(&block);
@@ -148,7 +169,7 @@ impl<'a> PreparedScan<'a> {
 
     /// Whether ranges of the prepared columns can be read straight from the files.
     pub fn has_column_ranges(&self) -> bool {
-        self.preparer.copies() == 0 && self.stored.has_column_ranges()
+        self.copies() == 0 && self.stored.has_column_ranges()
     }
 
     /// The memory that one reader needs.
@@ -159,7 +180,13 @@ impl<'a> PreparedScan<'a> {
             .stored
             .listed_per_row()
             .map_or(0, |_| 12 * self.preparer.listed(0.0) as usize * sizes.max_block_rows.min(4096));
-        let copies = self.preparer.copies() * stored.widened_block + added as u64;
-        Ok(Footprint { least: stored.least + copies, ample: stored.ample + copies, ..stored })
+        let (model, buffers) = self.trim.as_ref().map_or((0, 0), |trim| trim.bytes());
+        let copies = self.copies() * stored.widened_block + added as u64 + buffers;
+        Ok(Footprint {
+            once: stored.once + model,
+            least: stored.least + copies,
+            ample: stored.ample + copies,
+            ..stored
+        })
     }
 }

@@ -51,12 +51,28 @@ impl Frame {
     /// The chart, with its grid and labels under `marks`. A `counted` one has whole numbers along it
     /// and shares up it.
     pub fn draw(&self, [along, up]: [&str; 2], counted: bool, marks: &str) -> String {
+        self.svg(
+            &format!("{up} by {along}"),
+            &(self.axis_along(along, counted) + &self.axis_up(up, counted) + marks),
+        )
+    }
+
+    pub fn svg(&self, label: &str, content: &str) -> String {
         let [width, height] = self.size;
-        let [[left, right], [bottom, top]] = self.ranges;
-        let [x0, y0] = self.place([left, bottom]);
-        let [x1, y1] = self.place([right, top]);
-        let mut svg =
-            format!("<svg viewBox=\"0 0 {width} {height}\" role=\"img\" aria-label=\"{up} by {along}\">\n");
+        format!(
+            "<svg viewBox=\"0 0 {width} {height}\" role=\"img\" aria-label=\"{label}\">\n{content}</svg>\n"
+        )
+    }
+
+    /// The places of its lower left and its upper right corner.
+    pub fn corners(&self) -> [[f64; 2]; 2] {
+        [0, 1].map(|end| self.place(self.ranges.map(|range| range[end])))
+    }
+
+    pub fn axis_along(&self, label: &str, counted: bool) -> String {
+        let [[left, right], [bottom, _]] = self.ranges;
+        let [[x0, y0], [x1, y1]] = self.corners();
+        let mut svg = String::new();
         for tick in self.ticks(0, f64::from(counted)) {
             let x = self.place([tick, bottom])[0];
             svg += &format!(
@@ -69,22 +85,27 @@ impl Frame {
                 if counted { y0 + 4.0 } else { y1 }
             );
         }
+        svg + &format!(
+            "<text class=\"middle\" x=\"{}\" y=\"{}\">{label}</text>",
+            (x0 + x1) / 2.0,
+            self.size[1] - 6.0
+        )
+    }
+
+    pub fn axis_up(&self, label: &str, is_share: bool) -> String {
+        let [[x0, y0], [x1, y1]] = self.corners();
+        let mut svg = String::new();
         for tick in self.ticks(1, 0.0) {
-            let y = self.place([left, tick])[1];
-            let label = if counted { number(100.0 * tick) + "%" } else { number(tick) };
+            let y = self.place([self.ranges[0][0], tick])[1];
+            let label = if is_share { number(100.0 * tick) + "%" } else { number(tick) };
             svg += &format!(
                 "<text class=\"end\" x=\"{}\" y=\"{:.1}\">{label}</text><path class=\"grid\" d=\"M{x0} {y:.1}H{x1}\"/>\n",
                 x0 - 6.0,
                 y + 4.0
             );
         }
-        svg += &format!(
-            "<text class=\"middle\" x=\"{}\" y=\"{}\">{along}</text>",
-            (x0 + x1) / 2.0,
-            height - 6.0
-        );
         svg + &format!(
-            "<text class=\"middle\" transform=\"translate(12 {}) rotate(-90)\">{up}</text>\n{marks}</svg>\n",
+            "<text class=\"middle\" transform=\"translate(12 {}) rotate(-90)\">{label}</text>\n",
             (y0 + y1) / 2.0
         )
     }
@@ -142,13 +163,15 @@ pub(super) fn running_shares(model: &Model) -> Vec<f64> {
     shares
 }
 
-/// Each component's share, and the running sum of the shares.
+/// Each component's share with its sampling error and the noise's edge, and the running sum of the shares.
 pub(super) fn scree(model: &Model) -> String {
     let shares = model.explained_variance_ratio();
     let sums = running_shares(model);
     let frame =
         |top: f64| Frame { size: [440.0, 270.0], ranges: [[0.4, shares.len() as f64 + 0.6], [0.0, top]] };
-    let each = frame(if shares[0] > 0.0 { 1.05 * shares[0] } else { 1.0 });
+    let share_of = |variance: f64| if variance > 0.0 { variance / model.total_variance() } else { 0.0 };
+    let errors = Vec::from_iter(model.standard_error().into_iter().map(share_of));
+    let each = frame(if shares[0] > 0.0 { 1.05 * (shares[0] + errors[0]) } else { 1.0 });
     let running = frame(1.0);
     let mut bars = String::new();
     let mut dots = running.curve(&sums);
@@ -164,12 +187,27 @@ pub(super) fn scree(model: &Model) -> String {
             base - top,
             percent(share)
         );
+        let error = errors[number as usize - 1];
+        let [low, high] = [share - error, share + error].map(|end| each.place([middle, end])[1]);
+        bars += &format!(
+            "<path class=\"error\" d=\"M{x:.1} {low:.1}V{high:.1}\"><title>Standard error: {}</title></path>\n",
+            percent(error)
+        );
         dots += &format!(
             "<circle class=\"c0\" cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"2.5\"><title>{number}: {}</title></circle>\n",
             percent(sum)
         );
     }
-    let bars = if bars.is_empty() { each.curve(&shares) } else { bars };
+    let mut bars = if bars.is_empty() { each.curve(&shares) } else { bars };
+    let edge = share_of(model.noise_edge());
+    if edge > 0.0 {
+        let [[left, _], [right, _]] = each.corners();
+        let y = each.place([1.0, edge])[1];
+        bars += &format!(
+            "<path class=\"edge\" d=\"M{left} {y:.1}H{right}\"/><text class=\"name end\" x=\"{right}\" y=\"{:.1}\">edge of the noise</text>\n",
+            y - 4.0
+        );
+    }
     each.draw(["Component", "Share of the variance"], true, &bars)
         + &running.draw(["Components kept", "Cumulative share"], true, &dots)
 }

@@ -157,7 +157,7 @@ impl Map {
             }
         }
         let frame = Frame { size: [440.0, 260.0], ranges: self.ranges };
-        let [[x0, y0], [x1, y1]] = [0, 1].map(|end| frame.place(self.ranges.map(|range| range[end])));
+        let [[x0, y0], [x1, y1]] = frame.corners();
         let (width, height) = (x1 - x0, y0 - y1);
         let mut marks = format!(
             "<g class=\"map\" transform=\"translate({x0} {y1}) scale({} {}) translate(0 -0.5)\">",
@@ -175,6 +175,7 @@ impl Map {
                 "<path style=\"stroke:color-mix(in oklab, var(--c{hue}) {share}%, var(--paper))\" d=\"{path}\"/>\n"
             );
         }
-        frame.draw([&self.names[0], &self.names[1]], false, &(marks + "</g>"))
+        let bar = format!("<div class=\"bar\">-{0}<i class=\"shades\"></i>+{0}</div>", number(largest));
+        frame.draw([&self.names[0], &self.names[1]], false, &(marks + "</g>")) + &bar
     }
 }

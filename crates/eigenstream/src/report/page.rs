@@ -26,10 +26,23 @@ impl Model {
         options: &ReportOptions,
         path: impl AsRef<Path>,
     ) -> Result<()> {
+        self.write_report_with_ids(data, options, None, path)
+    }
+
+    /// The same, with the outliers named by these columns. Without any `ids`, they are the rows' own names, and the first
+    /// columns that are no features.
+    pub fn write_report_with_ids(
+        &self,
+        data: Option<&Dataset>,
+        options: &ReportOptions,
+        ids: Option<&[String]>,
+        path: impl AsRef<Path>,
+    ) -> Result<()> {
         // A random rotation would only blur the picture.
         if self.rotation() == Some(Rotate::Random) {
-            return self.unrotated().write_report(data, options, path);
+            return self.unrotated().write_report_with_ids(data, options, ids, path);
         }
+        require(data.is_some() || ids.is_none(), "[[ids]] needs the data; give an input too")?;
         require(data.is_some() || options.color.is_none(), "[[color]] needs the data; give an input too")?;
         require(data.is_some() || options.sample.is_none(), "[[sample]] needs the data; give an input too")?;
         self.refuse_own_file(path.as_ref())?;
@@ -39,7 +52,7 @@ impl Model {
         let output = OutputFile::create(path)?;
         let rows = data
             .map(|data| {
-                Ok::<_, Error>(self.rows_section(data, &Points::gather(self, data, options)?, options))
+                Ok::<_, Error>(self.rows_section(data, &Points::gather(self, data, options, ids)?, options))
             })
             .transpose()?;
         let layout = Layout::of(self);
@@ -63,7 +76,7 @@ impl Model {
             &format!("<title>Principal components</title>\n<style>\n{}</style>\n", include_str!("style.css")),
             &format!("<h1>Principal components</h1>\n<p>{headline}.</p>\n"),
             &format!(
-                "<h2>Variance</h2>\n<p>{}</p>\n<div class=\"panels pair\">{}</div>\n",
+                "<h2>Variance</h2>\n<p>{} The whisker on a bar is its standard error.</p>\n<div class=\"panels pair\">{}</div>\n",
                 self.milestones(),
                 chart::scree(self)
             ),
@@ -129,19 +142,16 @@ impl Model {
                 String::new()
             };
             let label = options.color.as_ref().map(|_| text(point.label.as_deref().unwrap_or(""), 60));
-            [
-                format!("{file}{}", point.place),
-                number(point.t2),
-                number(point.q),
-                text(&point.top_feature, 60),
-            ]
-            .into_iter()
-            .chain(label)
-            .collect()
+            let ids = point.ids.iter().map(|id| text(id.as_deref().unwrap_or(""), 60));
+            let figures = [number(point.t2), number(point.q), text(&point.top_feature, 60)];
+            [format!("{file}{}", point.place)].into_iter().chain(ids).chain(figures).chain(label).collect()
         });
         let color = options.color.as_deref().map(|column| text(column, 60));
-        let heads: Vec<&str> =
-            ["Row", "t2", "q", "Feature that adds most"].into_iter().chain(color.as_deref()).collect();
+        let ids = Vec::from_iter(points.id_columns.iter().map(|name| text(name, 60)));
+        let figures = ["t2", "q", "Feature that adds most"];
+        let heads = Vec::from_iter(
+            ["Row"].into_iter().chain(ids.iter().map(String::as_str)).chain(figures).chain(color.as_deref()),
+        );
         let flagged = format!(
             "{} of the {scored} ({}) exceed the limit of {} on t2, within the components, or of {} on q, outside them. Of Gaussian rows, {} would.",
             count(points.outliers),
@@ -170,6 +180,7 @@ impl Model {
                 "Rows dropped",
                 if self.rows_dropped() > 0 { count(self.rows_dropped()) } else { String::new() },
             ),
+            ("Rows that did not belong", self.rows_trimmed().map(count).unwrap_or_default()),
             ("Features", list(&mut self.features().names.iter().cloned())),
             ("Ignored columns", list(&mut self.ignored_columns().iter().cloned())),
             ("Constant columns", list(&mut self.constant_columns().iter().cloned())),

@@ -1,5 +1,7 @@
 //! The rows that a report draws: a uniform sample, and the worst outliers.
 
+use std::collections::{HashMap, HashSet};
+
 use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
 use eigenstream_block::{NumberType, Place, Values};
@@ -24,16 +26,18 @@ const MOST_WORK: f64 = 3e11;
 /// A sparse cell takes as long as this many dense ones.
 const SPARSE_CELL_WORK: f64 = 8.0;
 const LABEL_CHARACTERS: usize = 60;
+const MOST_IDS: usize = 3;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Point {
     pub file: usize,
     pub place: Place,
-    /// The first two scores; with one component, the score and the residual.
-    pub position: [f64; 2],
-    /// Its place along the coordinate of the rows, and its first scores.
+    /// Its place along the coordinate of the rows.
     pub along: Option<f64>,
+    /// Its first scores; with one component, the score and the residual.
     pub scores: Vec<f64>,
+    /// Its value in each column that names the rows. Only an outlier has them.
+    pub ids: Vec<Option<String>>,
     pub t2: f64,
     pub q: f64,
     pub is_outlier: bool,
@@ -48,6 +52,7 @@ pub(crate) struct Points {
     pub worst: Vec<Point>,
     pub scored: u64,
     pub outliers: u64,
+    pub id_columns: Vec<String>,
 }
 
 #[derive(Default)]
@@ -59,20 +64,29 @@ struct Gathered {
 }
 
 impl Points {
-    pub fn gather(model: &Model, data: &Dataset, options: &ReportOptions) -> Result<Self> {
+    pub fn gather(
+        model: &Model,
+        data: &Dataset,
+        options: &ReportOptions,
+        ids: Option<&[String]>,
+    ) -> Result<Self> {
         let width = model.n_features();
         let count = model.n_components();
         let seed = options.seed;
         let limits = model.control_limits();
         let axis = data.source.row_coordinates().first().map(|&name| name.to_owned());
-        let patterns = Vec::from_iter(options.color.iter().chain(&axis).cloned());
-        let carry = if patterns.is_empty() {
-            Carry::Nothing
-        } else {
-            Carry::Named { patterns, flag: "[[color]]", with_row_names: false }
+        let carrying = |named: &[String]| Carry::Named {
+            patterns: Vec::from_iter(options.color.iter().chain(&axis).chain(named).cloned()),
+            flag: if ids.is_some() { "[[color]] or [[ids]]" } else { "[[color]]" },
+            with_row_names: ids.is_none(),
         };
         require(options.sample != Some(0), "[[sample]] must be at least 1")?;
-        let mut pass = ModelPass::new(model, data, &options.runtime, carry.clone(), None)?;
+        let mut carry = carrying(&ids.map_or_else(|| likely_ids(model, data), <[String]>::to_vec));
+        let mut pass = ModelPass::new(model, data, &options.runtime, carry.clone(), None).or_else(|_| {
+            // A column that nobody asked for may differ in type from file to file.
+            carry = carrying(ids.unwrap_or_default());
+            ModelPass::new(model, data, &options.runtime, carry.clone(), None)
+        })?;
         let cells = pass
             .scan
             .stored
@@ -86,13 +100,19 @@ impl Points {
         let is_drawable = |field: &arrow_schema::FieldRef| {
             !field.data_type().is_nested() && arrow_cast::can_cast_types(field.data_type(), &DataType::Utf8)
         };
-        let axis_place =
-            pass.scan.stored.carried().iter().position(|field| Some(field.name()) == axis.as_ref());
+        let carried = pass.scan.stored.carried();
+        let place_of = |name: &String| carried.iter().position(|field| field.name() == name);
+        let axis_place = axis.as_ref().and_then(place_of);
+        let color_place =
+            options.color.as_ref().and_then(place_of).filter(|&place| is_drawable(&carried[place]));
         require(
-            pass.scan.stored.carried().len() <= 1 + usize::from(axis_place == Some(1))
-                && pass.scan.stored.carried().iter().all(is_drawable),
+            color_place.is_some() || options.color.is_none(),
             "[[color]] needs one column of numbers, text or dates",
         )?;
+        let is_id = |&place: &usize| is_drawable(&carried[place]) && Some(place) != color_place;
+        let most_ids = if ids.is_some() { usize::MAX } else { MOST_IDS };
+        let id_places = Vec::from_iter((0..carried.len()).filter(is_id).take(most_ids));
+        let id_columns = id_places.iter().map(|&place| carried[place].name().clone()).collect();
         let maps = Projection::bytes_for(width, count) + Projection::bytes_for(count, 2 * width);
         pass.budget.require("this job", maps)?;
         let scorer = Scorer::new(model, model.features(), NumberType::F64, true);
@@ -101,28 +121,28 @@ impl Points {
             let mut values = Vec::new();
             let keep = |scores: Values<'_>, _: &[usize]| scores.widen_into(&mut values);
             let ((), judged) = scorer.score(worker, &batch.block, ScoreType::F64, keep)?;
-            let label = |row: usize| {
-                let text = arrow_cast::cast(
-                    &options.color.as_ref().and(batch.carried.first())?.slice(row, 1),
-                    &DataType::Utf8,
-                )
-                .ok()?;
+            let label = |place: usize, row: usize| {
+                let text = arrow_cast::cast(&batch.carried[place].slice(row, 1), &DataType::Utf8).ok()?;
                 Some(text.as_string::<i32>().iter().next()??.chars().take(LABEL_CHARACTERS).collect())
             };
             for (row, judgement) in judged.into_iter().enumerate() {
-                let Some(Judgement { t2, q, is_outlier, top_feature }) = judgement else { continue };
+                let Some(Judgement { t2, q, is_outlier, top_feature, .. }) = judgement else { continue };
                 let location = batch.block.locate(row);
                 let point = || Point {
                     file: location.file_number,
                     place: location.place,
-                    position: [values[row * count], if count > 1 { values[row * count + 1] } else { q }],
                     along: axis_place.and_then(|place| position(&batch.carried[place], row)),
-                    scores: values[row * count..][..count.min(PANELS)].into(),
+                    scores: values[row * count..][..count.min(PANELS)]
+                        .iter()
+                        .copied()
+                        .chain((count == 1).then_some(q))
+                        .collect(),
+                    ids: id_places.iter().filter(|_| is_outlier).map(|&place| label(place, row)).collect(),
                     t2,
                     q,
                     is_outlier,
                     top_feature: top_feature.chars().take(LABEL_CHARACTERS).collect(),
-                    label: label(row),
+                    label: color_place.and_then(|place| label(place, row)),
                 };
                 gathered.sample.offer(DRAWN, priority(!seed, location), point);
                 if is_outlier {
@@ -154,8 +174,23 @@ impl Points {
             worst: points(all.worst, WORST),
             scored: all.scored,
             outliers: all.outliers,
+            id_columns,
         })
     }
+}
+
+/// The first columns of `data` that the `model` ignored, with those that are called an id before the others.
+fn likely_ids(model: &Model, data: &Dataset) -> Vec<String> {
+    let ignored = HashSet::<&str>::from_iter(model.ignored_columns().iter().map(String::as_str));
+    let empty = HashSet::<&str>::from_iter(model.empty_columns().iter().map(String::as_str));
+    let mut counts = HashMap::<&str, usize>::new();
+    let mut names =
+        Vec::from_iter(data.column_names().filter(|name| ignored.contains(name) && !empty.contains(name)));
+    names.iter().for_each(|name| *counts.entry(name).or_default() += 1);
+    // A name that repeats can't be carried. The cells and genes that a model leaves out are no ids either.
+    names.retain(|name| counts[name] == 1 && model.meaning().feature.is_none());
+    names.sort_by_key(|name| !name.to_lowercase().split(['_', ' ', '.']).any(|word| word == "id"));
+    names.into_iter().take(MOST_IDS).map(Into::into).collect()
 }
 
 /// How [`Model::write_report`] draws the rows.

@@ -51,7 +51,7 @@ impl<'a> Palette<'a> {
         Self::Classes(labels)
     }
 
-    /// The class and any style of a point.
+    /// The class and any colour of a point.
     fn paint(&self, label: Option<&str>) -> (usize, String) {
         match (self, label.and_then(as_number)) {
             (Self::Classes(labels), _) if labels.is_empty() => (0, String::new()),
@@ -60,13 +60,7 @@ impl<'a> Palette<'a> {
             }
             (Self::Ramp([low, high]), Some(value)) => {
                 let share = ((value - low) / (high - low).max(f64::MIN_POSITIVE)).clamp(0.0, 1.0);
-                (
-                    0,
-                    format!(
-                        " style=\"color:color-mix(in oklab,var(--high) {:.0}%,var(--low))\"",
-                        100.0 * share
-                    ),
-                )
+                (0, format!("color:color-mix(in oklab,var(--high) {:.0}%,var(--low))", 100.0 * share))
             }
             (Self::Ramp(_), None) => (COLOURS - 1, String::new()),
         }
@@ -94,21 +88,23 @@ impl<'a> Palette<'a> {
 fn range(points: &[Point], axis: usize) -> [f64; 2] {
     let is_all_out = points.iter().all(|point| point.is_outlier);
     let values =
-        points.iter().filter(|point| is_all_out || !point.is_outlier).map(|point| point.position[axis]);
+        points.iter().filter(|point| is_all_out || !point.is_outlier).map(|point| point.scores[axis]);
     let [low, high] = values.fold([0.0, 0.0], |[low, high], value: f64| [value.min(low), value.max(high)]);
     let room = if high > low { (high - low) / 8.0 } else { 1.0 };
     [low - room, high + room]
 }
 
 /// An arrow for each of the features that the two components explain most of.
-fn arrows(model: &Model, frame: &Frame) -> String {
+fn arrows(model: &Model, pair: [usize; 2], frame: &Frame) -> String {
     let reach = |feature: usize| {
-        [0, 1].map(|axis| {
+        pair.map(|axis| {
             model.component(axis)[feature] * model.explained_variance()[axis] * model.whitening(axis)
         })
     };
     let size = |feature: usize| {
-        (0..2).map(|axis| model.component(axis)[feature].powi(2) * model.explained_variance()[axis]).sum()
+        pair.into_iter()
+            .map(|axis| model.component(axis)[feature].powi(2) * model.explained_variance()[axis])
+            .sum()
     };
     let features = leading(model.n_features(), ARROWS, size);
     let fullness = |&feature: &usize| {
@@ -137,38 +133,89 @@ fn arrows(model: &Model, frame: &Frame) -> String {
     marks
 }
 
-/// The legend and the plot.
+/// The buttons that choose the component on each axis, and the rules by which the plot follows them. It needs no script.
+fn choices(count: usize, frame: &Frame) -> String {
+    let [[left, bottom], [right, top]] = frame.corners();
+    let mut rules = format!(
+        ".cloud circle {{ translate: calc((var(--x) - var(--0)) * {}px) calc((var(--y) - var(--1)) * {}px); }}\n",
+        right - left,
+        top - bottom
+    );
+    let mut buttons = String::new();
+    for (side, (axis, name)) in [("x", "Across"), ("y", "Up")].into_iter().enumerate() {
+        buttons += &format!("<div class=\"choice\"><span>{name}</span>");
+        for score in 0..count {
+            let checked = if score == side { " checked" } else { "" };
+            buttons += &format!(
+                "<label><input type=\"radio\" name=\"{axis}\" id=\"{axis}{score}\"{checked}>pc{}</label>",
+                score + 1
+            );
+            let chosen = format!(".biplot:has(#{axis}{score}:checked)");
+            rules += &format!(
+                "{chosen} .{axis}{score} {{ display: inline; }} {chosen} circle {{ --{axis}: var(--{score}); }}\n"
+            );
+        }
+        buttons += "</div>\n";
+    }
+    format!("<style>\n{rules}</style>\n{buttons}")
+}
+
+/// The legend and the plot, in which the reader can choose any two of the leading scores.
 pub(super) fn plot(model: &Model, points: &Points, color: Option<&str>) -> String {
     let sample = &points.sample;
-    let palette = Palette::new(&points.sample);
-    let frame = Frame { size: [900.0, 540.0], ranges: [range(sample, 0), range(sample, 1)] };
+    let palette = Palette::new(sample);
+    let count = sample[0].scores.len();
+    let ranges = Vec::from_iter((0..count).map(|score| range(sample, score)));
+    let frame_of = |pair: [usize; 2]| Frame { size: [900.0, 540.0], ranges: pair.map(|score| ranges[score]) };
+    let frame = frame_of([0, 1]);
+    let has_choice = count > 2;
+    let only_for = |class: String, marks: String| format!("<g class=\"chosen {class}\">{marks}</g>\n");
+
+    let shares = model.explained_variance_ratio();
+    let label = |score: usize| {
+        shares
+            .get(score)
+            .map_or("Residual, q".into(), |&share| format!("pc{}, {}", score + 1, percent(share)))
+    };
+    let has_arrows = model.n_components() > 1 && model.features().naming == Naming::Name;
+    let arrows_of = |pair| if has_arrows { arrows(model, pair, &frame_of(pair)) } else { String::new() };
+    let (mut axes, mut names) = (String::new(), String::new());
+    for score in (0..count).filter(|_| has_choice) {
+        let own = frame_of([score, score]);
+        axes += &only_for(format!("x{score}"), own.axis_along(&label(score), false));
+        axes += &only_for(format!("y{score}"), own.axis_up(&label(score), false));
+        let with_each =
+            (0..count).filter(|&up| up != score).map(|up| only_for(format!("y{up}"), arrows_of([score, up])));
+        names += &only_for(format!("x{score}"), with_each.collect());
+    }
+    if !has_choice {
+        axes = frame.axis_along(&label(0), false) + &frame.axis_up(&label(1), false);
+        names = arrows_of([0, 1]);
+    }
+
     let is_new =
         |point: &&Point| !sample.iter().any(|other| (other.file, other.place) == (point.file, point.place));
     let radius = if sample.len() > 500 { 2.5 } else { 4.0 };
     let circle = |point: &Point| {
-        let [x, y] = frame.place(point.position);
-        let (class, style) = palette.paint(point.label.as_deref());
+        let [x, y] = frame.place([point.scores[0], point.scores[1]]);
+        let (class, colour) = palette.paint(point.label.as_deref());
         let (ring, radius) = if point.is_outlier { (" ring", radius + 1.5) } else { ("", radius) };
+        let share = |(score, [low, high]): (usize, &[f64; 2])| {
+            format!("--{score}:{:.3};", ((point.scores[score] - low) / (high - low)).clamp(0.0, 1.0))
+        };
+        let shares = String::from_iter(ranges.iter().enumerate().filter(|_| has_choice).map(share));
+        let ids = String::from_iter(point.ids.iter().flatten().map(|id| format!(", {}", text(id, 40))));
         format!(
-            "<circle class=\"c{class}{ring}\"{style} cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"{radius}\"><title>{}</title></circle>\n",
+            "<circle class=\"c{class}{ring}\" style=\"{shares}{colour}\" cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"{radius}\"><title>{}{ids}</title></circle>\n",
             point.place
         )
     };
-    let mut marks = format!(
-        "<g class=\"cloud\">{}</g>\n",
-        sample.iter().chain(points.worst.iter().filter(is_new)).map(circle).collect::<String>()
-    );
-    if model.n_components() > 1 && model.features().naming == Naming::Name {
-        marks += &arrows(model, &frame);
-    }
-    let shares = model.explained_variance_ratio();
-    let [along, up] = [0, 1].map(|axis| {
-        shares.get(axis).map_or("Residual, q".into(), |&share| format!("pc{}, {}", axis + 1, percent(share)))
-    });
+    let cloud = String::from_iter(sample.iter().chain(points.worst.iter().filter(is_new)).map(circle));
     let colours = color
         .map_or(String::new(), |column| format!("<b>{}</b>{}", text(column, 60), palette.legend(sample)));
     format!(
-        "<div class=\"legend\">{colours}<span><i class=\"ring\"></i>outlier</span></div>\n{}",
-        frame.draw([&along, &up], false, &marks)
+        "<div class=\"biplot\">{}<div class=\"legend\">{colours}<span><i class=\"ring\"></i>outlier</span></div>\n{}</div>\n",
+        if has_choice { choices(count, &frame) } else { String::new() },
+        frame.svg("Scores", &format!("{axes}<g class=\"cloud\">{cloud}</g>\n{names}"))
     )
 }

@@ -6,7 +6,7 @@ use super::route::{SolveContext, Step};
 use super::solution::Solution;
 use crate::error::Result;
 use crate::model::{FitFacts, Model, Preprocessing};
-use crate::options::Method;
+use crate::options::{Count, Method};
 use crate::preprocess::{ColumnScaling, Recipe};
 use crate::state::Description;
 
@@ -33,8 +33,14 @@ impl SolveContext {
     }
 
     pub(super) fn done(&self, mut solution: Solution) -> Result<Step> {
-        let note = solution.note.take();
-        Ok(Step::Done(self.model(solution)?, note))
+        let mut notes = Vec::from_iter(solution.note.take());
+        if self.pca.options.components == Some(Count::Auto) {
+            notes.extend(solution.drop_noise());
+        }
+        if self.pca.options.robust {
+            solution.inflate(self.consistency);
+        }
+        Ok(Step::Done(self.model(solution)?, notes))
     }
 
     fn model(
@@ -54,6 +60,8 @@ impl SolveContext {
         let facts = FitFacts {
             rows: stats.rows + stats.weightless,
             rows_dropped: stats.dropped,
+            rows_trimmed: None,
+            ends_at_noise: options.components == Some(Count::Auto),
             meaning: recipe.meaning.clone(),
             samples,
             rank: spectrum.rank,

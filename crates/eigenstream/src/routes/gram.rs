@@ -131,7 +131,7 @@ impl GramRoute {
         let mut spectrum = context.solve(&columns, keep, has_room, |request| solve(&covariance, request))?;
         let count = spectrum.variances.len();
         let spare = noise.spare_directions(count, spectrum.variances[count - 1]).min(order - count);
-        if spare > 0 && keep != Keep::Mle {
+        if spare > 0 && !keep.needs_smaller_variances() {
             sought = Keep::Count(count + spare);
             spectrum = context.solve(&columns, sought, has_room, |request| solve(&covariance, request))?;
         }

@@ -1,6 +1,7 @@
 //! The routes from rows to components. Each is a state machine that asks for passes and solves what
 //! they give. None of them opens a file or starts a thread.
 
+mod auto;
 mod choice;
 mod covariance;
 mod em;

@@ -20,8 +20,8 @@ use crate::state::State;
 /// What a route wants next.
 pub(crate) enum Step {
     Read(Box<Read>),
-    /// The model, with any note on how it was found.
-    Done(Box<Model>, Option<String>),
+    /// The model, with any notes on how it was found.
+    Done(Box<Model>, Vec<String>),
     /// The components of the rows with their gaps at the mean, from which EM goes on.
     EstimateGaps(Box<Solution>),
     /// An exact route has become the cheaper one, after this many passes.
@@ -73,9 +73,15 @@ pub(crate) struct SolveContext {
     pub pca: Pca,
     /// The input's name in a message about all of it.
     pub input: Option<String>,
+    /// What makes up for the variance that a robust fit trims off ordinary rows. It is 1 for any other fit.
+    pub consistency: f64,
 }
 
 impl SolveContext {
+    pub fn new(pca: Pca, input: Option<String>) -> Self {
+        Self { pca, input, consistency: 1.0 }
+    }
+
     /// The measured columns as the solver sees them, and the components to keep of them. `rounding` is
     /// the relative error of their squared deviations.
     pub fn columns(
@@ -88,7 +94,10 @@ impl SolveContext {
         let scaling = self.pca.options.scaling(recipe)?;
         check_scalable(&stats, &scaling, recipe)?;
         let columns = ColumnScaling::new(stats, scaling, recipe.weight_kind(), rounding)?;
-        let keep = self.pca.options.keep_within(columns.most_components, columns.scale.len())?;
+        let keep = match self.pca.options.keep_within(columns.most_components, columns.scale.len())? {
+            Keep::AboveNoise(_) => Keep::AboveNoise(columns.sides()),
+            other => other,
+        };
         Ok((columns, keep))
     }
 

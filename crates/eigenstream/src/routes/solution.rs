@@ -1,10 +1,11 @@
 //! What a route has found.
 
+use eigenstream_moments::Scale;
 use eigenstream_solver::Spectrum;
 
 use crate::model::GapFacts;
 use crate::options::Method;
-use crate::preprocess::ColumnScaling;
+use crate::preprocess::{ColumnScaling, divisors};
 use crate::state::Description;
 
 pub(crate) struct Solution {
@@ -41,5 +42,17 @@ impl Solution {
             can_read_again: true,
             pairwise: None,
         }
+    }
+
+    /// Multiplies the variance of the rows by this `factor`.
+    pub fn inflate(&mut self, factor: f64) {
+        let ColumnScaling { stats, scaling, scale, .. } = &mut self.columns;
+        stats.deviations.iter_mut().for_each(|deviation| *deviation *= factor.sqrt());
+        if scaling.scale == Scale::Standard && scaling.is_measured() {
+            *scale = divisors(scaling, stats);
+            return;
+        }
+        let Spectrum { variances, total_variance, tail, .. } = &mut self.spectrum;
+        variances.iter_mut().chain([total_variance, &mut tail.sum]).for_each(|variance| *variance *= factor);
     }
 }

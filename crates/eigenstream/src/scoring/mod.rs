@@ -6,7 +6,9 @@ pub(crate) mod outliers;
 mod residuals;
 mod score_type;
 mod scorer;
+mod watcher;
 
 pub(crate) use self::outliers::Judgement;
 pub use self::score_type::ScoreType;
-pub(crate) use self::scorer::{GapCount, Scorer, Worker};
+pub(crate) use self::scorer::{GapCount, Judges, Scorer, Worker};
+pub(crate) use self::watcher::Watched;

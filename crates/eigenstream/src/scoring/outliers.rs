@@ -21,6 +21,8 @@ pub(crate) struct Judgement<'a> {
     pub q: f64,
     pub is_outlier: bool,
     pub top_feature: &'a str,
+    /// That feature's place among the model's.
+    pub top_place: usize,
 }
 
 impl Judgement<'_> {
@@ -114,8 +116,13 @@ impl<'a> Outliers<'a> {
         }
         let names = &self.model.features().names;
         let judge = |(row, (&t2, &(q, top))): (usize, (&f64, &(f64, usize)))| {
-            let judgement =
-                Judgement { t2, q, is_outlier: t2 > limits.t2 || q > limits.q, top_feature: &names[top] };
+            let judgement = Judgement {
+                t2,
+                q,
+                is_outlier: t2 > limits.t2 || q > limits.q,
+                top_feature: &names[top],
+                top_place: top,
+            };
             (scores.dropped.binary_search(&row).is_err() && !is_empty(row)).then_some(judgement)
         };
         t2s.iter().zip(&residuals).enumerate().map(judge).collect()

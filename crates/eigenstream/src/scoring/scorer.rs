@@ -7,6 +7,7 @@ use eigenstream_reader::Features;
 use super::filler::{Filler, FillerBuffers};
 use super::outliers::{Judgement, Outliers};
 use super::score_type::ScoreType;
+use super::watcher::{Watched, Watcher};
 use crate::error::{Error, Result};
 use crate::model::{Mapping, MappingBuffers, Model};
 use crate::preprocess::places_among;
@@ -19,6 +20,7 @@ pub(crate) struct Worker {
     filling: FillerBuffers,
     /// The gaps in the rows that it has scored.
     pub gaps: GapCount,
+    pub watched: Watched,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,7 +49,14 @@ pub(crate) struct Mapper<'a> {
     inputs: Features,
     /// The places of the inputs among the columns of a block, if it has more.
     places: Option<Vec<usize>>,
+    judges: Judges<'a>,
+}
+
+/// What looks at the rows besides their map.
+#[derive(Default)]
+pub(crate) struct Judges<'a> {
     outliers: Option<Outliers<'a>>,
+    watcher: Option<Watcher<'a>>,
 }
 
 impl<'a> Scorer<'a> {
@@ -57,13 +66,22 @@ impl<'a> Scorer<'a> {
         let places = places_among(columns, model.features());
         // Outlier scores need the scores in float64.
         let mapping = model.map_to_scores(if judges { NumberType::F64 } else { written });
-        let outliers = judges.then(|| Outliers::new(model));
-        Self::Mapping(Mapper { mapping, inputs: model.features().clone(), places, outliers }.into())
+        let judges = Judges { outliers: judges.then(|| Outliers::new(model)), watcher: None };
+        Self::Mapping(Mapper { mapping, inputs: model.features().clone(), places, judges }.into())
+    }
+
+    /// Lets it watch the rows of its `model` too, and with `counts_outliers` judge them even where no scores of that are written.
+    pub fn watching(mut self, model: &'a Model, counts_outliers: bool) -> Self {
+        if let Self::Mapping(mapper) = &mut self {
+            let Judges { outliers, watcher } = &mut mapper.judges;
+            *watcher = Some(Watcher::new(model, counts_outliers && outliers.is_none()));
+        }
+        self
     }
 
     /// For any `mapping` of these `inputs`.
     pub fn plain(mapping: Mapping, inputs: Features) -> Self {
-        Self::Mapping(Mapper { mapping, inputs, places: None, outliers: None }.into())
+        Self::Mapping(Mapper { mapping, inputs, places: None, judges: Judges::default() }.into())
     }
 
     /// For blocks with these `columns` as they are stored, whose gaps a `model` is to fill.
@@ -74,7 +92,8 @@ impl<'a> Scorer<'a> {
     /// For copies of rows whose columns were stored in types with these `epsilons`.
     pub fn of_copies(mut self, epsilons: &[f64]) -> Self {
         if let Self::Mapping(mapper) = &mut self
-            && let Mapper { outliers: Some(outliers), places, .. } = &mut **mapper
+            && let Mapper { judges: Judges { outliers, watcher }, places, .. } = &mut **mapper
+            && let Some(outliers) = outliers.as_mut().or_else(|| watcher.as_mut()?.outliers_mut())
         {
             let at_places = |places: &Vec<usize>| places.iter().map(|&place| epsilons[place]).collect();
             outliers.epsilons = places.as_ref().map_or(epsilons.into(), at_places);
@@ -94,7 +113,7 @@ impl<'a> Scorer<'a> {
         score_type: ScoreType,
         visit: impl FnOnce(Values<'_>, &[usize]) -> R,
     ) -> Result<(R, Vec<Option<Judgement<'a>>>)> {
-        let Mapper { mapping, inputs, places, outliers } = match self {
+        let Mapper { mapping, inputs, places, judges } = match self {
             Self::Mapping(mapper) => &**mapper,
             Self::Filling(filler) => {
                 let counts = block.count_gaps();
@@ -104,8 +123,7 @@ impl<'a> Scorer<'a> {
                 return Ok((visit(filler.fill(&mut worker.filling, block)?, &empty), Vec::new()));
             }
         };
-        let score =
-            |block: &Block<'_>| worker.map((mapping, inputs), outliers.as_ref(), block, score_type, visit);
+        let score = |block: &Block<'_>| worker.map((mapping, inputs), judges, block, score_type, visit);
         match places {
             Some(places) => block.with_columns(places, score),
             None => score(block),
@@ -118,7 +136,7 @@ impl Worker {
     pub(crate) fn map<'a, R>(
         &mut self,
         (mapping, inputs): (&Mapping, &Features),
-        outliers: Option<&Outliers<'a>>,
+        Judges { outliers, watcher }: &Judges<'a>,
         block: &Block<'_>,
         score_type: ScoreType,
         visit: impl FnOnce(Values<'_>, &[usize]) -> R,
@@ -140,7 +158,11 @@ impl Worker {
         let judge = |outliers: &Outliers<'a>| {
             outliers.score(&mut self.for_outliers, (block, &mapped.gaps), mapped.linear)
         };
-        Ok((visit(mapped.values, &mapped.dropped), outliers.map(judge).unwrap_or_default()))
+        let judgements = outliers.as_ref().map(judge).unwrap_or_default();
+        if let Some(watcher) = watcher {
+            watcher.add((&mut self.watched, &mut self.for_outliers), block, &mapped, &judgements);
+        }
+        Ok((visit(mapped.values, &mapped.dropped), judgements))
     }
 }
 

@@ -4,28 +4,13 @@ use eigenstream::arrow_array::RecordBatch;
 use eigenstream::arrow_array::cast::AsArray;
 use eigenstream::arrow_array::types::Float64Type;
 use eigenstream::{Dataset, Missing, Model, NumberType, Output, OutputReport, Runtime};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::reference::{Rows, dot, eigenvalues, variances};
 use crate::support::{
-    Folder, ROUTES, assert_close, assert_fails, csv, dense, lines, mapped, models, pca, rows, runtimes,
-    sparse, stream, with_columns,
+    Folder, ROUTES, assert_close, assert_fails, csv, dense, factors, fit, lines, mapped, models, pca, rows,
+    runtimes, sparse, stream, with_columns,
 };
-
-/// Rows of three factors, with a `noise` that differs by column.
-fn factors(count: usize, width: usize, noise: f64) -> Rows {
-    let mut random = fastrand::Rng::with_seed(7);
-    let mut normal = || (0..4).map(|_| random.f64() - 0.5).sum::<f64>() * 3_f64.sqrt();
-    let loadings = Rows::from_iter((0..width).map(|_| vec![2.0 * normal(), 1.4 * normal(), normal()]));
-    let mut row = || {
-        let scores = [normal(), normal(), normal()];
-        let cell = |(j, loadings): (usize, &Vec<f64>)| {
-            10.0 + dot(loadings, &scores) + noise * (1 + j % 3) as f64 * normal()
-        };
-        loadings.iter().enumerate().map(cell).collect()
-    };
-    (0..count).map(|_| row()).collect()
-}
 
 fn with_gaps(x: &Rows, mut is_gap: impl FnMut(usize, usize) -> bool) -> Rows {
     let mut x = x.clone();
@@ -88,10 +73,6 @@ fn naive_em(x: &Rows) -> (Vec<f64>, Rows) {
             .collect();
     }
     (mean, mapped(&covariance, |entry| entry * count / (count - 1.0)))
-}
-
-fn fit(options: Value, x: &Rows) -> eigenstream::Result<Model> {
-    pca(options).fit(&dense(x, NumberType::F64))
 }
 
 fn results(model: &Model, data: &Dataset, output: Output) -> (Vec<f64>, OutputReport) {

@@ -1,6 +1,8 @@
 //! The library through its public interface, against a short and naive reference.
 
 mod alarms;
+mod auto;
+mod batches;
 mod budgets;
 mod cache;
 mod clusters;
@@ -15,9 +17,11 @@ mod missing;
 mod numbers;
 mod once;
 mod pinned;
+mod pipelines;
 mod rank;
 mod reference;
 mod refinement;
+mod robust;
 mod scores;
 mod shards;
 mod states;

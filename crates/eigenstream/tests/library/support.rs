@@ -38,6 +38,32 @@ pub fn rows(count: usize, width: usize) -> Rows {
     (0..count).map(|_| row()).collect()
 }
 
+/// Draws from the standard Gaussian distribution.
+pub fn gaussian(seed: u64) -> impl FnMut() -> f64 {
+    let mut random = fastrand::Rng::with_seed(seed);
+    move || (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos()
+}
+
+/// Rows of three factors, with a `noise` that differs by column.
+pub fn factors(count: usize, width: usize, noise: f64) -> Rows {
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut normal = || (0..4).map(|_| random.f64() - 0.5).sum::<f64>() * 3_f64.sqrt();
+    let loadings = Rows::from_iter((0..width).map(|_| vec![2.0 * normal(), 1.4 * normal(), normal()]));
+    let mut row = || {
+        let scores = [normal(), normal(), normal()];
+        let cell = |(j, loadings): (usize, &Vec<f64>)| {
+            10.0 + crate::reference::dot(loadings, &scores) + noise * (1 + j % 3) as f64 * normal()
+        };
+        loadings.iter().enumerate().map(cell).collect()
+    };
+    (0..count).map(|_| row()).collect()
+}
+
+/// The fit of float64 rows by some named `options`.
+pub fn fit(options: Value, x: &Rows) -> Result<Model> {
+    pca(options).fit(&dense(x, NumberType::F64))
+}
+
 /// Rows whose last variance is far below what one pass resolves.
 pub fn nearly_dependent() -> Rows {
     rows(400, 3).into_iter().map(|row| vec![row[0], row[1], row[0] + row[1] + 1e-5 * row[2]]).collect()

@@ -21,7 +21,7 @@ use super::snapshot::{ListedFile, Snapshot};
 use crate::columns::TableColumn;
 use crate::decoders::catch_panic;
 use crate::error::Problem;
-use crate::storage::{Address, Session, describe};
+use crate::storage::{Address, Session, describe, outside_any_runtime};
 
 /// What reads a table's log and its deletion vectors.
 struct Log {
@@ -38,7 +38,7 @@ pub(super) fn read_snapshot(
     session: Option<&Arc<Session>>,
 ) -> Result<Snapshot, Problem> {
     let log = Arc::new(Log::open(root, session)?);
-    catch_panic(|| replay(&log, root, version).map_err(problem))?
+    outside_any_runtime(|| catch_panic(|| replay(&log, root, version).map_err(problem)))?
 }
 
 impl Log {
@@ -134,7 +134,8 @@ fn replay(
             let path = log.path_of(&path)?;
             let log = log.clone();
             let deleted = move || {
-                let rows = catch_panic(|| dv_info.get_row_indexes(&*log.engine, &log.root).map_err(problem))?;
+                let read = || dv_info.get_row_indexes(&*log.engine, &log.root).map_err(problem);
+                let rows = outside_any_runtime(|| catch_panic(read))?;
                 Ok(rows.into_iter().flatten().collect())
             };
             table.files.insert(

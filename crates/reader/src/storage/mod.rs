@@ -36,3 +36,5 @@ mod prefetch {
 
     pub fn forget(_: &std::fs::File, _: &[std::ops::Range<u64>]) {}
 }
+#[cfg(feature = "delta")]
+pub(crate) use self::remote::outside_any_runtime;

@@ -12,6 +12,7 @@ use crate::choose::Keep;
 use crate::covariance::Covariance;
 use crate::dense::product;
 use crate::error::SolveError;
+use crate::noise_edge::Sides;
 use crate::parts::CovarianceParts;
 use crate::rank::Noise;
 use crate::request::Solver;
@@ -24,6 +25,11 @@ use crate::{eigen, factor};
 const MAX_REFRESHES: usize = 4;
 /// Before this many products, an estimate says little about what the iteration needs.
 pub(super) const EARLY_STEPS: usize = 3;
+
+/// A component just above the noise shows only after about this many products.
+const STEPS_TO_SEE_NOISE: usize = 5;
+/// A block this wide is not widened only because its last value is too large for white noise.
+const ENOUGH_FOR_COLOURED_NOISE: usize = 100;
 
 /// The leading values of an iteration, descending, one for each vector of its block.
 #[derive(Debug)]
@@ -218,6 +224,19 @@ impl Krylov {
                 return Convergence::TooFew(most + (lacking / values[most - 1]) as usize);
             }
         }
+        if let Keep::AboveNoise(sides) = goal.keep
+            && self.order() < self.size.width
+            && values[most - 1] > threshold
+        {
+            if self.whole_steps >= EARLY_STEPS
+                && most < goal.rank_limit / 2
+                && estimate.lacks_noise(sides, most)
+            {
+                return Convergence::TooFew(2 * most);
+            } else if is_done && self.whole_steps < STEPS_TO_SEE_NOISE {
+                return Convergence::Unconverged;
+            }
+        }
         // Rounding may have filled the block, with real directions still below it.
         let is_crowded =
             candidates <= count && estimate.smallest() > threshold && self.size.block < self.size.width;
@@ -288,6 +307,15 @@ impl Estimate {
     /// The value below which `goal` asks for no accuracy.
     fn negligible_value(&self, goal: &Goal) -> f64 {
         goal.noise.least_threshold().max(goal.depth * self.values[0])
+    }
+
+    /// Whether its first `most` values may end before the noise of a matrix with these `sides` begins.
+    fn lacks_noise(&self, sides: Sides, most: usize) -> bool {
+        let values = &self.values[..most];
+        let count = sides.count_above_noise(values, self.trace);
+        let rest = self.trace - values.iter().sum::<f64>();
+        let ends_high = values[most - 1] > 2.0 * sides.white_edge(most, rest);
+        4 * count > 3 * most || (ends_high && (count == 0 || most < ENOUGH_FOR_COLOURED_NOISE))
     }
 
     pub(super) fn smallest(&self) -> f64 {

@@ -84,8 +84,11 @@ impl<'a> Folder<'a> {
         if output.stale != Some(Stale::Keep) {
             folder.stale = stale::to_remove(folder.conflicts()?, output.stale)?;
         }
-        folder.unpublished = folder.not_in_place(files_of(source, shard));
-        let resumable = folder.unpublished.iter().filter(|&&file| folder.stamp(file).is_some());
+        // A verdict on the batch needs all its rows, so that a rerun can't pass by skipping them.
+        let may_skip = !output.batch_limits.are_set();
+        let files = files_of(source, shard);
+        folder.unpublished = if may_skip { folder.not_in_place(files) } else { files };
+        let resumable = folder.unpublished.iter().filter(|&&file| may_skip && folder.stamp(file).is_some());
         let names: HashSet<String> = resumable.map(|&file| folder.waiting_name(file)).collect();
         folder.discard_all_but(&names)?;
         Ok(folder)

@@ -8,12 +8,21 @@ use eigenstream_block::{Block, NumberType, Values};
 use crate::error::{Error, Result};
 use crate::grouping::{GroupKey, HeldRows};
 use crate::model::{Groups, Model};
+use crate::output::batch::WatchedGroups;
 use crate::output::encoding::columns::Columns;
 use crate::output::options::Output;
 use crate::preprocess::{GroupSteps, PreparedScan, PreparerBuffers};
 use crate::scoring::{Scorer, Worker};
 
 type KeyFinder<'a> = Box<dyn Fn(&GroupKey) -> Option<&'a GroupKey> + Send + Sync + 'a>;
+
+/// What a task has counted for each key.
+#[derive(Default)]
+pub(crate) struct ByKey {
+    /// The rows of the keys that have no model.
+    pub unknown: BTreeMap<GroupKey, u64>,
+    pub watched: WatchedGroups,
+}
 
 pub(crate) struct GroupScorer<'a> {
     /// Each group's scorer, and its steps unless the scan has applied them.
@@ -36,7 +45,7 @@ impl<'a> GroupScorer<'a> {
             if output.is_filled {
                 return Ok((Scorer::filling(model, groups.features())?, None));
             } else if !groups.have_own_steps() {
-                let scorer = Scorer::new(model, groups.features(), written, output.outliers);
+                let scorer = output.scorer(model, groups.features(), written);
                 return Ok((scorer.of_copies(&epsilons), None));
             }
             let steps = GroupSteps::new(
@@ -45,7 +54,7 @@ impl<'a> GroupScorer<'a> {
                 &model.features,
                 model.missing_in_steps(),
             )?;
-            let scorer = Scorer::new(model, model.features(), written, output.outliers);
+            let scorer = output.scorer(model, model.features(), written);
             Ok::<_, Error>((
                 scorer.of_copies(&steps.epsilons(&epsilons, is_single_precision)),
                 Some(steps.into()),
@@ -62,7 +71,7 @@ impl<'a> GroupScorer<'a> {
         worker: &mut Worker,
         held: &mut HeldRows,
         (columns, carried): (&Columns, Vec<ArrayRef>),
-        unknown: &mut BTreeMap<GroupKey, u64>,
+        ByKey { unknown, watched }: &mut ByKey,
     ) -> Result<RecordBatch> {
         let mut results = vec![f64::NAN; held.rows() * columns.width];
         let mut nulls = Vec::new();
@@ -70,7 +79,7 @@ impl<'a> GroupScorer<'a> {
         let mut buffers = PreparerBuffers::default();
         held.drain(|group| {
             let rows = || group.rows.iter().map(|&row| row as usize);
-            let Some((scorer, steps)) = (self.own_key)(group.key).map(|key| &self.scorers[key]) else {
+            let Some(key) = (self.own_key)(group.key) else {
                 if !self.output.skips_new_groups {
                     let complaint = format!("there is no model for its key {}; give such rows null results with [[skip_new_groups]]", group.key);
                     return Err(Error::row(&group.block, 0, None, complaint));
@@ -79,6 +88,11 @@ impl<'a> GroupScorer<'a> {
                 nulls.extend(rows());
                 return Ok(());
             };
+            let (scorer, steps) = &self.scorers[key];
+            let mut own = self.output.batch_limits.are_set().then(|| watched.entry(Some(key.clone())).or_default());
+            // The worker adds to this group's sums for as long as it has its rows.
+            let mut lend = |worker: &mut Worker| own.iter_mut().for_each(|own| std::mem::swap(*own, &mut worker.watched));
+            lend(worker);
             let keep = |values: Values<'_>, dropped: &[usize]| {
                 let count = values.len() / group.rows.len();
                 let mut widened = Vec::new();
@@ -93,6 +107,7 @@ impl<'a> GroupScorer<'a> {
                 Some(steps) => steps.apply(&group.block, &mut buffers, score)?,
                 None => score(&group.block)?,
             };
+            lend(worker);
             for (row, judgement) in rows().zip(judged) {
                 judgements[row] = judgement;
             }

@@ -5,6 +5,7 @@ use std::path::Path;
 use eigenstream_reader::Features;
 
 use crate::error::Result;
+use crate::grouping::GroupKey;
 use crate::model::{Groups, Model};
 use crate::preprocess::RowPipeline;
 
@@ -28,6 +29,14 @@ impl<'a> Models<'a> {
         match self {
             Self::ByGroup(groups) if groups.have_own_steps() => groups.first().row_pipeline().markers_only(),
             _ => self.first().row_pipeline().clone(),
+        }
+    }
+
+    /// The model of the group with this `key`, which is one of their own, or the only one.
+    pub fn of(self, key: Option<&GroupKey>) -> &'a Model {
+        match (self, key) {
+            (Self::ByGroup(groups), Some(key)) => &groups.models[key],
+            _ => self.first(),
         }
     }
 

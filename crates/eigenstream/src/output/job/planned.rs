@@ -26,7 +26,7 @@ use crate::output::options::Output;
 use crate::plan::Plan;
 use crate::preprocess::{Given, Overlap, PreparedScan, Preparer, RowPipeline};
 use crate::scoring::ScoreType;
-use crate::scoring::Scorer;
+use crate::scoring::{Scorer, Watched};
 
 pub(crate) enum Target {
     Caller,
@@ -153,7 +153,12 @@ impl<'a> WriteJob<'a> {
                 || (direction == Direction::Forward && !output.outliers && output.score_type.is_none()),
             "[[filled]] gives the features of a transform in their own type, so it can't be used with [[outliers]] or [[dtype]]",
         )?;
+        require(
+            !output.batch_limits.are_set() || (direction == Direction::Forward && !output.is_filled),
+            "[[max_shift]], [[max_missing]] and [[max_outliers]] judge rows while they are scored, so they can't be used with [[filled]] or an inverse",
+        )?;
         let model = models.first();
+        output.batch_limits.check(model)?;
         let missing = if output.is_filled { Missing::Em } else { model.missing_in_steps() };
         direction.check(model)?;
         let (target, format) = check(models, data, output)?;
@@ -235,7 +240,11 @@ impl<'a> WriteJob<'a> {
             carried: scan.stored.carried().len(),
             score_type,
             format,
-            outliers: output.outliers,
+            outliers: output.outliers || output.batch_limits.max_outliers.is_some(),
+            watched_bytes: match output.batch_limits.are_set() {
+                true => models.all().len() as u64 * Watched::bytes_for(inputs.width()),
+                false => 0,
+            },
             estimated: (output.is_filled
                 || (direction == Direction::Forward && model.missing().estimates_gaps()))
             .then(|| {
@@ -257,7 +266,7 @@ impl<'a> WriteJob<'a> {
                 Scoring::Plain(Scorer::plain(map_back(model, &components, &scan)?, inputs.clone()))
             }
             (_, Models::One(model)) if output.is_filled => Scoring::Plain(Scorer::filling(model, &inputs)?),
-            (_, Models::One(model)) => Scoring::Plain(Scorer::new(model, &inputs, written, output.outliers)),
+            (_, Models::One(model)) => Scoring::Plain(output.scorer(model, &inputs, written)),
             (_, Models::ByGroup(groups)) => {
                 Scoring::ByGroup(GroupScorer::new(groups, output, written, &scan)?)
             }

@@ -42,6 +42,8 @@ pub(crate) struct OutputShape {
     pub score_type: ScoreType,
     pub format: Format,
     pub outliers: bool,
+    /// What a task keeps of its rows to judge the batch.
+    pub watched_bytes: u64,
     /// The components by which gaps are estimated, if they are.
     pub estimated: Option<usize>,
     /// The bytes of the rows that a thread holds to sort them into groups; 0 without groups.
@@ -100,6 +102,7 @@ impl OutputShape {
         MemoryDemand {
             shared: row_groups.saturating_mul(columns * FOOTER_ENTRY).min(1 << 60)
                 + self.encoded(unencoded)
+                + 4 * self.watched_bytes
                 + if self.is_uploaded { Upload::BYTES } else { 0 },
             reader,
             worker: 2 * Projector::bytes_for(block_rows, self.inputs, self.products())
@@ -109,9 +112,10 @@ impl OutputShape {
                     GapScorer::bytes_for(self.inputs, count).1
                         + 24 * (block_rows * self.outputs.max(count)) as u64
                 })
+                + self.watched_bytes
                 + dictionaries
                 + 4096 * columns,
-            result: self.encoded(unencoded),
+            result: self.encoded(unencoded).max(self.watched_bytes),
             results_per_task: (TASK_BYTES / piece).clamp(2, 16) as usize,
             most_readers: threads,
             helpers: 0,

@@ -9,6 +9,7 @@ use eigenstream_block::Values;
 use eigenstream_moments::Missing;
 use eigenstream_reader::{Batch, Partition, Problem, ReadError, first_few};
 
+use super::by_group::ByKey;
 use super::direction::Direction;
 use super::planned::{Scoring, Target, WriteJob};
 use crate::driver::{Driver, TaskContext, Work, group};
@@ -16,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::files::{OutputFile, digest};
 use crate::grouping::{GroupKey, HeldRows, Holding, name_some};
 use crate::model::MODEL_ID_KEY;
+use crate::output::batch::WatchedGroups;
 use crate::output::encoding::carried;
 use crate::output::encoding::encoder::{Failure, Piece, Writer};
 use crate::output::encoding::format::Format;
@@ -50,6 +52,7 @@ enum Event {
     Gaps(BTreeMap<usize, u64>),
     /// The gaps in the rows of one task.
     Counted(GapCount),
+    Watched(WatchedGroups),
     /// The rows of each key that has no model.
     Unknown(BTreeMap<GroupKey, u64>),
 }
@@ -63,7 +66,7 @@ struct Pending {
     carried: Vec<Vec<ArrayRef>>,
     carried_bytes: u64,
     gaps: BTreeMap<usize, u64>,
-    unknown: BTreeMap<GroupKey, u64>,
+    by_key: ByKey,
 }
 
 fn size_of_all(arrays: &[ArrayRef]) -> u64 {
@@ -145,7 +148,7 @@ impl WriteJob<'_> {
             .map(joined)
             .collect::<Result<_, _>>()
             .map_err(|error| Failure::from(error).at(&self.output.path))?;
-        let scored = scorer.score(worker, held, (columns, carried), &mut pending.unknown)?;
+        let scored = scorer.score(worker, held, (columns, carried), &mut pending.by_key)?;
         pending.carried_bytes = 0;
         pending.push(scored);
         Ok(())
@@ -175,8 +178,15 @@ impl WriteJob<'_> {
         if !pending.gaps.is_empty() {
             context.send(Event::Gaps(pending.gaps))?;
         }
-        if !pending.unknown.is_empty() {
-            context.send(Event::Unknown(pending.unknown))?;
+        let ByKey { unknown, mut watched } = pending.by_key;
+        if buffers.0.watched.sums.rows > 0 {
+            watched.insert(None, std::mem::take(&mut buffers.0.watched));
+        }
+        if !watched.is_empty() {
+            context.send(Event::Watched(watched))?;
+        }
+        if !unknown.is_empty() {
+            context.send(Event::Unknown(unknown))?;
         }
         if pending.batches.is_empty() { Ok(()) } else { context.send(self.encode(pending.batches)?) }
     }
@@ -212,7 +222,7 @@ impl WriteJob<'_> {
         Folder::open(self.output, &self.data.source, paths, job, self.encoder.format)
     }
 
-    pub fn run(self, hand_over: &mut dyn FnMut(RecordBatch)) -> Result<OutputReport> {
+    pub fn run(self, hand_over: &mut dyn FnMut(RecordBatch) -> Result<()>) -> Result<OutputReport> {
         let source = &self.data.source;
         let path = &self.output.path;
         let columns = &self.encoder.columns;
@@ -264,6 +274,7 @@ impl WriteJob<'_> {
         let mut whole = None;
         let mut gaps = BTreeMap::new();
         let mut unknown = BTreeSet::new();
+        let mut watched = WatchedGroups::new();
         let failed = |failure: Failure| failure.at(path);
         let consume = |event| {
             match event {
@@ -276,6 +287,11 @@ impl WriteJob<'_> {
                 Event::Counted(GapCount { cells, empty_rows }) => {
                     report.missing_cells += cells;
                     report.empty_rows += empty_rows;
+                }
+                Event::Watched(more) => {
+                    for (key, more) in more {
+                        watched.entry(key).or_default().merge(more);
+                    }
                 }
                 Event::Unknown(more) => {
                     for (key, count) in more {
@@ -302,7 +318,7 @@ impl WriteJob<'_> {
                 }
                 Event::Rows { piece, rows, dropped, outliers } => {
                     match (&mut writer, piece) {
-                        (None, Piece::Batch(batch)) => hand_over(batch),
+                        (None, Piece::Batch(batch)) => hand_over(batch)?,
                         (writer, piece) => {
                             writer.as_mut().expect("the output was started").append(piece).map_err(failed)?
                         }
@@ -353,7 +369,12 @@ impl WriteJob<'_> {
                 name_some(unknown.iter())
             ));
         }
+        let judge = |(key, watched): (Option<GroupKey>, _)| {
+            let model = self.models.of(key.as_ref());
+            self.output.batch_limits.judge(key, model, &watched)
+        };
         Ok(OutputReport {
+            batches: watched.into_iter().map(judge).collect(),
             notes: [source.notes(), self.notes.clone(), notes].concat(),
             is_complete,
             overlap: self.overlap.clone(),

@@ -14,6 +14,7 @@ use super::pieces::{Pieces, PiecesFold, PiecesRequest};
 use super::products::{ProductsFold, ProductsRequest, ScatterProducts};
 use super::row_totals::{RowTotals, RowTotalsFold, RowTotalsRequest};
 use super::sample::{Draw, SampleFold, SampleRequest};
+use super::sampled_rows::{SampledRows, SampledRowsFold, SampledRowsRequest};
 use super::shape::{Shape, ShapeFold, ShapeRequest};
 use super::sums::{SumsFold, SumsRequest};
 use crate::budget::FoldBytes;
@@ -162,6 +163,7 @@ folds! {
     Products: ProductsRequest => ProductsFold => ScatterProducts,
     RowTotals: RowTotalsRequest => RowTotalsFold => RowTotals,
     Sample: SampleRequest => SampleFold => Draw,
+    SampledRows: SampledRowsRequest => SampledRowsFold => SampledRows,
     Shape: ShapeRequest => ShapeFold => Shape,
     Sums: SumsRequest => SumsFold => Sums,
 }

@@ -152,6 +152,9 @@ impl Estimator for FactorEstimator {
                 "with these gaps, [[variance]] takes more components than the first fit foresaw; give a count of [[components]]".into(),
             ));
         }
+        if let Keep::AboveNoise(sides) = keep {
+            spectrum.truncate(sides.count_above_noise(&spectrum.variances[..spectrum.rank], total).max(1));
+        }
         spectrum.drop_rounding(&columns.noise(), keep);
         spectrum.orthonormalise(promise(&columns.stats))?;
         let residuals =

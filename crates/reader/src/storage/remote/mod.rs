@@ -13,5 +13,7 @@ mod uploader;
 #[cfg(feature = "delta")]
 pub(crate) use self::failure::describe;
 pub(crate) use self::session::Session;
+#[cfg(feature = "delta")]
+pub(crate) use self::session::outside_any_runtime;
 pub use self::upload::Upload;
 pub use self::uploader::Uploader;

@@ -24,6 +24,15 @@ use crate::storage::url::{Address, shown};
 /// The listings, or requests for an object's size, that run at once.
 const LISTINGS_IN_FLIGHT: usize = 32;
 
+/// Runs some `work` that waits for a runtime. Tokio forbids that on a thread of any runtime, such as the caller's own.
+pub(crate) fn outside_any_runtime<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    if tokio::runtime::Handle::try_current().is_err() {
+        return work();
+    }
+    std::thread::scope(|scope| scope.spawn(work).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 /// The connections of one data set or one output.
 pub(crate) struct Session {
     runtime: Option<tokio::runtime::Runtime>,
@@ -47,15 +56,15 @@ impl Session {
         }))
     }
 
-    pub(super) fn wait<T>(
+    pub(super) fn wait<T: Send>(
         &self,
-        future: impl Future<Output = object_store::Result<T>>,
+        future: impl Future<Output = object_store::Result<T>> + Send,
     ) -> Result<T, Problem> {
         self.block_on(future).map_err(describe)
     }
 
-    fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
-        self.runtime.as_ref().expect("it is taken only when dropped").block_on(future)
+    fn block_on<T: Send>(&self, future: impl Future<Output = T> + Send) -> T {
+        outside_any_runtime(|| self.runtime.as_ref().expect("it is taken only when dropped").block_on(future))
     }
 
     pub fn handle(&self) -> tokio::runtime::Handle {
@@ -78,7 +87,7 @@ impl Session {
     }
 
     /// The outcomes of many `requests`, in their order.
-    fn all<T>(&self, requests: impl Iterator<Item: Future<Output = T>>) -> Vec<T> {
+    fn all<T: Send>(&self, requests: impl Iterator<Item: Future<Output = T> + Send> + Send) -> Vec<T> {
         self.block_on(futures_util::stream::iter(requests).buffered(LISTINGS_IN_FLIGHT).collect())
     }
 
