@@ -56,7 +56,7 @@ def test_the_python(plain):
         for page in ("README.md", "docs/python.md", "docs/formats.md", "docs/cells.md")
         for block in fenced(page, "python")
     ]
-    assert len(blocks) == 4
+    assert len(blocks) == 6
     for block in blocks:
         exec(block, {})
 

@@ -38,6 +38,7 @@ mod sparse;
 mod state;
 mod stats;
 mod summary;
+mod sweep;
 mod triangle;
 mod unreflect;
 mod whole;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::simd::InstructionSet;
 use crate::slices::add_to;
+use crate::sweep::Sweep;
 
 /// Sums run in this many lanes, so that no addition waits for the last.
 const LANES: usize = 8;
@@ -113,8 +114,10 @@ impl ScaledColumns {
                         sums[lane] += scaled(cells[lane], centre[lane], factors[lane]).powi(2);
                     }
                 }
-                let last = (whole.len() * LANES..).zip(rest).map(|(j, &cell)| self.scaled(j, cell).powi(2));
-                lengths[row] = sums.into_iter().chain(last).sum();
+                lengths[row] = if whole.is_empty() { 0.0 } else { sums.iter().sum() };
+                for (column, &cell) in (whole.len() * LANES..).zip(rest) {
+                    lengths[row] += self.scaled(column, cell).powi(2);
+                }
             }
             Line::Column(column, cells) => {
                 let (centre, factor) = (self.centre[column], self.factors[column]);
@@ -144,6 +147,27 @@ impl ScaledColumns {
                 )
             },
         );
+    }
+
+    /// Does both of those in one sweep, for a `block` without any gap. It returns the squared lengths.
+    pub fn add_and_measure(&self, block: &Block<'_>, sums: &mut ScaledSums) -> Vec<f64> {
+        let mut lengths = vec![0.0; block.rows()];
+        sums.widen(block.width());
+        let ScaledSums { sums: own_sums, squares, .. } = &mut *sums;
+        let sweep = Sweep {
+            centre: &self.centre,
+            factors: &self.factors,
+            block,
+            sums: own_sums,
+            squares,
+            lengths: &mut lengths,
+        };
+        if !sweep.run_if_floats() {
+            self.add(block, sums);
+            return self.squared_lengths(block);
+        }
+        sums.rows += block.rows() as u64;
+        lengths
     }
 
     #[inline(always)]
@@ -230,6 +254,17 @@ mod tests {
     use eigenstream_block::SparseRows;
 
     use super::*;
+
+    #[test]
+    fn one_sweep_gives_what_two_do() {
+        let cells = Vec::from_iter((0..70).map(|place| (place * place % 11) as f32));
+        let block = Block::from_rows(Values::of(&cells), 10);
+        let scaling = ScaledColumns { centre: (0..10).map(f64::from).collect(), factors: vec![0.25; 10] };
+        let (mut apart, mut together) = Default::default();
+        scaling.add(&block, &mut apart);
+        assert_eq!(scaling.add_and_measure(&block, &mut together), scaling.squared_lengths(&block));
+        assert!((0..10).all(|j| scaling.statistics(&apart, j) == scaling.statistics(&together, j)));
+    }
 
     #[test]
     fn every_layout_gives_the_same_sums() {

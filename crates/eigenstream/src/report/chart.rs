@@ -201,11 +201,13 @@ pub(super) fn scree(model: &Model) -> String {
     let mut bars = if bars.is_empty() { each.curve(&shares) } else { bars };
     let edge = share_of(model.noise_edge());
     if edge > 0.0 {
-        let [[left, _], [right, _]] = each.corners();
+        let [[left, _], [right, top]] = each.corners();
         let y = each.place([1.0, edge])[1];
         bars += &format!(
-            "<path class=\"edge\" d=\"M{left} {y:.1}H{right}\"/><text class=\"name end\" x=\"{right}\" y=\"{:.1}\">edge of the noise</text>\n",
-            y - 4.0
+            "<path class=\"edge\" d=\"M{left} {y:.1}H{right}M{right} {}h-24\"/><text class=\"name end\" x=\"{}\" y=\"{}\">edge of the noise</text>\n",
+            top + 12.0,
+            right - 30.0,
+            top + 16.0
         );
     }
     each.draw(["Component", "Share of the variance"], true, &bars)

@@ -17,6 +17,7 @@ use crate::preprocess::places_among;
 pub(crate) struct Worker {
     mapping: MappingBuffers,
     for_outliers: Projector,
+    for_watching: [Projector; 2],
     filling: FillerBuffers,
     /// The gaps in the rows that it has scored.
     pub gaps: GapCount,
@@ -160,7 +161,7 @@ impl Worker {
         };
         let judgements = outliers.as_ref().map(judge).unwrap_or_default();
         if let Some(watcher) = watcher {
-            watcher.add((&mut self.watched, &mut self.for_outliers), block, &mapped, &judgements);
+            watcher.add(&mut self.watched, &mut self.for_watching, block, &mapped, &judgements);
         }
         Ok((visit(mapped.values, &mapped.dropped), judgements))
     }

@@ -44,6 +44,8 @@ impl Watched {
 pub(crate) struct Watcher<'a> {
     model: &'a Model,
     columns: ScaledColumns,
+    /// What turns the written scores into principal ones, and into deviations.
+    of_scores: [ScaledColumns; 2],
     /// What judges the rows, if they are to be judged and no outlier scores are written.
     judge: Option<(Outliers<'a>, Projection)>,
 }
@@ -60,7 +62,18 @@ impl Model {
 impl<'a> Watcher<'a> {
     pub fn new(model: &'a Model, judges: bool) -> Self {
         let judge = judges.then(|| (Outliers::new(model.unrotated()), model.unrotated().projection()));
-        Self { model, columns: model.scaled_columns(), judge }
+        let of_scores = [0, 1].map(|power| {
+            let factor = |(component, &variance): (usize, &f64)| {
+                if variance > 0.0 {
+                    1.0 / (model.whitening(component) * variance.sqrt().powi(power))
+                } else {
+                    0.0
+                }
+            };
+            let factors = Vec::from_iter(model.explained_variance().iter().enumerate().map(factor));
+            ScaledColumns { centre: vec![0.0; factors.len()], factors }
+        });
+        Self { model, columns: model.scaled_columns(), of_scores, judge }
     }
 
     pub fn outliers_mut(&mut self) -> Option<&mut Outliers<'a>> {
@@ -70,21 +83,27 @@ impl<'a> Watcher<'a> {
     /// Adds a `block` that has been `mapped`, and that may have `judgements` already.
     pub fn add(
         &self,
-        (watched, projector): (&mut Watched, &mut Projector),
+        watched: &mut Watched,
+        [own, projector]: &mut [Projector; 2],
         block: &Block<'_>,
         mapped: &Mapped<'_>,
         judgements: &[Option<Judgement<'_>>],
     ) {
-        self.columns.add(block, &mut watched.sums);
+        let lengths = if mapped.linear.may_have_gaps {
+            self.columns.add(block, &mut watched.sums);
+            None
+        } else {
+            Some(self.columns.add_and_measure(block, &mut watched.sums))
+        };
         watched.count(judgements);
         let Some((outliers, projection)) = &self.judge else { return };
-        let doubtful = self.doubtful_rows(block, mapped);
+        let doubtful =
+            self.doubtful_rows(&lengths.unwrap_or_else(|| self.columns.squared_lengths(block)), mapped);
         watched.judged += (block.rows() - doubtful.len()) as u64;
         if doubtful.is_empty() {
             return;
         }
         block.with_rows(&doubtful, |rows| {
-            let mut own = Projector::default();
             let scores = own.project(projection, rows).expect("the block was projected before");
             let gaps = if scores.may_have_gaps { rows.count_gaps() } else { Vec::new() };
             watched.count(&outliers.score(projector, (rows, &gaps), scores));
@@ -92,32 +111,20 @@ impl<'a> Watcher<'a> {
     }
 
     /// The rows that are not plainly within both limits. Their lengths show that at a small part of the cost of their residuals.
-    fn doubtful_rows(&self, block: &Block<'_>, Mapped { linear, gaps, .. }: &Mapped<'_>) -> Vec<usize> {
-        let model = self.model;
-        if model.rotation().is_some() {
-            return (0..block.rows()).collect();
+    fn doubtful_rows(&self, lengths: &[f64], Mapped { linear, gaps, .. }: &Mapped<'_>) -> Vec<usize> {
+        if self.model.rotation().is_some() {
+            return (0..lengths.len()).collect();
         }
-        let rounding = if linear.values.number_type() == NumberType::F32 { 1e-4 } else { 1e-9 };
-        let variances = model.explained_variance();
-        let real = variances.partition_point(|&variance| variance > 0.0);
-        let unwhitening = Vec::from_iter((0..real).map(|component| model.whitening(component).powi(-2)));
-        let inverses = Vec::from_iter(variances[..real].iter().map(|variance| 1.0 / variance));
-        let limits = model.control_limits();
-        let lengths = self.columns.squared_lengths(block);
-        let mut scores = Vec::new();
-        linear.values.widen_into(&mut scores);
+        let rounding = if linear.values.number_type() == NumberType::F32 { 2e-5 } else { 1e-9 };
+        let limits = self.model.control_limits();
+        let scores = Block::from_rows(linear.values, self.model.n_components());
+        let [along, t2] = self.of_scores.each_ref().map(|scaling| scaling.squared_lengths(&scores));
         let is_plain = |row: usize| {
-            let [mut along, mut t2] = [0.0; 2];
-            for ((score, unwhitening), inverse) in
-                scores[row * variances.len()..].iter().zip(&unwhitening).zip(&inverses)
-            {
-                let square = score * score * unwhitening;
-                along += square;
-                t2 += square * inverse;
-            }
             let is_whole = gaps.get(row).is_none_or(|&count| count == 0);
-            is_whole && t2 <= 0.99 * limits.t2 && (1.0 + rounding) * lengths[row] - along <= limits.q
+            is_whole
+                && t2[row] <= 0.99 * limits.t2
+                && (1.0 + rounding) * lengths[row] - along[row] <= limits.q
         };
-        (0..block.rows()).filter(|&row| !is_plain(row)).collect()
+        (0..lengths.len()).filter(|&row| !is_plain(row)).collect()
     }
 }
