@@ -12,6 +12,9 @@ const FEWEST_LEFT: usize = 5;
 const MOST_INFLATION: f64 = 1.5;
 
 const ONLY_NOISE_NOTE: &str = "no component stands above the noise, so just the first is kept";
+const SMOOTH_NOTE: &str = "the variances fall so smoothly that no component stands clear above the noise of the smaller ones, so just the first is kept; [[variance]] suits such data better";
+/// The first variance of white noise hardly ever passes its edge by this factor.
+const ABOVE_WHITE: f64 = 1.2;
 
 impl Solution {
     /// Drops the last components that are noise after all, and returns a note if even the first is.
@@ -28,7 +31,10 @@ impl Solution {
         let is_alone = || {
             leading[1] > 0.0 && self.columns.sides().count_above_noise(&leading, spectrum.total_variance) == 0
         };
-        (count == 0 || (count == 1 && is_alone())).then(|| ONLY_NOISE_NOTE.into())
+        let is_white =
+            leading[0] <= ABOVE_WHITE * self.columns.sides().white_edge(0, spectrum.total_variance);
+        let note = if is_white { ONLY_NOISE_NOTE } else { SMOOTH_NOTE };
+        (count == 0 || (count == 1 && is_alone())).then(|| note.into())
     }
 
     /// The components up to the last that several features share. The noise of a feature that has more of it than the

@@ -56,6 +56,15 @@ fn noise_alone_keeps_one_component_and_says_so() {
 }
 
 #[test]
+fn a_smooth_spectrum_is_told_from_white_noise() {
+    let mut normal = gaussian(0);
+    let x = Rows::from_iter((0..5000).map(|_| (1..=20).map(|j| f64::from(j).sqrt() * normal()).collect()));
+    let (model, report) =
+        pca(json!({"components": "auto"})).fit_with_report(&dense(&x, NumberType::F64)).unwrap();
+    assert!(model.n_components() == 1 && report.notes[0].contains("smoothly"));
+}
+
+#[test]
 fn the_noise_need_not_be_white_and_a_feature_of_its_own_is_no_factor() {
     let mut x = factors(3000, 24, 0.2);
     assert_eq!(fit(json!({"components": "auto"}), &x).unwrap().n_components(), 3);
