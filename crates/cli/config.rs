@@ -16,7 +16,8 @@ const MAX_BYTES: u64 = 16 << 20;
 /// Parses `arguments`, with the options of any `--config` file that they don't override.
 pub fn parse(mut arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
     let is_brief = arguments.iter().any(|argument| argument == "-h");
-    let mut cli = help::command(is_brief).ignore_errors(true);
+    let command = help::command(is_brief);
+    let mut cli = command.clone().ignore_errors(true);
     // A first parse, in which the file may still owe what is required.
     let given = cli.try_get_matches_from_mut(&arguments)?;
     if let Some((name, given)) = given.subcommand()
@@ -32,7 +33,7 @@ pub fn parse(mut arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
         arguments.splice(end..end, flags);
         arguments.extend(positionals);
     }
-    Cli::from_arg_matches(&help::command(is_brief).try_get_matches_from(arguments)?)
+    Cli::from_arg_matches(&command.try_get_matches_from(arguments)?)
 }
 
 fn read(path: &Path) -> Result<Table, String> {

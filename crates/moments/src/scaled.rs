@@ -50,25 +50,30 @@ fn widened<'a>(values: Values<'a>, copy: &'a mut Vec<f64>) -> &'a [f64] {
 }
 
 /// Hands each line of a `block` to `visit`, in the order in which they lie in memory.
-#[inline(always)]
+/// Only a `visit` that is inlined gets the machine's widest vectors.
 fn for_each_line(block: &Block<'_>, mut visit: impl FnMut(Line<'_>)) {
     let mut copy = Vec::new();
     let count = if let Layout::Columns(columns) = block.layout() { columns.len() } else { block.rows() };
-    for index in 0..count {
-        visit(match block.layout() {
-            Layout::Rows(values) => {
-                let start = index * block.stride();
-                Line::Row(index, widened(values.slice(start..start + block.width()), &mut copy))
+    InstructionSet::best().vectorised(
+        #[inline(always)]
+        || {
+            for index in 0..count {
+                visit(match block.layout() {
+                    Layout::Rows(values) => {
+                        let start = index * block.stride();
+                        Line::Row(index, widened(values.slice(start..start + block.width()), &mut copy))
+                    }
+                    Layout::Columns(columns) => Line::Column(index, widened(columns[index], &mut copy)),
+                    Layout::Sparse(sparse) => Line::Listed(index, sparse),
+                    Layout::Calls(_) => {
+                        copy.clear();
+                        block.copy_row(index, &mut copy);
+                        Line::Row(index, &copy)
+                    }
+                });
             }
-            Layout::Columns(columns) => Line::Column(index, widened(columns[index], &mut copy)),
-            Layout::Sparse(sparse) => Line::Listed(index, sparse),
-            Layout::Calls(_) => {
-                copy.clear();
-                block.copy_row(index, &mut copy);
-                Line::Row(index, &copy)
-            }
-        });
-    }
+        },
+    );
 }
 
 #[inline(always)]
@@ -88,15 +93,10 @@ impl ScaledColumns {
             _ => 0.0,
         };
         let mut lengths = vec![of_zeros; block.rows()];
-        InstructionSet::best().vectorised(
+        for_each_line(
+            block,
             #[inline(always)]
-            || {
-                for_each_line(
-                    block,
-                    #[inline(always)]
-                    |line| self.add_to_lengths(line, &mut lengths),
-                )
-            },
+            |line| self.add_to_lengths(line, &mut lengths),
         );
         lengths
     }
@@ -137,20 +137,15 @@ impl ScaledColumns {
     pub fn add(&self, block: &Block<'_>, sums: &mut ScaledSums) {
         sums.widen(block.width());
         sums.rows += block.rows() as u64;
-        InstructionSet::best().vectorised(
+        for_each_line(
+            block,
             #[inline(always)]
-            || {
-                for_each_line(
-                    block,
-                    #[inline(always)]
-                    |line| self.add_line(line, sums),
-                )
-            },
+            |line| self.add_line(line, sums),
         );
     }
 
-    /// Does both of those in one sweep, for a `block` without any gap. It returns the squared lengths.
-    pub fn add_and_measure(&self, block: &Block<'_>, sums: &mut ScaledSums) -> Vec<f64> {
+    /// Adds the rows of a `block` without any gap, and returns their squared lengths if the same sweep can give them.
+    pub fn add_and_measure(&self, block: &Block<'_>, sums: &mut ScaledSums) -> Option<Vec<f64>> {
         let mut lengths = vec![0.0; block.rows()];
         sums.widen(block.width());
         let ScaledSums { sums: own_sums, squares, .. } = &mut *sums;
@@ -164,10 +159,10 @@ impl ScaledColumns {
         };
         if !sweep.run_if_floats() {
             self.add(block, sums);
-            return self.squared_lengths(block);
+            return None;
         }
         sums.rows += block.rows() as u64;
-        lengths
+        Some(lengths)
     }
 
     #[inline(always)]
@@ -262,7 +257,7 @@ mod tests {
         let scaling = ScaledColumns { centre: (0..10).map(f64::from).collect(), factors: vec![0.25; 10] };
         let (mut apart, mut together) = Default::default();
         scaling.add(&block, &mut apart);
-        assert_eq!(scaling.add_and_measure(&block, &mut together), scaling.squared_lengths(&block));
+        assert_eq!(scaling.add_and_measure(&block, &mut together), Some(scaling.squared_lengths(&block)));
         assert!((0..10).all(|j| scaling.statistics(&apart, j) == scaling.statistics(&together, j)));
     }
 

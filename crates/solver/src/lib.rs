@@ -46,7 +46,7 @@ pub use error::SolveError;
 pub use krylov::{BasisSize, Convergence, Estimate, Goal, Krylov};
 pub use noise_edge::Sides;
 pub use pairwise::{NegativeVariances, solve_pairwise};
-pub use parts::CovarianceParts;
+pub use parts::{CovarianceParts, lower_places};
 pub use previewed::PreviewedDirections;
 pub use rank::Noise;
 pub use request::{Accuracy, GradientOptions, Request, Solver};

@@ -9,7 +9,7 @@ use crate::error::SolveError;
 use crate::rank::Noise;
 use crate::reflections::Reflections;
 use crate::request::Accuracy;
-use crate::spectrum::{CHECK_RATIO, Spectrum};
+use crate::spectrum::{CHECK_RATIO, PROBES, Spectrum};
 use crate::tail::Tail;
 use crate::tall::{add_combination, inner, orthonormalise, orthonormalise_in_order};
 
@@ -74,7 +74,6 @@ impl Spectrum {
 /// Whether many `columns` are orthonormal to rounding already. Any overlap shows undiminished in a sum of them with
 /// random signs, and checking a few such sums costs a small part of making them orthonormal.
 fn are_orthonormal(columns: MatRef<'_, f64>, accuracy: Accuracy) -> bool {
-    const PROBES: usize = 16;
     if columns.ncols() < 8 * PROBES {
         return false;
     }

@@ -125,6 +125,6 @@ impl CovarianceParts {
 }
 
 /// The row and the column of each entry of a lower triangle, by columns.
-pub(crate) fn lower_places(order: usize) -> impl Iterator<Item = (usize, usize)> {
+pub fn lower_places(order: usize) -> impl Iterator<Item = (usize, usize)> {
     (0..order).flat_map(move |column| (column..order).map(move |row| (row, column)))
 }

@@ -14,7 +14,7 @@ pub(crate) const CHECK_RATIO: f64 = 50.0;
 /// A variance with no more relative error than this stands far above those that are lost in rounding.
 const CLEAR: f64 = 1e-3;
 /// The random sums that many pairs are checked in.
-const PROBES: usize = 16;
+pub(crate) const PROBES: usize = 16;
 
 /// The kept components of a covariance matrix.
 #[derive(Clone, Debug)]

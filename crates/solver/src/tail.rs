@@ -25,6 +25,11 @@ impl Tail {
         Self { largest: 0.0, ..Self::of(variances) }
     }
 
+    /// The largest of the variances that is more than rounding, or else 0.
+    pub fn largest_variance(&self) -> f64 {
+        self.sum * self.largest
+    }
+
     /// The tail of the variances of both.
     pub fn join(self, other: Self) -> Self {
         let sum = self.sum + other.sum;

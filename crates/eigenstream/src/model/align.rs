@@ -96,8 +96,7 @@ impl Model {
     }
 
     fn first_variance_left_out(&self) -> f64 {
-        let tail = self.facts.tail();
-        if self.rank() > self.variances.len() { tail.sum * tail.largest } else { 0.0 }
+        if self.rank() > self.variances.len() { self.facts.tail().largest_variance() } else { 0.0 }
     }
 
     /// How many principal components stand clear of those that are not kept.

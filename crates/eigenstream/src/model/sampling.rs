@@ -32,7 +32,7 @@ impl Model {
         let tail = self.facts.tail();
         let real = &self.variances[..self.variances.partition_point(|&variance| variance > 0.0)];
         if self.facts.ends_at_noise {
-            tail.sum * tail.largest
+            tail.largest_variance()
         } else if 2.0 * real.len() as f64 > self.facts.samples.min(self.n_features() as f64) {
             real.get(sides.count_above_noise(real, self.total_variance())).copied().unwrap_or(0.0)
         } else {

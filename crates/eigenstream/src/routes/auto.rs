@@ -27,7 +27,7 @@ impl Solution {
         };
         self.spectrum.truncate(count.max(1));
         let spectrum = &self.spectrum;
-        let leading = [spectrum.variances[0], spectrum.tail.sum * spectrum.tail.largest];
+        let leading = [spectrum.variances[0], spectrum.tail.largest_variance()];
         let is_alone = || {
             leading[1] > 0.0 && self.columns.sides().count_above_noise(&leading, spectrum.total_variance) == 0
         };

@@ -69,7 +69,7 @@ impl SolveContext {
             is_rough: !spectrum.accurate && method != Method::Krylov,
             total_variance: spectrum.total_variance,
             remaining_variance: [spectrum.tail.sum, spectrum.tail.squares, spectrum.tail.cubes],
-            next_variance: Some(spectrum.tail.sum * spectrum.tail.largest),
+            next_variance: Some(spectrum.tail.largest_variance()),
             relative_error: errors
                 .map(|&error| if error > 0.0 { (error + scale_error).min(1.0) } else { 0.0 })
                 .collect(),

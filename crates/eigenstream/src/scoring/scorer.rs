@@ -1,7 +1,7 @@
 //! From a block of rows to their results under one model.
 
 use eigenstream_block::{Block, NumberType, Values};
-use eigenstream_moments::{Arithmetic, Projector};
+use eigenstream_moments::{Arithmetic, Projector, RowGaps};
 use eigenstream_reader::Features;
 
 use super::filler::{Filler, FillerBuffers};
@@ -35,7 +35,7 @@ impl GapCount {
     /// Adds rows of this `width`, which each lack one of the `counts` of cells.
     fn add(&mut self, counts: &[u32], width: usize) {
         self.cells += counts.iter().copied().map(u64::from).sum::<u64>();
-        self.empty_rows += counts.iter().filter(|&&count| count as usize == width).count() as u64;
+        self.empty_rows += RowGaps::of(counts, width).empty;
     }
 }
 

@@ -93,7 +93,7 @@ impl<'a> Watcher<'a> {
             self.columns.add(block, &mut watched.sums);
             None
         } else {
-            Some(self.columns.add_and_measure(block, &mut watched.sums))
+            self.columns.add_and_measure(block, &mut watched.sums)
         };
         watched.count(judgements);
         let Some((outliers, projection)) = &self.judge else { return };

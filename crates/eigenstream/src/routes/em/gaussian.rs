@@ -1,7 +1,7 @@
 //! The rounds of EM with a whole covariance matrix. It works on standardized columns, so their units don't matter.
 
 use eigenstream_moments::{ColumnStats, Gaussian, Summary};
-use eigenstream_solver::{GaussianIteration, solve};
+use eigenstream_solver::{GaussianIteration, lower_places, solve};
 
 use super::round::{Estimator, Round, without_empty_rows};
 use crate::error::Result;
@@ -37,24 +37,20 @@ impl GaussianEstimator {
             stats.deviations[column] = unit * spreads[column] * (stats.weight / stats.divisor).sqrt();
         }
         stats.coarsen_gaps(self.iteration.resolution());
-        let correlation = |(a, b): (usize, usize)| match self.units[a] > 0.0 && self.units[b] > 0.0 {
-            true => covariance[a * width + b] / (spreads[a] * spreads[b]),
-            false => 0.0,
-        };
+        let correlation =
+            |(row, column): (usize, usize)| match self.units[row] > 0.0 && self.units[column] > 0.0 {
+                true => covariance[column * width + row] / (spreads[column] * spreads[row]),
+                false => 0.0,
+            };
         Summary { stats, correlations: lower_places(width).map(correlation).collect(), ..filled }
     }
-}
-
-/// The column and the row of each entry of a lower triangle, by columns.
-fn lower_places(width: usize) -> impl Iterator<Item = (usize, usize)> {
-    (0..width).flat_map(move |column| (column..width).map(move |row| (column, row)))
 }
 
 /// The whole covariance that is most likely, from the summary of the `filled` rows and the `uncertainty` of their gaps.
 fn expected_covariance(filled: &Summary, mut uncertainty: Vec<f64>) -> Vec<f64> {
     let ColumnStats { deviations, weight, divisor, .. } = &filled.stats;
     let width = deviations.len();
-    for ((column, row), correlation) in lower_places(width).zip(&filled.correlations) {
+    for ((row, column), correlation) in lower_places(width).zip(&filled.correlations) {
         let scatter =
             correlation * deviations[row] * deviations[column] * divisor + uncertainty[row * width + column];
         uncertainty[row * width + column] = scatter / weight;
