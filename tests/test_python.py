@@ -13,6 +13,7 @@ from pathlib import Path
 
 import duckdb
 import netCDF4
+import joblib
 import numpy as np
 import pandas as pd
 import polars
@@ -264,6 +265,15 @@ def test_omp_num_threads_sets_the_default_threads():
         return int(subprocess.check_output(command, env=os.environ | {"OMP_NUM_THREADS": "1"}))
 
     assert threads_in_use("null") == threads_in_use("1") < threads_in_use("3")
+
+
+def test_joblib_workers_keep_to_their_share_of_the_threads():
+    def threads_in_use(asked):
+        return int(subprocess.check_output([sys.executable, "-c", COUNT_THREADS, asked]))
+
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        default, one = joblib.Parallel(2)(joblib.delayed(threads_in_use)(asked) for asked in ("null", "1"))
+    assert default == one
 
 
 def test_the_wheel_installs_the_command():

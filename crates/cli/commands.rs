@@ -7,6 +7,7 @@ use eigenstream::{
     BatchLimits, CancelToken, Dataset, Error, EvaluationOptions, ExportOptions, Model, OpenOptions, Output,
     OutputReport, Pca, Plan, ReportOptions, Result, Runtime, Stored, split_names,
 };
+use serde_json::Value;
 
 use crate::args::{self, Cli, Command};
 use crate::failure::Failure;
@@ -25,8 +26,8 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
             "[[seed]] applies only to [[sample]], [[robust]], [[calibrate]] and [[rotate]], since nothing else is random"
                 .into(),
         )),
-        Command::Fit(flags) if !flags.group_by.concat().is_empty() => fit_groups(flags, runtime),
-        Command::Fit(flags) => fit(flags, runtime),
+        Command::Fit(flags) if !flags.group_by.concat().is_empty() => fit_groups(flags, global.json, runtime),
+        Command::Fit(flags) => fit(flags, global.json, runtime),
         Command::Transform(flags) => transform(flags, global.json, runtime),
         Command::Inverse(flags) => map(flags, global.json, runtime, ("features", None), |output, runtime| {
             load(&flags.model, runtime)?.inverse(&open(&flags.input, None, runtime)?, &output)
@@ -130,7 +131,7 @@ fn file_name(path: &Path) -> Result<&Path> {
     Ok(path)
 }
 
-fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
+fn fit(flags: &args::Fit, as_json: bool, runtime: Runtime) -> Result<Outcome> {
     let start = Instant::now();
     let data = open(&flags.rows.input, None, &runtime)?;
     let (previous, runtime) = match &flags.align {
@@ -158,12 +159,17 @@ fn fit(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
         model.save(path)?;
     }
     let run = Run { report: &report, seconds: start.elapsed().as_secs_f64(), drift: drift.as_ref(), written };
-    let text = summary::model(&model, Some(&run));
     let notes = [report.notes.clone(), model.notes().iter().map(with_flags).collect()].concat();
-    Ok(Outcome { notes, drift_failure, ..Outcome::new(text, json::model(model, Some(&run))) })
+    // The process is about to end, which frees a million names faster than dropping them does.
+    std::mem::forget(data);
+    let outcome = match as_json {
+        true => Outcome::new(String::new(), json::model(model, Some(&run))),
+        false => Outcome::new(summary::model(&model, Some(&run)), Value::Null),
+    };
+    Ok(Outcome { notes, drift_failure, ..outcome })
 }
 
-fn fit_groups(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
+fn fit_groups(flags: &args::Fit, as_json: bool, runtime: Runtime) -> Result<Outcome> {
     let start = Instant::now();
     let data = open(&flags.rows.input, None, &runtime)?;
     let (previous, runtime) = match &flags.align {
@@ -188,9 +194,12 @@ fn fit_groups(flags: &args::Fit, runtime: Runtime) -> Result<Outcome> {
         groups.save(path)?;
     }
     let run = Run { report: &report, seconds: start.elapsed().as_secs_f64(), drift: None, written };
-    let text = summary::groups(&groups, Some(&run), &drifts);
     let notes = summary::notes_of_groups(&groups, Some(&run));
-    Ok(Outcome { notes, drift_failure, ..Outcome::new(text, json::groups(groups, Some(&run), drifts)) })
+    let outcome = match as_json {
+        true => Outcome::new(String::new(), json::groups(groups, Some(&run), drifts)),
+        false => Outcome::new(summary::groups(&groups, Some(&run), &drifts), Value::Null),
+    };
+    Ok(Outcome { notes, drift_failure, ..outcome })
 }
 
 fn accumulate(

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Command, FromArgMatches};
+use clap::{Arg, ArgMatches, Command, CommandFactory, FromArgMatches};
 use toml::{Table, Value};
 
 use crate::args::Cli;
@@ -15,8 +15,9 @@ const MAX_BYTES: u64 = 16 << 20;
 
 /// Parses `arguments`, with the options of any `--config` file that they don't override.
 pub fn parse(mut arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
-    let is_brief = arguments.iter().any(|argument| argument == "-h");
-    let command = help::command(is_brief);
+    let has = |word: &str| arguments.iter().any(|argument| argument == word);
+    let command =
+        if has("-h") || has("--help") || has("help") { help::command(has("-h")) } else { Cli::command() };
     let mut cli = command.clone().ignore_errors(true);
     // A first parse, in which the file may still owe what is required.
     let given = cli.try_get_matches_from_mut(&arguments)?;

@@ -6,7 +6,7 @@ use eigenstream::{Batch, Groups, Message, Model, OutputReport, RowPipeline, Stat
 use serde_json::{Map, Value, json};
 
 use crate::options::with_flags;
-use crate::outcome::{Json, LongList};
+use crate::outcome::{Items, Json, LongList};
 use crate::summary::{Alarms, Drifts, Run, notes_of_groups};
 
 fn with_run(mut object: Value, run: Option<&Run<'_>>) -> Value {
@@ -70,10 +70,13 @@ fn describe_but_names(model: &Model, spell: fn(&Message) -> String) -> Value {
         "ignored_columns": model.ignored_columns(),
         "empty_columns": model.empty_columns(),
         "constant_columns": model.constant_columns(),
-        "missing_values": counts(model.missing_values().iter().map(|(name, count)| (name, *count))),
+        "missing_values": null,
         "notes": model.notes().iter().map(spell).collect::<Vec<_>>(),
     });
     let mut object = with_row_steps(object, model.row_pipeline());
+    // The macro would copy this map, which can have a million entries.
+    object["missing_values"] =
+        counts(model.missing_values().iter().map(|(name, count)| (name, *count))).into();
     object["scale"] = json!(model.scale_kind());
     object["column_weights"] = json!(model.has_column_weights());
     object["meaning"] = json!(model.meaning());
@@ -102,24 +105,16 @@ fn with_row_steps(mut object: Value, pipeline: &RowPipeline) -> Value {
     object
 }
 
-struct FeatureNames(Model);
-
-impl LongList for FeatureNames {
-    fn items(&self) -> Box<dyn Iterator<Item = Value> + '_> {
-        Box::new(self.0.features().names.iter().map(|name| json!(name)))
-    }
-}
-
 pub fn model(model: Model, run: Option<&Run<'_>>) -> Json {
     let mut object = with_run(describe_but_names(&model, with_flags), run);
     let of_run = run.iter().flat_map(|run| run.report.notes.clone());
     object["notes"] = of_run.chain(model.notes().iter().map(with_flags)).collect();
-    Json { object, long_list: Some(("feature_names", Box::new(FeatureNames(model)))) }
+    Json { object, long_list: Some(("feature_names", LongList::Names(model.into()))) }
 }
 
 struct EachGroup(Groups, Drifts);
 
-impl LongList for EachGroup {
+impl Items for EachGroup {
     fn items(&self) -> Box<dyn Iterator<Item = Value> + '_> {
         let Self(groups, drifts) = self;
         Box::new(groups.iter().map(|(key, model)| {
@@ -151,7 +146,7 @@ pub fn groups(groups: Groups, run: Option<&Run<'_>>, drifts: Drifts) -> Json {
     let mut object = with_run(object, run);
     object["notes"] = json!(notes_of_groups(&groups, run));
     object["groups"] = Value::Null;
-    Json { object, long_list: Some(("groups", Box::new(EachGroup(groups, drifts)))) }
+    Json { object, long_list: Some(("groups", LongList::Items(Box::new(EachGroup(groups, drifts))))) }
 }
 
 pub fn state(state: &State, run: Option<&Run<'_>>) -> Value {

@@ -1,5 +1,6 @@
 //! What a command has to say.
 
+use eigenstream::Model;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::Value;
 
@@ -24,10 +25,16 @@ impl Outcome {
 /// An object for `--json`. Its long list, if it has one, is made an item at a time while it is printed.
 pub struct Json {
     pub object: Value,
-    pub long_list: Option<(&'static str, Box<dyn LongList>)>,
+    pub long_list: Option<(&'static str, LongList)>,
 }
 
-pub trait LongList {
+pub enum LongList {
+    /// The names of a model's features.
+    Names(Box<Model>),
+    Items(Box<dyn Items>),
+}
+
+pub trait Items {
     fn items(&self) -> Box<dyn Iterator<Item = Value> + '_>;
 }
 
@@ -37,9 +44,12 @@ impl From<Value> for Json {
     }
 }
 
-impl Serialize for dyn LongList {
+impl Serialize for LongList {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.items())
+        match self {
+            Self::Names(model) => model.features().names.serialize(serializer),
+            Self::Items(list) => serializer.collect_seq(list.items()),
+        }
     }
 }
 
@@ -48,7 +58,7 @@ impl Serialize for Json {
         let mut map = serializer.serialize_map(None)?;
         for (key, value) in self.object.as_object().into_iter().flatten() {
             match &self.long_list {
-                Some((name, list)) if name == key => map.serialize_entry(key, &**list)?,
+                Some((name, list)) if name == key => map.serialize_entry(key, list)?,
                 _ => map.serialize_entry(key, value)?,
             }
         }

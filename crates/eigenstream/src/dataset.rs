@@ -7,7 +7,7 @@ use eigenstream_reader::{InMemory, Logged, Meaning, OpenOptions, Sample, ScanOpt
 use crate::error::{Error, Result, require};
 use crate::files::{OutputFile, is_state};
 use crate::preprocess::RowPipeline;
-use crate::runtime::{ALLOWED_MEMORY, Runtime, release_freed_memory};
+use crate::runtime::{ALLOWED_MEMORY, Runtime};
 
 /// Files that are read as one matrix. Opening reads their schemas and no rows, and pins each file:
 /// one that changes later is an error.
@@ -38,7 +38,7 @@ impl Dataset {
         require(options.autosomes != Some(0), "[[autosomes]] must be at least 1")?;
         require(options.text.first_index <= Some(1), "[[first_index]] must be 0 or 1")?;
         let source = runtime.pool()?.install(|| Source::open(&inputs, options))?;
-        release_freed_memory();
+        runtime.release_freed_memory();
         Ok(Self { source, options: options.clone() })
     }
 

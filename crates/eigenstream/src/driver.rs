@@ -17,7 +17,7 @@ use rayon::ThreadPool;
 use crate::budget::ThreadLayout;
 use crate::error::{Error, Result};
 use crate::preprocess::{PreparedScan, ScanBuffers};
-use crate::runtime::{Progress, Runtime, Stage, release_freed_memory};
+use crate::runtime::{Progress, Runtime, Stage};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -196,7 +196,7 @@ impl<'a> Driver<'a> {
         });
         // Passes over rows in memory come in quick succession, and each wants the last one's buffers.
         if !self.scan.source().is_in_memory() && !self.layout.is_repeated {
-            release_freed_memory();
+            self.runtime.release_freed_memory();
         }
         outcome.map_err(|error| error.explained_by(self.scan.source()))
     }

@@ -205,8 +205,22 @@ fn allowed_memory() -> Option<u64> {
     Some(limits.fold(total, |least, limits| least.min(limits.total_memory)))
 }
 
-/// Hands freed memory back to the system, so that one stage's peak does not lie under the next's.
-pub(crate) fn release_freed_memory() {
+impl Runtime {
+    /// Hands freed memory back to the system, so that one stage's peak does not lie under the next's.
+    pub(crate) fn release_freed_memory(&self) {
+        /// With more threads than this, all of them would wait noticeably for one to walk through their arenas.
+        const FEW_THREADS: usize = 8;
+        // Only a stated budget is tight enough for the next stage to have to wait.
+        let runs_aside = self.memory.is_none()
+            && self.threads() > FEW_THREADS
+            && std::thread::Builder::new().spawn(trim_heap).is_ok();
+        if !runs_aside {
+            trim_heap();
+        }
+    }
+}
+
+fn trim_heap() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: the call only releases pages that the allocator holds unused.
     unsafe {

@@ -93,6 +93,14 @@ impl ColumnStats {
             && self.resolution.get(column).is_some_and(|&resolution| resolution > 0.0)
     }
 
+    /// Makes room for so many more `columns`.
+    pub fn reserve(&mut self, columns: usize) {
+        self.mean.reserve_exact(columns);
+        self.deviations.reserve_exact(columns);
+        self.resolution.reserve_exact(columns);
+        self.missing.reserve_exact(columns);
+    }
+
     /// Adds the columns of `other`, which has the same rows.
     pub fn append(&mut self, other: Self) {
         self.mean.extend(other.mean);

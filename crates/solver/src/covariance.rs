@@ -4,7 +4,7 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, ColMut, Mat, MatRef, Par};
 use rayon::prelude::*;
 
-use crate::dense::{COLUMNS_PER_TASK, add_product, product};
+use crate::dense::{COLUMNS_PER_TASK, add_product, product, zeros_on_all_threads};
 use crate::parts::CovarianceParts;
 use crate::rank::Noise;
 use crate::reflections::Reflections;
@@ -145,7 +145,7 @@ impl Covariance {
 
     /// The lower triangle of the correlations times a factor for each row and each column.
     pub(crate) fn lower(&self, factors: &[f64]) -> Mat<f64> {
-        let mut matrix = Mat::zeros(self.order(), self.order());
+        let mut matrix = zeros_on_all_threads(self.order(), self.order());
         let pieces = matrix.as_mut().par_col_chunks_mut(COLUMNS_PER_TASK).enumerate();
         pieces.for_each(|(piece, columns)| {
             for (column, cells) in (piece * COLUMNS_PER_TASK..).zip(columns.col_iter_mut()) {

@@ -1,5 +1,7 @@
 //! Small helpers over faer.
 
+use std::mem::MaybeUninit;
+
 use faer::linalg::matmul::matmul;
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 use rayon::prelude::*;
@@ -44,6 +46,25 @@ pub(crate) fn normalise(vector: &mut [f64]) -> f64 {
         *entry /= length;
     }
     length
+}
+
+/// A matrix of zeros. The first touch of a large one's pages takes long, so the threads share it.
+pub(crate) fn zeros_on_all_threads(rows: usize, columns: usize) -> Mat<f64> {
+    /// A smaller matrix is filled before a thread could wake.
+    const SHARED_CELLS: usize = 1 << 18;
+    if rows * columns < SHARED_CELLS {
+        return Mat::zeros(rows, columns);
+    }
+    let mut matrix = Mat::<f64>::with_capacity(rows, columns);
+    let stride = matrix.col_stride() as usize;
+    // SAFETY: the matrix owns room for `columns` columns that lie `stride` apart, and nothing else refers to that room.
+    let room = unsafe {
+        std::slice::from_raw_parts_mut(matrix.as_ptr_mut().cast::<MaybeUninit<f64>>(), stride * columns)
+    };
+    room.par_chunks_mut(stride * COLUMNS_PER_TASK).for_each(|cells| cells.fill(MaybeUninit::new(0.0)));
+    // SAFETY: these dimensions are within the capacity, and every cell of them was just written.
+    unsafe { matrix.set_dims(rows, columns) };
+    matrix
 }
 
 /// Removes from `vector` its parts along the orthonormal `basis`; twice, since once leaves a

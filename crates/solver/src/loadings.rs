@@ -19,17 +19,21 @@ impl Spectrum {
     pub fn drop_rounding(&mut self, noise: &Noise, keep: Keep) {
         let width = noise.variances().len();
         let found = self.variances.len();
-        for (component, variance) in self.components.chunks_exact_mut(width).zip(&mut self.variances) {
-            if *variance > 0.0 && normalise(component) == 0.0 {
-                *variance = 0.0;
-            }
-        }
+        self.components.par_chunks_exact_mut(width).zip(&mut self.variances).for_each(
+            |(component, variance)| {
+                if *variance > 0.0 && normalise(component) == 0.0 {
+                    *variance = 0.0;
+                }
+            },
+        );
         let vectors = MatRef::from_column_major_slice(&self.components, width, found);
         let is_rounding = noise.rounding_among(&self.variances, vectors);
         let mut real = 0;
         for (index, is_rounding) in is_rounding.into_iter().enumerate() {
             if !is_rounding {
-                self.components.copy_within(index * width..(index + 1) * width, real * width);
+                if real < index {
+                    self.components.copy_within(index * width..(index + 1) * width, real * width);
+                }
                 self.variances.swap(real, index);
                 self.relative_errors.swap(real, index);
                 real += 1;

@@ -12,7 +12,7 @@ use faer::linalg::householder::{
 use faer::{Conj, Mat, Par};
 use rayon::prelude::*;
 
-use crate::dense::{COLUMNS_PER_TASK, deflate, normalise, seeded_vector, tasks_for};
+use crate::dense::{COLUMNS_PER_TASK, deflate, normalise, seeded_vector, tasks_for, zeros_on_all_threads};
 use crate::error::SolveError;
 use crate::tail::Tail;
 
@@ -153,7 +153,7 @@ impl Tridiagonal {
         let order = self.diagonal.len();
         let tasks = tasks_for(self.diagonal.len());
         let mut values = vec![0.0; order];
-        let mut vectors = Mat::zeros(order, order);
+        let mut vectors = zeros_on_all_threads(order, order);
         let scratch =
             self_adjoint_evd_scratch::<f64>(order, ComputeEigenvectors::Yes, tasks, Default::default());
         tridiagonal_self_adjoint_evd(

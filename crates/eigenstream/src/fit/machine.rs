@@ -18,7 +18,7 @@ use crate::pass::{Partial, Pass, View};
 use crate::plan::FitPlan;
 use crate::profile::Findings;
 use crate::routes::{EmRoute, Read, Route, SolveContext, Step, route_of};
-use crate::runtime::{Runtime, release_freed_memory};
+use crate::runtime::Runtime;
 use crate::state::{Description, State};
 
 /// What a state machine wants next.
@@ -239,7 +239,7 @@ impl Fit {
             return Next::Done(model);
         }
         if size_of_val(model.components()) > 1 << 20 {
-            release_freed_memory();
+            self.context.pca.runtime.release_freed_memory();
         }
         let sample =
             rows.sample_of(model.calibration_rows(), model.rows() + model.rows_dropped(), options.seed);

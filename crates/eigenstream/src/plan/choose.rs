@@ -11,7 +11,7 @@ use super::planner::{Planner, model_bytes};
 use super::spill::SpillPlan;
 use super::summary::Plan;
 use crate::error::{Error, Result, require};
-use crate::options::Method;
+use crate::options::{Method, Rotate};
 use crate::profile::{InputProfile, MatrixShape};
 
 /// Up to this many features, the covariance is always cheap.
@@ -89,14 +89,16 @@ impl Planner<'_> {
             shape.width,
         )?;
 
-        // A rotated model has the principal components, the turned ones and the map to its scores.
+        // A rotated model has the principal components, the turned ones and the map to its scores. The search for
+        // varimax holds one more copy.
+        let copies = if options.rotate == Some(Rotate::Varimax) { 4 } else { 3 };
         if options.rotate.is_some()
             && let Keep::Count(count) =
                 options.keep().unwrap_or(Keep::Count(shape.width.min(shape.rows as usize)))
         {
             self.budget().require(
                 format!("rotating {count} components of {} features", shape.width),
-                3 * model_bytes(shape.width, count),
+                copies * model_bytes(shape.width, count),
             )?;
         }
         let mut candidates: Vec<(Method, InputProfile)> =

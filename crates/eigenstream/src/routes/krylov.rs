@@ -15,7 +15,6 @@ use crate::pass::Partial;
 use crate::pass::rows::{FirstRowsRequest, ScatterProducts};
 use crate::plan::{Fallback, KrylovPlan};
 use crate::preprocess::ColumnScaling;
-use crate::runtime::release_freed_memory;
 use crate::state::Description;
 
 /// Without a cap, an iteration that takes this many passes has failed.
@@ -120,7 +119,7 @@ impl KrylovRoute {
         let passes = iteration.passes;
         let input = self.plan.input;
         if convergence != Convergence::Unconverged {
-            release_freed_memory();
+            self.context.pca.runtime.release_freed_memory();
         }
         if matches!(convergence, Convergence::Done | Convergence::Stuck) || passes == self.cap() {
             let spectrum = iteration.krylov.spectrum(&estimate, &goal, iteration.unit);

@@ -14,7 +14,7 @@ use crate::options::{Method, Pca};
 use crate::pass::{Partial, Request};
 use crate::plan::solving_bytes;
 use crate::preprocess::{ColumnScaling, Recipe, check_enough, check_scalable};
-use crate::runtime::{Progress, Stage, release_freed_memory};
+use crate::runtime::{Progress, Stage};
 use crate::state::State;
 
 /// What a route wants next.
@@ -133,7 +133,7 @@ impl SolveContext {
         let runtime = &self.pca.runtime;
         runtime.report(Progress { stage: Stage::Solve, rows: columns.stats.rows, fraction: None });
         // A small matrix leaves little to release, and a fit by groups solves thousands of them.
-        let release = || (columns.scale.len() > 128).then(release_freed_memory);
+        let release = || (columns.scale.len() > 128).then(|| runtime.release_freed_memory());
         release();
         let solver = self.pca.options.solver();
         let accuracy = promise(&columns.stats);

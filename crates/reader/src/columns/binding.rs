@@ -94,6 +94,24 @@ fn in_spelling_of(schema: &Schema, features: &Features) -> Option<Features> {
     }
 }
 
+/// The places of the `features` in an array that has them all, in their order and with the same alleles. An array's
+/// names never repeat, so this usual case needs no table of its many names.
+fn places_in_order(schema: &Schema, features: &Features) -> Option<Vec<usize>> {
+    let is_array = schema.named && (schema.row_axes.is_some() || schema.subject != Subject::Unknown);
+    if !is_array || !features.are_named() {
+        return None;
+    }
+    let mut names = schema.names().zip(0..);
+    let place = |name: &String| names.find(|(known, _)| known == name).map(|(_, place)| place);
+    let places: Vec<usize> = features.names.iter().map(place).collect::<Option<_>>()?;
+    match (&schema.subject, features.alleles()) {
+        (Subject::Variants(sites), Some(alleles)) => {
+            places.iter().map(|&place| &sites.alleles[place]).eq(alleles).then_some(places)
+        }
+        _ => Some(places),
+    }
+}
+
 impl Binding {
     /// A vector column and a whole matrix without names can stand in for each other.
     pub fn new(schema: &Schema, features: &Features, weights: Option<&str>) -> Result<Self, Problem> {
@@ -205,6 +223,9 @@ impl Binding {
         weights: Option<&str>,
         absence: Absence,
     ) -> Result<Self, Problem> {
+        if let Some(places) = places_in_order(schema, features).filter(|_| weights.is_none()) {
+            return Ok(Self { width: places.len(), features: places, ..Self::default() });
+        }
         let in_its_spelling = in_spelling_of(schema, features);
         let features = in_its_spelling.as_ref().unwrap_or(features);
         if let Some(matches) = match_features(schema, features) {

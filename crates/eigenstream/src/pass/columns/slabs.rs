@@ -199,6 +199,7 @@ impl<'a> SlabReader<'a> {
     /// The statistics of all columns and the gaps of each row, once every slab has been read.
     pub(super) fn finish(self) -> (ColumnStats, Vec<u32>) {
         let mut all = self.slabs.centring.stats();
+        all.reserve(self.slabs.width());
         for stats in self.stats {
             all.append(stats.into_inner().expect("every slab was read"));
         }
