@@ -94,7 +94,7 @@ pub enum Command {
     )]
     #[command(mut_arg("inputs", |arg| arg.required_unless_present("model")))]
     Report(Report),
-    /// Write the projection for NumPy, ONNX Runtime, FAISS or a spreadsheet, or a table of loadings
+    /// Write the projection for NumPy, ONNX Runtime, FAISS or a spreadsheet, a table of loadings, or maps
     #[command(after_help = "Example:\n  eigenstream export model.safetensors --to onnx -o pca.onnx")]
     Export(Export),
     /// Sum up rows into a state, to merge or fit later
@@ -162,9 +162,15 @@ pub struct Fit {
     /// Keep the fewest components that pass this share of the variance; 1 keeps the rank
     #[arg(long, value_name = "FRACTION", conflicts_with = "components")]
     pub variance: Option<String>,
-    /// Keep just the N most variable features, by scanpy's default rule
+    /// Keep just the N most variable features, such as the highly variable genes
     #[arg(long, value_name = "N")]
     pub top_variable: Option<String>,
+    /// The rule of --top-variable, as scanpy names it [default: seurat]
+    #[arg(long, value_name = "RULE", value_parser = ["seurat", "seurat_v3"])]
+    pub variable_by: Option<String>,
+    /// Apply that rule within each batch of this column, or of row.file
+    #[arg(long, value_name = "COL")]
+    pub variable_within: Option<String>,
     /// Divide each feature by its standard deviation
     #[arg(long)]
     pub standardize: bool,
@@ -292,6 +298,9 @@ pub struct Rows {
     /// Leave out the features that this file names, one a line
     #[arg(long, value_name = "FILE")]
     pub exclude_features: Option<String>,
+    /// Leave out the features that fail, such as 'lat>=20', 'nonzero>=3' or 'maf>=0.01'; may be repeated
+    #[arg(long, value_name = "TEST")]
+    pub where_feature: Vec<String>,
     /// Keep just the features that this file names; the others still count towards a row's size
     #[arg(long, value_name = "FILE")]
     pub features: Option<String>,
@@ -310,6 +319,10 @@ pub struct Rows {
     /// Take the logarithm of one plus each value, after any scaling of the row
     #[arg(long)]
     pub log1p: bool,
+    /// Take off each feature its fit on these columns or row facts, such as site,load or time.month
+    #[arg(long, value_name = "A,B")]
+    #[serde(serialize_with = "joined")]
+    pub regress: Vec<String>,
     /// Weight each row by this column, as numpy.cov's aweights
     #[arg(long, value_name = "COL")]
     pub weights: Option<String>,
@@ -343,6 +356,9 @@ pub struct Transform {
     /// Write the features in place of the scores, with each gap filled by the model
     #[arg(long)]
     pub filled: bool,
+    /// Correct the shrinkage of rows that were not fitted, where features outnumber rows
+    #[arg(long, conflicts_with = "filled")]
+    pub unshrink: bool,
     /// Exit with status 3 if a feature's mean lies over X of the model's deviations away, or its deviation differs by a factor over 1 + X
     #[arg(long, value_name = "X")]
     pub max_shift: Option<f64>,
@@ -415,7 +431,7 @@ pub struct Report {
 pub struct Export {
     #[command(flatten)]
     pub model: ModelFile,
-    /// The format: npz, onnx, faiss, csv or loadings
+    /// The format: npz, onnx, faiss, csv, loadings or netcdf
     #[arg(long, value_name = "FORMAT")]
     pub to: ExportFormat,
     /// The file to write
@@ -450,7 +466,7 @@ pub struct ModelFile {
 pub struct Mapping {
     #[command(flatten)]
     pub model: ModelFile,
-    /// A .parquet, .npy, .arrow or .csv file; a folder, for one file for each input; or - for CSV
+    /// A .parquet, .npy, .arrow, .csv, .tsv, .nc or .eigenvec file; a folder, for one file for each input; or - for CSV
     #[arg(short, long, value_name = "OUT")]
     pub output: PathBuf,
     /// Carry just these columns, or none with '' [default: all that are not features]
@@ -480,7 +496,7 @@ pub struct Input {
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     pub files_from: Option<PathBuf>,
-    /// Read only the rows that pass, such as 'day>=2026-01-01'; also 'device in p1,p2', and may be repeated
+    /// Read only the rows that pass, such as 'day>=2026-01-01'; also 'time.month in 12,1,2' or 'row.nonzero>=200', and may be repeated
     #[arg(long = "where", id = "where", value_name = "TEST")]
     #[serde(rename = "where")]
     pub conditions: Vec<String>,
@@ -493,7 +509,7 @@ pub struct Input {
     /// Let a file lack features: a gene then counts as 0, and any other as missing
     #[arg(long)]
     pub allow_absent: bool,
-    /// The array to read of an HDF5, NetCDF, Zarr, .npz or safetensors file [default: the only one, or AnnData's X]
+    /// The array to read of an HDF5, NetCDF, Zarr, .npz or safetensors file; u,v are variables side by side [default: the only one, or AnnData's X]
     #[arg(long, value_name = "NAME")]
     pub array: Option<String>,
     /// The axes of an array that are its rows, by place or name; none makes it one row [default: its time, else 0]

@@ -222,6 +222,7 @@ fn accumulate(
 fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result<Outcome> {
     let (file, input) = (&flags.mapping.model, &flags.mapping.input);
     let change = |model: Model| {
+        let model = if flags.unshrink { model.unshrunk()? } else { model };
         let model = changed(model, flags.components, flags.missing.as_deref())?;
         if let Some(confidence) = flags.confidence { model.with_confidence(confidence) } else { Ok(model) }
     };

@@ -6,15 +6,18 @@ use crate::args::Cli;
 
 /// The headings in their order, each with its flags. Those of the options for running and for text come with their structs.
 const TASKS: [(&str, &str); 12] = [
-    ("Output", "output to keep ids color dtype filled stale verbatim dry_run"),
+    ("Output", "output to keep ids color dtype filled unshrink stale verbatim dry_run"),
     ("Components", "components variance rotate whiten normalize_output"),
     ("Choosing rows", "where rows exclude_rows sample robust seed weights counts"),
     (
         "Choosing features",
-        "columns exclude columns_from features exclude_features mask_var top_variable allow_absent",
+        "columns exclude columns_from features exclude_features mask_var where_feature top_variable variable_by variable_within allow_absent",
     ),
     ("Missing values", "missing na"),
-    ("Preparing the values", "standardize scale no_center normalize row_total log1p clip column_weights"),
+    (
+        "Preparing the values",
+        "standardize scale no_center normalize row_total log1p regress clip column_weights",
+    ),
     ("Groups", "group_by skip_small_groups group skip_new_groups"),
     ("Outliers", "outliers confidence calibrate"),
     ("Scheduled runs", "cache shard align max_drift max_shift max_missing max_outliers"),

@@ -87,17 +87,17 @@ fn describe_but_names(model: &Model, spell: fn(&Message) -> String) -> Value {
         object[key] = value.clone();
     }
     object["noise_edge"] = json!(model.noise_edge());
+    object["shrinkage"] = json!(model.shrinkage());
     object["rows_trimmed"] = json!(model.rows_trimmed());
     object["i8_step"] = json!(model.i8_step());
     object
 }
 
 fn with_row_steps(mut object: Value, pipeline: &RowPipeline) -> Value {
-    for (option, value) in json!(pipeline).as_object().into_iter().flatten() {
-        if !value.is_object() {
-            object[option] = value.clone();
-        }
+    for (option, value) in pipeline.settings() {
+        object[option] = value;
     }
+    object["regress"] = json!(pipeline.covariates());
     object["top_variable"] = json!(pipeline.top_variable());
     object["clip"] = json!(pipeline.clip());
     object["input_features"] =

@@ -533,8 +533,15 @@ pub fn plan(plan: &Plan) -> String {
         _ if plan.second_pass_possible => "1, or 2 if accuracy calls for it",
         _ => "1",
     };
-    let first = if plan.measures_first { "1 to measure the features, and then " } else { "" };
-    page.fact("Passes", format!("{first}{passes}"));
+    for (number, purpose) in (1..).zip(&plan.passes_before) {
+        page.fact(&format!("Pass {number}"), purpose);
+    }
+    let first = if plan.measures_first && plan.passes_before.is_empty() {
+        "1 to count the rows, and then "
+    } else {
+        ""
+    };
+    page.fact(if plan.passes_before.is_empty() { "Passes" } else { "Then" }, format!("{first}{passes}"));
     page.fact("Threads", format!("{}, with {} reading", plan.threads, plan.readers));
     page.fact(
         "Memory",

@@ -43,6 +43,12 @@ OF_SCALING = ("scale", "column_weights", "rotate")
 OF_FITTING = (
     *OF_CHOOSING,
     *OF_SCALING,
+    "where_feature",
+    "variable_by",
+    "variable_within",
+    "regress",
+    "prune",
+    "prune_window",
     "weights",
     "counts",
     "sample",
@@ -97,6 +103,11 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         row_total: float | str | None = None,
         log1p: bool = False,
         top_variable: int | None = None,
+        variable_by: str | None = None,
+        variable_within: str | None = None,
+        prune: float | None = None,
+        prune_window: int | None = None,
+        regress: Names = None,
         normalize_output: bool = False,
         na: str | float | Sequence[str | float] | None = None,
         missing: str | None = None,
@@ -114,6 +125,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         exclude_features: Path | Sequence[str] | None = None,
         features: Path | Sequence[str] | None = None,
         mask_var: str | None = None,
+        where_feature: Names = None,
         rows: Path | None = None,
         exclude_rows: Path | None = None,
         allow_absent: bool = False,
@@ -151,6 +163,11 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.row_total = row_total
         self.log1p = log1p
         self.top_variable = top_variable
+        self.variable_by = variable_by
+        self.variable_within = variable_within
+        self.prune = prune
+        self.prune_window = prune_window
+        self.regress = regress
         self.normalize_output = normalize_output
         self.na = na
         self.missing = missing
@@ -168,6 +185,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.exclude_features = exclude_features
         self.features = features
         self.mask_var = mask_var
+        self.where_feature = where_feature
         self.rows = rows
         self.exclude_rows = exclude_rows
         self.allow_absent = allow_absent
@@ -259,7 +277,8 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         # scikit-learn would have refused these.
         if empty:
             warnings.warn(f"these columns are missing in every row, and are left out: {empty}", stacklevel=3)
-        ignored = ignored[: len(ignored) - len(empty)]
+        needed = [self.variable_within, *(fit.facts["regress"] if fit.solved else np.ravel(self.regress))]
+        ignored = [name for name in ignored[: len(ignored) - len(empty)] if name not in needed]
         if (
             ignored
             and fit.expected.names
@@ -333,14 +352,20 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             self._adopt(Fit.of_sums(options, sums))
         return self
 
-    def transform(self, X: Any, *, dtype: DTypeLike | None = None) -> Any:
+    def transform(self, X: Any, *, dtype: DTypeLike | None = None, unshrink: bool = False) -> Any:
         """The scores, in float32 for float32 features. A row that was dropped has NaN.
 
         `dtype` is as for `transform_to`: "i8" gives int8, and "bits" a uint8 for every eight signs.
+        `unshrink` corrects the shrinkage of rows that were not fitted.
         """
+        if unshrink:
+            return self._unshrunk().transform(X, dtype=dtype)
         if type(X) is not np.ndarray and are_batches(X):
             return np.concatenate([self._scores(batch, dtype) for batch in matrices(X)])
         return self._scores(X, dtype)
+
+    def _unshrunk(self) -> "PCA":
+        return copy.copy(self)._adopt(replace(self._fitted, solved=self._fitted.model.unshrunk()))
 
     def _scores(self, X: Any, dtype: DTypeLike | None) -> Any:
         if dtype is not None:
@@ -372,7 +397,8 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         cells = fit.model.invert_few(X) if type(X) is np.ndarray and X.dtype.isnative else None
         if cells is None:
             options = self._options_for_later(*OF_ARRAYS, *OF_SAMPLES)
-            scores = to_data(X, options, None) if are_paths(X) else from_scores(X)
+            has_covariates = fit.facts["regress"] and "pc1" in (column_names(X) or [])
+            scores = to_data(X, options, None) if are_paths(X) or has_covariates else from_scores(X)
             cells = fit.model.apply(scores, options, results="inverse")[0]
         rows = np.asarray(cells).reshape(-1, len(self.mean_))
         grid = fit.expected.grid if like is None else Grid.of(like, checked(self._options()))
@@ -451,6 +477,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         dtype: DTypeLike | None = None,
         outliers: bool = False,
         filled: bool = False,
+        unshrink: bool = False,
         stale: str | None = None,
         shard: str | None = None,
         verbatim: bool = False,
@@ -474,7 +501,8 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             max_missing=max_missing,
             max_outliers=max_outliers,
         )
-        return passed(self._fitted.whole_model(k).transform_to(*self._data(X), path, how))
+        fit = (self._unshrunk() if unshrink else self)._fitted
+        return passed(fit.whole_model(k).transform_to(*self._data(X), path, how))
 
     def evaluate(
         self,
@@ -515,7 +543,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         dtype: DTypeLike | None = None,
         verbatim: bool = False,
     ) -> None:
-        """Writes the projection as `npz`, `onnx`, `faiss` or `csv`, or a table of `loadings`."""
+        """Writes the projection as `npz`, `onnx`, `faiss` or `csv`, its `loadings`, or maps in `netcdf`."""
         self._fitted.whole_model(k).export(
             checked(self._options()), path, to, None if dtype is None else type_name(dtype), verbatim
         )

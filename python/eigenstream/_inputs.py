@@ -86,6 +86,14 @@ class _Query:
         return self.start().__arrow_c_stream__()
 
 
+@dataclass(frozen=True)
+class Opened:
+    """Rows that their caller has opened, with whatever options for reading apply to them."""
+
+    data: _native.Data
+    dtype: Any = None
+
+
 def are_paths(x: object) -> bool:
     items = x if isinstance(x, list | tuple) else [x]
     return len(items) > 0 and all(isinstance(item, str | os.PathLike) for item in items)
@@ -93,7 +101,7 @@ def are_paths(x: object) -> bool:
 
 def are_files(x: object) -> bool:
     """Whether the options for finding and reading files may apply to it."""
-    return are_paths(x) or _iceberg.is_iceberg(x)
+    return are_paths(x) or isinstance(x, Opened) or _iceberg.is_iceberg(x)
 
 
 def is_one_shot(x: object) -> bool:
@@ -226,6 +234,8 @@ def _from_pandas(
 
 
 def to_data(x: Any, options: _native.Options, expected: Expected | None, least_rows: int = 1) -> _native.Data:
+    if isinstance(x, Opened):
+        return x.data
     if are_paths(x):
         return _native.Data.files(x if isinstance(x, list | tuple) else [x], options)
     if hasattr(type(x), "obsm"):
@@ -247,7 +257,7 @@ def to_data(x: Any, options: _native.Options, expected: Expected | None, least_r
         # A matrix goes by the places of its columns, as in scikit-learn, unless coordinates are called for.
         names = expected.names if expected and len(x.shape) == 2 else None
         by_coordinates = (
-            len(x.shape) > 2 or is_arranged or options.weights_columns() or "=" in (names or [""])[0]
+            len(x.shape) > 2 or is_arranged or options.needs_coordinates() or "=" in (names or [""])[0]
         )
         return from_slices(x, options, by_coordinates, names)
     if is_arranged:

@@ -51,7 +51,7 @@ def from_flags(flags: Iterable[str]) -> Options:
             latest.append(word)
         else:
             raise ValueError(f"'{word}' is not a flag")
-    for name in values.keys() & {"columns", "exclude", "group_by", "row_axes", "annotations"}:
+    for name in values.keys() & {"columns", "exclude", "group_by", "regress", "row_axes", "annotations"}:
         # Each of these flags holds a list, which the library splits.
         values[name] = [",".join(values[name])]
     return {name: given if len(given) > 1 else given[0] if given else True for name, given in values.items()}

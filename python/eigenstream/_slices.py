@@ -50,6 +50,18 @@ def _units(x: Any) -> str:
     return (units.decode(errors="replace") if isinstance(units, bytes) else str(units)).strip()
 
 
+def labels_of(column: Any, units: str = "") -> tuple[list[Any], str]:
+    """The values of a coordinate or an annotation, with their units or their calendar."""
+    values = np.ravel(column)
+    if values.dtype.kind == "M":
+        return values.astype("M8[us]").view("i8").tolist(), "datetime64[us]"
+    if values.dtype.kind in "biuf" and not hasattr(column, "cat"):
+        return values.tolist(), units
+    calendar = getattr(next(iter(values), None), "calendar", units)
+    # Only NaN differs from itself.
+    return [None if value is None or value != value else str(value) for value in values], calendar
+
+
 def _coordinates(x: Any) -> list[tuple[str, list[str], list[Any], str]]:
     """Each one's name, axes, values and units."""
     if hasattr(x, "coords"):
@@ -59,12 +71,7 @@ def _coordinates(x: Any) -> list[tuple[str, list[str], list[Any], str]]:
         found = {name: beside[name] for name in _axes(x) if name in beside}
     coordinates = []
     for name, variable in found.items():
-        values = np.ravel(variable[...])
-        units = _units(variable)
-        if values.dtype.kind == "M":
-            values, units = values.astype("M8[us]").view("i8"), "datetime64[us]"
-        labels = values.tolist() if values.dtype.kind in "iuf" else [str(value) for value in values]
-        coordinates.append((str(name), _axes(variable), labels, units))
+        coordinates.append((str(name), _axes(variable), *labels_of(variable[...], _units(variable))))
     return coordinates
 
 

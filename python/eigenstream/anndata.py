@@ -9,7 +9,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from eigenstream import _native
 from eigenstream._estimator import OF_ARRAYS, OF_CHOOSING, PCA
-from eigenstream._options import checked
+from eigenstream._inputs import Opened, from_array
+from eigenstream._options import checked, plain
+from eigenstream._slices import labels_of
 
 __all__ = ["pca"]
 
@@ -22,13 +24,28 @@ NOT_GIVEN: Any = object()
 REFUSED = {*OF_ARRAYS, *OF_CHOOSING, "rows", "exclude_rows"}
 
 
-def _counts(adata: Any, layer: str | None) -> tuple[Any, list[str]]:
-    """The matrix, and what the engine calls each of its genes. The engine reads a backed one for itself."""
+def _mentioned(frame: Any, texts: Any) -> list[tuple[str, list[Any], str]]:
+    """The columns of `obs` or `var` whose names stand in some `texts`. They may be newer than those of a file."""
+    text = str(texts)
+    return [(name, *labels_of(frame[name])) for name in frame if isinstance(name, str) and name in text]
+
+
+def _opened(adata: Any, layer: str | None, parameters: dict[str, Any], where: Any, mask: Any) -> Opened:
+    """The cells of a `mask` that pass the tests of `where`. The engine reads a backed matrix for itself."""
     if adata.isbacked and layer is None:
         adata.file["X"].file.flush()
-        path = Path(adata.filename)
-        return path, _native.Data.files([path], checked({})).column_names()[: adata.n_vars]
-    return adata.X if layer is None else adata.layers[layer], [str(gene) for gene in range(adata.n_vars)]
+        options = checked(plain({"logged": parameters.get("logged")}))
+        data = _native.Data.files([Path(adata.filename)], options)
+    else:
+        names = list(map(str, adata.var_names if adata.var_names.is_unique else range(adata.n_vars)))
+        data = from_array(adata.X if layer is None else adata.layers[layer], None, 2, names)
+    data.annotate(
+        _mentioned(adata.obs, [where, parameters.get("regress"), parameters.get("variable_within")]),
+        _mentioned(adata.var, parameters.get("where_feature")),
+        None if mask is None else mask.tolist(),
+        checked(plain({"where": where})),
+    )
+    return Opened(data)
 
 
 def _logged(adata: Any, matrix: Any) -> str | None:
@@ -40,12 +57,16 @@ def _logged(adata: Any, matrix: Any) -> str | None:
     return _native.logged_by_values(values.tolist(), adata.uns["log1p"].get("base"))
 
 
-def _mask_of(adata: Any, mask_var: Any) -> NDArray[np.bool_]:
-    if isinstance(mask_var, str) and mask_var not in adata.var:
-        raise ValueError(f"mask_var names {mask_var!r}, which is not a column of var")
-    mask = np.asarray(adata.var[mask_var] if isinstance(mask_var, str) else mask_var)
-    if mask.dtype != bool or mask.shape != (adata.n_vars,):
-        raise ValueError("mask_var needs one boolean for each gene")
+def _mask_of(adata: Any, side: str, given: Any) -> NDArray[np.bool_] | None:
+    """The mask that is `given` for `obs` or `var`: booleans, or the name of a column of those."""
+    frame = getattr(adata, side)
+    if given is None:
+        return None
+    if isinstance(given, str) and given not in frame:
+        raise ValueError(f"mask_{side} names {given!r}, which is not a column of {side}")
+    mask = np.asarray(frame[given] if isinstance(given, str) else given)
+    if mask.dtype != bool or mask.shape != (len(frame),):
+        raise ValueError(f"mask_{side} needs one boolean for each {'cell' if side == 'obs' else 'gene'}")
     return mask
 
 
@@ -56,6 +77,8 @@ def pca(
     layer: str | None = None,
     zero_center: bool | None = True,
     mask_var: Any = NOT_GIVEN,
+    mask_obs: Any = None,
+    where: str | list[str] | None = None,
     use_highly_variable: bool | None = None,
     dtype: DTypeLike = "float32",
     key_added: str | None = None,
@@ -69,8 +92,9 @@ def pca(
     """Fills `obsm["X_pca"]`, `varm["PCs"]` and `uns["pca"]`, and leaves the counts as they are.
 
     The named parameters are scanpy's. The result is exact and is streamed either way, so `svd_solver`,
-    `chunked` and `chunk_size` change nothing. The further `parameters` are those of `eigenstream.PCA`,
-    such as `row_total`, `log1p`, `top_variable`, `standardize` and `clip`.
+    `chunked` and `chunk_size` change nothing. The fit has the cells of `mask_obs` that pass `where`, and all
+    cells get scores. The further `parameters` are those of `eigenstream.PCA`, such as `row_total`, `log1p`,
+    `top_variable`, `regress` and `clip`. With `top_variable`, `var["highly_variable"]` marks the choice.
     """
     if refused := sorted(parameters.keys() & REFUSED):
         raise ValueError(f"{refused} can't be used here; index the AnnData object, or give mask_var")
@@ -81,25 +105,35 @@ def pca(
     elif mask_var is NOT_GIVEN:
         is_marked = HIGHLY_VARIABLE in adata.var and parameters.get("top_variable") is None
         mask_var = HIGHLY_VARIABLE if is_marked else None
-    mask = None if mask_var is None else _mask_of(adata, mask_var)
+    mask, cells = _mask_of(adata, "var", mask_var), _mask_of(adata, "obs", mask_obs)
     if copy:
         adata = adata.to_memory() if adata.isbacked else adata.copy()
     elif adata.isbacked and adata.is_view:
         raise ValueError("a view of a backed file can't hold the results; give copy=True")
     if n_comps is None:
         genes = adata.n_vars if mask is None else int(mask.sum())
-        n_comps = min(USUAL_COMPONENTS, min(adata.n_obs, genes, parameters.get("top_variable") or genes) - 1)
+        rows = adata.n_obs if cells is None else int(cells.sum())
+        n_comps = min(USUAL_COMPONENTS, min(rows, genes, parameters.get("top_variable") or genes) - 1)
 
-    counts, names = _counts(adata, layer)
+    if not adata.isbacked or layer is not None:
+        parameters.setdefault("logged", _logged(adata, adata.X if layer is None else adata.layers[layer]))
+        checked(plain(parameters.get("options") or {})).require_no_files()
+    elif reading := sorted((parameters.get("options") or {}).keys() & {"where", "rows", "exclude_rows"}):
+        raise ValueError(f"{reading} can't be among the options here; give where or mask_obs")
+    everything = fitted = _opened(adata, layer, parameters, where, cells)
+    if where or cells is not None:
+        everything = _opened(adata, layer, parameters, None, None)
+    names = fitted.data.column_names()[: adata.n_vars]
     listed = None if mask is None else [names[gene] for gene in np.flatnonzero(mask)]
-    if not isinstance(counts, Path):
-        parameters.setdefault("logged", _logged(adata, counts))
     model = PCA(n_comps, center=zero_center is not False, features=listed, random_state=random_state)
-    scores = model.set_params(**parameters).fit(counts).transform(counts)
+    scores = model.set_params(**parameters).fit(fitted).transform(everything)
 
     places = {name: gene for gene, name in enumerate(names)}
+    chosen = [places[name] for name in model.summary_["feature_names"]]
     loadings = np.zeros((adata.n_vars, model.n_components_))
-    loadings[[places[name] for name in model.summary_["feature_names"]]] = model.components_.T
+    loadings[chosen] = model.components_.T
+    if parameters.get("top_variable") is not None:
+        adata.var[HIGHLY_VARIABLE] = np.isin(np.arange(adata.n_vars), chosen)
     settings = {
         "zero_center": zero_center,
         "use_highly_variable": isinstance(mask_var, str) and mask_var == HIGHLY_VARIABLE,

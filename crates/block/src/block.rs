@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::calls::Calls;
 use crate::number::{Number, NumberType};
 use crate::origin::{Location, Origin, RowNumbers};
-use crate::side::SideColumns;
+use crate::side::{Labels, SideColumns};
 use crate::sparse::Sparse;
 use crate::values::Values;
 
@@ -86,6 +86,11 @@ impl<'a> Block<'a> {
     /// Says where the rows came from.
     pub fn with_origin(self, origin: Origin<'a>) -> Self {
         self.with_side(SideColumns { origin, ..self.side })
+    }
+
+    /// Gives the rows the facts that steps need.
+    pub fn with_facts(self, facts: Option<Labels<'a>>) -> Self {
+        self.with_side(SideColumns { facts, ..self.side })
     }
 
     /// Replaces all side columns.

@@ -61,17 +61,12 @@ impl Block<'_> {
             places = kept.iter().map(|&row| side.origin.place(row)).collect();
             RowNumbers::Places(&places)
         };
-        let groups = side.groups.map(|all| {
-            let mut copy = LabelBuffer::default();
-            for &row in kept {
-                copy.write(all.get(row));
-                copy.end_row();
-            }
-            copy
-        });
+        let [groups, facts] =
+            [side.groups, side.facts].map(|all| all.map(|all| all.of_rows(kept.iter().copied())));
         visit(&copy.with_side(SideColumns {
             weights: weights.as_ref().map(|(bytes, number_type)| Values::new(bytes, *number_type)),
             groups: groups.as_ref().map(LabelBuffer::labels),
+            facts: facts.as_ref().map(LabelBuffer::labels),
             origin: Origin { rows, ..side.origin },
             ..side
         }))

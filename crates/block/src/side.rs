@@ -10,6 +10,8 @@ pub struct SideColumns<'a> {
     pub weights: Option<Values<'a>>,
     /// The key of each row's group.
     pub groups: Option<Labels<'a>>,
+    /// The [facts](crate::Fact) of each row that the steps need.
+    pub facts: Option<Labels<'a>>,
     /// The file and the place of each row.
     pub origin: Origin<'a>,
     /// The number of that file among the job's files. With a row's place, it decides whether a sample has the row.
@@ -30,6 +32,15 @@ impl<'a> Labels<'a> {
     #[inline]
     pub fn get(&self, row: usize) -> &'a [u8] {
         &self.bytes[self.offsets[row] as usize..self.offsets[row + 1] as usize]
+    }
+
+    /// A copy of the labels of some `rows`.
+    pub fn of_rows(&self, rows: impl IntoIterator<Item = usize>) -> LabelBuffer {
+        let mut copy = LabelBuffer::default();
+        for row in rows {
+            copy.push(self.get(row));
+        }
+        copy
     }
 }
 
@@ -55,6 +66,23 @@ impl LabelBuffer {
     /// Ends the label of the current row.
     pub fn end_row(&mut self) {
         self.offsets.push(i32::try_from(self.bytes.len()).expect("a block is far smaller than 2 GB"));
+    }
+
+    /// Adds a row with this `label`.
+    pub fn push(&mut self, label: &[u8]) {
+        self.write(label);
+        self.end_row();
+    }
+
+    /// Removes all rows, and keeps the memory.
+    pub fn clear(&mut self) {
+        self.offsets.truncate(1);
+        self.bytes.clear();
+    }
+
+    /// The labels of the rows that have been ended, if there are any.
+    pub fn any_labels(&self) -> Option<Labels<'_>> {
+        (self.offsets.len() > 1).then(|| self.labels())
     }
 
     /// The labels of the rows that have been ended.

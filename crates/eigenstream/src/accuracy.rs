@@ -78,8 +78,10 @@ pub(crate) fn may_reflect_at_once(
     let MatrixShape { rows, width, listed, is_counted } = input.shape;
     let is_large =
         rows as f64 * (width as f64).powi(2) >= LEAST_REFLECTED_WORK || runtime.treats_jobs_as_large;
-    let is_plain =
-        recipe.missing == Missing::Error && recipe.weights.is_none() && recipe.pipeline.clip.is_none();
+    let is_plain = recipe.missing == Missing::Error
+        && recipe.weights.is_none()
+        && recipe.pipeline.clip.is_none()
+        && recipe.pipeline.regress.is_none();
     let is_only_centred = !options.no_center
         && options.column_weights.is_none()
         && options.unweighted_scaling(&recipe.features).scale == Scale::None;

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use eigenstream_reader::Annotated;
 use eigenstream_reader::{InMemory, Logged, Meaning, OpenOptions, Sample, ScanOptions, Source, shown};
 
 use crate::error::{Error, Result, require};
@@ -55,6 +56,11 @@ impl Dataset {
     /// ```
     pub fn in_memory(rows: InMemory, names: Option<Vec<String>>) -> Result<Self> {
         Ok(Self { source: Source::in_memory("the data", rows, names)?, options: OpenOptions::default() })
+    }
+
+    /// Gives its one matrix more columns, a choice of rows or conditions. Rows in memory have no other way to get those.
+    pub fn annotate(&mut self, annotated: &Annotated) -> Result<()> {
+        Ok(self.source.annotate(annotated)?)
     }
 
     /// The number of files with rows; states don't count.

@@ -61,8 +61,8 @@ pub use dataset::Dataset;
 pub use eigenstream_block::{Bf16, F16, Number, NumberType, Place};
 pub use eigenstream_moments::{Fault, Missing, Scale, WeightKind};
 pub use eigenstream_reader::{
-    ArrayOptions, BatchReader, Condition, Decimal, Delimiter, FeatureAxis, Features, InMemory, Logged,
-    MAX_COLUMNS, Meaning, Naming, OpenOptions, Problem, Quote, RawLayout, ReadError, SharedArray,
+    Annotated, ArrayOptions, BatchReader, Condition, Decimal, Delimiter, FeatureAxis, Features, InMemory,
+    Logged, MAX_COLUMNS, Meaning, Naming, OpenOptions, Problem, Quote, RawLayout, ReadError, SharedArray,
     SlicedArray, TableColumn, TextOptions, shown,
 };
 pub use eigenstream_solver::{GradientOptions, SolveError, Solver};
@@ -76,7 +76,7 @@ pub use inspect::{Evaluation, EvaluationOptions, Metric, Quality, Storage};
 pub use message::{Mention, Message};
 pub use model::{ComponentDrift, ControlLimits, Drift, FeatureDrift, GapFacts, Groups, Model};
 pub use options::{
-    Count, FitOptions, Method, Options, Pca, ReadOptions, Rotate, RowTotal, Shard, split_names,
+    Count, FitOptions, Method, Options, Pca, ReadOptions, Rotate, RowTotal, Shard, VariableBy, split_names,
 };
 pub use output::{Batch, BatchFeature, BatchLimits, Output, OutputReport, Stale};
 pub use pass::Partial;

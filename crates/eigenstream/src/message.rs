@@ -31,6 +31,7 @@ const OPTIONS: [(&str, &[&str]); 7] = [
             "normalize",
             "normalize_output",
             "outliers",
+            "regress",
             "robust",
             "rotate",
             "row_total",
@@ -43,9 +44,12 @@ const OPTIONS: [(&str, &[&str]); 7] = [
             "standardize",
             "threads",
             "top_variable",
+            "variable_by",
+            "variable_within",
             "variance",
             "verbatim",
             "weights",
+            "where_feature",
         ],
     ),
     (
@@ -84,7 +88,7 @@ const OPTIONS: [(&str, &[&str]); 7] = [
 ];
 
 /// The options that have another name in Rust.
-const RENAMED: [(&str, &str); 15] = [
+const RENAMED: [(&str, &str); 16] = [
     ("align", "Model::align"),
     ("array", "ArrayOptions::name"),
     ("counts", "with_weights"),
@@ -99,6 +103,7 @@ const RENAMED: [(&str, &str); 15] = [
     ("shard", "Shard"),
     ("to", "ExportFormat"),
     ("tol", "with_tolerance"),
+    ("unshrink", "Model::unshrunk"),
     ("where", "OpenOptions::conditions"),
 ];
 

@@ -65,6 +65,7 @@ impl InputProfile {
     /// The profile of the same rows after the steps of a `recipe`, which compute in float64.
     pub fn after_steps(mut self, recipe: &Recipe) -> Self {
         self.shape.width = recipe.features.width();
+        self.shape.listed.take_if(|_| recipe.pipeline.makes_rows_dense());
         if recipe.pipeline.computed_type(|| false).is_some() {
             self.value_bytes = 8;
             self.is_single_precision = false;

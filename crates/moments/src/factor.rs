@@ -4,6 +4,7 @@
 //! stacked below the factor, and a QR decomposition makes the stack a triangle again.
 
 use eigenstream_block::Sparse;
+use faer::MatRef;
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::qr::no_pivoting::factor::{qr_in_place, qr_in_place_scratch, recommended_block_size};
 use faer::{Mat, Par};
@@ -121,6 +122,13 @@ impl Factor {
                 self.rows[(top + row, first_value + column)] = root * value;
             }
         }
+    }
+
+    /// Stacks packed `rows` that add to the scatter and to no mean.
+    pub fn push_centred(&mut self, rows: MatRef<'_, f64>) {
+        let top = self.grow(rows.nrows());
+        let first_value = self.first_value();
+        self.rows.get_mut(top.., first_value..).copy_from(rows);
     }
 
     /// Stacks the rows of `other`, which were packed in the same way.

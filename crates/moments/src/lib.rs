@@ -5,6 +5,7 @@
 //! the single copy that the kernels need. The instruction set is chosen at run time.
 
 mod accumulator;
+mod adjust;
 mod aligned;
 mod arithmetic;
 mod arrays;
@@ -44,6 +45,7 @@ mod unreflect;
 mod whole;
 
 pub use accumulator::Accumulator;
+pub use adjust::Adjustment;
 pub use arithmetic::Arithmetic;
 pub use compact::CompactRows;
 pub use counts::{RowGaps, WeightKind};

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use arrow_array::ffi_stream::RecordBatchStreamReader;
 use arrow_array::{ArrayRef, Float64Array, Int64Array, StringArray, TimestampMicrosecondArray};
 use arrow_schema::ArrowError;
+use eigenstream::Annotated;
+use eigenstream::arrow_array::RecordBatch;
 use eigenstream::{ArrayOptions, BatchReader, Dataset, InMemory, SharedArray, SlicedArray, TableColumn};
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
@@ -52,7 +54,7 @@ fn batches_of(source: &Bound<'_, PyAny>) -> PyResult<BatchReader> {
 enum Labels {
     Whole(Vec<i64>),
     Floats(Vec<f64>),
-    Text(Vec<String>),
+    Text(Vec<Option<String>>),
 }
 
 impl Labels {
@@ -71,8 +73,20 @@ impl Labels {
     }
 }
 
+/// Each column's name, values and units.
+type LabelledColumns = Vec<(String, Labels, String)>;
+
+fn batch_of(columns: LabelledColumns) -> PyResult<Option<RecordBatch>> {
+    let batch = (!columns.is_empty()).then(|| {
+        RecordBatch::try_from_iter(
+            columns.into_iter().map(|(name, labels, units)| (name, labels.into_array(&units))),
+        )
+    });
+    batch.transpose().map_err(|error| PyValueError::new_err(error.to_string()))
+}
+
 /// The rows of a fit or a transform.
-#[pyclass(frozen, module = "eigenstream._native")]
+#[pyclass(module = "eigenstream._native")]
 pub(crate) struct Data(pub Arc<Dataset>);
 
 fn in_memory(rows: InMemory, names: Option<Vec<String>>) -> PyResult<Data> {
@@ -83,6 +97,26 @@ fn in_memory(rows: InMemory, names: Option<Vec<String>>) -> PyResult<Data> {
 impl Data {
     fn column_names(&self) -> Vec<&str> {
         self.0.column_names().collect()
+    }
+
+    /// Adds columns to its rows and to its features. It keeps the rows of any `mask` that pass the tests of the `options`.
+    fn annotate(
+        &mut self,
+        of_rows: LabelledColumns,
+        of_features: LabelledColumns,
+        mask: Option<Vec<bool>>,
+        options: &Options,
+    ) -> PyResult<()> {
+        let open = options.0.open_options().map_err(exception)?;
+        let annotated = Annotated {
+            of_rows: batch_of(of_rows)?,
+            of_features: batch_of(of_features)?,
+            mask: mask.map(Into::into),
+            conditions: open.conditions,
+            markers: open.text.missing_values,
+        };
+        let data = Arc::get_mut(&mut self.0).ok_or_else(|| PyValueError::new_err("the data is in use"))?;
+        data.annotate(&annotated).map_err(exception)
     }
 
     fn row_axes(&self) -> Vec<usize> {

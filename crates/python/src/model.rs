@@ -185,6 +185,34 @@ impl Model {
         })
     }
 
+    /// The scores, flat, and each scored row's value in a numeric `column`.
+    fn apply_with(
+        &self,
+        py: Python<'_>,
+        data: &Data,
+        options: &Options,
+        column: String,
+    ) -> PyResult<(Floats, Floats)> {
+        let model = self.0.clone();
+        let data = data.0.clone();
+        options.run(py, move |_, runtime| {
+            let (mut scores, mut values) = (Floats::new(), Floats::new());
+            model.transform_each(
+                &data,
+                &Output::in_memory().with_keep([column]).with_runtime(runtime),
+                |batch| {
+                    values.extend_from(batch.column(0), 0);
+                    scores.extend_from(batch.column(1).as_fixed_size_list().values(), 0);
+                },
+            )?;
+            Ok((scores, values))
+        })
+    }
+
+    fn unshrunk(&self) -> PyResult<Self> {
+        Ok(Self(self.0.unshrunk().map_err(exception)?.into()))
+    }
+
     /// The scores as a `dtype`, in one list column, or without a type the outlier scores alone.
     fn apply_as_table(
         &self,

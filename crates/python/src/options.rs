@@ -57,8 +57,10 @@ impl Options {
         (self.0.read.row_axes.clone(), self.0.read.transpose)
     }
 
-    fn weights_columns(&self) -> bool {
-        self.0.fit.column_weights.is_some()
+    /// Whether a step needs the coordinates of an array.
+    fn needs_coordinates(&self) -> bool {
+        let fit = &self.0.fit;
+        fit.column_weights.is_some() || !fit.regress.is_empty() || !fit.where_feature.is_empty()
     }
 
     /// The columns and folder keys that `where` tests.

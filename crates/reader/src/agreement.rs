@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::columns::Schema;
 use crate::columns::respelt;
 use crate::error::{Problem, ReadError};
 use crate::file::File;
@@ -73,7 +74,9 @@ impl Source {
     /// `apart` are other series.
     pub fn timeline_of(&self, file: usize, apart: &[String]) -> Result<Option<Timeline>, ReadError> {
         let file = &self.files[file];
-        let timeline = (!self.allows_repeated_times).then(|| timeline_of(file, apart)).transpose();
+        let timeline = (!self.allows_repeated_times)
+            .then(|| timeline_of(file, &self.schemas[file.schema], apart))
+            .transpose();
         Ok(timeline.map_err(|problem| problem.in_file(&file.name))?.flatten())
     }
 
@@ -103,21 +106,18 @@ fn check_quantity(ours: &Meaning, theirs: &Meaning, name: &str) -> Result<(), St
     }
 }
 
-fn timeline_of(file: &File, apart: &[String]) -> Result<Option<Timeline>, Problem> {
+fn timeline_of(file: &File, schema: &Schema, apart: &[String]) -> Result<Option<Timeline>, Problem> {
     let Some(times) = file.table.times() else { return Ok(None) };
     let Some(dates) = file.table.coordinate(times.column)? else { return Ok(None) };
     let mut kept = vec![true; dates.len()];
+    let stored = |place| Ok(file.table.coordinate(place)?.expect("it is a coordinate"));
+    let values = file.values(schema, 0..dates.len() as u64, &stored);
     for test in &file.kept.tests {
-        let places = Vec::from_iter(test.places());
-        let columns = places
-            .iter()
-            .map(|&place| file.table.coordinate(place))
-            .collect::<Result<Option<Vec<_>>, _>>()?;
         // A test of the cells themselves can't be told before they are read, so it leaves no time out here.
-        if let Some(columns) = &columns {
-            let column =
-                |place| &columns[places.iter().position(|&known| known == place).expect("it was read")];
-            test.apply(column, &*file.table, &mut kept)?;
+        if test.sides().all(|side| side.cell_fact().is_none())
+            && test.places().all(|place| place >= schema.width())
+        {
+            test.apply(&values, &mut kept)?;
         }
     }
     let keys = file.found.keys.iter().filter(|key| apart.contains(&key.name) || is_member_name(&key.name));

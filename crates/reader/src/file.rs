@@ -1,11 +1,16 @@
 //! One open file of a source.
 
+use std::collections::HashMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use arrow_array::ArrayRef;
 
 use crate::catalog::{Found, is_standard_input};
 use crate::columns::Schema;
 use crate::error::{Problem, ReadError};
+use crate::facts::{FileColumns, RowValues};
 use crate::filter::{KeptRows, RowLists};
 use crate::format::{
     FORMATS, Opened, Table, is_model_or_state, open_in_table, open_table, open_zarr, with_array_options,
@@ -27,11 +32,57 @@ pub(crate) struct File {
     pub is_repeatable: bool,
     pub table: Box<dyn Table>,
     pub kept: KeptRows,
+    /// The shortest end of its path that no other file of the source has. It is the value of `row.file`.
+    pub short_name: String,
+    /// The columns that the caller has added to its rows, and to its features.
+    pub added: Vec<(String, ArrayRef)>,
+    pub added_to_features: Vec<(String, ArrayRef)>,
     /// Its place among the source's schemas.
     pub schema: usize,
 }
 
 impl File {
+    /// A file whose rows all count, and whose bytes are not known.
+    pub fn new(name: &str, found: Found, table: Box<dyn Table>, is_repeatable: bool) -> Self {
+        Self {
+            name: name.into(),
+            short_name: name.into(),
+            found,
+            object: None,
+            companions: Vec::new(),
+            labels: None,
+            is_repeatable,
+            table,
+            kept: KeptRows::default(),
+            added: Vec::new(),
+            added_to_features: Vec::new(),
+            schema: 0,
+        }
+    }
+
+    /// What a name can stand for here, where it has this `schema`.
+    pub fn columns<'a>(&'a self, schema: &'a Schema) -> FileColumns<'a> {
+        FileColumns { schema, keys: &self.found.keys, added: &self.added, is_text: self.table.is_text() }
+    }
+
+    /// The values of some `rows`, whose `stored` columns are at hand and whose cells are not.
+    pub fn values<'a>(
+        &'a self,
+        schema: &'a Schema,
+        rows: Range<u64>,
+        stored: &'a dyn Fn(usize) -> Result<ArrayRef, Problem>,
+    ) -> RowValues<'a> {
+        RowValues {
+            columns: self.columns(schema),
+            file_name: &self.short_name,
+            table: Some(&*self.table),
+            first_row: rows.start,
+            count: (rows.end - rows.start) as usize,
+            stored,
+            cells: None,
+        }
+    }
+
     pub fn verify(&self) -> Result<(), ReadError> {
         self.object
             .iter()
@@ -47,6 +98,27 @@ impl File {
 
     pub fn is_empty(&self) -> bool {
         self.rows() == Some(0)
+    }
+}
+
+/// Gives each of the `files` its short name. Samples often lie in folders of their own, in files of one name.
+pub(crate) fn shorten_names(files: &mut [File]) {
+    let mut open = Vec::from_iter(files.iter_mut());
+    for depth in 1.. {
+        let mut counts = HashMap::<String, usize>::new();
+        for file in &mut open {
+            let start = file
+                .name
+                .rmatch_indices(std::path::is_separator)
+                .nth(depth - 1)
+                .map_or(0, |(place, _)| place + 1);
+            file.short_name = file.name[start..].into();
+            *counts.entry(file.short_name.clone()).or_default() += 1;
+        }
+        open.retain(|file| counts[&file.short_name] > 1 && file.short_name != file.name);
+        if open.is_empty() {
+            break;
+        }
     }
 }
 
@@ -110,7 +182,8 @@ impl Opener<'_> {
             };
         let chosen = opened.and_then(|(schema, mut table)| {
             let markers = &self.options.text.missing_values;
-            let kept = KeptRows::new(found.conditions.clone(), &found.keys, (&schema, &mut *table), markers)?;
+            let kept =
+                KeptRows::new(found.conditions.clone(), (&found.keys, &[]), (&schema, &mut *table), markers)?;
             Ok((schema, table, kept))
         });
         // A change explains any other complaint about the bytes.
@@ -122,10 +195,9 @@ impl Opener<'_> {
         if !kept.is_ruled_out {
             self.lists.apply(&*table, &mut kept)?;
         }
-        let name = name.into();
-        let found = found.clone();
         let is_repeatable = object.is_some();
-        let file = File { name, found, object, companions, labels, is_repeatable, table, kept, schema: 0 };
+        let file =
+            File { object, companions, labels, kept, ..File::new(name, found.clone(), table, is_repeatable) };
         Ok(Contents::Rows((file, schema).into()))
     }
 

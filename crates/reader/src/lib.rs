@@ -7,11 +7,14 @@
 //! A message mentions an option as `[[name]]` or `[[name=value]]`, for a front end to spell in its own way.
 
 mod agreement;
+mod annotate;
+mod batch_facts;
 mod catalog;
 mod columns;
 mod count_folders;
 mod decoders;
 mod error;
+mod facts;
 mod file;
 mod filesets;
 mod filter;
@@ -28,10 +31,13 @@ mod storage;
 mod time;
 mod unused_options;
 
+pub use annotate::Annotated;
+pub use batch_facts::facts_of_batch;
 pub use catalog::{Condition, is_same_file, open_url, table_at_or_above, without_zero_decimals};
 pub use columns::{Chosen, FeatureAxis, Features, MAX_COLUMNS, Naming, Selection, TableColumn};
 pub use error::{Problem, ReadError, first_few};
-pub use filter::RowFilter;
+pub use facts::{calendar_of, seconds_of};
+pub use filter::{RowFilter, features_passing};
 pub use format::{
     Batch, BatchBinding, BatchReader, Buffers, CARRIED_BYTES, Footprint, InMemory, SharedArray, Sizes,
     SlicedArray, is_parquet_interval, parquet_schema_of, sparse_rows, to_array,

@@ -11,9 +11,9 @@ use crate::catalog::{Condition, Found, Wanted, discover, identity, key_of, liste
 use crate::columns::{Schema, respelt};
 use crate::count_folders::{find_lists, refuse_stacked_runs};
 use crate::error::{Problem, ReadError};
-use crate::file::{Contents, File, Opener, companions_of};
+use crate::file::{Contents, File, Opener, companions_of, shorten_names};
 use crate::filesets::join_filesets;
-use crate::filter::{KeptRows, RowFilter, RowLists};
+use crate::filter::{RowFilter, RowLists};
 use crate::format::{InMemory, memory};
 use crate::options::{ArrayOptions, OpenOptions};
 use crate::sample::Sample;
@@ -152,6 +152,7 @@ impl Source {
             source.files.push(file);
             source.schemas.push(schema);
         }
+        shorten_names(&mut source.files);
         source.list_notes = lists.notes()?;
         for schema in &mut source.schemas {
             schema.meaning.logged = options.logged.or(schema.meaning.logged);
@@ -170,17 +171,7 @@ impl Source {
             schema.name_columns(names);
         }
         let found = Found { relative: "rows".into(), ..Found::default() };
-        let file = File {
-            name: name.into(),
-            found,
-            kept: KeptRows::default(),
-            object: None,
-            companions: Vec::new(),
-            labels: None,
-            is_repeatable,
-            table,
-            schema: 0,
-        };
+        let file = File::new(name, found, table, is_repeatable);
         Ok(Self {
             files: vec![file],
             schemas: vec![schema],
@@ -256,10 +247,11 @@ impl Source {
 
     /// Text that changes whenever the same bytes of a file give other rows or columns.
     pub fn view_of(&self, file: usize) -> String {
-        let File { found, kept, schema, .. } = &self.files[file];
+        let File { found, kept, schema, short_name, .. } = &self.files[file];
         let renamed = self.schemas[*schema].columns.iter().filter(|_| found.table.is_some());
+        let folders = short_name.rsplit_once(std::path::is_separator).map_or("", |(folders, _)| folders);
         format!(
-            "{} {:?} {:?}",
+            "{folders}{} {:?} {:?}",
             kept.describe(),
             self.array,
             Vec::from_iter(renamed.map(|column| &column.name))

@@ -39,6 +39,15 @@ impl Time {
         Some(Self { date, clock: clock_of(clock.trim_end())?, offset })
     }
 
+    /// Its year, its month and its day.
+    pub fn date(self) -> [i64; 3] {
+        [self.date.0.into(), self.date.1.into(), self.date.2.into()]
+    }
+
+    pub fn seconds_of_day(self) -> f64 {
+        (self.clock - NaiveTime::MIN).as_seconds_f64()
+    }
+
     /// The same time in the real calendar, if that has its date.
     pub fn gregorian(self) -> Option<NaiveDateTime> {
         let (year, month, day) = self.date;

@@ -1,5 +1,6 @@
 //! What a fit is given: rows, states, or both.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use crate::files::{GROUPS, MODEL, STATE, container};
 use crate::model::{Groups, Model};
 use crate::options::{FitOptions, Pca, Shard};
 use crate::pass::View;
+use crate::preprocess::Removal;
 use crate::preprocess::{Given, PreparedScan, Recipe, RowPipeline, checked_meaning, places_of_names};
 use crate::profile::{InputProfile, MatrixShape, fits_single};
 use crate::state::{Description, State, different_features};
@@ -54,8 +56,8 @@ impl<'a> Inputs<'a> {
         if let Some(recipe) = &stated {
             options.check_against(recipe)?;
         }
-        let (recipe, ignored_columns) = match stated {
-            _ if data.files() > 0 => choose_recipe(options, data, stated, &mut notes)?,
+        let (mut recipe, ignored_columns) = match stated {
+            _ if data.files() > 0 => choose_recipe(options, (data, keys), stated, &mut notes)?,
             Some(recipe) => {
                 require(
                     !options.chooses_columns(),
@@ -74,6 +76,11 @@ impl<'a> Inputs<'a> {
                 });
             }
         };
+        if !data.source.is_repeatable()
+            || options.regresses_while_summing(recipe.features.width(), recipe.missing)
+        {
+            recipe.pipeline.set_removal(Removal::WhileSumming);
+        }
         data.source.refuse_repeated_times(keys)?;
         if let Some(weights) = options.column_weights()? {
             weights.check(&recipe.features)?;
@@ -118,6 +125,7 @@ impl<'a> Inputs<'a> {
             keep_empty_rows: view.recipe.missing != Missing::Error,
             allows_absent_features: pca.options.columns_from.is_some(),
             keys: self.keys.into(),
+            facts: view.recipe.facts.clone(),
             sample: view.sample,
             first_file_number: self.first_file_number,
             ..self.data.scan_options(&pca.runtime)
@@ -154,18 +162,16 @@ impl<'a> Inputs<'a> {
             is_slow: source.is_slow(),
             exceeds_memory: self.data.scan_options(&pca.runtime).exceeds_memory,
             has_column_ranges: scan.has_column_ranges(),
-            resident_bytes: scan.stored.resident_bytes() + names_of_inputs,
+            resident_bytes: scan.stored.resident_bytes()
+                + names_of_inputs
+                + recipe.pipeline.coefficient_bytes(),
             ..InputProfile::default()
         }
     }
 
     /// The description of sums of these inputs by a `recipe`, before it is known which rows they cover.
     pub fn description(&self, recipe: &Recipe) -> Description {
-        Description {
-            recipe: recipe.clone(),
-            ignored_columns: self.ignored_columns.clone(),
-            covers: Vec::new(),
-        }
+        Description::new(recipe.clone(), self.ignored_columns.clone())
     }
 }
 
@@ -177,20 +183,24 @@ fn recipe_of(path: &Path) -> Result<Recipe> {
     }
 }
 
-/// The recipe for the rows of `data`, and their ignored columns. It follows the one that states have `stated`.
+/// The recipe for the rows of `data`, which some `keys` tell apart, and their ignored columns. It follows the one that states have `stated`.
 fn choose_recipe(
     options: &FitOptions,
-    data: &Dataset,
+    (data, keys): (&Dataset, &[String]),
     stated: Option<Recipe>,
     notes: &mut Vec<String>,
 ) -> Result<(Recipe, Vec<String>)> {
     let (weights, mut pipeline) = match &stated {
-        Some(stated) => (stated.weights.clone(), RowPipeline { choice: None, ..stated.pipeline.clone() }),
+        Some(stated) => (
+            stated.weights.clone(),
+            RowPipeline { choice: None, unfiltered: None, ..stated.pipeline.clone() },
+        ),
         None => (options.row_weights(), options.pipeline()),
     };
     pipeline.na = data.with_own_markers(&pipeline).na.and(&options.na);
     let meaning = checked_meaning(Some(&data.source), &pipeline, options.logged)?;
-    let selection = options.selection(weights.as_ref());
+    let facts = Vec::from_iter(pipeline.covariates().iter().chain(&options.variable_within).cloned());
+    let selection = options.selection(weights.as_ref(), &facts, |name| data.source.could_be_feature(name));
     let Chosen { mut features, mut ignored, untyped } = match &options.columns_from {
         Some(path) => match Groups::find(path)? {
             Some(groups) => data.source.choose_pinned(
@@ -215,6 +225,24 @@ fn choose_recipe(
         ignored.extend(zeros.iter().map(|&place| features.names[place].clone()));
         features = features.without(&zeros);
     }
+    let missing = stated.as_ref().map_or(options.missing_for(&features), |stated| stated.missing);
+    let symbols = data
+        .source
+        .symbols()
+        .map(|(name, symbol)| (name.into(), symbol.into()))
+        .collect::<BTreeMap<_, _>>()
+        .into();
+    let mut recipe =
+        Recipe { meaning, facts, symbols, ..Recipe::new(features.into(), pipeline, missing, weights) };
+    if data.source.counts_cells(&ScanOptions {
+        facts: recipe.facts.clone(),
+        keys: keys.into(),
+        ..ScanOptions::default()
+    }) {
+        recipe.pipeline.unfiltered = Some(recipe.features.clone());
+    }
+    notes.extend(options.feature_filter().apply_stated(&mut recipe, &data.source)?);
+    let features = &recipe.features;
     if let Some(stated) = stated.as_ref().map(Recipe::inputs) {
         // A column without any value that the states lack is dropped when they are merged.
         let is_extra = |name: &String| untyped.contains(name) && !stated.names.contains(name);
@@ -225,9 +253,6 @@ fn choose_recipe(
             return Err(different_features(stated, &shared));
         }
     }
-    let missing = stated.as_ref().map_or(options.missing_for(&features), |stated| stated.missing);
-    let mut recipe =
-        Recipe { features: features.into(), missing, weights, pipeline, empty_columns: Vec::new(), meaning };
     let listed = match (
         &options.features,
         &options.mask_var,

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, Float64Array, RecordBatch, StringArray};
 use eigenstream_moments::Missing;
 
+use super::netcdf;
 use super::{faiss, loadings, onnx};
 use crate::error::{Error, Result, require};
 use crate::files::{OutputFile, as_text, float_bytes};
 use crate::model::Model;
+use crate::options::Rotate;
 use crate::output::npy_header;
 use crate::scoring::ScoreType;
 
@@ -32,6 +34,8 @@ pub enum ExportFormat {
     Csv,
     /// A long table of each feature's loading, correlation and contribution, as CSV or as Parquet.
     Loadings,
+    /// The components on the axes of their field, with the variances and the maps of correlation and regression.
+    NetCdf,
 }
 
 impl std::str::FromStr for ExportFormat {
@@ -44,11 +48,12 @@ impl std::str::FromStr for ExportFormat {
             ("faiss", Self::Faiss),
             ("csv", Self::Csv),
             ("loadings", Self::Loadings),
+            ("netcdf", Self::NetCdf),
         ];
         let found = formats.into_iter().find(|(known, _)| *known == name);
         found
             .map(|(_, format)| format)
-            .ok_or_else(|| Error::InvalidOption("expected npz, onnx, faiss, csv or loadings".into()))
+            .ok_or_else(|| Error::InvalidOption("expected npz, onnx, faiss, csv, loadings or netcdf".into()))
     }
 }
 
@@ -87,6 +92,7 @@ impl Model {
             ExportFormat::Onnx => 33 * entries,
             ExportFormat::Csv => 34 * entries,
             ExportFormat::Loadings => (64 * entries).min(ROW_GROUP_BYTES),
+            ExportFormat::NetCdf => 200 * (width + self.empty_columns().len() as u64),
         };
         of_entries + 400 * width
     }
@@ -114,8 +120,16 @@ impl Model {
             "[[verbatim]] applies only to CSV",
         )?;
         self.refuse_own_file(path)?;
-        if format == ExportFormat::Loadings {
-            return loadings::write(self, path, verbatim);
+        if let ExportFormat::Loadings | ExportFormat::NetCdf = format {
+            if self.rotation() == Some(Rotate::Random) {
+                return Err(Error::Incompatible("the scores of [[rotate=random]] mean nothing by themselves, so they have no loadings; fit without it".into()));
+            }
+
+            return if format == ExportFormat::NetCdf {
+                netcdf::write(self, path)
+            } else {
+                loadings::write(self, path, verbatim)
+            };
         }
         let bytes = self.check_expressible(format, is_single).and_then(|()| match format {
             ExportFormat::Npz => self.npz(is_single).map_err(|error| error.to_string()),
@@ -130,6 +144,9 @@ impl Model {
 
     fn check_expressible(&self, format: ExportFormat, is_single: bool) -> Result<(), String> {
         let pipeline = &self.preprocessing.pipeline;
+        if pipeline.regress.is_some() {
+            return Err("an export takes just the features, so it can't take off the covariates of [[regress]]; export [[to=loadings]] or [[to=netcdf]]".into());
+        }
         let of_gaps = ", or with [[missing=error]] for rows that have none";
         if self.missing().estimates_gaps() {
             let advice = "export with [[missing=error]] for rows that have no gaps, or [[to=onnx]] with [[missing=mean]]";

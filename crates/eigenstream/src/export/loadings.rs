@@ -10,18 +10,15 @@ use parquet::basic::Compression;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 
-use crate::error::{Error, Result, require};
+use crate::error::{Result, require};
 use crate::files::{OutputFile, as_text};
 use crate::model::{MODEL_ID_KEY, Model};
-use crate::options::Rotate;
+
 use crate::output::Failure;
 
 const OWN_COLUMNS: [&str; 5] = ["feature", "component", "loading", "correlation", "contribution"];
 
 pub(super) fn write(model: &Model, path: &Path, verbatim: bool) -> Result<()> {
-    if model.rotation() == Some(Rotate::Random) {
-        return Err(Error::Incompatible("the scores of [[rotate=random]] mean nothing by themselves, so they have no loadings; fit without it".into()));
-    }
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     let is_parquet = extension == "parquet" || extension == "pq";
     require(
@@ -65,13 +62,16 @@ fn write_csv(batches: impl Iterator<Item = RecordBatch>, file: &mut OutputFile) 
     Ok(())
 }
 
-/// The features' names, and then their coordinates.
+/// The features' names, and then their symbols or their coordinates.
 fn feature_columns(model: &Model, verbatim: bool) -> Vec<(String, ArrayRef)> {
     let safe = |text: &str| if verbatim { text.to_owned() } else { as_text(text).into() };
     let texts = |texts: &mut dyn Iterator<Item = &str>| {
         Arc::new(StringArray::from_iter_values(texts.map(safe))) as ArrayRef
     };
     let mut columns = vec![("feature".into(), texts(&mut model.features().names.iter().map(String::as_str)))];
+    columns.extend(
+        model.symbols().map(|symbols| ("symbol".into(), texts(&mut symbols.iter().map(String::as_str)))),
+    );
     for axis in model.features().coordinates() {
         let values = axis.numbers().map_or_else(
             || texts(&mut axis.labels.iter().copied()),
@@ -102,7 +102,7 @@ fn batch(model: &Model, component: usize, features: &[(String, ArrayRef)]) -> Re
 }
 
 /// Each feature's correlation with a score. There is none where either is constant, or the model lacks the deviations.
-fn correlations(model: &Model, component: usize) -> Vec<Option<f64>> {
+pub(super) fn correlations(model: &Model, component: usize) -> Vec<Option<f64>> {
     let variance = model.explained_variance()[component];
     let statistics = Vec::from_iter(model.feature_statistics().map(|(_, both)| both));
     // Without centring, the variances are about 0, and so include the means.

@@ -2,7 +2,9 @@
 
 mod faiss;
 mod formats;
+mod grid;
 mod loadings;
+mod netcdf;
 mod onnx;
 
 pub use self::formats::{ExportFormat, ExportOptions};

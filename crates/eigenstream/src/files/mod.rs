@@ -1,6 +1,7 @@
 //! Writing files whole, and the containers and encodings that go into them.
 
 pub(crate) mod container;
+pub(crate) mod netcdf;
 mod onnx;
 mod output;
 mod spreadsheet;

@@ -14,6 +14,7 @@ use crate::model::Model;
 use crate::options::{FitOptions, Method, Pca};
 use crate::pass::{DescribedShape, Partial, View};
 use crate::plan::{CovariancePlan, FitPlan, Planner};
+use crate::preprocess::Recipe;
 use crate::profile::{Findings, InputProfile, MatrixShape};
 use crate::routes::SolveContext;
 use crate::runtime::Runtime;
@@ -22,11 +23,13 @@ use crate::state::{Description, State};
 /// Up to this many features, the covariance is cheaper than the pass that any other route would need first.
 const WIDEST_SUMMED: usize = 2048;
 
-/// Whether the first pass of a fit with these `options` sums its rows, which have this `width`. Otherwise it counts them.
-pub(super) fn opens_with_sums(options: &FitOptions, width: usize) -> bool {
+/// Whether the first pass of a fit with these `options` sums its rows, which have this `recipe`. Otherwise it counts them.
+pub(super) fn opens_with_sums(options: &FitOptions, recipe: &Recipe) -> bool {
+    let width = recipe.features.width();
     let is_narrow =
         width <= WIDEST_SUMMED || options.passes == Some(1) || options.missing == Some(Missing::Pairwise);
-    let has_steps = options.measuring_passes() > 0 || options.sample.is_some();
+    let has_steps =
+        options.measuring_passes() > 0 || options.sample.is_some() || recipe.pipeline.awaits_covariates();
     !has_steps && options.method.map_or(is_narrow, |method| method == Method::Covariance)
 }
 

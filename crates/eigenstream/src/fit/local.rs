@@ -9,6 +9,7 @@ use crate::model::Model;
 use crate::options::Pca;
 use crate::pass::{Partial, View};
 use crate::plan::{FitPlan, Plan};
+use crate::preprocess::Removal;
 use crate::profile::Findings;
 use crate::routes::SolveContext;
 use crate::state::State;
@@ -90,7 +91,7 @@ impl Pca {
         let pool = self.runtime.pool()?;
         let (mut local, fit) = self.prepare(data, &pool, true)?;
         let expected = self.expected_plan(&mut local, &fit)?;
-        if self.options.measuring_passes() > 0 {
+        if expected.summary().measures_first {
             return Ok(expected.summary().clone());
         }
         let view = local.rows.view.clone();
@@ -123,7 +124,9 @@ impl Pca {
         let mut state = None;
         let model = complete(&mut *executor, |answer, rows| {
             if let (Some(Partial::Moments(sums)), None) = (&answer, &state) {
-                state = (wishes.keeps_state && sums.features().width() <= WIDEST_KEPT)
+                state = (wishes.keeps_state
+                    && !sums.row_pipeline().is_measured()
+                    && sums.features().width() <= WIDEST_KEPT)
                     .then(|| fit.plain_sums(sums));
             }
             fit.next(answer, rows, &pool)
@@ -143,6 +146,7 @@ impl Pca {
         let options = &self.options;
         data.source.require_passing_rows()?;
         let inputs = pool.install(|| Inputs::new(options, data))?;
+        options.check_units(&inputs.recipe.meaning)?;
         let is_repeatable = data.source.is_repeatable();
         require(
             options.sample.is_none() || is_repeatable,
@@ -157,6 +161,7 @@ impl Pca {
         let cells = data.rows().map(|rows| rows.saturating_mul(inputs.recipe.features.width() as u64));
         let may_round = may_round
             && inputs.recipe.pipeline.can_round()
+            && inputs.recipe.pipeline.removal() != Some(&Removal::WhileSumming)
             && cells.is_none_or(|cells| cells > FEW_CELLS)
             && can_read_again
             && options.passes.is_none()

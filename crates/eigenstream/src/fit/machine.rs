@@ -3,12 +3,11 @@
 //! It reads no row itself. It returns each pass that it needs, and is called again with the answer. So the same
 //! machine fits a table, one group among thousands, and the rows of a cluster.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rayon::ThreadPool;
 
-use super::steps::{PendingStep, Settled, Verdict, pending_steps};
+use super::steps::{Settled, Steps};
 use crate::error::{Result, require, unasked};
 use crate::exec::{Executor, RouteOrder, RoutePlanner};
 use crate::model::Model;
@@ -60,7 +59,7 @@ pub(super) struct Fit {
     ignored_columns: Vec<String>,
     all_rows: Option<u64>,
     settled: Settled,
-    steps: VecDeque<Box<dyn PendingStep>>,
+    steps: Steps,
     stage: Stage,
     /// The passes before the current route's first.
     passes: u32,
@@ -76,8 +75,16 @@ impl Fit {
     pub fn new(
         Start { context, view, ignored_columns, findings, all_rows, passes, needs_columns }: Start,
     ) -> Self {
-        let settled = Settled { view, findings, gaps: None, trimming: None, notes: Vec::new() };
-        let steps = pending_steps(&context.pca.options, &settled, needs_columns);
+        let mut settled = Settled {
+            view,
+            findings,
+            gaps: None,
+            trimming: None,
+            notes: Vec::new(),
+            tallies: None,
+            explained: None,
+        };
+        let steps = Steps::new(&context.pca.options, &mut settled, needs_columns);
         Self { context, ignored_columns, all_rows, settled, steps, stage: Stage::Steps, passes }
     }
 
@@ -90,7 +97,7 @@ impl Fit {
 
     /// The passes that the steps will start with, so that their memory can be checked before any row is read.
     pub fn passes_of_steps(&self) -> impl Iterator<Item = Pass> {
-        self.steps.iter().map(|step| step.pass(&self.settled.view))
+        self.steps.first_passes(&self.settled.view)
     }
 
     /// Takes the answer to the last pass, or nothing at the start. It solves on the `pool`.
@@ -123,15 +130,11 @@ impl Fit {
 
     /// Gives any `answer` to the step that asked for it, and returns the next pass that a step needs.
     fn settle_steps(&mut self, answer: Option<Partial>) -> Result<Option<Pass>> {
-        if let Some(answer) = answer {
-            let step = self.steps.front_mut().ok_or_else(unasked)?;
-            if let Verdict::Settled = step.absorb(answer, &mut self.settled, &self.context)? {
-                self.steps.pop_front();
-            }
-        }
-        let Some(step) = self.steps.front() else { return Ok(None) };
-        let pass = step.pass(&self.settled.view);
-        if !step.is_counted() {
+        let Some((pass, is_counted)) = self.steps.next(answer, &mut self.settled, &self.context)? else {
+            self.settled.tallies = None;
+            return Ok(None);
+        };
+        if !is_counted {
             return Ok(Some(pass));
         }
         self.passes += 1;
@@ -144,7 +147,7 @@ impl Fit {
         let mut pca = self.context.pca.clone();
         if let Some(most) = &mut pca.options.passes {
             let complaint = format!(
-                "the rows are read before the fit, to count them or for [[top_variable]], [[clip]], [[robust]] or [[row_total=median]], so [[passes]] must be at least {}",
+                "the rows are read before the fit, to count them or for a step such as [[top_variable]], [[clip]] or [[regress]], so [[passes]] must be at least {}",
                 passes + 1
             );
             require(*most > passes, &complaint)?;
@@ -155,7 +158,7 @@ impl Fit {
 
     fn description(&self) -> Description {
         let recipe = (*self.settled.view.recipe).clone();
-        Description { recipe, ignored_columns: self.ignored_columns.clone(), covers: Vec::new() }
+        Description::new(recipe, self.ignored_columns.clone())
     }
 
     /// Plans the route of `method`, or else the best one.
@@ -166,7 +169,12 @@ impl Fit {
         let (plan, view) = rows.plan_route(order)?;
         self.settled.view = view;
         let consistency = self.settled.trimming.map_or(1.0, |(_, consistency)| consistency);
-        let context = SolveContext { pca, input: self.context.input.clone(), consistency };
+        let context = SolveContext {
+            pca,
+            input: self.context.input.clone(),
+            consistency,
+            explained: self.settled.explained.clone(),
+        };
         Ok(route_of(plan, context, || self.description()))
     }
 

@@ -1,5 +1,7 @@
 //! Summing rows into a state that outlives the run, and solving such a state.
 
+use std::sync::Arc;
+
 use eigenstream_moments::{Arithmetic, Moments};
 
 use super::counted::CountedFit;
@@ -12,6 +14,7 @@ use crate::options::{Pca, Shard};
 use crate::pass::rows::SumsRequest;
 use crate::pass::{Partial, Pass};
 use crate::plan::{CovariancePlan, Purpose};
+use crate::preprocess::Removal;
 use crate::preprocess::checked_meaning;
 use crate::state::{State, needs_no_factor};
 
@@ -52,7 +55,7 @@ impl Pca {
     /// The state of some `inputs`. Where their plain sums would lose digits, they are read again for a triangular factor.
     pub(super) fn sum_up(
         &self,
-        inputs: Inputs<'_>,
+        mut inputs: Inputs<'_>,
         conditioning: Conditioning<'_>,
     ) -> Result<(State, FitReport)> {
         self.options.check_unmeasured()?;
@@ -62,6 +65,9 @@ impl Pca {
             inputs.shard.is_none() || (inputs.states.is_empty() && self.options.cache.is_none()),
             "[[shard]] can't be used with states or with [[cache]]",
         )?;
+        if inputs.recipe.pipeline.awaits_covariates() {
+            Arc::make_mut(&mut inputs.recipe).pipeline.set_removal(Removal::WhileSumming);
+        }
         let pool = self.runtime.pool()?;
         let view = inputs.view();
         let mut local = LocalExecutor::new(self, &pool, inputs, view.clone())?;

@@ -36,7 +36,7 @@ impl Pca {
             }
             (Order::Open, _) => {
                 let inputs = Inputs::new(&self.options, data)?;
-                let pass = match opens_with_sums(&self.options, inputs.recipe.features.width()) {
+                let pass = match opens_with_sums(&self.options, &inputs.recipe) {
                     true => Pass::new(inputs.view(), SumsRequest::default()),
                     false => Pass::new(inputs.view(), ShapeRequest),
                 };

@@ -4,6 +4,7 @@ use eigenstream_block::{
     Block, CACHE_LINE, Layout, Number, NumberType, Origin, RowLog, RowNumbers, Sparse, SparseRows, Values,
     prefetch_run, with_number,
 };
+use eigenstream_block::{LabelBuffer, Labels};
 
 use super::holding::Holding;
 use super::key::{GroupKey, KeyTable};
@@ -47,6 +48,7 @@ pub(crate) struct HeldRows {
     largest: u64,
     weights: Vec<f64>,
     log: RowLog,
+    facts: LabelBuffer,
 }
 
 /// Some held rows of one group.
@@ -75,7 +77,14 @@ impl<'a> GroupRows<'a> {
                 _ => unreachable!("rows are held one after another"),
             };
             let origin = Origin { file: None, rows: RowNumbers::Logged(self.log, &self.rows[rows.clone()]) };
-            part.with_weights(self.block.weights().map(|weights| weights.slice(rows))).with_origin(origin)
+            let facts = self
+                .block
+                .side()
+                .facts
+                .map(|all| Labels { offsets: &all.offsets[rows.start..=rows.end], ..all });
+            part.with_weights(self.block.weights().map(|weights| weights.slice(rows)))
+                .with_facts(facts)
+                .with_origin(origin)
         })
     }
 }
@@ -203,6 +212,7 @@ impl HeldRows {
             largest: 0,
             weights: Vec::new(),
             log: RowLog::default(),
+            facts: LabelBuffer::default(),
         }
     }
 
@@ -259,6 +269,10 @@ impl HeldRows {
         }
         for row in 0..block.rows() {
             self.log.push(block.locate(row));
+            if let Some(facts) = block.side().facts {
+                self.facts.push(facts.get(row));
+                self.bytes += 2 * facts.get(row).len() as u64;
+            }
         }
     }
 
@@ -273,6 +287,9 @@ impl HeldRows {
                     rows.iter().map_while(|&row| self.weights.get(row as usize).copied()).collect();
                 let block =
                     cells.block(self.width).with_weights((!weights.is_empty()).then(|| Values::of(&weights)));
+                let facts =
+                    self.facts.any_labels().map(|all| all.of_rows(rows.iter().map(|&row| row as usize)));
+                let block = block.with_facts(facts.as_ref().map(LabelBuffer::labels));
                 let block =
                     block.with_origin(Origin { file: None, rows: RowNumbers::Logged(&self.log, rows) });
                 outcome =
@@ -290,6 +307,7 @@ impl HeldRows {
         }
         self.bytes = 0;
         self.weights.clear();
+        self.facts.clear();
         self.log.clear();
         outcome
     }

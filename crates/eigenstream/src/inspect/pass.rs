@@ -47,6 +47,7 @@ impl<'a> ModelPass<'a> {
         let options = ScanOptions {
             carry,
             carry_keys: true,
+            facts: model.row_pipeline().covariates().into(),
             is_of_a_new_sample: true,
             keep_empty_rows: model.missing() != Missing::Error,
             sample,
@@ -76,7 +77,7 @@ impl<'a> ModelPass<'a> {
         add: impl Fn(&mut W, &mut S, &Batch<'_>) -> Result<()> + Sync,
         merge: impl Fn(&mut S, S) + Sync,
     ) -> Result<S> {
-        let sizes = scoring_sizes(self.width, self.scan.stored.listed_per_row(), self.runtime);
+        let sizes = scoring_sizes(self.width, self.scan.listed_per_row(), self.runtime);
         let worker = bytes.row * sizes.max_block_rows as u64 + (2 << 20);
         let bytes = FoldBytes { shared: bytes.shared, worker, state: bytes.state, ..FoldBytes::default() };
         let cut = Cut::new(sizes, bytes.state, Reading::Whole);

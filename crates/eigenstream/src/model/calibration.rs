@@ -3,6 +3,8 @@
 //! T-squared and Q are not independent on real data. So both limits are quantiles at one level, and that level
 //! is the one at which the two together flag the share that was asked for.
 
+use std::sync::Arc;
+
 use super::fitted::Model;
 use super::limits::ControlLimits;
 use crate::error::{Error, Result};
@@ -38,6 +40,8 @@ impl Model {
             pipeline: self.preprocessing.pipeline.clone(),
             empty_columns: self.preprocessing.empty_columns.clone(),
             meaning: self.meaning().clone(),
+            facts: self.row_pipeline().covariates().into(),
+            symbols: Arc::default(),
         }
     }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::limits::{ControlLimits, Residual};
 use crate::options::Rotate;
+use crate::preprocess::{CovariateFit, Removal};
 use crate::preprocess::{RowPipeline, Weights};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,6 +31,26 @@ pub(crate) struct Preprocessing {
     /// The columns that had no value, and so are neither features nor carried.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub empty_columns: Vec<String>,
+}
+
+impl Preprocessing {
+    /// The same without the coefficients of any covariates, which are too many to write as text.
+    pub fn without_coefficients(&self) -> Self {
+        let mut plain = self.clone();
+        if let Some(fit) = self.pipeline.covariate_fit() {
+            let fit = CovariateFit {
+                design: fit.design.clone(),
+                coefficients: Vec::new(),
+                constant: fit.constant.clone(),
+            };
+            plain.pipeline.set_removal(Removal::FromRows(fit.into()));
+        }
+        plain
+    }
+
+    pub fn coefficients(&self) -> &[f64] {
+        self.pipeline.covariate_fit().map_or(&[], |fit| &fit.coefficients)
+    }
 }
 
 /// A rotation of the kept components.
@@ -58,6 +79,9 @@ pub(crate) struct FitFacts {
     pub ends_at_noise: bool,
     #[serde(default, skip_serializing_if = "Meaning::is_empty")]
     pub meaning: Meaning,
+    /// The symbol of each feature, if they are genes that go by their ids.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub symbols: Vec<String>,
     /// The number of unweighted rows that the data is as good as.
     pub samples: f64,
     pub rank: usize,

@@ -12,6 +12,7 @@ use super::limits::ControlLimits;
 use crate::error::{Error, Result};
 use crate::files::{Container, MODEL, OutputFile, container};
 use crate::options::{Rotate, check_confidence};
+use crate::preprocess::{CovariateFit, Removal};
 use crate::runtime::Runtime;
 
 #[derive(Serialize, Deserialize)]
@@ -31,11 +32,12 @@ impl Model {
         let (count, width) = (self.n_components(), self.n_features());
         let metadata = Metadata {
             features: self.features.clone(),
-            preprocessing: self.preprocessing.clone(),
+            preprocessing: self.preprocessing.without_coefficients(),
             control_limits: self.limits,
             fit: self.facts.clone(),
             rotate: self.rotation.as_ref().map(|rotated| (rotated.method, rotated.seed)),
         };
+        let coefficients = self.preprocessing.coefficients();
         let mut tensors = vec![
             ("components", vec![count, width], self.components()),
             ("mean", vec![width], &self.mean),
@@ -43,6 +45,7 @@ impl Model {
             ("explained_variance", vec![count], self.explained_variance()),
             ("deviation", vec![width], &self.facts.deviations),
             ("uncentred_mean", vec![width], &self.facts.uncentred_means),
+            ("covariate_coefficients", vec![coefficients.len() / width, width], coefficients),
         ];
         let all = self.variances.len();
         tensors.extend(
@@ -105,7 +108,8 @@ impl Model {
     }
 
     fn decode(container: &Container<'_>) -> Result<Self> {
-        let Metadata { features, preprocessing, control_limits, mut fit, rotate } = container.open(MODEL)?;
+        let Metadata { features, mut preprocessing, control_limits, mut fit, rotate } =
+            container.open(MODEL)?;
         let tensor = container.tensors()?;
         let width = features.width();
         let count = fit.relative_error.len();
@@ -122,6 +126,13 @@ impl Model {
             sized("scale", width)?,
             sized(if is_varimax { "principal_variance" } else { "explained_variance" }, count)?,
         ];
+        if preprocessing.pipeline.regress.is_some() {
+            let stored = preprocessing.pipeline.covariate_fit().zip(tensor("covariate_coefficients"));
+            let whole = stored
+                .map(|(stored, coefficients)| CovariateFit { coefficients, ..CovariateFit::clone(stored) });
+            let whole = whole.filter(|whole| whole.is_sound(width)).ok_or_else(|| container.damaged())?;
+            preprocessing.pipeline.set_removal(Removal::FromRows(whole.into()));
+        }
         fit.deviations = sized("deviation", width).unwrap_or_default();
         fit.uncentred_means = sized("uncentred_mean", width).unwrap_or_default();
         if preprocessing.fill.as_ref().is_some_and(|fill| fill.len() != width)

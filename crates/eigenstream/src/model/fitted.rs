@@ -28,6 +28,8 @@ pub struct Model {
     pub(super) scale: Vec<f64>,
     pub(super) variances: Vec<f64>,
     pub(super) rotation: Option<Rotated>,
+    /// What each score is multiplied by to make up for its shrinkage. There are none if all are 1.
+    pub(crate) unshrinking: Vec<f64>,
     /// The model without that, on first use.
     pub(super) principal: OnceLock<Box<Model>>,
     pub(super) id: OnceLock<String>,
@@ -70,6 +72,7 @@ impl Model {
             scale,
             variances,
             rotation: None,
+            unshrinking: Vec::new(),
             principal: OnceLock::new(),
             id: OnceLock::new(),
             groups_id: None,
@@ -146,7 +149,12 @@ impl Model {
                 self.principal_part(all, confidence).with_matrix(*method, *seed, matrix[..count * all].into())
             }
         };
-        Self { id: self.id().to_owned().into(), groups_id: self.groups_id.clone(), ..model }
+        Self {
+            id: self.id().to_owned().into(),
+            groups_id: self.groups_id.clone(),
+            unshrinking: self.unshrinking.clone(),
+            ..model
+        }
     }
 
     pub(super) fn principal_part(&self, count: usize, confidence: f64) -> Self {
@@ -180,6 +188,11 @@ impl Model {
     /// The features, in the order of the loadings.
     pub fn features(&self) -> &Features {
         &self.features
+    }
+
+    /// The symbol of each feature, if they are genes that go by their ids.
+    pub fn symbols(&self) -> Option<&[String]> {
+        Some(&self.facts.symbols[..]).filter(|symbols| symbols.len() == self.n_features())
     }
 
     /// What its rows, its features and their values were, as far as their files said.
@@ -407,13 +420,18 @@ impl Model {
         (if value.is_nan() { self.fill(feature) } else { value } - self.mean[feature]) / self.scale[feature]
     }
 
-    /// What a score is multiplied by to whiten it; 0 beyond the rank.
+    /// What a score is multiplied by to whiten it, and to make up for any shrinkage; 0 beyond the rank.
     pub(crate) fn whitening(&self, component: usize) -> f64 {
-        match self.explained_variance()[component] {
-            _ if !self.is_whitened() => 1.0,
-            0.0 => 0.0,
-            variance => 1.0 / variance.sqrt(),
-        }
+        self.unshrinking(component)
+            * match self.explained_variance()[component] {
+                _ if !self.is_whitened() => 1.0,
+                0.0 => 0.0,
+                variance => 1.0 / variance.sqrt(),
+            }
+    }
+
+    pub(crate) fn unshrinking(&self, component: usize) -> f64 {
+        self.unshrinking.get(component).copied().unwrap_or(1.0)
     }
 
     /// What a null or a NaN leads to.

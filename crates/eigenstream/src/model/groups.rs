@@ -135,7 +135,11 @@ impl Groups {
             joined.extend(file);
         }
         // A release that reads up to version 3 would apply the first group's steps to all.
-        let version = if self.have_own_steps() || self.first().missing().estimates_gaps() { 4 } else { 3 };
+        let version = if self.have_own_steps() {
+            4
+        } else {
+            self.first().row_pipeline().format_version(self.first().missing()).max(3)
+        };
         container::encode_bytes(GROUPS, version, Metadata { layout: self.layout.clone(), groups }, &joined)
     }
 

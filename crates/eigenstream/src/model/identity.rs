@@ -17,13 +17,24 @@ impl Model {
         self.id.get_or_init(|| {
             let mut hasher = XxHash3_128::new();
             hasher.write(
-                &serde_json::to_vec(&(&self.features, &self.preprocessing, self.rotation()))
-                    .expect("they are stored so too"),
+                &serde_json::to_vec(&(
+                    &self.features,
+                    self.preprocessing.without_coefficients(),
+                    self.rotation(),
+                ))
+                .expect("they are stored so too"),
             );
             let variances: &[f64] =
                 if self.is_whitened() || self.rotation.is_some() { &self.variances } else { &[] };
             let matrix = self.rotation.as_ref().map_or(&[][..], |rotated| &rotated.matrix);
-            for tensor in [&self.components, &self.mean, &self.scale, variances, matrix] {
+            for tensor in [
+                &self.components,
+                &self.mean,
+                &self.scale,
+                variances,
+                matrix,
+                self.preprocessing.coefficients(),
+            ] {
                 hasher.write(bytemuck::cast_slice(tensor));
             }
             format!("{:032x}", hasher.finish_128())

@@ -1,9 +1,13 @@
 //! A model's map in one direction, with its scaling and whitening folded in.
 
 use eigenstream_block::{Block, Layout, NumberType, Values};
-use eigenstream_moments::{Arithmetic, BadCell, GapScorer, GapWork, Projected, Projection, Projector};
+use eigenstream_moments::Missing;
+use eigenstream_moments::{Arithmetic, GapScorer, GapWork, Projected, Projection, Projector};
+use eigenstream_reader::Features;
 
+use crate::error::{Error, Result};
 use crate::preprocess::RowBuffers;
+use crate::preprocess::{CovariateFit, ResidualBuffers};
 
 #[derive(Debug)]
 pub(crate) struct Mapping {
@@ -14,6 +18,8 @@ pub(crate) struct Mapping {
     pub arithmetic: Arithmetic,
     /// What scores a row with gaps instead, if the model's policy asks for that.
     pub present_cells: Option<PresentCells>,
+    /// What comes off each row of results for its covariates, with the policy for rows that lack one.
+    pub covariates: Option<(CovariateFit, Missing)>,
     /// The changes to each row of results that are not linear, in their order.
     pub afterwards: Vec<fn(&mut [f64])>,
 }
@@ -40,6 +46,7 @@ pub(crate) struct MappingBuffers {
     projector: Projector,
     for_gaps: GapBuffers,
     changed: RowBuffers,
+    residuals: ResidualBuffers,
 }
 
 #[derive(Debug, Default)]
@@ -64,13 +71,17 @@ pub(crate) struct Mapped<'a> {
 }
 
 impl Mapping {
+    /// The results for a `block` of these `inputs`.
     pub fn apply<'a>(
         &self,
         buffers: &'a mut MappingBuffers,
-        block: &Block<'_>,
-    ) -> Result<Mapped<'a>, BadCell> {
-        let MappingBuffers { projector, for_gaps, changed } = buffers;
-        let linear = projector.project(&self.projection, block)?;
+        block: &Block<'a>,
+        inputs: &Features,
+    ) -> Result<Mapped<'a>> {
+        let MappingBuffers { projector, for_gaps, changed, residuals } = buffers;
+        let linear = projector
+            .project(&self.projection, block)
+            .map_err(|bad| Error::cell(bad, block, inputs, None))?;
         let gaps = if linear.may_have_gaps { block.count_gaps() } else { Vec::new() };
         let mut values = linear.values;
         let mut dropped = linear.dropped.to_vec();
@@ -79,6 +90,15 @@ impl Mapping {
         {
             values = present_cells.rescore(for_gaps, (block, &gaps), values);
             dropped.extend((0..block.rows()).filter(|&row| gaps[row] as usize == block.width()));
+        }
+        if let Some((fit, missing)) = &self.covariates {
+            let results = Block::from_rows(values, self.names.len()).in_place_of(block);
+            let Layout::Rows(rows) =
+                fit.residuals(&results, *missing, values.number_type(), residuals)?.layout()
+            else {
+                unreachable!("the rows are dense")
+            };
+            values = rows;
         }
         if !self.afterwards.is_empty() {
             let results = Block::from_rows(values, self.names.len());

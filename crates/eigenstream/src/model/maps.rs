@@ -9,6 +9,7 @@ use eigenstream_reader::Features;
 use super::fitted::Model;
 use super::mapping::{Mapping, PresentCells, Relation};
 use crate::accuracy::arithmetic_of_scores;
+use crate::preprocess::CovariateFit;
 use crate::preprocess::scale_to_unit;
 
 pub(crate) fn score_features(count: usize) -> Features {
@@ -72,10 +73,28 @@ impl Model {
                 projection
             },
             names: score_features(self.n_components()).names,
+            covariates: None,
             arithmetic,
             present_cells: self.gap_scorer().map(|scorer| PresentCells { scorer, relation: self.relation() }),
             afterwards: if self.is_output_normalized() { vec![scale_to_unit] } else { Vec::new() },
         }
+    }
+
+    /// The map to scores of rows that keep their covariates, and so stay sparse.
+    pub(crate) fn map_past_covariates(&self) -> Mapping {
+        let scores = |row: &[f64]| {
+            (0..self.n_components())
+                .map(|score| self.folded(score).zip(row).map(|(entry, value)| entry * value).sum())
+                .collect()
+        };
+        let covariates = self.row_pipeline().covariate_fit().map(|fit| (fit.mapped(scores), self.missing()));
+        Mapping { covariates, ..self.map_to_scores(NumberType::F64) }
+    }
+
+    /// What a map back to features takes off its results, so that they have their covariates' part again.
+    pub(crate) fn covariates_put_back(&self) -> Option<(CovariateFit, Missing)> {
+        let negated = |row: &[f64]| row.iter().map(|value| -value).collect();
+        Some((self.row_pipeline().covariate_fit()?.mapped(negated), Missing::Drop))
     }
 
     /// The map from the scores of these `components` back to features. Each score counts in steps of this `unit`.
@@ -96,6 +115,7 @@ impl Model {
             projection: Projection::new(InstructionSet::best(), &zeros, self.mean(), entry)
                 .with_missing(Missing::Drop, &zeros),
             names: self.features().names.clone(),
+            covariates: None,
             arithmetic: Arithmetic::Double,
             present_cells: None,
             afterwards: self.row_pipeline().steps().iter().rev().filter_map(|step| step.inverse()).collect(),

@@ -25,11 +25,16 @@ impl Model {
         let copies = if self.rotation.is_some() { 3 } else { 1 };
         OWN_BYTES
             + names
+            + self.row_pipeline().coefficient_bytes()
             + 8 * (copies * self.components.len() + VALUES_OF_A_FEATURE * self.n_features()) as u64
     }
 
     /// Frees its own copy of any names that an `other` model has too.
     pub(super) fn share_names_with(&mut self, other: &Self) {
+        if self.row_pipeline().unfiltered == other.row_pipeline().unfiltered {
+            self.preprocessing.pipeline.unfiltered.clone_from(&other.row_pipeline().unfiltered);
+        }
+
         if self.features == other.features {
             self.features = other.features.clone();
         }

@@ -17,6 +17,7 @@ mod rotation;
 mod rounding;
 mod sampling;
 mod shift;
+mod shrinkage;
 
 pub use self::align::{ComponentDrift, Drift};
 pub(crate) use self::calibration::{Scored, calibration_rows};

@@ -4,16 +4,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use eigenstream_moments::{Missing, RowGaps, Scale, Scaling, WeightKind};
-use eigenstream_reader::{Features, Logged, Selection};
+use eigenstream_reader::{Features, Logged, Meaning, Selection};
 use eigenstream_solver::{GradientOptions, Keep, Sides, Solver};
 use serde::Deserialize;
 
 use super::names::parsed;
-use super::names::{Count, Method, Rotate, RowTotal};
+use super::names::{Count, Method, Rotate, RowTotal, VariableBy};
 use crate::error::{Error, Result, require};
-use crate::preprocess::{
-    Asked, ColumnWeights, FeatureList, Markers, Measuring, Recipe, RowPipeline, Weights,
-};
+use crate::preprocess::{Asked, ColumnWeights, FeatureList, Markers, Recipe, RowPipeline, Weights};
+use crate::preprocess::{FeatureFilter, Regression, Removal};
 
 /// The share of the calls that each person must have for the default fit of genotypes to be PLINK's.
 const LEAST_CALLED: f64 = 0.9;
@@ -31,6 +30,7 @@ pub struct FitOptions {
     pub columns_from: Option<PathBuf>,
     pub exclude: Vec<String>,
     pub exclude_features: Option<FeatureList>,
+    pub where_feature: Vec<String>,
     pub group_by: Vec<String>,
     pub skip_small_groups: bool,
     pub na: Vec<String>,
@@ -43,6 +43,9 @@ pub struct FitOptions {
     pub features: Option<FeatureList>,
     pub mask_var: Option<String>,
     pub top_variable: Option<usize>,
+    pub variable_by: Option<VariableBy>,
+    pub variable_within: Option<String>,
+    pub regress: Vec<String>,
     /// Without one, that of any states among the inputs applies, or else [`Missing::Error`]. Genotypes are filled with
     /// means, unless someone lacks over a tenth of the calls, and are scored as under [`Missing::Em`].
     pub missing: Option<Missing>,
@@ -90,6 +93,8 @@ impl FitOptions {
                 .map(|total| if let RowTotal::Exactly(total) = total { total } else { 1.0 }),
             row_total_is_median: self.row_total == Some(RowTotal::Median),
             log1p: self.log1p,
+            regress: (!self.regress.is_empty())
+                .then(|| Regression { covariates: self.regress.clone(), removal: Removal::Later }),
             ..RowPipeline::default()
         }
     }
@@ -112,7 +117,24 @@ impl FitOptions {
         Scaling { center: !self.no_center, scale, weights: Vec::new(), fixed: Vec::new() }
     }
 
-    pub(crate) fn scaling(&self, Recipe { features, pipeline, .. }: &Recipe) -> Result<Scaling> {
+    /// Fails if the features have the `meaning` of several variables in different units, and nothing says how to scale them.
+    pub(crate) fn check_units(&self, meaning: &Meaning) -> Result<()> {
+        let has_table = self.column_weights.as_ref().is_some_and(|given| given.as_os_str() != "coslat");
+        require(
+            !meaning.has_mixed_units || self.standardize || self.scale.is_some() || has_table,
+            &format!(
+                "the variables of [[array]] are in different units ({}), so the one with the largest numbers would decide; give [[standardize]], a table of [[column_weights]], or [[scale=none]] to take them as they are",
+                meaning.units.as_deref().unwrap_or_default()
+            ),
+        )
+    }
+
+    pub(crate) fn scaling(&self, Recipe { features, pipeline, meaning, .. }: &Recipe) -> Result<Scaling> {
+        self.check_units(meaning)?;
+        require(
+            pipeline.regress.is_none() || !self.no_center,
+            "the rows have had [[regress]], which centres them, so [[no_center]] can't be used",
+        )?;
         let weights =
             self.column_weights()?.map(|weights| weights.of(features)).transpose()?.unwrap_or_default();
         let fixed = pipeline.clip.as_ref().map(|clip| clip.scale.clone()).unwrap_or_default();
@@ -125,45 +147,31 @@ impl FitOptions {
         self.missing.unwrap_or(if fills { Missing::Mean } else { Missing::Error })
     }
 
-    /// The steps that need each column measured before the route, if there are any.
-    pub(crate) fn measuring(&self) -> Option<Measuring> {
-        let Self { top_variable, clip, .. } = *self;
-        (top_variable.is_some() || clip.is_some()).then_some(Measuring { top_variable, clip })
-    }
-
-    /// The least passes that the steps take before the route.
-    pub(crate) fn measuring_passes(&self) -> u32 {
-        [self.measuring().is_some(), self.row_total == Some(RowTotal::Median), self.robust]
-            .into_iter()
-            .map(u32::from)
-            .sum()
-    }
-
-    /// Refuses the steps that take such a pass, for a job that can't read all its rows beforehand.
-    pub(crate) fn check_unmeasured(&self) -> Result<()> {
-        require(
-            self.measuring().is_none(),
-            "[[top_variable]] and [[clip]] read all rows before the fit does, so they can't be used with pipes, states or added rows; [[features]] can",
-        )?;
-        require(
-            !self.robust,
-            "[[robust]] reads all rows before the fit does, so it can't be used with pipes, states or added rows",
-        )?;
-        require(
-            self.measuring_passes() == 0,
-            "[[row_total=median]] reads all rows before the fit does, so it can't be used with pipes, states or added rows; give a number",
-        )
-    }
-
     pub(crate) fn row_weights(&self) -> Option<Weights> {
         let weighted = |column: &Option<String>, kind| column.clone().map(|column| Weights { column, kind });
         weighted(&self.weights, WeightKind::Importance).or(weighted(&self.counts, WeightKind::Counts))
     }
 
-    /// The choice of features, in a table whose rows have these `weights`.
-    pub(crate) fn selection(&self, weights: Option<&Weights>) -> Selection {
+    /// The choice of features, in a table whose rows have these `weights`. The `facts` that steps need are no features
+    /// where they are stored as columns, unless they are asked for by name.
+    pub(crate) fn selection(
+        &self,
+        weights: Option<&Weights>,
+        facts: &[String],
+        is_stored: impl Fn(&str) -> bool,
+    ) -> Selection {
         let weights = weights.map(|weights| weights.column.clone());
-        Selection { columns: self.columns.clone(), exclude: self.exclude.clone(), weights }
+        let of_facts = facts.iter().filter(|name| is_stored(name) && !self.columns.contains(name));
+        Selection {
+            columns: self.columns.clone(),
+            exclude: self.exclude.iter().chain(of_facts).cloned().collect(),
+            weights,
+        }
+    }
+
+    /// Its tests of features. [`check`](Self::check) refuses any that can't be parsed.
+    pub(crate) fn feature_filter(&self) -> FeatureFilter {
+        FeatureFilter::new(&self.where_feature).unwrap_or_default()
     }
 
     pub(crate) fn asked_features(&self) -> Asked<'_> {
@@ -179,7 +187,10 @@ impl FitOptions {
     }
 
     pub(crate) fn lists_features(&self) -> bool {
-        self.features.is_some() || self.exclude_features.is_some() || self.mask_var.is_some()
+        self.features.is_some()
+            || self.exclude_features.is_some()
+            || self.mask_var.is_some()
+            || !self.where_feature.is_empty()
     }
 
     /// Which components to keep, unless that is all of them.
@@ -278,6 +289,15 @@ impl FitOptions {
         require(
             self.features.is_none() || self.mask_var.is_none(),
             "[[features]] can't be used with [[mask_var]]",
+        )?;
+        FeatureFilter::new(&self.where_feature)?;
+        require(
+            self.top_variable.is_some() || (self.variable_by.is_none() && self.variable_within.is_none()),
+            "[[variable_by]] and [[variable_within]] need [[top_variable]]",
+        )?;
+        require(
+            self.regress.is_empty() || !self.no_center,
+            "[[regress]] takes off a constant too, so it can't be used with [[no_center]]",
         )?;
         require(self.top_variable != Some(0), "[[top_variable]] must be at least 1")?;
         require(

@@ -2,13 +2,14 @@
 
 mod fit;
 mod names;
+mod passes;
 mod pca;
 mod read;
 mod values;
 
 pub use self::fit::FitOptions;
 pub(crate) use self::fit::check_confidence;
-pub use self::names::{Count, Method, Rotate, RowTotal, Shard};
+pub use self::names::{Count, Method, Rotate, RowTotal, Shard, VariableBy};
 pub use self::pca::Pca;
 pub(crate) use self::pca::strings;
 pub use self::read::ReadOptions;

@@ -92,6 +92,17 @@ impl std::str::FromStr for RowTotal {
     }
 }
 
+/// The rule that picks the most variable features. The names are scanpy's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum VariableBy {
+    /// By the dispersion of the rows at their one size, against that of features with about the same mean.
+    Seurat,
+    /// By the variance of the counts as they are stored, against a smooth trend.
+    SeuratV3,
+}
+
 /// Reads a field by its `FromStr`, from text or from a number.
 pub(super) fn parsed<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: std::fmt::Display>>(
     deserializer: D,

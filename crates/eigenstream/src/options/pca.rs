@@ -7,6 +7,7 @@ use eigenstream_reader::Logged;
 use eigenstream_solver::Solver;
 
 use super::fit::FitOptions;
+use super::names::VariableBy;
 use super::names::{Count, Method, Rotate, RowTotal};
 use crate::preprocess::FeatureList;
 use crate::runtime::{NOMINAL_THREADS, Runtime};
@@ -145,6 +146,27 @@ impl Pca {
     /// Leaves the features of a `list` out, as [`with_exclude`](Self::with_exclude) does. The input need not have them all.
     pub fn with_exclude_features(self, list: FeatureList) -> Self {
         self.with(|options| options.exclude_features = Some(list))
+    }
+
+    /// Leaves out the features that fail any of these tests, such as `lat>=20` or `nonzero>=3`.
+    pub fn with_where_feature(self, tests: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|options| options.where_feature = strings(tests))
+    }
+
+    /// Sets the rule of [`with_top_variable`](Self::with_top_variable).
+    pub fn with_variable_by(self, rule: VariableBy) -> Self {
+        self.with(|options| options.variable_by = Some(rule))
+    }
+
+    /// Finds the most variable features within each batch of this column or row fact, and keeps those that most agree on.
+    pub fn with_variable_within(self, column: impl Into<String>) -> Self {
+        self.with(|options| options.variable_within = Some(column.into()))
+    }
+
+    /// Takes off each feature its least-squares fit on a constant and these columns or row facts. Text and categories get a
+    /// mean for each level.
+    pub fn with_regress(self, covariates: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|options| options.regress = strings(covariates))
     }
 
     /// Holds the scaled values to `-limit..=limit`, and centres them again. That takes one more pass.

@@ -75,11 +75,13 @@ fn typed_value(name: &str, value: &Value) -> Result<Value> {
         forms.extend(text.trim().parse::<u64>().map(Value::from));
         forms.extend(text.trim().parse().ok().and_then(serde_json::Number::from_f64).map(Value::from));
         forms.extend(text.parse::<bool>().map(Value::from));
-        forms.push(if ["columns", "exclude", "group_by", "row_axes", "annotations"].contains(&name) {
-            split_names(text).into()
-        } else {
-            [text].into()
-        });
+        forms.push(
+            if ["columns", "exclude", "group_by", "regress", "row_axes", "annotations"].contains(&name) {
+                split_names(text).into()
+            } else {
+                [text].into()
+            },
+        );
     }
     let attempt = |form: &Value| serde_json::from_value::<Options>(serde_json::json!({ name: form }));
     match (forms.into_iter().find(|form| attempt(form).is_ok()), attempt(value)) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use eigenstream_block::{Block, Number, NumberType, Values};
+use eigenstream_reader::facts_of_batch;
 use eigenstream_reader::{BatchBinding, Features};
 
 use super::encoding::columns::Columns;
@@ -13,6 +14,7 @@ use super::job::planned::WriteJob;
 use super::options::{Output, OutputReport};
 use crate::csr::Csr;
 use crate::dataset::Dataset;
+use crate::error::require;
 use crate::error::{Error, Result};
 use crate::model::{Groups, Mapping, MappingBuffers, Model, named_scores, score_features};
 use crate::plan::Plan;
@@ -155,7 +157,8 @@ impl Model {
         self.map_batch(Direction::Forward, self.mapping(Direction::Forward)?, self.input_features(), batch)
     }
 
-    /// Undoes [`transform_batch`](Self::transform_batch), as far as the kept components can.
+    /// Undoes [`transform_batch`](Self::transform_batch), as far as the kept components can. It puts the part of any
+    /// covariates back if the batch has them.
     pub fn inverse_batch(&self, scores: &RecordBatch) -> Result<RecordBatch> {
         let fields = scores.schema_ref().fields();
         let named = components_among(fields.iter().map(|field| field.name().as_str()), self)?;
@@ -170,7 +173,22 @@ impl Model {
             }
             _ => (score_features(self.n_components()), self.mapping(Direction::Backward)?),
         };
-        self.map_batch(Direction::Backward, mapping, &inputs, scores)
+        let is_carried = |name: &String| {
+            [name.as_str(), name.rsplit_once('.').map_or(name, |(column, _)| column)]
+                .iter()
+                .any(|name| scores.column_by_name(name).is_some())
+        };
+        let Some(covariates) =
+            self.covariates_put_back().filter(|_| self.row_pipeline().covariates().iter().all(is_carried))
+        else {
+            return self.map_batch(Direction::Backward, mapping, &inputs, scores);
+        };
+        let components = if named.is_empty() { (0..self.n_components()).collect() } else { named };
+        let mapping = Mapping {
+            covariates: Some(covariates),
+            ..self.that_gave(&components)?.map_to_features(&components, 1.0)
+        };
+        self.map_batch(Direction::Backward, &mapping, &inputs, scores)
     }
 
     /// The k scores of each row of [input features](Self::input_features), one row after another. A dropped row's are NaN.
@@ -285,9 +303,7 @@ impl Model {
     ) -> Result<Vec<f64>> {
         let mut buffers = MappingBuffers::default();
         self.prepared(direction, block, |block| {
-            let mapped = mapping
-                .apply(&mut buffers, block)
-                .map_err(|bad| Error::cell(bad, block, self.prepared_features(direction, inputs), None))?;
+            let mapped = mapping.apply(&mut buffers, block, self.prepared_features(direction, inputs))?;
             let mut results = Vec::new();
             mapped.values.widen_into(&mut results);
             Ok(results)
@@ -316,8 +332,21 @@ impl Model {
         let columns =
             Columns::new(&fields, &mapping.names, vector, score_type, false).map_err(Error::Incompatible)?;
         let carried = others.iter().map(|&place| batch.column(place).clone()).collect();
+        let pipeline = self.row_pipeline();
+        let covariates = if direction == Direction::Forward || mapping.covariates.is_some() {
+            pipeline.covariates()
+        } else {
+            &[]
+        };
+        require(
+            direction == Direction::Backward
+                || pipeline.unfiltered.as_ref().is_none_or(|all| all.width() == inputs.width())
+                || !covariates.iter().any(|name| name.starts_with("row.")),
+            "this model counts a row fact over features that it has left out, so it needs a data set in place of a batch",
+        )?;
         binding.with_block(batch, |block| {
-            self.prepared(direction, &block, |block| {
+            let facts = facts_of_batch(batch, (inputs, &block), covariates, self.na())?;
+            self.prepared(direction, &block.with_facts(facts.any_labels()), |block| {
                 let arrays = |values: Values<'_>, dropped: &[usize]| columns.result_arrays(values, dropped);
                 Ok(columns.batch(
                     carried,

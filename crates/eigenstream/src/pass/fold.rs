@@ -8,13 +8,18 @@ use eigenstream_moments::{CompactRows, Omitted, screen};
 use eigenstream_reader::{Batch, Sizes};
 
 use crate::budget::{FoldBytes, fan_in, tiny_sizes};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::preprocess::Recipe;
 use crate::profile::InputProfile;
 use crate::runtime::Runtime;
 
 /// A partition with this many cells is a few milliseconds of simple work.
 const USUAL_CELLS: f64 = 2e6;
+
+/// Enough rows to outweigh merging sums of each column, and few enough to keep the digits of those.
+const SUMMED_ROWS: u64 = 4096;
+/// Very long rows make such a task of fewer.
+const SUMMED_CELLS: u64 = 32 << 20;
 
 /// A computation over blocks whose results merge. It knows nothing of threads, files, groups or the cache.
 ///
@@ -97,6 +102,21 @@ impl FoldInput {
         self.recipe.features.width()
     }
 
+    /// Fails if a state that grows with `what` the rows bring has more `bytes` than were `planned`, and than the budget
+    /// can spare for each of the states of a pass.
+    pub fn require_state(&self, bytes: u64, planned: u64, what: &str) -> Result<()> {
+        if bytes <= planned {
+            return Ok(());
+        }
+        let needed = 2 * (self.runtime.threads() as u64 + 2) * bytes;
+        let budget = self.runtime.budget();
+        if needed <= budget {
+            Ok(())
+        } else {
+            Err(Error::Memory { job: format!("summing {what} that have come so far"), needed, budget })
+        }
+    }
+
     /// Checks the cells and weights of a `block`, and calls `visit` with the rows that count, if there are any.
     pub fn screen(
         &self,
@@ -141,6 +161,17 @@ impl Cut {
         let partition_rows = ((USUAL_CELLS / row_cells) as u64).clamp(64, 1 << 16).next_power_of_two();
         let sizes = Sizes { step_rows: 8, max_block_rows: 1024, partition_rows };
         Self::new(tiny_sizes(&input.runtime).unwrap_or(sizes), state_bytes, reading)
+    }
+
+    /// The cut that suits a fold which keeps a few sums for each column.
+    pub fn of_column_sums(input: &FoldInput, state_bytes: u64) -> Self {
+        let shape = input.profile.shape;
+        let partition_rows = match shape.listed {
+            Some(_) => SUMMED_ROWS,
+            None => (SUMMED_CELLS / shape.width as u64).clamp(64, SUMMED_ROWS),
+        };
+        let sizes = Sizes { step_rows: 8, max_block_rows: 1024, partition_rows };
+        Self::new(tiny_sizes(&input.runtime).unwrap_or(sizes), state_bytes, Reading::ByFile)
     }
 
     pub fn new(sizes: Sizes, state_bytes: u64, reading: Reading) -> Self {

@@ -14,6 +14,9 @@ use crate::grouping::{GroupKey, Holding};
 use crate::preprocess::{GroupSteps, PreparerBuffers, TrimBuffers};
 use crate::profile::InputProfile;
 
+/// Rows that their steps make dense go through them about so many cells at a time.
+const DENSE_CELLS: usize = 1 << 18;
+
 #[derive(Serialize)]
 pub(crate) struct GroupPass {
     pub members: Vec<(GroupKey, GroupRequest)>,
@@ -115,9 +118,19 @@ impl Fold for GroupFold<'_> {
                 None => self.inner.add(worker, state, prepared),
             })
         };
+        let recipe = &self.group.view.recipe;
+        let most = if recipe.pipeline.makes_rows_dense() {
+            DENSE_CELLS.div_ceil(recipe.features.width())
+        } else {
+            usize::MAX
+        };
         match self.group.view.sample.map(|sample| sample.rows_among(block, 0)) {
-            Some(kept) if kept.is_empty() => Ok(()),
-            Some(kept) if kept.len() < block.rows() => block.with_rows(&kept, add),
+            Some(kept) if kept.len() < block.rows() => {
+                kept.chunks(most).try_for_each(|rows| block.with_rows(rows, &mut add))
+            }
+            _ if block.rows() > most => Vec::from_iter(0..block.rows())
+                .chunks(most)
+                .try_for_each(|rows| block.with_rows(rows, &mut add)),
             _ => add(block),
         }
     }

@@ -58,7 +58,11 @@ impl Partial {
     pub(crate) fn of_rows(state: RowState, description: impl FnOnce() -> Description) -> Self {
         match state {
             RowState::Sums(sums) => {
-                Self::Moments(State { description: description(), moments: sums.moments }.into())
+                let description = description();
+                let (moments, covariates) = sums.finish(&description.recipe);
+                Self::Moments(
+                    State { description: Description { covariates, ..description }, moments }.into(),
+                )
             }
             RowState::Shape(shape) => {
                 Self::Shape(DescribedShape { description: description(), shape: *shape }.into())

@@ -12,6 +12,7 @@ use super::spill::SpillPlan;
 use super::summary::Plan;
 use crate::error::{Error, Result, require};
 use crate::options::{Method, Rotate};
+use crate::preprocess::Removal;
 use crate::profile::{InputProfile, MatrixShape};
 
 /// Up to this many features, the covariance is always cheap.
@@ -105,7 +106,8 @@ impl Planner<'_> {
             self.ranked(method)?.into_iter().map(|method| (method, self.input)).collect();
         let may_be_gram = method.map_or(shape.width > FEW_FEATURES, |method| method == Method::Gram)
             && !self.input.has_states
-            && self.recipe.missing != Missing::Pairwise;
+            && self.recipe.missing != Missing::Pairwise
+            && self.allows(Method::Gram);
         if may_be_gram && !shape.is_counted {
             // Only reading can tell whether the rows are few enough.
             let place =
@@ -169,6 +171,10 @@ impl Planner<'_> {
         let shape = self.input.shape;
         if let Some(method) = given {
             require(
+                self.allows(method),
+                "rows that are read once have their covariates taken off by [[method=covariance]]",
+            )?;
+            require(
                 method == Method::Covariance || !input.has_states,
                 "states are solved by [[method=covariance]]",
             )?;
@@ -206,6 +212,16 @@ impl Planner<'_> {
             };
             methods.insert(methods.iter().take_while(|&&method| is_better(method)).count(), Method::Krylov);
         }
+        methods.retain(|&method| self.allows(method));
         Ok(methods)
+    }
+
+    /// Whether the route of a `method` can take off any covariates that the rows still have.
+    fn allows(&self, method: Method) -> bool {
+        match (self.recipe.pipeline.removal(), method) {
+            (Some(Removal::FromProducts(_)), Method::Krylov) => self.recipe.pipeline.clip.is_none(),
+            (Some(Removal::FromProducts(_) | Removal::WhileSumming), _) => method == Method::Covariance,
+            _ => true,
+        }
     }
 }

@@ -24,7 +24,7 @@ const FIRST_GUESS: usize = 50;
 const LEAST_GUESS: usize = 8;
 
 /// The pairs that an iteration would look for, if the options allow one.
-pub(super) fn iterated_pairs(options: &FitOptions) -> Option<usize> {
+pub(crate) fn iterated_pairs(options: &FitOptions) -> Option<usize> {
     match options.keep().filter(|_| matches!(options.solver(), Solver::Auto | Solver::Eigen))? {
         Keep::Count(count) => Some(count),
         Keep::Share(_) | Keep::AboveNoise(_) => Some(FIRST_GUESS),
@@ -161,8 +161,11 @@ impl KrylovPlan {
         let bytes =
             layout.bytes.max(self.spill.map_or(0, |spill| spill.layout.bytes)).max(model_bytes(width, pairs));
         self.budget.require(format!("this job, with {pairs} components of {width} features,"), bytes)?;
-        let summary =
-            Plan { readers: layout.threads.readers, peak_bytes: self.budget.peak(bytes), ..self.summary };
+        let summary = Plan {
+            readers: layout.threads.readers,
+            peak_bytes: self.budget.peak(bytes),
+            ..self.summary.clone()
+        };
         Ok(Self { summary, basis, layout, solver_threads: is_limited.then_some(threads), ..*self })
     }
 }

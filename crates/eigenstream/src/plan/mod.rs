@@ -17,7 +17,7 @@ pub(crate) use self::choose::{Fallback, FitPlan};
 pub(crate) use self::covariance::{CovariancePlan, Purpose};
 pub(crate) use self::em::{GapModel, WIDEST_AFFORDABLE};
 pub(crate) use self::gram::GramPlan;
-pub(crate) use self::krylov::KrylovPlan;
+pub(crate) use self::krylov::{KrylovPlan, iterated_pairs};
 pub(crate) use self::planner::{Planner, rotation_bytes, solving_bytes};
 pub(crate) use self::spill::SpillPlan;
 pub use self::summary::Plan;

@@ -41,6 +41,7 @@ impl Planner<'_> {
         peak_bytes: u64,
     ) -> Plan {
         let shape = self.input.shape;
+        let passes_before = self.pca.options.passes_before(self.recipe.pipeline.awaits_covariates());
         Plan {
             method: method.name(),
             rows: shape.is_counted.then_some(shape.rows),
@@ -50,7 +51,8 @@ impl Planner<'_> {
             block_rows: first.sizes.step_rows,
             threads: self.pca.runtime.threads(),
             readers: first.threads.readers,
-            measures_first: self.pca.options.measuring_passes() > 0,
+            measures_first: !passes_before.is_empty(),
+            passes_before,
             second_pass_possible: true,
             peak_bytes,
             budget_bytes: self.pca.runtime.budget(),

@@ -24,6 +24,8 @@ pub struct Plan {
     pub second_pass_possible: bool,
     /// Whether a pass measures the features before the route starts. The route is then planned again.
     pub measures_first: bool,
+    /// What each of those passes is for. Finding an exact median or exact covariates seldom takes one more.
+    pub passes_before: Vec<String>,
     /// The most resident memory that the job can take, a second pass included.
     pub peak_bytes: u64,
     /// The bound on it.

@@ -113,7 +113,10 @@ impl WeightTable {
             Vec::from_iter((0..features.width()).filter(|&place| !untyped.contains(&features.names[place])));
         let (Some(&last), ..=3) = (numeric.last(), numeric.len()) else { return Err(misshapen()) };
         let last = features.without(&Vec::from_iter((0..features.width()).filter(|&place| place != last)));
-        let options = ScanOptions { carry: Carry::Rest { except: Vec::new() }, ..ScanOptions::default() };
+        let options = ScanOptions {
+            carry: Carry::Rest { except: Vec::new(), facts: Vec::new() },
+            ..ScanOptions::default()
+        };
         let scan = Scan::new(&source, &last, &options)?;
         let mut weights = Vec::new();
         let mut columns = vec![Vec::new(); scan.carried().len()];

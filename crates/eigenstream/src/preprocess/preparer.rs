@@ -6,7 +6,10 @@ use eigenstream_block::{Block, Layout, NumberType};
 use eigenstream_moments::Missing;
 use eigenstream_reader::Features;
 
-use super::steps::{Chooser, ChosenCells, ClippedCells, Clipper, Refusal, RowBuffers, RowPipeline, RowStep};
+use super::covariates::{Removal, ResidualBuffers, rows_without_covariates};
+use super::steps::{
+    Chooser, ChosenCells, Clip, ClippedCells, Clipper, Refusal, RowBuffers, RowPipeline, RowStep,
+};
 use crate::error::{Error, Result};
 
 /// Which columns the rows come with, if the features were chosen from more.
@@ -29,6 +32,10 @@ pub(crate) struct Preparer {
     /// Whether a bad cell in an input that is not chosen spoils its row.
     are_all_inputs_used: bool,
     clipper: Option<Clipper>,
+    /// The least and the greatest residuals, where rows that keep their covariates are clipped.
+    bounds: Option<[Vec<f64>; 2]>,
+    /// The number of features that it gives.
+    pub width: usize,
     may_round: bool,
 }
 
@@ -38,6 +45,7 @@ pub(crate) struct PreparerBuffers {
     chosen: ChosenCells,
     computed: RowBuffers,
     clipped: ClippedCells,
+    residuals: ResidualBuffers,
 }
 
 impl Preparer {
@@ -52,14 +60,24 @@ impl Preparer {
             pipeline.has_row_size() || (pipeline.top_variable().is_some() && missing == Missing::Drop);
         let inputs = pipeline.choice.as_ref().map(|choice| &choice.inputs);
         let inputs = inputs.filter(|_| are_all_inputs_used || given == Given::Inputs);
+        let keeps_covariates = matches!(pipeline.removal(), Some(Removal::FromProducts(_)));
+        let bounds = |clip: &Clip| {
+            [0, 1].map(|side| (0..features.width()).map(|feature| clip.bounds(feature)[side]).collect())
+        };
         Ok(Self {
+            bounds: pipeline.clip.as_ref().filter(|_| keeps_covariates).map(bounds),
+            width: features.width(),
             pipeline: pipeline.clone(),
             inputs: inputs.unwrap_or(features).clone(),
             missing,
             steps: pipeline.steps(),
             chooser: inputs.map(|inputs| Chooser::new(inputs, features)).transpose()?,
             are_all_inputs_used,
-            clipper: pipeline.clip.as_ref().map(|clip| Clipper::new(clip, missing == Missing::Mean)),
+            clipper: pipeline
+                .clip
+                .as_ref()
+                .filter(|_| !keeps_covariates)
+                .map(|clip| Clipper::new(clip, missing == Missing::Mean)),
             may_round: false,
         })
     }
@@ -86,22 +104,28 @@ impl Preparer {
             None => stored,
         };
         // Float32 rows have that type's noise, however finely their steps are computed.
-        if let Some(coarsest) = self.pipeline.computed_type(|| is_single_precision) {
+        let has_steps = !self.steps.is_empty() || self.pipeline.clip.is_some();
+        if let Some(coarsest) = self.pipeline.computed_type(|| is_single_precision).filter(|_| has_steps) {
             chosen.fill(coarsest.epsilon());
         }
         chosen
     }
 
-    /// About the cells of a prepared row, where a stored one has so many `listed`.
+    /// About the cells of a prepared row that stays sparse, where a stored one has so many `listed`.
     pub fn listed(&self, listed: f64) -> f64 {
-        let share = self.places().map_or(1.0, |places| places.len() as f64 / self.inputs.width() as f64);
+        let share = self.width as f64 / self.inputs.width() as f64;
         listed * share + self.clipper.as_ref().map_or(0, Clipper::added_cells) as f64
     }
 
     /// How many copies of a block it can make.
     pub fn copies(&self) -> u64 {
         let of_choice = if self.chooser.is_some() { 2 } else { 0 };
-        let others = [self.pipeline.na.has_numbers(), !self.steps.is_empty(), self.clipper.is_some()];
+        let others = [
+            self.pipeline.na.has_numbers(),
+            !self.steps.is_empty(),
+            self.pipeline.regress.is_some(),
+            self.pipeline.clip.is_some(),
+        ];
         of_choice + others.into_iter().map(u64::from).sum::<u64>()
     }
 
@@ -112,22 +136,55 @@ impl Preparer {
         buffers: &mut PreparerBuffers,
         visit: impl FnOnce(&Block<'_>) -> Result<R>,
     ) -> Result<R> {
-        let PreparerBuffers { chosen, computed, clipped } = buffers;
+        let PreparerBuffers { chosen, computed, clipped, residuals } = buffers;
         self.pipeline.na.apply(block, |block| {
             let number_type = self.computed_type(|| block.all_types(NumberType::is_narrow_float));
             let finish = |cells: &Block<'_>| {
                 let cells = self.compute(cells, block, number_type, computed)?;
+                let cells = self.regress(&cells, number_type, residuals)?;
                 visit(&self.clipper.as_ref().map_or(cells, |clipper| clipper.apply(&cells, clipped)))
             };
-            let Some(chooser) = &self.chooser else { return finish(block) };
-            let to_drop = match self.are_all_inputs_used {
-                true => Chooser::rows_to_drop(block, self.missing)
-                    .map_err(|bad| Error::cell(bad, block, &self.inputs, None))?,
-                false => Vec::new(),
+            let mut to_drop = match self.missing {
+                Missing::Drop => rows_without_covariates(block, self.pipeline.covariates().len()),
+                _ => Vec::new(),
             };
+            let of_all;
+            let chooser = match &self.chooser {
+                Some(chooser) => chooser,
+                None if to_drop.is_empty() => return finish(block),
+                None => {
+                    of_all = Chooser::at((0..block.width()).collect(), block.width());
+                    &of_all
+                }
+            };
+            if self.are_all_inputs_used && self.chooser.is_some() {
+                to_drop.extend(
+                    Chooser::rows_to_drop(block, self.missing)
+                        .map_err(|bad| Error::cell(bad, block, &self.inputs, None))?,
+                );
+                to_drop.sort_unstable();
+            }
             // The choice comes before the steps, which leaves them less to do.
             chooser.apply(block, &to_drop, chosen, finish)
         })
+    }
+
+    /// The `cells` with their covariates taken off, as far as that is done row by row.
+    fn regress<'a>(
+        &self,
+        cells: &Block<'a>,
+        number_type: Option<NumberType>,
+        buffers: &'a mut ResidualBuffers,
+    ) -> Result<Block<'a>> {
+        match (self.pipeline.removal(), &self.bounds) {
+            (Some(Removal::FromRows(fit)), _) => {
+                fit.residuals(cells, self.missing, number_type.unwrap_or(NumberType::F64), buffers)
+            }
+            (Some(Removal::FromProducts(fit)), Some([lows, highs])) => {
+                fit.clipped(cells, self.missing, [lows, highs], buffers)
+            }
+            _ => Ok(*cells),
+        }
     }
 
     /// Whether a `row` with these `cells` counts for nothing, so that its values are no reason to fail.

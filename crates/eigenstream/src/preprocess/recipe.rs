@@ -1,6 +1,6 @@
 //! Everything that decides which numbers a fit sums up: the features, the steps, the gaps and the weights.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use eigenstream_block::Block;
@@ -33,6 +33,12 @@ pub(crate) struct Recipe {
     /// What the stored values are, before any step.
     #[serde(default, skip_serializing_if = "Meaning::is_empty")]
     pub meaning: Meaning,
+    /// The columns and row facts that the steps need: the covariates, and then any batch.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub facts: Vec<String>,
+    /// The symbol of each gene that goes by its id.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub symbols: Arc<BTreeMap<String, String>>,
 }
 
 /// The features that the user asked for, and that can't be left out in silence.
@@ -57,19 +63,42 @@ impl Recipe {
         } else if names.len() == self.features.width() {
             "there are no values: every feature is missing (null or NaN) in every row".into()
         } else {
-            let mut recipe = Self { features: self.features.without(empty).into(), ..self.clone() };
-            if let Some(Choice { inputs, .. }) = &mut recipe.pipeline.choice {
-                let names: HashSet<&String> = names.iter().collect();
-                *inputs = inputs
-                    .without(&Vec::from_iter(
-                        (0..inputs.width()).filter(|&place| names.contains(&inputs.names[place])),
-                    ))
-                    .into();
-            }
+            let mut recipe = self.clone();
+            recipe.remove(&names.iter().collect());
             recipe.empty_columns.extend(names);
             return Ok(recipe);
         };
         Err(Error::TooFewRows { input: None, reason })
+    }
+
+    /// Takes the features of these `names` out of its own, and out of those that they were chosen from.
+    pub fn remove(&mut self, names: &HashSet<&String>) {
+        let inputs = self.pipeline.choice.as_mut().map(|choice| &mut choice.inputs);
+        for features in inputs.into_iter().chain([&mut self.features]) {
+            let places =
+                Vec::from_iter((0..features.width()).filter(|&place| names.contains(&features.names[place])));
+            *features = features.without(&places).into();
+        }
+    }
+
+    /// The recipe of the given `features` and steps, whose files say nothing of them.
+    pub fn new(
+        features: Arc<Features>,
+        pipeline: RowPipeline,
+        missing: Missing,
+        weights: Option<Weights>,
+    ) -> Self {
+        let facts = pipeline.covariates().into();
+        Self {
+            features,
+            missing,
+            weights,
+            pipeline,
+            empty_columns: Vec::new(),
+            meaning: Meaning::default(),
+            facts,
+            symbols: Arc::default(),
+        }
     }
 
     /// Keeps just the features at these rising `places`, and remembers the inputs.
@@ -95,20 +124,19 @@ impl Recipe {
 
     /// The recipe that reads these `features` as they are stored, with only the markers taken for gaps.
     pub fn without_steps(&self, features: &Arc<Features>) -> Self {
-        Self {
-            features: features.clone(),
-            missing: self.missing,
-            weights: self.weights.clone(),
-            pipeline: self.pipeline.markers_only(),
-            empty_columns: self.empty_columns.clone(),
-            meaning: self.meaning.clone(),
-        }
+        let mut pipeline = self.pipeline.markers_only();
+        pipeline.unfiltered =
+            pipeline.unfiltered.or_else(|| self.pipeline.choice.as_ref().map(|choice| choice.inputs.clone()));
+        Self { features: features.clone(), pipeline, ..self.clone() }
     }
 
     /// About the memory of its names.
     pub fn bytes(&self) -> u64 {
         let inputs = self.pipeline.inputs().map_or(0, |inputs| names_bytes(&inputs.names));
-        names_bytes(&self.features.names) + inputs + names_bytes(&self.empty_columns)
+        names_bytes(&self.features.names)
+            + inputs
+            + names_bytes(&self.empty_columns)
+            + self.pipeline.coefficient_bytes()
     }
 
     pub fn preparer(&self, given: Given) -> Result<Preparer> {

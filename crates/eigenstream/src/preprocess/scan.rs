@@ -8,6 +8,7 @@ use eigenstream_reader::{
 };
 
 use super::preparer::{Preparer, PreparerBuffers};
+use super::steps::{Chooser, ChosenCells};
 use super::trim::{Trim, TrimBuffers};
 use crate::error::{Error, Result};
 use crate::grouping::{Holding, with_labels};
@@ -19,6 +20,8 @@ const COPIED_BLOCK_BYTES: usize = 1 << 20;
 pub(crate) struct PreparedScan<'a> {
     /// The rows as they are stored.
     pub stored: Scan<'a>,
+    /// All features as they are stored, and the choice of the preparer's inputs, where row facts need more than those.
+    unfiltered: Option<(Arc<Features>, Chooser)>,
     preparer: Preparer,
     trim: Option<Arc<Trim>>,
 }
@@ -26,6 +29,7 @@ pub(crate) struct PreparedScan<'a> {
 /// What one reader keeps from partition to partition.
 pub(crate) struct ScanBuffers {
     decoding: Buffers,
+    filtering: ChosenCells,
     preparing: PreparerBuffers,
     trimming: TrimBuffers,
 }
@@ -35,6 +39,7 @@ impl ScanBuffers {
     pub fn new(spare: u64) -> Self {
         Self {
             decoding: Buffers::new(spare),
+            filtering: ChosenCells::default(),
             preparing: PreparerBuffers::default(),
             trimming: TrimBuffers::default(),
         }
@@ -49,8 +54,15 @@ impl ScanBuffers {
 impl<'a> PreparedScan<'a> {
     pub fn new(source: &'a Source, preparer: Preparer, options: ScanOptions) -> Result<Self> {
         let options = ScanOptions { markers: preparer.pipeline.na.spellings().into(), ..options };
-        let stored = Scan::new(source, &preparer.inputs, &options)?;
-        Ok(Self { stored, preparer, trim: None })
+        let pipeline = &preparer.pipeline;
+        let whole = pipeline.unfiltered.as_ref().or(pipeline.choice.as_ref().map(|choice| &choice.inputs));
+        let whole =
+            whole.filter(|whole| whole.width() > preparer.inputs.width() && source.counts_cells(&options));
+        let stored = Scan::new(source, whole.unwrap_or(&preparer.inputs), &options)?;
+        let unfiltered = whole
+            .map(|whole| Ok::<_, Error>((whole.clone(), Chooser::new(whole, &preparer.inputs)?)))
+            .transpose()?;
+        Ok(Self { stored, unfiltered, preparer, trim: None })
     }
 
     /// Leaves out the rows that a `trim` does not admit. The scan must carry no other columns.
@@ -60,17 +72,20 @@ impl<'a> PreparedScan<'a> {
 
     /// How many copies of a block it can make.
     fn copies(&self) -> u64 {
-        self.preparer.copies() + 2 * u64::from(self.trim.is_some())
+        self.preparer.copies() + u64::from(self.unfiltered.is_some()) + 2 * u64::from(self.trim.is_some())
     }
 
     /// The columns that are read.
     pub fn inputs(&self) -> &Features {
-        &self.preparer.inputs
+        self.unfiltered.as_ref().map_or(&self.preparer.inputs, |(whole, _)| whole)
     }
 
     /// About the number of cells that a prepared row lists, if the rows are sparse.
     pub fn listed_per_row(&self) -> Option<f64> {
-        self.stored.listed_per_row().map(|listed| self.preparer.listed(listed))
+        self.stored
+            .listed_per_row()
+            .filter(|_| !self.preparer.pipeline.makes_rows_dense())
+            .map(|listed| self.preparer.listed(listed))
     }
 
     pub fn source(&self) -> &'a Source {
@@ -92,10 +107,12 @@ impl<'a> PreparedScan<'a> {
     }
 
     fn cut(&self, sizes: Sizes) -> Sizes {
-        if self.copies() == 0 || self.stored.listed_per_row().is_some() {
+        if self.copies() == 0 || self.listed_per_row().is_some() {
             return sizes;
         }
-        let rows = COPIED_BLOCK_BYTES / (8 * self.preparer.inputs.width().max(1));
+        let width =
+            if self.stored.listed_per_row().is_some() { self.preparer.width } else { self.inputs().width() };
+        let rows = COPIED_BLOCK_BYTES / (8 * width.max(1));
         let whole_steps = (rows / sizes.step_rows).max(1) * sizes.step_rows;
         Sizes { max_block_rows: whole_steps.min(sizes.max_block_rows), ..sizes }
     }
@@ -115,6 +132,10 @@ impl<'a> PreparedScan<'a> {
                     Some(trim) => trim.apply(block, &mut buffers.trimming, hand_on),
                     None => hand_on(block),
                 })
+            };
+            let prepare = |block: &Block<'_>| match &self.unfiltered {
+                Some((_, chooser)) => chooser.apply(block, &[], &mut buffers.filtering, prepare),
+                None => prepare(block),
             };
             if keys.is_empty() {
                 return prepare(&block);
@@ -149,7 +170,11 @@ impl<'a> PreparedScan<'a> {
 
     /// The epsilon of the coarsest type that each prepared feature comes in.
     pub fn epsilons(&self) -> Vec<f64> {
-        self.preparer.epsilons(self.stored.epsilons(), self.stored.all_types(NumberType::is_narrow_float))
+        let mut epsilons = self.stored.epsilons();
+        if let Some((_, chooser)) = &self.unfiltered {
+            epsilons = chooser.places().iter().map(|&place| epsilons[place]).collect();
+        }
+        self.preparer.epsilons(epsilons, self.stored.all_types(NumberType::is_narrow_float))
     }
 
     /// How its rows, which have this `width`, are held to be sorted into groups under a `budget`.
@@ -176,10 +201,11 @@ impl<'a> PreparedScan<'a> {
     pub fn footprint(&self, sizes: Sizes) -> Result<Footprint> {
         let stored = self.stored.footprint(self.cut(sizes))?;
         // Clipping can give each sparse row the cells of columns that it did not list.
-        let added = self
-            .stored
-            .listed_per_row()
-            .map_or(0, |_| 12 * self.preparer.listed(0.0) as usize * sizes.max_block_rows.min(4096));
+        let added = match (self.stored.listed_per_row(), self.listed_per_row()) {
+            (None, _) => 0,
+            (Some(_), None) => 16 * self.preparer.width * self.cut(sizes).max_block_rows,
+            (Some(_), Some(_)) => 12 * self.preparer.listed(0.0) as usize * sizes.max_block_rows.min(4096),
+        };
         let (model, buffers) = self.trim.as_ref().map_or((0, 0), |trim| trim.bytes());
         let copies = self.copies() * stored.widened_block + added as u64 + buffers;
         Ok(Footprint {

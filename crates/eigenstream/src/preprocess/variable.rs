@@ -9,6 +9,7 @@ use std::ops::Range;
 use eigenstream_block::{Block, NumberType};
 
 use super::steps::{Refusal, RowBuffers};
+use super::tallies::Tally;
 use crate::error::{Error, Result};
 
 const BINS: usize = 20;
@@ -43,16 +44,7 @@ pub(super) fn most_variable(
     deviations: &[f64],
     count: usize,
 ) -> (Vec<usize>, Option<Range<usize>>) {
-    let levels = Vec::from_iter(means.iter().map(|mean| mean.ln_1p()));
-    let (low, high) =
-        levels.iter().fold((f64::MAX, f64::MIN), |(low, high), &level| (low.min(level), high.max(level)));
-    let edges = Vec::from_iter((1..BINS).map(|edge| low + edge as f64 * ((high - low) / BINS as f64)));
-    let mut bins = vec![Vec::new(); BINS];
-    for place in (0..means.len()).filter(|&place| means[place] > 0.0 && deviations[place] > 0.0) {
-        let dispersion = 2.0 * deviations[place].ln() - means[place].ln();
-        bins[edges.partition_point(|&edge| edge < levels[place])].push((dispersion, place));
-    }
-    let scored = bins.iter().flat_map(|bin| scores_within(bin));
+    let scored = dispersions(means, deviations).into_iter();
     let mut ranked =
         Vec::from_iter(scored.map(|(score, place)| (Reverse((score / TIE).round() as i64), place)));
     ranked.sort_unstable();
@@ -64,6 +56,52 @@ pub(super) fn most_variable(
     let mut places = Vec::from_iter(ranked.iter().take(count).map(|&(_, place)| place));
     places.sort_unstable();
     (places, tie)
+}
+
+/// The rising places of up to `count` features. They go by the number of `batches` that have them among their own
+/// `count`, and then by their mean score. Each batch judges just the features that it has any count of.
+pub(crate) fn dispersed_within(batches: &[&Tally], count: usize) -> Vec<usize> {
+    // For each feature: the batches that choose it, the sum of its scores, and the batches that give it one.
+    let mut votes = vec![(0, 0.0, 0); batches.first().map_or(0, |batch| batch.columns.len())];
+    let mut varies = vec![false; votes.len()];
+    for batch in batches {
+        let (seen, unseen): (Vec<usize>, Vec<usize>) =
+            (0..votes.len()).partition(|&feature| batch.columns[feature].nonzero > 0.0);
+        let moments = seen.iter().map(|&feature| batch.moments(feature));
+        let (means, deviations): (Vec<f64>, Vec<f64>) =
+            moments.map(|(mean, variance)| (mean, variance.sqrt())).unzip();
+        for place in most_variable(&means, &deviations, count).0 {
+            votes[seen[place]].0 += 1;
+        }
+        for (score, place) in dispersions(&means, &deviations) {
+            varies[seen[place]] = true;
+            votes[seen[place]].1 += score;
+            votes[seen[place]].2 += 1;
+        }
+        unseen.into_iter().for_each(|feature| votes[feature].2 += 1);
+    }
+    let mut places = Vec::from_iter((0..votes.len()).filter(|&feature| varies[feature]));
+    places.sort_by_key(|&feature| {
+        let (chosen, sum, judged) = votes[feature];
+        Reverse((chosen, (sum / f64::from(judged) / TIE).round() as i64))
+    });
+    places.truncate(count);
+    places.sort_unstable();
+    places
+}
+
+/// The score and the place of each feature that varies, among features with these `means` and `deviations`.
+fn dispersions(means: &[f64], deviations: &[f64]) -> Vec<(f64, usize)> {
+    let levels = Vec::from_iter(means.iter().map(|mean| mean.ln_1p()));
+    let (low, high) =
+        levels.iter().fold((f64::MAX, f64::MIN), |(low, high), &level| (low.min(level), high.max(level)));
+    let edges = Vec::from_iter((1..BINS).map(|edge| low + edge as f64 * ((high - low) / BINS as f64)));
+    let mut bins = vec![Vec::new(); BINS];
+    for place in (0..means.len()).filter(|&place| means[place] > 0.0 && deviations[place] > 0.0) {
+        let dispersion = 2.0 * deviations[place].ln() - means[place].ln();
+        bins[edges.partition_point(|&edge| edge < levels[place])].push((dispersion, place));
+    }
+    bins.iter().flat_map(|bin| scores_within(bin)).collect()
 }
 
 /// The z-score of each dispersion in a `bin`. A feature that is alone there scores 1.

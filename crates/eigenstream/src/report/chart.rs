@@ -232,7 +232,10 @@ pub(super) fn loadings(model: &Model, component: usize) -> String {
     let mut height = 0.0;
     for feature in features {
         let loading = loadings[feature];
-        let name = &names[feature];
+        let symbol =
+            model.symbols().map(|symbols| &symbols[feature]).filter(|&symbol| *symbol != names[feature]);
+        let name =
+            &symbol.map_or_else(|| names[feature].clone(), |symbol| format!("{symbol} {}", names[feature]));
         let length = 42.0 * loading.abs() / largest;
         let (left, colour) = if loading < 0.0 { (194.0 - length, "c1") } else { (194.0, "c0") };
         marks += &format!(

@@ -122,7 +122,7 @@ impl CovarianceRoute {
     fn solve_sums(&mut self, state: State) -> Result<Step> {
         let (context, plan) = (&self.context, &self.plan);
         let State { description, mut moments } =
-            state.without_empty_columns(context.pca.options.asked_features())?;
+            state.ready_to_solve(context.pca.options.asked_features())?;
         let recipe = &description.recipe;
         let has_gaps = moments.missing().iter().any(|&count| count > 0);
         if has_gaps && recipe.missing.estimates_gaps() {

@@ -7,6 +7,7 @@ use super::solution::Solution;
 use crate::error::Result;
 use crate::model::{FitFacts, Model, Preprocessing};
 use crate::options::{Count, Method};
+use crate::preprocess::Removal;
 use crate::preprocess::{ColumnScaling, Recipe};
 use crate::state::Description;
 
@@ -47,7 +48,10 @@ impl SolveContext {
         &self,
         Solution { description, columns, spectrum, method, passes, gaps, .. }: Solution,
     ) -> Result<Box<Model>> {
-        let Description { recipe, mut ignored_columns, .. } = description;
+        let Description { mut recipe, mut ignored_columns, .. } = description;
+        if let Some(fit) = recipe.pipeline.covariate_fit() {
+            recipe.pipeline.set_removal(Removal::FromRows(fit.clone()));
+        }
         let ColumnScaling { stats, scaling, scale, scale_error, samples, .. } = columns;
         let options = &self.pca.options;
         let names = &recipe.features.names;
@@ -63,6 +67,11 @@ impl SolveContext {
             rows_trimmed: None,
             ends_at_noise: options.components == Some(Count::Auto),
             meaning: recipe.meaning.clone(),
+            symbols: if recipe.symbols.is_empty() {
+                Vec::new()
+            } else {
+                names.iter().map(|name| recipe.symbols.get(name).unwrap_or(name).clone()).collect()
+            },
             samples,
             rank: spectrum.rank,
             rank_is_partial: !spectrum.rank_is_whole,

@@ -128,14 +128,33 @@ impl Iteration {
         self.stats.deviations.iter().zip(divisors(&self.scaling, &self.stats)).map(factor).collect()
     }
 
-    /// The request for the product with the next vectors.
-    pub fn request(&self, recipe: &Recipe) -> ProductsRequest {
-        let vectors = self.krylov.next_vectors();
+    /// What the entries of the next vectors are multiplied by.
+    fn factors_of_vectors(&self) -> Vec<f64> {
         let mut factors = self.factors();
         // A column that counts as constant adds its mean, if that is not subtracted, and nothing else.
         for column in (0..factors.len()).filter(|&column| self.stats.varies_by_rounding(column)) {
             factors[column] = 0.0;
         }
+        factors
+    }
+
+    /// The scores along the next vectors of some `rows`, which lie one after another.
+    fn scores_of(&self, rows: &[f64]) -> Vec<Vec<f64>> {
+        let vectors = self.krylov.next_vectors();
+        let factors = self.factors_of_vectors();
+        let scores = |row: &[f64]| {
+            let score = |vector: usize| {
+                (0..row.len()).map(|column| row[column] * factors[column] * vectors(column, vector)).sum()
+            };
+            (0..self.krylov.next_count()).map(score).collect()
+        };
+        rows.chunks_exact(factors.len()).map(scores).collect()
+    }
+
+    /// The request for the product with the next vectors.
+    pub fn request(&self, recipe: &Recipe) -> ProductsRequest {
+        let vectors = self.krylov.next_vectors();
+        let factors = self.factors_of_vectors();
         let centre = self.centre(recipe.missing);
         let count = self.krylov.next_count();
         let entry = |column: usize, vector: usize| vectors(column, vector) * factors[column];
@@ -181,7 +200,19 @@ impl Iteration {
         let is_single = by.is_single();
         self.passes += 1;
         self.has_product = true;
-        if let Some(measured) = by.measured(&mut products, &self.epsilons) {
+        let explained = context.explained.as_deref();
+        let explained_scores = explained.map(|explained| self.scores_of(&explained.rows)).unwrap_or_default();
+        let mut epsilon = product_epsilon(is_single);
+        if let Some(mut measured) = by.measured(&mut products, &self.epsilons) {
+            for (deviation, share) in measured
+                .stats
+                .deviations
+                .iter_mut()
+                .zip(explained.iter().flat_map(|explained| &explained.shares))
+            {
+                *deviation *= share;
+            }
+
             check_enough(&measured.stats, recipe, context.input.clone())?;
             self.has_product =
                 self.adopt(measured, is_single, context.pca.options.passes == Some(self.passes));
@@ -203,18 +234,37 @@ impl Iteration {
             }
         }
         let scatters = products.scatter_of_scores(*weight);
-        let variances: Vec<f64> =
+        let mut variances: Vec<f64> =
             scatters.iter().zip(&along).map(|(scatter, along)| scatter / divisor + along * along).collect();
-        let shares = factors
-            .iter()
-            .zip(deviations)
-            .map(|(factor, &deviation)| if deviation > 0.0 { factor / divisor } else { 0.0 });
-        let centred = by.finish(&mut products, mean, &shares.collect::<Vec<_>>());
+        let shares = Vec::from_iter(
+            factors
+                .iter()
+                .zip(deviations)
+                .map(|(factor, &deviation)| if deviation > 0.0 { factor / divisor } else { 0.0 }),
+        );
+        let centred = by.finish(&mut products, mean, &shares);
         drop(by);
-        let product =
-            |column: usize, vector: usize| centred(column, vector) + offsets[column] * along[vector];
+
+        let before: f64 = variances.iter().sum();
+        for scores in &explained_scores {
+            variances
+                .iter_mut()
+                .zip(scores)
+                .for_each(|(variance, score)| *variance -= score * score / divisor);
+        }
+        if explained.is_some() {
+            epsilon *= (before / variances.iter().sum::<f64>()).abs().min(1e5);
+        }
+        let rows = explained.map_or(&[][..], |explained| &explained.rows);
+        let product = |column: usize, vector: usize| {
+            let fitted = rows
+                .chunks_exact(mean.len())
+                .zip(&explained_scores)
+                .map(|(row, scores)| row[column] * scores[vector]);
+            centred(column, vector) + offsets[column] * along[vector] - shares[column] * fitted.sum::<f64>()
+        };
         Ok(match self.has_product {
-            true => self.krylov.absorb(product, product_epsilon(is_single), &variances),
+            true => self.krylov.absorb(product, epsilon, &variances),
             false => self.krylov.start_from(product),
         }?)
     }

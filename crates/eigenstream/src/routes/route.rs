@@ -1,5 +1,7 @@
 //! What a route is, and the steps that all routes share.
 
+use std::sync::Arc;
+
 use eigenstream_moments::{ColumnStats, LinearMap, Summary};
 use eigenstream_solver::{
     Covariance, CovarianceParts, Keep, Matrices, Request as SolveRequest, SolveError, Solver,
@@ -13,6 +15,7 @@ use crate::model::Model;
 use crate::options::{Method, Pca};
 use crate::pass::{Partial, Request};
 use crate::plan::solving_bytes;
+use crate::preprocess::Explained;
 use crate::preprocess::{ColumnScaling, Recipe, check_enough, check_scalable};
 use crate::runtime::{Progress, Stage};
 use crate::state::State;
@@ -75,11 +78,13 @@ pub(crate) struct SolveContext {
     pub input: Option<String>,
     /// What makes up for the variance that a robust fit trims off ordinary rows. It is 1 for any other fit.
     pub consistency: f64,
+    /// What the covariates explain, if the rows keep them and an iteration has to take that off its products.
+    pub explained: Option<Arc<Explained>>,
 }
 
 impl SolveContext {
     pub fn new(pca: Pca, input: Option<String>) -> Self {
-        Self { pca, input, consistency: 1.0 }
+        Self { pca, input, consistency: 1.0, explained: None }
     }
 
     /// The measured columns as the solver sees them, and the components to keep of them. `rounding` is

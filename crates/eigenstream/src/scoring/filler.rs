@@ -6,6 +6,7 @@ use eigenstream_reader::Features;
 
 use crate::error::{Error, Result, require};
 use crate::model::Model;
+use crate::preprocess::DesignRow;
 use crate::preprocess::{GroupSteps, PreparerBuffers, places_among};
 
 pub(crate) struct Filler<'a> {
@@ -62,9 +63,14 @@ impl<'a> Filler<'a> {
                 .map_err(|bad| Error::cell(bad, prepared, model.features(), None))?
                 .values
                 .widen_into(scores);
+            let fit = model.row_pipeline().covariate_fit();
+            let mut design = DesignRow::default();
             self.scorer.correct(work, (prepared, &prepared.count_gaps()), scores, |row, gaps, scaled| {
+                let fit = fit.filter(|fit| fit.design.read(prepared, row, &mut design).is_ok());
                 for (feature, scaled) in gaps.iter().map(|&gap| gap as usize).zip(scaled) {
-                    let mut value = [model.mean()[feature] + scaled * model.scale()[feature]];
+                    let mut value = [model.mean()[feature]
+                        + scaled * model.scale()[feature]
+                        + fit.map_or(0.0, |fit| fit.value(&design, feature))];
                     self.inverses.iter().for_each(|inverse| inverse(&mut value));
                     let column = self.places.as_ref().map_or(feature, |places| places[feature]);
                     cells[row * block.width() + column] = value[0];

@@ -142,8 +142,7 @@ impl Worker {
         score_type: ScoreType,
         visit: impl FnOnce(Values<'_>, &[usize]) -> R,
     ) -> Result<(R, Vec<Option<Judgement<'a>>>)> {
-        let mapped =
-            mapping.apply(&mut self.mapping, block).map_err(|bad| Error::cell(bad, block, inputs, None))?;
+        let mapped = mapping.apply(&mut self.mapping, block, inputs)?;
         self.gaps.add(&mapped.gaps, block.width());
         let width = mapping.names.len();
         let is_dropped = |index: usize| mapped.dropped.binary_search(&(index / width)).is_ok();

@@ -3,6 +3,7 @@
 use arrow_array::RecordBatch;
 use eigenstream_block::{Block, Number, NumberType, Values};
 use eigenstream_moments::{Accumulator as Engine, Arithmetic, Moments, WeightKind};
+use eigenstream_reader::facts_of_batch;
 use eigenstream_reader::{BatchBinding, Features};
 
 use super::coverage::Covered;
@@ -12,6 +13,7 @@ use crate::budget::Budget;
 use crate::csr::Csr;
 use crate::error::{Error, Result, require};
 use crate::options::Pca;
+use crate::preprocess::Removal;
 use crate::preprocess::{Given, Preparer, PreparerBuffers, Recipe, Weights, checked_meaning};
 
 /// Takes rows in any number of pushes, on the calling thread, and multiplies them in float64.
@@ -63,9 +65,12 @@ impl Accumulator {
         } else if self.state.is_none() {
             require(
                 self.pca.options.columns_from.is_none() && !self.pca.options.lists_features(),
-                "[[columns_from]] and the lists of [[features]] apply only to a data set; for pushed batches, use [[columns]]",
+                "[[columns_from]], [[where_feature]] and the lists of [[features]] apply only to a data set; for pushed batches, use [[columns]]",
             )?;
-            let chosen = BatchBinding::choose(&self.pca.options.selection(self.weights.as_ref()), batch)?;
+            let is_stored = |name: &str| batch.column_by_name(name).is_some();
+            let selection =
+                self.pca.options.selection(self.weights.as_ref(), &self.pca.options.regress, is_stored);
+            let chosen = BatchBinding::choose(&selection, batch)?;
             self.begin(chosen.features, chosen.ignored)?;
         }
         let binding = match (self.binding.take(), &self.state) {
@@ -75,7 +80,12 @@ impl Accumulator {
                 BatchBinding::new(batch.schema_ref(), &recipe.features, recipe.weight_column())?
             }
         };
-        let outcome = binding.with_block(batch, |block| self.push(&block));
+        let outcome = binding.with_block(batch, |block| {
+            let Recipe { features, facts, pipeline, .. } =
+                &self.state.as_ref().expect("it was begun").description.recipe;
+            let facts = facts_of_batch(batch, (features, &block), facts, pipeline.na.spellings())?;
+            self.push(&block.with_facts(facts.any_labels()))
+        });
         self.binding = Some(binding);
         outcome?
     }
@@ -143,23 +153,22 @@ impl Accumulator {
             + factor * 2
             + checking;
         Budget::new(&self.pca.runtime, 0).require(format!("accumulating {width} features"), bytes)?;
-        let recipe = Recipe {
-            features: features.into(),
-            missing,
-            weights: self.weights.clone(),
-            pipeline: self.pca.options.pipeline(),
-            empty_columns: Vec::new(),
-            meaning: checked_meaning(None, &self.pca.options.pipeline(), self.pca.options.logged)?,
+        let mut pipeline = self.pca.options.pipeline();
+        pipeline.set_removal(Removal::WhileSumming);
+        let meaning = checked_meaning(None, &pipeline, self.pca.options.logged)?;
+        let recipe =
+            Recipe { meaning, ..Recipe::new(features.into(), pipeline, missing, self.weights.clone()) };
+        let description = Description {
+            covers: vec![Covered::unique("accumulator", None)],
+            ..Description::new(recipe, ignored_columns)
         };
-        let description =
-            Description { recipe, ignored_columns, covers: vec![Covered::unique("accumulator", None)] };
         self.state = Some(State { description, moments: Moments::new(width) });
         Ok(())
     }
 
     fn push(&mut self, block: &Block<'_>) -> Result<()> {
         self.pca.runtime.check()?;
-        let State { description: Description { recipe, .. }, moments } =
+        let State { description: Description { recipe, covariates, .. }, moments } =
             self.state.as_mut().expect("it was begun");
         if self.preparer.is_none() {
             self.preparer = Some(recipe.preparer(Given::Inputs)?);
@@ -173,7 +182,10 @@ impl Accumulator {
             |block| {
                 // One step is checked before any of it is added; all else goes through sums of its own.
                 let has_no_empty_column = moments.empty_columns().is_some_and(|empty| empty.is_empty());
-                if has_no_empty_column && block.rows() <= Engine::rows_per_step(block.width()) {
+                if has_no_empty_column
+                    && covariates.is_none()
+                    && block.rows() <= Engine::rows_per_step(block.width())
+                {
                     self.engine
                         .keep_factor(!block.all_types(NumberType::is_narrow_float) || moments.has_factor());
                     return self.engine.push(moments, block).map_err(|bad| recipe.blame(bad, block));
@@ -187,7 +199,7 @@ impl Accumulator {
                 if !sums::needs_no_factor(&mut apart.moments, Some(moments)) {
                     apart = sum(true)?;
                 }
-                apart.add_to(moments, recipe)
+                apart.add_to(moments, covariates, recipe)
             },
         )
     }

@@ -13,6 +13,7 @@ use super::sums::{self, others};
 use crate::error::{Error, Result, require};
 use crate::files::{Container, OutputFile, STATE, container};
 use crate::preprocess::{Asked, Recipe, RowPipeline};
+use crate::preprocess::{RegressedSums, Removal};
 use crate::runtime::Runtime;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +22,23 @@ pub(crate) struct Description {
     pub recipe: Recipe,
     pub ignored_columns: Vec<String>,
     pub covers: Vec<Covered>,
+    /// The sums of the covariates, where those are fitted while the rows are summed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub covariates: Option<RegressedSums>,
+}
+
+impl Description {
+    /// That of sums by a `recipe`, before it is known which rows they cover.
+    pub fn new(recipe: Recipe, ignored_columns: Vec<String>) -> Self {
+        Self { recipe, ignored_columns, covers: Vec::new(), covariates: None }
+    }
+
+    /// Follows a change of the moments, in which column `j` becomes the old `order[j]`.
+    fn reorder(&mut self, order: &[usize]) {
+        if let Some(covariates) = &mut self.covariates {
+            covariates.sums = covariates.sums.reordered(order);
+        }
+    }
 }
 
 /// The counts, means and centred products of some rows: all that a fit needs of them.
@@ -89,7 +107,7 @@ impl State {
 
     /// Adds the rows of `other`. It fails, and leaves `self` as it was, if their features or
     /// preprocessing differ, or if they cover any of the same rows.
-    pub fn merge(&mut self, other: Self) -> Result<()> {
+    pub fn merge(&mut self, mut other: Self) -> Result<()> {
         // A column without values has no type, so the other side may have found text in it.
         let ours = self.empty_beyond(other.features());
         let theirs = other.empty_beyond(self.features());
@@ -133,12 +151,21 @@ impl State {
         }
         let meaning = ours.meaning_with(theirs)?;
         coverage::refuse_overlap(&self.description.covers, &other.description.covers)?;
-        let moments = if order.is_sorted() { other.moments } else { other.moments.reordered(&order) };
+        let markers = ours.pipeline.na.and(theirs.pipeline.na.spellings());
+        if !order.is_sorted() {
+            other.moments = other.moments.reordered(&order);
+            other.description.reorder(&order);
+        }
         let blame = sums::empty_in_one_part(ours);
-        sums::merge_moments((&mut self.moments, &blame), (moments, &blame), ours.missing, true)?;
+        sums::merge_moments(
+            (&mut self.moments, &mut self.description.covariates, &blame),
+            (other.moments, other.description.covariates, &blame),
+            ours.missing,
+            true,
+        )?;
         drop(blame);
         // Each side's markers were applied to its own rows, and new rows may come from either.
-        self.description.recipe.pipeline.na = ours.pipeline.na.and(theirs.pipeline.na.spellings());
+        self.description.recipe.pipeline.na = markers;
         self.description.recipe.meaning = meaning;
         self.description.covers.extend(other.description.covers);
         let ignored = &mut self.description.ignored_columns;
@@ -177,11 +204,14 @@ impl State {
             .ignored_columns
             .extend(columns.iter().map(|&column| self.features().names[column].clone()));
         description.recipe.features = self.features().without(columns).into();
-        Self { description, moments: self.moments.reordered(&others(columns, self.features().width())) }
+        let kept = others(columns, self.features().width());
+        description.reorder(&kept);
+        Self { description, moments: self.moments.reordered(&kept) }
     }
 
-    /// The state that is solved: without the features that have no value, unless the user `named` one.
-    pub(crate) fn without_empty_columns(mut self, asked: Asked<'_>) -> Result<Self> {
+    /// The state that is solved. It lacks the features that have no value, unless the user `asked` for one, and its
+    /// recipe has the fit of any covariates.
+    pub(crate) fn ready_to_solve(mut self, asked: Asked<'_>) -> Result<Self> {
         // One row says nothing of its columns, and has an error of its own.
         let empty = self
             .moments
@@ -189,8 +219,14 @@ impl State {
             .filter(|_| self.rows() + self.rows_dropped() > 1)
             .unwrap_or_default();
         if !empty.is_empty() {
-            self.moments = self.moments.reordered(&others(&empty, self.features().width()));
+            let kept = others(&empty, self.features().width());
+            self.moments = self.moments.reordered(&kept);
+            self.description.reorder(&kept);
             self.description.recipe = self.description.recipe.without(&empty, asked)?;
+        }
+        if let Some(covariates) = self.description.covariates.take() {
+            let fit = covariates.into_fit(&mut self.moments);
+            self.description.recipe.pipeline.set_removal(Removal::FromRows(fit.into()));
         }
         Ok(self)
     }
@@ -201,7 +237,7 @@ impl State {
         let mut moments = Cow::Borrowed(&self.moments);
         require(
             !recipe.pipeline.is_measured(),
-            "the sums after [[top_variable]], [[clip]] or [[row_total=median]] suit no other rows, so they make no state",
+            "the sums after a step that has measured the rows, such as [[top_variable]] or [[clip]], suit no other rows, so they make no state",
         )?;
         if moments.has_factor() {
             moments.to_mut().settle();
@@ -239,6 +275,14 @@ impl State {
     fn decode(container: &Container<'_>) -> Result<Self> {
         let description: Description = container.open(STATE)?;
         let has_gaps = description.recipe.missing.keeps_gaps();
+        if description
+            .covariates
+            .as_ref()
+            .is_some_and(|covariates| !covariates.sums.is_sound(description.recipe.features.width()))
+            || description.recipe.pipeline.covariate_fit().is_some()
+        {
+            return Err(container.damaged());
+        }
         container.require(2 * Moments::bytes_for(description.recipe.features.width(), has_gaps))?;
         Ok(Self { moments: decode_moments(container, description.recipe.features.width())?, description })
     }

@@ -9,11 +9,15 @@
 use std::collections::BTreeMap;
 
 use eigenstream_block::{Block, Location, Place};
+use eigenstream_block::{Layout, NumberType};
 use eigenstream_moments::{Accumulator as Engine, Fault, Missing, Moments};
+use eigenstream_moments::{Omitted, screen};
 use serde::{Deserialize, Serialize};
 
+use crate::error::require;
 use crate::error::{Error, Result};
 use crate::preprocess::Recipe;
+use crate::preprocess::{CovariateSums, Design, RegressedSums, Removal, ResidualBuffers};
 
 /// Rows are copied this much at a time to put zeros in their empty columns.
 const COPY_BYTES: usize = 2 << 20;
@@ -64,6 +68,8 @@ pub(crate) fn common(columns: &[usize], others: &[usize]) -> Vec<usize> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Sums {
     pub moments: Moments,
+    /// The sums of any covariates that are still to be fitted, or to be taken off the moments.
+    pub covariates: Option<RegressedSums>,
     missing: Missing,
     keeps_factor: bool,
     /// The first row, with the names of the columns that were empty from the start. Only such rows can turn out to be errors.
@@ -73,7 +79,7 @@ pub(crate) struct Sums {
 impl Sums {
     /// For rows whose gaps meet this policy. With `keeps_factor`, merging stays exact however the rows lie.
     pub fn new(width: usize, missing: Missing, keeps_factor: bool) -> Self {
-        Self { moments: Moments::new(width), missing, keeps_factor, first_row: None }
+        Self { moments: Moments::new(width), covariates: None, missing, keeps_factor, first_row: None }
     }
 
     /// Adds the rows of `block`. After an error, some of them may have been added.
@@ -91,28 +97,83 @@ impl Sums {
                 Some(known) => {
                     empty = common(&known, &block.empty_columns());
                     settle(&mut self.moments, &empty, self.missing, &gap_in(&self.first_row))?;
+                    self.covariates.take_if(|_| self.moments.rows() == 0);
                 }
             }
         }
-        if empty.is_empty() {
-            return engine.push(&mut self.moments, block).map_err(|bad| recipe.blame(bad, block));
+        let becomes_dense = self.keeps_factor
+            && recipe.pipeline.regress.is_some()
+            && matches!(block.layout(), Layout::Sparse(_));
+        if empty.is_empty() && !becomes_dense {
+            return self.sum(engine, recipe, block);
         }
         let rows: Vec<usize> = (0..block.rows()).collect();
         for rows in rows.chunks((COPY_BYTES / (8 * block.width())).max(1).next_multiple_of(8)) {
-            let push = |block: &Block<'_>| {
-                engine.push(&mut self.moments, block).map_err(|bad| recipe.blame(bad, block))
-            };
+            let push = |block: &Block<'_>| self.sum(engine, recipe, block);
             block.with_rows(rows, |block| block.with_zeros_in(&empty, push))?;
         }
-        self.moments.count_missing(&empty, block);
+        if !empty.is_empty() {
+            self.moments.count_missing(&empty, block);
+        }
         Ok(())
+    }
+
+    /// Adds a `block` without empty columns, and its covariates if those are not off yet.
+    fn sum(&mut self, engine: &mut Engine, recipe: &Recipe, block: &Block<'_>) -> Result<()> {
+        let push = |engine: &mut Engine, moments: &mut Moments, block: &Block<'_>| {
+            engine.push(moments, block).map_err(|bad| recipe.blame(bad, block))
+        };
+        // Sparse rows stay so, and the fit comes off their sums. Those must then do without a factor.
+        let stays_sparse = matches!(block.layout(), Layout::Sparse(_)) && !self.keeps_factor;
+        let given = match recipe.pipeline.removal() {
+            Some(Removal::WhileSumming) => None,
+            Some(Removal::FromProducts(fit)) => Some(&fit.design),
+            _ => return push(engine, &mut self.moments, block),
+        };
+        require(
+            !self.missing.keeps_gaps(),
+            "where gaps are kept, [[regress]] reads all rows before the fit does, so it can't be used with pipes, states or added rows; [[missing=drop]] can",
+        )?;
+        let covariates = self.covariates.get_or_insert_with(|| {
+            let design = given.cloned().unwrap_or_else(|| Design::new(recipe.pipeline.covariates()));
+            RegressedSums::new(design, block.width(), given.is_none() && !stays_sparse)
+        });
+        let add = |sums: &mut CovariateSums| {
+            let mut outcome = Ok(());
+            screen(block, self.missing, recipe.weight_kind(), &mut Omitted::default(), |kept| {
+                outcome = sums.add(kept)
+            })
+            .map_err(|bad| recipe.blame(bad, block))?;
+            outcome
+        };
+        if !covariates.are_taken_off {
+            return add(&mut covariates.sums).and_then(|()| push(engine, &mut self.moments, block));
+        }
+        let mut including = covariates.sums.clone();
+        add(&mut including)?;
+        let fit = covariates.advance(&mut self.moments, including, self.keeps_factor);
+        let mut buffers = ResidualBuffers::default();
+        push(engine, &mut self.moments, &fit.residuals(block, self.missing, NumberType::F64, &mut buffers)?)
+    }
+
+    /// The moments with any covariates of the `recipe` taken off, and the sums of those unless their fit was given.
+    pub fn finish(mut self, recipe: &Recipe) -> (Moments, Option<RegressedSums>) {
+        match (&mut self.covariates, recipe.pipeline.covariate_fit()) {
+            (Some(covariates), Some(fit)) => {
+                covariates.take_off(&mut self.moments, fit);
+                return (self.moments, None);
+            }
+            (Some(covariates), None) => covariates.take_off_own(&mut self.moments),
+            (None, _) => {}
+        }
+        (self.moments, self.covariates)
     }
 
     /// Adds the rows that follow these. After an error, `self` is as it was.
     pub fn merge(&mut self, later: Self) -> Result<()> {
         merge_moments(
-            (&mut self.moments, &gap_in(&self.first_row)),
-            (later.moments, &gap_in(&later.first_row)),
+            (&mut self.moments, &mut self.covariates, &gap_in(&self.first_row)),
+            (later.moments, later.covariates, &gap_in(&later.first_row)),
             self.missing,
             self.keeps_factor,
         )?;
@@ -120,11 +181,19 @@ impl Sums {
         Ok(())
     }
 
-    /// Adds these sums to the `moments` of a state with this `recipe`.
-    pub fn add_to(self, moments: &mut Moments, recipe: &Recipe) -> Result<()> {
+    /// Adds these sums to the `moments` and the `covariates` of a state with this `recipe`.
+    pub fn add_to(
+        mut self,
+        moments: &mut Moments,
+        covariates: &mut Option<RegressedSums>,
+        recipe: &Recipe,
+    ) -> Result<()> {
+        if let Some(own) = &mut self.covariates {
+            own.take_off_own(&mut self.moments);
+        }
         merge_moments(
-            (moments, &empty_in_one_part(recipe)),
-            (self.moments, &gap_in(&self.first_row)),
+            (moments, covariates, &empty_in_one_part(recipe)),
+            (self.moments, self.covariates, &gap_in(&self.first_row)),
             self.missing,
             true,
         )
@@ -153,8 +222,8 @@ pub(super) fn empty_in_one_part(recipe: &Recipe) -> impl Fn(usize) -> Error {
 
 /// Merges two sets of moments. With `keeps_factor` they stay exact, however their rows lie.
 pub(super) fn merge_moments(
-    (ours, our_blame): (&mut Moments, &Blame<'_>),
-    (mut theirs, their_blame): (Moments, &Blame<'_>),
+    (ours, our_covariates, our_blame): (&mut Moments, &mut Option<RegressedSums>, &Blame<'_>),
+    (mut theirs, their_covariates, their_blame): (Moments, Option<RegressedSums>, &Blame<'_>),
     missing: Missing,
     keeps_factor: bool,
 ) -> Result<()> {
@@ -162,6 +231,13 @@ pub(super) fn merge_moments(
         let empty = common(&a, &b);
         settle(ours, &empty, missing, our_blame)?;
         settle(&mut theirs, &empty, missing, their_blame)?;
+    }
+    // The rows of either side may just have been dropped.
+    our_covariates.take_if(|_| ours.rows() == 0);
+    match (our_covariates, their_covariates.filter(|_| theirs.rows() > 0)) {
+        (Some(covariates), Some(more)) => covariates.merge([ours, &mut theirs], more, keeps_factor)?,
+        (covariates @ None, more) => *covariates = more,
+        (Some(_), None) => {}
     }
     if keeps_factor { ours.merge_keeping_factor(theirs) } else { ours.merge(theirs) }
         .expect("the features are the same");

@@ -7,16 +7,16 @@ use chrono::{Datelike, Months, NaiveDate, TimeDelta};
 use foldhash::{HashMap, HashSet};
 
 use super::value::{Scale, Value};
-use crate::catalog::{Comparison, Key, Orders, Verdict, find_key, without_zero_decimals};
-use crate::columns::{Kind, Schema};
+use crate::catalog::{Comparison, Orders, Verdict, find_key, without_zero_decimals};
 use crate::error::Problem;
-use crate::format::{Statistics, Table};
+use crate::facts::{FileColumns, RowValues, Side};
+use crate::format::Statistics;
 use crate::time::Time;
 
 /// What one key of a comparison stands for in a file.
 enum Operand {
-    /// The column at this place, with its value in each bound.
-    Column(usize, Scale, Vec<Value<'static>>),
+    /// A column or a fact, with its value in each bound.
+    Column(Side, Scale, Vec<Value<'static>>),
     /// A folder key, or a column that the file lacks. It compares so with each bound.
     Fixed(Vec<Orders>),
 }
@@ -34,26 +34,26 @@ impl Operand {
     fn new(
         comparison: &Comparison,
         key: usize,
-        keys: &[Key],
-        schema: &Schema,
-        is_text: bool,
+        columns: FileColumns<'_>,
+        option: &str,
     ) -> Result<Self, Problem> {
+        let FileColumns { keys, schema, .. } = columns;
         let name = &comparison.keys[key];
         let tuples = 0..comparison.bounds.len();
         if find_key(keys, name).is_some() || schema.lacks.contains(name) {
             let orders = |tuple| comparison.orders_of_key(keys, tuple, key).unwrap_or(Orders::NULL);
             return Ok(Self::Fixed(tuples.map(orders).collect()));
         }
-        let refuse = |complaint: &str| Problem::column(name, format!("of [[where]] {complaint}"));
-        let mut places = (0..schema.columns.len()).filter(|&place| schema.columns[place].name == *name);
-        let place = places.next().ok_or_else(|| {
+        let refuse = |complaint: &str| Problem::column(name, format!("of {option} {complaint}"));
+        let side = columns.find(name).ok_or_else(|| {
             refuse(&format!("is not in this file, and there is no folder named {name}=VALUE above it"))
         })?;
-        let column = &schema.columns[place];
-        let field = schema.columns[place].carried_field();
-        let scale = match column.kind {
-            _ if places.next().is_some() => return Err(refuse("appears more than once")),
-            Kind::Number(_) if is_text => Scale::Spelt,
+        let field = columns.field(&side, name);
+        let scale = match side {
+            Side::Stored(last) if schema.columns[..last].iter().any(|column| column.name == *name) => {
+                return Err(refuse("appears more than once"));
+            }
+            _ if columns.spells_numbers(&side) => Scale::Spelt,
             _ => Scale::of(field.data_type())
                 .ok_or_else(|| refuse(&format!("holds {}, which can't be compared", field.data_type())))?,
         };
@@ -63,18 +63,19 @@ impl Operand {
                 .map_err(|wanted| refuse(&format!("needs {wanted}, and '{}' is none", tuple[key])))
         };
         let bounds = comparison.bounds.iter().map(bound).collect::<Result<_, _>>()?;
-        Ok(Self::Column(place, scale, bounds))
+        Ok(Self::Column(side, scale, bounds))
     }
 }
 
 impl BoundComparison {
+    /// Binds a `comparison` that an `option` has given.
     pub fn new(
         comparison: &Comparison,
-        keys: &[Key],
-        (schema, table): (&Schema, &dyn Table),
+        columns: FileColumns<'_>,
         markers: &[String],
+        option: &str,
     ) -> Result<Self, Problem> {
-        let operand = |key| Operand::new(comparison, key, keys, schema, table.is_text());
+        let operand = |key| Operand::new(comparison, key, columns, option);
         let operands = (0..comparison.keys.len()).map(operand).collect::<Result<Vec<_>, _>>()?;
         let has_one_spelling =
             |bound: &Value<'_>| !matches!(bound, Value::Text(text) if Time::parse(text).is_some());
@@ -90,16 +91,16 @@ impl BoundComparison {
     }
 
     /// The columns that it reads, with their scales.
-    fn columns(&self) -> impl Iterator<Item = (usize, &Scale)> {
+    fn columns(&self) -> impl Iterator<Item = (&Side, &Scale)> {
         self.operands.iter().filter_map(|operand| match operand {
-            Operand::Column(place, scale, _) => Some((*place, scale)),
+            Operand::Column(side, scale, _) => Some((side, scale)),
             Operand::Fixed(_) => None,
         })
     }
 
-    /// The places of the columns that it reads.
-    pub fn places(&self) -> impl Iterator<Item = usize> {
-        self.columns().map(|(place, _)| place)
+    /// The columns and the facts that it reads.
+    pub fn sides(&self) -> impl Iterator<Item = &Side> {
+        self.columns().map(|(side, _)| side)
     }
 
     /// The verdict where `orders(column, bound)` says how each of the columns that it reads compares.
@@ -114,18 +115,15 @@ impl BoundComparison {
         })
     }
 
-    /// Clears the flag in `kept` of each row that fails. `column` gives the rows' cells at a place.
-    pub fn apply<'a>(
-        &self,
-        column: impl Fn(usize) -> &'a ArrayRef,
-        table: &dyn Table,
-        kept: &mut [bool],
-    ) -> Result<(), Problem> {
-        let arrays = self.columns().map(|(place, scale)| scale.plain(column(place)));
-        let arrays = arrays.collect::<Result<Vec<_>, _>>()?;
+    /// Clears the flag in `kept` of each row that fails.
+    pub fn apply(&self, values: &RowValues<'_>, kept: &mut [bool]) -> Result<(), Problem> {
+        let mut arrays = Vec::new();
+        for (side, scale) in self.columns() {
+            arrays.push(scale.plain(&values.of(side)?)?);
+        }
         let mut columns = Vec::new();
-        for ((_, scale), array) in self.columns().zip(&arrays) {
-            columns.push(self.cells(scale, array, table)?);
+        for (column, array) in self.columns().zip(&arrays) {
+            columns.push(self.cells(column, array, values)?);
         }
         let passes = |row: usize| {
             let orders = |column: usize, bound: &Value<'_>| {
@@ -153,17 +151,21 @@ impl BoundComparison {
     /// The values of a plain `array`, with the markers as nulls.
     fn cells<'a>(
         &self,
-        scale: &Scale,
+        (side, scale): (&Side, &Scale),
         array: &'a ArrayRef,
-        table: &dyn Table,
+        values: &RowValues<'_>,
     ) -> Result<Vec<Value<'a>>, Problem> {
-        let markers: Vec<Value<'_>> =
-            self.markers.iter().filter_map(|marker| scale.bound(marker).ok()).collect();
+        let markers: Vec<Value<'_>> = self
+            .markers
+            .iter()
+            .filter(|_| !side.is_derived())
+            .filter_map(|marker| scale.bound(marker).ok())
+            .collect();
         let mut cells = scale.values(array);
         for cell in &mut cells {
             if let (Scale::Spelt, Value::Text(text)) = (scale, &*cell) {
                 let whole = without_zero_decimals(text.trim()).parse().ok().map(Value::Whole);
-                *cell = whole.or_else(|| table.number_in(text).map(Value::number)).ok_or_else(|| {
+                *cell = whole.or_else(|| values.number_in(text).map(Value::number)).ok_or_else(|| {
                     Problem::Unsupported(format!(
                         "'{text}' is not a number, so it can't be tested by [[where]] {}",
                         self.comparison
@@ -183,11 +185,17 @@ impl BoundComparison {
         groups: usize,
         statistics: impl Fn(usize) -> &'a Statistics,
     ) -> Result<Vec<Verdict>, Problem> {
+        let stored = |(side, scale): (&Side, _)| {
+            if let Side::Stored(place) = *side { Some((place, scale)) } else { None }
+        };
+        let Some(stored) = self.columns().map(stored).collect::<Option<Vec<(usize, &Scale)>>>() else {
+            return Ok(vec![Verdict::Unknown; groups]);
+        };
         let mut arrays = Vec::new();
-        for (place, scale) in self.columns() {
+        for &(place, scale) in &stored {
             arrays.push([scale.plain(&statistics(place).least)?, scale.plain(&statistics(place).greatest)?]);
         }
-        let columns = self.columns().zip(&arrays).map(|((place, scale), ends)| {
+        let columns = stored.into_iter().zip(&arrays).map(|((place, scale), ends)| {
             // A NaN or a marker counts as a null, and the statistics don't show it.
             let hides_nulls = matches!(scale, Scale::Real(_)) || !self.markers.is_empty();
             (ends.each_ref().map(|end| scale.values(end)), &statistics(place).has_nulls, hides_nulls)

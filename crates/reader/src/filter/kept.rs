@@ -9,6 +9,7 @@ use super::row_test::RowTest;
 use crate::catalog::{Condition, Key, Verdict};
 use crate::columns::Schema;
 use crate::error::Problem;
+use crate::facts::{FileColumns, RowValues};
 use crate::format::Table;
 
 #[derive(Default)]
@@ -27,7 +28,7 @@ impl KeptRows {
     /// Binds the `conditions` to a file, and lets its `table` skip the row groups that they rule out.
     pub fn new(
         conditions: Vec<Condition>,
-        keys: &[Key],
+        (keys, added): (&[Key], &[(String, ArrayRef)]),
         (schema, table): (&Schema, &mut dyn Table),
         markers: &[String],
     ) -> Result<Self, Problem> {
@@ -35,7 +36,8 @@ impl KeptRows {
         if filter.is_empty() || table.rows() == Some(0) {
             return Ok(Self { filter, ..Self::default() });
         }
-        let bind = |condition| RowTest::new(condition, keys, (schema, table), markers);
+        let columns = FileColumns { schema, keys, added, is_text: table.is_text() };
+        let bind = |condition| RowTest::new(condition, columns, markers, "[[where]]");
         let tests = filter.conditions().iter().map(bind).collect::<Result<Vec<_>, _>>()?;
         let places: Vec<usize> = tests.iter().flat_map(RowTest::places).collect();
         let Some((groups, statistics)) = table.statistics(&places)? else {
@@ -107,19 +109,14 @@ impl KeptRows {
         format!("{tests} {}", self.digest())
     }
 
-    /// Whether each row of a `block` counts. `column` gives its cells at a place in the `table`.
-    pub fn among<'a>(
-        &self,
-        block: &Block<'_>,
-        table: &dyn Table,
-        column: impl Fn(usize) -> &'a ArrayRef + Copy,
-    ) -> Result<Vec<bool>, Problem> {
+    /// Whether each row of a `block` counts, by its other `values`.
+    pub fn among(&self, block: &Block<'_>, values: &RowValues<'_>) -> Result<Vec<bool>, Problem> {
         let is_deleted =
             |row| matches!(block.origin().place(row), Place::Row(row) if self.deleted.contains(row));
         let mut kept: Vec<bool> =
             (0..block.rows()).map(|row| self.deleted.is_empty() || !is_deleted(row)).collect();
         for test in &self.tests {
-            test.apply(column, table, &mut kept)?;
+            test.apply(values, &mut kept)?;
         }
         Ok(kept)
     }

@@ -1,12 +1,10 @@
 //! One condition, bound to the columns of one file.
 
-use arrow_array::ArrayRef;
-
 use super::bound::BoundComparison;
-use crate::catalog::{Condition, Key, Logic, Verdict};
-use crate::columns::Schema;
+use crate::catalog::{Condition, Logic, Verdict};
 use crate::error::Problem;
-use crate::format::{Statistics, Table};
+use crate::facts::{FileColumns, RowValues, Side};
+use crate::format::Statistics;
 
 pub(crate) struct RowTest {
     pub condition: Condition,
@@ -14,30 +12,32 @@ pub(crate) struct RowTest {
 }
 
 impl RowTest {
+    /// Binds a `condition` that an `option` has given.
     pub fn new(
         condition: &Condition,
-        keys: &[Key],
-        file: (&Schema, &dyn Table),
+        columns: FileColumns<'_>,
         markers: &[String],
+        option: &str,
     ) -> Result<Self, Problem> {
-        let logic =
-            condition.logic.try_map(&|comparison| BoundComparison::new(comparison, keys, file, markers))?;
+        let logic = condition
+            .logic
+            .try_map(&|comparison| BoundComparison::new(comparison, columns, markers, option))?;
         Ok(Self { condition: condition.clone(), logic })
     }
 
-    /// The places of the columns that it reads.
-    pub fn places(&self) -> impl Iterator<Item = usize> {
-        self.logic.tests().into_iter().flat_map(BoundComparison::places)
+    /// The columns and the facts that it reads.
+    pub fn sides(&self) -> impl Iterator<Item = &Side> {
+        self.logic.tests().into_iter().flat_map(BoundComparison::sides)
     }
 
-    /// Clears the flag in `kept` of each row that fails. `column` gives the rows' cells at a place.
-    pub fn apply<'a>(
-        &self,
-        column: impl Fn(usize) -> &'a ArrayRef + Copy,
-        table: &dyn Table,
-        kept: &mut [bool],
-    ) -> Result<(), Problem> {
-        apply(&self.logic, &|comparison, kept| comparison.apply(column, table, kept), kept)
+    /// The places of the columns that have to be read for those.
+    pub fn places(&self) -> impl Iterator<Item = usize> {
+        self.sides().filter_map(Side::place)
+    }
+
+    /// Clears the flag in `kept` of each row that fails.
+    pub fn apply(&self, values: &RowValues<'_>, kept: &mut [bool]) -> Result<(), Problem> {
+        apply(&self.logic, &|comparison, kept| comparison.apply(values, kept), kept)
     }
 
     /// Its verdict on each of so many row `groups`. `statistics` gives those of the column at a place.

@@ -8,7 +8,10 @@ use super::annotated::{
     Matrix, are_molecules, frames_in_group, frames_of, frames_of_loom, is_anndata, is_loom, open_annotated,
     stored_name,
 };
-use super::array::{Content, Packing, Variable, boxed, candidates, cells_of, choose, open_array, values_of};
+use super::array::{
+    Content, Packing, Variable, boxed, candidates, cells_of, choose, open_array, open_chosen, several_named,
+    values_of,
+};
 use super::sparse::{Compressed, SparseMatrix};
 use super::table::Opened;
 use crate::columns::list;
@@ -40,6 +43,8 @@ pub(super) fn open_container(variables: &[Variable], options: &ArrayOptions) -> 
             "this is Cell Ranger's list of molecules, and no matrix; give filtered_feature_bc_matrix.h5"
                 .into(),
         ));
+    } else if several_named(variables, options).is_some() {
+        return open_chosen(variables, options);
     }
     let groups =
         Vec::from_iter(variables.iter().filter_map(|variable| SparseGroup::around(variable, variables)));

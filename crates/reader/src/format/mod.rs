@@ -29,7 +29,7 @@ mod vectors;
 mod zarr;
 
 pub(crate) use self::annotated::{files_beside, lists_among};
-pub(crate) use self::array::is_member_name;
+pub(crate) use self::array::{CALENDAR_KEY, days_since_1970, is_member_name};
 pub(crate) use self::arrow::vector_features;
 pub use self::arrow::{BatchBinding, to_array};
 pub(crate) use self::detect::{FORMATS, open_table};

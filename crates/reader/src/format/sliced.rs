@@ -4,6 +4,7 @@ use arrow_array::ArrayRef;
 use eigenstream_block::NumberType;
 
 use super::array::{Attribute, Chunk, Chunks, Content, StoredArray, Variable, boxed, open_array};
+use super::array::{CALENDAR_KEY, days_since_1970};
 use super::element::Element;
 use super::table::Opened;
 use crate::error::Problem;
@@ -24,7 +25,8 @@ pub struct SlicedArray {
     pub read_chunk: ReadChunk,
     /// The names of the axes, or none.
     pub axes: Vec<String>,
-    /// Each coordinate's name, the names of its axes, its values in C order, and its units.
+    /// Each coordinate's name, the names of its axes, its values in C order, and its units. Times as text have
+    /// their calendar in place of those.
     pub coordinates: Vec<(String, Vec<String>, ArrayRef, String)>,
     /// Which axes are the rows.
     pub options: ArrayOptions,
@@ -53,11 +55,12 @@ impl SlicedArray {
         let len =
             |name: &String| own.axes.iter().position(|axis| axis == name).map_or(0, |axis| self.shape[axis]);
         let coordinate = |(name, axes, values, units): (String, Vec<String>, ArrayRef, String)| {
+            let is_calendar = values.data_type().is_string()
+                && !units.is_empty()
+                && days_since_1970([1970, 1, 1], Some(&units)).is_some();
+            let key = if is_calendar { CALENDAR_KEY } else { "units" };
             let variable = Variable::new(name, &Vec::from_iter(axes.iter().map(len)), Content::Held(values));
-            Variable {
-                attributes: [("units".into(), Attribute::Text(units))].into(),
-                ..variable.with_axes(axes)
-            }
+            Variable { attributes: [(key.into(), Attribute::Text(units))].into(), ..variable.with_axes(axes) }
         };
         let coordinates = Vec::from_iter(self.coordinates.into_iter().map(coordinate));
         own.attributes.insert(

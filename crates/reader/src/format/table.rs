@@ -304,6 +304,11 @@ pub(crate) trait Table: Send + Sync {
         Ok(None)
     }
 
+    /// For some `rows`, the middle of the bounds of the times with this `name`, if those have bounds.
+    fn middle_times(&self, _name: &str, _rows: Range<u64>) -> Option<Result<ArrayRef, Problem>> {
+        None
+    }
+
     /// Why the cell of a `row` at a `place` is missing, if the file holds a number there.
     fn cause_of_gap(&self, _row: u64, _place: usize) -> Option<String> {
         None

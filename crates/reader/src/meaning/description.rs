@@ -28,6 +28,9 @@ pub struct Meaning {
     /// The units of the values, as their file spells them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub units: Option<String>,
+    /// Whether the features are of several variables whose units differ. `units` then lists them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_mixed_units: bool,
     /// Whether the stored values are logarithms.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logged: Option<Logged>,
@@ -92,6 +95,15 @@ impl Meaning {
         Self { row: Some(row.into()), feature: Some(feature.into()), ..Self::default() }
     }
 
+    /// For the variables of these `names`, which have these `parts` as their own and lie side by side.
+    pub(crate) fn side_by_side(names: &[&str], parts: &[&Self]) -> Self {
+        let stated = Vec::from_iter(parts.iter().filter_map(|part| part.units.as_deref()));
+        let has_mixed_units = stated.iter().any(|units| !are_same_units(units, stated[0]));
+        let units =
+            if has_mixed_units { Some(stated.join(", ")) } else { stated.first().map(|&units| units.into()) };
+        Self { quantity: Some(names.join(",")), units, has_mixed_units, ..parts[0].clone() }
+    }
+
     /// Whether it says nothing.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
@@ -127,6 +139,7 @@ impl Meaning {
             }
         }
         self.logged = self.logged.or(other.logged);
+        self.has_mixed_units |= other.has_mixed_units;
     }
 }
 

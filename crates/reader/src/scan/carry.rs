@@ -11,9 +11,9 @@ use super::partitions::{Carry, Scan, ScanOptions};
 use crate::catalog::{find_key, without_zero_decimals};
 use crate::columns::{Kind, matching, respelt};
 use crate::error::{Problem, ReadError};
+use crate::facts::{RowValues, Side};
 use crate::file::File;
 use crate::filter::RowTest;
-use crate::format::Batch;
 use crate::source::Source;
 
 impl Scan<'_> {
@@ -35,7 +35,7 @@ impl Scan<'_> {
         for file in firsts.iter().filter(|_| options.carry != Carry::Nothing) {
             let features: HashSet<usize> = self.binding(file).features.iter().copied().collect();
             let schema = &source.schemas[file.schema];
-            let except = if let Carry::Rest { except } = &options.carry { Some(except) } else { None };
+            let except = if let Carry::Rest { except, .. } = &options.carry { Some(except) } else { None };
             let in_its_spelling = except.and_then(|names| respelt(names, schema.names()));
             let left_behind = in_its_spelling.as_ref().or(except).map(HashSet::from_iter);
             let eligible = schema.columns.iter().enumerate().filter(|(place, column)| {
@@ -52,9 +52,13 @@ impl Scan<'_> {
             );
         }
         names.extend(keys.iter().map(String::as_str).filter(|name| known.insert(*name, ()).is_none()));
+        if let Carry::Rest { facts, .. } = &options.carry {
+            names.extend(facts.iter().map(String::as_str));
+        }
         if let Carry::Named { patterns, flag, with_row_names } = &options.carry {
-            let found = patterns.iter().map(|pattern| {
-                matching(pattern, &names, &known, flag).map_err(|problem| source.blame(problem))
+            let found = patterns.iter().map(|pattern| match source.derives(pattern) {
+                true => Ok(vec![pattern.as_str()]),
+                false => matching(pattern, &names, &known, flag).map_err(|problem| source.blame(problem)),
             });
             let mut seen = HashSet::new();
             let found = found.collect::<Result<Vec<_>, _>>()?.concat();
@@ -74,12 +78,7 @@ impl Scan<'_> {
 
         self.carried_count = names.len();
         for key in &options.keys {
-            let lacks = |file: &&File| {
-                let schema = &source.schemas[file.schema];
-                find_key(&file.found.keys, key).is_none()
-                    && !schema.lacks.contains(key)
-                    && schema.columns.iter().all(|column| column.name != *key)
-            };
+            let lacks = |file: &&File| file.columns(&source.schemas[file.schema]).find(key).is_none();
             if let Some(file) = source.deciding_files().find(lacks) {
                 return Err(Problem::column(
                     key,
@@ -112,8 +111,15 @@ impl Scan<'_> {
                         slot_for(&mut carried, place)
                     }
                 };
+                let columns = file.columns(schema);
+                let may_be_derived = place.is_none() || !file.added.is_empty();
+                let derived = may_be_derived.then(|| columns.find(name)).flatten().filter(Side::is_derived);
+                let place = place.filter(|_| derived.is_none());
+                let of_fact = derived.as_ref().map(|side| Arc::new(columns.field(side, name)));
+                self.derived[file.schema].push(derived);
                 self.carried_places[file.schema].push(place.map(slot));
-                let Some(mut here) = place.map(|place| schema.columns[place].carried_field()) else {
+                let Some(mut here) = of_fact.or(place.map(|place| schema.columns[place].carried_field()))
+                else {
                     continue;
                 };
                 let in_table = || {
@@ -160,27 +166,36 @@ impl Scan<'_> {
         Ok(())
     }
 
-    /// Has the columns that conditions test read with the carried ones.
+    /// Has the columns that conditions and facts need read with the carried ones.
     pub(super) fn read_tested_columns(&mut self) {
         for file in self.source.deciding_files() {
             let carried = &mut self.bindings[file.schema].as_mut().expect("deciding files are bound").carried;
-            for place in file.kept.tests.iter().flat_map(RowTest::places) {
+            let facts = self.facts[file.schema].iter().map(|(_, side)| side);
+            let sides = facts.chain(self.derived[file.schema].iter().flatten());
+            for place in file.kept.tests.iter().flat_map(RowTest::places).chain(sides.filter_map(Side::place))
+            {
                 slot_for(carried, place);
             }
         }
     }
 
-    pub(super) fn align_carried(&self, file: &File, batch: &Batch<'_>) -> Result<Vec<ArrayRef>, Problem> {
-        let rows = batch.block.rows();
+    pub(super) fn align_carried(
+        &self,
+        file: &File,
+        read: &[ArrayRef],
+        values: &RowValues<'_>,
+    ) -> Result<Vec<ArrayRef>, Problem> {
+        let rows = values.count;
         let exact = arrow_cast::CastOptions { safe: false, ..Default::default() };
-        let column = |(field, place): (&FieldRef, &Option<usize>)| {
+        let column = |((field, place), derived): ((&FieldRef, &Option<usize>), &Option<Side>)| {
             let key = || find_key(&file.found.keys, field.name()).and_then(|key| key.value.as_deref());
-            let array = match (place, key()) {
-                (Some(place), _) => batch.carried[*place].clone(),
-                (None, Some(value)) => {
+            let array = match (place, derived, key()) {
+                (Some(place), ..) => read[*place].clone(),
+                (_, Some(side), _) => values.of(side)?,
+                (.., Some(value)) => {
                     Arc::new(StringArray::from_iter_values(std::iter::repeat_n(value, rows)))
                 }
-                (None, None) => new_null_array(field.data_type(), rows),
+                (None, None, None) => new_null_array(field.data_type(), rows),
             };
             arrow_cast::cast_with_options(&array, field.data_type(), &exact).map_err(|error| {
                 Problem::column(
@@ -193,6 +208,7 @@ impl Scan<'_> {
             .carried
             .iter()
             .zip(&self.carried_places[file.schema])
+            .zip(&self.derived[file.schema])
             .map(column)
             .collect::<Result<Vec<_>, _>>()?;
         for (key, _) in

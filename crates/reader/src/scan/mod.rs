@@ -2,6 +2,7 @@
 
 mod carry;
 mod choose;
+mod facts;
 mod names;
 mod partitions;
 

@@ -29,6 +29,30 @@ impl Source {
         })
     }
 
+    /// The columns that name the rows of its first file, if those are cells or people. As in PLINK, families that are all
+    /// `0` are left out.
+    pub fn row_names(&self) -> Result<Vec<String>, ReadError> {
+        let Some(annotations) = self.deciding_files().next().and_then(|file| file.table.annotations()) else {
+            return Ok(Vec::new());
+        };
+        let mut columns = &annotations.row_names[..];
+        if let [families, ids @ ..] = columns
+            && !ids.is_empty()
+            && families.texts()?.iter().all(|family| family == "0")
+        {
+            columns = ids;
+        }
+        Ok(columns.iter().map(|column| column.name.clone()).collect())
+    }
+
+    /// Each gene's id with its symbol, where the files have both.
+    pub fn symbols(&self) -> impl Iterator<Item = (&str, &str)> {
+        let of_genes = self.deciding_schemas().all(|schema| matches!(schema.subject, Subject::Genes { .. }));
+        self.aliases()
+            .filter(move |(symbol, name)| of_genes && symbol != name)
+            .map(|(symbol, name)| (name, symbol))
+    }
+
     /// The `patterns`, with the names of its features in place of each that matches aliases and no name.
     pub(super) fn by_ids(&self, patterns: &[String]) -> Vec<String> {
         let mut aliases = Vec::new();

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use arrow_array::UInt64Array;
+use arrow_array::{ArrayRef, UInt64Array};
 use arrow_schema::FieldRef;
-use eigenstream_block::{Block, Fill, NumberType, Place, SideColumns};
+use eigenstream_block::{Block, Fill, LabelBuffer, NumberType, Place, RowNumbers, SideColumns};
 
 use crate::columns::{Absence, Binding, Column, Features, Kind, Schema, Subject};
 use crate::error::{Problem, ReadError};
+use crate::facts::{CellCounter, RowValues, Side, as_labels};
 use crate::file::File;
 use crate::format::{Batch, Buffers, Footprint, Piece, Request, Sizes};
 use crate::sample::Sample;
@@ -27,6 +28,8 @@ pub enum Carry {
     Rest {
         /// The columns that are left behind too.
         except: Vec<String>,
+        /// The row facts that are carried besides.
+        facts: Vec<String>,
     },
     /// These names or globs, features or not.
     Named {
@@ -52,6 +55,8 @@ pub struct ScanOptions {
     pub drops_shared_keys: bool,
     /// The columns or folder keys that the rows are grouped by. They follow the carried columns, as text.
     pub keys: Vec<String>,
+    /// The columns, folder keys or row facts that become the [facts](eigenstream_block::Fact) of each block.
+    pub facts: Vec<String>,
     /// Whether values may be missing. Otherwise a line of nothing but delimiters is blank, and no row.
     pub keep_empty_rows: bool,
     /// Whether the files are too large to stay in the system's cache. They are then dropped from it
@@ -133,6 +138,11 @@ pub struct Scan<'a> {
     pub(super) carried_count: usize,
     /// For each schema and carried field, its place among that schema's carried columns.
     pub(super) carried_places: Vec<Vec<Option<usize>>>,
+    /// For each schema and carried field, the row fact that it is, if it is one.
+    pub(super) derived: Vec<Vec<Option<Side>>>,
+    /// For each schema, where the facts of a block come from.
+    pub(super) facts: Vec<Vec<(String, Side)>>,
+    pub(super) counter: CellCounter,
     /// For each key of the groups, whether `3.0` becomes `3`.
     pub(super) plain_keys: Vec<bool>,
     options: ScanOptions,
@@ -160,6 +170,9 @@ impl<'a> Scan<'a> {
         let carried_places = vec![Vec::new(); bindings.len()];
         let mut scan = Self {
             source,
+            derived: vec![Vec::new(); bindings.len()],
+            facts: vec![Vec::new(); bindings.len()],
+            counter: CellCounter::default(),
             bindings,
             carried: Vec::new(),
             carried_count: 0,
@@ -176,6 +189,7 @@ impl<'a> Scan<'a> {
             fetching_bytes: source.session.as_ref().map_or(0, |session| session.fit_into(options.budget)),
         };
         scan.choose_carried(options)?;
+        scan.bind_facts(features, options)?;
         scan.read_tested_columns();
         if !options.keep_empty_rows && !absence.is_allowed {
             scan.refuse_added_features(features)?;
@@ -445,8 +459,8 @@ impl<'a> Scan<'a> {
         let forgets = self.options.exceeds_memory || partition.object.is_some_and(Object::is_remote);
         let mut refusal = None;
         let spent = forgets.then(|| partition.piece.part.spent());
-        let mut hand_on = |block: &Block<'_>, carried| {
-            self.binding(file).pick(block, |&block| consume(Batch { block, carried })).map_err(|error| {
+        let mut hand_on = |&block: &Block<'_>, carried| {
+            consume(Batch { block, carried }).map_err(|error| {
                 refusal = Some(error);
                 Problem::Stopped
             })
@@ -454,18 +468,9 @@ impl<'a> Scan<'a> {
         let outcome = partition.piece.part.read(buffers, &mut |batch| {
             let file_number = self.options.first_file_number.wrapping_add(partition.file);
             let block = batch.block.with_side(SideColumns { file_number, ..batch.block.side() });
-            let batch = Batch { block, ..batch };
-            let kept = self.kept_rows(partition.file, &batch)?;
-            if kept.as_ref().is_some_and(Vec::is_empty) {
-                return Ok(());
-            }
-            let carried = self.align_carried(file, &batch)?;
-            let Some(kept) = kept else { return hand_on(&batch.block, carried) };
-            let places = UInt64Array::from_iter_values(kept.iter().map(|&row| row as u64));
-            let carried = arrow_select::take::take_arrays(&carried, &places, None)?;
-            batch.block.with_rows(&kept, |block| hand_on(block, carried))
+            self.binding(file)
+                .pick(&block, |block| self.choose_rows(partition.file, block, &batch.carried, &mut hand_on))
         });
-
         if let Some((object, spent)) = partition.object.zip(spent) {
             object.forget(&spent);
         }
@@ -477,18 +482,54 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// The rows of a `batch` that count and that any sample keeps, unless that is all of them.
-    fn kept_rows(&self, index: usize, batch: &Batch<'_>) -> Result<Option<Vec<usize>>, Problem> {
+    /// Calls `visit` with the rows of a `block` that count, with their facts, and with their carried columns. The block
+    /// is of the file at an `index`, and came with the columns that were `read` beside it.
+    fn choose_rows(
+        &self,
+        index: usize,
+        block: &Block<'_>,
+        read: &[ArrayRef],
+        mut visit: impl FnMut(&Block<'_>, Vec<ArrayRef>) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
         let file = &self.source.files[index];
-        let sampled = self.sampled(index, &batch.block);
+        let slots = &self.binding(file).carried;
+        let stored =
+            |place| Ok(read[slots.iter().position(|&known| known == place).expect("it was read")].clone());
+        let first = if let RowNumbers::From(first) = block.origin().rows { first } else { 0 };
+        let values =
+            file.values(&self.source.schemas[file.schema], first..first + block.rows() as u64, &stored);
+        let values = RowValues { cells: Some((&self.counter, block)), ..values };
+        let kept = self.kept_rows(index, block, &values)?;
+        if kept.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(());
+        }
+        let carried = self.align_carried(file, read, &values)?;
+        let rows = (0..kept.as_ref().map_or(block.rows(), Vec::len))
+            .map(|row| kept.as_ref().map_or(row, |kept| kept[row]));
+        let sides = &self.facts[file.schema];
+        let facts = (!sides.is_empty())
+            .then(|| as_labels(&values, sides, rows, &self.options.markers))
+            .transpose()?;
+        let facts = facts.as_ref().map(LabelBuffer::labels);
+        let Some(kept) = kept else { return visit(&block.with_facts(facts), carried) };
+        let places = UInt64Array::from_iter_values(kept.iter().map(|&row| row as u64));
+        let carried = arrow_select::take::take_arrays(&carried, &places, None)?;
+        block.with_rows(&kept, |block| visit(&block.with_facts(facts), carried))
+    }
+
+    /// The rows of a `block` that count and that any sample keeps, unless that is all of them.
+    fn kept_rows(
+        &self,
+        index: usize,
+        block: &Block<'_>,
+        values: &RowValues<'_>,
+    ) -> Result<Option<Vec<usize>>, Problem> {
+        let file = &self.source.files[index];
+        let sampled = self.sampled(index, block);
         if file.kept.is_all() {
             return Ok(sampled);
         }
-        let slots = &self.binding(file).carried;
-        let column = |place| {
-            &batch.carried[slots.iter().position(|&read| read == place).expect("tested columns are read")]
-        };
-        let counts = file.kept.among(&batch.block, &*file.table, column)?;
+        let counts = file.kept.among(block, values)?;
         let mut kept = sampled.unwrap_or_else(|| (0..counts.len()).collect());
         kept.retain(|&row| counts[row]);
         Ok((kept.len() < counts.len()).then_some(kept))

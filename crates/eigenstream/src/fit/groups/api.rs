@@ -67,7 +67,7 @@ impl Pca {
         let pool = self.runtime.pool()?;
         let (local, fits) = self.prepare_groups(data, &pool)?;
         let layout = fits.first_layout()?;
-        let is_summed = opens_with_sums(&self.options, local.inputs.recipe.features.width());
+        let is_summed = opens_with_sums(&self.options, &local.inputs.recipe);
         let method = self.options.method.unwrap_or(Method::Covariance);
         let summary = local.planned(self, |planner| {
             Ok(planner.summary(method, Default::default(), &layout, self.runtime.budget()))
@@ -91,6 +91,7 @@ impl Pca {
         let inputs = Inputs::of_groups(&ungrouped, data, &self.options.group_by)?;
         require(inputs.states.is_empty(), "a state has no groups, so it can't be used with [[group_by]]")?;
         let description = inputs.description(&inputs.recipe);
+        self.options.check_units(&description.recipe.meaning)?;
         let recipe = &description.recipe;
         let width = recipe.features.width();
         // What a measured step will need of the columns is not known yet, so it gets all.
@@ -116,7 +117,7 @@ impl Pca {
             Keep::Count(count) => count,
             _ => width,
         };
-        let is_summed = opens_with_sums(&pca.options, width);
+        let is_summed = opens_with_sums(&pca.options, recipe);
         require(
             is_summed || most_passes != Some(1),
             "this fit by groups counts their rows first, for [[method]], [[sample]] or a step that measures them; so it needs files, and more than one of [[passes]]",

@@ -107,10 +107,8 @@ impl Opening<'_> {
                 let columns = HeldColumns::new(Pieces::try_from(state)?.finish())?.ok_or_else(unasked)?;
                 Partial::Columns(columns.answer(&request, &view.recipe)?)
             }
-            None => Partial::of_rows(state, || Description {
-                recipe: (*view.recipe).clone(),
-                ignored_columns: self.description.ignored_columns.clone(),
-                covers: Vec::new(),
+            None => Partial::of_rows(state, || {
+                Description::new((*view.recipe).clone(), self.description.ignored_columns.clone())
             }),
         };
         let next = fit.next(Some(answer), self.pool)?;

@@ -16,9 +16,11 @@ use crate::files::as_text;
 /// A carried column as `format` holds it, or why it can't.
 pub(crate) fn field_in(format: Format, field: &FieldRef) -> Result<FieldRef, String> {
     let retyped = |data_type: DataType| Ok(Arc::new(Field::new(field.name(), data_type, true)));
+    // The other flat formats hold what CSV does.
+    let format = if format.is_text() || format == Format::NetCdf { Format::Csv } else { format };
     match (format, field.data_type()) {
         (Format::Csv, nested) if nested.is_nested() => Err(format!(
-            "CSV can't hold the nested column '{}'; choose the columns to carry with [[keep]], or write Parquet",
+            "CSV and the other flat formats can't hold the nested column '{}'; choose the columns to carry with [[keep]], or write Parquet",
             field.name()
         )),
         // An Arrow file has one dictionary for a column, where the input may have many, and CSV has none.

@@ -27,6 +27,8 @@ pub(crate) struct Columns {
     pub stored_width: usize,
     /// What one step of an 8-bit score stands for.
     pub step: f64,
+    /// What each result is multiplied by. There are none if all are 1.
+    pub factors: Vec<f64>,
     /// The item of the list column, where the results are one.
     item: Option<FieldRef>,
     pub score_type: ScoreType,
@@ -70,6 +72,7 @@ impl Columns {
             width,
             stored_width: names.len(),
             step: 1.0,
+            factors: Vec::new(),
             item,
             score_type,
         })
@@ -99,6 +102,12 @@ impl Columns {
 
     /// The columns of the results, from their `values` row by row. Those of the `dropped` rows are null.
     pub fn result_arrays(&self, values: Values<'_>, dropped: &[usize]) -> Vec<ArrayRef> {
+        let mut scaled = Vec::new();
+        if !self.factors.is_empty() {
+            values.widen_into(&mut scaled);
+            scaled.iter_mut().zip(self.factors.iter().cycle()).for_each(|(value, factor)| *value *= factor);
+        }
+        let values = if self.factors.is_empty() { values } else { Values::of(&scaled) };
         let mut nulls = NullBufferBuilder::new(values.len() / self.width);
         nulls.append_n_non_nulls(values.len() / self.width);
         for &row in dropped {

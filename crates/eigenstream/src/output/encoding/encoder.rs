@@ -5,6 +5,7 @@ use std::path::Path;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
+use arrow_csv::WriterBuilder;
 use arrow_ipc::writer::FileWriter;
 use arrow_schema::{ArrowError, Field, Schema};
 use parquet::arrow::ArrowWriter;
@@ -21,7 +22,9 @@ use parquet::schema::types::ColumnPath;
 use super::carried::for_spreadsheets;
 use super::columns::Columns;
 use super::format::Format;
+use super::netcdf;
 use crate::error::{Error, Result};
+use crate::files::netcdf::nc_start;
 use crate::files::{OutputFile, as_text};
 use crate::scoring::ScoreType;
 
@@ -74,6 +77,8 @@ pub(crate) struct Encoder {
     pub columns: Columns,
     /// Whether CSV cells are written unchanged, even where a spreadsheet would run them.
     pub is_verbatim: bool,
+    /// What a NetCDF file starts with.
+    pub preamble: Vec<u8>,
     row_groups: Option<ArrowRowGroupWriterFactory>,
 }
 
@@ -81,7 +86,21 @@ impl Encoder {
     pub fn new(format: Format, columns: Columns, is_verbatim: bool) -> Result<Self, Failure> {
         let row_groups =
             (format == Format::Parquet).then(|| parquet_writer(io::sink(), &columns)).transpose()?;
-        Ok(Self { format, columns, is_verbatim, row_groups: row_groups.map(|(_, factory)| factory) })
+        Ok(Self {
+            format,
+            columns,
+            is_verbatim,
+            preamble: Vec::new(),
+            row_groups: row_groups.map(|(_, factory)| factory),
+        })
+    }
+
+    fn text_style(&self) -> WriterBuilder {
+        match self.format {
+            Format::Tsv => WriterBuilder::new().with_delimiter(b'\t'),
+            Format::Eigenvec => WriterBuilder::new().with_delimiter(b'\t').with_null("NA".into()),
+            _ => WriterBuilder::new(),
+        }
     }
 
     pub fn encode(&self, batches: Vec<RecordBatch>) -> Result<Piece, Failure> {
@@ -109,8 +128,11 @@ impl Encoder {
                     .collect();
                 bytes = arrays.iter().map(|array| array.buffers()[0].as_slice()).collect::<Vec<_>>().concat();
             }
-            (Format::Csv, _) => {
-                let mut writer = arrow_csv::WriterBuilder::new().with_header(false).build(&mut bytes);
+            (Format::NetCdf, _) => {
+                batches.iter().try_for_each(|batch| netcdf::push_records(&self.columns, batch, &mut bytes))?
+            }
+            (Format::Csv | Format::Tsv | Format::Eigenvec, _) => {
+                let mut writer = self.text_style().with_header(false).build(&mut bytes);
                 for batch in batches {
                     writer.write(&if self.is_verbatim { batch } else { for_spreadsheets(&batch)? })?;
                 }
@@ -138,7 +160,10 @@ impl Encoder {
                 })
             };
             let names = Schema::new(schema.fields().iter().map(|field| shown(field)).collect::<Vec<_>>());
-            arrow_csv::Writer::new(&mut header).write(&RecordBatch::new_empty(names.into()))?;
+            if self.format == Format::Eigenvec {
+                header.push(b'#');
+            }
+            self.text_style().build(&mut header).write(&RecordBatch::new_empty(names.into()))?;
             Ok::<_, Failure>(header)
         };
         let Some(mut file) = file else {
@@ -148,7 +173,10 @@ impl Encoder {
         Ok(match self.format {
             Format::Parquet => Writer::Parquet(Box::new(parquet_writer(file, &self.columns)?.0)),
             Format::Arrow => Writer::Arrow(Box::new(FileWriter::try_new_buffered(file, schema)?)),
-            Format::Csv => file.write_all(&csv_header()?).map(|()| Writer::Csv(file))?,
+            Format::Csv | Format::Tsv | Format::Eigenvec => {
+                file.write_all(&csv_header()?).map(|()| Writer::Csv(file))?
+            }
+            Format::NetCdf => file.write_all(&self.preamble).map(|()| Writer::NetCdf(file))?,
             Format::Npy => file.write_all(&[0; NPY_HEADER]).map(|()| Writer::Npy(file))?,
         })
     }
@@ -158,6 +186,11 @@ impl Encoder {
         Ok(Some(match writer {
             Writer::Stdout => return Ok(io::stdout().flush().map(|()| None)?),
             Writer::Csv(file) => file,
+            Writer::NetCdf(mut file) => {
+                let records = i32::try_from(rows)
+                    .map_err(|_| io::Error::other("a NetCDF file holds under 2^31 rows"))?;
+                file.overwrite_start(&nc_start(records as u32)).map(|()| file)?
+            }
             Writer::Npy(mut file) => file
                 .overwrite_start(&npy_header(
                     self.columns.score_type,
@@ -218,6 +251,7 @@ pub(crate) enum Writer {
     Stdout,
     Csv(OutputFile),
     Npy(OutputFile),
+    NetCdf(OutputFile),
     Arrow(Box<FileWriter<BufWriter<OutputFile>>>),
     Parquet(Box<SerializedFileWriter<OutputFile>>),
 }
@@ -228,13 +262,15 @@ impl Writer {
         match self {
             Self::Parquet(writer) => writer.append_key_value_metadata(KeyValue::new(key.into(), value)),
             Self::Arrow(writer) => writer.write_metadata(key, value),
-            Self::Stdout | Self::Csv(_) | Self::Npy(_) => {}
+            Self::Stdout | Self::Csv(_) | Self::Npy(_) | Self::NetCdf(_) => {}
         }
     }
     pub fn append(&mut self, piece: Piece) -> Result<(), Failure> {
         match (self, piece) {
             (Self::Stdout, Piece::Bytes(bytes)) => io::stdout().write_all(&bytes)?,
-            (Self::Csv(file) | Self::Npy(file), Piece::Bytes(bytes)) => file.write_all(&bytes)?,
+            (Self::Csv(file) | Self::Npy(file) | Self::NetCdf(file), Piece::Bytes(bytes)) => {
+                file.write_all(&bytes)?
+            }
             (Self::Arrow(writer), Piece::Batch(batch)) => writer.write(&batch)?,
             (Self::Parquet(writer), Piece::RowGroup(chunks)) => {
                 let mut group = writer.next_row_group()?;

@@ -6,6 +6,10 @@ pub(crate) enum Format {
     Npy,
     Arrow,
     Csv,
+    Tsv,
+    /// PLINK 2's file of components, which is text with tabs.
+    Eigenvec,
+    NetCdf,
 }
 
 impl Format {
@@ -15,12 +19,19 @@ impl Format {
             "npy" => Self::Npy,
             "arrow" | "feather" => Self::Arrow,
             "csv" => Self::Csv,
+            "tsv" => Self::Tsv,
+            "eigenvec" => Self::Eigenvec,
+            "nc" => Self::NetCdf,
             _ => return None,
         })
     }
 
     pub fn extension(self) -> &'static str {
-        ["parquet", "npy", "arrow", "csv"][self as usize]
+        ["parquet", "npy", "arrow", "csv", "tsv", "eigenvec", "nc"][self as usize]
+    }
+
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::Csv | Self::Tsv | Self::Eigenvec)
     }
 
     /// Whether its files have metadata of their own.

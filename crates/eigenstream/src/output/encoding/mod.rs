@@ -4,3 +4,4 @@ pub(super) mod carried;
 pub(super) mod columns;
 pub(super) mod encoder;
 pub(super) mod format;
+pub(super) mod netcdf;

@@ -2,6 +2,7 @@
 
 mod by_group;
 pub(super) mod direction;
+mod eigenvec;
 pub(super) mod models;
 pub(super) mod planned;
 mod sizing;

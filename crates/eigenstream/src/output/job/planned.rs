@@ -9,6 +9,7 @@ use rayon::ThreadPool;
 
 use super::by_group::GroupScorer;
 use super::direction::Direction;
+use super::eigenvec;
 use super::models::Models;
 use super::sizing::{OutputShape, Sizing};
 use super::stored_scores::{find_scores, map_back};
@@ -16,14 +17,17 @@ use crate::accuracy::arithmetic_of_scores;
 use crate::dataset::Dataset;
 use crate::error::{Error, Result, require};
 use crate::grouping::Holding;
+use crate::model::Mapping;
 use crate::model::{Model, score_features};
 use crate::output::encoding::carried;
 use crate::output::encoding::columns::Columns;
 use crate::output::encoding::encoder::Encoder;
 use crate::output::encoding::format::Format;
+use crate::output::encoding::netcdf;
 use crate::output::folder::names;
 use crate::output::options::Output;
 use crate::plan::Plan;
+use crate::preprocess::Removal;
 use crate::preprocess::{Given, Overlap, PreparedScan, Preparer, RowPipeline};
 use crate::scoring::ScoreType;
 use crate::scoring::{Scorer, Watched};
@@ -71,7 +75,7 @@ fn choose_target(data: &Dataset, path: &Path) -> Result<(Target, Format)> {
     }
     let unknown = || {
         Error::InvalidOption(format!(
-            "{}: [[output]] needs a .parquet, .npy, .arrow or .csv file, a folder that ends in /, or -",
+            "{}: [[output]] needs a .parquet, .npy, .arrow, .csv, .tsv, .nc or .eigenvec file, a folder that ends in /, or -",
             eigenstream_reader::shown(path).display()
         ))
     };
@@ -116,7 +120,7 @@ fn check(models: Models<'_>, data: &Dataset, output: &Output) -> Result<(Target,
         format != Format::Npy || !(output.names_columns() || output.outliers),
         "a .npy file holds only the results; write .parquet, .arrow or .csv for [[keep]] or [[outliers]]",
     )?;
-    require(format == Format::Csv || !output.is_verbatim, "[[verbatim]] applies only to CSV")?;
+    require(format.is_text() || !output.is_verbatim, "[[verbatim]] applies only to CSV and TSV")?;
     require(
         output.stale.is_none() || matches!(target, Target::Folder(_)),
         "[[stale]] applies only where the output is a folder",
@@ -162,20 +166,32 @@ impl<'a> WriteJob<'a> {
         let missing = if output.is_filled { Missing::Em } else { model.missing_in_steps() };
         direction.check(model)?;
         let (target, format) = check(models, data, output)?;
+        require(
+            !matches!(format, Format::NetCdf | Format::Eigenvec)
+                || (direction == Direction::Forward
+                    && !output.is_filled
+                    && output.score_type.is_none_or(ScoreType::is_float)),
+            "a .nc or an .eigenvec file holds scores as floats; write .parquet, .arrow or .csv for features, or for another [[dtype]]",
+        )?;
         let source = &data.source;
+        let unfiltered = model.row_pipeline().unfiltered.as_ref().map_or(&[][..], |features| &features.names);
         let ((inputs, components), outputs, pipeline, except) = match direction {
             Direction::Forward if output.is_filled => (
                 (models.stored_features().clone(), Vec::new()),
                 models.stored_features().width(),
                 data.with_own_markers(&model.row_pipeline().markers_only()),
-                models.empty_columns().to_vec(),
+                [models.empty_columns(), unfiltered].concat(),
             ),
             Direction::Forward => (
                 (models.features().clone(), Vec::new()),
                 models.n_components(),
                 data.with_own_markers(&models.shared_steps()),
-                [models.empty_columns(), model.row_pipeline().inputs().map_or(&[], |inputs| &inputs.names)]
-                    .concat(),
+                [
+                    models.empty_columns(),
+                    model.row_pipeline().inputs().map_or(&[], |inputs| &inputs.names),
+                    unfiltered,
+                ]
+                .concat(),
             ),
             Direction::Backward => (
                 find_scores(model, data)?,
@@ -184,11 +200,18 @@ impl<'a> WriteJob<'a> {
                 Vec::new(),
             ),
         };
+        let covariates = model.row_pipeline().covariates();
+        let lacked =
+            covariates.iter().find(|name| direction == Direction::Backward && !source.has_stored(name));
+        // The stamps of times with bounds don't tell their parts, so the scores carry those for an inverse.
+        let facts = covariates.iter().filter(|name| source.needs_time_bounds(name)).cloned().collect();
         let options = ScanOptions {
-            carry: if format == Format::Npy || output.keep.as_ref().is_some_and(Vec::is_empty) {
+            carry: if format == Format::Eigenvec {
+                eigenvec::ids(models, source, output)?
+            } else if format == Format::Npy || output.keep.as_ref().is_some_and(Vec::is_empty) {
                 Carry::Nothing
             } else {
-                output.keep.clone().map_or(Carry::Rest { except }, |patterns| Carry::Named {
+                output.keep.clone().map_or(Carry::Rest { except, facts }, |patterns| Carry::Named {
                     patterns,
                     flag: "[[keep]]",
                     with_row_names: true,
@@ -197,19 +220,37 @@ impl<'a> WriteJob<'a> {
             // A folder keeps its keys in its paths.
             carry_keys: output.names_columns() || !matches!(target, Target::Folder(_)),
             // Readers of Parquet and Arrow add the keys of a folder, and some fail if a file has such a column too.
-            drops_shared_keys: matches!(target, Target::Folder(_)) && format != Format::Csv,
+            drops_shared_keys: matches!(target, Target::Folder(_))
+                && matches!(format, Format::Parquet | Format::Arrow | Format::Npy),
             keys: models.group_by().into(),
+            facts: if lacked.is_some() { Vec::new() } else { covariates.into() },
             keep_empty_rows: missing != Missing::Error || direction == Direction::Backward,
             is_of_a_new_sample: direction == Direction::Forward,
             ..data.scan_options(&output.runtime)
         };
-        let preparer = Preparer::new(&pipeline, &inputs.clone().into(), missing, Given::Needed)?
-            .rounding_if(models.all().into_iter().all(Model::scores_bear_rounding));
-        let scan = PreparedScan::new(source, preparer, options)?;
+        let scan_by = |pipeline: &RowPipeline| {
+            let preparer = Preparer::new(pipeline, &inputs.clone().into(), missing, Given::Needed)?
+                .rounding_if(models.all().into_iter().all(Model::scores_bear_rounding));
+            PreparedScan::new(source, preparer, options.clone())
+        };
+        let mut scan = scan_by(&pipeline)?;
+        // Only judging a row, and estimating its gaps, need its residuals cell by cell.
+        let stays_sparse = scan.stored.listed_per_row().is_some()
+            && !missing.keeps_gaps()
+            && !output.outliers
+            && !output.batch_limits.are_set();
+        let kept_fit = pipeline.covariate_fit().filter(|_| stays_sparse);
+        if let Some(fit) = kept_fit {
+            let mut keeping = pipeline.clone();
+            keeping.set_removal(Removal::FromProducts(fit.clone()));
+            scan = scan_by(&keeping)?;
+        }
         let (overlap, of_overlap) = Overlap::of(&scan, &inputs, data.options.allow_absent)?.unzip();
         let has_others = source.first_columns().1
             > scan.stored.vector_column().map_or(
-                inputs.width().max(model.input_features().width()) + models.empty_columns().len(),
+                unfiltered
+                    .len()
+                    .max(inputs.width().max(model.input_features().width()) + models.empty_columns().len()),
                 |_| 1,
             );
         let note = "a .npy file holds only the results, so the input's other columns are not in it";
@@ -218,6 +259,7 @@ impl<'a> WriteJob<'a> {
         );
 
         notes.extend(of_overlap);
+        notes.extend(lacked.map(|name| format!("the scores don't carry '{name}', so the features are restored without the part of [[regress]]; carry it with [[keep]]")));
         if direction == Direction::Forward {
             notes.extend(data.check_meaning(model.meaning(), model.row_pipeline())?);
         }
@@ -227,7 +269,8 @@ impl<'a> WriteJob<'a> {
         let vector = match format {
             _ if output.is_in_memory => Some("results"),
             Format::Npy => Some("rows"),
-            Format::Csv => None,
+            Format::NetCdf => Some("scores"),
+            Format::Csv | Format::Tsv | Format::Eigenvec => None,
             Format::Parquet | Format::Arrow => direction
                 .vector_column(model, scan.stored.vector_column())
                 .or((score_type == ScoreType::Bits).then_some("bits")),
@@ -263,7 +306,14 @@ impl<'a> WriteJob<'a> {
         let written = score_type.number_type();
         let scoring = match (direction, models) {
             (Direction::Backward, _) => {
-                Scoring::Plain(Scorer::plain(map_back(model, &components, &scan)?, inputs.clone()))
+                let covariates = model.covariates_put_back().filter(|_| lacked.is_none());
+                Scoring::Plain(Scorer::plain(
+                    Mapping { covariates, ..map_back(model, &components, &scan)? },
+                    inputs.clone(),
+                ))
+            }
+            (_, Models::One(model)) if kept_fit.is_some() => {
+                Scoring::Plain(Scorer::plain(model.map_past_covariates(), inputs.clone()))
             }
             (_, Models::One(model)) if output.is_filled => Scoring::Plain(Scorer::filling(model, &inputs)?),
             (_, Models::One(model)) => Scoring::Plain(output.scorer(model, &inputs, written)),
@@ -277,6 +327,9 @@ impl<'a> WriteJob<'a> {
         };
         let results = match direction {
             Direction::Forward if output.is_filled => inputs.names.clone(),
+            Direction::Forward if format == Format::Eigenvec => {
+                (1..=outputs).map(|number| format!("PC{number}")).collect()
+            }
             Direction::Forward => score_features(outputs).names,
             Direction::Backward => model.features().names.clone(),
         };
@@ -288,11 +341,28 @@ impl<'a> WriteJob<'a> {
             .map(|field| carried::field_in(format, field))
             .collect::<Result<Vec<_>, _>>()
             .map_err(refuse)?;
+        let carried = if format == Format::Eigenvec { eigenvec::renamed(&carried)? } else { carried };
         let mut columns =
             Columns::new(&carried, &results, vector, score_type, output.outliers).map_err(refuse)?;
         columns.step = model.i8_step();
-        let encoder =
-            Encoder::new(format, columns, output.is_verbatim).map_err(|failure| failure.at(&output.path))?;
+        if format == Format::Eigenvec {
+            columns.factors = eigenvec::factors(model);
+        }
+        // PLINK must find the ids as they are.
+        let is_verbatim = output.is_verbatim || format == Format::Eigenvec;
+        let mut encoder =
+            Encoder::new(format, columns, is_verbatim).map_err(|failure| failure.at(&output.path))?;
+        if format == Format::NetCdf {
+            let axis = source
+                .row_coordinates()
+                .first()
+                .copied()
+                .filter(|_| source.row_axes().is_some_and(|axes| axes.len() < 2));
+            encoder.preamble = netcdf::start(&encoder.columns, axis, &models.id()).map_err(refuse)?;
+        }
+        if direction == Direction::Forward && !output.is_filled && models.group_by().is_empty() {
+            notes.extend(model.shrinkage_note());
+        }
         let plan = Plan {
             method: "projection",
             rows: source.rows(),
@@ -307,6 +377,7 @@ impl<'a> WriteJob<'a> {
             threads: pool.current_num_threads(),
             readers: sizing.layout.readers,
             measures_first: false,
+            passes_before: Vec::new(),
             second_pass_possible: false,
             peak_bytes: sizing.peak_bytes,
             budget_bytes: sizing.budget_bytes,

@@ -73,7 +73,7 @@ impl OutputShape {
 
     /// A number takes up to 24 characters, and Parquet adds levels and headers.
     fn encoded(&self, bytes: u64) -> u64 {
-        if self.format == Format::Csv {
+        if self.format.is_text() {
             bytes * 24 / self.score_type.number_type().size() as u64
         } else {
             bytes + bytes / 4

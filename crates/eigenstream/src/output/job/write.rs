@@ -218,7 +218,10 @@ impl WriteJob<'_> {
             self.output.is_filled,
         );
         let job = digest(&self.models.to_bytes()?)
-            + &digest(format!("{options:?} {}", self.output.skips_new_groups).as_bytes());
+            + &digest(
+                format!("{options:?} {} {:?}", self.output.skips_new_groups, self.models.first().unshrinking)
+                    .as_bytes(),
+            );
         Folder::open(self.output, &self.data.source, paths, job, self.encoder.format)
     }
 

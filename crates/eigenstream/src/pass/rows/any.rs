@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::calibration::{CalibrationFold, CalibrationRequest, ScoredRows};
 use super::column_measures::{MeasuresFold, MeasuresRequest};
+use super::covariates::{CovariatesFold, CovariatesRequest, SummedCovariates};
 use super::empty_columns::{EmptyColumns, EmptyColumnsFold, EmptyColumnsRequest};
 use super::expected_moments::{ExpectedMomentsFold, ExpectedMomentsRequest, ExpectedSums};
 use super::expected_products::{ExpectedProductsFold, ExpectedProductsRequest, ExpectedScatter};
@@ -17,10 +18,12 @@ use super::sample::{Draw, SampleFold, SampleRequest};
 use super::sampled_rows::{SampledRows, SampledRowsFold, SampledRowsRequest};
 use super::shape::{Shape, ShapeFold, ShapeRequest};
 use super::sums::{SumsFold, SumsRequest};
+use super::tallies::{TalliesFold, TalliesRequest};
 use crate::budget::FoldBytes;
 use crate::error::{Error, Result, unasked};
 use crate::pass::fold::{Cut, Fold, FoldInput};
 use crate::preprocess::MeasuredColumns;
+use crate::preprocess::Tallies;
 use crate::state::Sums;
 
 /// Makes an enum each of the requests, the folds and the states, and forwards every method to the variant.
@@ -154,6 +157,7 @@ macro_rules! folds {
 
 folds! {
     Calibration: CalibrationRequest => CalibrationFold => ScoredRows,
+    Covariates: CovariatesRequest => CovariatesFold => SummedCovariates,
     EmptyColumns: EmptyColumnsRequest => EmptyColumnsFold => EmptyColumns,
     ExpectedMoments: ExpectedMomentsRequest => ExpectedMomentsFold => ExpectedSums,
     ExpectedProducts: ExpectedProductsRequest => ExpectedProductsFold => ExpectedScatter,
@@ -166,4 +170,82 @@ folds! {
     SampledRows: SampledRowsRequest => SampledRowsFold => SampledRows,
     Shape: ShapeRequest => ShapeFold => Shape,
     Sums: SumsRequest => SumsFold => Sums,
+    Tallies: TalliesRequest => TalliesFold => Tallies,
+    Together: TogetherRequest => TogetherFold => StatesTogether,
+}
+
+/// Several requests of the same rows, which share one pass.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TogetherRequest(pub Vec<RowRequest>);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct StatesTogether(pub Vec<RowState>);
+
+impl StatesTogether {
+    pub fn merge(&mut self, later: Self) -> Result<()> {
+        self.0.iter_mut().zip(later.0).try_for_each(|(ours, theirs)| ours.merge(theirs))
+    }
+}
+
+/// The first of its folds decides the cut.
+pub(crate) struct TogetherFold<'a>(Vec<AnyFold<'a>>);
+
+impl<'a> TogetherFold<'a> {
+    fn new(request: &'a TogetherRequest, input: &'a FoldInput) -> Self {
+        Self(request.0.iter().map(|request| request.fold(input)).collect())
+    }
+}
+
+impl Fold for TogetherFold<'_> {
+    type State = StatesTogether;
+    type Worker = Vec<AnyWorker>;
+
+    fn start(&self) -> StatesTogether {
+        StatesTogether(self.0.iter().map(Fold::start).collect())
+    }
+
+    fn add(
+        &self,
+        workers: &mut Vec<AnyWorker>,
+        states: &mut StatesTogether,
+        block: &Block<'_>,
+    ) -> Result<()> {
+        workers.resize_with(self.0.len(), AnyWorker::default);
+        self.0
+            .iter()
+            .zip(workers)
+            .zip(&mut states.0)
+            .try_for_each(|((fold, worker), state)| fold.add(worker, state, block))
+    }
+
+    fn flush(&self, workers: &mut Vec<AnyWorker>, states: &mut StatesTogether) -> Result<()> {
+        self.0
+            .iter()
+            .zip(workers)
+            .zip(&mut states.0)
+            .try_for_each(|((fold, worker), state)| fold.flush(worker, state))
+    }
+
+    fn merge(&self, earlier: &mut StatesTogether, later: StatesTogether) -> Result<()> {
+        self.0
+            .iter()
+            .zip(&mut earlier.0)
+            .zip(later.0)
+            .try_for_each(|((fold, ours), theirs)| fold.merge(ours, theirs))
+    }
+
+    fn footprint(&self) -> FoldBytes {
+        let add = |all: FoldBytes, own: FoldBytes| FoldBytes {
+            shared: all.shared + own.shared,
+            worker: all.worker + own.worker,
+            state: all.state + own.state,
+            block_copies: all.block_copies.max(own.block_copies),
+            ..all
+        };
+        self.0.iter().map(Fold::footprint).reduce(add).unwrap_or_default()
+    }
+
+    fn cut(&self) -> Cut {
+        Cut { state_bytes: self.footprint().state, ..self.0[0].cut() }
+    }
 }

@@ -2,21 +2,16 @@
 
 use eigenstream_block::Block;
 use eigenstream_moments::{ColumnMeasures, Measurer, Omitted};
-use eigenstream_reader::{Logged, Sizes};
+use eigenstream_reader::Logged;
 use serde::{Deserialize, Serialize};
 
-use crate::budget::{FoldBytes, tiny_sizes};
+use crate::budget::FoldBytes;
 use crate::error::Result;
-use crate::pass::fold::{Cut, Fold, FoldInput, Reading};
+use crate::pass::fold::{Cut, Fold, FoldInput};
 use crate::preprocess::{
     Given, MeasuredColumns, Measuring, Preparer, PreparerBuffers, Recipe, RowBuffers, RowPipeline,
     undo_logarithm,
 };
-
-/// Enough rows to outweigh merging their sums, and few enough to keep the digits of those.
-const TASK_ROWS: u64 = 4096;
-/// Very long rows make a task of fewer.
-const TASK_CELLS: u64 = 32 << 20;
 
 /// Features are chosen by their values before any logarithm, and clipped after it. So one pass may measure both.
 #[derive(Serialize, Deserialize)]
@@ -146,12 +141,6 @@ impl Fold for MeasuresFold<'_> {
     }
 
     fn cut(&self) -> Cut {
-        let shape = self.input.profile.shape;
-        let partition_rows = match shape.listed {
-            Some(_) => TASK_ROWS,
-            None => (TASK_CELLS / shape.width as u64).clamp(64, TASK_ROWS),
-        };
-        let sizes = Sizes { step_rows: 8, max_block_rows: 1024, partition_rows };
-        Cut::new(tiny_sizes(&self.input.runtime).unwrap_or(sizes), self.footprint().state, Reading::ByFile)
+        Cut::of_column_sums(self.input, self.footprint().state)
     }
 }

@@ -3,6 +3,7 @@
 mod any;
 mod calibration;
 mod column_measures;
+mod covariates;
 mod empty_columns;
 mod expected_moments;
 mod expected_products;
@@ -15,11 +16,13 @@ mod sampled_rows;
 mod shape;
 mod sparse_buffer;
 mod sums;
+mod tallies;
 
 pub use self::any::RowState;
-pub(crate) use self::any::{AnyFold, AnyWorker, RowRequest};
+pub(crate) use self::any::{AnyFold, AnyWorker, RowRequest, StatesTogether, TogetherRequest};
 pub(crate) use self::calibration::{CalibrationRequest, ScoredRows, calibration_needs};
 pub(crate) use self::column_measures::MeasuresRequest;
+pub(crate) use self::covariates::{CovariatesRequest, SummedCovariates};
 pub(crate) use self::empty_columns::{EMPTY_COLUMNS_NOTE, EmptyColumns, EmptyColumnsRequest};
 pub(crate) use self::expected_moments::{ExpectedMomentsRequest, ExpectedSums, expected_moments_needs};
 pub(crate) use self::expected_products::{ExpectedProductsRequest, ExpectedScatter, expected_products_needs};
@@ -31,3 +34,4 @@ pub(crate) use self::sample::{Draw, SampleRequest};
 pub(crate) use self::sampled_rows::{SampledRows, SampledRowsRequest};
 pub(crate) use self::shape::{Shape, ShapeRequest};
 pub(crate) use self::sums::{SumsRequest, sums_cut, sums_footprint};
+pub(crate) use self::tallies::TalliesRequest;

@@ -1,5 +1,6 @@
 //! Joining blocks of sparse rows into larger ones, which are summed in far less time for each row.
 
+use eigenstream_block::LabelBuffer;
 use eigenstream_block::{Block, Layout, NumberType, Origin, RowLog, RowNumbers, SparseRows, Values};
 use eigenstream_moments::Accumulator as Engine;
 
@@ -11,6 +12,7 @@ use crate::error::Result;
 pub(super) struct SparseBuffer {
     rows: SparseRows,
     weights: Vec<f64>,
+    facts: LabelBuffer,
     log: RowLog,
     /// The width and the type of the rows, if there are any.
     kind: Option<(usize, NumberType)>,
@@ -33,6 +35,9 @@ impl SparseBuffer {
         for row in 0..block.rows() {
             self.rows.push_row_of(block, row);
             self.weights.extend(block.weights().map(|weights| weights.get(row)));
+            if let Some(facts) = block.side().facts {
+                self.facts.push(facts.get(row));
+            }
             self.log.push(block.locate(row));
         }
         if self.rows.values.len() >= GATHERED_CELLS { self.flush(visit) } else { Ok(()) }
@@ -44,9 +49,17 @@ impl SparseBuffer {
         let entries = Vec::from_iter(0..self.log.rows() as u32);
         let origin = Origin { file: None, rows: RowNumbers::Logged(&self.log, &entries) };
         let weights = (!self.weights.is_empty()).then(|| Values::of(&self.weights));
-        let outcome = visit(&self.rows.block(width, number_type).with_weights(weights).with_origin(origin));
+        let outcome = visit(
+            &self
+                .rows
+                .block(width, number_type)
+                .with_weights(weights)
+                .with_facts(self.facts.any_labels())
+                .with_origin(origin),
+        );
         self.rows.clear();
         self.weights.clear();
+        self.facts.clear();
         self.log.clear();
         outcome
     }

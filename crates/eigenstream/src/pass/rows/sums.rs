@@ -1,15 +1,18 @@
 //! The sums of the columns and of their products, from which the covariance route solves.
 
 use eigenstream_block::Block;
+use eigenstream_block::NumberType;
 use eigenstream_moments::{
     Accumulator as Engine, Arithmetic, LinearMap, Missing, Moments, PackedMap, Rotator,
 };
 use serde::{Deserialize, Serialize};
 
+use super::covariates::require_room;
 use super::sparse_buffer::SparseBuffer;
 use crate::budget::{FoldBytes, PRIVATE_ORDER, SHARED_ORDER, fit_sizes, gathering_bytes};
 use crate::error::Result;
 use crate::pass::fold::{Cut, Fold, FoldInput, Reading};
+use crate::preprocess::{Removal, ResidualBuffers};
 use crate::profile::InputProfile;
 use crate::runtime::Runtime;
 use crate::state::Sums;
@@ -37,6 +40,7 @@ pub(crate) struct SumsWorker {
     engine: Option<(EngineSettings, Engine)>,
     rotator: Rotator,
     sparse: SparseBuffer,
+    residuals: ResidualBuffers,
     has_helpers: bool,
 }
 
@@ -127,7 +131,18 @@ impl Fold for SumsFold<'_> {
         let recipe = &self.input.recipe;
         let engine = self.engine(&mut worker.engine, worker.has_helpers);
         let Some(rotation) = &self.rotation else {
-            return worker.sparse.push(block, |block| sums.push(engine, recipe, block));
+            worker.sparse.push(block, |block| sums.push(engine, recipe, block))?;
+            return sums
+                .covariates
+                .iter()
+                .try_for_each(|covariates| require_room(self.input, &covariates.sums));
+        };
+        // A rotation is made where digits count, so the covariates come off each row after all.
+        let block = &match recipe.pipeline.removal() {
+            Some(Removal::FromProducts(fit)) => {
+                fit.residuals(block, recipe.missing, NumberType::F64, &mut worker.residuals)?
+            }
+            _ => *block,
         };
         let rotated = worker.rotator.apply(rotation, block);
         rotated

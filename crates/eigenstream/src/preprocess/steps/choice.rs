@@ -43,12 +43,17 @@ impl Chooser {
         let places = places.filter(|places| places.is_sorted()).ok_or_else(|| {
             Error::Incompatible("the features are not among those that they were chosen from".into())
         })?;
-        let mut slots = vec![0; inputs.width()];
-        let mut is_chosen = vec![0; inputs.width()];
+        Ok(Self::at(places, inputs.width()))
+    }
+
+    /// The choice of these rising `places` among so many columns.
+    pub fn at(places: Vec<usize>, width: usize) -> Self {
+        let mut slots = vec![0; width];
+        let mut is_chosen = vec![0; width];
         for (&place, slot) in places.iter().zip(0..) {
             (slots[place], is_chosen[place]) = (slot, 1);
         }
-        Ok(Self { places, slots, is_chosen })
+        Self { places, slots, is_chosen }
     }
 
     pub fn places(&self) -> &[usize] {

@@ -34,7 +34,7 @@ pub(crate) struct ClippedCells {
 }
 
 impl Clip {
-    fn bounds(&self, column: usize) -> [f64; 2] {
+    pub fn bounds(&self, column: usize) -> [f64; 2] {
         let centre = if self.is_centred { self.mean[column] } else { 0.0 };
         let reach = self.limit * self.scale[column];
         [centre - reach, centre + reach]

@@ -69,7 +69,7 @@ impl Logic<Comparison> {
 }
 
 impl Condition {
-    pub(super) fn new(logic: Logic<Comparison>) -> Self {
+    pub(crate) fn new(logic: Logic<Comparison>) -> Self {
         Self { keys: logic.tests().iter().flat_map(|test| test.keys.clone()).collect(), logic }
     }
 
@@ -79,7 +79,7 @@ impl Condition {
     }
 
     /// The conditions that `and` joins in it. Each can rule out a folder or a row group by itself.
-    pub(crate) fn conjuncts(&self) -> Vec<Self> {
+    pub fn conjuncts(&self) -> Vec<Self> {
         match &self.logic {
             Logic::All(parts) => parts.iter().flat_map(|part| Self::new(part.clone()).conjuncts()).collect(),
             _ => vec![self.clone()],

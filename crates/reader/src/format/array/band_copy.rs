@@ -7,6 +7,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use super::region::Region;
 use super::stored::{Chunk, Chunks, Reading, StoredArray};
 use super::strided::{extents, index_of};
 use crate::error::Problem;
@@ -17,7 +18,9 @@ pub(super) const TILE_BYTES: u64 = 4 << 20;
 
 pub(super) struct BandCopy {
     /// The band's place in the array.
-    region: Vec<Range<u64>>,
+    band: Vec<Range<u64>>,
+    /// The features that are copied.
+    region: Region,
     file: File,
     /// The band as the file has it.
     pub tiles: StoredArray,
@@ -58,14 +61,14 @@ fn tile_shape(array: &StoredArray, shape: &[u64]) -> Vec<u64> {
 }
 
 impl BandCopy {
-    pub fn new(array: &StoredArray, region: Vec<Range<u64>>) -> Result<Self, Problem> {
-        let shape = extents(&region);
+    pub fn new(array: &StoredArray, band: Vec<Range<u64>>, region: Region) -> Result<Self, Problem> {
+        let shape = extents(&band);
         let mut tiles = StoredArray::new(array.element, &shape, &tile_shape(array, &shape))?;
         let count = tiles.grid_strides[0] * shape[0].div_ceil(tiles.chunk_shape[0]);
         let file = tempfile::tempfile().map_err(in_the_copy)?;
         file.set_len(count * tiles.chunk_bytes()).map_err(in_the_copy)?;
         tiles.chunks = Box::new(Tiles(Object::unnamed(file.try_clone()?)?.into(), tiles.chunk_bytes()));
-        Ok(Self { region, file, tiles, are_written: (0..count).map(|_| Mutex::new(false)).collect() })
+        Ok(Self { band, region, file, tiles, are_written: (0..count).map(|_| Mutex::new(false)).collect() })
     }
 
     /// Returns once all tiles are written. Readers that call it together share the work.
@@ -108,7 +111,10 @@ impl BandCopy {
             start..band.end.min(start + chunk_shape[axis])
         };
         let cells = room(cells, self.tiles.chunk_bytes() as usize);
-        array.read(&Vec::from_iter(self.region.iter().enumerate().map(range)), cells, strides, reading)?;
+        let tile = Vec::from_iter(self.band.iter().enumerate().map(range));
+        if !self.region.read(array, &tile, (cells, strides), reading)? {
+            return Ok(());
+        }
         write_all_at(&self.file, cells, number * self.tiles.chunk_bytes()).map_err(in_the_copy)
     }
 }

@@ -9,7 +9,7 @@ use arrow_array::types::Float64Type;
 use arrow_array::{Array, ArrayRef, UInt64Array};
 use arrow_schema::{DataType, Field};
 
-use super::meaning::{Described, data_type_of_values, values_of};
+use super::meaning::{Described, data_type_of_values, metadata_of, values_of};
 use super::strided::c_strides;
 use super::variable::{Content, Variable};
 use crate::columns::{Annotation, Binding, feature_at};
@@ -23,6 +23,7 @@ const FEW_VALUES: u64 = 1 << 16;
 pub(crate) struct Coordinate {
     pub name: String,
     pub data_type: DataType,
+    metadata: HashMap<String, String>,
     /// For each axis that it follows: the places between two of its indices, its length, and its step among the values.
     steps: Vec<[u64; 3]>,
     /// Whether it belongs to one axis alone, and so tells its indices apart.
@@ -53,6 +54,7 @@ impl Coordinate {
         let mut coordinate = Self {
             name,
             data_type: data_type_of_values(&variable),
+            metadata: metadata_of(&variable),
             steps: places.iter().zip(own).map(|(&place, step)| [outer[place], shape[place], step]).collect(),
             is_of_an_axis,
             variable,
@@ -72,6 +74,7 @@ impl Coordinate {
         Self {
             name: annotation.name.clone(),
             data_type: annotation.data_type.clone(),
+            metadata: HashMap::new(),
             steps: vec![[1, rows, 1]],
             is_of_an_axis: false,
             variable: Variable::new("", &[rows], Content::Other),
@@ -82,7 +85,7 @@ impl Coordinate {
     }
 
     pub fn field(&self) -> Field {
-        Field::new(&self.name, self.data_type.clone(), true)
+        Field::new(&self.name, self.data_type.clone(), true).with_metadata(self.metadata.clone())
     }
 
     fn len(&self) -> u64 {

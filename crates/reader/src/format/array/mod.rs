@@ -11,6 +11,8 @@ mod meaning;
 mod open;
 mod others;
 mod packing;
+mod region;
+mod side_by_side;
 mod stored;
 mod strided;
 mod table;
@@ -18,9 +20,11 @@ mod variable;
 
 pub(super) use self::codec::Codec;
 pub(super) use self::coordinates::{Coordinate, carrying_bytes, make_unique};
-pub(crate) use self::meaning::is_member_name;
 pub(super) use self::meaning::{Axes, stated_logarithm, values_of};
-pub(super) use self::open::{boxed, candidates, cells_of, choose, open_array, open_chosen, open_lone};
+pub(crate) use self::meaning::{CALENDAR_KEY, days_since_1970, is_member_name};
+pub(super) use self::open::{
+    boxed, candidates, cells_of, choose, open_array, open_chosen, open_lone, several_named,
+};
 pub(super) use self::others::OtherColumns;
 pub(super) use self::packing::Packing;
 pub(super) use self::stored::{Chunk, Chunks, Reading, StoredArray};

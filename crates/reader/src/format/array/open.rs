@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use super::coordinates::Coordinate;
 use super::grid::Grid;
-use super::meaning::{Axes, Described, Surroundings, is_descriptive, locate};
+use super::meaning::{Axes, Described, Surroundings, is_descriptive, locate, middle_times};
 use super::packing::Packing;
+use super::side_by_side::side_by_side;
 use super::stored::StoredArray;
 use super::table::ArrayTable;
 use super::variable::{Content, Variable};
@@ -66,7 +67,22 @@ pub(crate) fn open_lone(array: StoredArray, options: &ArrayOptions) -> Result<Op
 
 /// Opens the one of a container's `variables` that the `options` choose.
 pub(crate) fn open_chosen(variables: &[Variable], options: &ArrayOptions) -> Result<Opened, Problem> {
-    open_array(choose(variables, options.name.as_deref())?, None, variables, options).map(boxed)
+    match several_named(variables, options) {
+        Some(names) => open_several(variables, &names, options),
+        None => open_array(choose(variables, options.name.as_deref())?, None, variables, options).map(boxed),
+    }
+}
+
+/// The names in the `options`, if those list several of a container's `variables`.
+pub(crate) fn several_named<'a>(variables: &[Variable], options: &'a ArrayOptions) -> Option<Vec<&'a str>> {
+    let list = options.name.as_deref().filter(|list| list.contains(','))?;
+    let is_one_name = variables.iter().any(|variable| variable.path == list);
+    (!is_one_name).then(|| list.split(',').map(str::trim).collect())
+}
+
+fn open_several(variables: &[Variable], names: &[&str], options: &ArrayOptions) -> Result<Opened, Problem> {
+    let open = |name: &&str| open_array(choose(variables, Some(name))?, None, variables, options);
+    side_by_side(names, names.iter().map(open).collect::<Result<_, _>>()?)
 }
 
 pub(crate) fn boxed((schema, table): (Schema, ArrayTable)) -> Opened {
@@ -116,7 +132,9 @@ pub(crate) fn open_array(
     let of_features = along(of_features, &array.shape[row_axes.len()..])?;
     let array = if row_axes.is_empty() { array.with_leading_axis() } else { array };
     let row_shape = &array.shape[..row_axes.len().max(1)];
-    let of_rows = along(around.row_coordinates(row_axes), row_shape)?;
+    let of_rows = around.row_coordinates(row_axes);
+    let middles = along(middles_of(&of_rows, others)?, row_shape)?;
+    let of_rows = along(of_rows, row_shape)?;
 
     let grid = Grid::of(width, packing.unpacked, &of_features, &of_rows)?;
     let repeats = "some names of the features repeat, so the later ones end in -1, -2 and so on";
@@ -130,6 +148,7 @@ pub(crate) fn open_array(
     let row_axis_count = row_shape.len();
     let mut table = ArrayTable::new(array, row_axis_count, packing, of_rows, notes);
     table.times = times;
+    table.middles = middles;
     let schema =
         Schema { meaning, row_axes: Some(row_axes.into()), ..table.grid.insert(grid).schema.clone() };
     Ok((schema, table))
@@ -138,4 +157,21 @@ pub(crate) fn open_array(
 /// The `coordinates` of axes that have this `shape`.
 fn along(coordinates: Vec<Described>, shape: &[u64]) -> Result<Vec<Coordinate>, Problem> {
     coordinates.into_iter().map(|described| Coordinate::new(described, shape)).collect()
+}
+
+/// The middle of the bounds of each of the `coordinates` that is a time and has some among the `others`.
+fn middles_of(coordinates: &[Described], others: &[Variable]) -> Result<Vec<Described>, Problem> {
+    let mut found = Vec::new();
+    for Described { name, variable, places, .. } in coordinates {
+        if let Some(middles) = middle_times(variable, others)? {
+            let variable = Variable::new(name, &variable.shape, Content::Held(middles));
+            found.push(Described {
+                name: name.clone(),
+                variable,
+                places: places.clone(),
+                is_of_an_axis: false,
+            });
+        }
+    }
+    Ok(found)
 }

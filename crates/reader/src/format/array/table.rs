@@ -12,9 +12,10 @@ use super::blocks::{BlockBuffers, BlockMaker, PIECE_BYTES, RowFormat};
 use super::coordinates::{Coordinate, carrying_bytes};
 use super::grid::Grid;
 use super::packing::Packing;
+use super::region::Region;
 use super::stored::{Reading, StoredArray};
 use super::strided::{boxes_of_rows, c_strides, extents, index_of};
-use crate::columns::Annotations;
+use crate::columns::{Annotations, Binding};
 use crate::error::Problem;
 use crate::format::table::{
     Buffers, Footprint, Part, Piece, Pieces, Request, RowTimes, Sink, Table, split_rows,
@@ -36,6 +37,8 @@ pub(crate) struct ArrayTable {
     /// The options that apply to the table that it was copied from.
     pub options: Vec<&'static str>,
     pub times: Option<RowTimes>,
+    /// The middle of the bounds of each time that has some.
+    pub(super) middles: Vec<Coordinate>,
     pub annotations: Annotations,
     /// Holding it lets the next file share its columns.
     pub(super) grid: Option<Arc<Grid>>,
@@ -69,6 +72,7 @@ impl ArrayTable {
             is_from_text: false,
             options: Vec::new(),
             times: None,
+            middles: Vec::new(),
             annotations: Annotations::default(),
             grid: None,
             rows,
@@ -84,12 +88,65 @@ impl ArrayTable {
         self.band_rows > 1 && self.band_rows * self.row_bytes() as u64 > HELD_BYTES.max(chunk)
     }
 
-    fn block_rows(&self, request: &Request<'_>) -> u64 {
+    pub(super) fn block_rows(&self, request: &Request<'_>) -> u64 {
         request.block_rows((BLOCK_BYTES / self.row_bytes()).max(1) * request.row_bytes()) as u64
     }
 
+    /// The rows that are best read together, unless they go through a copy.
+    pub(super) fn held_band_rows(&self) -> u64 {
+        if self.is_copied() { 1 } else { self.band_rows }
+    }
+
+    /// The coordinate at this place among those of the rows, for some `rows`.
+    pub(super) fn coordinate_of_rows(&self, index: usize, rows: Range<u64>) -> Result<ArrayRef, Problem> {
+        self.format.coordinates[index].of_rows(rows)
+    }
+
+    /// The part of the array that a `binding` reads.
+    fn region(&self, binding: &Binding) -> Region {
+        let others =
+            binding.weights.iter().chain(&binding.carried).filter(|&&place| place < self.format.width);
+        Region::of(
+            &self.array,
+            self.row_axes,
+            &Vec::from_iter(binding.features.iter().chain(others).copied()),
+        )
+    }
+
+    /// Cuts some `rows` where they go from one copy of a band to the next, if they go through such copies. The `last` copy
+    /// is used again for as long as the rows lie in it.
+    pub(super) fn sources(
+        &self,
+        binding: &Binding,
+        mut rows: Range<u64>,
+        last: &mut Option<CopiedBand>,
+    ) -> Result<Vec<RowSource>, Problem> {
+        if !self.is_copied() {
+            return Ok(vec![RowSource { rows, band: None }]);
+        }
+        let mut sources = Vec::new();
+        while !rows.is_empty() {
+            if last.as_ref().is_none_or(|band| !band.rows.contains(&rows.start)) {
+                let band = self.stretches(rows.start..self.rows, 1).next().expect("there are rows");
+                let cells = boxes_of_rows(band.clone(), &self.array.shape, self.row_axes).remove(0);
+                *last = Some(CopiedBand {
+                    rows: band,
+                    copy: BandCopy::new(&self.array, cells, self.region(binding))?.into(),
+                });
+            }
+            let end = last.as_ref().map_or(rows.end, |band| band.rows.end.min(rows.end));
+            sources
+                .push(RowSource { rows: std::mem::replace(&mut rows.start, end)..end, band: last.clone() });
+        }
+        Ok(sources)
+    }
+
     /// Cuts some `rows` at the ends of bands, into stretches of at least `least` rows.
-    fn stretches(&self, mut rows: Range<u64>, least: u64) -> impl Iterator<Item = Range<u64>> + Send {
+    pub(super) fn stretches(
+        &self,
+        mut rows: Range<u64>,
+        least: u64,
+    ) -> impl Iterator<Item = Range<u64>> + Send {
         std::iter::from_fn(move || {
             let last = (!rows.is_empty()).then(|| rows.end.min(rows.start + least.max(1)) - 1)?;
             let within = last % self.period;
@@ -125,6 +182,10 @@ impl Table for ArrayTable {
     fn coordinate(&self, place: usize) -> Result<Option<ArrayRef>, Problem> {
         let coordinate = place.checked_sub(self.format.width).map(|index| &self.format.coordinates[index]);
         coordinate.map(|coordinate| coordinate.of_rows(0..self.rows)).transpose()
+    }
+
+    fn middle_times(&self, name: &str, rows: Range<u64>) -> Option<Result<ArrayRef, Problem>> {
+        Some(self.middles.iter().find(|middles| middles.name == name)?.of_rows(rows))
     }
 
     fn cause_of_gap(&self, row: u64, place: usize) -> Option<String> {
@@ -190,41 +251,48 @@ impl Table for ArrayTable {
     }
 
     fn pieces<'a>(&'a self, request: Request<'a>) -> Result<Pieces<'a>, Problem> {
-        let piece = move |rows: Range<u64>, copy| {
-            Ok(Piece {
-                rows: Some(rows.end - rows.start),
-                stored_bytes: 0,
-                part: Box::new(Rows { table: self, request, rows, copy }),
-            })
+        let piece = move |source: RowSource| {
+            let rows = Some(source.rows.end - source.rows.start);
+            Ok(Piece { rows, stored_bytes: 0, part: Box::new(Rows { table: self, request, source }) })
         };
-        let (least, step) = (request.sizes.partition_rows, request.sizes.step_rows);
+        let uncopied = move |rows| piece(RowSource { rows, band: None });
+        let least = request.sizes.partition_rows;
+        let step = request.sizes.step_rows;
         if self.can_skip() {
-            return Ok(Box::new(
-                request.split(0, self.rows, least, self.band_rows).map(move |rows| piece(rows, None)),
-            ));
+            return Ok(Box::new(request.split(0, self.rows, least, self.band_rows).map(uncopied)));
         } else if !self.is_copied() {
             let least = split_rows(self.rows, least, step).next().map_or(1, |first| first.end);
-            return Ok(Box::new(self.stretches(0..self.rows, least).map(move |rows| piece(rows, None))));
+            return Ok(Box::new(self.stretches(0..self.rows, least).map(uncopied)));
         }
-        Ok(Box::new(self.stretches(0..self.rows, 1).flat_map(move |band| -> Pieces<'a> {
-            let region = boxes_of_rows(band.clone(), &self.array.shape, self.row_axes).remove(0);
-            let (copy, len) = match BandCopy::new(&self.array, region) {
-                Ok(copy) => (Arc::new(copy), band.end - band.start),
-                Err(problem) => return Box::new(std::iter::once(Err(problem))),
-            };
-            Box::new(split_rows(len, least, step).map(move |rows| {
-                piece(band.start + rows.start..band.start + rows.end, Some((band.start, copy.clone())))
-            }))
-        })))
+        let of_band = move |band: Range<u64>| {
+            split_rows(band.end - band.start, least, step)
+                .map(move |rows| band.start + rows.start..band.start + rows.end)
+        };
+        let mut last = None;
+        Ok(Box::new(
+            self.stretches(0..self.rows, 1)
+                .flat_map(of_band)
+                .map(move |rows| piece(self.sources(request.binding, rows, &mut last)?.remove(0))),
+        ))
     }
 }
 
-struct Rows<'a> {
-    table: &'a ArrayTable,
-    request: Request<'a>,
+#[derive(Clone)]
+pub(super) struct CopiedBand {
     rows: Range<u64>,
-    /// The copy of their band, with its first row.
-    copy: Option<(u64, Arc<BandCopy>)>,
+    copy: Arc<BandCopy>,
+}
+
+/// Some rows, with the copy of their band if they are read from one.
+pub(super) struct RowSource {
+    rows: Range<u64>,
+    band: Option<CopiedBand>,
+}
+
+pub(super) struct Rows<'a> {
+    pub table: &'a ArrayTable,
+    pub request: Request<'a>,
+    pub source: RowSource,
 }
 
 #[derive(Default)]
@@ -233,18 +301,18 @@ struct ArrayBuffers {
     of_blocks: BlockBuffers,
 }
 
-/// Fills `to` with the little-endian cells of some `rows`.
+/// Fills `to` with the little-endian cells of some `rows`, as far as they lie in a `region`.
 fn read_rows(
-    array: &StoredArray,
-    row_axes: usize,
+    (array, row_axes): (&StoredArray, usize),
+    region: &Region,
     rows: Range<u64>,
     to: &mut [u8],
     reading: &mut Reading,
 ) -> Result<(), Problem> {
     let mut start = 0;
-    for region in boxes_of_rows(rows, &array.shape, row_axes) {
-        let shape = extents(&region);
-        array.read(&region, &mut to[start..], &c_strides(&shape, array.size()), reading)?;
+    for whole in boxes_of_rows(rows, &array.shape, row_axes) {
+        let shape = extents(&whole);
+        region.read(array, &whole, (&mut to[start..], &c_strides(&shape, array.size())), reading)?;
         start += shape.iter().product::<u64>() as usize * array.size();
     }
     array.element.decode(to);
@@ -253,7 +321,8 @@ fn read_rows(
 
 impl Part for Rows<'_> {
     fn read(self: Box<Self>, buffers: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
-        let Self { table, request, rows, copy } = *self;
+        let Self { table, request, source: RowSource { rows, band } } = *self;
+        let region = table.region(request.binding);
         let is_cancelled = buffers.is_cancelled.clone();
         let ArrayBuffers { held, of_blocks } = buffers.of_format();
         let reading = &mut Reading::default();
@@ -263,11 +332,17 @@ impl Part for Rows<'_> {
         let blocks = rows.clone().step_by(step as usize).map(|first| first..rows.end.min(first + step));
         let len = |rows: &Range<u64>| (rows.end - rows.start) as usize * row_bytes;
 
-        if let Some((start, copy)) = copy {
+        if let Some(CopiedBand { rows: Range { start, .. }, copy }) = band {
             copy.complete(&table.array, held, reading, &*is_cancelled.0)?;
             for rows in blocks {
                 let cells = room(held, len(&rows));
-                read_rows(&copy.tiles, table.row_axes, rows.start - start..rows.end - start, cells, reading)?;
+                read_rows(
+                    (&copy.tiles, table.row_axes),
+                    &region,
+                    rows.start - start..rows.end - start,
+                    cells,
+                    reading,
+                )?;
                 maker.push(cells, sink)?;
             }
         } else if let Some((object, offset)) = table
@@ -286,7 +361,7 @@ impl Part for Rows<'_> {
             let least = if table.array.chunks.are_remote() { step } else { maker.appetite() as u64 };
             for rows in table.stretches(rows.clone(), least) {
                 let cells = room(held, len(&rows));
-                read_rows(&table.array, table.row_axes, rows, cells, reading)?;
+                read_rows((&table.array, table.row_axes), &region, rows, cells, reading)?;
                 maker.push(cells, sink)?;
             }
         }
@@ -301,8 +376,9 @@ impl Part for Rows<'_> {
             .array
             .in_one_piece()
             .filter(|(object, _)| is_in_the_file && !object.path.as_os_str().is_empty());
+        let rows = &self.source.rows;
         Vec::from_iter(
-            piece.map(|(_, offset)| offset + self.rows.start * row_bytes..offset + self.rows.end * row_bytes),
+            piece.map(|(_, offset)| offset + rows.start * row_bytes..offset + rows.end * row_bytes),
         )
     }
 }

@@ -95,6 +95,12 @@ impl Calendar {
     }
 }
 
+/// The days from the start of 1970 to a `date` in the calendar of this `name`, or else in the Gregorian one.
+pub(crate) fn days_since_1970(date: Date, name: Option<&str>) -> Option<i64> {
+    let calendar = name.map_or(Some(Calendar::ProlepticGregorian), Calendar::named)?;
+    Some(calendar.days(date)? - calendar.days([1970, 1, 1])?)
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Unit {
     Microseconds(f64),

@@ -13,10 +13,12 @@ mod surroundings;
 mod values;
 
 pub(crate) use self::axes::Axes;
+pub(crate) use self::calendar::days_since_1970;
 pub(super) use self::geography::locate;
 pub(crate) use self::logarithms::stated_logarithm;
 pub(super) use self::roles::is_descriptive;
 pub(crate) use self::roles::is_member_name;
 pub(super) use self::surroundings::{Described, Surroundings};
-pub(super) use self::values::data_type_of_values;
+pub(crate) use self::values::CALENDAR_KEY;
 pub(crate) use self::values::values_of;
+pub(super) use self::values::{data_type_of_values, metadata_of, middle_times};

@@ -149,7 +149,7 @@ impl<'a> Surroundings<'a> {
             feature: noun(feature_axes).filter(|_| !feature_axes.is_empty()),
             quantity: (is_named && !self.array.path.is_empty()).then(|| self.array.name().into()),
             units: units.map(Into::into),
-            logged: None,
+            ..Meaning::default()
         }
     }
 

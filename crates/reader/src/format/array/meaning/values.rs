@@ -1,5 +1,6 @@
 //! The values of a coordinate, with its packing and its calendar applied.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -14,6 +15,9 @@ use crate::error::Problem;
 use crate::format::array::packing::Packing;
 use crate::format::array::variable::{Content, Variable};
 use crate::format::arrow::to_array;
+
+/// The key under which a field names the calendar of times that are text.
+pub(crate) const CALENDAR_KEY: &str = "calendar";
 
 pub(super) fn clock_of(variable: &Variable) -> Option<Clock> {
     Clock::new(variable.text("units")?, variable.text("calendar"))
@@ -60,4 +64,41 @@ pub(super) fn numbers_of(variable: &Variable) -> Result<Option<Vec<f64>>, Proble
     }
     let numbers = arrow_cast::cast(&values_of(variable)?, &DataType::Float64)?;
     Ok(Some(numbers.as_primitive::<Float64Type>().values().to_vec()))
+}
+
+/// What the values of a coordinate don't show themselves: the calendar of times as text, or the units of numbers.
+pub(crate) fn metadata_of(variable: &Variable) -> HashMap<String, String> {
+    let key = match clock_of(variable) {
+        Some(_) if data_type_of_values(variable) == DataType::Utf8 => CALENDAR_KEY,
+        Some(_) => return HashMap::new(),
+        None if matches!(variable.content, Content::Held(_)) && variable.text(CALENDAR_KEY).is_some() => {
+            CALENDAR_KEY
+        }
+        None => "units",
+    };
+    variable
+        .text(key)
+        .filter(|text| !text.is_empty())
+        .map(|text| (key.into(), text.into()))
+        .into_iter()
+        .collect()
+}
+
+/// The middle of the bounds of some `times`, if those are among the `others`. A monthly mean is often stamped with the
+/// end of its month, which is the start of the next.
+pub(crate) fn middle_times(times: &Variable, others: &[Variable]) -> Result<Option<ArrayRef>, Problem> {
+    let are_its_bounds = |bounds: &&Variable| {
+        times.mentions("bounds").any(|name| name == bounds.name()) && bounds.len() == 2 * times.len()
+    };
+    let Some(bounds) = others.iter().find(are_its_bounds) else { return Ok(None) };
+    let Some(clock) = clock_of(bounds).or_else(|| clock_of(times)) else { return Ok(None) };
+    let mut plain = bounds.clone();
+    plain.attributes.remove("units");
+    let Some(ends) = numbers_of(&plain)? else { return Ok(None) };
+    let count = ends.len() / 2;
+    let pair = |time: usize| {
+        if bounds.shape.last() == Some(&2) { [2 * time, 2 * time + 1] } else { [time, count + time] }
+    };
+    let middles = (0..count).map(pair).map(|[start, end]| ends[start].midpoint(ends[end]));
+    Ok(Some(clock.times(&Vec::from_iter(middles))))
 }
