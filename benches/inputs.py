@@ -116,6 +116,7 @@ class Inputs:
                 ]:
                     file.createDimension(name, len(values))
                     file.createVariable(name, "f8", name)[:] = values
+                file["time"].units = "days since 2000-01-01"
                 sst = file.createVariable(
                     "sst", "f4", ("time", "lat", "lon"), chunksizes=(1, 180, 360), fill_value=np.nan
                 )

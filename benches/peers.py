@@ -105,6 +105,49 @@ def by_plink(path: str, kept: str) -> Matrix:
     return np.loadtxt(prefix + ".eigenval")
 
 
+def winters_by_xeofs(path: str, kept: str) -> Matrix:
+    """The region and the months are chosen before anything is loaded."""
+    global started
+    xarray, xeofs, started = import_module("xarray"), import_module("xeofs"), time.perf_counter()
+    sst = xarray.open_dataset(path)["sst"].sel(lat=slice(20, 90))
+    sst = sst.sel(time=sst.time.dt.month.isin([12, 1, 2])).load()
+    left = (sst.groupby("time.month") - sst.groupby("time.month").mean()).drop_vars("month")
+    left -= xarray.polyval(left.time, left.polyfit("time", 1).polyfit_coefficients).astype(left.dtype)
+    model = xeofs.single.EOF(int(kept), use_coslat=True, random_state=0).fit(left, "time")
+    model.scores().drop_attrs().to_netcdf(path + ".peer.nc")
+    return np.asarray(model.explained_variance())
+
+
+def tutorial_by_scanpy(path: str, kept: str) -> Matrix:
+    global started
+    scanpy, started = import_module("scanpy"), time.perf_counter()
+    cells = scanpy.read_h5ad(path)
+    cells.var["mt"] = cells.var_names.str.startswith("MT-")
+    scanpy.pp.calculate_qc_metrics(cells, qc_vars=["mt"], percent_top=None, log1p=False, inplace=True)
+    cells = cells[(cells.obs["n_genes_by_counts"] >= 200) & (cells.obs["pct_counts_mt"] < 5)].copy()
+    scanpy.pp.filter_genes(cells, min_cells=3)
+    scanpy.pp.highly_variable_genes(cells, flavor="seurat_v3", n_top_genes=2000, batch_key="sample")
+    scanpy.pp.normalize_total(cells)
+    scanpy.pp.log1p(cells)
+    cells = cells[:, cells.var["highly_variable"]].copy()
+    scanpy.pp.regress_out(cells, ["total_counts"])
+    scanpy.pp.scale(cells, max_value=10)
+    scanpy.pp.pca(cells, int(kept), svd_solver="covariance_eigh")
+    return np.asarray(cells.uns["pca"]["variance"])
+
+
+def cohort_by_plink(path: str, kept: str) -> Matrix:
+    """A VCF is converted once, by the run that filters and prunes."""
+    out = path + ".peer"
+    is_vcf = path.endswith(".vcf.gz")
+    source = ["--vcf", path, "--make-pgen"] if is_vcf else ["--pfile", path.removesuffix(".pgen")]
+    prune = [*source, "--maf", "0.01", "--geno", "0.02", "--indep-pairwise", "1000", "1", "0.2"]
+    fit = [*(["--pfile", out] if is_vcf else source), "--extract", out + ".prune.in", "--pca", "approx", kept]
+    for flags in (prune, fit):
+        subprocess.run(["plink2", *flags, "--out", out], stdout=subprocess.DEVNULL, check=True)
+    return np.loadtxt(out + ".eigenval")
+
+
 def in_memory(package: str, job: str, path: str, kept: str) -> Matrix:
     """Either package's estimator on an array that is loaded already."""
     global started

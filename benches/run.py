@@ -16,6 +16,7 @@ import numpy as np
 import pipelines
 import pyarrow as pa
 import pyarrow.parquet as pq
+import recipes
 import sweep
 import watch
 from deltalake import write_deltalake
@@ -372,6 +373,9 @@ BENCHMARKS: dict[str, Callable[[Inputs], None]] = {
     "watch": watch.watch,
     "cells": biology.cells,
     "genotypes": biology.genotypes,
+    "anomalies": recipes.anomalies,
+    "tutorial": recipes.tutorial,
+    "cohort": recipes.cohort,
     "beyond-memory": beyond_memory,
 }
 

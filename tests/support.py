@@ -59,6 +59,13 @@ def lapack(x):
     return np.linalg.svd(x - x.mean(axis=0), compute_uv=False) ** 2 / (len(x) - 1)
 
 
+def residuals(x, design):
+    """What least squares on a constant and the columns of a `design` leaves."""
+    x, design = np.asarray(x, float), np.asarray(design, float).reshape(len(x), -1)
+    x, design = x - x.mean(axis=0), design - design.mean(axis=0)
+    return x - design @ np.linalg.lstsq(design, x, rcond=1e-12)[0]
+
+
 def exact(x, center=True, standardize=False):
     """The variances of the numbers as stored: whole-number sums, then 100-digit eigenvalues."""
     ratios = [[value.as_integer_ratio() for value in row] for row in np.asarray(x).tolist()]

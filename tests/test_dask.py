@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, LocalCluster
 from eigenstream.dask import PCA
 from sklearn import decomposition
-from support import close, exact, fenced, lapack, lists, named, rows, save
+from support import close, exact, fenced, lapack, lists, named, residuals, rows, save
 
 pytestmark = pytest.mark.xdist_group("dask")
 X = rows(900, 6) + 100
@@ -34,6 +34,17 @@ def cluster(tmp_path_factory):
         Client(local),
     ):
         yield
+
+
+@pytest.mark.parametrize("steps", [{}, {"standardize": True, "clip": 99}, {"method": "gram"}])
+def test_covariates(steps):
+    load, site = np.arange(900.0) ** 2, np.arange(900) // 200
+    frame = pd.DataFrame(
+        named(X + np.outer(load, range(6))) | {"load": load, "site": [f"s{s}" for s in site]}
+    )
+    model = PCA(2, regress="site,load", **steps).fit(dd.from_pandas(frame, npartitions=3))
+    left = residuals(X, np.column_stack([load, np.eye(5)[site]]))
+    close(model.explained_variance_, lapack(left / (left.std(axis=0, ddof=1) if "clip" in steps else 1))[:2])
 
 
 @pytest.mark.parametrize("missing", ["pairwise", "em"])

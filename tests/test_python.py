@@ -12,8 +12,8 @@ import tracemalloc
 from pathlib import Path
 
 import duckdb
-import netCDF4
 import joblib
+import netCDF4
 import numpy as np
 import pandas as pd
 import polars

@@ -21,6 +21,7 @@ from eigenstream import _native
 from eigenstream._batches import are_batches, matrices, with_stream
 from eigenstream._fitted import Fit, FittedAttributes, Floats
 from eigenstream._inputs import (
+    Opened,
     are_files,
     are_paths,
     column_names,
@@ -268,7 +269,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         grid = Grid.of(x, checked(fit.options)) if is_field(x) else None
         expected = replace(fit.expected.of_frame(x), grid=grid)
         self._adopt(replace(fit, expected=expected, is_float32=is_float32(x)))
-        if grid:
+        if grid or isinstance(x, Opened):
             return self
         if fit.solved is None:
             ignored, empty = fit.open_sums().describe()[2], []
@@ -277,7 +278,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         # scikit-learn would have refused these.
         if empty:
             warnings.warn(f"these columns are missing in every row, and are left out: {empty}", stacklevel=3)
-        needed = [self.variable_within, *(fit.facts["regress"] if fit.solved else np.ravel(self.regress))]
+        needed = [self.variable_within, *",".join(np.ravel(self.regress or [])).split(",")]
         ignored = [name for name in ignored[: len(ignored) - len(empty)] if name not in needed]
         if (
             ignored

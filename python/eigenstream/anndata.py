@@ -33,7 +33,9 @@ def _mentioned(frame: Any, texts: Any) -> list[tuple[str, list[Any], str]]:
 def _opened(adata: Any, layer: str | None, parameters: dict[str, Any], where: Any, mask: Any) -> Opened:
     """The cells of a `mask` that pass the tests of `where`. The engine reads a backed matrix for itself."""
     if adata.isbacked and layer is None:
-        adata.file["X"].file.flush()
+        # Reading a view closes the file, which has then been flushed.
+        if adata.file.is_open:
+            adata.file["X"].file.flush()
         options = checked(plain({"logged": parameters.get("logged")}))
         data = _native.Data.files([Path(adata.filename)], options)
     else:

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Int32Type;
-use arrow_array::{ArrayRef, DictionaryArray, UInt32Array};
+use arrow_array::{ArrayRef, DictionaryArray};
 use arrow_schema::DataType;
 
 use super::open::{Frame, Frames};
@@ -139,23 +139,15 @@ pub(super) fn vector(variable: &Variable) -> Option<Annotation> {
     }))
 }
 
-/// The `categories` that some `codes` stand for. A code of -1 is a null, and text stays a dictionary.
+/// The `categories` that some `codes` stand for. A code of -1 is a null. Numbers stay a dictionary too, which
+/// tells them from measurements.
 fn categorical(codes: Annotation, categories: Annotation) -> Annotation {
-    let is_text = categories.data_type == DataType::Utf8;
-    let data_type = match is_text {
-        true => DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into()),
-        false => categories.data_type.clone(),
-    };
-    Annotation::new("", data_type, move || {
+    let data_type = DataType::Dictionary(DataType::Int32.into(), categories.data_type.clone().into());
+Annotation::new("", data_type, move || {
         let codes = arrow_cast::cast(&codes.values()?, &DataType::Int32)?;
         let categories = categories.values()?;
         let codes =
             codes.as_primitive::<Int32Type>().unary_opt::<_, Int32Type>(|code| (code >= 0).then_some(code));
-        let column = DictionaryArray::try_new(codes, categories)?;
-        if is_text {
-            return Ok(Arc::new(column) as ArrayRef);
-        }
-        let places = UInt32Array::from_iter(column.keys().iter().map(|code| Some(code? as u32)));
-        Ok(arrow_select::take::take(column.values(), &places, None)?)
-    })
+        Ok(Arc::new(DictionaryArray::try_new(codes, categories)?) as ArrayRef)
+})
 }
