@@ -1,4 +1,4 @@
-"""Whole jobs from the raw file to the scores, with their filters and covariates, beside each field's own tools."""
+"""Whole jobs from the raw file to the scores, beside each field's own tools."""
 
 import subprocess
 from pathlib import Path

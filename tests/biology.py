@@ -1,6 +1,7 @@
 """Counts and genotypes in the files of their fields, with their recipes as references."""
 
 import gzip
+import subprocess
 from pathlib import Path
 
 import anndata
@@ -120,3 +121,39 @@ def standardized(counts, reference=None):
     p = np.nanmean(counts if reference is None else reference, axis=0) / 2
     with np.errstate(all="ignore"):
         return np.nan_to_num((counts - 2 * p) / np.sqrt(2 * p * (1 - p)), posinf=0, neginf=0)
+
+
+def linked_calls(people, variants):
+    """Runs of variants that mostly copy the one before, of which some are rare or badly called."""
+    random, counts = np.random.default_rng(3), np.nan_to_num(calls(people, variants))
+    counts[:, ::7] = random.binomial(2, 0.02, counts[:, ::7].shape)
+    for variant in np.flatnonzero(random.random(variants) < 0.6)[1:]:
+        is_copied = random.random(people) > random.choice([0.02, 0.2, 0.5])
+        counts[is_copied, variant] = counts[is_copied, max(variant - random.choice([1, 1, 1, 9, 30]), 0)]
+    return np.where(
+        random.random(counts.shape) < np.where(np.arange(variants) % 11, 0.005, 0.2), np.nan, counts
+    )
+
+
+def write_vcf(name, fields, alternatives="C", keys="GT", ids=None):
+    people, variants = fields.shape
+    kinds = {"GT": "String", "DS": "Float", "DP": "Integer"}
+    lines = ["##fileformat=VCFv4.2", "##contig=<ID=chr1>"]
+    lines += [
+        f'##FORMAT=<ID={key},Number=1,Type={kinds[key]},Description="{key}">' for key in keys.split(":")
+    ]
+    lines.append(
+        "\t".join(
+            ["#CHROM\tPOS\tID\tREF\tALT\tQUAL\tFILTER\tINFO\tFORMAT", *(f"p{i}" for i in range(people))]
+        )
+    )
+    for j, others in enumerate(np.broadcast_to(alternatives, variants)):
+        site = f"chr1\t{j + 1}\t{ids[j] if ids else f'rs{j}'}\tA\t{others}\t.\t.\t.\t{keys}"
+        lines.append("\t".join([site, *fields[:, j]]))
+    Path(name).write_text("\n".join(lines) + "\n")
+    return name
+
+
+def plink(*flags):
+    command = ["plink2", "--threads", "1", "--memory", "700", *map(str, flags)]
+    subprocess.run(command, check=True, capture_output=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from biology import calls, cells, write_fileset, write_folder
+from biology import calls, cells, linked_calls, plink, write_fileset, write_folder
 from support import lists, named, rows, save, spark_vectors
 
 X = rows(40, 3).astype("f4")
@@ -66,6 +66,16 @@ def test_one_file_of_several(plain, name):
     write_fileset("x", calls(13, 9))
     write_folder(cells(9, 12), "x", version=2)
     check_damaged_copies(plain, name, "x/matrix.mtx" if "/" in name else "x.bed", name != "x.bed")
+
+
+@pytest.mark.parametrize("name", ["x.pgen", "x.pvar", "x.psam", "x.vcf", "x.vcf.gz", "x.bcf", "plain.bcf"])
+def test_genotypes(plain, name):
+    write_fileset("a", linked_calls(90, 40))
+    for flags in (["--make-pgen"], ["--export", "vcf"], ["--export", "vcf", "bgz"], ["--export", "bcf"]):
+        plink("--bfile", "a", *flags, "--out", "x")
+    save("plain.bcf", gzip.decompress(Path("x.bcf").read_bytes()))
+    opened = "x.pgen" if name.startswith("x.p") else name
+    check_damaged_copies(plain, name, opened, name in ("x.pvar", "x.psam", "x.vcf", "plain.bcf"))
 
 
 def test_anndata(plain):

@@ -1,4 +1,4 @@
-"""Facts of rows and of features, the choices of genes, and the outputs for fields, against xarray and scanpy."""
+"""Facts of rows and of features, choices of genes and outputs for fields, against xarray and scanpy."""
 
 import anndata
 import netCDF4

@@ -96,7 +96,7 @@ def test_another_cohort_is_matched_by_id_and_allele(es):
     assert es.json("transform", "m", "b.bed", "-o", "b.parquet")["overlap"]["swapped"] == swapped.sum()
     close(scores("b.parquet"), standardized(new, reference) @ components.T, 0, 1e-4)
 
-    alleles[11] = "TC"
+    alleles[11] = "AC"
     write_fileset("c", turned[:, 10:], IDS[10:], alleles[10:])
     es.fails("transform", "m", "c.bed", "-o", "c.parquet", saying=["c.bed", "rs0", "--allow-absent"])
     overlap = es.json("transform", "m", "c.bed", "-o", "c.parquet", "--allow-absent")["overlap"]
@@ -129,7 +129,7 @@ def test_files_that_do_not_belong_together(plain, name, change, saying):
 
 
 def test_other_formats_are_refused_with_their_conversion(plain):
-    plain.fails("fit", save("a.pgen", b"l\x1b\x10" + bytes(20)), saying="plink2 --pfile")
-    plain.fails("fit", save("a.vcf", "##fileformat=VCFv4.2\n#CHROM\tPOS\n1\t2\n"), saying="plink2 --vcf")
+    plain.fails("fit", save("a.bgen", bytes(20)), saying="plink2 --bgen")
+    plain.fails("fit", save("a.pvar", "1 rs1 0 5 A G\n"), saying=".pgen")
     write_fileset("b", CALLS), Path("b.bim").unlink()
     plain.fails("fit", "b.bed", saying="b.bim")

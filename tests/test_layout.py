@@ -58,5 +58,6 @@ def test_no_files_import_one_another_in_a_ring(folder):
 
 def test_the_library_spells_no_flags():
     """The flags that PLINK's reader spells are those of PLINK's own commands."""
-    for path in set(ROOT.glob("crates/*/src/**/*.rs")) - {ROOT / "crates/reader/src/format/plink/mod.rs"}:
+    converting = {ROOT / f"crates/reader/src/format/genotypes/{name}.rs" for name in ("mod", "fileset")}
+    for path in set(ROOT.glob("crates/*/src/**/*.rs")) - converting:
         assert not re.findall(r"(?<!var\()--[a-z][\w-]+|[ \"]-[ko]\b", code_of(path)), path

@@ -171,6 +171,12 @@ pub struct Fit {
     /// Apply that rule within each batch of this column, or of row.file
     #[arg(long, value_name = "COL")]
     pub variable_within: Option<String>,
+    /// Prune variants for linkage, so that no two nearby correlate above this r², such as 0.2
+    #[arg(long, value_name = "R2")]
+    pub prune: Option<f64>,
+    /// Compare the variants that are under this many places apart [default: 1000]
+    #[arg(long, value_name = "N")]
+    pub prune_window: Option<usize>,
     /// Divide each feature by its standard deviation
     #[arg(long)]
     pub standardize: bool,

@@ -11,7 +11,10 @@ use serde_json::Value;
 
 use crate::args::{self, Cli, Command};
 use crate::failure::Failure;
-use crate::options::{changed, load, load_group, load_groups, open, options_of, spelt, with_flags};
+use crate::options::{
+    changed, inputs_of, load, load_group, load_groups, open_to_apply, open_to_fit, options_of, spelt,
+    with_flags,
+};
 use crate::outcome::Outcome;
 use crate::progress::Display;
 use crate::summary::{self, Alarms, Drifts, Run};
@@ -30,7 +33,9 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
         Command::Fit(flags) => fit(flags, global.json, runtime),
         Command::Transform(flags) => transform(flags, global.json, runtime),
         Command::Inverse(flags) => map(flags, global.json, runtime, ("features", None), |output, runtime| {
-            load(&flags.model, runtime)?.inverse(&open(&flags.input, None, runtime)?, &output)
+            let model = load(&flags.model, runtime)?;
+let (inputs, options) = inputs_of(&flags.input, None)?;
+model.inverse(&Dataset::open_all(inputs, &options, runtime)?, &output)
         }),
         Command::Show { file, group } => show(file, group, &runtime),
         Command::Evaluate(flags) => evaluate(flags, runtime),
@@ -49,10 +54,8 @@ pub fn run(cli: &Cli, cancel: CancelToken) -> Result<Outcome> {
         Command::Man { output } => manual::pages(output.as_deref()).map(printed),
         Command::Accumulate(flags) => {
             let start = Instant::now();
-            let data = open(&flags.rows.input, None, &runtime)?;
-            accumulate(
-                &pca(&flags.rows, &flags.rows, None, runtime)?,
-                &data,
+            let pca = pca(&flags.rows, &flags.rows, None, runtime)?;
+accumulate(&pca, &open_to_fit(&flags.rows.input, &pca)?,
                 flags.shard,
                 &flags.output,
                 start,
@@ -133,7 +136,7 @@ fn file_name(path: &Path) -> Result<&Path> {
 
 fn fit(flags: &args::Fit, as_json: bool, runtime: Runtime) -> Result<Outcome> {
     let start = Instant::now();
-    let data = open(&flags.rows.input, None, &runtime)?;
+
     let (previous, runtime) = match &flags.align {
         Some(path) => {
             gate::earlier_model(path, flags, &runtime).map(|(model, runtime)| (Some(model), runtime))?
@@ -141,6 +144,7 @@ fn fit(flags: &args::Fit, as_json: bool, runtime: Runtime) -> Result<Outcome> {
         None => (None, runtime),
     };
     let pca = pca(flags, &flags.rows, flags.column_weights.as_deref(), runtime)?;
+    let data = open_to_fit(&flags.rows.input, &pca)?;
     if flags.dry_run {
         return Ok(planned(&pca.plan(&data)?));
     }
@@ -171,7 +175,7 @@ fn fit(flags: &args::Fit, as_json: bool, runtime: Runtime) -> Result<Outcome> {
 
 fn fit_groups(flags: &args::Fit, as_json: bool, runtime: Runtime) -> Result<Outcome> {
     let start = Instant::now();
-    let data = open(&flags.rows.input, None, &runtime)?;
+
     let (previous, runtime) = match &flags.align {
         Some(path) => {
             gate::earlier_groups(path, &runtime).map(|(groups, runtime)| (Some(groups), runtime))?
@@ -179,6 +183,7 @@ fn fit_groups(flags: &args::Fit, as_json: bool, runtime: Runtime) -> Result<Outc
         None => (None, runtime),
     };
     let pca = pca(flags, &flags.rows, flags.column_weights.as_deref(), runtime)?;
+    let data = open_to_fit(&flags.rows.input, &pca)?;
     if flags.dry_run {
         return Ok(planned(&pca.plan_groups(&data)?));
     }
@@ -245,10 +250,18 @@ fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result
         Some(groups) => groups.iter().next().expect("there is a group").1.clone(),
         None => change(load(file, &runtime)?)?,
     };
+    let carried = flags.mapping.keep.as_ref().map(|lists| split_names(&lists.join(","))).unwrap_or_default();
+    let open = |runtime: &Runtime| match &groups {
+        Some(groups) => {
+            let (inputs, options) = inputs_of(input, Some(&model))?;
+            groups.open(inputs, &options, &carried, runtime)
+        }
+        None => open_to_apply(input, &model, &carried, runtime),
+    };
     if flags.dry_run {
-        let data = open(input, Some(&model), &runtime)?;
+        let data = open(&runtime)?;
         let output = finish(output(&flags.mapping, runtime));
-        let plan = groups.map_or_else(
+        let plan = groups.as_ref().map_or_else(
             || model.plan_transform(&data, &output),
             |groups| groups.plan_transform(&data, &output),
         );
@@ -256,9 +269,11 @@ fn transform(flags: &args::Transform, as_json: bool, runtime: Runtime) -> Result
     }
     let what = if flags.filled { "features" } else { "components" };
     map(&flags.mapping, as_json, runtime, (what, Some(&model)), |output, runtime| {
-        let data = open(input, Some(&model), runtime)?;
+        let data = open(runtime)?;
         let output = finish(output);
-        groups.map_or_else(|| model.transform(&data, &output), |groups| groups.transform(&data, &output))
+        groups
+            .as_ref()
+            .map_or_else(|| model.transform(&data, &output), |groups| groups.transform(&data, &output))
     })
 }
 
@@ -281,7 +296,7 @@ fn wrote(path: &Path, notes: Vec<String>) -> Outcome {
 
 fn evaluate(flags: &args::Evaluate, runtime: Runtime) -> Result<Outcome> {
     let model = load(&flags.model, &runtime)?;
-    let data = open(&flags.input, Some(&model), &runtime)?;
+    let data = open_to_apply(&flags.input, &model, &[], &runtime)?;
     let options = EvaluationOptions {
         counts: flags.components.clone(),
         score_types: flags.dtype.clone(),
@@ -302,10 +317,11 @@ fn report(flags: &args::Report, runtime: Runtime) -> Result<Outcome> {
     if !has_data && flags.input.if_applicable.is_empty() && options_of(&flags.input)?.needs_files() {
         return Err(Error::InvalidOption("the options for reading need the data; give an input too".into()));
     }
-    let data = has_data.then(|| open(&flags.input, Some(&model), &runtime)).transpose()?;
+    let ids = flags.ids.as_deref().map(split_names);
+    let carried = Vec::from_iter(ids.iter().flatten().chain(&flags.color).cloned());
+    let data = has_data.then(|| open_to_apply(&flags.input, &model, &carried, &runtime)).transpose()?;
     let options =
         ReportOptions { color: flags.color.clone(), sample: flags.sample, seed: flags.seed, runtime };
-    let ids = flags.ids.as_deref().map(split_names);
     model.write_report_with_ids(data.as_ref(), &options, ids.as_deref(), file_name(&flags.output)?)?;
     Ok(wrote(&flags.output, spelt(data.iter().flat_map(Dataset::notes).collect())))
 }

@@ -11,7 +11,7 @@ const TASKS: [(&str, &str); 12] = [
     ("Choosing rows", "where rows exclude_rows sample robust seed weights counts"),
     (
         "Choosing features",
-        "columns exclude columns_from features exclude_features mask_var where_feature top_variable variable_by variable_within allow_absent",
+        "columns exclude columns_from features exclude_features mask_var where_feature top_variable variable_by variable_within prune prune_window allow_absent",
     ),
     ("Missing values", "missing na"),
     (

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use eigenstream::{Dataset, Error, Groups, Mention, Message, Missing, Model, Options, Result, Runtime};
+use eigenstream::{OpenOptions, Pca};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -36,15 +37,26 @@ pub fn spelt(notes: Vec<String>) -> Vec<String> {
     notes.into_iter().map(|note| with_flags(&note.into())).collect()
 }
 
-/// Opens the inputs. The markers of a `model` help to tell the numeric columns of text.
-pub fn open(flags: &Input, model: Option<&Model>, runtime: &Runtime) -> Result<Dataset> {
+/// The inputs, and how to read them. The markers of a `model` help to tell the numeric columns of text.
+pub fn inputs_of(flags: &Input, model: Option<&Model>) -> Result<(Vec<PathBuf>, OpenOptions)> {
     let mut inputs = flags.inputs.clone();
     let mut options = options_of(flags)?.open_options()?;
     options.text.missing_values.extend_from_slice(model.map_or(&[], Model::na));
     if let Some(path) = &flags.files_from {
         inputs.extend(listed_in(path)?);
     }
-    Dataset::open_all(inputs, &options, runtime)
+    Ok((inputs, options))
+}
+
+pub fn open_to_fit(flags: &Input, pca: &Pca) -> Result<Dataset> {
+    let (inputs, options) = inputs_of(flags, None)?;
+    pca.open(inputs, &options)
+}
+
+/// Opens the inputs of a job that applies a `model`, and uses the `carried` columns besides.
+pub fn open_to_apply(flags: &Input, model: &Model, carried: &[String], runtime: &Runtime) -> Result<Dataset> {
+    let (inputs, options) = inputs_of(flags, Some(model))?;
+    model.open(inputs, &options, carried, runtime)
 }
 
 fn listed_in(path: &Path) -> Result<Vec<PathBuf>> {

@@ -68,6 +68,10 @@ OF_STEPS = ("na", "row_total", "missing", "top_variable", "clip")
 VALUES = (*OF_ARRAYS, *OF_MEANING, *OF_SAMPLES, *OF_STEPS, *OF_FITTING, "confidence", "memory", "threads")
 
 
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
 class ParameterError(ValueError, TypeError):
     """A parameter has a wrong type or value. scikit-learn's error for that is of both kinds too."""
 
@@ -292,18 +296,22 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             )
         return self
 
-    def _data(self, x: Any) -> tuple[_native.Data, _native.Options]:
-        """The rows that a fitted model is applied to."""
+    def _data(self, x: Any, *carried: str) -> tuple[_native.Data, _native.Options]:
+        """The rows that a fitted model is applied to, by a job that also uses the `carried` columns."""
         options = self._options_for_later()
         if (keys := options.tested_keys()) and set(keys) & set(column_names(x) or []):
             options.require_no_files()
-        return to_data(x, options, self._fitted.expected), options
+        return to_data(
+            x, options, self._fitted.expected, purpose=self._fitted.model.purpose(carried)
+        ), options
 
     def _rows_to_fit(self, x: Any, earlier: Fit | None, least_rows: int) -> _native.Data:
         options = checked(self._options())
         if not are_files(x):
             self._options_without("row_axes", "transpose", "units" if is_field(x) else "").require_no_files()
-        return to_data(x, options, earlier.expected if earlier else None, least_rows)
+        return to_data(
+            x, options, earlier.expected if earlier else None, least_rows, purpose=_native.Purpose.of_fit()
+        )
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Fits to an array, a tensor, a sparse matrix, a table, an iterable of those, or to paths or URLs."""
@@ -503,7 +511,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             max_outliers=max_outliers,
         )
         fit = (self._unshrunk() if unshrink else self)._fitted
-        return passed(fit.whole_model(k).transform_to(*self._data(X), path, how))
+        return passed(fit.whole_model(k).transform_to(*self._data(X, *_listed(keep)), path, how))
 
     def evaluate(
         self,
@@ -528,7 +536,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def report(self, path: Path, X: Any = None, *, color: str | None = None, ids: Names = None) -> None:
         """Writes the page of `eigenstream report`."""
         self._fitted.whole_model().report(
-            None if X is None else self._data(X)[0],
+            None if X is None else self._data(X, *_listed(color), *_listed(ids))[0],
             checked(self._options()),
             path,
             color,

@@ -64,7 +64,9 @@ class GroupedPCA(BaseEstimator):  # type: ignore[misc]
         options = self._options()
         if not are_files(X):
             options.require_no_files()
-        models, notes = _native.Groups.fit(to_data(X, options, None), options)
+        models, notes = _native.Groups.fit(
+            to_data(X, options, None, purpose=_native.Purpose.of_fit()), options
+        )
         for note in notes:
             warnings.warn(note, stacklevel=2)
         return self._adopt(models)

@@ -233,11 +233,17 @@ def _from_pandas(
     return _native.Data.arrow(table, True, len(frame))
 
 
-def to_data(x: Any, options: _native.Options, expected: Expected | None, least_rows: int = 1) -> _native.Data:
+def to_data(
+    x: Any,
+    options: _native.Options,
+    expected: Expected | None,
+    least_rows: int = 1,
+    purpose: _native.Purpose | None = None,
+) -> _native.Data:
     if isinstance(x, Opened):
         return x.data
     if are_paths(x):
-        return _native.Data.files(x if isinstance(x, list | tuple) else [x], options)
+        return _native.Data.files(x if isinstance(x, list | tuple) else [x], options, purpose=purpose)
     if hasattr(type(x), "obsm"):
         raise TypeError("for an AnnData object, call eigenstream.anndata.pca(adata), or give adata.X here")
     if _iceberg.is_iceberg(x):

@@ -25,7 +25,7 @@ REFUSED = {*OF_ARRAYS, *OF_CHOOSING, "rows", "exclude_rows"}
 
 
 def _mentioned(frame: Any, texts: Any) -> list[tuple[str, list[Any], str]]:
-    """The columns of `obs` or `var` whose names stand in some `texts`. They may be newer than those of a file."""
+    """The columns of `obs` or `var` that some `texts` name. They may be newer than those of a file."""
     text = str(texts)
     return [(name, *labels_of(frame[name])) for name in frame if isinstance(name, str) and name in text]
 

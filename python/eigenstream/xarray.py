@@ -27,7 +27,8 @@ def eof(
     """The EOFs of a DataArray over `dim`, as a Dataset of `components`, `scores` and their variances.
 
     Only the steps of `dim` that pass `where` are fitted and scored. The further `parameters` are those of
-    `eigenstream.PCA`, such as `regress="time.month"`, `where_feature="lat>=20"` and `column_weights="coslat"`.
+    `eigenstream.PCA`, such as `regress="time.month"`, `where_feature="lat>=20"` and
+    `column_weights="coslat"`.
     """
     import xarray
 

@@ -8,14 +8,17 @@ use eigenstream_reader::{InMemory, Logged, Meaning, OpenOptions, Sample, ScanOpt
 use crate::error::{Error, Result, require};
 use crate::files::{OutputFile, is_state};
 use crate::preprocess::RowPipeline;
+use crate::preprocess::{Sifted, VariantSieve, Wanted};
 use crate::runtime::{ALLOWED_MEMORY, Runtime};
 
-/// Files that are read as one matrix. Opening reads their schemas and no rows, and pins each file:
-/// one that changes later is an error.
+/// Files that are read as one matrix. Opening reads their schemas, and pins each file: one that changes later is an
+/// error. It reads no rows, but for genotypes, which [`Pca::open`](crate::Pca::open) is the better way to open.
 #[derive(Debug)]
 pub struct Dataset {
     pub(crate) source: Source,
     pub(crate) options: OpenOptions,
+    /// Why it lacks some of the variants of its files, if it does.
+    pub(crate) sifted: Option<Sifted>,
 }
 
 impl Dataset {
@@ -30,7 +33,16 @@ impl Dataset {
         options: &OpenOptions,
         runtime: &Runtime,
     ) -> Result<Self> {
-        let inputs: Vec<PathBuf> = inputs.into_iter().map(|input| input.as_ref().into()).collect();
+        Self::open_for(&paths_of(inputs), options, (Wanted::All, Vec::new()), runtime)
+    }
+
+    /// The same for a job that needs just the `wanted` variants of any genotypes, and the `named` columns besides.
+    pub(crate) fn open_for(
+        inputs: &[PathBuf],
+        options: &OpenOptions,
+        (wanted, named): (Wanted<'_>, Vec<String>),
+        runtime: &Runtime,
+    ) -> Result<Self> {
         require(!inputs.is_empty(), "there is no input; name a file, a folder, a glob or -")?;
         require(
             options.raw.is_none_or(|raw| raw.width > 0) && options.text.width != Some(0),
@@ -38,9 +50,13 @@ impl Dataset {
         )?;
         require(options.autosomes != Some(0), "[[autosomes]] must be at least 1")?;
         require(options.text.first_index <= Some(1), "[[first_index]] must be 0 or 1")?;
-        let source = runtime.pool()?.install(|| Source::open(&inputs, options))?;
+        let sieve = VariantSieve::new(wanted, named, runtime);
+        let opened = runtime.pool()?.install(|| Source::open_through(inputs, options, Some(&sieve)));
+        let Some((source, sifted)) = sieve.finish(opened)? else {
+            return Self::open_all(inputs, options, runtime);
+        };
         runtime.release_freed_memory();
-        Ok(Self { source, options: options.clone() })
+        Ok(Self { source, options: options.clone(), sifted })
     }
 
     /// Rows that are already in memory, for every route and on all threads. A matrix can be given the
@@ -55,7 +71,11 @@ impl Dataset {
     /// # Ok::<(), eigenstream::Error>(())
     /// ```
     pub fn in_memory(rows: InMemory, names: Option<Vec<String>>) -> Result<Self> {
-        Ok(Self { source: Source::in_memory("the data", rows, names)?, options: OpenOptions::default() })
+        Ok(Self {
+            source: Source::in_memory("the data", rows, names)?,
+            options: OpenOptions::default(),
+            sifted: None,
+        })
     }
 
     /// Gives its one matrix more columns, a choice of rows or conditions. Rows in memory have no other way to get those.
@@ -158,4 +178,8 @@ impl Dataset {
     pub(crate) fn name(&self) -> Option<String> {
         (self.files() == 1).then(|| self.source.file_name(0).into())
     }
+}
+
+pub(crate) fn paths_of(inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Vec<PathBuf> {
+    inputs.into_iter().map(|input| input.as_ref().into()).collect()
 }

@@ -41,6 +41,7 @@ mod inspect;
 mod lowest;
 mod message;
 mod model;
+mod opening;
 mod options;
 mod output;
 mod pass;

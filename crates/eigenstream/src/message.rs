@@ -31,6 +31,8 @@ const OPTIONS: [(&str, &[&str]); 7] = [
             "normalize",
             "normalize_output",
             "outliers",
+            "prune",
+            "prune_window",
             "regress",
             "robust",
             "rotate",

@@ -21,6 +21,7 @@ mod genotypes;
 mod holes;
 mod incomplete;
 mod kernel;
+mod linkage;
 mod measure;
 mod mend;
 mod multiplier;
@@ -54,6 +55,7 @@ pub use incomplete::{
     GaussianImputer,
 };
 pub use kernel::multiply_add_loop;
+pub use linkage::{BitPlanes, PeopleMask};
 pub use measure::{ColumnMeasures, Measurer};
 pub use multiplier::Multiplier;
 pub use product::{Multiplicand, Products};

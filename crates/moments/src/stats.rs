@@ -1,5 +1,7 @@
 //! What is known of each column alone, and the one rule for centring and scaling it.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::counts::{Counts, RowGaps, WeightKind};
@@ -169,6 +171,8 @@ pub struct Scaling {
     pub weights: Vec<f64>,
     /// The divisors, where an earlier pass has fixed them. Clipped columns keep those that they had before.
     pub fixed: Vec<f64>,
+    /// The columns of each variant that has more than two alleles, until [`weigh_alleles`](Self::weigh_alleles) is called.
+    pub sites: Vec<Range<usize>>,
 }
 
 impl Scaling {
@@ -191,6 +195,19 @@ impl Scaling {
             / self.weights.get(column).map_or(1.0, |weight| weight.sqrt())
     }
 
+    /// Lets the alleles of each of its sites, which have these `means`, share one divisor. As in PLINK 2, the site then
+    /// counts as much as a variant with two alleles.
+    pub fn weigh_alleles(&mut self, means: &[f64]) {
+        for site in std::mem::take(&mut self.sites) {
+            self.weights.resize(means.len(), 1.0);
+            let variance = |column: usize| (means[column] * (1.0 - means[column] / 2.0)).max(0.0);
+            let total: f64 = site.clone().map(variance).sum();
+            for column in site.filter(|&column| variance(column) > 0.0) {
+                self.weights[column] *= variance(column) / total;
+            }
+        }
+    }
+
     /// Whether the divisors wait for the columns to be measured.
     pub fn is_measured(&self) -> bool {
         self.scale != Scale::None && self.fixed.is_empty()
@@ -199,6 +216,6 @@ impl Scaling {
     /// The same for a matrix that starts at this `column`.
     pub fn from_column(&self, column: usize) -> Self {
         let rest = |values: &[f64]| values.get(column..).unwrap_or_default().into();
-        Self { weights: rest(&self.weights), fixed: rest(&self.fixed), ..*self }
+        Self { weights: rest(&self.weights), fixed: rest(&self.fixed), sites: Vec::new(), ..*self }
     }
 }

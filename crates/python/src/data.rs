@@ -15,6 +15,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::job::exception;
+
 use crate::options::Options;
 
 /// Keeps an array alive and in place.
@@ -85,6 +86,23 @@ fn batch_of(columns: LabelledColumns) -> PyResult<Option<RecordBatch>> {
     batch.transpose().map_err(|error| PyValueError::new_err(error.to_string()))
 }
 
+/// What files are opened for, which decides the variants that genotypes keep. Without a model, it is a fit.
+#[pyclass(frozen, module = "eigenstream._native")]
+#[derive(Default)]
+pub(crate) struct Purpose {
+    pub model: Option<Arc<eigenstream::Model>>,
+    /// The other columns that the model's job uses.
+    pub carried: Vec<String>,
+}
+
+#[pymethods]
+impl Purpose {
+    #[staticmethod]
+    fn of_fit() -> Self {
+        Self::default()
+    }
+}
+
 /// The rows of a fit or a transform.
 #[pyclass(module = "eigenstream._native")]
 pub(crate) struct Data(pub Arc<Dataset>);
@@ -124,17 +142,26 @@ impl Data {
     }
 
     #[staticmethod]
-    #[pyo3(signature = (paths, options, columns = None))]
+    #[pyo3(signature = (paths, options, columns = None, purpose = None))]
     fn files(
         py: Python<'_>,
         paths: Vec<PathBuf>,
         options: &Options,
         columns: Option<Vec<(String, i64)>>,
+        purpose: Option<&Purpose>,
     ) -> PyResult<Self> {
         let mut open = options.0.open_options().map_err(exception)?;
         open.table_columns = columns
             .map(|columns| columns.into_iter().map(|(name, id)| TableColumn::new(name, Some(id))).collect());
-        options.run(py, move |_, runtime| Ok(Self(Dataset::open_all(paths, &open, &runtime)?.into())))
+        let purpose = purpose.map(|purpose| (purpose.model.clone(), purpose.carried.clone()));
+        options.run(py, move |pca, runtime| {
+            let data = match purpose {
+                Some((Some(model), carried)) => model.open(paths, &open, &carried, &runtime),
+                Some((None, _)) => pca.open(paths, &open),
+                None => Dataset::open_all(paths, &open, &runtime),
+            };
+            Ok(Self(data?.into()))
+        })
     }
 
     #[staticmethod]

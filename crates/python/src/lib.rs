@@ -34,6 +34,7 @@ fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Options>()?;
     module.add_class::<Data>()?;
+    module.add_class::<data::Purpose>()?;
     module.add_class::<Model>()?;
     module.add_class::<Groups>()?;
     module.add_class::<Accumulator>()?;

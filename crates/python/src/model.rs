@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::data::Data;
+use crate::data::Purpose;
 use crate::floats::Floats;
 use crate::job::{exception, output_text, report_text, with_parameters};
 use crate::options::Options;
@@ -77,6 +78,10 @@ pub(crate) struct Model(pub Arc<eigenstream::Model>);
 
 #[pymethods]
 impl Model {
+    fn purpose(&self, carried: Vec<String>) -> Purpose {
+        Purpose { model: Some(self.0.clone()), carried }
+    }
+
     #[new]
     fn new(bytes: &[u8]) -> PyResult<Self> {
         Ok(Self(eigenstream::Model::from_bytes(bytes).map_err(exception)?.into()))

@@ -15,6 +15,9 @@ use crate::filter::{KeptRows, RowLists};
 use crate::format::{
     FORMATS, Opened, Table, is_model_or_state, open_in_table, open_table, open_zarr, with_array_options,
 };
+use crate::sifting::TableOfJob;
+use crate::variants::Sieve;
+
 use crate::options::OpenOptions;
 use crate::storage::{Fingerprint, Folder, Object, Session, Stream};
 
@@ -140,6 +143,9 @@ pub(crate) struct Opener<'a> {
     pub session: Option<&'a Arc<Session>>,
     pub options: &'a OpenOptions,
     pub lists: &'a RowLists,
+    pub sieve: Option<&'a dyn Sieve>,
+    /// Whether the source has just one table.
+    pub is_alone: bool,
 }
 
 impl Opener<'_> {
@@ -195,7 +201,7 @@ impl Opener<'_> {
         if !kept.is_ruled_out {
             self.lists.apply(&*table, &mut kept)?;
         }
-        let is_repeatable = object.is_some();
+        let is_repeatable = object.is_some() || table.is_repeatable();
         let file =
             File { object, companions, labels, kept, ..File::new(name, found.clone(), table, is_repeatable) };
         Ok(Contents::Rows((file, schema).into()))
@@ -217,7 +223,16 @@ impl Opener<'_> {
             Some((object, columns)) => {
                 with_array_options(open_in_table(object.clone(), columns)?, &options.array)
             }
-            None => open_table(stream, &found.path, companions, options),
+            None => {
+                let Self { lists, sieve, is_alone, .. } = *self;
+                open_table(
+                    stream,
+                    &found.path,
+                    companions,
+                    options,
+                    &TableOfJob { found, lists, markers: &options.text.missing_values, sieve, is_alone },
+                )
+            }
         }
     }
 }

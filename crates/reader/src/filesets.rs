@@ -1,16 +1,15 @@
-//! PLINK filesets of the same people, such as one for each chromosome, are one table with all their variants.
+//! Files of genotypes that have the same people, such as one for each chromosome, are one table with all their variants.
 
 use std::collections::HashMap;
 
 use crate::catalog::Found;
 use crate::error::{Problem, ReadError};
-use crate::file::Opener;
-use crate::format::{read_people, read_text};
+use crate::file::{Opener, companions_of};
+use crate::format::{Fileset, is_fileset};
 
 /// The `files`, with each fileset joined to the first that has the same people in the same order.
 pub(crate) fn join_filesets(files: Vec<Found>, opener: &Opener<'_>) -> Result<Vec<Found>, ReadError> {
-    let is_bed = |found: &Found| found.path.extension().is_some_and(|extension| extension == "bed");
-    if files.iter().filter(|found| is_bed(found)).count() < 2 {
+    if files.iter().filter(|found| is_fileset(&found.path)).count() < 2 {
         return Ok(files);
     }
     // Each person is kept with the place of the table that has them, and each table with its people.
@@ -18,12 +17,7 @@ pub(crate) fn join_filesets(files: Vec<Found>, opener: &Opener<'_>) -> Result<Ve
     let mut table_of = HashMap::new();
     let mut people_of = HashMap::new();
     for found in files {
-        let list =
-            if is_bed(&found) { opener.beside(&found, &found.path.with_extension("fam"))? } else { None };
-        let people = list.map(|list| read_people(&read_text(&list)?)).transpose();
-        let people = people.map_err(|problem| problem.in_file(found.path.display()))?.unwrap_or_default();
-        let people =
-            Vec::from_iter(people.into_iter().map(|person| format!("{} {}", person.family, person.id)));
+        let people = people_in(&found, opener)?;
         match people.iter().find_map(|person| Some((person, *table_of.get(person)?))) {
             None => {
                 table_of.extend(people.iter().map(|person| (person.clone(), tables.len())));
@@ -36,7 +30,7 @@ pub(crate) fn join_filesets(files: Vec<Found>, opener: &Opener<'_>) -> Result<Ve
             }
             Some((person, place)) => {
                 return Err(Problem::Ambiguous(format!(
-                    "'{person}' is in {} too, but the two .fam files don't list the same people in the same order, so they can be neither joined nor stacked",
+                    "'{person}' is in {} too, but the two don't list the same people in the same order, so they can be neither joined nor stacked",
                     tables[place].path.display()
                 ))
                 .in_file(found.path.display()));
@@ -44,4 +38,17 @@ pub(crate) fn join_filesets(files: Vec<Found>, opener: &Opener<'_>) -> Result<Ve
         }
     }
     Ok(tables)
+}
+
+/// The family and the id of each person in a file. There are none unless it has genotypes and all its lists.
+fn people_in(found: &Found, opener: &Opener<'_>) -> Result<Vec<String>, ReadError> {
+    let calls = if is_fileset(&found.path) { opener.beside(found, &found.path)? } else { None };
+    let Some(calls) = calls else { return Ok(Vec::new()) };
+    let mut lists = Vec::new();
+    for path in companions_of(&found.path) {
+        lists.extend(opener.beside(found, &path)?);
+    }
+    let Ok(fileset) = Fileset::new(calls, &lists) else { return Ok(Vec::new()) };
+    let people = fileset.people().map_err(|problem| problem.in_file(found.path.display()))?;
+    Ok(people.families.iter().zip(&people.ids).map(|(family, id)| format!("{family} {id}")).collect())
 }

@@ -26,15 +26,19 @@ mod numbered;
 mod options;
 mod sample;
 mod scan;
+mod sifting;
 mod source;
 mod storage;
 mod time;
 mod unused_options;
+mod variants;
 
 pub use annotate::Annotated;
 pub use batch_facts::facts_of_batch;
 pub use catalog::{Condition, is_same_file, open_url, table_at_or_above, without_zero_decimals};
-pub use columns::{Chosen, FeatureAxis, Features, MAX_COLUMNS, Naming, Selection, TableColumn};
+pub use columns::{
+    Chosen, Differences, FeatureAxis, Features, Loci, MAX_COLUMNS, Naming, Selection, TableColumn,
+};
 pub use error::{Problem, ReadError, first_few};
 pub use facts::{calendar_of, seconds_of};
 pub use filter::{RowFilter, features_passing};
@@ -50,3 +54,4 @@ pub use sample::{Sample, priority};
 pub use scan::{Carry, Lacking, Partition, Scan, ScanOptions};
 pub use source::{Source, TensorFile};
 pub use storage::{Fingerprint, HeldUpload, Scratch, Upload, Uploader, is_url, shown};
+pub use variants::{AlleleCounts, Sieve, Sifting, Site, Variant, Verdict};

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use eigenstream_block::Place;
 use rayon::prelude::*;
@@ -18,6 +19,7 @@ use crate::format::{InMemory, memory};
 use crate::options::{ArrayOptions, OpenOptions};
 use crate::sample::Sample;
 use crate::storage::{Fingerprint, Object, Session};
+use crate::variants::Sieve;
 
 /// Files are opened this many at a time, so that equal schemas are shared before more pile up.
 const OPENED_TOGETHER: usize = 256;
@@ -39,6 +41,8 @@ pub struct Source {
     /// The files whose statistics show that no row passes the conditions.
     ruled_out: Vec<PathBuf>,
     tensor_files: Vec<TensorFile>,
+    /// Whether some scan has needed `row.file`, whose value depends on the other files too.
+    pub(crate) are_names_used: AtomicBool,
     pub(crate) session: Option<Arc<Session>>,
 }
 
@@ -64,6 +68,15 @@ impl std::fmt::Debug for Source {
 impl Source {
     /// Opens files, folders, patterns and `-`, on the current rayon pool.
     pub fn open(inputs: &[PathBuf], options: &OpenOptions) -> Result<Self, ReadError> {
+        Self::open_through(inputs, options, None)
+    }
+
+    /// The same, where only the variants that pass any `sieve` become columns of genotypes.
+    pub fn open_through(
+        inputs: &[PathBuf],
+        options: &OpenOptions,
+        sieve: Option<&dyn Sieve>,
+    ) -> Result<Self, ReadError> {
         let plain_files = options.plain_files || options.table_columns.is_some();
         let conditions = Vec::from_iter(options.conditions.iter().flat_map(Condition::conjuncts));
         // A table that another library has planned keeps its partition columns in its files, and the names of its
@@ -78,7 +91,7 @@ impl Source {
         }
         let session = listing.session.clone();
         let lists = RowLists::read(options)?;
-        let opener = Opener { session: session.as_ref(), options, lists: &lists };
+        let opener = Opener { session: session.as_ref(), options, lists: &lists, sieve, is_alone: false };
         if !plain_files {
             refuse_stacked_runs(&listing.files)?;
         }
@@ -91,6 +104,7 @@ impl Source {
             .collect();
         listing.files.retain(|found| !owned.contains(&found.path));
         listing.files = join_filesets(listing.files, &opener)?;
+        let opener = Opener { is_alone: listing.files.len() == 1, ..opener };
         let mut source = Self {
             files: Vec::new(),
             schemas: Vec::new(),
@@ -103,6 +117,7 @@ impl Source {
             array: options.array.clone(),
             ruled_out: Vec::new(),
             tensor_files: Vec::new(),
+            are_names_used: AtomicBool::new(false),
             session: listing.session,
         };
         let openers = source.session.as_ref().and_then(|_| {
@@ -184,6 +199,7 @@ impl Source {
             array: ArrayOptions::default(),
             ruled_out: Vec::new(),
             tensor_files: Vec::new(),
+            are_names_used: AtomicBool::new(false),
             session: None,
         })
     }
@@ -249,9 +265,9 @@ impl Source {
     pub fn view_of(&self, file: usize) -> String {
         let File { found, kept, schema, short_name, .. } = &self.files[file];
         let renamed = self.schemas[*schema].columns.iter().filter(|_| found.table.is_some());
-        let folders = short_name.rsplit_once(std::path::is_separator).map_or("", |(folders, _)| folders);
+        let name = if self.are_names_used.load(Relaxed) { short_name } else { "" };
         format!(
-            "{folders}{} {:?} {:?}",
+            "{name}{} {:?} {:?}",
             kept.describe(),
             self.array,
             Vec::from_iter(renamed.map(|column| &column.name))

@@ -15,6 +15,7 @@ use crate::model::{Groups, Model};
 use crate::options::{FitOptions, Pca, Shard};
 use crate::pass::View;
 use crate::preprocess::Removal;
+use crate::preprocess::Sifted;
 use crate::preprocess::{Given, PreparedScan, Recipe, RowPipeline, checked_meaning, places_of_names};
 use crate::profile::{InputProfile, MatrixShape, fits_single};
 use crate::state::{Description, State, different_features};
@@ -211,7 +212,14 @@ fn choose_recipe(
         },
         None => data.source.choose(&selection)?,
     };
-    if let Some(list) = &options.exclude_features {
+    options.check_sifted(data.sifted.as_ref(), !keys.is_empty())?;
+    let mut is_listed = false;
+    if let Some(Sifted::ByFit { has_counted, notes: own, .. }) = &data.sifted {
+        is_listed = true;
+        pipeline.is_filtered_by_counts = *has_counted;
+        notes.extend_from_slice(own);
+    }
+    if let Some(list) = options.exclude_features.as_ref().filter(|_| !is_listed) {
         let listed = places_of_names(&list.names()?, "[[exclude_features]]", &features, &data.source, notes)?;
         require(listed.len() < features.width(), "[[exclude_features]] leaves no feature")?;
         ignored.extend(listed.iter().map(|&place| features.names[place].clone()));
@@ -241,7 +249,9 @@ fn choose_recipe(
     }) {
         recipe.pipeline.unfiltered = Some(recipe.features.clone());
     }
-    notes.extend(options.feature_filter().apply_stated(&mut recipe, &data.source)?);
+    if !is_listed {
+        notes.extend(options.feature_filter().apply_stated(&mut recipe, &data.source)?);
+    }
     let features = &recipe.features;
     if let Some(stated) = stated.as_ref().map(Recipe::inputs) {
         // A column without any value that the states lack is dropped when they are merged.
@@ -258,6 +268,7 @@ fn choose_recipe(
         &options.mask_var,
         stated.filter(|stated| stated.pipeline.choice.is_some()),
     ) {
+        (Some(_), ..) if is_listed => None,
         (Some(list), ..) => Some((list.names()?, "[[features]]")),
         (_, Some(column), _) => Some((data.source.masked(column)?, "[[mask_var]]")),
         (.., stated) => stated.map(|stated| (stated.features.names.clone(), "the state")),

@@ -61,6 +61,7 @@ fn find(bytes: &[u8], checksum: &str) -> Option<std::ops::Range<usize>> {
 /// The format version of a file that has these features, and whose other contents need version `least`.
 pub(crate) fn version_for(features: &Features, least: u32) -> u32 {
     least.max(match features.naming {
+        _ if features.loci().is_some() => 4,
         Naming::VectorPart { .. } | Naming::Variant { .. } => 3,
         Naming::Index { .. } => 2,
         _ => 1,

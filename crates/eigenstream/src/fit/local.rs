@@ -174,7 +174,7 @@ impl Pca {
             ignored_columns: inputs.ignored_columns.clone(),
             findings: Findings::default(),
             all_rows: data.rows(),
-            passes: 0,
+            passes: u32::from(inputs.recipe.pipeline.is_filtered_by_counts),
             needs_columns: false,
         });
         Ok((LocalExecutor::new(self, pool, inputs, view)?, fit))

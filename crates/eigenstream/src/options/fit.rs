@@ -45,6 +45,8 @@ pub struct FitOptions {
     pub top_variable: Option<usize>,
     pub variable_by: Option<VariableBy>,
     pub variable_within: Option<String>,
+    pub prune: Option<f64>,
+    pub prune_window: Option<usize>,
     pub regress: Vec<String>,
     /// Without one, that of any states among the inputs applies, or else [`Missing::Error`]. Genotypes are filled with
     /// means, unless someone lacks over a tenth of the calls, and are scored as under [`Missing::Em`].
@@ -114,7 +116,14 @@ impl FitOptions {
     pub(crate) fn unweighted_scaling(&self, features: &Features) -> Scaling {
         let is_binomial = features.alleles().is_some() && !self.standardize && self.scale.is_none();
         let scale = if is_binomial { Scale::Binomial } else { self.scale() };
-        Scaling { center: !self.no_center, scale, weights: Vec::new(), fixed: Vec::new() }
+        let has_sites = scale == Scale::Binomial
+            && features.alleles().is_some_and(|all| all.iter().any(|alleles| alleles.contains(',')));
+        let sites = if has_sites {
+            features.sites().into_iter().filter(|site| site.len() > 1).collect()
+        } else {
+            Vec::new()
+        };
+        Scaling { center: !self.no_center, scale, weights: Vec::new(), fixed: Vec::new(), sites }
     }
 
     /// Fails if the features have the `meaning` of several variables in different units, and nothing says how to scale them.
@@ -291,6 +300,7 @@ impl FitOptions {
             "[[features]] can't be used with [[mask_var]]",
         )?;
         FeatureFilter::new(&self.where_feature)?;
+        self.check_pruning()?;
         require(
             self.top_variable.is_some() || (self.variable_by.is_none() && self.variable_within.is_none()),
             "[[variable_by]] and [[variable_within]] need [[top_variable]]",

@@ -6,6 +6,7 @@ mod passes;
 mod pca;
 mod read;
 mod values;
+mod variants;
 
 pub use self::fit::FitOptions;
 pub(crate) use self::fit::check_confidence;

@@ -32,8 +32,15 @@ impl FitOptions {
             _ => vec![[filter, None], [median, None], [choice, None]],
         };
         let is_clip_measured_with_choice = choice.is_some()
+            && self.prune.is_none()
             && self.variable_by != Some(VariableBy::SeuratV3)
             && self.variable_within.is_none();
+        let prune = only(self.prune.is_some(), "prune the variants for linkage");
+        if choice.is_some() {
+            passes.push([prune, None]);
+        } else {
+            passes[0][1] = prune;
+        }
         match passes.last_mut() {
             _ if awaits_covariates => passes.push([Some("fit the covariates"), clip]),
             Some(last) if is_clip_measured_with_choice => last[1] = clip,
@@ -71,6 +78,7 @@ impl FitOptions {
         };
         refuse(self.top_variable.is_some(), "[[top_variable]] reads", "; [[features]] can")?;
         refuse(self.clip.is_some(), "[[clip]] reads", "")?;
+        refuse(self.prune.is_some(), "[[prune]] reads", "; [[features]] can")?;
         refuse(self.robust, "[[robust]] reads", "")?;
         refuse(self.row_total == Some(RowTotal::Median), "[[row_total=median]] reads", "; give a number")?;
         refuse(

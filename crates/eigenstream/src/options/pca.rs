@@ -163,6 +163,16 @@ impl Pca {
         self.with(|options| options.variable_within = Some(column.into()))
     }
 
+    /// Prunes variants for linkage, so that no two kept ones nearby have a squared correlation above this `limit`.
+    pub fn with_prune(self, limit: f64) -> Self {
+        self.with(|options| options.prune = Some(limit))
+    }
+
+    /// Compares only the variants that are under so many `places` apart. The default is 1,000.
+    pub fn with_prune_window(self, places: usize) -> Self {
+        self.with(|options| options.prune_window = Some(places))
+    }
+
     /// Takes off each feature its least-squares fit on a constant and these columns or row facts. Text and categories get a
     /// mean for each level.
     pub fn with_regress(self, covariates: impl IntoIterator<Item = impl Into<String>>) -> Self {

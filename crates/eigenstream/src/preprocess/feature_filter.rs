@@ -1,19 +1,22 @@
 //! Tests that leave features out. Those of coordinates and annotations are decided at once, and the others after a pass.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Float64Array};
+use eigenstream_reader::Problem;
 use eigenstream_reader::{Condition, ReadError, Source, features_passing};
 
 use super::recipe::Recipe;
 use super::tallies::Tallies;
+use super::tallies::{ColumnTally, commonest_allele};
 use crate::error::{Error, Result, require};
 
 /// The facts that a pass has to count.
 const COUNTED: [&str; 3] = ["nonzero", "missing", "maf"];
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct FeatureFilter {
     pub stated: Vec<Condition>,
     pub counted: Vec<Condition>,
@@ -49,23 +52,34 @@ impl FeatureFilter {
         keep(recipe, &passing, &self.stated).map(Some)
     }
 
-    /// Leaves out of a `recipe` the features whose `tallies` fail. It returns which of its inputs have passed, and a note.
-    pub fn apply_counted(&self, recipe: &mut Recipe, tallies: &Tallies) -> Result<(Vec<bool>, String)> {
-        let all = tallies.total(recipe.inputs().width());
+    /// Whether each of some `columns`, which were tallied over so many `rows`, passes the tests of counts.
+    pub fn test_counts(&self, columns: &[ColumnTally], rows: f64) -> Result<Vec<bool>, Problem> {
         let fact = |name: &str| {
-            let values = all.columns.iter().map(|column| match name {
+            let values = columns.iter().map(|column| match name {
                 "nonzero" => column.nonzero,
-                "missing" => column.missing / all.rows,
+                "missing" => column.missing / rows,
                 // The rarer allele's count is divided, so that both alleles give the same frequency to the last bit.
                 _ => {
-                    column.sum.min(2.0 * (all.rows - column.missing) - column.sum)
-                        / (2.0 * (all.rows - column.missing))
+                    let alleles = 2.0 * (rows - column.missing);
+                    column.sum.min(alleles - column.sum) / alleles
                 }
             });
             (name.to_owned(), Arc::new(Float64Array::from_iter_values(values)) as ArrayRef)
         };
-        let passing = features_passing(&self.counted, COUNTED.map(fact).into(), all.columns.len())
-            .map_err(ReadError::from)?;
+        features_passing(&self.counted, COUNTED.map(fact).into(), columns.len())
+    }
+
+    /// Leaves out of a `recipe` the features whose `tallies` fail. It returns which of its inputs have passed, and a note.
+    pub fn apply_counted(&self, recipe: &mut Recipe, tallies: &Tallies) -> Result<(Vec<bool>, String)> {
+        let all = tallies.total(recipe.inputs().width());
+        let sites = recipe.inputs().sites();
+        let judged =
+            |site: &Range<usize>| all.columns[site.start + commonest_allele(&all.columns[site.clone()])];
+        let passing =
+            self.test_counts(&Vec::from_iter(sites.iter().map(judged)), all.rows).map_err(ReadError::from)?;
+        let passing = Vec::from_iter(
+            sites.into_iter().zip(passing).flat_map(|(site, passes)| site.map(move |_| passes)),
+        );
         recipe.pipeline.is_filtered_by_counts = true;
         let note = keep(recipe, &passing, &self.counted)?;
         Ok((passing, note))
@@ -76,7 +90,7 @@ fn keep(recipe: &mut Recipe, passing: &[bool], tests: &[Condition]) -> Result<St
     let inputs = recipe.inputs().clone();
     let failing: HashSet<&String> =
         inputs.names.iter().zip(passing).filter(|(_, passes)| !**passes).map(|(name, _)| name).collect();
-    let tests = Vec::from_iter(tests.iter().map(ToString::to_string)).join(" and ");
+    let tests = spelt_together(tests);
     // Nobody counts over the millions of variants that a study has, so a model need not name them.
     if inputs.alleles().is_none() {
         recipe.pipeline.unfiltered.get_or_insert_with(|| inputs.clone());
@@ -84,4 +98,8 @@ fn keep(recipe: &mut Recipe, passing: &[bool], tests: &[Condition]) -> Result<St
     recipe.remove(&failing);
     require(recipe.features.width() > 0, &format!("no feature passes [[where_feature]] {tests}"))?;
     Ok(format!("{} of {} features pass {tests}", inputs.width() - failing.len(), inputs.width()))
+}
+
+pub(super) fn spelt_together(tests: &[Condition]) -> String {
+    Vec::from_iter(tests.iter().map(ToString::to_string)).join(" and ")
 }

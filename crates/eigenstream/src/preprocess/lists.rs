@@ -45,23 +45,30 @@ pub(crate) fn places_of_names(
         }
     }
     let names = without_remarks(names, &known);
-    let unknown = Vec::from_iter(names.iter().filter(|name| !known.contains_key(*name)));
-    match unknown.first() {
-        Some(first) if unknown.len() == names.len() => {
-            return Err(Error::Incompatible(format!(
-                "no name of {option}, such as '{first:.60}', is among the features, such as '{}'; give one name a line",
-                features.names[0]
-            )));
-        }
-        Some(first) => notes.push(format!(
-            "{} of {} listed names, such as '{first:.60}', are not among the features",
-            unknown.len(),
-            names.len()
-        )),
-        None => {}
-    }
+    let are_known = names.iter().map(|name| known.contains_key(name));
+    notes.extend(note_on_unknown(names.iter().copied().zip(are_known), option, &features.names[0])?);
     let mut places = Vec::from_iter(names.iter().filter_map(|name| known.get(name)).flatten().copied());
     places.sort_unstable();
     places.dedup();
     Ok(places)
+}
+
+/// A note on the `names` of an `option` that are not known, or an error if none is. An `example` is a name that would be.
+pub(super) fn note_on_unknown<'a>(
+    names: impl ExactSizeIterator<Item = (&'a str, bool)>,
+    option: &str,
+    example: &str,
+) -> Result<Option<String>> {
+    let count = names.len();
+    let unknown = Vec::from_iter(names.filter(|(_, is_known)| !is_known));
+    let Some((first, _)) = unknown.first() else { return Ok(None) };
+    if unknown.len() == count {
+        return Err(Error::Incompatible(format!(
+            "no name of {option}, such as '{first:.60}', is among the features, such as '{example}'; give one name a line"
+        )));
+    }
+    Ok(Some(format!(
+        "{} of {count} listed names, such as '{first:.60}', are not among the features",
+        unknown.len()
+    )))
 }

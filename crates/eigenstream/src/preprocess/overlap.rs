@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use eigenstream_reader::Differences;
 use eigenstream_reader::{Features, Lacking, Problem, ReadError};
 
 use super::scan::PreparedScan;
@@ -17,6 +18,12 @@ pub struct Overlap {
     pub matched: usize,
     /// Those among them that it has with the two alleles swapped, which are turned back.
     pub swapped: usize,
+    /// Those among them that it has on the other strand, which are turned too.
+    pub flipped: usize,
+    /// Those among them that it has under other ids, and that are found by their positions.
+    pub renamed: usize,
+    /// The A/T and C/G variants that count as missing, since it has both strands and theirs can't be told.
+    pub ambiguous: usize,
     /// The variants that it has with other alleles.
     pub mismatched: usize,
     /// The features that it does not have at all.
@@ -34,7 +41,8 @@ impl Overlap {
         is_allowed: bool,
     ) -> Result<Option<(Self, String)>> {
         let mut worst = None::<(Self, String)>;
-        for Lacking { file, are_zeros, absent, mismatched, swapped } in scan.stored.lacking() {
+        for Lacking { file, are_zeros, absent, differences } in scan.stored.lacking() {
+            let Differences { swapped, flipped, renamed, mismatched, ambiguous } = differences;
             let lacking: HashSet<&String> = absent.iter().map(|&place| &scan.inputs().names[place]).collect();
             let lacking = Vec::from_iter(features.names.iter().filter(|name| lacking.contains(name)));
             let all = features.width();
@@ -44,14 +52,17 @@ impl Overlap {
                 features: all,
                 matched,
                 swapped,
+                flipped,
+                renamed,
+                ambiguous,
                 mismatched,
-                absent: lacking.len().saturating_sub(mismatched),
+                absent: lacking.len().saturating_sub(mismatched + ambiguous),
                 absent_inputs,
             };
             let mut note = overlap.to_string();
             if let Some(first) = lacking.first() {
                 let treatment = if are_zeros { "count as 0" } else { "count as missing" };
-                if !is_allowed && (!are_zeros || 2 * matched < all) {
+                if !is_allowed && lacking.len() > ambiguous && (!are_zeros || 2 * matched < all) {
                     let complaint = format!(
                         "{note}; the others, such as '{first}', {treatment} only with [[allow_absent]]"
                     );
@@ -75,6 +86,9 @@ impl std::fmt::Display for Overlap {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let details = [
             (self.swapped, "with swapped alleles, which are turned"),
+            (self.flipped, "on the other strand, which are turned"),
+            (self.renamed, "under other ids"),
+            (self.ambiguous, "more are A/T or C/G, whose strand can't be told"),
             (self.mismatched, "more with other alleles"),
             (self.absent_inputs, "further features of the row's size are absent"),
         ];

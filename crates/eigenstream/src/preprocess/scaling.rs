@@ -1,5 +1,7 @@
 //! Centring and scaling the columns, once a pass has measured them.
 
+use std::borrow::Cow;
+
 use eigenstream_moments::{ColumnStats, Scale, Scaling, WeightKind};
 use eigenstream_solver::{Noise, Sides, SolveError};
 
@@ -22,6 +24,10 @@ pub(crate) struct ColumnScaling {
 
 /// What each column is divided by.
 pub(crate) fn divisors(scaling: &Scaling, stats: &ColumnStats) -> Vec<f64> {
+    let mut scaling = Cow::Borrowed(scaling);
+    if !scaling.sites.is_empty() {
+        scaling.to_mut().weigh_alleles(&stats.mean);
+    }
     (0..stats.deviations.len())
         .map(|column| scaling.divisor(column, stats.mean[column], stats.deviations[column]))
         .collect()
@@ -29,7 +35,7 @@ pub(crate) fn divisors(scaling: &Scaling, stats: &ColumnStats) -> Vec<f64> {
 
 impl ColumnScaling {
     /// For `stats` that [`check_enough`] has passed. `rounding` is the relative error of their squared deviations.
-    pub fn new(stats: ColumnStats, scaling: Scaling, weights: WeightKind, rounding: f64) -> Result<Self> {
+    pub fn new(stats: ColumnStats, mut scaling: Scaling, weights: WeightKind, rounding: f64) -> Result<Self> {
         if stats.deviations.iter().any(|deviation| !deviation.is_finite()) {
             return Err(SolveError::OutOfRange.into());
         }
@@ -38,6 +44,7 @@ impl ColumnScaling {
             WeightKind::Counts => (weight, weight.max(rows as f64)),
             WeightKind::Importance => (weight / (weight - divisor).max(f64::MIN_POSITIVE), rows as f64),
         };
+        scaling.weigh_alleles(&stats.mean);
         let scale = divisors(&scaling, &stats);
         let scale_error = if scaling.is_measured() { 2.0 * rounding } else { 0.0 };
         Ok(Self {

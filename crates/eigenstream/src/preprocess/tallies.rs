@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use eigenstream_block::Calls;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -26,6 +27,17 @@ pub(crate) struct Tally {
 pub(crate) struct Tallies(pub BTreeMap<String, Tally>);
 
 impl ColumnTally {
+    /// That of genotypes, from how often each code of [`Calls`] occurs.
+    pub fn of_codes(counts: [u32; 4]) -> Self {
+        let mut tally = Self::default();
+        tally.add_codes(counts);
+        tally
+    }
+
+    pub fn add_codes(&mut self, counts: [u32; 4]) {
+        Calls::VALUES.into_iter().zip(counts).for_each(|(value, rows)| self.add(value.into(), rows.into()));
+    }
+
     /// Adds a `value` that stands in so many `rows`.
     #[inline]
     pub fn add(&mut self, value: f64, rows: f64) {
@@ -88,4 +100,9 @@ impl Tallies {
             tally.columns = places.iter().map(|&place| tally.columns[place]).collect();
         }
     }
+}
+
+/// The place of the commonest allele among the `columns` of one variant. Tests and pruning judge the variant by that one.
+pub(crate) fn commonest_allele(columns: &[ColumnTally]) -> usize {
+    (0..columns.len()).rev().max_by(|&a, &b| columns[a].sum.total_cmp(&columns[b].sum)).unwrap_or(0)
 }

@@ -1,8 +1,9 @@
-//! Components as the features lie: maps of a field, and curves of a spectrum.
+//! Components as the features lie: maps of a field, curves of a spectrum, and loadings along the genome.
 
 use eigenstream_reader::{FeatureAxis, Features, Naming};
 
 use super::chart::Frame;
+use super::genome::Genome;
 use super::markup::{number, text};
 use crate::model::Model;
 
@@ -19,6 +20,7 @@ pub(super) enum Layout {
     Map(Map),
     /// The name of the one axis, and each feature's place on it.
     Curve(String, Vec<f64>),
+    Genome(Genome),
 }
 
 pub(super) struct Map {
@@ -40,6 +42,9 @@ fn distinct(values: &[f64]) -> Vec<f64> {
 
 impl Layout {
     pub fn of(model: &Model) -> Option<Self> {
+        if let Some(loci) = model.features().loci() {
+            return Some(Self::Genome(Genome::new(loci)));
+        }
         // The empty cells belong to the grid too, and show as land.
         let all = Features::named(model.features().names.iter().chain(model.empty_columns()));
         let axes = Some(all.coordinates())
@@ -68,6 +73,9 @@ impl Layout {
 
     /// What the reader has to know of all panels.
     pub fn caption(&self) -> String {
+        if let Self::Genome(_) = self {
+            return "<p>Ancestry loads on the whole genome. A spike is a linked region, which is best left out.</p>\n".into();
+        }
         let Self::Map(Map { level, .. }) = self else { return String::new() };
         let level = if level.is_empty() { String::new() } else { format!(" The maps are at {level}.") };
         format!("<p>Orange is positive and blue is negative. Grey has no features.{level}</p>\n")
@@ -76,6 +84,7 @@ impl Layout {
     pub fn draw(&self, loadings: &[f64]) -> String {
         match self {
             Self::Map(map) => map.draw(loadings),
+            Self::Genome(genome) => genome.draw(loadings),
             Self::Curve(name, places) => Frame::line(
                 [name, "Loading"],
                 places.iter().zip(loadings).map(|(&place, &loading)| [place, loading]).collect(),

@@ -2,6 +2,7 @@
 
 mod chart;
 mod fields;
+mod genome;
 mod markup;
 mod page;
 mod points;

@@ -4,15 +4,18 @@
 use eigenstream_moments::{Arithmetic, LinearMap, Moments, RowGaps, WeightKind};
 use eigenstream_solver::{Covariance, CovarianceParts, Keep, Rotation, Spectrum, solve};
 
+use super::route::Read;
 use super::route::{Route, SolveContext, Step, central_moments, rotating_map};
 use super::solution::Solution;
 use crate::budget::PassLayout;
 use crate::error::{Result, unasked};
 use crate::options::Method;
 use crate::pass::columns::{ColumnRequest, ColumnState, GramSums};
+use crate::pass::rows::TalliesRequest;
 use crate::pass::{Partial, Request};
 use crate::plan::GramPlan;
 use crate::preprocess::ColumnScaling;
+use crate::preprocess::Tallies;
 use crate::state::Description;
 
 pub(crate) struct GramRoute {
@@ -46,12 +49,7 @@ impl Route for GramRoute {
 
     fn next(&mut self, answer: Option<Partial>) -> Result<Step> {
         match (answer, self.solution.take(), self.rotation.take()) {
-            (None, ..) => {
-                let scaling = self.context.pca.options.scaling(&self.description.recipe)?;
-                let request =
-                    ColumnRequest::Gram { scaling, arithmetic: self.plan.arithmetic, rotation: None };
-                Ok(self.read(request, self.plan.first(&self.context.pca)))
-            }
+            (answer @ (None | Some(Partial::Rows(_))), ..) => self.start(answer),
             (Some(Partial::Columns(ColumnState::Gram(sums))), None, None) => self.solve_sums(*sums),
             (Some(Partial::Columns(ColumnState::Gram(sums))), Some(approximate), Some(mut rotation)) => {
                 let parts = gram_matrix(sums.moments, &approximate.columns, 0.0);
@@ -96,6 +94,21 @@ impl GramRoute {
             solution: None,
             rotation: None,
         }
+    }
+
+    /// Asks for the Gram matrix. A slab may end inside a variant with several alleles, so their means are found first.
+    fn start(&mut self, answer: Option<Partial>) -> Result<Step> {
+        let mut scaling = self.context.pca.options.scaling(&self.description.recipe)?;
+        if let Some(answer) = answer {
+            let all = answer.into_rows::<Tallies>()?.total(self.description.recipe.features.width());
+            scaling
+                .weigh_alleles(&Vec::from_iter((0..all.columns.len()).map(|column| all.moments(column).0)));
+        } else if !scaling.sites.is_empty() {
+            let request = TalliesRequest { is_weighted: true, ..TalliesRequest::default() }.into();
+            return Ok(Step::Read(Read { request, recipe: None, layout: None, number: None }.into()));
+        }
+        let request = ColumnRequest::Gram { scaling, arithmetic: self.plan.arithmetic, rotation: None };
+        Ok(self.read(request, self.plan.first(&self.context.pca)))
     }
 
     fn read(&mut self, request: ColumnRequest, layout: PassLayout) -> Step {

@@ -90,6 +90,16 @@ impl InstructionSet {
         self.run(Plain(work));
     }
 
+    /// The same for loops that count bits, which some processors with AVX-512 can do a vector at a time.
+    pub(crate) fn counting_bits(self, work: impl FnOnce()) {
+        #[cfg(target_arch = "x86_64")]
+        if self.0 == Kind::Avx512Vnni && is_x86_feature_detected!("avx512vpopcntdq") {
+            // SAFETY: only `available` makes this kind, after detecting the other features.
+            return unsafe { super::x86::run_counting_bits(work) };
+        }
+        self.vectorised(work);
+    }
+
     pub(crate) fn run(self, job: impl VectorJob) {
         match self.0 {
             Kind::Portable => job.run::<super::portable::Portable>(),

@@ -31,6 +31,11 @@ pub(super) fn run_avx512_vnni(job: impl VectorJob) {
     job.run::<Avx512<true>>();
 }
 
+#[target_feature(enable = "popcnt,avx512f,avx512bw,avx512dq,avx512vl,avx512vpopcntdq")]
+pub(super) fn run_counting_bits(work: impl FnOnce()) {
+    work();
+}
+
 struct Avx2;
 
 impl Isa for Avx2 {

@@ -84,10 +84,13 @@ pub(crate) fn discover(inputs: &[PathBuf], wanted: Wanted<'_>) -> Result<Discove
             _ if is_url(input) => search.add_url(input)?,
             (Err(_), Some(pattern)) => search.expand(pattern)?,
             // PLINK's users name a fileset by what its three files start with.
-            (Err(_), None) if input.with_added_extension("bed").is_file() => {
-                search.consider(&input.with_added_extension("bed"), None)?
+            (Err(error), None) => {
+                let fileset = ["bed", "pgen"]
+                    .map(|kind| input.with_added_extension(kind))
+                    .into_iter()
+                    .find(|path| path.is_file());
+                search.consider(&fileset.ok_or_else(|| Problem::Io(error).in_file(input.display()))?, None)?
             }
-            (Err(error), None) => return Err(Problem::Io(error).in_file(input.display())),
         }
         // One input with several splits may mean any of them. Several inputs say which.
         if let Some(splits) = std::mem::take(&mut search.splits).into_values().find(|splits| splits.len() > 1)

@@ -6,6 +6,7 @@ use arrow_array::ArrayRef;
 use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
 
+use super::sites::Sites;
 use crate::error::Problem;
 
 /// One column of facts about the rows or the features. A file may have hundreds, so none is read until it is wanted.
@@ -62,35 +63,4 @@ pub(crate) enum Subject {
     Genes { symbols: Vec<String> },
     /// Copies of an allele.
     Variants(Sites),
-}
-
-/// What tells variants apart, besides their names.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Sites {
-    /// The counted allele of each and the other, as in `A/G`.
-    pub alleles: Vec<String>,
-    /// The place and the id of each that shares its id, and so has another name.
-    pub shared_ids: Vec<(usize, String)>,
-    /// Their names are without any `chr`.
-    pub chromosomes: Vec<String>,
-    /// For each variant, the place of its chromosome among those, and its position.
-    pub positions: Vec<(usize, i64)>,
-}
-
-impl Sites {
-    pub fn chromosome(&self, place: usize) -> &str {
-        &self.chromosomes[self.positions[place].0]
-    }
-
-    /// The name of a variant that has no id of its own. It is the same whichever allele is counted.
-    pub fn name_by_position(&self, place: usize) -> String {
-        let (first, second) = self.alleles[place].split_once('/').unwrap_or_default();
-        format!(
-            "{}:{}:{}:{}",
-            self.chromosome(place),
-            self.positions[place].1,
-            first.min(second),
-            first.max(second)
-        )
-    }
 }

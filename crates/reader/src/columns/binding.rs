@@ -6,8 +6,9 @@ use eigenstream_block::{Block, Fill, NumberType};
 
 use super::annotations::Subject;
 use super::features::{Features, Naming, respelt};
-use super::matching::{Match, match_features};
+use super::matching::match_features;
 use super::schema::{Indexing, Kind, Schema};
+use super::variants::{Differences, Match};
 use crate::error::Problem;
 
 /// Where one schema keeps what a scan needs, as places among its columns.
@@ -23,8 +24,7 @@ pub(crate) struct Binding {
     /// The rising places of the features that the schema lacks, and what its rows hold there.
     pub absent: Vec<usize>,
     pub fill: Fill,
-    /// How many of those are variants that it has with other alleles.
-    pub mismatched: usize,
+    pub differences: Differences,
     /// The rising places, among the features that it has, of the variants whose other allele it counts.
     pub swapped: Vec<usize>,
     pub weights: Option<usize>,
@@ -258,10 +258,12 @@ impl Binding {
         let mut absent = Vec::new();
         let mut swapped = Vec::new();
         for (feature, &found) in matches.iter().enumerate() {
-            swapped.extend(matches!(found, Match::Swapped(_)).then_some(present.len()));
             match found {
-                Match::At(place) | Match::Swapped(place) => present.push(&schema.columns[place].name),
-                Match::Mismatched | Match::Absent => absent.push(feature),
+                Match::At(found) => {
+                    swapped.extend(found.is_swapped.then_some(present.len()));
+                    present.push(&schema.columns[found.place].name);
+                }
+                _ => absent.push(feature),
             }
         }
         if let Some(&first) =
@@ -269,6 +271,7 @@ impl Binding {
         {
             let cause = match matches[first] {
                 Match::Mismatched => "has other alleles in this input",
+                Match::Ambiguous => "may be on either strand in this input",
                 _ if schema.columns[schema.width()..]
                     .iter()
                     .any(|column| column.name == features.names[first]) =>
@@ -291,12 +294,12 @@ impl Binding {
             return Err(Problem::column(&features.names[first], format!("{cause}; {advice}")));
         }
         let counts_genes = absence.is_of_a_sample && matches!(schema.subject, Subject::Genes { .. });
-        let mismatched = matches.iter().filter(|&&found| found == Match::Mismatched).count();
+
         let fill = if counts_genes { Fill::Zeros } else { Fill::Gaps };
         Ok(Self {
             absent,
             fill,
-            mismatched,
+            differences: Differences::of(matches),
             swapped,
             ..Self::new(schema, &Features::named(present), weights)?
         })

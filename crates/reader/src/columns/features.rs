@@ -1,6 +1,7 @@
 //! Which columns are the features.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::coordinates::{FeatureAxis, coordinates_of};
 use super::grids::match_cells;
 use super::schema::{Kind, Role, Schema};
+use super::sites::Loci;
 use crate::error::{Problem, first_few};
 use crate::numbered::numbered;
 
@@ -65,8 +67,12 @@ pub enum Naming {
     },
     /// Genetic variants with these ids.
     Variant {
-        /// For each, the allele that is counted and then the other, as in `A/G`.
+        /// For each, the allele that is counted and then the other, as in `A/G`. A variant with more than two
+        /// alleles is a feature for each of them, as in `A/C,T`.
         alleles: Vec<String>,
+        /// Where each lies.
+        #[serde(default, skip_serializing_if = "Loci::is_empty")]
+        loci: Loci,
     },
 }
 
@@ -99,7 +105,23 @@ impl Features {
 
     /// Each one's counted allele and its other, if they are genetic variants.
     pub fn alleles(&self) -> Option<&[String]> {
-        if let Naming::Variant { alleles } = &self.naming { Some(alleles) } else { None }
+        if let Naming::Variant { alleles, .. } = &self.naming { Some(alleles) } else { None }
+    }
+
+    /// Where each lies, if they are genetic variants and that is known.
+    pub fn loci(&self) -> Option<&Loci> {
+        match &self.naming {
+            Naming::Variant { loci, .. } if !loci.is_empty() => Some(loci),
+            _ => None,
+        }
+    }
+
+    /// The features of each variant in turn. Only a variant with more than two alleles has several.
+    pub fn sites(&self) -> Vec<Range<usize>> {
+        match &self.naming {
+            Naming::Variant { alleles, loci } => loci.sites(alleles),
+            _ => (0..self.width()).map(|place| place..place + 1).collect(),
+        }
     }
 
     /// These features without those at the rising `places`.
@@ -109,9 +131,14 @@ impl Features {
             Naming::Vector { column } if !places.is_empty() => {
                 Naming::VectorPart { column: column.clone(), width: self.width() }
             }
-            Naming::Variant { alleles } => {
-                Naming::Variant { alleles: kept.clone().map(|place| alleles[place].clone()).collect() }
-            }
+            Naming::Variant { alleles, loci } => Naming::Variant {
+                alleles: kept.clone().map(|place| alleles[place].clone()).collect(),
+                loci: (0..)
+                    .zip(loci.iter())
+                    .filter(|(place, _)| places.binary_search(place).is_err())
+                    .map(|(_, locus)| locus)
+                    .collect(),
+            },
             other => other.clone(),
         };
         Self { names: kept.map(|place| self.names[place].clone()).collect(), naming }

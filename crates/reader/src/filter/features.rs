@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use arrow_array::StringArray;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
 use arrow_array::{ArrayRef, Float64Array};
 
 use super::row_test::RowTest;
 use crate::catalog::{Comparison, Condition, Logic, Orders};
+use crate::columns::without_chr;
 use crate::columns::{LONGITUDE, Schema};
 use crate::error::Problem;
 use crate::facts::{FileColumns, RowValues};
@@ -21,6 +23,7 @@ pub fn features_passing(
     let parts = conditions.iter().flat_map(Condition::conjuncts).map(|condition| condition.logic);
     let mut logic = Logic::All(parts.collect());
     turn_longitudes(&mut logic, &mut facts);
+    read_chromosomes(&mut logic, &mut facts);
     let schema = Schema::default();
     let columns = FileColumns { schema: &schema, keys: &[], added: &facts, is_text: false };
     let stored = &|_| unreachable!("all facts were added");
@@ -90,6 +93,30 @@ fn count_from(west: f64, comparison: &mut Comparison, facts: &mut Vec<(String, A
         degrees.unary(|degrees| rounded(west + rounded(degrees - west).rem_euclid(360.0)));
     comparison.keys[0] = format!("longitude from {west}");
     facts.push((comparison.keys[0].clone(), Arc::new(turned)));
+}
+
+/// A chromosome is the same with and without `chr`, and numbered ones are in the order of their numbers.
+fn read_chromosomes(logic: &mut Logic<Comparison>, facts: &mut Vec<(String, ArrayRef)>) {
+    let comparison = match logic {
+        Logic::All(parts) | Logic::Any(parts) => {
+            return parts.iter_mut().for_each(|part| read_chromosomes(part, facts));
+        }
+        Logic::Test(comparison) => comparison,
+    };
+    let Some(place) = comparison.keys.iter().position(|key| key == "chrom") else { return };
+    let stored = facts.iter().find(|(name, _)| name == "chrom");
+    let Some(names) = stored.and_then(|(_, values)| values.as_string_opt::<i32>()) else { return };
+    let names = names.iter().map(|name| name.map(without_chr));
+    comparison.bounds.iter_mut().for_each(|bounds| bounds[place] = without_chr(&bounds[place]).into());
+    let fact: (&str, ArrayRef) =
+        if !comparison.tests_equality() && comparison.bounds[0][place].parse::<f64>().is_ok() {
+            let number = |name: &str| name.parse().unwrap_or(f64::INFINITY);
+            ("chrom as a number", Arc::new(Float64Array::from_iter(names.map(|name| name.map(number)))))
+        } else {
+            ("chrom without chr", Arc::new(StringArray::from_iter(names)))
+        };
+    comparison.keys[place] = fact.0.into();
+    facts.push((fact.0.into(), fact.1));
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::genotypes::{GENOTYPES, OTHER_GENOTYPES};
 use super::hdf5::{HDF5, MATLAB_5};
 use super::ipc::ARROW;
 use super::json_lines::JSON_LINES;
@@ -11,8 +12,8 @@ use super::netcdf::NETCDF;
 use super::npy::NPY;
 use super::npz::{self, NPZ};
 use super::parquet::PARQUET;
-use super::plink::{OTHER_GENOTYPES, PLINK};
 use super::safetensors::SAFETENSORS;
+use super::table::Surroundings;
 use super::table::{Candidate, Format, Holds, Opened};
 use super::text::{is_libsvm, not_text, open_delimited, open_libsvm};
 use super::transposed::with_array_options;
@@ -30,7 +31,7 @@ pub(crate) const FORMATS: &[Format] = &[
     NPZ,
     NETCDF,
     SAFETENSORS,
-    PLINK,
+    GENOTYPES,
     OTHER_GENOTYPES,
     MATRIX_MARKET,
     JSON_LINES,
@@ -46,6 +47,7 @@ pub(crate) fn open_table(
     path: &Path,
     companions: &[Object],
     options: &OpenOptions,
+    surroundings: &dyn Surroundings,
 ) -> Result<Opened, Problem> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
     let plain_name = name.trim_end_matches(".gz").trim_end_matches(".zst");
@@ -56,7 +58,7 @@ pub(crate) fn open_table(
     let head = stream.head(HEAD_BYTES)?;
     refuse_other_codecs(&head)?;
     let extension = plain_name.rsplit_once('.').map_or("", |(_, extension)| extension);
-    let file = Candidate { stream, path, head, extension, options, companions };
+    let file = Candidate { stream, path, head, extension, options, companions, surroundings };
     match (FORMATS.iter().find(|format| (format.recognises)(&file)), options.raw) {
         (Some(Format { name, .. }), Some(_)) => Err(Problem::Unsupported(format!(
             "this is a {name} file, which states its own type and shape; leave out [[raw]]"

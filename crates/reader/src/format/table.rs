@@ -13,6 +13,7 @@ use crate::error::Problem;
 use crate::options::OpenOptions;
 use crate::sample::Sample;
 use crate::storage::{Fingerprint, Object, Stream};
+use crate::variants::Sifting;
 
 /// No codec shrinks anything further than this; zstd's limit is 32,768 to 1.
 pub(super) const MAX_COMPRESSION: usize = 40_000;
@@ -279,6 +280,11 @@ pub(crate) trait Table: Send + Sync {
         false
     }
 
+    /// Whether its rows can be read again even if they came through a pipe.
+    fn is_repeatable(&self) -> bool {
+        false
+    }
+
     /// A way to read ranges of the features, if the file has a cheap one.
     fn column_ranges(&self, _: &Binding) -> Option<&dyn ColumnRanges> {
         None
@@ -348,6 +354,20 @@ pub(crate) struct Candidate<'a> {
     pub options: &'a OpenOptions,
     /// Those of the files that [`Format::companions`] named which are there, in that order.
     pub companions: &'a [Object],
+    pub surroundings: &'a dyn Surroundings,
+}
+
+/// What genotypes need to know of the job that opens them.
+pub(crate) trait Surroundings {
+    /// The columns and row facts that the job names.
+    fn named(&self) -> Vec<&str>;
+
+    /// Starts to sift the variants of a `table`, which so far has just its people. There is no sifting if all are kept.
+    fn start_sifting(
+        &self,
+        schema: &Schema,
+        table: &mut dyn Table,
+    ) -> Result<Option<Box<dyn Sifting<'_> + '_>>, Problem>;
 }
 
 /// How a format is recognised and opened.

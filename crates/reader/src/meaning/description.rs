@@ -98,10 +98,10 @@ impl Meaning {
     /// For the variables of these `names`, which have these `parts` as their own and lie side by side.
     pub(crate) fn side_by_side(names: &[&str], parts: &[&Self]) -> Self {
         // The features go by their names, so the order of the variables must not matter.
-let mut sorted = Vec::from_iter(names.iter().copied().zip(parts));
-sorted.sort_by_key(|(name, _)| *name);
-let names = Vec::from_iter(sorted.iter().map(|(name, _)| *name));
-let stated = Vec::from_iter(sorted.iter().filter_map(|(_, part)| part.units.as_deref()));
+        let mut sorted = Vec::from_iter(names.iter().copied().zip(parts));
+        sorted.sort_by_key(|(name, _)| *name);
+        let names = Vec::from_iter(sorted.iter().map(|(name, _)| *name));
+        let stated = Vec::from_iter(sorted.iter().filter_map(|(_, part)| part.units.as_deref()));
         let has_mixed_units = stated.iter().any(|units| !are_same_units(units, stated[0]));
         let units =
             if has_mixed_units { Some(stated.join(", ")) } else { stated.first().map(|&units| units.into()) };

@@ -1,6 +1,7 @@
 //! Row facts in a scan: finding them in each file, and the facts of the features that a test can name.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow_array::{ArrayRef, Float64Array, StringArray, UInt64Array};
 use foldhash::{HashMap, HashSet};
@@ -157,8 +158,10 @@ impl Scan<'_> {
         }
         let tested = source.files.iter().flat_map(|file| &file.kept.tests).flat_map(RowTest::sides);
         let derived = self.derived.iter().flatten().flatten();
-        let sides = tested.chain(derived).chain(self.facts.iter().flatten().map(|(_, side)| side));
-        let counted = Vec::from_iter(sides.filter_map(Side::cell_fact));
+        let sides =
+            Vec::from_iter(tested.chain(derived).chain(self.facts.iter().flatten().map(|(_, side)| side)));
+        source.are_names_used.fetch_or(sides.contains(&&Side::FileName), Relaxed);
+        let counted = Vec::from_iter(sides.into_iter().filter_map(Side::cell_fact));
         if !counted.is_empty() {
             let counter = CellCounter::new(
                 counted.into_iter(),

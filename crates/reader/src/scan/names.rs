@@ -76,19 +76,24 @@ impl Source {
         patterns.iter().flat_map(expand).collect()
     }
 
-    /// The `features` with the alleles that the files give them, if they are variants.
+    /// The `features` with the alleles and the loci that the files give them, if they are variants.
     pub(super) fn with_alleles(&self, features: Features) -> Features {
         let mut known = HashMap::default();
         for schema in self.deciding_schemas() {
             if let Subject::Variants(sites) = &schema.subject {
-                for (column, pair) in schema.columns.iter().zip(&sites.alleles) {
-                    known.entry(&column.name).or_insert(pair);
+                for (column, site) in schema.columns.iter().zip(sites.alleles.iter().zip(sites.loci.iter())) {
+                    known.entry(&column.name).or_insert(site);
                 }
             }
         }
-        match features.names.iter().map(|name| known.get(name).map(|&pair| pair.clone())).collect() {
-            Some(alleles) => Features { naming: Naming::Variant { alleles }, ..features },
-            None => features,
+        let Some(sites) = features.names.iter().map(|name| known.get(name)).collect::<Option<Vec<_>>>()
+        else {
+            return features;
+        };
+        let alleles = sites.iter().map(|(alleles, _)| String::clone(alleles)).collect();
+        Features {
+            naming: Naming::Variant { alleles, loci: sites.iter().map(|(_, locus)| *locus).collect() },
+            ..features
         }
     }
 

@@ -6,6 +6,7 @@ use arrow_array::{ArrayRef, UInt64Array};
 use arrow_schema::FieldRef;
 use eigenstream_block::{Block, Fill, LabelBuffer, NumberType, Place, RowNumbers, SideColumns};
 
+use crate::columns::Differences;
 use crate::columns::{Absence, Binding, Column, Features, Kind, Schema, Subject};
 use crate::error::{Problem, ReadError};
 use crate::facts::{CellCounter, RowValues, Side, as_labels};
@@ -85,10 +86,8 @@ pub struct Lacking<'a> {
     pub are_zeros: bool,
     /// The rising places of the features that it can't give.
     pub absent: &'a [usize],
-    /// How many of those are variants that it has with other alleles.
-    pub mismatched: usize,
-    /// How many variants it has with the two alleles swapped, which are turned back.
-    pub swapped: usize,
+    /// How its variants differ, if it has some.
+    pub differences: Differences,
 }
 
 /// Some consecutive rows of one file.
@@ -241,14 +240,8 @@ impl<'a> Scan<'a> {
             self.source.allows_absent || self.source.schemas[file.schema].subject != Subject::Unknown
         };
         let lacking = |file: &'a File| {
-            let Binding { absent, fill, mismatched, swapped, .. } = self.binding(file);
-            Lacking {
-                file: &file.name,
-                are_zeros: *fill == Fill::Zeros,
-                absent,
-                mismatched: *mismatched,
-                swapped: swapped.len(),
-            }
+            let Binding { absent, fill, differences, .. } = self.binding(file);
+            Lacking { file: &file.name, are_zeros: *fill == Fill::Zeros, absent, differences: *differences }
         };
         firsts.filter(may_lack).map(lacking).collect()
     }
@@ -327,7 +320,7 @@ impl<'a> Scan<'a> {
     pub fn is_packed(&self) -> bool {
         self.source
             .deciding_files()
-            .all(|file| matches!(self.source.schemas[file.schema].subject, Subject::Variants(_)))
+            .all(|file| matches!(&self.source.schemas[file.schema].subject, Subject::Variants(sites) if !sites.has_dosages))
     }
 
     /// Whether every file can give some of the features of all its rows without reading the others.
@@ -411,7 +404,9 @@ impl<'a> Scan<'a> {
                 request.listed_per_row.map_or(8 * width, |listed| (12 * width).min(24 * listed as u64 + 24));
             let padded = match (&request.schema.subject, request.listed_per_row) {
                 _ if request.binding.absent.is_empty() => 0,
-                (Subject::Variants(_), _) => 80 * request.binding.feature_count() as u64,
+                (Subject::Variants(sites), _) if !sites.has_dosages => {
+                    80 * request.binding.feature_count() as u64
+                }
                 (_, Some(_)) if request.binding.fill == Fill::Zeros => block,
                 _ => 8 * rows * request.binding.feature_count() as u64,
             };

@@ -87,6 +87,11 @@ impl Stream {
         self.plain_file().cloned().map_or_else(|| Object::copy_of(&mut self.read()?.0), Ok)
     }
 
+    /// The file as it is stored, or else a temporary copy of the bytes.
+    pub fn into_stored_file(self) -> Result<Object, Problem> {
+        Self { codec: None, ..self }.into_file()
+    }
+
     /// Reads from the start without using a pipe up.
     pub fn preview<T>(
         &self,

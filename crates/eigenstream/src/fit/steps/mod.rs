@@ -7,6 +7,7 @@ mod measure;
 mod median;
 mod order;
 mod pending;
+mod prune;
 mod sample;
 mod trim;
 mod variable;

@@ -8,6 +8,7 @@ use super::filter::FilterFeatures;
 use super::measure::MeasureColumns;
 use super::median::MedianTotal;
 use super::pending::{PendingStep, Settled, Verdict};
+use super::prune::PruneVariants;
 use super::sample::DrawSample;
 use super::trim::FindTrim;
 use super::variable::{ChooseByDispersion, ChooseByTrend};
@@ -39,7 +40,9 @@ impl Steps {
             settled.findings.are_columns_known = false;
         }
         let filter = options.feature_filter();
-        if !filter.counted.is_empty() {
+        // The sweep that opens genotypes has mostly tested and pruned them already.
+        let is_swept = settled.view.recipe.pipeline.is_filtered_by_counts;
+        if !filter.counted.is_empty() && !is_swept {
             let has_batches =
                 options.variable_by == Some(VariableBy::SeuratV3) && options.variable_within.is_some();
             queue.push_back(Box::new(FilterFeatures { filter, has_batches }));
@@ -65,9 +68,11 @@ impl Steps {
             (asked.top_variable.is_some() || asked.clip.is_some())
                 .then(|| Box::new(MeasureColumns(asked)) as _)
         };
-        if awaits_covariates {
+        let pruning = options.pruning().filter(|_| !is_swept);
+        if awaits_covariates || pruning.is_some() {
             queue.extend(measure(Measuring { clip: None, ..measuring }));
-            queue.push_back(Box::new(FitCovariates::default()));
+            queue.extend(pruning.map(|pruning| Box::new(PruneVariants::new(pruning)) as _));
+            queue.extend(awaits_covariates.then(|| Box::new(FitCovariates::default()) as _));
             queue.extend(measure(Measuring { top_variable: None, ..measuring }));
         } else {
             queue.extend(measure(measuring));

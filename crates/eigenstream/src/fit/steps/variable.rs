@@ -116,7 +116,7 @@ impl PendingStep for ChooseByTrend {
         let caps = self.trends.as_ref().map(|trends| {
             trends.iter().map(|(batch, trend)| (batch.clone(), for_inputs(trend.caps()))).collect()
         });
-        let request = TalliesRequest { has_batches: self.has_batches, caps, stored_base: None };
+        let request = TalliesRequest { has_batches: self.has_batches, caps, ..TalliesRequest::default() };
         Pass::new(view.with_recipe(recipe.without_steps(recipe.inputs())), request)
     }
 
@@ -144,7 +144,7 @@ impl PendingStep for ChooseByDispersion {
             if let Some(Logged::Base(base)) = recipe.meaning.logged { Some(base) } else { None };
         Pass::new(
             View { may_round: false, ..view.with_recipe(recipe) },
-            TalliesRequest { has_batches: true, caps: None, stored_base },
+            TalliesRequest { has_batches: true, stored_base, ..TalliesRequest::default() },
         )
     }
 

@@ -5,6 +5,7 @@ use eigenstream_moments::{CompactRows, Omitted};
 use serde::{Deserialize, Serialize};
 
 use super::calibration::{CalibrationFold, CalibrationRequest, ScoredRows};
+use super::calls::{CallsFold, CallsRequest, GatheredCalls};
 use super::column_measures::{MeasuresFold, MeasuresRequest};
 use super::covariates::{CovariatesFold, CovariatesRequest, SummedCovariates};
 use super::empty_columns::{EmptyColumns, EmptyColumnsFold, EmptyColumnsRequest};
@@ -157,6 +158,7 @@ macro_rules! folds {
 
 folds! {
     Calibration: CalibrationRequest => CalibrationFold => ScoredRows,
+    Calls: CallsRequest => CallsFold => GatheredCalls,
     Covariates: CovariatesRequest => CovariatesFold => SummedCovariates,
     EmptyColumns: EmptyColumnsRequest => EmptyColumnsFold => EmptyColumns,
     ExpectedMoments: ExpectedMomentsRequest => ExpectedMomentsFold => ExpectedSums,

@@ -2,6 +2,7 @@
 
 mod any;
 mod calibration;
+mod calls;
 mod column_measures;
 mod covariates;
 mod empty_columns;
@@ -21,6 +22,7 @@ mod tallies;
 pub use self::any::RowState;
 pub(crate) use self::any::{AnyFold, AnyWorker, RowRequest, StatesTogether, TogetherRequest};
 pub(crate) use self::calibration::{CalibrationRequest, ScoredRows, calibration_needs};
+pub(crate) use self::calls::{CallsRequest, GatheredCalls};
 pub(crate) use self::column_measures::MeasuresRequest;
 pub(crate) use self::covariates::{CovariatesRequest, SummedCovariates};
 pub(crate) use self::empty_columns::{EMPTY_COLUMNS_NOTE, EmptyColumns, EmptyColumnsRequest};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use eigenstream_block::{Block, Calls, Fact, Layout};
+use eigenstream_block::{Block, Fact, Layout};
 use eigenstream_moments::{Omitted, WeightKind};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,8 @@ pub(crate) struct TalliesRequest {
     pub caps: Option<BTreeMap<String, Vec<f64>>>,
     /// The base of the logarithms that the file holds, if they are to be undone.
     pub stored_base: Option<f64>,
+    /// Whether weights of importance count too. Otherwise only counts do, which repeat their rows.
+    pub is_weighted: bool,
 }
 
 pub(crate) struct TalliesFold<'a> {
@@ -50,18 +52,16 @@ impl<'a> TalliesFold<'a> {
     }
 
     fn tally(&self, tallies: &mut Tallies, block: &Block<'_>) -> Result<()> {
-        // A count repeats its row, and a weight of importance does not.
-        let counts = block.weights().filter(|_| self.input.recipe.weight_kind() == WeightKind::Counts);
+        let counts = block
+            .weights()
+            .filter(|_| self.request.is_weighted || self.input.recipe.weight_kind() == WeightKind::Counts);
         if let (Layout::Calls(calls), None, false, None) =
             (block.layout(), counts, self.request.has_batches, &self.request.caps)
         {
             let tally = tallies.0.entry(String::new()).or_insert_with(|| Tally::new(block.width()));
             tally.rows += block.rows() as f64;
             for (column, sums) in tally.columns.iter_mut().enumerate() {
-                Calls::VALUES
-                    .into_iter()
-                    .zip(calls.count(column))
-                    .for_each(|(value, rows)| sums.add(value.into(), rows.into()));
+                sums.add_codes(calls.count(column));
             }
             return Ok(());
         }

@@ -143,11 +143,11 @@ pub(super) fn vector(variable: &Variable) -> Option<Annotation> {
 /// tells them from measurements.
 fn categorical(codes: Annotation, categories: Annotation) -> Annotation {
     let data_type = DataType::Dictionary(DataType::Int32.into(), categories.data_type.clone().into());
-Annotation::new("", data_type, move || {
+    Annotation::new("", data_type, move || {
         let codes = arrow_cast::cast(&codes.values()?, &DataType::Int32)?;
         let categories = categories.values()?;
         let codes =
             codes.as_primitive::<Int32Type>().unary_opt::<_, Int32Type>(|code| (code >= 0).then_some(code));
         Ok(Arc::new(DictionaryArray::try_new(codes, categories)?) as ArrayRef)
-})
+    })
 }

@@ -1,4 +1,4 @@
-//! Reading some people's calls of some variants from a .bed, in place.
+//! A .bed: a few bytes of signature, and then the same number of bytes for each variant. Any of them can be read in place.
 
 use std::ops::Range;
 
@@ -7,42 +7,39 @@ use rayon::prelude::*;
 use crate::error::Problem;
 use crate::storage::{Object, room};
 
-const HEADER_BYTES: u64 = 3;
+pub(super) const HEADER_BYTES: u64 = 3;
 /// One read takes at most this, unless a single variant is longer.
 pub(super) const WINDOW_BYTES: u64 = 1 << 20;
 /// Reading over this many bytes costs less than another read: on a disk, and from a URL.
 const SKIPPED_BYTES: [u64; 2] = [4 << 10, 256 << 10];
 /// A preview takes up to this many bytes of each variant, and a thread gathers them for so many variants at a time.
 const PREVIEW_BYTES: usize = 64;
-const TASK_VARIANTS: usize = 64;
+pub(super) const TASK_VARIANTS: usize = 64;
 /// With fewer variants, one person may well have two copies of every counted allele.
 const TELLING_VARIANTS: usize = 100;
 
+#[derive(Clone)]
 pub(super) struct Bed {
-    object: Object,
+    pub object: Object,
     pub variants: usize,
     /// The bytes of one variant.
-    stride: u64,
+    pub stride: u64,
 }
 
 impl Bed {
-    /// Fails unless the file has the calls of so many `people` and `variants`.
-    pub fn new(object: Object, people: usize, variants: usize) -> Result<Self, Problem> {
-        let stride = people.div_ceil(4) as u64;
-        let expected = HEADER_BYTES + stride * variants as u64;
-        if object.len() != expected {
-            return Err(Problem::damaged(format!(
-                "it has {} bytes, where the {people} people of its .fam and the {variants} variants of its .bim need {expected}",
-                object.len()
-            )));
-        }
-        let bed = Self { object, variants, stride };
-        if people > 0 { bed.check_last_bytes(people).map(|()| bed) } else { Ok(bed) }
+    /// A file whose variants each take `stride` bytes.
+    pub fn new(object: Object, stride: u64) -> Self {
+        let variants = object
+            .len()
+            .saturating_sub(HEADER_BYTES)
+            .checked_div(stride)
+            .map_or(usize::MAX, |count| count as usize);
+        Self { object, variants, stride }
     }
 
     /// A .fam that is wrong by up to three people can still fit the length. The last byte of each variant then has
     /// calls where padding should be, or padding in place of the last person's calls.
-    fn check_last_bytes(&self, people: usize) -> Result<(), Problem> {
+    pub fn check_last_bytes(&self, people: usize) -> Result<(), Problem> {
         let last_bytes = |count: usize| {
             let wanted = Vec::from_iter((0..count).zip(0..));
             let mut found = Vec::new();
@@ -97,7 +94,7 @@ impl Bed {
         Ok(())
     }
 
-    fn read_in_order(
+    pub fn read_in_order(
         &self,
         mut wanted: &[(usize, usize)],
         bytes: Range<u64>,
