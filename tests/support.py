@@ -148,7 +148,9 @@ def fenced(page, language):
 
 
 def commands(page):
-    return re.findall(r"^    ((?:cat .* \| )?eigenstream .*)$", (ROOT / page).read_text(), re.MULTILINE)
+    return re.findall(
+        r"^    ((?:cat .* \| )?eigenstream (?:.*\\\n)*.*)$", (ROOT / page).read_text(), re.MULTILINE
+    )
 
 
 def shell(*command, env=os.environ):

@@ -2,12 +2,13 @@
 
 import re
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-from biology import calls, cells, write_fileset
-from fields import field
+from biology import calls, write_fileset
 from support import ROOT, commands, fenced, rows, save, shell
 
 PAGES = ["README.md", "ARCHITECTURE.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
@@ -20,12 +21,18 @@ def events():
         save(f"events/day=2026-03-0{day}/p.parquet", x[day - 1 :: 3])
 
 
-def write_cells_and_genotypes():
-    data = cells()
-    data.obs["cell_type"], data.var["highly_variable"] = data.obs["kind"], data.var["marked"]
-    data.write_h5ad("cells.h5ad")
-    write_fileset("cohort", calls()), write_fileset("others", calls(9, seed=1))
-    save("pruned.txt", "".join(f"rs{j}\n" for j in range(99))), save("related.txt", "p1\n")
+@pytest.fixture(scope="session")
+def simulated(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    subprocess.run([sys.executable, ROOT / "scripts/examples.py"], cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture
+def examples(simulated):
+    shutil.copytree(simulated, ".", dirs_exist_ok=True)
+    shutil.copytree(ROOT / "data", "data")
+    write_fileset("cohort", calls())
 
 
 def test_the_options_file(plain, events):
@@ -35,28 +42,25 @@ def test_the_options_file(plain, events):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and "object-stores" not in page])
-def test_the_commands(events, page):
+def test_the_commands(events, examples, page):
     """Those that need a bucket or a cluster run beside the tests that have one."""
-    shutil.copytree(ROOT / "data", "data")
     save("events.csv", "a,b\n1,2\n3,5\n")
-    field().to_netcdf("sst.nc")
     wine = pd.read_parquet("data/wine.parquet").select_dtypes("number")
     wine.mask(np.random.default_rng(0).random(wine.shape) < 0.2).to_parquet("wine-with-gaps.parquet")
-    write_cells_and_genotypes()
     pd.DataFrame(rows(30, 6), pd.Index(range(400, 430), name="nm")).add_prefix("s").to_csv("spectra.csv")
     pd.DataFrame({"embedding": list(rows(200, 40))}).to_json("vectors.jsonl", orient="records", lines=True)
     assert [shell("-c", command) for command in commands(page)] == [0] * len(commands(page))
 
 
-def test_the_python(plain):
-    shutil.copytree(ROOT / "data", "data")
-    write_cells_and_genotypes()
+def test_the_python(plain, examples):
+    plain("fit", "sst.nc", "-k", 2, "-o", "m"), plain("export", "m", "--to", "netcdf", "-o", "eofs.nc")
+    plain("transform", "m", "sst.nc", "-o", "pcs.nc")
     blocks = [
         block
-        for page in ("README.md", "docs/python.md", "docs/formats.md", "docs/cells.md")
+        for page in ("README.md", "docs/python.md", "docs/formats.md", "docs/cells.md", "docs/fields.md")
         for block in fenced(page, "python")
     ]
-    assert len(blocks) == 6
+    assert len(blocks) == 8
     for block in blocks:
         exec(block, {})
 

@@ -1,6 +1,7 @@
 //! Summaries for a person.
 
 use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -150,12 +151,11 @@ fn number(value: f64) -> String {
 pub fn model(model: &Model, run: Option<&Run<'_>>) -> String {
     let mut page = Page::default();
     let missing = model.missing_values().iter().map(|(name, count)| format!("{name} ({count})")).collect();
-    page.inputs(
-        (model.rows(), model.rows_dropped()),
-        (model.features(), model.meaning()),
-        model.ignored_columns(),
-        missing,
-    );
+    // The empty columns get a line of their own.
+    let empty: HashSet<&String> = model.empty_columns().iter().collect();
+    let ignored =
+        Vec::from_iter(model.ignored_columns().iter().filter(|name| !empty.contains(name)).cloned());
+    page.inputs((model.rows(), model.rows_dropped()), (model.features(), model.meaning()), &ignored, missing);
     if model.missing_cells() > 0 {
         page.fact("Gaps", gaps(model));
     }
@@ -273,7 +273,7 @@ fn loadings(page: &mut Page, model: &Model) {
             page.line("Leading loadings");
         }
         let loadings = model.component(index);
-        let names = &model.features().names;
+        let names = model.symbols().unwrap_or(&model.features().names);
         let order = |&a: &usize, &b: &usize| loadings[b].abs().total_cmp(&loadings[a].abs()).then(a.cmp(&b));
         let mut places = Vec::from_iter(0..loadings.len());
         let count = LOADINGS_SHOWN.1.min(loadings.len());

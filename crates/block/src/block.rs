@@ -209,6 +209,19 @@ impl<'a> Block<'a> {
         }
     }
 
+    /// The cells of a `row`, where they lie or else in a `copy`.
+    pub fn row_values<'b>(&self, row: usize, copy: &'b mut Vec<f64>) -> Values<'b>
+    where
+        'a: 'b,
+    {
+        if let Layout::Rows(values) = self.layout {
+            return values.slice(row * self.stride..row * self.stride + self.width);
+        }
+        copy.clear();
+        self.copy_row(row, copy);
+        Values::of(copy)
+    }
+
     /// The columns in which a `row` has no value.
     pub fn gaps_in(&self, row: usize) -> Vec<usize> {
         match self.layout {

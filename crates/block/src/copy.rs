@@ -35,7 +35,10 @@ impl Block<'_> {
             Layout::Rows(values) => vec![gather(values, self.width())],
             Layout::Columns(columns) => columns.iter().map(|&column| gather(column, 1)).collect(),
             Layout::Calls(calls) => vec![(calls.keeping(kept), NumberType::U8)],
-            Layout::Sparse(_) => {
+            Layout::Sparse(sparse) => {
+                let count = kept.iter().map(|&row| sparse.row(row).0.len()).sum();
+                cells.indices.reserve_exact(count);
+                cells.values.reserve_exact(count);
                 for &row in kept.iter() {
                     cells.push_row_of(self, row);
                 }

@@ -60,7 +60,7 @@ pub(crate) fn preview_for_arithmetic(options: &FitOptions, input: &InputProfile)
     let width = input.shape.width;
     let work = input.shape.rows as f64 * (width as f64).powi(2);
     let count = match options.keep() {
-        _ if width < LEAST_SHORT_WIDTH || !input.shape.is_counted => return None,
+        _ if width < LEAST_SHORT_WIDTH || !(input.shape.is_counted || input.were_sparse) => return None,
         _ if keeps_many(options, width) => PREVIEWED_COUNT.min(width / 3),
         Some(Keep::Count(count)) if work >= LEAST_SHORT_WORK && Arithmetic::has_fast_short() => count,
         _ => return None,

@@ -38,6 +38,8 @@ pub(crate) struct InputProfile {
     pub exceeds_memory: bool,
     /// Whether some columns of all rows can be read without the others.
     pub has_column_ranges: bool,
+    /// Whether the rows are dense only since the steps have made them so.
+    pub were_sparse: bool,
     /// Whether the first rows have a column without values. The wide routes can leave it out only of a copy.
     pub may_have_empty_columns: bool,
     /// Whether a pass has left out any such columns.

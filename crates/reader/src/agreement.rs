@@ -6,6 +6,7 @@ use crate::columns::Schema;
 use crate::columns::respelt;
 use crate::error::{Problem, ReadError};
 use crate::file::File;
+use crate::filter::passing_by_coordinates;
 use crate::format::is_member_name;
 use crate::meaning::{Meaning, Timeline};
 use crate::source::Source;
@@ -109,17 +110,10 @@ fn check_quantity(ours: &Meaning, theirs: &Meaning, name: &str) -> Result<(), St
 fn timeline_of(file: &File, schema: &Schema, apart: &[String]) -> Result<Option<Timeline>, Problem> {
     let Some(times) = file.table.times() else { return Ok(None) };
     let Some(dates) = file.table.coordinate(times.column)? else { return Ok(None) };
-    let mut kept = vec![true; dates.len()];
-    let stored = |place| Ok(file.table.coordinate(place)?.expect("it is a coordinate"));
-    let values = file.values(schema, 0..dates.len() as u64, &stored);
-    for test in &file.kept.tests {
-        // A test of the cells themselves can't be told before they are read, so it leaves no time out here.
-        if test.sides().all(|side| side.cell_fact().is_none())
-            && test.places().all(|place| place >= schema.width())
-        {
-            test.apply(&values, &mut kept)?;
-        }
-    }
+    // A test of the cells themselves can't be told before they are read, so it leaves no time out here.
+    let kept =
+        passing_by_coordinates(&file.kept.tests, (file.columns(schema), &file.short_name), &*file.table)?
+            .unwrap_or_else(|| vec![true; dates.len()]);
     let keys = file.found.keys.iter().filter(|key| apart.contains(&key.name) || is_member_name(&key.name));
     let series = Vec::from_iter(
         keys.map(|key| key.value.as_deref().unwrap_or_default()).chain(times.member.as_deref()),

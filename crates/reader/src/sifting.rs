@@ -3,8 +3,8 @@
 use crate::catalog::{Condition, Found};
 use crate::columns::Schema;
 use crate::error::Problem;
-use crate::facts::{FileColumns, RowValues, Side};
-use crate::filter::{KeptRows, RowLists};
+use crate::facts::{FileColumns, Side};
+use crate::filter::{KeptRows, RowLists, passing_by_coordinates};
 use crate::format::{Surroundings, Table};
 use crate::variants::{Sieve, Sifting};
 
@@ -33,20 +33,13 @@ impl TableOfJob<'_> {
         )?;
         self.lists.apply(table, &mut kept)?;
         let count = table.rows().expect("genotypes state their people");
-        let stored = |place| Ok(table.coordinate(place)?.expect("it has just coordinates"));
-        let file_name = &self.found.path.file_name().unwrap_or_default().to_string_lossy();
-        let values = RowValues {
-            columns,
-            file_name,
-            table: None,
-            first_row: 0,
-            count: count as usize,
-            stored: &stored,
-            cells: None,
-        };
-        let mut passing = Vec::from_iter((0..count).map(|row| !kept.deleted.contains(row)));
-        kept.tests.iter().try_for_each(|test| test.apply(&values, &mut passing))?;
-        Ok(passing)
+        let file_name = self.found.path.file_name().unwrap_or_default().to_string_lossy();
+        let passing = passing_by_coordinates(&kept.tests, (columns, &file_name), table)?;
+        Ok((0..count)
+            .map(|row| {
+                !kept.deleted.contains(row) && passing.as_ref().is_none_or(|passing| passing[row as usize])
+            })
+            .collect())
     }
 }
 

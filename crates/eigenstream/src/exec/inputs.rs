@@ -38,6 +38,7 @@ pub(crate) struct Inputs<'a> {
 impl<'a> Inputs<'a> {
     /// Chooses the features by the `options`, and follows any states among the files.
     pub fn new(options: &FitOptions, data: &'a Dataset) -> Result<Self> {
+        options.check_sifted(data.sifted.as_ref())?;
         Self::of_groups(options, data, &[])
     }
 
@@ -131,7 +132,8 @@ impl<'a> Inputs<'a> {
             first_file_number: self.first_file_number,
             ..self.data.scan_options(&pca.runtime)
         };
-        let preparer = view.recipe.preparer(Given::Needed)?.rounding_if(view.may_round);
+        let preparer =
+            view.recipe.preparer(Given::Needed)?.rounding_if(view.may_round).spreading_if(view.is_spread);
         Ok(PreparedScan::new(&self.data.source, preparer, options)?.trimmed(view.checked_trim()?))
     }
 
@@ -163,6 +165,7 @@ impl<'a> Inputs<'a> {
             is_slow: source.is_slow(),
             exceeds_memory: self.data.scan_options(&pca.runtime).exceeds_memory,
             has_column_ranges: scan.has_column_ranges(),
+            were_sparse: scan.stored.listed_per_row().is_some() && scan.listed_per_row().is_none(),
             resident_bytes: scan.stored.resident_bytes()
                 + names_of_inputs
                 + recipe.pipeline.coefficient_bytes(),
@@ -212,7 +215,7 @@ fn choose_recipe(
         },
         None => data.source.choose(&selection)?,
     };
-    options.check_sifted(data.sifted.as_ref(), !keys.is_empty())?;
+
     let mut is_listed = false;
     if let Some(Sifted::ByFit { has_counted, notes: own, .. }) = &data.sifted {
         is_listed = true;

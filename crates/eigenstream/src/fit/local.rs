@@ -1,5 +1,7 @@
 //! A fit on this machine.
 
+use eigenstream_block::NumberType;
+
 use super::machine::{Fit, Start, complete};
 use super::states::Conditioning;
 use crate::dataset::Dataset;
@@ -20,6 +22,8 @@ const WIDEST_KEPT: usize = 2048;
 const CHEAP_WORK: f64 = 2e9;
 /// Up to this many cells, float32 arithmetic saves too little time to try it.
 const FEW_CELLS: u64 = 1 << 20;
+/// The same for sparse rows, which would have to become dense.
+const LEAST_SPREAD_ROWS: u64 = 10_000;
 
 /// A model, with the first sums that its route has made, if they are wanted.
 struct Fitted {
@@ -132,6 +136,7 @@ impl Pca {
             fit.next(answer, rows, &pool)
         })?;
         let mut report = executor.finish();
+        let has_rounded = has_rounded || fit.has_spread();
         report.notes.extend(fit.into_notes());
         Ok((Fitted { model: *model, report, state }, has_rounded))
     }
@@ -159,16 +164,16 @@ impl Pca {
         }
         // Rounding is worth a try where there are many cells, and the fit can start again without it.
         let cells = data.rows().map(|rows| rows.saturating_mul(inputs.recipe.features.width() as u64));
-        let may_round = may_round
-            && inputs.recipe.pipeline.can_round()
+        let may_start_again = may_round
             && inputs.recipe.pipeline.removal() != Some(&Removal::WhileSumming)
             && cells.is_none_or(|cells| cells > FEW_CELLS)
             && can_read_again
             && options.passes.is_none()
             && options.cache.is_none();
+        let may_round = may_start_again && inputs.recipe.pipeline.can_round();
         let sample = options.sample.and_then(|rows| data.source.sample_in_runs(rows, options.seed));
         let view = View { sample, may_round, ..inputs.view() };
-        let fit = Fit::new(Start {
+        let mut fit = Fit::new(Start {
             context: SolveContext::new(self.clone(), data.name()),
             view: view.clone(),
             ignored_columns: inputs.ignored_columns.clone(),
@@ -177,7 +182,20 @@ impl Pca {
             passes: u32::from(inputs.recipe.pipeline.is_filtered_by_counts),
             needs_columns: false,
         });
-        Ok((LocalExecutor::new(self, pool, inputs, view)?, fit))
+        let local = LocalExecutor::new(self, pool, inputs, view)?;
+        let stored = &local.rows.scan.stored;
+        let is_large = stored.source().stored_rows().is_some_and(|rows| rows >= LEAST_SPREAD_ROWS);
+        if may_start_again
+            && is_large
+            && stored.listed_per_row().is_some()
+            && stored.all_types(NumberType::is_narrow_float)
+            && options.method.is_none()
+            && !options.robust
+            && options.row_weights().is_none()
+        {
+            fit.allow_spreading();
+        }
+        Ok((local, fit))
     }
 
     /// The plan to expect before any row is read. It fails if the budget is too small for that route or for a step.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use rayon::ThreadPool;
 
 use super::steps::{Settled, Steps};
+use crate::error::Error;
 use crate::error::{Result, require, unasked};
 use crate::exec::{Executor, RouteOrder, RoutePlanner};
 use crate::model::Model;
@@ -83,6 +84,7 @@ impl Fit {
             notes: Vec::new(),
             tallies: None,
             explained: None,
+            may_spread: false,
         };
         let steps = Steps::new(&context.pca.options, &mut settled, needs_columns);
         Self { context, ignored_columns, all_rows, settled, steps, stage: Stage::Steps, passes }
@@ -93,6 +95,16 @@ impl Fit {
         let mut fit = Self::new(start);
         fit.stage = Stage::Route(route_of(plan, fit.context.clone(), || fit.description()));
         fit
+    }
+
+    /// Lets its sparse float32 rows become dense ones, if the steps leave them full.
+    pub fn allow_spreading(&mut self) {
+        self.settled.may_spread = true;
+    }
+
+    /// Whether it has, which rounds them.
+    pub fn has_spread(&self) -> bool {
+        self.settled.view.is_spread
     }
 
     /// The passes that the steps will start with, so that their memory can be checked before any row is read.
@@ -112,7 +124,7 @@ impl Fit {
                 if let Some(pass) = pool.install(|| self.settle_steps(answer))? {
                     return Ok(Next::Read(pass.into()));
                 }
-                let route = self.start_route(rows, self.context.pca.options.method)?;
+                let route = self.first_route(rows)?;
                 self.follow(route, None, rows, pool)
             }
             Stage::Route(route) => self.follow(route, answer, rows, pool),
@@ -132,6 +144,7 @@ impl Fit {
     fn settle_steps(&mut self, answer: Option<Partial>) -> Result<Option<Pass>> {
         let Some((pass, is_counted)) = self.steps.next(answer, &mut self.settled, &self.context)? else {
             self.settled.tallies = None;
+
             return Ok(None);
         };
         if !is_counted {
@@ -159,6 +172,19 @@ impl Fit {
     fn description(&self) -> Description {
         let recipe = (*self.settled.view.recipe).clone();
         Description::new(recipe, self.ignored_columns.clone())
+    }
+
+    /// Plans the route that follows the steps. Sparse rows that those have left full are summed as dense ones, if the
+    /// budget has room for that.
+    fn first_route(&mut self, rows: &mut dyn RoutePlanner) -> Result<Box<dyn Route>> {
+        if self.settled.findings.listed.is_some_and(|listed| self.settled.gains_by_spreading(listed)) {
+            self.settled.view.is_spread = true;
+            match self.start_route(rows, Some(Method::Covariance)) {
+                Err(Error::Memory { .. }) => self.settled.view.is_spread = false,
+                outcome => return outcome,
+            }
+        }
+        self.start_route(rows, self.context.pca.options.method)
     }
 
     /// Plans the route of `method`, or else the best one.
@@ -252,8 +278,7 @@ impl Fit {
         let sample =
             rows.sample_of(model.calibration_rows(), model.rows() + model.rows_dropped(), options.seed);
         let trim = self.settled.view.trim.clone();
-        let view =
-            View { recipe: model.recipe().into(), sample, trim, may_round: model.scores_bear_rounding() };
+        let view = View { sample, trim, may_round: model.scores_bear_rounding(), ..View::of(model.recipe()) };
         let model = Arc::<Model>::from(model);
         self.stage = Stage::Calibration(model.clone());
         Next::Read(Pass::new(view, CalibrationRequest { model, seed: options.seed }).into())

@@ -43,7 +43,10 @@ impl Model {
 
     /// Says by how much new rows shrink, if that shows and is not corrected.
     pub(crate) fn shrinkage_note(&self) -> Option<String> {
-        let is_wide = self.n_features() as f64 > self.facts.samples && self.rotation().is_none();
+        // A field is mostly scored at the times that were fitted.
+        let is_wide = self.n_features() as f64 > self.facts.samples
+            && self.rotation().is_none()
+            && self.meaning().quantity.is_none();
         let shares = Some(self.shrinkage()).filter(|_| is_wide && self.unshrinking.is_empty())?;
         let listed = Vec::from_iter(shares.iter().take(NOTED_COMPONENTS).map(|share| format!("{share:.2}")))
             .join(", ");

@@ -55,14 +55,10 @@ impl FitOptions {
     }
 
     /// Fails if a data set lacks variants that this fit would use, since it was `sifted` for another job.
-    pub(crate) fn check_sifted(&self, sifted: Option<&Sifted>, is_grouped: bool) -> Result<()> {
+    pub(crate) fn check_sifted(&self, sifted: Option<&Sifted>) -> Result<()> {
         let is_for_this = match (sifted, self.variant_choice()) {
             (None, _) => true,
-            (Some(Sifted::ByFit { choice, has_counted, .. }), Some(own)) => {
-                let may_have_counted = own.counts_all_rows && !is_grouped;
-                *choice == FitChoice { counts_all_rows: choice.counts_all_rows, ..own }
-                    && (may_have_counted || !has_counted)
-            }
+            (Some(Sifted::ByFit { choice, .. }), Some(own)) => *choice == own,
             _ => false,
         };
         require(

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use eigenstream_block::Values;
 use eigenstream_block::{Block, Layout, NumberType};
 use eigenstream_moments::Missing;
 use eigenstream_reader::Features;
@@ -37,6 +38,7 @@ pub(crate) struct Preparer {
     /// The number of features that it gives.
     pub width: usize,
     may_round: bool,
+    is_spread: bool,
 }
 
 /// The memory that one thread reuses from block to block.
@@ -46,6 +48,7 @@ pub(crate) struct PreparerBuffers {
     computed: RowBuffers,
     clipped: ClippedCells,
     residuals: ResidualBuffers,
+    spread: Vec<f32>,
 }
 
 impl Preparer {
@@ -79,6 +82,7 @@ impl Preparer {
                 .filter(|_| !keeps_covariates)
                 .map(|clip| Clipper::new(clip, missing == Missing::Mean)),
             may_round: false,
+            is_spread: false,
         })
     }
 
@@ -87,8 +91,22 @@ impl Preparer {
         Self { may_round, ..self }
     }
 
+    /// Lets sparse rows end as dense float32 ones.
+    pub fn spreading_if(self, is_spread: bool) -> Self {
+        Self { is_spread, ..self }
+    }
+
+    /// Whether sparse rows become dense.
+    pub fn makes_rows_dense(&self) -> bool {
+        self.is_spread || self.pipeline.makes_rows_dense()
+    }
+
     /// The type of every prepared value, or nothing if the values keep their own.
     pub fn computed_type(&self, is_single_precision: impl FnOnce() -> bool) -> Option<NumberType> {
+        if self.is_spread { Some(NumberType::F32) } else { self.type_of_steps(is_single_precision) }
+    }
+
+    fn type_of_steps(&self, is_single_precision: impl FnOnce() -> bool) -> Option<NumberType> {
         self.pipeline.computed_type(|| self.may_round && is_single_precision())
     }
 
@@ -125,6 +143,7 @@ impl Preparer {
             !self.steps.is_empty(),
             self.pipeline.regress.is_some(),
             self.pipeline.clip.is_some(),
+            self.is_spread,
         ];
         of_choice + others.into_iter().map(u64::from).sum::<u64>()
     }
@@ -136,13 +155,22 @@ impl Preparer {
         buffers: &mut PreparerBuffers,
         visit: impl FnOnce(&Block<'_>) -> Result<R>,
     ) -> Result<R> {
-        let PreparerBuffers { chosen, computed, clipped, residuals } = buffers;
+        let PreparerBuffers { chosen, computed, clipped, residuals, spread } = buffers;
         self.pipeline.na.apply(block, |block| {
-            let number_type = self.computed_type(|| block.all_types(NumberType::is_narrow_float));
+            let number_type = self.type_of_steps(|| block.all_types(NumberType::is_narrow_float));
             let finish = |cells: &Block<'_>| {
                 let cells = self.compute(cells, block, number_type, computed)?;
-                let cells = self.regress(&cells, number_type, residuals)?;
-                visit(&self.clipper.as_ref().map_or(cells, |clipper| clipper.apply(&cells, clipped)))
+                // Only the last step rounds.
+                let last_type = if self.is_spread { Some(NumberType::F32) } else { number_type };
+                let cells = self.regress(
+                    &cells,
+                    if self.clipper.is_some() { number_type } else { last_type },
+                    residuals,
+                )?;
+                let cells = self.clipper.as_ref().map_or(cells, |clipper| {
+                    clipper.apply(&cells, last_type.unwrap_or(NumberType::F64), clipped)
+                });
+                visit(&if self.is_spread { spread_out(&cells, spread) } else { cells })
             };
             let mut to_drop = match self.missing {
                 Missing::Drop => rows_without_covariates(block, self.pipeline.covariates().len()),
@@ -224,4 +252,15 @@ impl Preparer {
             Error::row(block, row, column, complaint)
         })
     }
+}
+
+/// A `block` as dense float32 rows, if it is sparse.
+fn spread_out<'a>(block: &Block<'a>, cells: &'a mut Vec<f32>) -> Block<'a> {
+    let Layout::Sparse(sparse) = block.layout() else { return *block };
+    cells.clear();
+    cells.resize(block.rows() * block.width(), 0.0);
+    for (row, cells) in cells.chunks_mut(block.width()).enumerate() {
+        sparse.cells(row).for_each(|(column, value)| cells[column] = value as f32);
+    }
+    Block::from_rows(Values::of(cells), block.width()).in_place_of(block)
 }

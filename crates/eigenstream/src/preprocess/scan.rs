@@ -84,7 +84,7 @@ impl<'a> PreparedScan<'a> {
     pub fn listed_per_row(&self) -> Option<f64> {
         self.stored
             .listed_per_row()
-            .filter(|_| !self.preparer.pipeline.makes_rows_dense())
+            .filter(|_| !self.preparer.makes_rows_dense())
             .map(|listed| self.preparer.listed(listed))
     }
 
@@ -203,7 +203,7 @@ impl<'a> PreparedScan<'a> {
         // Clipping can give each sparse row the cells of columns that it did not list.
         let added = match (self.stored.listed_per_row(), self.listed_per_row()) {
             (None, _) => 0,
-            (Some(_), None) => 16 * self.preparer.width * self.cut(sizes).max_block_rows,
+            (Some(_), None) => 20 * self.preparer.width * self.cut(sizes).max_block_rows,
             (Some(_), Some(_)) => 12 * self.preparer.listed(0.0) as usize * sizes.max_block_rows.min(4096),
         };
         let (model, buffers) = self.trim.as_ref().map_or((0, 0), |trim| trim.bytes());

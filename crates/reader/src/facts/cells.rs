@@ -1,5 +1,6 @@
 //! The facts that are counted over the cells of each row: `row.total`, `row.nonzero`, `row.missing` and `row.share`.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Float64Array, Int64Array};
@@ -13,8 +14,8 @@ use crate::error::Problem;
 /// Counts the cells of blocks that have the same features.
 #[derive(Default)]
 pub(crate) struct CellCounter {
-    /// For each glob of a share, the rising places of the features that match it.
-    matching: HashMap<String, Vec<u32>>,
+    /// For each glob of a share, the runs of features that match it.
+    matching: HashMap<String, Vec<Range<u32>>>,
     /// The numbers that stand for a missing value.
     markers: Vec<f64>,
 }
@@ -111,26 +112,27 @@ impl CellCounter {
     }
 }
 
-/// The sum of a row's `cells` at some rising `places`. A sparse row has just the `listed` ones.
-fn sum_at(places: &[u32], listed: Option<&[u32]>, cells: &[f64]) -> f64 {
-    let Some(listed) = listed else {
-        return places.iter().map(|&place| or_zero(cells[place as usize])).sum();
+/// The sum of a row's `cells` in some rising `runs` of columns. A sparse row has just the `listed` ones.
+fn sum_at(runs: &[Range<u32>], listed: Option<&[u32]>, cells: &[f64]) -> f64 {
+    let mut passed = 0;
+    let mut place_of = |column: u32| {
+        let Some(listed) = listed else { return column as usize };
+        // The next bound is mostly near, so the search starts with short steps.
+        let rest = &listed[passed..];
+        let reach =
+            (3..).map(|power| 1 << power).find(|&reach| rest.get(reach).is_none_or(|&far| far >= column));
+        passed +=
+            rest[..rest.len().min(reach.unwrap_or(usize::MAX))].partition_point(|&other| other < column);
+        passed
     };
-    // The genes that match mostly lie together, so few of the row's cells lie between the first and the last.
-    let start = listed.partition_point(|column| Some(column) < places.first());
-    let between =
-        listed[start..].iter().zip(&cells[start..]).take_while(|(column, _)| Some(*column) <= places.last());
-    let mut rest = places;
-    let matching = between.filter(|(column, _)| {
-        while rest[0] < **column {
-            rest = &rest[1..];
-        }
-        rest[0] == **column
-    });
-    matching.map(|(_, &value)| or_zero(value)).sum()
+    runs.iter().map(|run| sum_of(&cells[place_of(run.start)..place_of(run.end)], or_zero)).sum()
 }
 
-fn places_matching(glob: &str, features: &Features, aliases: &[(&str, &str)]) -> Result<Vec<u32>, Problem> {
+fn places_matching(
+    glob: &str,
+    features: &Features,
+    aliases: &[(&str, &str)],
+) -> Result<Vec<Range<u32>>, Problem> {
     let refuse = |complaint: String| Problem::Nothing(format!("row.share({glob}) {complaint}"));
     let pattern =
         glob::Pattern::new(glob).map_err(|error| refuse(format!("has no valid glob: {}", error.msg)))?;
@@ -148,5 +150,5 @@ fn places_matching(glob: &str, features: &Features, aliases: &[(&str, &str)]) ->
             "matches no feature, with upper and lower case told apart; one is named '{example}'"
         )));
     }
-    Ok(places)
+    Ok(places.chunk_by(|a: &u32, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len() as u32).collect())
 }

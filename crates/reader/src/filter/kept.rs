@@ -1,5 +1,7 @@
 //! The rows of one file that count.
 
+use std::ops::Range;
+
 use arrow_array::ArrayRef;
 use eigenstream_block::{Block, Place};
 use roaring::RoaringTreemap;
@@ -9,8 +11,12 @@ use super::row_test::RowTest;
 use crate::catalog::{Condition, Key, Verdict};
 use crate::columns::Schema;
 use crate::error::Problem;
+use crate::facts::Side;
 use crate::facts::{FileColumns, RowValues};
 use crate::format::Table;
+
+/// The times of up to this many rows are tested before any is read.
+const MOST_TESTED_ROWS: u64 = 1 << 20;
 
 #[derive(Default)]
 pub(crate) struct KeptRows {
@@ -22,6 +28,8 @@ pub(crate) struct KeptRows {
     pub deleted: RoaringTreemap,
     /// Whether the statistics show that no row passes.
     pub is_ruled_out: bool,
+    /// The runs of rows that may pass, where the coordinates of an array show that others don't.
+    pub runs: Option<Vec<Range<u64>>>,
 }
 
 impl KeptRows {
@@ -41,7 +49,8 @@ impl KeptRows {
         let tests = filter.conditions().iter().map(bind).collect::<Result<Vec<_>, _>>()?;
         let places: Vec<usize> = tests.iter().flat_map(RowTest::places).collect();
         let Some((groups, statistics)) = table.statistics(&places)? else {
-            return Ok(Self { filter, tests, ..Self::default() });
+            let runs = passing_runs(&tests, columns, table)?;
+            return Ok(Self { filter, tests, runs, ..Self::default() });
         };
         let of_column =
             |place| &statistics[places.iter().position(|&asked| asked == place).expect("it was asked for")];
@@ -120,4 +129,53 @@ impl KeptRows {
         }
         Ok(kept)
     }
+}
+
+/// Whether each row of an array passes those of the `tests` that need just its coordinates. There is no answer if none does.
+pub(crate) fn passing_by_coordinates<'a>(
+    tests: impl IntoIterator<Item = &'a RowTest>,
+    (columns, file_name): (FileColumns<'_>, &str),
+    table: &dyn Table,
+) -> Result<Option<Vec<bool>>, Problem> {
+    let is_decided = |test: &&RowTest| {
+        test.sides().all(|side| side.cell_fact().is_none())
+            && test.places().all(|place| place >= columns.schema.width())
+    };
+    let decided = Vec::from_iter(tests.into_iter().filter(is_decided));
+    let Some(count) = table.rows().filter(|_| !decided.is_empty()) else { return Ok(None) };
+    let stored = |place| Ok(table.coordinate(place)?.expect("it is a coordinate"));
+    let count = count as usize;
+    let values = RowValues {
+        columns,
+        file_name,
+        table: Some(table),
+        first_row: 0,
+        count,
+        stored: &stored,
+        cells: None,
+    };
+    let mut passing = vec![true; count];
+    decided.into_iter().try_for_each(|test| test.apply(&values, &mut passing))?;
+    Ok(Some(passing))
+}
+
+fn passing_runs(
+    tests: &[RowTest],
+    columns: FileColumns<'_>,
+    table: &dyn Table,
+) -> Result<Option<Vec<Range<u64>>>, Problem> {
+    if table.times().is_none() || table.rows() > Some(MOST_TESTED_ROWS) {
+        return Ok(None);
+    }
+    let runs = |passing: Vec<bool>| {
+        let mut end = 0;
+        let runs = passing.chunk_by(|a, b| a == b).map(|run| {
+            end += run.len() as u64;
+            run[0].then_some(end - run.len() as u64..end)
+        });
+        runs.flatten().collect()
+    };
+    // A file has its short name only once all are open.
+    let tests = tests.iter().filter(|test| test.sides().all(|side| *side != Side::FileName));
+    Ok(passing_by_coordinates(tests, (columns, ""), table)?.map(runs))
 }

@@ -9,7 +9,7 @@ mod row_test;
 mod value;
 
 pub use self::features::features_passing;
-pub(crate) use self::kept::KeptRows;
+pub(crate) use self::kept::{KeptRows, passing_by_coordinates};
 pub(crate) use self::lists::RowLists;
 pub use self::row_filter::RowFilter;
 pub(crate) use self::row_test::RowTest;

@@ -130,6 +130,8 @@ pub(crate) struct Request<'a> {
     pub listed_per_row: Option<f64>,
     /// Any sample, with the number of rows in the files before this one.
     pub sample: Option<(Sample, u64)>,
+    /// The runs of rows that may pass the conditions, if others are known not to.
+    pub runs: Option<&'a [Range<u64>]>,
 }
 
 impl<'a> Request<'a> {
@@ -167,20 +169,35 @@ impl<'a> Request<'a> {
         split_rows(rows, least, self.sizes.step_rows).flat_map(move |whole| {
             let Some((sample, before)) = sample else { return vec![whole] };
             let origin = before + first_row;
-            let mut parts = Vec::<Range<u64>>::new();
-            for run in sample.runs_within(origin + whole.start..origin + whole.end) {
-                match parts.last_mut() {
-                    Some(last) if run.start - origin - last.end <= grain => last.end = run.end - origin,
-                    _ => parts.push(run.start - origin..run.end - origin),
-                }
-            }
-            parts
+            let runs = sample.runs_within(origin + whole.start..origin + whole.end);
+            joined(runs.into_iter().map(|run| run.start - origin..run.end - origin), grain)
         })
+    }
+
+    /// The parts of some `rows` that may pass the conditions. Those within `grain` rows of each other are read as one.
+    pub fn passing_parts(&self, rows: Range<u64>, grain: u64) -> Vec<Range<u64>> {
+        let Some(runs) = self.runs else { return vec![rows] };
+        let runs = runs[runs.partition_point(|run| run.end <= rows.start)..]
+            .iter()
+            .take_while(|run| run.start < rows.end);
+        joined(runs.map(|run| run.start.max(rows.start)..run.end.min(rows.end)), grain)
     }
 
     pub fn origin(&self, first_row: u64) -> Origin<'a> {
         Origin { file: Some(self.file), rows: RowNumbers::From(first_row) }
     }
+}
+
+/// Some rising `runs`, with those that are within `grain` rows of each other as one.
+fn joined(runs: impl Iterator<Item = Range<u64>>, grain: u64) -> Vec<Range<u64>> {
+    let mut parts = Vec::<Range<u64>>::new();
+    for run in runs {
+        match parts.last_mut() {
+            Some(last) if run.start - last.end <= grain => last.end = run.end,
+            _ => parts.push(run),
+        }
+    }
+    parts
 }
 
 pub(crate) type Pieces<'a> = Box<dyn Iterator<Item = Result<Piece<'a>, Problem>> + Send + 'a>;

@@ -146,6 +146,7 @@ fn copy(schema: &Schema, table: &dyn Table, binding: &Binding) -> Result<Copied,
         keep_empty_rows: false,
         markers: &[],
         listed_per_row: None,
+        runs: None,
         sample: None,
     };
     let mut file = BufWriter::with_capacity(1 << 20, tempfile::tempfile()?);

@@ -229,6 +229,7 @@ impl<'a> Scan<'a> {
             markers: &self.options.markers,
             sample: None,
             listed_per_row: file.table.listed_per_row(schema, binding),
+            runs: file.kept.runs.as_deref(),
         }
     }
 

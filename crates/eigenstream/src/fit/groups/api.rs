@@ -87,6 +87,7 @@ impl Pca {
         data: &'a Dataset,
         pool: &'a ThreadPool,
     ) -> Result<(LocalExecutor<'a>, GroupFits<'a>)> {
+        self.options.check_sifted(data.sifted.as_ref())?;
         let ungrouped = self.options_of_rows(data)?;
         let inputs = Inputs::of_groups(&ungrouped, data, &self.options.group_by)?;
         require(inputs.states.is_empty(), "a state has no groups, so it can't be used with [[group_by]]")?;

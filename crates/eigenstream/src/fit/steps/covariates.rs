@@ -15,6 +15,10 @@ use crate::routes::SolveContext;
 
 /// Up to this many features, sparse rows that keep their covariates can always take the covariance route.
 const WIDEST_SUMMED: usize = 4096;
+/// Up to this many wide rows, the Gram route may be the best, which needs their residuals.
+const MOST_GRAM_ROWS: u64 = 2048;
+/// The share of each deviation that has to be left for dense rows to keep their covariates.
+const LEAST_LEFT: f64 = 0.3;
 
 /// One pass fits them. Where they leave next to nothing of a feature, a second pass fits them to the residuals, and so
 /// shows how much that is.
@@ -64,12 +68,14 @@ impl PendingStep for FitCovariates {
             recipe.pipeline.clip = Some(clip(limit, &solved, &options.unweighted_scaling(&recipe.features)));
         }
         let is_clip_known = options.clip.is_none() || is_plain;
-        if let Some(listed) =
-            summed.listed.filter(|_| is_clip_known && can_stay_sparse(options, &summed.sums, &solved))
-        {
+        let listed = summed.listed.map(|listed| listed as f64 / summed.rows as f64);
+        settled.findings.listed = listed.or(settled.findings.listed);
+        let is_sparse = listed.is_some_and(|listed| !settled.gains_by_spreading(listed));
+        let is_iterated = listed.is_none() && is_best_iterated(options, &summed, &solved);
+        if (is_sparse || is_iterated) && is_clip_known && can_keep_fit(options, &summed.sums, &solved) {
             settled.explained = options.clip.is_none().then(|| summed.sums.explained(&solved).into());
-            settled.findings.listed = Some(listed as f64 / summed.rows as f64);
-            settled.view.may_round = false;
+            settled.may_spread = false;
+            settled.view.may_round &= is_iterated;
             recipe.pipeline.set_removal(Removal::FromProducts(solved.fit.into()));
         } else {
             recipe.pipeline.set_removal(Removal::FromRows(Arc::new(solved.fit)));
@@ -94,7 +100,7 @@ fn clip(limit: f64, Solved { fit, left, weights, .. }: &Solved, scaling: &Scalin
 }
 
 /// Whether a route can take a `solved` fit off the products of the rows, and keep enough digits.
-fn can_stay_sparse(options: &FitOptions, sums: &CovariateSums, solved: &Solved) -> bool {
+fn can_keep_fit(options: &FitOptions, sums: &CovariateSums, solved: &Solved) -> bool {
     let can_iterate = options.clip.is_none() && iterated_pairs(options).is_some();
     let has_route = match options.method {
         Some(Method::Covariance) => true,
@@ -106,4 +112,15 @@ fn can_stay_sparse(options: &FitOptions, sums: &CovariateSums, solved: &Solved) 
         |feature| !solved.has_cancelled(feature) || solved.fit.constant.binary_search(&feature).is_ok();
     let keeps_gaps = options.missing.is_some_and(|missing| missing.keeps_gaps());
     has_route && !keeps_gaps && !options.robust && sums.weight() > 0.0 && (0..sums.width()).all(keeps_digits)
+}
+
+/// Whether dense rows will be iterated on, and their `solved` fit leaves so much of them that float32 products can lose it.
+/// That spares each pass a copy of the rows.
+fn is_best_iterated(options: &FitOptions, summed: &SummedCovariates, solved: &Solved) -> bool {
+    let is_large = summed.sums.width() > WIDEST_SUMMED && summed.rows > MOST_GRAM_ROWS;
+    let is_iterated = options.method.map_or(is_large, |method| method == Method::Krylov);
+    is_iterated
+        && options.clip.is_none()
+        && !summed.sums.has_gaps()
+        && summed.sums.explained(solved).shares.iter().all(|&share| share >= LEAST_LEFT)
 }

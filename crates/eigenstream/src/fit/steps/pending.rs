@@ -8,6 +8,10 @@ use crate::preprocess::{Explained, Tallies};
 use crate::profile::Findings;
 use crate::routes::SolveContext;
 
+/// From this share of cells on, the dense kernels are the faster ones, for rows up to this width.
+const LEAST_SPREAD_SHARE: f64 = 0.125;
+const WIDEST_SPREAD: usize = 3072;
+
 /// What the steps so far have made of the rows.
 pub(in crate::fit) struct Settled {
     pub view: View,
@@ -21,6 +25,16 @@ pub(in crate::fit) struct Settled {
     pub tallies: Option<Tallies>,
     /// What the covariates explain, if the rows keep them.
     pub explained: Option<Arc<Explained>>,
+    /// Whether the rows are sparse and of float32, and the fit can start again if rounding them turns out to do harm.
+    pub may_spread: bool,
+}
+
+impl Settled {
+    /// Whether rows that list so many cells are better multiplied as dense float32 ones.
+    pub fn gains_by_spreading(&self, listed: f64) -> bool {
+        let width = self.view.recipe.features.width();
+        self.may_spread && width <= WIDEST_SPREAD && listed >= LEAST_SPREAD_SHARE * width as f64
+    }
 }
 
 pub(in crate::fit) enum Verdict {

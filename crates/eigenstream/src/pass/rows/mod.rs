@@ -11,11 +11,12 @@ mod expected_products;
 mod first_rows;
 mod pieces;
 mod products;
+mod row_buffer;
 mod row_totals;
 mod sample;
 mod sampled_rows;
 mod shape;
-mod sparse_buffer;
+
 mod sums;
 mod tallies;
 

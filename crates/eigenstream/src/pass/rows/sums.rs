@@ -8,7 +8,7 @@ use eigenstream_moments::{
 use serde::{Deserialize, Serialize};
 
 use super::covariates::require_room;
-use super::sparse_buffer::SparseBuffer;
+use super::row_buffer::RowBuffer;
 use crate::budget::{FoldBytes, PRIVATE_ORDER, SHARED_ORDER, fit_sizes, gathering_bytes};
 use crate::error::Result;
 use crate::pass::fold::{Cut, Fold, FoldInput, Reading};
@@ -39,7 +39,7 @@ pub(crate) struct SumsWorker {
     /// The engine, with the settings that it was made for.
     engine: Option<(EngineSettings, Engine)>,
     rotator: Rotator,
-    sparse: SparseBuffer,
+    waiting: RowBuffer,
     residuals: ResidualBuffers,
     has_helpers: bool,
 }
@@ -76,6 +76,7 @@ pub(crate) fn sums_footprint(
         (Some(columns), _) => Rotator::bytes_for(step_rows, width, columns),
         // Sparse rows that are too full to stay so are written out a step at a time.
         (None, Some(listed)) => 8 * (step_rows * width) as u64 + gathering_bytes(listed, input.shape.rows),
+        (None, None) if input.were_sparse => (input.value_bytes * step_rows * width) as u64,
         (None, None) => 0,
     };
     FoldBytes {
@@ -131,7 +132,9 @@ impl Fold for SumsFold<'_> {
         let recipe = &self.input.recipe;
         let engine = self.engine(&mut worker.engine, worker.has_helpers);
         let Some(rotation) = &self.rotation else {
-            worker.sparse.push(block, |block| sums.push(engine, recipe, block))?;
+            worker
+                .waiting
+                .push(block, self.input.profile.were_sparse, |block| sums.push(engine, recipe, block))?;
             return sums
                 .covariates
                 .iter()
@@ -152,7 +155,7 @@ impl Fold for SumsFold<'_> {
 
     fn flush(&self, worker: &mut SumsWorker, sums: &mut Sums) -> Result<()> {
         let engine = self.engine(&mut worker.engine, worker.has_helpers);
-        worker.sparse.flush(|block| sums.push(engine, &self.input.recipe, block))?;
+        worker.waiting.flush(|block| sums.push(engine, &self.input.recipe, block))?;
         if self.input.is_widened && self.rotation.is_none() && sums.moments.rows() > 0 {
             sums.moments.raise_epsilons(&self.input.epsilons);
         }

@@ -55,18 +55,6 @@ impl CovariateFit {
         self.parts(row).map(|(coefficients, factor)| factor * coefficients[feature]).sum()
     }
 
-    /// Turns the `cells` of a `row` into their residuals. Gaps and infinite cells stay.
-    pub(super) fn take_off(&self, row: &DesignRow, cells: &mut [f64]) {
-        for (coefficients, factor) in self.parts(row) {
-            cells.iter_mut().zip(coefficients).for_each(|(cell, coefficient)| *cell -= factor * coefficient);
-        }
-        for &feature in &self.constant {
-            if cells[feature].is_finite() {
-                cells[feature] = self.means()[feature];
-            }
-        }
-    }
-
     /// Adds a fit of this one's own residuals, which has the same design.
     pub fn refine(&mut self, correction: &Self) {
         let width = self.width();

@@ -2,6 +2,7 @@
 
 use eigenstream_block::{Block, Fact, Layout, NumberType, SparseRows, Values};
 use eigenstream_moments::Missing;
+use eigenstream_moments::{InstructionSet, PreparedCell};
 
 use super::design::DesignRow;
 use super::fit::CovariateFit;
@@ -47,20 +48,37 @@ impl CovariateFit {
         ResidualBuffers { design, double, single, .. }: &'a mut ResidualBuffers,
     ) -> Result<Block<'a>> {
         self.design.require_facts(block)?;
-        double.clear();
-        single.clear();
-        for row in 0..block.rows() {
-            let start = double.len();
-            block.copy_row(row, double);
-            if self.read(block, row, missing, design)? {
-                self.take_off(design, &mut double[start..]);
-            }
-            if number_type == NumberType::F32 {
-                single.extend(double.drain(..).map(|value| value as f32));
+        let values = if number_type == NumberType::F32 {
+            Values::of(self.write_residuals(block, missing, design, single)?)
+        } else {
+            Values::of(self.write_residuals(block, missing, design, double)?)
+        };
+        Ok(Block::from_rows(values, block.width()).in_place_of(block))
+    }
+
+    fn write_residuals<'a, T: PreparedCell>(
+        &self,
+        block: &Block<'_>,
+        missing: Missing,
+        design: &mut DesignRow,
+        to: &'a mut Vec<T>,
+    ) -> Result<&'a [T]> {
+        let instructions = InstructionSet::best();
+        let mut copy = Vec::new();
+        let len = block.rows() * block.width();
+        to.resize(len.max(to.len()), T::default());
+        for (row, cells) in to[..len].chunks_mut(block.width()).enumerate() {
+            let has_design = self.read(block, row, missing, design)?;
+            let terms = if has_design { self.parts(design).collect() } else { Vec::new() };
+            let values = block.row_values(row, &mut copy);
+            instructions.take_off(values, &terms, cells);
+            for &feature in
+                self.constant.iter().filter(|&&feature| has_design && values.get(feature).is_finite())
+            {
+                cells[feature] = T::nearest(self.means()[feature]);
             }
         }
-        let values = if number_type == NumberType::F32 { Values::of(single) } else { Values::of(double) };
-        Ok(Block::from_rows(values, block.width()).in_place_of(block))
+        Ok(&to[..len])
     }
 
     /// Rows that keep the fit, and whose residuals lie between the `lows` and the `highs`. Few zeros lie that far from
@@ -75,6 +93,7 @@ impl CovariateFit {
         self.design.require_facts(block)?;
         rows.clear();
         let mut copy = SparseRows::default();
+        let instructions = InstructionSet::best();
         for row in 0..block.rows() {
             if !self.read(block, row, missing, design)? {
                 rows.push_row_of(block, row);
@@ -83,10 +102,7 @@ impl CovariateFit {
             fitted.clear();
             fitted.resize(block.width(), 0.0);
             for (coefficients, factor) in self.parts(design) {
-                fitted
-                    .iter_mut()
-                    .zip(coefficients)
-                    .for_each(|(value, coefficient)| *value += factor * coefficient);
+                instructions.add_multiple(fitted, factor, coefficients);
             }
             let clipped = |feature: usize, value: f64| match value - fitted[feature] {
                 residual if residual.is_infinite() => value,

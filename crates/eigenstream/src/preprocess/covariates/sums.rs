@@ -1,6 +1,7 @@
 //! The sums from which least squares is solved: of the terms with one another, and with each feature.
 
 use eigenstream_block::{Block, Layout};
+use eigenstream_moments::InstructionSet;
 use serde::{Deserialize, Serialize};
 
 use super::design::{Design, DesignRow, Kind};
@@ -31,9 +32,7 @@ pub(crate) struct CovariateSums {
 }
 
 fn add_multiple(sums: &mut [f64], factor: f64, values: &[f64]) {
-    for (sum, value) in sums.iter_mut().zip(values) {
-        *sum += factor * value;
-    }
+    InstructionSet::best().add_multiple(sums, factor, values);
 }
 
 impl Slot {
@@ -181,12 +180,12 @@ impl CovariateSums {
         cells: &mut Vec<f64>,
         gaps: &mut Vec<usize>,
     ) -> Option<&'a [u32]> {
-        cells.clear();
         gaps.clear();
         let or_zero = |value: f64| if value.is_nan() { 0.0 } else { value };
         if let Layout::Sparse(sparse) = block.layout()
             && self.is_unshifted
         {
+            cells.clear();
             for (feature, value) in sparse.cells(row) {
                 gaps.extend(value.is_nan().then_some(feature));
                 cells.push(or_zero(value));
@@ -194,17 +193,15 @@ impl CovariateSums {
             }
             return Some(sparse.row(row).0);
         }
-        block.copy_row(row, cells);
+        let mut copy = Vec::new();
+        let values = block.row_values(row, &mut copy);
         if self.weight() == 0.0 {
-            self.shift = cells.iter().copied().map(or_zero).collect();
+            self.shift = (0..values.len()).map(|feature| or_zero(values.get(feature))).collect();
             self.is_unshifted = false;
         }
-        if cells.iter().fold(false, |found, cell| found | cell.is_nan()) {
-            gaps.extend((0..cells.len()).filter(|&feature| cells[feature].is_nan()));
-        }
-        for ((cell, shift), square) in cells.iter_mut().zip(&self.shift).zip(&mut self.squares) {
-            *cell = or_zero(*cell - shift);
-            *square += weight * *cell * *cell;
+        cells.resize(values.len(), 0.0);
+        if InstructionSet::best().shift_and_square(values, &self.shift, weight, &mut self.squares, cells) {
+            *gaps = block.gaps_in(row);
         }
         None
     }

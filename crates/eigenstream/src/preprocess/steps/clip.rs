@@ -4,6 +4,7 @@
 //! and their zeros wherever 0 lies between the bounds. The routes then centre them again, but keep the scales.
 
 use eigenstream_block::{Block, Layout, NumberType, SparseRows};
+use eigenstream_moments::{InstructionSet, clipped};
 use serde::{Deserialize, Serialize};
 
 use super::step::RowBuffers;
@@ -23,6 +24,8 @@ pub(crate) struct Clip {
 pub(crate) struct Clipper {
     /// Each column's least and greatest value, and what fills its gaps.
     columns: Vec<[f64; 3]>,
+    /// The same as three rows, which suits dense cells.
+    rows: [Vec<f64>; 3],
     /// The columns whose zeros lie beyond their bounds. Under standardizing they have hardly any.
     moved_zeros: Vec<u32>,
 }
@@ -77,6 +80,7 @@ impl Clipper {
         };
         let all = 0..clip.mean.len();
         Self {
+            rows: [0, 1, 2].map(|place| all.clone().map(|j| column(j)[place]).collect()),
             columns: all.clone().map(column).collect(),
             moved_zeros: all.filter(|&j| clip.moves_zeros(j)).map(|j| j as u32).collect(),
         }
@@ -87,28 +91,21 @@ impl Clipper {
         self.moved_zeros.len()
     }
 
-    /// An infinite value stays, for the fit to name.
-    fn clipped(&self, column: usize, value: f64) -> f64 {
-        let [low, high, fill] = self.columns[column];
-        if !value.is_finite() {
-            return if value.is_nan() { fill } else { value };
-        }
-        // Comparisons make one instruction each, where `max` and `min` would test for NaN again.
-        let raised = if value < low { low } else { value };
-        if raised > high { high } else { raised }
-    }
-
-    pub fn apply<'a>(&self, block: &Block<'a>, buffers: &'a mut ClippedCells) -> Block<'a> {
+    /// Dense rows become this `number_type`, and sparse ones float64.
+    pub fn apply<'a>(
+        &self,
+        block: &Block<'a>,
+        number_type: NumberType,
+        buffers: &'a mut ClippedCells,
+    ) -> Block<'a> {
         let Layout::Sparse(sparse) = block.layout() else {
-            return buffers.dense.change(block, NumberType::F64, |_, cells| {
-                for (column, cell) in cells.iter_mut().enumerate() {
-                    *cell = self.clipped(column, *cell);
-                }
-            });
+            let (instructions, bounds) = (InstructionSet::best(), self.rows.each_ref().map(Vec::as_slice));
+            return buffers.dense.change(block, number_type, |_, cells| instructions.clip(cells, bounds));
         };
         let rows = &mut buffers.sparse;
-        sparse
-            .map_into(0..block.rows(), &self.moved_zeros, rows, |column, value| self.clipped(column, value));
+        sparse.map_into(0..block.rows(), &self.moved_zeros, rows, |column, value| {
+            clipped(value, self.columns[column])
+        });
         rows.block(block.width(), NumberType::F64).in_place_of(block)
     }
 }

@@ -258,11 +258,16 @@ impl Table for ArrayTable {
         let uncopied = move |rows| piece(RowSource { rows, band: None });
         let least = request.sizes.partition_rows;
         let step = request.sizes.step_rows;
+        // A gap shorter than a block is read over, since blocks end at those that are not.
+        let grain = self.band_rows.max(self.block_rows(&request));
+        let passing = move |rows| request.passing_parts(rows, grain);
         if self.can_skip() {
-            return Ok(Box::new(request.split(0, self.rows, least, self.band_rows).map(uncopied)));
+            return Ok(Box::new(
+                request.split(0, self.rows, least, self.band_rows).flat_map(passing).map(uncopied),
+            ));
         } else if !self.is_copied() {
             let least = split_rows(self.rows, least, step).next().map_or(1, |first| first.end);
-            return Ok(Box::new(self.stretches(0..self.rows, least).map(uncopied)));
+            return Ok(Box::new(self.stretches(0..self.rows, least).flat_map(passing).map(uncopied)));
         }
         let of_band = move |band: Range<u64>| {
             split_rows(band.end - band.start, least, step)

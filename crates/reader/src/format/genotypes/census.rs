@@ -127,8 +127,11 @@ impl Totals<'_> {
     pub fn sifted(&self) -> Option<String> {
         let all: u64 = self.verdicts.iter().map(|(_, count)| count).sum();
         let kept = self.verdicts.iter().find(|(verdict, _)| verdict.is_none()).map_or(0, |(_, count)| *count);
-        let causes =
-            self.verdicts.iter().filter_map(|(verdict, count)| Some(format!("{count} {}", (*verdict)?)));
+        let causes = self
+            .verdicts
+            .iter()
+            .rev()
+            .filter_map(|(verdict, count)| Some(format!("{count} {}", (*verdict)?)));
         (kept < all)
             .then(|| format!("{kept} of {all} variants are kept: {}", Vec::from_iter(causes).join("; ")))
     }

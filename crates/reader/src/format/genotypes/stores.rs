@@ -15,6 +15,8 @@ use crate::variants::{AlleleCounts, dosages_of};
 const COPIED_CALLS: usize = 0;
 const COPIED_DOSAGES: usize = 1;
 const STRIP: usize = 64;
+/// The calls of one variant in a whole block.
+const USUAL_BYTES: usize = 64;
 
 pub(super) struct Stores {
     files: Vec<Option<Bed>>,
@@ -152,7 +154,11 @@ impl Stores {
             file.read(variants, bytes.clone(), scratch, |column, stored| {
                 for (block, (stored, &rows)) in stored.chunks(step.div_ceil(4)).zip(&lengths).enumerate() {
                     let to = &mut to[block * usual + column * Calls::column_bytes(rows)..][..stored.len()];
-                    to.copy_from_slice(stored);
+                    // A copy of a length that is known beforehand takes no call.
+                    match (<&mut [u8; USUAL_BYTES]>::try_from(&mut *to), stored.try_into()) {
+                        (Ok(to), Ok(stored)) => *to = stored,
+                        _ => to.copy_from_slice(stored),
+                    }
                     if wanted.is_swapped[column] {
                         to.iter_mut().for_each(|byte| *byte = Calls::swapped(*byte));
                     }
