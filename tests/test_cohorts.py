@@ -209,7 +209,7 @@ def test_tests_and_pruning_count_over_the_people_who_are_fitted(es):
     assert kept(summary) == expected
     close(summary["explained_variance"], lapack(standardized(LINKED[1::2][:, expected]))[:2], 1e-5)
     es.fit("a.bed", *job, "--group-by", "SEX", "-o", "groups")
-    assert kept(es.json("show", "groups", "--group", "SEX=2")) == expected
+    assert kept(es.json("show", "groups", "--group", 2)) == expected
 
     write_fileset("b", LINKED[:71]), write_fileset("c", LINKED[71:], first_person=71)
     assert kept(es.fit("b.bed", "c.bed", *job)) == pruned(LINKED, passing(LINKED))

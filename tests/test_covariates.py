@@ -184,3 +184,19 @@ def test_frames_in_python():
         close(model.explained_variance_, lapack(residuals(X, DESIGN))[:3])
         close(model.transform(frame).var(axis=0, ddof=1), model.explained_variance_, 1e-8)
     assert json.dumps(whole.summary_["regress"]) == '["load", "site", "shift"]'
+
+
+@pytest.mark.parametrize("steps", [(), ("--regress", "row.total"), ("--regress", "row.total", "--clip", 3)])
+def test_sparse_rows_that_a_choice_leaves_full(plain, steps):
+    random = np.random.default_rng(0)
+    rates = np.where(np.arange(900) < 150, 0.3, 0.002) * random.gamma(2, 0.5, (12_000, 3)).repeat(300, axis=1)
+    counts = random.poisson(rates).astype("f4")
+    save("x.npz", scipy.sparse.csr_matrix(counts))
+    job = ("x.npz", "--log1p", "--top-variable", 140, "--variable-by", "seurat_v3", "--standardize", "-k", 5)
+    summary = plain.fit(*job, "--where-feature", "nonzero>=500", *steps)
+    left = np.log1p(counts[:, np.array(summary["feature_names"], int)].astype(float))
+    left = residuals(left, counts.sum(axis=1, dtype=float)[:, None]) if steps else left - left.mean(axis=0)
+    scaled = (left - left.mean(axis=0)) / left.std(axis=0, ddof=1)
+    close(
+        summary["explained_variance"], lapack(scaled.clip(-3, 3) if "--clip" in steps else scaled)[:5], 1e-5
+    )

@@ -9,6 +9,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from biology import linked_calls
 from distributed import Client, LocalCluster
 from eigenstream.dask import PCA
 from sklearn import decomposition
@@ -45,6 +46,14 @@ def test_covariates(steps):
     model = PCA(2, regress="site,load", **steps).fit(dd.from_pandas(frame, npartitions=3))
     left = residuals(X, np.column_stack([load, np.eye(5)[site]]))
     close(model.explained_variance_, lapack(left / (left.std(axis=0, ddof=1) if "clip" in steps else 1))[:2])
+
+
+def test_pruning():
+    counts, steps = linked_calls(90, 1300), dict(prune=0.3, prune_window=50, missing="mean")
+    fitted, local = PCA(2, **steps).fit(da.from_array(counts, (40, 1300))), PCA(2, **steps).fit(counts)
+    assert fitted.summary_["feature_names"] == local.summary_["feature_names"]
+    assert local.summary_["features"] < 1000
+    close(fitted.explained_variance_, local.explained_variance_)
 
 
 @pytest.mark.parametrize("missing", ["pairwise", "em"])

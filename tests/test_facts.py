@@ -261,3 +261,14 @@ def test_anndata_fits_some_cells_and_scores_all(plain, backed):
     )
     plain("transform", "m", "a.h5ad", "-o", "y.parquet")
     close(data.obsm["X_pca"], scores("y.parquet"), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("months", [[2], [1, 5, 6], [12]])
+def test_times_that_cannot_pass_are_skipped_and_no_others(es, name, months):
+    data, test = field(400), ("--where", f"time.month in {','.join(map(str, months))}")
+    WRITERS[name](data, name)
+    chosen = xr.open_dataset(name)["sst"][data["time"].dt.month.isin(months)]
+    close(es.variances(name, *test, "-k", 3, "-o", "m"), lapack(ocean(chosen))[:3], 1e-8)
+    es("transform", "m", name, *test, "-o", "y.parquet")
+    assert list(pd.read_parquet("y.parquet")["time"]) == list(chosen["time"].to_index())

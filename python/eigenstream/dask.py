@@ -131,11 +131,11 @@ class PCA(_estimator.PCA):
         )
         return x.map_partitions(_apply, *shared, like=like, meta=like)
 
-    def transform(self, X: Any, *, dtype: Any = None) -> Any:
+    def transform(self, X: Any, *, dtype: Any = None, unshrink: bool = False) -> Any:
         if not is_dask_collection(X):
-            return super().transform(X, dtype=dtype)
-        if dtype is not None:
-            raise ValueError("dtype applies to rows in memory; map transform over the partitions")
+            return super().transform(X, dtype=dtype, unshrink=unshrink)
+        if dtype is not None or unshrink:
+            raise ValueError("dtype and unshrink apply to rows in memory; map transform over the partitions")
         return self._lazily(X, self._fitted.expected, list(self.get_feature_names_out()))
 
     def inverse_transform(self, X: Any, *, like: Any = None) -> Any:
