@@ -541,7 +541,8 @@ pub fn plan(plan: &Plan) -> String {
     } else {
         ""
     };
-    page.fact(if plan.passes_before.is_empty() { "Passes" } else { "Then" }, format!("{first}{passes}"));
+    let first = if plan.passes_before.is_empty() { first } else { "those, and then " };
+    page.fact("Passes", format!("{first}{passes}"));
     page.fact("Threads", format!("{}, with {} reading", plan.threads, plan.readers));
     page.fact(
         "Memory",

@@ -5,7 +5,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::reader::VariantReader;
+use super::reader::{MOST_VARIANTS, VariantReader};
 use super::records::Records;
 use super::vcf::{column_of_dosages, no_genotypes, polyploid, samples_in};
 use crate::error::Problem;
@@ -202,9 +202,12 @@ impl VariantReader for BcfReader {
             return Ok(Vec::new());
         }
         let first = length(start).ok_or_else(cut_short)?;
+        self.records.expect(first);
         self.records.peek(first)?;
         self.batch = vec![self.records.take(first).ok_or_else(cut_short)?];
-        while let Some(record) = length(self.records.unread()).and_then(|len| self.records.take(len)) {
+        while self.batch.len() < MOST_VARIANTS
+            && let Some(record) = length(self.records.unread()).and_then(|len| self.records.take(len))
+        {
             self.batch.push(record);
         }
         self.batch.iter().map(|record| self.header.site_of(self.records.get(record))).collect()

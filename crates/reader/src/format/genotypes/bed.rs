@@ -14,7 +14,7 @@ pub(super) const WINDOW_BYTES: u64 = 1 << 20;
 const SKIPPED_BYTES: [u64; 2] = [4 << 10, 256 << 10];
 /// A preview takes up to this many bytes of each variant, and a thread gathers them for so many variants at a time.
 const PREVIEW_BYTES: usize = 64;
-pub(super) const TASK_VARIANTS: usize = 64;
+const TASK_VARIANTS: usize = 64;
 /// With fewer variants, one person may well have two copies of every counted allele.
 const TELLING_VARIANTS: usize = 100;
 

@@ -2,8 +2,8 @@
 
 use rayon::prelude::*;
 
-use super::bed::{Bed, HEADER_BYTES, TASK_VARIANTS};
-use super::reader::{VariantReader, batch_variants};
+use super::bed::{Bed, HEADER_BYTES};
+use super::reader::{VariantReader, batch_variants, task_variants};
 use super::site_list::SiteList;
 use crate::error::Problem;
 use crate::storage::Object;
@@ -40,7 +40,7 @@ impl BedReader {
 impl VariantReader for BedReader {
     fn next_sites(&mut self) -> Result<Vec<Site>, Problem> {
         self.first = self.sites.count;
-        let sites = self.sites.next_sites(batch_variants(self.people))?;
+        let sites = self.sites.next_sites(batch_variants(self.people / 4))?;
         if sites.is_empty() || self.sites.count > self.bed.variants {
             self.check_length()?;
         }
@@ -57,7 +57,8 @@ impl VariantReader for BedReader {
             let keep = |_, calls: &[u8]| columns.push(vec![AlleleCounts::of_calls(calls.into())]);
             self.bed.read_in_order(&variants, 0..self.bed.stride, &mut Vec::new(), keep).map(|()| columns)
         };
-        let parts = wanted.par_chunks(TASK_VARIANTS).map(read).collect::<Result<Vec<_>, _>>()?;
+        let parts =
+            wanted.par_chunks(task_variants(wanted.len())).map(read).collect::<Result<Vec<_>, _>>()?;
         Ok(parts.into_iter().flatten().collect())
     }
 

@@ -95,7 +95,7 @@ impl Described {
         let mut notes = Vec::from_iter(joined.into_iter().chain(totals.notes()));
         if listed.len() == 0 {
             return Err(Problem::Nothing(format!(
-                "{}; its own are named as '{first_id:.60}' is",
+                "{}; its first variant is '{first_id:.60}'",
                 notes.join("; ")
             )));
         }

@@ -6,13 +6,12 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::bgzip::Bgzip;
+use super::reader::{MOST_VARIANTS, batch_bytes};
 use crate::error::Problem;
 use crate::format::text::as_utf8;
 use crate::options::TextOptions;
 use crate::storage::{Object, Stream};
 
-/// Each thread inflates and parses about this much at a time.
-const THREAD_BYTES: usize = 2 << 20;
 const SEARCHED_BYTES: usize = 256 << 10;
 const MOST_RECORD_BYTES: usize = 1 << 30;
 
@@ -38,17 +37,22 @@ impl Records {
             Some(bgzip) => Supply::Bgzip(bgzip),
             None => Supply::Stream(Stream::file(object.clone()).inflated()?.read()?.0),
         };
-        Ok(Self::new(supply, THREAD_BYTES * rayon::current_num_threads()))
+        Ok(Self::new(supply))
     }
 
-    /// Text that a person may have edited. Its lines are short, so few bytes make a batch.
+    /// Text that a person may have edited.
     pub fn of_list(object: &Object) -> Result<Self, Problem> {
         let text = as_utf8(Stream::file(object.clone()).inflated()?.read()?.0, &TextOptions::default())?;
-        Ok(Self::new(Supply::Stream(Box::new(text)), SEARCHED_BYTES))
+        Ok(Self::new(Supply::Stream(Box::new(text))))
     }
 
-    fn new(supply: Supply, step: usize) -> Self {
-        Self { supply, buffer: Vec::new(), unread: 0..0, step, has_ended: false }
+    fn new(supply: Supply) -> Self {
+        Self { supply, buffer: Vec::new(), unread: 0..0, step: SEARCHED_BYTES, has_ended: false }
+    }
+
+    /// Sizes the next read for records of about so many `bytes`, since short ones make a batch of fewer.
+    pub fn expect(&mut self, bytes: usize) {
+        self.step = (bytes * MOST_VARIANTS).clamp(SEARCHED_BYTES, batch_bytes());
     }
 
     /// The bytes at a `range` that it has given, until it is next asked for more.
@@ -65,8 +69,8 @@ impl Records {
             return Ok(false);
         }
         self.buffer.copy_within(self.unread.clone(), 0);
-        // The first read is short, since it may be just for the header. A long record doubles the next one.
-        let end = kept + if self.buffer.is_empty() { SEARCHED_BYTES } else { self.step.max(kept) };
+        // A long record doubles the next read.
+        let end = kept + self.step.max(kept);
         if self.buffer.len() < end {
             self.buffer.resize(end, 0);
         }
@@ -144,6 +148,7 @@ impl Records {
                 lines.extend(self.take(self.unread.len()));
             }
             if !has_more || !lines.is_empty() {
+                self.expect(self.unread.start / lines.len().max(1));
                 return Ok(lines);
             }
         }

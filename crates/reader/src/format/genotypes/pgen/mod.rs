@@ -7,15 +7,13 @@ mod tracks;
 use rayon::prelude::*;
 
 use self::index::{Entry, Index};
-use self::record::Record;
-use super::reader::{VariantReader, batch_variants};
+use self::record::{DOSAGES, Record};
+use super::reader::{VariantReader, batch_variants, task_variants};
 use super::site_list::SiteList;
 use crate::error::Problem;
 use crate::storage::{Object, Ranges};
 use crate::variants::{AlleleCounts, Site};
 
-/// A thread decodes this many variants at a time.
-const TASK_VARIANTS: usize = 32;
 /// Records are read together while they lie within this many bytes.
 const WINDOW_BYTES: u64 = 256 << 10;
 
@@ -88,7 +86,10 @@ impl VariantReader for PgenReader {
             self.entries = self.index.next_block(&self.file)?;
             self.batch = 0..0;
         }
-        let count = batch_variants(self.index.people).min(self.entries.len() - self.batch.end);
+        let (people, rest) = (self.index.people, &self.entries[self.batch.end..]);
+        let count = batch_variants(people / 4).min(rest.len());
+        let has_dosages = rest[..count].iter().any(|entry| entry.kind & DOSAGES != 0);
+        let count = if has_dosages { count.min(batch_variants(2 * people)) } else { count };
         self.batch = self.batch.end..self.batch.end + count;
         let sites = self.sites.next_sites(count)?;
         if (count == 0 || sites.len() < count) && self.sites.count_all()? != self.index.variants {
@@ -107,7 +108,8 @@ impl VariantReader for PgenReader {
             entries: &self.entries,
             first: self.batch.start,
         };
-        let parts: Vec<_> = wanted.par_chunks(TASK_VARIANTS).map(|wanted| batch.decode(wanted)).collect();
+        let parts: Vec<_> =
+            wanted.par_chunks(task_variants(wanted.len())).map(|wanted| batch.decode(wanted)).collect();
         Ok(parts.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
     }
 }

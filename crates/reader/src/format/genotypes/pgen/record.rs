@@ -10,7 +10,7 @@ use crate::variants::{AlleleCounts, NO_ALLELE};
 const FORM: u8 = 7;
 const RARER_ALLELES: u8 = 0x08;
 const PHASES: u8 = 0x10;
-const DOSAGES: u8 = 0x60;
+pub(super) const DOSAGES: u8 = 0x60;
 const DOSAGES_LISTED: u8 = 0x20;
 pub(super) const DOSAGES_OF_ALL: u8 = 0x40;
 pub(super) const PHASED_DOSAGES: u8 = 0x80;
