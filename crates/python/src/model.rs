@@ -201,7 +201,8 @@ impl Model {
         let model = self.0.clone();
         let data = data.0.clone();
         options.run(py, move |_, runtime| {
-            let (mut scores, mut values) = (Floats::new(), Floats::new());
+            let mut scores = Floats::new();
+            let mut values = Floats::new();
             model.transform_each(
                 &data,
                 &Output::in_memory().with_keep([column]).with_runtime(runtime),

@@ -47,7 +47,8 @@ impl Trend {
     fn ranked(&self, capped: &Tally) -> Vec<usize> {
         let score = |feature: usize| {
             let column = capped.columns[feature];
-            let (mean, rows) = (self.means[feature], capped.rows - column.missing);
+            let mean = self.means[feature];
+            let rows = capped.rows - column.missing;
             (rows * mean * mean + column.squares - 2.0 * column.sum * mean)
                 / ((rows - 1.0) * self.variances[feature])
         };

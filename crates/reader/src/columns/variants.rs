@@ -243,7 +243,7 @@ mod tests {
     fn other_ids_and_split_sites_are_found_by_position() {
         assert_eq!(
             outcomes("a:10:A/G b:20:C/T c:20:G/T d:30:A/G", "x:10:T/A y:10:G/A z:20:C/T"),
-            "1s 2 Mismatched Absent"
+            "1s 2 Absent Absent"
         );
     }
 

@@ -61,7 +61,8 @@ fn turn_longitudes(logic: &mut Logic<Comparison>, facts: &mut Vec<(String, Array
 
 /// A lower and an upper bound among `parts` that must all hold choose the arc eastward between them.
 fn choose_arc(parts: &mut [Logic<Comparison>], facts: &mut Vec<(String, ArrayRef)>) {
-    let (mut lower, mut upper) = (None, None);
+    let mut lower = None;
+    let mut upper = None;
     for (comparison, bound) in parts.iter_mut().filter_map(on_longitude) {
         let passes = |orders: Orders| comparison.passing.or(orders) == comparison.passing;
         match (passes(Orders::LESS), passes(Orders::GREATER)) {

@@ -93,7 +93,8 @@ impl PendingStep for PruneVariants {
     }
 
     fn pass(&self, view: &View) -> Pass {
-        let (features, columns) = (&view.recipe.features, self.next_columns());
+        let features = &view.recipe.features;
+        let columns = self.next_columns();
         let others = Vec::from_iter((0..features.width()).filter(|column| !columns.contains(column)));
         let recipe =
             Recipe { missing: Missing::Mean, ..view.recipe.without_steps(&features.without(&others).into()) };
@@ -110,7 +111,8 @@ impl PendingStep for PruneVariants {
         let loci = settled.view.recipe.features.loci().into_iter().flat_map(|loci| loci.iter());
         let chromosomes =
             Vec::from_iter(loci.skip(columns.start).take(columns.len()).map(|(chromosome, _)| chromosome));
-        let (mask, instructions) = (calls.mask(), InstructionSet::best());
+        let mask = calls.mask();
+        let instructions = InstructionSet::best();
         let variant = |site: &Range<usize>| {
             let own = site.start - columns.start..site.end - columns.start;
             let chromosome = chromosomes.get(own.start).copied().unwrap_or_default();

@@ -99,7 +99,8 @@ impl Clipper {
         buffers: &'a mut ClippedCells,
     ) -> Block<'a> {
         let Layout::Sparse(sparse) = block.layout() else {
-            let (instructions, bounds) = (InstructionSet::best(), self.rows.each_ref().map(Vec::as_slice));
+            let instructions = InstructionSet::best();
+            let bounds = self.rows.each_ref().map(Vec::as_slice);
             return buffers.dense.change(block, number_type, |_, cells| instructions.clip(cells, bounds));
         };
         let rows = &mut buffers.sparse;

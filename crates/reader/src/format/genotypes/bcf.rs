@@ -214,7 +214,8 @@ impl VariantReader for BcfReader {
     }
 
     fn decode(&mut self, wanted: &[(usize, Site)]) -> Result<Vec<Vec<AlleleCounts>>, Problem> {
-        let (header, people) = (&self.header, self.samples.len());
+        let header = &self.header;
+        let people = self.samples.len();
         let records =
             Vec::from_iter(wanted.iter().map(|(place, site)| (self.records.get(&self.batch[*place]), site)));
         let columns: Vec<_> =

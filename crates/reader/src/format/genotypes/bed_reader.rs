@@ -24,7 +24,8 @@ impl BedReader {
 
     /// Fails unless the file has the calls of just the people and the variants of its lists.
     fn check_length(&mut self) -> Result<(), Problem> {
-        let (people, variants) = (self.people, self.sites.count_all()?);
+        let people = self.people;
+        let variants = self.sites.count_all()?;
         let expected = HEADER_BYTES + self.bed.stride * variants as u64;
         if self.bed.object.len() != expected {
             return Err(Problem::damaged(format!(

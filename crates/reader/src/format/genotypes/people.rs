@@ -38,7 +38,8 @@ impl People {
         let mut columns = vec![Vec::new(); header.len()];
         for (fields, number) in lines {
             if fields.len() < header.len() {
-                let (found, needed) = (fields.len(), header.len());
+                let found = fields.len();
+                let needed = header.len();
                 return Err(Problem::damaged(format!(
                     "line {number} of its {list} has {found} fields, and needs {needed}"
                 )));

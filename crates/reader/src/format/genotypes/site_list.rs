@@ -70,7 +70,8 @@ impl SiteList {
                 lines.push((self.lines, line));
             }
         }
-        let (places, kind) = (self.places, self.kind);
+        let places = self.places;
+        let kind = self.kind;
         let parse = |&(number, line): &(usize, &[u8])| {
             site_in(line, places, format_args!("line {number} of its {kind}"))
         };

@@ -97,7 +97,8 @@ impl VcfReader {
         let Some(line) = self.lines.last().filter(|_| self.records.ends_abruptly()) else { return Ok(()) };
         let mut calls = self.records.get(line).rsplit(|&byte| byte == b'\t');
         let mut length = || calls.next().map(|field| field.iter().take_while(|&&byte| byte != b':').count());
-        let (last, before) = (length(), length());
+        let last = length();
+        let before = length();
         if last < Some(3) && (before >= Some(3) || self.samples.len() == 1) {
             return Err(Problem::damaged("it ends inside a line, so it is cut short"));
         }
@@ -193,7 +194,8 @@ fn plain_calls(fields: &[u8]) -> Option<AlleleCounts> {
         let has_mark = (word & 0xff00_ff00 == 0x0900_2f00) | (word & 0xff00_ff00 == 0x0900_7c00);
         let is_called = word & 0x00fe_00fe == 0x0030_0030;
         let is_missing = word & 0x00ff_00ff == 0x002e_002e;
-        let (first, second) = (word & 1, word >> 16 & 1);
+        let first = word & 1;
+        let second = word >> 16 & 1;
         let code = if is_missing { 1 } else { 3 ^ (first | second) ^ (first & second) << 1 };
         (code | u32::from(!(has_mark & (is_called | is_missing))) << 7) as u8
     };

@@ -86,7 +86,8 @@ impl VariantReader for PgenReader {
             self.entries = self.index.next_block(&self.file)?;
             self.batch = 0..0;
         }
-        let (people, rest) = (self.index.people, &self.entries[self.batch.end..]);
+        let people = self.index.people;
+        let rest = &self.entries[self.batch.end..];
         let count = batch_variants(people / 4).min(rest.len());
         let has_dosages = rest[..count].iter().any(|entry| entry.kind & DOSAGES != 0);
         let count = if has_dosages { count.min(batch_variants(2 * people)) } else { count };

@@ -70,7 +70,8 @@ impl<'a> Record<'a> {
     /// A bit for each person chooses between two codes.
     fn two_commonest(&mut self, len: usize) -> Result<Vec<u8>, Complaint> {
         let both = u16::from(self.tracks.byte()?);
-        let (lower, step) = (both >> 2, both & 3);
+        let lower = both >> 2;
+        let step = both & 3;
         if step == 0 || lower + step > 3 {
             return Err("is of an unknown kind");
         }
