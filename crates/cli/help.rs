@@ -5,14 +5,15 @@ use clap::{Command, CommandFactory};
 use crate::args::Cli;
 
 /// The headings in their order, each with its flags. Those of the options for running and for text come with their structs.
-const TASKS: [(&str, &str); 12] = [
+const TASKS: [(&str, &str); 13] = [
     ("Output", "output to keep ids color dtype filled unshrink stale verbatim dry_run"),
     ("Components", "components variance rotate whiten normalize_output"),
     ("Choosing rows", "where rows exclude_rows sample robust seed weights counts"),
     (
         "Choosing features",
-        "columns exclude columns_from features exclude_features mask_var where_feature top_variable variable_by variable_within prune prune_window allow_absent",
+        "columns exclude columns_from features exclude_features mask_var where_feature allow_absent",
     ),
+    ("Choosing genes and variants", "top_variable variable_by variable_within prune prune_window"),
     ("Missing values", "missing na"),
     (
         "Preparing the values",
