@@ -22,8 +22,11 @@
 //! many rows there are. Data too wide for that takes another [`Method`]. Nothing here prints. A
 //! [`Runtime`] sets the threads and the memory, and has the hooks for progress and cancellation.
 //!
-//! The default features are `remote`, for buckets and `https://` URLs, `delta`, for Delta tables, and `report`, for the HTML page.
-//! Without them, no async runtime or TLS is built.
+//! The default features are `formats`, for files of rows and of scores, `remote`, for buckets and `https://` URLs, `delta`, for Delta
+//! tables, and `report`, for the HTML page. Without them, rows come from memory, and no C code, async runtime or TLS is built.
+
+// The formats are the only users of many shared parts.
+#![cfg_attr(not(feature = "formats"), allow(dead_code, unused_imports))]
 
 mod accuracy;
 mod block_size;
@@ -33,6 +36,7 @@ mod dataset;
 mod driver;
 mod error;
 mod exec;
+#[cfg(feature = "formats")]
 mod export;
 mod files;
 mod fit;
@@ -69,6 +73,7 @@ pub use eigenstream_reader::{
 pub use eigenstream_solver::{GradientOptions, SolveError, Solver};
 pub use error::{Error, ErrorKind, Result};
 pub use exec::FitReport;
+#[cfg(feature = "formats")]
 pub use export::{ExportFormat, ExportOptions};
 pub use files::discard_unfinished_outputs;
 pub use fit::{DistributedFit, Turn};

@@ -39,6 +39,16 @@ impl<T> LowestKeys<T> {
         }
     }
 
+    /// The items that it holds now, in no order.
+    pub fn items_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.items.iter_mut().map(|(_, item)| item)
+    }
+
+    /// The same with their keys.
+    pub fn into_items(self) -> Vec<(u64, T)> {
+        self.items
+    }
+
     /// The `count` items with the lowest keys, in the order of their keys.
     pub fn into_sorted(mut self, count: usize) -> Vec<(u64, T)> {
         self.cut(count);

@@ -36,7 +36,7 @@ struct Settings {
     keeps_factor: bool,
 }
 
-/// Packed rows that are ready to multiply.
+/// Packed rows that are ready to multiply, and are in any factor already.
 struct Prepared {
     holes: Holes,
     weights: Option<Vec<f64>>,
@@ -286,10 +286,12 @@ impl Settings {
             // This ends: each move cuts some column's sum of squares by a quarter.
             match self.better_shift(moments, &squares, &packer.tally, &observed) {
                 Some(shift) => moments.move_shift(&shift),
-                None => return Ok(Packed::Ready(Prepared { holes, weights, counts, observed, squares })),
+                None => break,
             }
             stale = true;
         }
+        moments.extend_factor(|factor| factor.push_packed(&packer.panels, &holes, weights.as_deref()));
+        Ok(Packed::Ready(Prepared { holes, weights, counts, observed, squares }))
     }
 
     /// The mean of the old and the new rows, if a quarter of some column's sum of squares would
@@ -344,9 +346,7 @@ fn record<T: Real>(set: InstructionSet, moments: &mut Moments, packer: &Packer<T
         moments.gaps.record(set, &packer.panels, &prepared.holes, prepared.weights.as_deref());
     }
     moments.counts.add(&prepared.counts);
-    moments.extend_factor(|factor| {
-        factor.push_packed(&packer.panels, &prepared.holes, prepared.weights.as_deref())
-    });
+    moments.shrink_factor();
 }
 
 /// The bytes of the rows that are packed after `rows`, where they lie together.

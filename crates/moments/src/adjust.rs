@@ -44,8 +44,9 @@ impl Moments {
             &squares,
             &Vec::from_iter(added.col_iter().map(|column| column.squared_norm_l2())),
         );
-        self.add_products(added.as_ref(), 1.0);
         self.extend_factor(|factor| factor.push_centred(added.as_ref()));
+        self.add_products(added.as_ref(), 1.0);
+        self.shrink_factor();
         if removed.nrows() > 0 {
             self.add_products(removed.as_ref(), -1.0);
             self.conditioning = Conditioning::default();
@@ -86,6 +87,7 @@ impl Moments {
         if columns.is_empty() || self.counts.rows == 0 {
             return;
         }
+        self.restore_factor();
         let mut factors = vec![1.0; self.width()];
         for &column in columns {
             factors[column] = 0.0;

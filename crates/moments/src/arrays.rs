@@ -43,7 +43,7 @@ impl Moments {
             let counts = [row_gaps.empty].into_iter().chain(row_gaps.fewest_values);
             arrays.push(("row_gaps", counts.map(|count| count as f64).collect()));
         }
-        if let Some(Factor { flagged, rows }) = &self.conditioning.factor {
+        if let Some(Factor { flagged, rows }) = self.factor().as_deref() {
             arrays.push(("factor_flags", flagged.iter().map(|&column| column as f64).collect()));
             arrays.push(("factor", rows.col_iter().flat_map(|column| column.iter().copied()).collect()));
         }
@@ -126,7 +126,7 @@ impl Moments {
                 .as_ref()
                 .map(|gap| Box::new(Gap { sums: pick(&gap.sums), shared: pick(&gap.shared) }));
         }
-        moments.conditioning.factor = self.conditioning.factor.as_ref().map(|factor| factor.reordered(order));
+        moments.conditioning.factor = self.factor().map(|factor| factor.reordered(order));
         Self {
             counts: self.counts,
             frame: crate::pack::ShiftAndScale {

@@ -1,13 +1,10 @@
-//! The Cholesky factor of a state's sums, which tells how well conditioned they are.
+//! The Cholesky factor of some sums of products, which tells how well conditioned they are.
 
 use faer::linalg::matmul::matmul;
 use faer::linalg::matmul::triangular::{self, BlockStructure};
 use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, Mat, MatMut, MatRef, Par};
-
-use crate::factor::Factor;
-use crate::state::Moments;
 
 /// A column that the earlier ones explain to this share of its squares depends on them.
 const DEPENDENT: f64 = 1e-12;
@@ -17,53 +14,45 @@ const PANEL_COLUMNS: usize = 32;
 
 /// The factor, with each column of the rows scaled to length 1.
 pub(crate) struct Cholesky {
-    flagged: Vec<usize>,
     lengths: Vec<f64>,
     lower: Mat<f64>,
 }
 
-impl Cholesky {
-    /// The columns are those of a [`Factor`].
-    pub fn of(moments: &Moments) -> Self {
-        let (flagged, gaps): (Vec<usize>, Vec<_>) = moments.gaps.iter().unzip();
-        let first_value = 1 + flagged.len();
-        let entry =
-            |row: usize, column: usize| match (row.checked_sub(first_value), column.checked_sub(first_value))
-            {
-                (Some(row), Some(column)) => moments.products.get(row, column),
-                (Some(row), None) if column == 0 => moments.sums[row],
-                (Some(row), None) => gaps[column - 1].sums[row],
-                (None, _) if row == 0 => moments.counts.weight,
-                (None, _) => gaps[row - 1].shared[flagged[if column == 0 { row } else { column } - 1]],
-            };
-        let order = first_value + moments.width();
-        let lengths: Vec<f64> = (0..order).map(|j| entry(j, j).max(0.0).sqrt()).collect();
-        let inverses: Vec<f64> =
-            lengths.iter().map(|&length| if length > 0.0 { 1.0 / length } else { 0.0 }).collect();
-        let mut lower = Mat::zeros(order, order);
-        for column in 0..order {
-            for (row, to) in lower.col_as_slice_mut(column).iter_mut().enumerate().skip(column) {
-                *to = entry(row, column) * inverses[row] * inverses[column];
-            }
+/// The lengths of so many columns, and the lower triangle of their products at length 1. `product` takes a row and a column of that triangle.
+pub(crate) fn correlations(order: usize, product: impl Fn(usize, usize) -> f64) -> (Vec<f64>, Mat<f64>) {
+    let lengths: Vec<f64> = (0..order).map(|j| product(j, j).max(0.0).sqrt()).collect();
+    let inverses: Vec<f64> =
+        lengths.iter().map(|&length| if length > 0.0 { 1.0 / length } else { 0.0 }).collect();
+    let mut lower = Mat::zeros(order, order);
+    for column in 0..order {
+        for (row, to) in lower.col_as_slice_mut(column).iter_mut().enumerate().skip(column) {
+            *to = product(row, column) * inverses[row] * inverses[column];
         }
+    }
+    (lengths, lower)
+}
+
+impl Cholesky {
+    /// The factor of so many columns, whose `product` is as for [`correlations`].
+    pub fn new(order: usize, product: impl Fn(usize, usize) -> f64) -> Self {
+        let (lengths, mut lower) = correlations(order, product);
         decompose(lower.as_mut());
-        Self { flagged, lengths, lower }
+        Self { lengths, lower }
     }
 
     fn is_passed_over(&self, column: usize) -> bool {
         self.lower[(column, column)] == PASSED_OVER
     }
 
-    /// About the least eigenvalue of the correlations of the columns that vary, however their gaps are
-    /// filled. It comes from inverse iteration, so it is a little too high.
-    pub fn least_eigenvalue(&self) -> f64 {
-        let first_value = 1 + self.flagged.len();
+    /// About the least eigenvalue of the correlations of the columns that vary, from the `first` on, once the earlier
+    /// ones are taken off them. It comes from inverse iteration, so it is a little too high.
+    pub fn least_eigenvalue(&self, first: usize) -> f64 {
         let order = self.lengths.len();
-        let varying = || (first_value..order).filter(|&column| self.lengths[column] > 0.0);
+        let varying = || (first..order).filter(|&column| self.lengths[column] > 0.0);
         if varying().any(|column| self.is_passed_over(column)) {
             return 0.0;
         }
-        let lower: MatRef<'_, f64> = self.lower.get(first_value.., first_value..);
+        let lower: MatRef<'_, f64> = self.lower.get(first.., first..);
         let mut random = fastrand::Rng::with_seed(0);
         let mut vector = Mat::from_fn(lower.nrows(), 1, |_, _| random.f64() - 0.5);
         for _ in 0..6 {
@@ -74,7 +63,8 @@ impl Cholesky {
         if vector.is_all_finite() { (1.0 / vector.norm_l2()).min(1.0) } else { 0.0 }
     }
 
-    pub fn into_factor(mut self) -> Factor {
+    /// Rows that have these sums of products.
+    pub fn into_rows(mut self) -> Mat<f64> {
         // It is transposed in place, since it may be the largest thing in memory.
         for column in 0..self.lengths.len() {
             let is_kept = !self.is_passed_over(column);
@@ -83,7 +73,7 @@ impl Cholesky {
                 self.lower[(column, row)] = if is_kept { entry * self.lengths[row] } else { 0.0 };
             }
         }
-        Factor { flagged: self.flagged, rows: self.lower }
+        self.lower
     }
 }
 

@@ -1,5 +1,6 @@
 //! What a state knows of its own conditioning. `exactness` keeps it up to date.
 
+use crate::elimination::Elimination;
 use crate::factor::Factor;
 use crate::slices::add_to;
 
@@ -14,19 +15,31 @@ pub(crate) struct Conditioning {
     pub lower_bound: Vec<f64>,
     /// All the rows, where the lower bound does not cover them.
     pub factor: Option<Factor>,
+    /// What holds those rows in the factor's place, for as long as new ones are like them. The factor is then empty.
+    pub elimination: Option<Box<Elimination>>,
     /// The sums are ill conditioned, and are not decomposed again before they have this many rows.
     pub retry_at: u64,
     /// This many first rows were small whole numbers, though the range has since been widened for the next ones.
     pub whole_rows: u64,
 }
 
+/// Whether columns with these `squares` are summed exactly enough, if their scatter has this `lower_bound`.
+pub(crate) fn is_covered(squares: impl Iterator<Item = f64>, lower_bound: &[f64]) -> bool {
+    let lower_bound = lower_bound.iter().chain(std::iter::repeat(&0.0));
+    squares
+        .zip(lower_bound)
+        .fold(true, |all, (square, &lower_bound)| all & (LEAST_BOUND * square <= lower_bound))
+}
+
 impl Conditioning {
     /// Whether columns with these squares are summed exactly enough.
     pub fn covers(&self, squares: impl Iterator<Item = f64>) -> bool {
-        let lower_bound = self.lower_bound.iter().chain(std::iter::repeat(&0.0));
-        squares
-            .zip(lower_bound)
-            .fold(true, |all, (square, &lower_bound)| all & (LEAST_BOUND * square <= lower_bound))
+        is_covered(squares, &self.lower_bound)
+    }
+
+    pub fn drop_factor(&mut self) {
+        self.factor = None;
+        self.elimination = None;
     }
 
     /// Follows the multiplication of each packed column by its factor.

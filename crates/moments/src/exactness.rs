@@ -8,11 +8,17 @@
 //! Rows that fail the check are added as usual, but from then on a [`Factor`] is kept beside the sums. It
 //! starts as the Cholesky factor of the sums so far, which were still good. It is dropped again when the
 //! sums turn out to be well conditioned, as they usually do once there are more rows than columns.
+//!
+//! If they don't, an [`Elimination`] takes the rows over, which is far cheaper than updating the factor. It rests on the plain
+//! sums as they are, so the factor is restored before those change in any way but by new rows.
+
+use std::borrow::Cow;
 
 use faer::Mat;
 
 use crate::cholesky::Cholesky;
 use crate::conditioning::{LEAST_BOUND, WELL_CONDITIONED};
+use crate::elimination::Elimination;
 use crate::factor::Factor;
 use crate::state::{Moments, WidthMismatch};
 
@@ -39,14 +45,35 @@ impl Moments {
         })
     }
 
+    /// The columns that have gaps.
+    fn flagged(&self) -> Vec<usize> {
+        self.gaps.iter().map(|(column, _)| column).collect()
+    }
+
+    /// The sum of the products of two columns of a [`Factor`], by a row and a column of the lower triangle.
+    fn plain_sums(&self) -> impl Fn(usize, usize) -> f64 {
+        let (flagged, gaps): (Vec<usize>, Vec<_>) = self.gaps.iter().unzip();
+        let first_value = 1 + flagged.len();
+        move |row: usize, column: usize| match (row.checked_sub(first_value), column.checked_sub(first_value))
+        {
+            (Some(row), Some(column)) => self.products.get(row, column),
+            (Some(row), None) if column == 0 => self.sums[row],
+            (Some(row), None) => gaps[column - 1].sums[row],
+            (None, _) if row == 0 => self.counts.weight,
+            (None, _) => gaps[row - 1].shared[flagged[if column == 0 { row } else { column } - 1]],
+        }
+    }
+
     /// Decomposes the sums to find a lower bound, unless that failed lately. It gives the decomposition if they are good.
     fn find_lower_bound(&mut self) -> Option<Cholesky> {
         if self.counts.rows < self.conditioning.retry_at {
             return None;
         }
         let is_whole = self.conditioning.whole_rows == self.counts.rows || self.holds_small_whole_numbers();
-        let cholesky = Cholesky::of(self);
-        let least = cholesky.least_eigenvalue();
+        // Taking off the ones and the flags first makes the bound hold however the gaps are filled.
+        let first_value = 1 + self.flagged().len();
+        let cholesky = Cholesky::new(first_value + self.width(), self.plain_sums());
+        let least = cholesky.least_eigenvalue(first_value);
         if least < WELL_CONDITIONED && !is_whole {
             self.conditioning.retry_at = 2 * self.counts.rows;
             return None;
@@ -66,7 +93,8 @@ impl Moments {
             || self.holds_small_whole_numbers()
             || self.find_lower_bound().is_some();
         if is_exact {
-            (self.conditioning.factor, self.conditioning.retry_at) = (None, 0);
+            self.conditioning.drop_factor();
+            self.conditioning.retry_at = 0;
         }
         is_exact
     }
@@ -78,32 +106,75 @@ impl Moments {
         }
         self.conditioning.factor = match self.counts.rows {
             0 => Some(Factor { flagged: Vec::new(), rows: Mat::zeros(0, 1 + self.width()) }),
-            _ => self.find_lower_bound().map(Cholesky::into_factor),
+            _ => self
+                .find_lower_bound()
+                .map(|cholesky| Factor { flagged: self.flagged(), rows: cholesky.into_rows() }),
         };
     }
 
     /// Gets ready for rows that will add `more` to the `squares` of the columns. Rows that keep no factor end any that there is.
     pub(crate) fn prepare_factor(&mut self, keeps_factor: bool, squares: &[f64], more: &[f64]) {
         if !keeps_factor {
-            self.conditioning.factor = None;
+            self.conditioning.drop_factor();
         } else if !self.conditioning.covers(squares.iter().zip(more).map(|(old, new)| old + new)) {
             self.begin_factor();
         }
     }
 
-    /// Lets `push` stack the rows that were just added, if there is a factor.
+    /// Lets `push` stack rows on any factor. It must come before their products are added, and
+    /// [`shrink_factor`](Self::shrink_factor) after that.
     pub(crate) fn extend_factor(&mut self, push: impl FnOnce(&mut Factor)) {
         let Some(factor) = &mut self.conditioning.factor else { return };
         push(factor);
-        if factor.is_full() {
-            self.settle();
+        let Some(elimination) = &mut self.conditioning.elimination else { return };
+        let has_new_flags = factor.rows.ncols() != elimination.width();
+        if !has_new_flags && elimination.add(factor.rows.as_mut()) {
+            factor.rows.truncate(0, elimination.width());
+        } else {
+            self.restore_factor();
+        }
+    }
+
+    /// Empties the stack of any factor that is full.
+    pub(crate) fn shrink_factor(&mut self) {
+        if !self.conditioning.factor.as_ref().is_some_and(Factor::is_full) {
+            return;
+        } else if self.find_lower_bound().is_some() {
+            return self.conditioning.drop_factor();
+        }
+        let mut factor = self.conditioning.factor.take().expect("it is full");
+        let has_same_columns = factor.flagged == self.flagged();
+        let elimination =
+            has_same_columns.then(|| Elimination::new(factor.rows.as_ref(), &self.plain_sums())).flatten();
+        match elimination {
+            Some(_) => factor.rows = Mat::zeros(0, factor.rows.ncols()),
+            None => factor.compress(),
+        }
+        self.conditioning.factor = Some(factor);
+        self.conditioning.elimination = elimination.map(Box::new);
+    }
+
+    /// Any factor of all the rows.
+    pub(crate) fn factor(&self) -> Option<Cow<'_, Factor>> {
+        let factor = self.conditioning.factor.as_ref()?;
+        let Some(elimination) = &self.conditioning.elimination else { return Some(Cow::Borrowed(factor)) };
+        let mut whole = Factor { flagged: self.flagged(), rows: elimination.factor_rows(&self.plain_sums()) };
+        whole.push_factor(factor.clone());
+        Some(Cow::Owned(whole))
+    }
+
+    /// Ends any elimination, and puts its rows back in the factor.
+    pub(crate) fn restore_factor(&mut self) {
+        if self.conditioning.elimination.is_some() {
+            self.conditioning.factor = self.factor().map(Cow::into_owned);
+            self.conditioning.elimination = None;
         }
     }
 
     /// Drops any factor that the sums don't need, and makes any other as small as it can be.
     pub fn settle(&mut self) {
         if self.has_factor() && self.find_lower_bound().is_some() {
-            self.conditioning.factor = None;
+            self.conditioning.drop_factor();
         } else if let Some(factor) = &mut self.conditioning.factor {
             factor.compress();
         }
@@ -138,7 +209,8 @@ impl Moments {
     /// Adds the rows of `other`, and keeps a factor if the merged sums need one and both sides are exact.
     pub fn merge_keeping_factor(&mut self, mut other: Self) -> Result<(), WidthMismatch> {
         if self.width() != other.width() || self.can_merge_plainly(&other) {
-            (other.conditioning.factor, self.conditioning.retry_at) = (None, 0);
+            other.conditioning.drop_factor();
+            self.conditioning.retry_at = 0;
         } else if self.has_factor() || other.has_factor() {
             self.begin_factor();
             if self.has_factor() {
@@ -166,6 +238,7 @@ impl Moments {
     /// Takes out any factor, as a way to get rows whose products are the scatter about the mean, one row
     /// after another. Making those costs a QR decomposition.
     pub fn take_factor(&mut self) -> Option<impl FnOnce() -> Vec<f64> + use<>> {
+        self.restore_factor();
         let mut factor = self.conditioning.factor.take()?;
         let remainders = self.remainders();
         let scale = self.frame.scale.clone();

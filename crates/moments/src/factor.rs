@@ -101,11 +101,13 @@ impl Factor {
                 self.rows[(top + row, flag)] = self.rows[(top + row, 0)];
             }
         }
-        for column in 0..panels.width() {
-            for (to, from) in
-                self.rows.col_as_slice_mut(first_value + column)[top..].iter_mut().zip(panels.column(column))
-            {
-                *to = from.to_f64();
+        for (index, left) in (0..panels.width()).step_by(panels.lanes()).enumerate() {
+            let panel = panels.panel(index);
+            for lane in 0..panels.lanes().min(panels.width() - left) {
+                let stacked = &mut self.rows.col_as_slice_mut(first_value + left + lane)[top..];
+                for (to, row) in stacked.iter_mut().zip(panel.chunks_exact(panels.lanes())) {
+                    *to = row[lane].to_f64();
+                }
             }
         }
     }

@@ -8,6 +8,8 @@ use crate::holes::Holes;
 use crate::kernel::{Panels, RUN, Strides, gather, multiply};
 use crate::mend::Mend;
 use crate::pack::{Packer, ShiftAndScale};
+use crate::packed_sums::{PackedScaling, PackedSums};
+use crate::scaled::ScaledColumns;
 use crate::screen::{BadCell, Missing, check_cells, is_hole};
 use crate::simd::{InstructionSet, MAX_LANES, Real};
 
@@ -34,6 +36,8 @@ struct Packed<T> {
     bias: Vec<T>,
     /// For genotypes, on first use: the matrix row after row, and what each column's codes stand for.
     for_calls: std::sync::OnceLock<(Vec<T>, Vec<[T; 4]>)>,
+    /// How the rows are measured on their way, if they are.
+    scaling: Option<PackedScaling<T>>,
 }
 
 impl<T: Real> Packed<T> {
@@ -43,9 +47,10 @@ impl<T: Real> Packed<T> {
         matrix.reshape(set, centre.len(), bias.len());
         let mut packed_bias = vec![T::default(); bias.len().next_multiple_of(MAX_LANES)];
         for (output, mut bias) in bias.iter().copied().enumerate() {
-            for input in 0..centre.len() {
+            let lanes = matrix.lanes();
+            for (input, row) in matrix.panel_mut(output / lanes).chunks_exact_mut(lanes).enumerate() {
                 let entry = entry(input, output);
-                *matrix.cell_mut(input, output) = T::of(entry);
+                row[output % lanes] = T::of(entry);
                 // What `T` cannot hold of the centre is subtracted after the product.
                 bias -= (centre[input] - shift[input]) * entry;
             }
@@ -56,6 +61,7 @@ impl<T: Real> Packed<T> {
             matrix,
             bias: packed_bias,
             for_calls: Default::default(),
+            scaling: None,
         }
     }
 }
@@ -99,6 +105,21 @@ impl Projection {
         self
     }
 
+    /// Also sums the columns of each block as `columns` scales them, and if it `wants_lengths` the squares of each row.
+    /// That costs little, since the rows are packed anyway. It must come after any choice of precision.
+    pub fn measuring(
+        mut self,
+        ScaledColumns { centre, factors }: &ScaledColumns,
+        wants_lengths: bool,
+    ) -> Self {
+        self.double.scaling =
+            Some(PackedScaling::new(&self.double.frame.shift, centre, factors, wants_lengths));
+        if let Some(single) = &mut self.single {
+            single.scaling = Some(PackedScaling::new(&single.frame.shift, centre, factors, wants_lengths));
+        }
+        self
+    }
+
     fn origin(&self) -> &[f64] {
         let Packed { frame, matrix, bias, .. } = &self.double;
         self.origin.get_or_init(|| {
@@ -133,14 +154,15 @@ impl Projection {
 pub struct Projector {
     double: Buffers<f64>,
     single: Buffers<f32>,
-    gaps: SeenGaps,
+    seen: Seen,
 }
 
-/// What a projection has seen of the gaps in its block.
+/// What a projection has seen of its block.
 #[derive(Debug, Default)]
-struct SeenGaps {
+struct Seen {
     dropped: Vec<usize>,
-    may_be_any: bool,
+    may_have_gaps: bool,
+    sums: PackedSums,
 }
 
 #[derive(Debug, Default)]
@@ -159,6 +181,8 @@ pub struct Projected<'a> {
     pub dropped: &'a [usize],
     /// It is false only for a block without gaps.
     pub may_have_gaps: bool,
+    /// The sums of a [measuring](Projection::measuring) projection, where it could take them.
+    pub measured: Option<&'a PackedSums>,
 }
 
 impl Projector {
@@ -169,18 +193,21 @@ impl Projector {
 
     /// Maps every row of `block`. A row's result does not depend on the rows around it.
     pub fn project(&mut self, projection: &Projection, block: &Block<'_>) -> Result<Projected<'_>, BadCell> {
-        self.gaps.dropped.clear();
-        self.gaps.may_be_any = false;
+        self.seen.dropped.clear();
+        self.seen.may_have_gaps = false;
+        self.seen.sums.is_valid = false;
         let values = match (block.layout(), &projection.single) {
             (Layout::Sparse(sparse), _) => {
-                project_sparse(projection, sparse, &mut self.double.out, &mut self.gaps)?
+                project_sparse(projection, sparse, &mut self.double.out, &mut self.seen)?
             }
             (_, Some(single)) if block.all_types(NumberType::is_narrow_float) => {
-                self.single.project(projection, single, block, &mut self.gaps)?
+                self.single.project(projection, single, block, &mut self.seen)?
             }
-            _ => self.double.project(projection, &projection.double, block, &mut self.gaps)?,
+            _ => self.double.project(projection, &projection.double, block, &mut self.seen)?,
         };
-        Ok(Projected { values, dropped: &self.gaps.dropped, may_have_gaps: self.gaps.may_be_any })
+        let Seen { dropped, may_have_gaps, sums } = &self.seen;
+        let measured = (sums.is_valid && !may_have_gaps).then_some(sums);
+        Ok(Projected { values, dropped, may_have_gaps: *may_have_gaps, measured })
     }
 }
 
@@ -190,7 +217,7 @@ fn project_sparse<'a>(
     projection: &Projection,
     sparse: Sparse<'_>,
     out: &'a mut Vec<f64>,
-    gaps: &mut SeenGaps,
+    seen: &mut Seen,
 ) -> Result<Values<'a>, BadCell> {
     let matrix = &projection.double.matrix;
     let origin = projection.origin();
@@ -201,7 +228,7 @@ fn project_sparse<'a>(
         let (indices, mut values) = sparse.row(row);
         sums.copy_from_slice(origin);
         if !values.iter().all(|value| value.is_finite()) {
-            gaps.may_be_any = true;
+            seen.may_have_gaps = true;
             filled.clear();
             for (column, value) in sparse.cells(row) {
                 filled.push(if is_hole(value, row, column, projection.missing)? {
@@ -213,7 +240,7 @@ fn project_sparse<'a>(
             values = &filled;
             if projection.missing == Missing::Drop {
                 sums.fill(f64::NAN);
-                gaps.dropped.push(row);
+                seen.dropped.push(row);
             }
         }
         gather(projection.set, indices, values, Strides::of_panels(matrix), &mut sums);
@@ -287,14 +314,14 @@ impl<T: Real> Buffers<T> {
         projection: &Projection,
         map: &Packed<T>,
         block: &Block<'_>,
-        gaps: &mut SeenGaps,
+        seen: &mut Seen,
     ) -> Result<Values<'_>, BadCell> {
         assert_eq!(block.width(), map.matrix.rows(), "the block and the map differ in width");
         let outputs = map.matrix.width();
         let width = block.width();
         let strip = strip_width(block.width());
         if let (Layout::Calls(calls), true) = (block.layout(), projection.missing.keeps_gaps()) {
-            gaps.may_be_any = true;
+            seen.may_have_gaps = true;
             self.project_calls(projection, map, calls, block.rows());
             return Ok(Values::of(&self.out));
         } else if self.project_one(projection.set, map, block) {
@@ -302,6 +329,9 @@ impl<T: Real> Buffers<T> {
         }
         let step = (PACKED_BYTES / (strip * size_of::<T>()) / 16 * 16).clamp(48, 256);
         self.out.resize(block.rows() * outputs, T::default());
+        if let Some(scaling) = &map.scaling {
+            scaling.start(&mut seen.sums, block.rows());
+        }
         for (index, out) in self.out.chunks_mut(step * outputs).enumerate() {
             let rows = index * step..index * step + out.len() / outputs;
             let mut gappy = Vec::new();
@@ -311,7 +341,7 @@ impl<T: Real> Buffers<T> {
                 check_cells(&block.columns(columns), rows.clone(), &self.packer.tally, projection.missing)
                     .map_err(|bad| bad.beyond(left))?;
                 if !self.packer.tally.sums.iter().fold(true, |all, sum| all & sum.is_finite()) {
-                    gaps.may_be_any = true;
+                    seen.may_have_gaps = true;
                     if projection.missing == Missing::Drop {
                         let holes = Holes::find(projection.set, &self.packer.panels, &self.packer.tally.sums);
                         gappy.extend(holes.cells().map(|(row, _)| row));
@@ -320,6 +350,8 @@ impl<T: Real> Buffers<T> {
                         (left..width.min(left + strip)).map(|j| projection.fill[j] - map.frame.shift[j]);
                     let fill = &Vec::from_iter(fill);
                     projection.set.run(Mend { packer: &mut self.packer, fill, weights: &[], gaps: None });
+                } else if let Some(scaling) = &map.scaling {
+                    scaling.add(projection.set, &mut seen.sums, &self.packer, rows.start, left);
                 }
                 multiply(projection.set, (&self.packer.panels, left), &map.matrix, &map.bias, out);
             }
@@ -327,7 +359,7 @@ impl<T: Real> Buffers<T> {
             gappy.dedup();
             for row in gappy {
                 out[row * outputs..][..outputs].fill(T::of(f64::NAN));
-                gaps.dropped.push(rows.start + row);
+                seen.dropped.push(rows.start + row);
             }
         }
         Ok(Values::of(&self.out))

@@ -3,9 +3,9 @@
 use eigenstream_block::{Block, Layout, NumberType, Sparse, Values};
 use serde::{Deserialize, Serialize};
 
+use crate::packed_sums::PackedSums;
 use crate::simd::InstructionSet;
 use crate::slices::add_to;
-use crate::sweep::Sweep;
 
 /// Sums run in this many lanes, so that no addition waits for the last.
 const LANES: usize = 8;
@@ -144,27 +144,6 @@ impl ScaledColumns {
         );
     }
 
-    /// Adds the rows of a `block` without any gap, and returns their squared lengths if the same sweep can give them.
-    pub fn add_and_measure(&self, block: &Block<'_>, sums: &mut ScaledSums) -> Option<Vec<f64>> {
-        let mut lengths = vec![0.0; block.rows()];
-        sums.widen(block.width());
-        let ScaledSums { sums: own_sums, squares, .. } = &mut *sums;
-        let sweep = Sweep {
-            centre: &self.centre,
-            factors: &self.factors,
-            block,
-            sums: own_sums,
-            squares,
-            lengths: &mut lengths,
-        };
-        if !sweep.run_if_floats() {
-            self.add(block, sums);
-            return None;
-        }
-        sums.rows += block.rows() as u64;
-        Some(lengths)
-    }
-
     #[inline(always)]
     fn add_line(&self, line: Line<'_>, ScaledSums { sparse_rows, sums, squares, gaps, .. }: &mut ScaledSums) {
         match line {
@@ -233,6 +212,14 @@ impl ScaledSums {
         }
     }
 
+    /// Adds the rows of a block that a projection has measured.
+    pub fn add_packed(&mut self, block: &PackedSums) {
+        self.widen(block.sums.len());
+        self.rows += block.rows as u64;
+        add_to(&mut self.sums, &block.sums);
+        add_to(&mut self.squares, &block.squares);
+    }
+
     /// Adds the rows of `other`.
     pub fn merge(&mut self, other: &Self) {
         self.widen(other.sums.len());
@@ -249,16 +236,50 @@ mod tests {
     use eigenstream_block::SparseRows;
 
     use super::*;
+    use crate::projection::{Projection, Projector};
 
     #[test]
-    fn one_sweep_gives_what_two_do() {
-        let cells = Vec::from_iter((0..70).map(|place| (place * place % 11) as f32));
-        let block = Block::from_rows(Values::of(&cells), 10);
-        let scaling = ScaledColumns { centre: (0..10).map(f64::from).collect(), factors: vec![0.25; 10] };
-        let (mut apart, mut together) = Default::default();
-        scaling.add(&block, &mut apart);
-        assert_eq!(scaling.add_and_measure(&block, &mut together), Some(scaling.squared_lengths(&block)));
-        assert!((0..10).all(|j| scaling.statistics(&apart, j) == scaling.statistics(&together, j)));
+    fn a_projection_measures_what_a_sweep_does() {
+        // The rows are packed in several strips and steps, and column 5 is stuck away from its centre.
+        let (rows, width) = (301, 2100);
+        let mut random = fastrand::Rng::with_seed(0);
+        let cells = Vec::from_iter(
+            (0..rows * width).map(|place| if place % width == 5 { 7.3 } else { 100.0 + random.f32() }),
+        );
+        let block = Block::from_rows(Values::of(&cells), width);
+        let scaling = ScaledColumns {
+            centre: vec![100.1; width],
+            factors: (0..width).map(|j| 1.0 + j as f64).collect(),
+        };
+        let mut swept = ScaledSums::default();
+        scaling.add(&block, &mut swept);
+        let new = || Projection::new(InstructionSet::best(), &scaling.centre, &[0.0], |_, _| 1.0);
+        for (projection, tolerance) in [(new(), 1e-12), (new().with_single_precision(), 1e-5)] {
+            let mut projector = Projector::default();
+            let projection = projection.measuring(&scaling, true);
+            let measured = projector.project(&projection, &block).unwrap().measured.unwrap();
+            let are_close = |a: f64, b: f64| (a - b).abs() <= tolerance * b.abs();
+            assert!(
+                measured.lengths.iter().zip(scaling.squared_lengths(&block)).all(|(&a, b)| are_close(a, b))
+            );
+            let mut packed = ScaledSums::default();
+            packed.add_packed(measured);
+            for column in 0..width {
+                let (count, [mean, deviation]) = scaling.statistics(&packed, column);
+                let (_, expected) = scaling.statistics(&swept, column);
+                assert!(count == 301 && are_close(mean, expected[0]) && are_close(deviation, expected[1]));
+            }
+        }
+    }
+
+    #[test]
+    fn float32_sums_that_would_cancel_are_not_used() {
+        let cells = Vec::from_iter((0..40).map(|place| 1e4 + place as f32));
+        let scaling = ScaledColumns { centre: vec![0.0; 2], factors: vec![1.0; 2] };
+        let projection = Projection::new(InstructionSet::best(), &scaling.centre, &[0.0], |_, _| 1.0);
+        let projection = projection.with_single_precision().measuring(&scaling, false);
+        let block = Block::from_rows(Values::of(&cells), 2);
+        assert!(Projector::default().project(&projection, &block).unwrap().measured.is_none());
     }
 
     #[test]

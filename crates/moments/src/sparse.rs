@@ -138,10 +138,11 @@ impl SparseStep {
             moments.move_shift(&shift);
         }
         let packed = sparse_of(&self.packed.block(width, sparse.number_type));
+        moments.extend_factor(|factor| factor.push_sparse(packed, weight));
         self.outer.add(&mut moments.products, packed, width, weight, shared);
         moments.record(&self.tally, &squares, &vec![counts.weight; width]);
         moments.counts.add(&counts);
-        moments.extend_factor(|factor| factor.push_sparse(packed, weight));
+        moments.shrink_factor();
         true
     }
 }

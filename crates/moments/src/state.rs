@@ -127,8 +127,11 @@ impl Moments {
             return Err(WidthMismatch(self.width(), other.width()));
         }
         if !(self.has_factor() && other.has_factor()) {
-            (self.conditioning.factor, other.conditioning.factor) = (None, None);
+            self.conditioning.drop_factor();
+            other.conditioning.drop_factor();
         }
+        self.restore_factor();
+        other.restore_factor();
         let width = self.width();
         self.extend_range(&other.minima, &other.maxima);
         other.extend_range(&self.minima, &self.maxima);
@@ -155,6 +158,7 @@ impl Moments {
         self.conditioning.add_lower_bound(&other.conditioning);
         if let Some(theirs) = other.conditioning.factor {
             self.extend_factor(|ours| ours.push_factor(theirs));
+            self.shrink_factor();
         }
         Ok(())
     }
@@ -219,6 +223,7 @@ impl Moments {
         if factors.is_empty() {
             return changed;
         }
+        self.restore_factor();
         for (column, factor) in factors.iter().enumerate() {
             self.sums[column] *= factor;
             self.drift[column] = self.drift[column] * factor * factor;
@@ -245,6 +250,7 @@ impl Moments {
         if moves.iter().all(|&distance| distance == 0.0) {
             return;
         }
+        self.restore_factor();
         let half = self.counts.weight / 2.0;
         let midway: Vec<f64> =
             self.sums.iter().zip(moves).map(|(sum, distance)| sum - half * distance).collect();

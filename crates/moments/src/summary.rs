@@ -34,7 +34,7 @@ impl Summary {
 impl Moments {
     /// Centres the products on the mean and normalises them.
     pub fn summarise(mut self, weights: WeightKind) -> Summary {
-        self.conditioning.factor = None;
+        self.conditioning.drop_factor();
         let width = self.width();
         let about_shift: Vec<f64> = (0..width).map(|column| self.square(column)).collect();
         let remainders = self.remainders();

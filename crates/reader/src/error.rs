@@ -96,6 +96,7 @@ impl From<arrow_schema::ArrowError> for Problem {
     }
 }
 
+#[cfg(feature = "formats")]
 impl From<parquet::errors::ParquetError> for Problem {
     fn from(error: parquet::errors::ParquetError) -> Self {
         match error {

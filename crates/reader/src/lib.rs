@@ -6,16 +6,23 @@
 //!
 //! A message mentions an option as `[[name]]` or `[[name=value]]`, for a front end to spell in its own way.
 
+// The formats are the only users of many shared parts.
+#![cfg_attr(not(feature = "formats"), allow(dead_code, unused_imports))]
+
 mod agreement;
 mod annotate;
 mod batch_facts;
 mod catalog;
 mod columns;
+#[cfg(feature = "formats")]
+mod companions;
+#[cfg(feature = "formats")]
 mod count_folders;
 mod decoders;
 mod error;
 mod facts;
 mod file;
+#[cfg(feature = "formats")]
 mod filesets;
 mod filter;
 mod format;
@@ -42,9 +49,11 @@ pub use columns::{
 pub use error::{Problem, ReadError, first_few};
 pub use facts::{calendar_of, seconds_of};
 pub use filter::{RowFilter, features_passing};
+#[cfg(feature = "formats")]
+pub use format::parquet_schema_of;
 pub use format::{
     Batch, BatchBinding, BatchReader, Buffers, CARRIED_BYTES, Footprint, InMemory, SharedArray, Sizes,
-    SlicedArray, is_parquet_interval, parquet_schema_of, sparse_rows, to_array,
+    SlicedArray, is_parquet_interval, sparse_rows, to_array,
 };
 pub use lock::lock;
 pub use meaning::{Logged, Meaning, Timeline};

@@ -10,10 +10,10 @@ use rayon::prelude::*;
 
 use crate::catalog::{Condition, Found, Wanted, discover, identity, key_of, listed_beside};
 use crate::columns::{Schema, respelt};
-use crate::count_folders::{find_lists, refuse_stacked_runs};
+#[cfg(feature = "formats")]
+use crate::companions::group_files;
 use crate::error::{Problem, ReadError};
-use crate::file::{Contents, File, Opener, companions_of, shorten_names};
-use crate::filesets::join_filesets;
+use crate::file::{Contents, File, Opener, shorten_names};
 use crate::filter::{RowFilter, RowLists};
 use crate::format::{InMemory, memory};
 use crate::options::{ArrayOptions, OpenOptions};
@@ -92,18 +92,10 @@ impl Source {
         let session = listing.session.clone();
         let lists = RowLists::read(options)?;
         let opener = Opener { session: session.as_ref(), options, lists: &lists, sieve, is_alone: false };
-        if !plain_files {
-            refuse_stacked_runs(&listing.files)?;
+        #[cfg(feature = "formats")]
+        {
+            listing.files = group_files(listing.files, &opener, plain_files)?;
         }
-        find_lists(&mut listing.files, &opener)?;
-        let owned: HashSet<PathBuf> = listing
-            .files
-            .iter()
-            .flat_map(|found| [companions_of(&found.path), found.lists.clone()])
-            .flatten()
-            .collect();
-        listing.files.retain(|found| !owned.contains(&found.path));
-        listing.files = join_filesets(listing.files, &opener)?;
         let opener = Opener { is_alone: listing.files.len() == 1, ..opener };
         let mut source = Self {
             files: Vec::new(),

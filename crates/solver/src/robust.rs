@@ -15,7 +15,15 @@ const DIRECTION_STEPS: usize = 4;
 /// The value that this `share` of some `values` lie at or below. It reorders them.
 pub fn quantile(values: &mut [f64], share: f64) -> f64 {
     let place = ((values.len() as f64 * share) as usize).min(values.len() - 1);
-    *values.select_nth_unstable_by(place, f64::total_cmp).1
+    // Selecting among integers in the same order is far faster than working that order out at each comparison.
+    let flip = |value: &mut f64| {
+        let bits = value.to_bits();
+        *value = f64::from_bits(bits ^ ((bits as i64 >> 63) as u64 >> 1));
+    };
+    values.iter_mut().for_each(flip);
+    values.select_nth_unstable_by_key(place, |value| value.to_bits() as i64);
+    values.iter_mut().for_each(flip);
+    values[place]
 }
 
 /// The median of some `values`, and their spread about it as the deviation of a Gaussian. It overwrites them.

@@ -8,7 +8,8 @@ use eigenstream_solver::level_beyond;
 
 use super::local::LocalExecutor;
 use crate::error::Result;
-use crate::pass::rows::EmptyColumns;
+use crate::pass::Fold;
+use crate::pass::rows::{EmptyColumns, SumsFold, SumsRequest};
 
 /// Scattered gaps hardly ever fill this many rows of one column.
 const PEEKED_ROWS: u64 = 256;
@@ -27,6 +28,27 @@ impl LocalExecutor<'_> {
             Ok(!empty.are_none() && empty.rows < PEEKED_ROWS)
         })?;
         Ok(empty.rows > 0 && !empty.are_none())
+    }
+
+    /// Whether the first rows of a long input already need a triangular factor beside their sums.
+    pub fn starts_ill_conditioned(&self) -> Result<bool> {
+        let input = &self.rows.input;
+        let wanted = PEEKED_ROWS.max(2 * input.width() as u64);
+        if input.profile.shape.rows < 32 * wanted {
+            return Ok(false);
+        }
+        let request = SumsRequest::default();
+        let fold = SumsFold::new(&request, input);
+        let step_rows = fold.cut().sizes.step_rows;
+        let mut worker = Default::default();
+        let mut sums = fold.start();
+        let mut rows = 0;
+        self.rows.scan.peek(Sizes { step_rows, max_block_rows: step_rows, ..PEEKING }, |block| {
+            rows += block.rows() as u64;
+            fold.add(&mut worker, &mut sums, block).map(|()| rows < wanted)
+        })?;
+        fold.flush(&mut worker, &mut sums)?;
+        Ok(!sums.moments.confirm_exact())
     }
 
     /// How many groups the first rows of the first file belong to, when they are read at these `sizes`.

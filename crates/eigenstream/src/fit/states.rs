@@ -52,7 +52,8 @@ impl Pca {
         Ok(Inputs::with_recipe(data, recipe.into()))
     }
 
-    /// The state of some `inputs`. Where their plain sums would lose digits, they are read again for a triangular factor.
+    /// The state of some `inputs`. Where their plain sums would lose digits it has a triangular factor, which takes a second pass
+    /// unless the first rows show the need.
     pub(super) fn sum_up(
         &self,
         mut inputs: Inputs<'_>,
@@ -73,6 +74,13 @@ impl Pca {
         let mut local = LocalExecutor::new(self, &pool, inputs, view.clone())?;
         let plan = local.planned(self, |planner| CovariancePlan::new(planner, Purpose::Store))?;
         local.report.plan = Some(plan.summary.clone());
+        let expects_factor = plan.factored.is_some()
+            && match conditioning {
+                Conditioning::Beside(earlier) => earlier.has_factor(),
+                // The preview would read a file that the cache may have spared.
+                Conditioning::Unknown => self.options.cache.is_none() && local.starts_ill_conditioned()?,
+                Conditioning::Ill => false,
+            };
         let mut executor = with_any_cache(local)?;
         let mut read = |request: SumsRequest, layout, number| {
             executor
@@ -83,6 +91,7 @@ impl Pca {
         let state = match (plan.factored, conditioning) {
             (None, _) => read(plan.first_request(), plan.first, 1)?,
             (Some(layout), Conditioning::Ill) => read(with_factor, layout, 2)?,
+            (Some(layout), _) if expects_factor => read(with_factor, layout, 1)?,
             (Some(layout), _) => {
                 let earlier = if let Conditioning::Beside(sums) = conditioning { Some(sums) } else { None };
                 let mut plain = read(plan.first_request(), plan.first, 1)?;

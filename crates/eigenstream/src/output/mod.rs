@@ -11,5 +11,7 @@ mod job;
 mod options;
 
 pub use self::batch::{Batch, BatchFeature, BatchLimits};
-pub(crate) use self::encoding::encoder::{Failure, npy_header};
+#[cfg(feature = "formats")]
+pub(crate) use self::encoding::encoder::npy_header;
+pub(crate) use self::encoding::failure::Failure;
 pub use self::options::{Output, OutputReport, Stale};

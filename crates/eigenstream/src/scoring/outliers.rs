@@ -104,10 +104,7 @@ impl<'a> Outliers<'a> {
             scores.iter().zip(&self.standards).map(|(score, standard)| (score * standard).powi(2)).sum()
         };
         let mut t2s: Vec<f64> = rows.clone().map(t2_of).collect();
-        let mut residuals = match block.layout() {
-            Layout::Sparse(sparse) => self.of_sparse_rows(sparse, scores.values, &t2s),
-            _ => self.of_dense_rows(projector, block, scores.values, &t2s),
-        };
+        let mut residuals = self.residuals(projector, block, scores.values, &t2s);
         let is_empty = |row: usize| gaps.get(row).is_some_and(|&count| count as usize == block.width());
         for (row, (scores, &count)) in rows.zip(gaps).enumerate() {
             if count > 0 && !is_empty(row) && self.model.missing().keeps_gaps() {
@@ -126,6 +123,26 @@ impl<'a> Outliers<'a> {
             (scores.dropped.binary_search(&row).is_err() && !is_empty(row)).then_some(judgement)
         };
         t2s.iter().zip(&residuals).enumerate().map(judge).collect()
+    }
+
+    /// The Q and the top feature of each row of a `block`, which has these `scores` and `t2s`. They have about as many
+    /// digits as the scores do.
+    pub fn residuals(
+        &self,
+        projector: &mut Projector,
+        block: &Block<'_>,
+        scores: Values<'_>,
+        t2s: &[f64],
+    ) -> Vec<(f64, usize)> {
+        match block.layout() {
+            Layout::Sparse(sparse) => self.of_sparse_rows(sparse, scores, t2s),
+            _ => self.of_dense_rows(projector, block, scores, t2s),
+        }
+    }
+
+    /// Whether some feature was constant in the fit.
+    pub fn has_constant_features(&self) -> bool {
+        !self.constant.is_empty()
     }
 
     /// The statistic that lies further out, measured by its limit.
@@ -177,23 +194,23 @@ impl<'a> Outliers<'a> {
         t2s: &[f64],
     ) -> Vec<(f64, usize)> {
         let width = block.width();
+        let map = self.back.get_or_init(|| match scores.number_type() {
+            NumberType::F32 => self.map_back().with_single_precision(),
+            _ => self.map_back(),
+        });
+        let all_back = projector
+            .project(map, &Block::from_rows(scores, self.standards.len()))
+            .expect("the scores were checked to be finite")
+            .values;
         let mut cells = Vec::new();
-        let back = projector
-            .project(
-                self.back.get_or_init(|| self.map_back()),
-                &Block::from_rows(scores, self.standards.len()),
-            )
-            .expect("the scores were checked to be finite");
-        let of_row = |(row, (back, &t2)): (usize, (&[f64], &f64))| {
+        let mut back = Vec::new();
+        let of_row = |(row, &t2): (usize, &f64)| {
             self.scale_row(block, row, &mut cells);
-            self.residual(&cells, back, t2)
+            back.clear();
+            all_back.slice(2 * width * row..2 * width * (row + 1)).widen_into(&mut back);
+            self.residual(&cells, &back, t2)
         };
-        bytemuck::cast_slice::<u8, f64>(back.values.bytes())
-            .chunks_exact(2 * width)
-            .zip(t2s)
-            .enumerate()
-            .map(of_row)
-            .collect()
+        t2s.iter().enumerate().map(of_row).collect()
     }
 
     /// Puts the scaled values of one row in place of the `cells`.
@@ -210,16 +227,16 @@ impl<'a> Outliers<'a> {
 
     /// The Q and the top feature of some scaled `values`. `back` is their reconstruction, and then the gradient of `t2`.
     fn residual(&self, values: &[f64], back: &[f64], t2: f64) -> (f64, usize) {
-        let mut q = 0.0;
-        let mut tops = [(f64::MIN, 0); 2];
-        for (column, value) in values.iter().enumerate() {
-            let parts = [(value - back[column]).powi(2), value * back[values.len() + column]];
-            q += parts[Statistic::Q as usize];
-            for (top, part) in tops.iter_mut().zip(parts) {
-                *top = if part > top.0 { (part, column) } else { *top };
+        let (reconstruction, gradient) = back.split_at(values.len());
+        let squares = values.iter().zip(reconstruction).map(|(value, fitted)| (value - fitted).powi(2));
+        let q = squares.clone().sum();
+        let top = match self.worse(t2, q) {
+            Statistic::Q => place_of_largest(squares),
+            Statistic::TSquared => {
+                place_of_largest(values.iter().zip(gradient).map(|(value, slope)| value * slope))
             }
-        }
-        (q, tops[self.worse(t2, q) as usize].1)
+        };
+        (q, top)
     }
 
     /// The T-squared, Q and top feature of a row whose `scores` had its `gaps` filled with means.
@@ -264,4 +281,10 @@ impl<'a> Outliers<'a> {
         Projection::new(InstructionSet::best(), &zeros, &vec![0.0; 2 * width], entry)
             .with_missing(Missing::Drop, &zeros)
     }
+}
+
+/// The first place that has the largest of some `values`.
+fn place_of_largest(values: impl Iterator<Item = f64>) -> usize {
+    let larger = |top: (usize, f64), next: (usize, f64)| if next.1 > top.1 { next } else { top };
+    values.enumerate().fold((0, f64::MIN), larger).0
 }

@@ -72,12 +72,12 @@ impl<'a> Scorer<'a> {
     }
 
     /// Lets it watch the rows of its `model` too, and with `counts_outliers` judge them even where no scores of that are written.
-    pub fn watching(mut self, model: &'a Model, counts_outliers: bool) -> Self {
-        if let Self::Mapping(mapper) = &mut self {
-            let Judges { outliers, watcher } = &mut mapper.judges;
-            *watcher = Some(Watcher::new(model, counts_outliers && outliers.is_none()));
-        }
-        self
+    pub fn watching(self, model: &'a Model, counts_outliers: bool) -> Self {
+        let Self::Mapping(mut mapper) = self else { return self };
+        let judges = counts_outliers && mapper.judges.outliers.is_none();
+        mapper.judges.watcher = Some(Watcher::new(model, judges));
+        mapper.mapping.projection = mapper.mapping.projection.measuring(&model.scaled_columns(), judges);
+        Self::Mapping(mapper)
     }
 
     /// For any `mapping` of these `inputs`.

@@ -1,8 +1,9 @@
 //! Watching the rows as they are scored: each feature's sums, and how often a row is an outlier.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
-use eigenstream_block::{Block, NumberType};
+use eigenstream_block::{Block, Layout, Number, NumberType, with_number};
 use eigenstream_moments::{Projection, Projector, ScaledColumns, ScaledSums};
 
 use super::outliers::{Judgement, Outliers};
@@ -44,10 +45,21 @@ impl Watched {
 pub(crate) struct Watcher<'a> {
     model: &'a Model,
     columns: ScaledColumns,
-    /// What turns the written scores into principal ones, and into deviations.
-    of_scores: [ScaledColumns; 2],
+    /// What turns the square of each written score into that of a principal one, and into its part of T-squared.
+    of_scores: Vec<[f64; 2]>,
     /// What judges the rows, if they are to be judged and no outlier scores are written.
-    judge: Option<(Outliers<'a>, Projection)>,
+    judge: Option<Outliers<'a>>,
+    /// The map to scores in float64, for the rows that are too near a limit to be judged without.
+    exact: OnceLock<Projection>,
+}
+
+/// The rows that are not plainly within both limits. Their lengths show that at a small part of the cost of their residuals.
+#[derive(Default)]
+struct Suspects {
+    /// The rows that are plainly outliers, and the T-squared of each.
+    far: Vec<usize>,
+    t2s: Vec<f64>,
+    unsure: Vec<usize>,
 }
 
 impl Model {
@@ -61,23 +73,21 @@ impl Model {
 
 impl<'a> Watcher<'a> {
     pub fn new(model: &'a Model, judges: bool) -> Self {
-        let judge = judges.then(|| (Outliers::new(model.unrotated()), model.unrotated().projection()));
-        let of_scores = [0, 1].map(|power| {
-            let factor = |(component, &variance): (usize, &f64)| {
-                if variance > 0.0 {
-                    1.0 / (model.whitening(component) * variance.sqrt().powi(power))
-                } else {
-                    0.0
-                }
-            };
-            let factors = Vec::from_iter(model.explained_variance().iter().enumerate().map(factor));
-            ScaledColumns { centre: vec![0.0; factors.len()], factors }
-        });
-        Self { model, columns: model.scaled_columns(), of_scores, judge }
+        let of_score = |(component, &variance): (usize, &f64)| {
+            let factor = model.whitening(component).powi(-2);
+            if variance > 0.0 { [factor, factor / variance] } else { [0.0; 2] }
+        };
+        Self {
+            model,
+            columns: model.scaled_columns(),
+            of_scores: model.explained_variance().iter().enumerate().map(of_score).collect(),
+            judge: judges.then(|| Outliers::new(model.unrotated())),
+            exact: OnceLock::new(),
+        }
     }
 
     pub fn outliers_mut(&mut self) -> Option<&mut Outliers<'a>> {
-        self.judge.as_mut().map(|(outliers, _)| outliers)
+        self.judge.as_mut()
     }
 
     /// Adds a `block` that has been `mapped`, and that may have `judgements` already.
@@ -89,42 +99,82 @@ impl<'a> Watcher<'a> {
         mapped: &Mapped<'_>,
         judgements: &[Option<Judgement<'_>>],
     ) {
-        let lengths = if mapped.linear.may_have_gaps {
-            self.columns.add(block, &mut watched.sums);
-            None
-        } else {
-            self.columns.add_and_measure(block, &mut watched.sums)
-        };
-        watched.count(judgements);
-        let Some((outliers, projection)) = &self.judge else { return };
-        let doubtful =
-            self.doubtful_rows(&lengths.unwrap_or_else(|| self.columns.squared_lengths(block)), mapped);
-        watched.judged += (block.rows() - doubtful.len()) as u64;
-        if doubtful.is_empty() {
-            return;
+        let measured = mapped.linear.measured;
+        match measured {
+            Some(sums) => watched.sums.add_packed(sums),
+            None => self.columns.add(block, &mut watched.sums),
         }
-        block.with_rows(&doubtful, |rows| {
-            let scores = own.project(projection, rows).expect("the block was projected before");
-            let gaps = if scores.may_have_gaps { rows.count_gaps() } else { Vec::new() };
-            watched.count(&outliers.score(projector, (rows, &gaps), scores));
-        });
+        watched.count(judgements);
+        let Some(outliers) = &self.judge else { return };
+        let Suspects { far, t2s, unsure } = match measured {
+            _ if self.model.rotation().is_some() => {
+                Suspects { unsure: (0..block.rows()).collect(), ..Suspects::default() }
+            }
+            Some(sums) => self.suspects(outliers, &sums.lengths, mapped),
+            None => self.suspects(outliers, &self.columns.squared_lengths(block), mapped),
+        };
+        watched.judged += (block.rows() - unsure.len()) as u64;
+        if !far.is_empty() {
+            let scores = Block::from_rows(mapped.linear.values, self.of_scores.len());
+            let residuals = scores.with_rows(&far, |scores| {
+                let Layout::Rows(scores) = scores.layout() else { unreachable!("scores are dense") };
+                block.with_rows(&far, |rows| outliers.residuals(projector, rows, scores, &t2s))
+            });
+            for (_, top) in residuals {
+                *watched.outliers.entry(top).or_default() += 1;
+            }
+        }
+        if !unsure.is_empty() {
+            let exact = self.exact.get_or_init(|| self.model.unrotated().projection());
+            block.with_rows(&unsure, |rows| {
+                let scores = own.project(exact, rows).expect("the block was projected before");
+                let gaps = if scores.may_have_gaps { rows.count_gaps() } else { Vec::new() };
+                watched.count(&outliers.score(projector, (rows, &gaps), scores));
+            });
+        }
     }
 
-    /// The rows that are not plainly within both limits. Their lengths show that at a small part of the cost of their residuals.
-    fn doubtful_rows(&self, lengths: &[f64], Mapped { linear, gaps, .. }: &Mapped<'_>) -> Vec<usize> {
-        if self.model.rotation().is_some() {
-            return (0..lengths.len()).collect();
-        }
+    /// Sorts the `mapped` rows, which have these squared `lengths`.
+    fn suspects(
+        &self,
+        outliers: &Outliers<'_>,
+        lengths: &[f64],
+        Mapped { linear, gaps, .. }: &Mapped<'_>,
+    ) -> Suspects {
         let rounding = if linear.values.number_type() == NumberType::F32 { 2e-5 } else { 1e-9 };
         let limits = self.model.control_limits();
-        let scores = Block::from_rows(linear.values, self.model.n_components());
-        let [along, t2] = self.of_scores.each_ref().map(|scaling| scaling.squared_lengths(&scores));
-        let is_plain = |row: usize| {
+        let mut suspects = Suspects::default();
+        let row_bytes = self.of_scores.len() * linear.values.number_type().size();
+        for (row, (scores, length)) in linear.values.bytes().chunks_exact(row_bytes).zip(lengths).enumerate()
+        {
+            let [along, t2] = with_number!(linear.values.number_type(), N => self.sum_squares::<N>(scores));
+            let q = length - along;
             let is_whole = gaps.get(row).is_none_or(|&count| count == 0);
-            is_whole
-                && t2[row] <= 0.99 * limits.t2
-                && (1.0 + rounding) * lengths[row] - along[row] <= limits.q
-        };
-        (0..lengths.len()).filter(|&row| !is_plain(row)).collect()
+            if is_whole && t2 <= 0.99 * limits.t2 && q + rounding * length <= limits.q {
+                continue;
+            }
+            // The rounding of a constant feature adds to a row's length, but not to its Q. Scores with few digits
+            // can't show the top feature of a Q that is lost in their rounding.
+            let is_far = t2 > 1.01 * limits.t2
+                || (q - rounding * length > limits.q && !outliers.has_constant_features());
+            if is_whole && is_far && rounding * length < limits.q.max(q) {
+                suspects.far.push(row);
+                suspects.t2s.push(t2);
+            } else {
+                suspects.unsure.push(row);
+            }
+        }
+        suspects
+    }
+
+    /// A row's squared length along the components and its T-squared, from the bytes of its `scores`.
+    #[inline(always)]
+    fn sum_squares<N: Number>(&self, scores: &[u8]) -> [f64; 2] {
+        let mut sums = [0.0; 2];
+        for (score, factors) in scores.chunks_exact(size_of::<N>()).zip(&self.of_scores) {
+            let square = N::read(score).to_f64().powi(2);
+            sums = [sums[0] + square * factors[0], sums[1] + square * factors[1]];
+        }
+        sums
     }
 }

@@ -195,8 +195,9 @@ impl Accumulator {
                     self.engine.keep_factor(keeps_factor);
                     apart.push(&mut self.engine, recipe, block).map(|()| apart)
                 };
-                let mut apart = sum(false)?;
-                if !sums::needs_no_factor(&mut apart.moments, Some(moments)) {
+                // Rows that follow ill-conditioned ones are usually like them.
+                let mut apart = sum(moments.has_factor())?;
+                if !moments.has_factor() && !sums::needs_no_factor(&mut apart.moments, Some(moments)) {
                     apart = sum(true)?;
                 }
                 apart.add_to(moments, covariates, recipe)

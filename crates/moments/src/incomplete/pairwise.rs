@@ -17,7 +17,7 @@ impl Moments {
     ///
     /// It fails with the first two columns that fewer than two rows have together. They may be the same one.
     pub fn into_pairwise(mut self, weights: WeightKind) -> Result<Self, (usize, usize)> {
-        self.conditioning.factor = None;
+        self.conditioning.drop_factor();
         let ShiftAndScale { shift, scale } = &self.frame;
         let mean = |(column, remainder): (usize, f64)| shift[column] + remainder / scale[column];
         self.move_shift(&Vec::from_iter(self.remainders().into_iter().enumerate().map(mean)));

@@ -8,8 +8,8 @@ use arrow_schema::{ArrowError, SchemaRef};
 use bytes::Bytes;
 use eigenstream_block::NumberType;
 
+use super::arrow::Received;
 use super::arrow::first_vector_width;
-use super::ipc::Received;
 use super::matrix::{self, MatrixHeader};
 use super::sliced::SlicedArray;
 use super::sparse::{StreamedArray, open_streamed};

@@ -15,6 +15,9 @@ use crate::sample::Sample;
 use crate::storage::{Fingerprint, Object, Stream};
 use crate::variants::Sifting;
 
+/// A list of names must have fewer bytes, both as it is stored and as text.
+pub(crate) const MAX_LIST: u64 = 1 << 30;
+
 /// No codec shrinks anything further than this; zstd's limit is 32,768 to 1.
 pub(super) const MAX_COMPRESSION: usize = 40_000;
 

@@ -132,10 +132,14 @@ impl Stream {
     fn decode<'a>(&self, stored: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
         Ok(match self.codec {
             None => Box::new(stored),
+            #[cfg(feature = "formats")]
             Some(Codec::Gzip) => {
                 Box::new(flate2::bufread::MultiGzDecoder::new(BufReader::with_capacity(1 << 17, stored)))
             }
+            #[cfg(feature = "formats")]
             Some(Codec::Zstd) => Box::new(zstd::Decoder::new(stored)?),
+            #[cfg(not(feature = "formats"))]
+            Some(_) => return Err(io::ErrorKind::Unsupported.into()),
         })
     }
 }

@@ -1,13 +1,12 @@
 //! Encoding results in each format. Workers encode pieces side by side, and one thread appends them in order.
 
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_csv::WriterBuilder;
 use arrow_ipc::writer::FileWriter;
-use arrow_schema::{ArrowError, Field, Schema};
+use arrow_schema::{Field, Schema};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
@@ -21,20 +20,15 @@ use parquet::schema::types::ColumnPath;
 
 use super::carried::for_spreadsheets;
 use super::columns::Columns;
-use super::format::Format;
+use super::failure::Failure;
+use super::format::{Format, MOST_DICTIONARIES};
 use super::netcdf;
-use crate::error::{Error, Result};
 use crate::files::netcdf::nc_start;
 use crate::files::{OutputFile, as_text};
 use crate::scoring::ScoreType;
 
 /// Has room for any shape, so that the rows can be filled in at the end.
 const NPY_HEADER: usize = 128;
-
-/// The dictionary of a Parquet column takes this much before its first value, so very many columns get none.
-pub(crate) const DICTIONARY_BYTES: u64 = 96 << 10;
-
-pub(crate) const MOST_DICTIONARIES: usize = 128;
 
 /// Some encoded rows.
 pub(crate) enum Piece {
@@ -43,32 +37,14 @@ pub(crate) enum Piece {
     RowGroup(Vec<ArrowColumnChunk>),
 }
 
-/// A failure of an encoder or a writer.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error(transparent)]
-    Arrow(#[from] ArrowError),
-    #[error(transparent)]
-    Parquet(#[from] ParquetError),
-}
-
-impl Failure {
-    pub fn at(self, path: &Path) -> Error {
-        let source = match self {
-            Self::Io(source) | Self::Arrow(ArrowError::IoError(_, source)) => source,
-            Self::Parquet(ParquetError::External(cause)) if cause.is::<io::Error>() => {
-                *cause.downcast().expect("it was just checked")
+impl From<ParquetError> for Failure {
+    fn from(error: ParquetError) -> Self {
+        match error {
+            ParquetError::External(cause) if cause.is::<io::Error>() => {
+                Self::Io(*cause.downcast().expect("it was just checked"))
             }
-            other => {
-                return Error::Output {
-                    path: path.into(),
-                    reason: format!("{other}; choose the columns to carry with [[keep]]"),
-                };
-            }
-        };
-        Error::Io { path: path.into(), source }
+            other => Self::Refused(other.to_string()),
+        }
     }
 }
 
@@ -265,6 +241,7 @@ impl Writer {
             Self::Stdout | Self::Csv(_) | Self::Npy(_) | Self::NetCdf(_) => {}
         }
     }
+
     pub fn append(&mut self, piece: Piece) -> Result<(), Failure> {
         match (self, piece) {
             (Self::Stdout, Piece::Bytes(bytes)) => io::stdout().write_all(&bytes)?,

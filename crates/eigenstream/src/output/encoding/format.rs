@@ -1,5 +1,10 @@
 //! The formats in which results can be written.
 
+/// The dictionary of a Parquet column takes this much before its first value, so very many columns get none.
+pub(crate) const DICTIONARY_BYTES: u64 = 96 << 10;
+
+pub(crate) const MOST_DICTIONARIES: usize = 128;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
     Parquet,

@@ -36,5 +36,5 @@ pub(crate) use self::row_totals::{Median, RowTotals, RowTotalsRequest};
 pub(crate) use self::sample::{Draw, SampleRequest};
 pub(crate) use self::sampled_rows::{SampledRows, SampledRowsRequest};
 pub(crate) use self::shape::{Shape, ShapeRequest};
-pub(crate) use self::sums::{SumsRequest, sums_cut, sums_footprint};
+pub(crate) use self::sums::{SumsFold, SumsRequest, sums_cut, sums_footprint};
 pub(crate) use self::tallies::TalliesRequest;

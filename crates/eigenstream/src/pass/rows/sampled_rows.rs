@@ -22,14 +22,48 @@ pub(crate) struct SampledRowsRequest {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct SampledRows {
     count: usize,
-    lowest: LowestKeys<Vec<f64>>,
+    width: usize,
+    /// Where each row starts among the `cells`. With thousands of groups, an allocation for each would take most of the time.
+    lowest: LowestKeys<usize>,
+    cells: Vec<f64>,
     /// All rows that were read, whether they count or not.
     pub seen: u64,
 }
 
 impl SampledRows {
+    /// Offers a row with this `key`, whose cells `append` adds to a list.
+    fn offer(&mut self, key: u64, append: impl FnOnce(&mut Vec<f64>)) {
+        let most = 2 * self.count * self.width;
+        if self.cells.len() == most {
+            self.compact();
+        }
+        let Self { count, width, lowest, cells, .. } = self;
+        lowest.offer(*count, key, || {
+            if cells.len() == cells.capacity() {
+                cells.reserve_exact(cells.len().clamp(*width, most - cells.len()));
+            }
+            append(cells);
+            cells.len() - *width
+        });
+    }
+
+    /// Closes the holes that the rows have left which are no longer among the lowest.
+    fn compact(&mut self) {
+        let mut starts = Vec::from_iter(self.lowest.items_mut());
+        starts.sort_unstable();
+        let mut end = 0;
+        for start in starts {
+            self.cells.copy_within(*start..*start + self.width, end);
+            *start = end;
+            end += self.width;
+        }
+        self.cells.truncate(end);
+    }
+
     pub fn merge(&mut self, later: Self) -> Result<()> {
-        self.lowest.merge(self.count, later.lowest);
+        for (key, start) in later.lowest.into_items() {
+            self.offer(key, |cells| cells.extend_from_slice(&later.cells[start..][..later.width]));
+        }
         self.seen += later.seen;
         Ok(())
     }
@@ -37,9 +71,7 @@ impl SampledRows {
     /// The rows in a random order, one after another.
     pub fn into_cells(self) -> Vec<f64> {
         let rows = self.lowest.into_sorted(self.count);
-        let mut cells = Vec::with_capacity(rows.iter().map(|(_, row)| row.len()).sum());
-        rows.into_iter().for_each(|(_, row)| cells.extend(row));
-        cells
+        Vec::from_iter(rows.into_iter().map(|(_, start)| &self.cells[start..][..self.width])).concat()
     }
 }
 
@@ -64,7 +96,8 @@ impl Fold for SampledRowsFold<'_> {
     type Worker = ();
 
     fn start(&self) -> SampledRows {
-        SampledRows { count: self.count, lowest: LowestKeys::default(), seen: 0 }
+        let width = self.input.width();
+        SampledRows { count: self.count, width, lowest: LowestKeys::default(), cells: Vec::new(), seen: 0 }
     }
 
     fn add(&self, (): &mut (), sample: &mut SampledRows, block: &Block<'_>) -> Result<()> {
@@ -72,11 +105,7 @@ impl Fold for SampledRowsFold<'_> {
         self.input.screen(block, &mut Omitted::default(), |rows| {
             for row in 0..rows.rows() {
                 // The seed itself may have chosen the rows that are read, so these priorities come from another.
-                sample.lowest.offer(self.count, priority(!self.seed, rows.locate(row)), || {
-                    let mut cells = Vec::new();
-                    rows.copy_row(row, &mut cells);
-                    cells
-                });
+                sample.offer(priority(!self.seed, rows.locate(row)), |cells| rows.copy_row(row, cells));
             }
             Ok(())
         })

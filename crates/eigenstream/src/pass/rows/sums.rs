@@ -176,6 +176,10 @@ impl Fold for SumsFold<'_> {
         if self.rotation.is_some() {
             cut.sizes.max_block_rows = cut.sizes.step_rows;
         }
+        // Starting a factor and merging it take several decompositions, which more rows have to pay for.
+        if self.request.keeps_factor && self.width > 256 {
+            cut.task_halves = 1..=8.max(*cut.task_halves.end());
+        }
         cut
     }
 

@@ -4,6 +4,7 @@
 
 mod band_copy;
 mod blocks;
+#[cfg_attr(not(feature = "formats"), path = "no_codec.rs")]
 mod codec;
 mod coordinates;
 mod grid;

@@ -12,4 +12,3 @@ mod sliced;
 mod stream;
 
 pub(crate) use self::open::ARROW;
-pub(crate) use self::stream::Received;

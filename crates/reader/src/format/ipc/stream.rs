@@ -2,14 +2,12 @@
 
 use std::io::Read;
 
-use arrow_array::RecordBatch;
-
 use super::decoder::{MARKER, MAX_METADATA, SLICE_BYTES};
 use super::messages::{Incoming, Messages};
 use super::sliced::{Body, SlicedBatch};
 use crate::columns::{Binding, Schema};
 use crate::error::Problem;
-use crate::format::arrow::{emit, first_vector_width};
+use crate::format::arrow::{Received, first_vector_width};
 use crate::format::table::{Buffers, Footprint, Opened, Part, Piece, Pieces, Request, Sink, Table};
 use crate::storage::{Object, Stream};
 
@@ -144,28 +142,5 @@ impl Part for Spilled<'_> {
         let body = Body { ranges: &self.object.open()?, mapped: None };
         let step = self.request.block_rows(1 << 20);
         self.batch.emit(&body, (0..self.rows, step), self.first_row, &self.request, sink)
-    }
-}
-
-/// Batches that came from a stream.
-pub(crate) struct Received<'a> {
-    pub request: Request<'a>,
-    pub first_row: u64,
-    pub batches: Vec<RecordBatch>,
-    pub held: u64,
-}
-
-impl Part for Received<'_> {
-    fn held_bytes(&self) -> u64 {
-        self.held
-    }
-
-    fn read(self: Box<Self>, _: &mut Buffers, sink: &mut Sink<'_>) -> Result<(), Problem> {
-        let mut first_row = self.first_row;
-        for batch in &self.batches {
-            emit(batch, first_row, &self.request, sink)?;
-            first_row += batch.num_rows() as u64;
-        }
-        Ok(())
     }
 }

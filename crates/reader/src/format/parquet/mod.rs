@@ -17,4 +17,4 @@ mod widths;
 
 pub(crate) use self::table::PARQUET;
 pub(crate) use self::table::open_in_table;
-pub use self::types::{is_parquet_interval, parquet_schema_of};
+pub use self::types::parquet_schema_of;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal128Type;
 use arrow_array::{Array, ArrayRef, make_array};
-use arrow_schema::{ArrowError, DataType, Field, FieldRef, Schema, TimeUnit};
+use arrow_schema::{ArrowError, DataType, FieldRef, Schema, TimeUnit};
 use base64::Engine;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::arrow::{ARROW_SCHEMA_META_KEY, ArrowSchemaConverter, encode_arrow_schema};
@@ -21,18 +21,11 @@ use parquet::schema::types::{PrimitiveTypeBuilder, SchemaDescriptor, Type, TypeP
 
 use crate::columns::map_leaves;
 use crate::error::Problem;
+use crate::format::arrow::{INTERVAL, is_parquet_interval};
 use crate::format::ipc::schema;
-
-/// The key and the value in the metadata of a field that holds intervals.
-const INTERVAL: (&str, &str) = ("parquet.converted_type", "INTERVAL");
 
 /// The key under which the mended footer lists the leaves that are 128-bit integers.
 const INT128_LEAVES: &str = "int128_leaves";
-
-/// Whether `field` holds Parquet's intervals: months, days and milliseconds, as 32-bit numbers.
-pub fn is_parquet_interval(field: &Field) -> bool {
-    field.metadata().get(INTERVAL.0).is_some_and(|value| value == INTERVAL.1)
-}
 
 /// The Parquet schema in which columns of `schema` have the types that they were read from.
 pub fn parquet_schema_of(schema: &Schema) -> Result<SchemaDescriptor, ParquetError> {

@@ -3,11 +3,9 @@
 use std::io::Read;
 
 use crate::error::Problem;
+use crate::format::table::MAX_LIST;
 use crate::options::TextOptions;
 use crate::storage::{Object, Stream};
-
-/// A list must have fewer bytes, both as it is stored and as text.
-pub(crate) const MAX_LIST: u64 = 1 << 30;
 
 pub(crate) fn not_text() -> Problem {
     Problem::Unsupported("this is neither text nor a known format; for headerless binary give [[raw]] and [[width]], and for UTF-16 give [[encoding]]".into())

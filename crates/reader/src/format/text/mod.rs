@@ -17,7 +17,7 @@ mod vector;
 
 pub(super) use self::chunks::{Chunk, HELD_BACK, chunks_of_lines};
 pub(super) use self::encoding::as_utf8;
-pub(crate) use self::encoding::{MAX_LIST, not_text, read_text};
+pub(crate) use self::encoding::{not_text, read_text};
 pub(crate) use self::libsvm::open_libsvm;
 pub(crate) use self::libsvm_lines::is_libsvm;
 pub(crate) use self::table::open_delimited;
