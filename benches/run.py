@@ -197,6 +197,7 @@ def read_once(inputs: Inputs) -> None:
                 "well conditioned": x,
                 "one far row": np.r_[np.full((1, width), -1e7), x],
                 "a repeated column": x[:, [1, *range(1, width)]],
+                "a low rank and faint noise": x[:, :8] @ x[:8] + 1e-4 * x[::-1],
             }
             for name, cells in kinds.items():
                 np.save(path := inputs.folder / "case.npy", np.ascontiguousarray(cells))

@@ -95,8 +95,10 @@ impl Projection {
     pub fn with_single_precision(mut self) -> Self {
         let Packed { frame, matrix, bias, .. } = &self.double;
         let lanes = matrix.lanes();
-        let entry =
-            |input: usize, output: usize| matrix.panel(output / lanes)[input * lanes + output % lanes];
+        // Lanes come in powers of two, and a division for each entry would take most of the time.
+        let entry = |input: usize, output: usize| {
+            matrix.panel(output >> lanes.ilog2())[input * lanes + (output & (lanes - 1))]
+        };
         let entries = (0..matrix.count()).flat_map(|index| matrix.panel(index));
         let largest = entries.fold(0.0, |largest, entry| entry.abs().max(largest));
         if (1e-9..1e9).contains(&largest) && frame.shift.iter().chain(bias).all(|value| value.abs() < 1e18) {

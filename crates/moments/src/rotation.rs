@@ -115,28 +115,39 @@ impl Rotator {
         };
         let changes = bytemuck::cast_slice::<u8, f64>(self.back.project(back, &scores)?.values.bytes());
         let width = block.width();
+        let set = InstructionSet::best();
         // Packing turns columns into rows far faster than copying each row would.
         let is_packed = matches!(block.layout(), Layout::Columns(_) | Layout::Calls(_));
         if is_packed {
             self.packer.pack(
-                InstructionSet::best(),
+                set,
                 block,
                 0..block.rows(),
                 &ShiftAndScale { shift: vec![0.0; width], scale: vec![1.0; width] },
             );
         }
-        self.rows.clear();
-        for (row, changes) in changes.chunks_exact(width).enumerate() {
+        self.rows.resize(changes.len(), 0.0);
+        let mut cells = Vec::new();
+        for (row, (reflected, changes)) in
+            self.rows.chunks_exact_mut(width).zip(changes.chunks_exact(width)).enumerate()
+        {
             if is_packed {
-                self.rows.resize((row + 1) * width, 0.0);
-                self.packer.panels.copy_row(row, &mut self.rows[row * width..]);
+                cells.resize(width, 0.0);
+                self.packer.panels.copy_row(row, &mut cells);
             } else {
-                block.copy_row(row, &mut self.rows);
+                cells.clear();
+                block.copy_row(row, &mut cells);
             }
-            let cells = self.rows[row * width..].iter_mut().zip(changes);
-            for ((cell, change), (shift, scale)) in cells.zip(shift.iter().zip(scale)) {
-                *cell = change + if cell.is_nan() { 0.0 } else { (*cell - shift) * scale };
-            }
+            set.vectorised(
+                #[inline(always)]
+                || {
+                    let [cells, shift, scale] = [&cells, shift, scale].map(|values| &values[..width]);
+                    for j in 0..width {
+                        reflected[j] = changes[j]
+                            + if cells[j].is_nan() { 0.0 } else { (cells[j] - shift[j]) * scale[j] };
+                    }
+                },
+            );
         }
         Ok(Block::from_rows(Values::of(&self.rows), block.width()).with_weights(block.weights()))
     }

@@ -189,9 +189,11 @@ fn standardize(values: &mut [f64], least: f64) {
 
 /// Raises each of the `furthest` to its one of the `distances`, but for the row that has given the direction.
 fn raise(furthest: &mut [f64], distances: impl Iterator<Item = f64>, but: Option<usize>) {
-    for (row, (furthest, distance)) in furthest.iter_mut().zip(distances).enumerate() {
-        if Some(row) != but {
-            *furthest = furthest.max(distance);
-        }
+    let kept = but.map(|row| (row, furthest[row]));
+    for (furthest, distance) in furthest.iter_mut().zip(distances) {
+        *furthest = if distance > *furthest { distance } else { *furthest };
+    }
+    if let Some((row, distance)) = kept {
+        furthest[row] = distance;
     }
 }

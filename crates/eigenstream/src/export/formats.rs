@@ -10,7 +10,7 @@ use eigenstream_moments::Missing;
 use super::netcdf;
 use super::{faiss, loadings, onnx};
 use crate::error::{Error, Result, require};
-use crate::files::{OutputFile, as_text, float_bytes};
+use crate::files::{Delimited, OutputFile, as_text, float_bytes};
 use crate::model::Model;
 use crate::options::Rotate;
 use crate::output::npy_header;
@@ -227,8 +227,9 @@ impl Model {
             .into_iter()
             .chain(loadings)
             .chain([numbers("mean".into(), self.mean().to_vec())]);
-        let mut writer = arrow_csv::Writer::new(Vec::new());
-        writer.write(&RecordBatch::try_from_iter(columns)?)?;
-        Ok(writer.into_inner())
+        let batch = RecordBatch::try_from_iter(columns)?;
+        let mut text = Vec::new();
+        Delimited::CSV.push_header(batch.schema_ref().fields().iter().map(|field| field.name()), &mut text);
+        Delimited::CSV.push_rows(&batch, &mut text).map(|()| text)
     }
 }

@@ -11,7 +11,7 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 
 use crate::error::{Result, require};
-use crate::files::{OutputFile, as_text};
+use crate::files::{Delimited, OutputFile, as_text};
 use crate::model::{MODEL_ID_KEY, Model};
 
 use crate::output::Failure;
@@ -55,9 +55,13 @@ fn write_parquet(
 
 fn write_csv(batches: impl Iterator<Item = RecordBatch>, file: &mut OutputFile) -> Result<(), Failure> {
     for (place, batch) in batches.enumerate() {
-        let mut writer = arrow_csv::WriterBuilder::new().with_header(place == 0).build(Vec::new());
-        writer.write(&batch)?;
-        std::io::Write::write_all(file, &writer.into_inner())?;
+        let mut text = Vec::new();
+        if place == 0 {
+            Delimited::CSV
+                .push_header(batch.schema_ref().fields().iter().map(|field| field.name()), &mut text);
+        }
+        Delimited::CSV.push_rows(&batch, &mut text)?;
+        std::io::Write::write_all(file, &text)?;
     }
     Ok(())
 }

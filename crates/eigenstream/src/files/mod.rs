@@ -1,6 +1,8 @@
 //! Writing files whole, and the containers and encodings that go into them.
 
 pub(crate) mod container;
+#[cfg(feature = "formats")]
+mod delimited;
 pub(crate) mod netcdf;
 mod onnx;
 mod output;
@@ -8,6 +10,8 @@ mod spreadsheet;
 mod staged;
 
 pub(crate) use self::container::{Container, GROUPS, MODEL, STATE, digest, is_state};
+#[cfg(feature = "formats")]
+pub(crate) use self::delimited::Delimited;
 pub(crate) use self::onnx::{Graph, float_bytes};
 pub(crate) use self::output::OutputFile;
 pub(crate) use self::spreadsheet::as_text;

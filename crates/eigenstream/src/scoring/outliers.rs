@@ -272,10 +272,15 @@ impl<'a> Outliers<'a> {
     fn map_back(&self) -> Projection {
         let variances = self.model.explained_variance();
         let width = self.model.n_features();
+        let of_component = |(variance, standard): (&f64, &f64)| {
+            let deviation = variance.sqrt();
+            [standard * deviation, if deviation > 0.0 { standard / deviation } else { 0.0 }]
+        };
+        let factors = Vec::from_iter(variances.iter().zip(&self.standards).map(of_component));
+        let components = self.model.components();
         let entry = |component: usize, output: usize| {
-            let deviation = variances[component].sqrt();
-            let factor = if output < width || deviation == 0.0 { deviation } else { 1.0 / deviation };
-            self.model.component(component)[output % width] * self.standards[component] * factor
+            let half = usize::from(output >= width);
+            components[component * width + output - half * width] * factors[component][half]
         };
         let zeros = vec![0.0; variances.len()];
         Projection::new(InstructionSet::best(), &zeros, &vec![0.0; 2 * width], entry)

@@ -170,11 +170,16 @@ impl<'a> Watcher<'a> {
     /// A row's squared length along the components and its T-squared, from the bytes of its `scores`.
     #[inline(always)]
     fn sum_squares<N: Number>(&self, scores: &[u8]) -> [f64; 2] {
-        let mut sums = [0.0; 2];
-        for (score, factors) in scores.chunks_exact(size_of::<N>()).zip(&self.of_scores) {
-            let square = N::read(score).to_f64().powi(2);
-            sums = [sums[0] + square * factors[0], sums[1] + square * factors[1]];
+        // Several sums, so that no addition waits for the last.
+        let mut sums = [[0.0; 2]; 4];
+        for (scores, factors) in scores.chunks(4 * size_of::<N>()).zip(self.of_scores.chunks(4)) {
+            for (lane, sums) in sums.iter_mut().enumerate() {
+                if let Some(factors) = factors.get(lane) {
+                    let square = N::read(&scores[lane * size_of::<N>()..]).to_f64().powi(2);
+                    *sums = [sums[0] + square * factors[0], sums[1] + square * factors[1]];
+                }
+            }
         }
-        sums
+        [0, 1].map(|which| sums.iter().map(|sums| sums[which]).sum())
     }
 }

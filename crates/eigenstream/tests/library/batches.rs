@@ -1,5 +1,7 @@
 //! Judging the rows of a transform against their model, and a refit against the last one.
 
+use std::collections::BTreeMap;
+
 use eigenstream::{BatchLimits, Dataset, Model, NumberType, Output, OutputReport, Runtime};
 use serde_json::json;
 
@@ -20,6 +22,28 @@ fn month_and_day() -> (Rows, Rows) {
     let mut month = as_single(&factors(2400, 12, 0.1));
     let day = month.split_off(2000);
     (month, day)
+}
+
+#[test]
+fn outliers_are_blamed_on_the_features_that_their_scores_name() {
+    let (month, mut day) = month_and_day();
+    day.iter_mut().step_by(25).for_each(|row| row[7] += 3.0);
+    day.iter_mut().step_by(31).flatten().for_each(|value| *value *= 5.0);
+    for components in [4, 12] {
+        let model = fit(json!({"components": components, "whiten": true}), &month).unwrap();
+        for number_type in [NumberType::F32, NumberType::F64] {
+            let data = dense(&day, number_type);
+            let blamed = |writes_outliers: bool| {
+                let report = judged(&model, &data, Output::in_memory().with_outliers(writes_outliers));
+                let features = report.batches[0].features.iter();
+                BTreeMap::from_iter(
+                    features.map(|feature| (feature.name.clone(), feature.outlier_share.unwrap())),
+                )
+            };
+            assert_eq!(blamed(false), blamed(true));
+            assert!(blamed(false).values().sum::<f64>() >= 0.06);
+        }
+    }
 }
 
 #[test]

@@ -1,6 +1,9 @@
 //! Rows that can be read only once get the answer of a file, by every way that they can come.
 
-use eigenstream::{Missing, Model, NumberType, Pca, State, WeightKind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use eigenstream::{Missing, Model, NumberType, Pca, Runtime, Stage, State, WeightKind};
 
 use crate::reference::{Rows, centred, eigenvalues, filled, standardized, variances, with_known_spectrum};
 use crate::support::{assert_close, dense, mapped, rows, runtimes, sparse, stream, with_columns};
@@ -108,6 +111,33 @@ fn counted_rows() {
 fn a_repeated_column_has_no_variance_of_its_own() {
     let x = with_columns(&rows(1500, 4), |_, row| [row[1]]);
     assert_exact(Pca::new(), &x, &[&variances(&x)[..4], &[0.0]].concat());
+}
+
+#[test]
+fn a_dependence_that_outlasts_a_trend_and_new_gaps_and_then_loosens() {
+    let mut x = with_columns(&rows(9000, 4), |place, row| {
+        let loose = if place < 7000 { 0.0 } else { 1e-5 * (place as f64).sin() };
+        [row[1] - 2.0 * row[2] + loose, (place as f64).powi(2) / 1e6]
+    });
+    for place in (4000..9000).step_by(7) {
+        x[place][3] = f64::NAN;
+    }
+    assert_exact(Pca::new().with_missing(Missing::Mean), &x, &variances(&filled(&x, &[1.0; 9000])));
+}
+
+#[test]
+fn first_rows_that_are_ill_conditioned_spare_the_plain_pass() {
+    let (x, known) = with_known_spectrum(8192, 8, &[0, 1, 5, 10, 14, 18, 22, 25]);
+    let passes = Arc::new(AtomicU32::new(0));
+    let counted = passes.clone();
+    let runtime = Runtime::new().with_progress(move |progress| {
+        if let Stage::Pass(number) = progress.stage {
+            counted.fetch_max(number, Ordering::Relaxed);
+        }
+    });
+    let (state, _) = Pca::new().with_runtime(runtime).accumulate(&dense(&x, NumberType::F64), None).unwrap();
+    assert_eq!(passes.load(Ordering::Relaxed), 1);
+    assert_close(Pca::new().fit_state(state).unwrap().explained_variance(), &known, 1e-8, 0.0);
 }
 
 #[test]

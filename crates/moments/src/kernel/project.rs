@@ -1,5 +1,7 @@
 //! The general product: packed rows times a packed matrix.
 
+use eigenstream_block::Number;
+
 use super::panels::Panels;
 use super::panels::next_tile_vectors;
 use crate::simd::{InstructionSet, Isa, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Real, Tile, VectorJob};
@@ -80,25 +82,36 @@ impl<C: Real> Product<'_, C> {
             }
         }
 
-        let mut sums = [[[C::default(); MAX_LANES]; VECTORS]; MAX_TILE_COLUMNS];
+        // The loops below index the tile as an array. Without this copy, the loop above would store it at every step.
+        let mut sums: Tile<V, VECTORS> = [[V::zero(); VECTORS]; MAX_TILE_COLUMNS];
         for offset in 0..V::TILE_COLUMNS {
             for index in 0..VECTORS {
-                tile[offset][index].write(&mut sums[offset][index]);
+                sums[offset][index] = tile[offset][index];
             }
         }
+        // Starting the tile from `out` instead would keep it out of the registers.
+        let adds = self.first > 0;
         for (out, sums) in self.out[row * outputs..].chunks_exact_mut(outputs).zip(&sums[..V::TILE_COLUMNS]) {
-            for (out, sums) in out[panel * V::LANES..].chunks_mut(V::LANES).zip(sums) {
-                // Starting the tile from `out` instead would keep it out of the registers.
-                if self.first > 0 {
-                    for (out, &sum) in out.iter_mut().zip(sums) {
-                        *out = C::of(out.to_f64() + sum.to_f64());
-                    }
-                } else if out.len() == V::LANES {
-                    V::read(sums).write(out);
-                } else {
-                    out.copy_from_slice(&sums[..out.len()]);
-                }
+            for (index, &sum) in sums.iter().enumerate() {
+                store(sum, &mut out[(panel + index) * V::LANES..], adds);
             }
+        }
+    }
+}
+
+/// Writes a `sum` to the start of `out`, or `adds` it there. The last vector of a row may reach past its end.
+#[inline(always)]
+fn store<V: Multiply<Cell: Real>>(sum: V, out: &mut [V::Cell], adds: bool) {
+    if out.len() >= V::LANES {
+        let sum = if adds { V::read(out).mul_add(V::splat(V::Cell::of(1.0)), sum) } else { sum };
+        return sum.write(out);
+    }
+    let mut lanes = [V::Cell::default(); MAX_LANES];
+    sum.write(&mut lanes);
+    // A loop of a fixed length does not become a call of `memcpy`.
+    for (lane, &sum) in lanes[..V::LANES].iter().enumerate() {
+        if let Some(out) = out.get_mut(lane) {
+            *out = if adds { V::Cell::of(out.to_f64() + sum.to_f64()) } else { sum };
         }
     }
 }

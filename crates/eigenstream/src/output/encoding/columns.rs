@@ -9,7 +9,7 @@ use arrow_array::{
     ArrayRef, ArrowPrimitiveType, FixedSizeListArray, Int8Array, PrimitiveArray, RecordBatch, UInt8Array,
 };
 use arrow_buffer::{NullBuffer, NullBufferBuilder};
-use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow_schema::{ArrowError, DataType, Field, FieldRef, Schema, SchemaRef};
 use eigenstream_block::Values;
 use eigenstream_reader::to_array;
 
@@ -136,6 +136,17 @@ impl Columns {
                 self.arrays::<UInt8Type>(Arc::new(UInt8Array::from_iter_values(bytes)), nulls.finish())
             }
         }
+    }
+
+    /// Some `batches` as one, unless they are large enough to hand on without that copy.
+    pub fn joined_if_small(&self, batches: Vec<RecordBatch>) -> Result<Vec<RecordBatch>, ArrowError> {
+        const LARGE_CELLS: usize = 32 << 10;
+        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+        let cells_in_column = rows * self.stored_width / self.results().len();
+        if cells_in_column > LARGE_CELLS * batches.len() {
+            return Ok(batches);
+        }
+        Ok(vec![arrow_select::concat::concat_batches(&self.schema, &batches)?])
     }
 
     /// The `carried` columns, the `results` and the judgements side by side.

@@ -4,9 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
-use arrow_csv::WriterBuilder;
 use arrow_ipc::writer::FileWriter;
-use arrow_schema::{Field, Schema};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
@@ -24,7 +22,7 @@ use super::failure::Failure;
 use super::format::{Format, MOST_DICTIONARIES};
 use super::netcdf;
 use crate::files::netcdf::nc_start;
-use crate::files::{OutputFile, as_text};
+use crate::files::{Delimited, OutputFile, as_text};
 use crate::scoring::ScoreType;
 
 /// Has room for any shape, so that the rows can be filled in at the end.
@@ -33,7 +31,7 @@ const NPY_HEADER: usize = 128;
 /// Some encoded rows.
 pub(crate) enum Piece {
     Bytes(Vec<u8>),
-    Batch(RecordBatch),
+    Batches(Vec<RecordBatch>),
     RowGroup(Vec<ArrowColumnChunk>),
 }
 
@@ -71,12 +69,20 @@ impl Encoder {
         })
     }
 
-    fn text_style(&self) -> WriterBuilder {
+    fn text_style(&self) -> Delimited {
         match self.format {
-            Format::Tsv => WriterBuilder::new().with_delimiter(b'\t'),
-            Format::Eigenvec => WriterBuilder::new().with_delimiter(b'\t').with_null("NA".into()),
-            _ => WriterBuilder::new(),
+            Format::Tsv => Delimited { delimiter: b'\t', null: "" },
+            Format::Eigenvec => Delimited { delimiter: b'\t', null: "NA" },
+            _ => Delimited::CSV,
         }
+    }
+
+    fn text_header(&self) -> Vec<u8> {
+        let mut header = if self.format == Format::Eigenvec { vec![b'#'] } else { Vec::new() };
+        let names = self.columns.schema.fields().iter().map(|field| field.name());
+        let shown = |name: &String| if self.is_verbatim { name.clone() } else { as_text(name).into() };
+        self.text_style().push_header(names.map(shown), &mut header);
+        header
     }
 
     pub fn encode(&self, batches: Vec<RecordBatch>) -> Result<Piece, Failure> {
@@ -108,17 +114,12 @@ impl Encoder {
                 batches.iter().try_for_each(|batch| netcdf::push_records(&self.columns, batch, &mut bytes))?
             }
             (Format::Csv | Format::Tsv | Format::Eigenvec, _) => {
-                let mut writer = self.text_style().with_header(false).build(&mut bytes);
                 for batch in batches {
-                    writer.write(&if self.is_verbatim { batch } else { for_spreadsheets(&batch)? })?;
+                    let batch = if self.is_verbatim { batch } else { for_spreadsheets(&batch)? };
+                    self.text_style().push_rows(&batch, &mut bytes)?;
                 }
             }
-            _ => {
-                return Ok(Piece::Batch(arrow_select::concat::concat_batches(
-                    &self.columns.schema,
-                    &batches,
-                )?));
-            }
+            _ => return Ok(Piece::Batches(self.columns.joined_if_small(batches)?)),
         }
         Ok(Piece::Bytes(bytes))
     }
@@ -126,31 +127,15 @@ impl Encoder {
     /// Starts an output; without a file, on standard output.
     pub fn start(&self, file: Option<OutputFile>) -> Result<Writer, Failure> {
         let schema = &self.columns.schema;
-        let csv_header = || {
-            let mut header = Vec::new();
-            let shown = |field: &Field| {
-                field.clone().with_name(if self.is_verbatim {
-                    field.name().into()
-                } else {
-                    as_text(field.name())
-                })
-            };
-            let names = Schema::new(schema.fields().iter().map(|field| shown(field)).collect::<Vec<_>>());
-            if self.format == Format::Eigenvec {
-                header.push(b'#');
-            }
-            self.text_style().build(&mut header).write(&RecordBatch::new_empty(names.into()))?;
-            Ok::<_, Failure>(header)
-        };
         let Some(mut file) = file else {
-            io::stdout().write_all(&csv_header()?)?;
+            io::stdout().write_all(&self.text_header())?;
             return Ok(Writer::Stdout);
         };
         Ok(match self.format {
             Format::Parquet => Writer::Parquet(Box::new(parquet_writer(file, &self.columns)?.0)),
             Format::Arrow => Writer::Arrow(Box::new(FileWriter::try_new_buffered(file, schema)?)),
             Format::Csv | Format::Tsv | Format::Eigenvec => {
-                file.write_all(&csv_header()?).map(|()| Writer::Csv(file))?
+                file.write_all(&self.text_header()).map(|()| Writer::Csv(file))?
             }
             Format::NetCdf => file.write_all(&self.preamble).map(|()| Writer::NetCdf(file))?,
             Format::Npy => file.write_all(&[0; NPY_HEADER]).map(|()| Writer::Npy(file))?,
@@ -248,7 +233,9 @@ impl Writer {
             (Self::Csv(file) | Self::Npy(file) | Self::NetCdf(file), Piece::Bytes(bytes)) => {
                 file.write_all(&bytes)?
             }
-            (Self::Arrow(writer), Piece::Batch(batch)) => writer.write(&batch)?,
+            (Self::Arrow(writer), Piece::Batches(batches)) => {
+                batches.iter().try_for_each(|batch| writer.write(batch))?
+            }
             (Self::Parquet(writer), Piece::RowGroup(chunks)) => {
                 let mut group = writer.next_row_group()?;
                 chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;

@@ -10,7 +10,7 @@ use super::format::Format;
 use crate::files::OutputFile;
 
 pub(crate) enum Piece {
-    Batch(RecordBatch),
+    Batches(Vec<RecordBatch>),
     Bytes(Vec<u8>),
 }
 
@@ -27,7 +27,7 @@ impl Encoder {
     }
 
     pub fn encode(&self, batches: Vec<RecordBatch>) -> Result<Piece, Failure> {
-        Ok(Piece::Batch(arrow_select::concat::concat_batches(&self.columns.schema, &batches)?))
+        Ok(Piece::Batches(self.columns.joined_if_small(batches)?))
     }
 
     pub fn start(&self, _: Option<OutputFile>) -> Result<Writer, Failure> {

@@ -322,7 +322,9 @@ impl WriteJob<'_> {
                 }
                 Event::Rows { piece, rows, dropped, outliers } => {
                     match (&mut writer, piece) {
-                        (None, Piece::Batch(batch)) => hand_over(batch)?,
+                        (None, Piece::Batches(batches)) => {
+                            batches.into_iter().try_for_each(&mut *hand_over)?
+                        }
                         (writer, piece) => {
                             writer.as_mut().expect("the output was started").append(piece).map_err(failed)?
                         }
