@@ -64,7 +64,7 @@ impl<R> TaskContext<'_, R> {
         let Self { driver, results, .. } = *self;
         let file = partition.file();
         let stored_bytes = partition.stored_bytes();
-        let outcome = driver.scan.read(partition, self.buffers, |batch| {
+        let outcome = driver.scan.read(partition, self.buffers, &mut |batch| {
             driver.check()?;
             driver.count_rows(file, batch.block.rows() as u64);
             consume(batch, &|result| send(results, result))

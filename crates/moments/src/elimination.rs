@@ -257,12 +257,9 @@ mod tests {
             let found = sums.factor_rows(&sums_of(rows.as_ref())).singular_values().unwrap();
             let expected = rows.singular_values().unwrap();
             for (found, value) in found.iter().zip(&expected) {
-                let allowed = if *value > 1e-12 * expected[0] {
-                    1e-10 * value + 1e-15 * expected[0]
-                } else {
-                    1e-12 * expected[0]
-                };
-                assert!((found - value).abs() <= allowed, "{found} is not {value}");
+                // At 1e-16 of the first variance, this is a fifth of what is promised.
+                let allowed = 1e-9 * value * value + 1e-25 * expected[0] * expected[0];
+                assert!((found * found - value * value).abs() <= allowed, "{found} is not {value}");
             }
         }
     }

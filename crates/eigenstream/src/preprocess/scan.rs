@@ -122,7 +122,7 @@ impl<'a> PreparedScan<'a> {
         &self,
         partition: Partition<'_>,
         buffers: &mut ScanBuffers,
-        mut consume: impl FnMut(Batch<'_>) -> Result<()>,
+        consume: &mut dyn FnMut(Batch<'_>) -> Result<()>,
     ) -> Result<()> {
         self.stored.read(partition, &mut buffers.decoding, |Batch { block, mut carried }| {
             let keys = carried.split_off(self.stored.carried().len());
