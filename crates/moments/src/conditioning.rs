@@ -2,12 +2,8 @@
 
 use crate::elimination::Elimination;
 use crate::factor::Factor;
+use crate::lower_bound::is_covered;
 use crate::slices::add_to;
-
-/// The least eigenvalue of the correlations for which sums are as exact as is promised.
-pub(crate) const WELL_CONDITIONED: f64 = 1e-5;
-/// The share of the columns' squares that the lower bound must reach. It leaves the squares room to double.
-pub(crate) const LEAST_BOUND: f64 = WELL_CONDITIONED / 4.0;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Conditioning {
@@ -21,14 +17,6 @@ pub(crate) struct Conditioning {
     pub retry_at: u64,
     /// This many first rows were small whole numbers, though the range has since been widened for the next ones.
     pub whole_rows: u64,
-}
-
-/// Whether columns with these `squares` are summed exactly enough, if their scatter has this `lower_bound`.
-pub(crate) fn is_covered(squares: impl Iterator<Item = f64>, lower_bound: &[f64]) -> bool {
-    let lower_bound = lower_bound.iter().chain(std::iter::repeat(&0.0));
-    squares
-        .zip(lower_bound)
-        .fold(true, |all, (square, &lower_bound)| all & (LEAST_BOUND * square <= lower_bound))
 }
 
 impl Conditioning {

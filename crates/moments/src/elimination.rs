@@ -17,7 +17,7 @@ use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 
 use crate::cholesky::{Cholesky, correlations};
-use crate::conditioning::{WELL_CONDITIONED, is_covered};
+use crate::lower_bound::{WELL_CONDITIONED, is_covered};
 
 /// A level has the pivots down to this share of its first. The second share is tried where the first leaves too little.
 const LEVEL_SPANS: [f64; 2] = [1e-3, 1e-1];

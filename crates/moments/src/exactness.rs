@@ -17,9 +17,9 @@ use std::borrow::Cow;
 use faer::Mat;
 
 use crate::cholesky::Cholesky;
-use crate::conditioning::{LEAST_BOUND, WELL_CONDITIONED};
 use crate::elimination::Elimination;
 use crate::factor::Factor;
+use crate::lower_bound::{LEAST_BOUND, WELL_CONDITIONED};
 use crate::state::{Moments, WidthMismatch};
 
 /// Whole numbers within this range depend on one another exactly or not at all, so they need no factor.

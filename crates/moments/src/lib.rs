@@ -23,6 +23,7 @@ mod holes;
 mod incomplete;
 mod kernel;
 mod linkage;
+mod lower_bound;
 mod measure;
 mod mend;
 mod multiplier;
