@@ -86,13 +86,18 @@ impl ScaledColumns {
         scaled(value, self.centre[column], self.factors[column])
     }
 
-    /// The squared length of each row of a `block`.
-    pub fn squared_lengths(&self, block: &Block<'_>) -> Vec<f64> {
-        let of_zeros = match block.layout() {
+    /// What the squared length of each row of a `block` starts from. A sparse row's is that of a row of zeros, of which
+    /// its cells then cancel a part.
+    pub fn cancelled_in_lengths(&self, block: &Block<'_>) -> f64 {
+        match block.layout() {
             Layout::Sparse(_) => (0..block.width()).map(|column| self.scaled(column, 0.0).powi(2)).sum(),
             _ => 0.0,
-        };
-        let mut lengths = vec![of_zeros; block.rows()];
+        }
+    }
+
+    /// The squared length of each row of a `block`.
+    pub fn squared_lengths(&self, block: &Block<'_>) -> Vec<f64> {
+        let mut lengths = vec![self.cancelled_in_lengths(block); block.rows()];
         for_each_line(
             block,
             #[inline(always)]

@@ -110,8 +110,11 @@ impl<'a> Watcher<'a> {
             _ if self.model.rotation().is_some() => {
                 Suspects { unsure: (0..block.rows()).collect(), ..Suspects::default() }
             }
-            Some(sums) => self.suspects(outliers, &sums.lengths, mapped),
-            None => self.suspects(outliers, &self.columns.squared_lengths(block), mapped),
+            Some(sums) => self.suspects(outliers, &sums.lengths, 0.0, mapped),
+            None => {
+                let lengths = self.columns.squared_lengths(block);
+                self.suspects(outliers, &lengths, self.columns.cancelled_in_lengths(block), mapped)
+            }
         };
         watched.judged += (block.rows() - unsure.len()) as u64;
         if !far.is_empty() {
@@ -134,11 +137,12 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    /// Sorts the `mapped` rows, which have these squared `lengths`.
+    /// Sorts the `mapped` rows, which have these squared `lengths`. Up to so much was `cancelled` in each.
     fn suspects(
         &self,
         outliers: &Outliers<'_>,
         lengths: &[f64],
+        cancelled: f64,
         Mapped { linear, gaps, .. }: &Mapped<'_>,
     ) -> Suspects {
         let rounding = if linear.values.number_type() == NumberType::F32 { 2e-5 } else { 1e-9 };
@@ -149,15 +153,15 @@ impl<'a> Watcher<'a> {
         {
             let [along, t2] = with_number!(linear.values.number_type(), N => self.sum_squares::<N>(scores));
             let q = length - along;
+            let error = rounding * length + 1e-13 * cancelled;
             let is_whole = gaps.get(row).is_none_or(|&count| count == 0);
-            if is_whole && t2 <= 0.99 * limits.t2 && q + rounding * length <= limits.q {
+            if is_whole && t2 <= 0.99 * limits.t2 && q + error <= limits.q {
                 continue;
             }
             // The rounding of a constant feature adds to a row's length, but not to its Q. Scores with few digits
             // can't show the top feature of a Q that is lost in their rounding.
-            let is_far = t2 > 1.01 * limits.t2
-                || (q - rounding * length > limits.q && !outliers.has_constant_features());
-            if is_whole && is_far && rounding * length < limits.q.max(q) {
+            let is_far = t2 > 1.01 * limits.t2 || (q - error > limits.q && !outliers.has_constant_features());
+            if is_whole && is_far && error < limits.q.max(q) {
                 suspects.far.push(row);
                 suspects.t2s.push(t2);
             } else {

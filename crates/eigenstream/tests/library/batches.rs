@@ -47,6 +47,18 @@ fn outliers_are_blamed_on_the_features_that_their_scores_name() {
 }
 
 #[test]
+fn a_column_far_from_zero_flags_no_other_sparse_rows() {
+    let (mut month, mut day) = month_and_day();
+    month.iter_mut().chain(&mut day).for_each(|row| row[0] += 1e8);
+    let model = fit(json!({"components": 4}), &month).unwrap();
+    let data = sparse(&day, NumberType::F64);
+    let share = |writes_outliers| {
+        judged(&model, &data, Output::in_memory().with_outliers(writes_outliers)).batches[0].outlier_share
+    };
+    assert_eq!(share(false), share(true));
+}
+
+#[test]
 fn the_figures_are_those_of_the_rows() {
     let (month, mut day) = month_and_day();
     day.iter_mut().step_by(8).for_each(|row| row[4] = f64::NAN);
