@@ -51,6 +51,23 @@ impl<'a> Calls<'a> {
         &self.bytes[column * stride..][..stride]
     }
 
+    /// The calls of a column from the row `top` on, which is a multiple of 4, as words of 32. Those beyond the rows mean
+    /// nothing.
+    #[inline(always)]
+    pub fn words<const COUNT: usize>(&self, column: usize, top: usize) -> [u64; COUNT] {
+        // Reading on into the next column leaves only the very last words to be padded.
+        #[cold]
+        #[inline(never)]
+        fn padded<const COUNT: usize>(stored: &[u8]) -> [[u8; 8]; COUNT] {
+            let mut words = [[0; 8]; COUNT];
+            words.as_flattened_mut()[..stored.len()].copy_from_slice(stored);
+            words
+        }
+        let stored = &self.bytes[column * Self::column_bytes(self.rows) + top / 4..];
+        let words = stored.as_chunks().0.first_chunk().copied().unwrap_or_else(|| padded(stored));
+        words.map(u64::from_le_bytes)
+    }
+
     /// The code of one cell.
     #[inline(always)]
     pub fn code(&self, row: usize, column: usize) -> usize {
@@ -96,23 +113,6 @@ impl<'a> Calls<'a> {
             both += (low & high).count_ones();
         }
         [self.rows as u32 + both - lows - highs, lows - both, highs - both, both]
-    }
-
-    /// Calls `visit` with each of some `rows` in which a `column` has no call.
-    #[inline(always)]
-    pub(crate) fn visit_gaps(&self, column: usize, rows: Range<usize>, mut visit: impl FnMut(usize)) {
-        let words = &self.column(column).as_chunks().0[..rows.end.div_ceil(WORD)];
-        for (index, bytes) in words.iter().enumerate().skip(rows.start / WORD) {
-            let word = u32::from_le_bytes(*bytes);
-            let mut missing = word & !(word >> 1) & LOW_BITS;
-            while missing != 0 {
-                let row = index * WORD + missing.trailing_zeros() as usize / 2;
-                if rows.contains(&row) {
-                    visit(row);
-                }
-                missing &= missing - 1;
-            }
-        }
     }
 
     /// The same four calls, where the other allele is counted.

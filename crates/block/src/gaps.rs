@@ -50,11 +50,7 @@ impl Block<'_> {
                     visit_cells(*column, |row, is_gap| counts[row] += u32::from(is_gap));
                 }
             }
-            Layout::Calls(calls) => {
-                for column in 0..self.width() {
-                    calls.visit_gaps(column, 0..self.rows(), |row| counts[row] += 1);
-                }
-            }
+            Layout::Calls(calls) => calls.count_gaps(&mut counts),
         }
         counts
     }
@@ -146,11 +142,9 @@ impl GapLists {
                 }
             }
             Layout::Calls(calls) => {
-                for column in 0..block.width() {
-                    calls.visit_gaps(column, rows.clone(), |row| {
-                        note(&mut spans[row - rows.start], column, true)
-                    });
-                }
+                calls.visit_gaps(rows.clone(), 0..block.width(), |row, column| {
+                    note(&mut spans[row - rows.start], column, true)
+                });
             }
         }
     }

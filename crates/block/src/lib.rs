@@ -7,6 +7,7 @@
 mod number;
 
 mod block;
+mod call_gaps;
 mod calls;
 mod copy;
 mod facts;

@@ -27,6 +27,8 @@ pub(crate) struct InputProfile {
     pub is_single_precision: bool,
     /// Whether float32 holds every prepared value exactly, as it does small integers.
     pub fits_single: bool,
+    /// Whether the prepared rows are genotypes at two bits a call.
+    pub is_packed: bool,
     pub is_weighted: bool,
     /// Whether states are among the inputs. Their rows can't be read at all.
     pub has_states: bool,
@@ -72,6 +74,7 @@ impl InputProfile {
             self.value_bytes = 8;
             self.is_single_precision = false;
             self.fits_single = false;
+            self.is_packed = false;
         }
         self
     }

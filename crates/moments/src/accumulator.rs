@@ -8,7 +8,7 @@ use crate::aligned::{LARGE_PANELS, resident};
 use crate::arithmetic::Arithmetic;
 use crate::counts::{Counts, RowGaps, WeightKind};
 use crate::holes::{Holes, weight_of};
-use crate::kernel::{Pairs, RUN, WIDEST_IN_CACHE, add_products};
+use crate::kernel::{Operand, Pairs, RUN, WIDEST_IN_CACHE, add_products};
 use crate::pack::{Packer, Tally};
 use crate::screen::{BadCell, Missing, Omitted, check_cells, read_weights, screen};
 use crate::simd::{InstructionSet, Real};
@@ -194,17 +194,21 @@ impl Accumulator {
         let products = &mut moments.products;
         let upcoming = upcoming(block, &rows);
         match arithmetic {
-            Arithmetic::Double => add_products(set, (&self.double.panels, &[]), products, upcoming, shared),
-            Arithmetic::Single => add_products(set, (&self.single.panels, &[]), products, upcoming, shared),
+            Arithmetic::Double => {
+                add_products(set, Operand::of_floats(&self.double.panels), products, upcoming, shared)
+            }
+            Arithmetic::Single => {
+                add_products(set, Operand::of_floats(&self.single.panels), products, upcoming, shared)
+            }
             Arithmetic::Integer if !set.has_fast_pairs() => {
-                add_products(set, (&self.single.panels, &[]), products, upcoming, shared)
+                add_products(set, Operand::of_floats(&self.single.panels), products, upcoming, shared)
             }
             Arithmetic::Integer | Arithmetic::Short => {
                 match arithmetic {
                     Arithmetic::Short => self.pairs.round(set, &self.single.panels),
                     _ => self.pairs.copy(set, &self.single.panels),
                 }
-                add_products(set, (&self.pairs.panels, &self.pairs.units), products, upcoming, shared);
+                add_products(set, self.pairs.operand(), products, upcoming, shared);
             }
         }
 

@@ -8,7 +8,7 @@ use std::any::Any;
 use std::cell::RefCell;
 use std::ops::Range;
 
-use eigenstream_block::{Block, Calls, Layout};
+use eigenstream_block::{Block, Layout};
 use rayon::prelude::*;
 
 use crate::genotypes::{Genotypes, Tables, TallyCalls};
@@ -16,7 +16,7 @@ use crate::kernel::{Half, NextStrip, Strip};
 use crate::mend::Mend;
 use crate::pack::Packer;
 use crate::product::Multiplicand;
-use crate::profile::{Centre, ColumnSums, SumsOfColumns};
+use crate::profile::{ColumnSums, SumsOfColumns};
 use crate::screen::{BadCell, check_cells};
 use crate::simd::Real;
 
@@ -66,15 +66,6 @@ fn share<J: Send>(
     jobs.into_par_iter().with_max_len(1).map(work).collect::<Vec<_>>().into_iter().collect()
 }
 
-/// What each code stands for in each column, once it is packed and its gaps are filled.
-pub(crate) fn values_of_calls<T: Real>(Centre { frame, remainder, .. }: &Centre) -> Vec<[T; 4]> {
-    let of_column = |j: usize| {
-        let packed = |value: f32| (f64::from(value) - frame.shift[j]) * frame.scale[j];
-        Calls::VALUES.map(|value| T::of(if value.is_nan() { remainder[j] } else { packed(value) }))
-    };
-    (0..remainder.len()).map(of_column).collect()
-}
-
 /// A block that is being multiplied by a `matrix`, which is that of `by` in the precision of the products.
 pub(crate) struct Banded<'a, T> {
     pub by: &'a Multiplicand,
@@ -82,7 +73,7 @@ pub(crate) struct Banded<'a, T> {
     pub block: &'a Block<'a>,
     /// The weight of each of its rows.
     pub weights: &'a [f64],
-    /// The [values of its calls](values_of_calls), if it holds genotypes.
+    /// The [values of its calls](crate::product::Vectors::values_of_calls), if it holds genotypes.
     pub values: &'a [[T; 4]],
     pub has_helpers: bool,
 }

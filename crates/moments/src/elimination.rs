@@ -46,12 +46,14 @@ pub(crate) struct Elimination {
 struct Basis {
     /// The original column at each place.
     order: Vec<usize>,
+    /// The exchanges of two columns that put them in that order.
+    swaps: Vec<(usize, usize)>,
     /// The coefficients of each level after the first, with a row for each earlier column.
     fits: Vec<Mat<f64>>,
 }
 
 impl Elimination {
-    /// The sums of the `rows`, which have these `plain` sums. If no change of columns makes them exact, the rows stay as they were.
+    /// The sums of the `rows`, which have these `plain` sums. There are none if no change of columns makes them exact.
     pub fn new(rows: MatRef<'_, f64>, plain: &impl Fn(usize, usize) -> f64) -> Option<Self> {
         LEVEL_SPANS
             .into_iter()
@@ -166,7 +168,8 @@ impl Basis {
             })
         };
         let fits = levels[1..].iter().map(fit).collect();
-        Some(Self { order: sorted.iter().map(|&place| order[place]).collect(), fits })
+        let order = Vec::from_iter(sorted.iter().map(|&place| order[place]));
+        Some(Self { swaps: swaps_for(&order), order, fits })
     }
 
     /// The number of columns in the first level.
@@ -175,7 +178,7 @@ impl Basis {
     }
 
     fn apply(&self, mut rows: MatMut<'_, f64>) {
-        for (a, b) in self.swaps() {
+        for &(a, b) in &self.swaps {
             swap_cols_idx(rows.rb_mut(), a, b);
         }
         // The last level goes first, so that each finds its inputs unchanged.
@@ -188,24 +191,24 @@ impl Basis {
         for fit in &self.fits {
             add_fit(rows.rb_mut(), fit, 1.0);
         }
-        for (a, b) in self.swaps().into_iter().rev() {
+        for &(a, b) in self.swaps.iter().rev() {
             swap_cols_idx(rows.rb_mut(), a, b);
         }
     }
+}
 
-    /// The exchanges of two columns that put all of them in order, by following each cycle of that order.
-    fn swaps(&self) -> Vec<(usize, usize)> {
-        let mut is_placed = vec![false; self.order.len()];
-        let mut swaps = Vec::new();
-        for start in 0..self.order.len() {
-            let mut place = start;
-            while !std::mem::replace(&mut is_placed[place], true) && self.order[place] != start {
-                swaps.push((place, self.order[place]));
-                place = self.order[place];
-            }
+/// The exchanges of two columns that put all of them in this `order`, by following each of its cycles.
+fn swaps_for(order: &[usize]) -> Vec<(usize, usize)> {
+    let mut is_placed = vec![false; order.len()];
+    let mut swaps = Vec::new();
+    for start in 0..order.len() {
+        let mut place = start;
+        while !std::mem::replace(&mut is_placed[place], true) && order[place] != start {
+            swaps.push((place, order[place]));
+            place = order[place];
         }
-        swaps
     }
+    swaps
 }
 
 /// Cuts `width` places into levels by their falling `pivots`. The places past the last pivot are a level of their own.

@@ -6,7 +6,9 @@ use eigenstream_block::Calls;
 
 use crate::aligned::{Aligned, LARGE_PANELS};
 use crate::kernel::RUN;
-use crate::kernel::lookup::{SLICE, WORD, WORD_TABLES, add_words, fill_tables, transpose_words};
+use crate::kernel::lookup::{
+    SLICE, WORD, WORD_TABLES, add_multiple, add_words, fill_tables, transpose_words,
+};
 use crate::profile::SumsOfColumns;
 use crate::simd::{InstructionSet, Isa, Real, VectorJob};
 use crate::slices::add_to;
@@ -15,7 +17,6 @@ use crate::slices::add_to;
 const WORDS: usize = RUN / WORD;
 /// The variants that are worked on together. Their products are summed before they go to float64.
 const VARIANTS: usize = 256;
-const _: () = assert!(RUN <= 256 && VARIANTS <= 256, "the place of a gap is kept in two bytes");
 /// The low bit of each call in a word.
 const LOW_BITS: u64 = 0x5555_5555_5555_5555;
 
@@ -33,7 +34,6 @@ pub(crate) struct Genotypes<'a, T> {
 pub(crate) struct Tables<T> {
     tables: Aligned<T>,
     sums: Aligned<T>,
-    gaps: Vec<(u8, u8)>,
 }
 
 impl<T: Real> Genotypes<'_, T> {
@@ -62,13 +62,7 @@ impl<T: Real> Genotypes<'_, T> {
     /// The calls of one variant. Those beyond the rows mean nothing.
     #[inline(always)]
     fn words(&self, column: usize) -> [u64; WORDS] {
-        let stored = &self.calls.column(column)[self.rows.start / 4..];
-        let mut words = [0; WORDS];
-        match stored.first_chunk::<{ RUN / 4 }>() {
-            Some(whole) => bytemuck::cast_slice_mut(&mut words).copy_from_slice(whole),
-            None => bytemuck::cast_slice_mut(&mut words)[..stored.len()].copy_from_slice(stored),
-        }
-        words
+        self.calls.words(column, self.rows.start)
     }
 }
 
@@ -77,7 +71,6 @@ impl<T: Real> Tables<T> {
         if self.sums.len() != RUN.max(VARIANTS) * depth {
             self.tables = Aligned::zeros(WORDS * WORD_TABLES, LARGE_PANELS);
             self.sums = Aligned::zeros(RUN.max(VARIANTS) * depth, LARGE_PANELS);
-            self.gaps = vec![(0, 0); RUN * VARIANTS + 1];
         }
         self
     }
@@ -97,7 +90,7 @@ struct Scores<'a, T>(Half<'a, T>);
 impl<T: Real> VectorJob for Scores<'_, T> {
     #[inline(always)]
     fn run<I: Isa>(self) {
-        let Half { genotypes, buffers: Tables { tables, sums, .. }, factor, depth, to } = self.0;
+        let Half { genotypes, buffers: Tables { tables, sums }, factor, depth, to } = self.0;
         let people = genotypes.rows.len();
         let width = genotypes.values.len();
         let zeros = [T::default(); SLICE];
@@ -138,31 +131,29 @@ struct Sums<'a, T>(Half<'a, T>);
 impl<T: Real> VectorJob for Sums<'_, T> {
     #[inline(always)]
     fn run<I: Isa>(self) {
-        let Half { genotypes, buffers: Tables { tables, sums, gaps }, factor, depth, to } = self.0;
+        let Half { genotypes, buffers: Tables { tables, sums }, factor, depth, to } = self.0;
         let people = genotypes.rows.len();
-        let zeros = [T::default(); SLICE];
         let counts = [2.0, 0.0, 1.0, 0.0].map(T::of);
         // Counting the rarer allele leaves little for the centre to cancel.
         let is_swapped = |values: &[T; 4]| values[0].to_f64().abs() < values[3].to_f64().abs();
         let base = |values: &[T; 4]| values[if is_swapped(values) { 0 } else { 3 }].to_f64();
+        let slope = |values: &[T; 4]| values[2].to_f64() - base(values);
         for slice in (0..depth).step_by(SLICE) {
-            let scores = |person: usize| {
-                factor
-                    .get(person * depth + slice..)
-                    .map_or(&zeros[..], |rest| rest.get(..SLICE).unwrap_or(&zeros))
-            };
+            let mut slices = [[T::default(); SLICE]; RUN];
             let mut totals = [0.0; SLICE];
-            for person in 0..people {
-                for (total, score) in totals.iter_mut().zip(scores(person)) {
-                    *total += score.to_f64();
-                }
+            for (own, scores) in slices.iter_mut().zip(factor.chunks_exact(depth)) {
+                own.copy_from_slice(&scores[slice..][..SLICE]);
+                add_to(&mut totals, &own.map(|score| score.to_f64()));
             }
             for (first, tables) in (0..people).step_by(WORD).zip(tables.chunks_exact_mut(WORD_TABLES)) {
-                fill_tables::<T::Vector<I>>(tables, |place| (scores(first + place), counts));
+                fill_tables::<T::Vector<I>>(tables, |place| (&slices[first + place][..], counts));
             }
             for (first, values) in (0..).step_by(VARIANTS).zip(genotypes.values.chunks(VARIANTS)) {
                 let mut words = [[0; VARIANTS]; WORDS];
+                // The count that stands in for each variant's gaps.
+                let mut fills = [T::default(); VARIANTS];
                 for (place, values) in values.iter().enumerate() {
+                    fills[place] = T::of((values[Calls::MISSING].to_f64() - base(values)) / slope(values));
                     let turned = if is_swapped(values) { LOW_BITS } else { 0 };
                     for (words, word) in words.iter_mut().zip(genotypes.words(first + place)) {
                         words[place] = word ^ ((!(word ^ word >> 1) & turned) * 3);
@@ -174,57 +165,32 @@ impl<T: Real> VectorJob for Sums<'_, T> {
                 {
                     add_words::<T::Vector<I>>(tables, &words[..values.len()], sums);
                 }
+                let counted = sums.as_chunks_mut::<SLICE>().0;
+                genotypes.calls.visit_gaps(
+                    genotypes.rows.clone(),
+                    first..first + values.len(),
+                    #[inline(always)]
+                    |row, column| {
+                        let scores = &slices[row - genotypes.rows.start];
+                        add_multiple::<T::Vector<I>>(
+                            &mut counted[column - first],
+                            fills[column - first],
+                            scores,
+                        );
+                    },
+                );
                 let to = &mut to[first * depth..][..values.len() * depth];
                 for ((values, &counted), to) in
                     values.iter().zip(sums.as_chunks::<SLICE>().0).zip(to.chunks_exact_mut(depth))
                 {
-                    let slope = values[2].to_f64() - base(values);
                     let added: [f64; SLICE] = std::array::from_fn(|lane| {
-                        base(values) * totals[lane] + slope * counted[lane].to_f64()
+                        base(values) * totals[lane] + slope(values) * counted[lane].to_f64()
                     });
                     add_to(&mut to[slice..][..SLICE], &added);
                 }
-                if slice == 0 {
-                    for &(place, person) in find_gaps(&words, values.len(), people, gaps) {
-                        let (place, values) = (usize::from(place), &values[usize::from(place)]);
-                        let fill = values[Calls::MISSING].to_f64() - base(values);
-                        let scores = &factor[usize::from(person) * depth..][..depth];
-                        let sums = to[place * depth..][..depth].as_chunks_mut::<SLICE>().0;
-                        for (sums, &scores) in sums.iter_mut().zip(scores.as_chunks::<SLICE>().0) {
-                            add_to(sums, &scores.map(|score| fill * score.to_f64()));
-                        }
-                    }
-                }
             }
         }
     }
-}
-
-/// The variant and the person of each missing call in the `words` of so many `variants` and `people`.
-#[inline(always)]
-fn find_gaps<'a>(
-    words: &[[u64; VARIANTS]; WORDS],
-    variants: usize,
-    people: usize,
-    gaps: &'a mut [(u8, u8)],
-) -> &'a [(u8, u8)] {
-    let mut found = 0;
-    for (first, words) in (0..people).step_by(WORD).zip(words) {
-        let used = LOW_BITS >> (2 * (first + WORD).saturating_sub(people));
-        for (variant, word) in words[..variants].iter().enumerate() {
-            let mut missing = word & !(word >> 1) & used;
-            // Most words have no gap or one, in no order that could be foreseen. So the first is written in any case.
-            loop {
-                gaps[found] = (variant as u8, (first + missing.trailing_zeros() as usize / 2) as u8);
-                found += usize::from(missing != 0);
-                missing &= missing.wrapping_sub(1);
-                if missing == 0 {
-                    break;
-                }
-            }
-        }
-    }
-    &gaps[..found]
 }
 
 /// Adds each column of some `calls` to its sums, from how often its codes occur.

@@ -11,6 +11,10 @@ use crate::stats::ColumnStats;
 
 /// The listed cells only guide a plan, so they are counted in one of so many rows.
 const COUNTED_ROWS: u64 = 64;
+/// Sparse rows are summed a tile of columns at a time, whose sums stay in the first-level cache.
+const TILE: usize = 1400;
+/// A row must have about this many cells in a tile to pay for being visited.
+const LEAST_RUN: usize = 32;
 
 /// The sums of one column about its first value. Over a few thousand rows that cancels few digits, however far
 /// that value lies from the rest.
@@ -123,12 +127,10 @@ impl Measurer {
             self.measures.counts.row_gaps.add(RowGaps::of_block(block));
         }
         if let Layout::Sparse(sparse) = block.layout() {
-            for row in 0..block.rows() {
-                // A weight that is known to be 1 spares each cell a multiplication.
-                match block.weights() {
-                    None => self.add_sparse(sparse, row, 1.0),
-                    Some(weights) => self.add_sparse(sparse, row, weights.get(row)),
-                }
+            // A weight that is known to be 1 spares each cell a multiplication.
+            match block.weights() {
+                None => self.add_sparse(sparse, |_| 1.0),
+                Some(weights) => self.add_sparse(sparse, |row| weights.get(row)),
             }
             return self.sparse_rows.add(&counts);
         }
@@ -147,7 +149,31 @@ impl Measurer {
     }
 
     #[inline(always)]
-    fn add_sparse(&mut self, sparse: Sparse<'_>, row: usize, weight: f64) {
+    fn add_sparse(&mut self, sparse: Sparse<'_>, weight: impl Fn(usize) -> f64) {
+        let rows = sparse.starts.len() - 1;
+        // Where the cells of each row start that are still to be summed.
+        let mut next = sparse.starts[..rows].to_vec();
+        for (row, next) in next.iter_mut().enumerate() {
+            self.note_columns(sparse, row, weight(row));
+            if self.may_have_gaps && sparse.row(row).1.iter().fold(false, |any, value| any | value.is_nan()) {
+                self.add_with_gaps(sparse, row, weight(row));
+                *next = sparse.starts[row + 1];
+            }
+        }
+        let width = self.about_zero.len();
+        let tiles = width.div_ceil(TILE).min(sparse.span(0..rows).len() / rows.max(1) / LEAST_RUN).max(1);
+        for tile in 1..=tiles {
+            for (row, next) in next.iter_mut().enumerate() {
+                let rest = *next..sparse.starts[row + 1];
+                let cells = (&sparse.indices[rest.clone()], &sparse.values[rest]);
+                *next += add_cells_before(width * tile / tiles, cells, weight(row), &mut self.about_zero);
+            }
+        }
+    }
+
+    /// Keeps track of the columns that all rows list, and of how often each is listed.
+    #[inline(always)]
+    fn note_columns(&mut self, sparse: Sparse<'_>, row: usize, weight: f64) {
         let (indices, values) = sparse.row(row);
         let number = self.sparse_rows.rows + row as u64;
         if number == 0 {
@@ -160,31 +186,20 @@ impl Measurer {
             }
             listed.is_ok()
         });
-        let about_zero = &mut self.about_zero[..];
-        let add =
-            |[sum, squares]: [f64; 2], value: f64| [sum + weight * value, squares + weight * value * value];
-        let has_gaps = self.may_have_gaps && values.iter().fold(false, |any, value| any | value.is_nan());
-        let together = if has_gaps { 0 } else { values.len() / 4 * 4 };
-        // All four are read before any is written, so that no read waits to learn where a write goes.
-        for (columns, values) in indices[..together].as_chunks::<4>().0.iter().zip(values.as_chunks::<4>().0)
-        {
-            let added: [_; 4] =
-                std::array::from_fn(|lane| add(about_zero[columns[lane] as usize], values[lane]));
-            for (&column, sums) in columns.iter().zip(added) {
-                about_zero[column as usize] = sums;
+        if number.is_multiple_of(COUNTED_ROWS) {
+            for &column in indices {
+                self.measures.listed[column as usize] += COUNTED_ROWS;
             }
         }
-        for (column, value) in sparse.cells(row).skip(together) {
+    }
+
+    fn add_with_gaps(&mut self, sparse: Sparse<'_>, row: usize, weight: f64) {
+        for (column, value) in sparse.cells(row) {
             if value.is_nan() {
                 self.absent[column] += weight;
                 self.measures.missing[column] += 1;
             } else {
-                about_zero[column] = add(about_zero[column], value);
-            }
-        }
-        if number.is_multiple_of(COUNTED_ROWS) {
-            for &column in indices {
-                self.measures.listed[column as usize] += COUNTED_ROWS;
+                self.about_zero[column] = with_value(self.about_zero[column], value, weight);
             }
         }
     }
@@ -205,6 +220,38 @@ impl Measurer {
         }
         self.measures
     }
+}
+
+#[inline(always)]
+fn with_value([sum, squares]: [f64; 2], value: f64, weight: f64) -> [f64; 2] {
+    [sum + weight * value, squares + weight * value * value]
+}
+
+/// Adds the first cells of a row to their `sums`, and returns how many. Those are all if none reaches the column `end`,
+/// and otherwise nearly all before it.
+#[inline(always)]
+fn add_cells_before(
+    end: usize,
+    (indices, values): (&[u32], &[f64]),
+    weight: f64,
+    sums: &mut [[f64; 2]],
+) -> usize {
+    let (groups, rest) = indices.as_chunks::<4>();
+    for (group, (columns, values)) in groups.iter().zip(values.as_chunks::<4>().0).enumerate() {
+        if columns[0] as usize >= end {
+            return 4 * group;
+        }
+        // All four are read before any is written, so that no read waits to learn where a write goes.
+        let added: [_; 4] =
+            std::array::from_fn(|lane| with_value(sums[columns[lane] as usize], values[lane], weight));
+        for (&column, added) in columns.iter().zip(added) {
+            sums[column as usize] = added;
+        }
+    }
+    for (&column, &value) in rest.iter().zip(&values[4 * groups.len()..]) {
+        sums[column as usize] = with_value(sums[column as usize], value, weight);
+    }
+    indices.len()
 }
 
 impl ColumnMeasures {

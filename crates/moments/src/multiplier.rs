@@ -5,11 +5,11 @@ use std::ops::Range;
 use eigenstream_block::{Block, Layout, NumberType, Sparse, SparseRows, Values};
 
 use crate::aligned::{Aligned, LARGE_PANELS};
-use crate::bands::{Banded, bands, values_of_calls};
+use crate::bands::{Banded, bands};
 use crate::compact::CompactRows;
 use crate::counts::{Counts, RowGaps};
 use crate::kernel::{RUN, Sums};
-use crate::product::{Multiplicand, Products};
+use crate::product::{Multiplicand, Products, Vectors};
 use crate::screen::{BadCell, Missing, Omitted, screen};
 use crate::simd::Real;
 use crate::slices::add_to;
@@ -116,8 +116,22 @@ impl Multiplier {
         }
         let all_weights = weights.map_or_else(|| vec![1.0; rows.rows], <[f64]>::to_vec);
         match by.centre.is_single {
-            true => self.single.add_compact(by, &by.single, products, rows, &all_weights, &mut |_, _, _| ()),
-            false => self.double.add_compact(by, &by.double, products, rows, &all_weights, &mut |_, _, _| ()),
+            true => self.single.add_compact(
+                by,
+                &by.single.matrix,
+                products,
+                rows,
+                &all_weights,
+                &mut |_, _, _| (),
+            ),
+            false => self.double.add_compact(
+                by,
+                &by.double.matrix,
+                products,
+                rows,
+                &all_weights,
+                &mut |_, _, _| (),
+            ),
         }
     }
 }
@@ -126,11 +140,12 @@ impl<T: Real> Buffers<T> {
     fn add(
         &mut self,
         by: &Multiplicand,
-        matrix: &[T],
+        vectors: &Vectors<T>,
         products: &mut Products,
         block: &Block<'_>,
         adjust: &mut Adjust<'_>,
     ) -> Result<(), BadCell> {
+        let matrix = &vectors.matrix;
         let mut weights = Vec::new();
         if let Some(stored) = block.weights() {
             stored.widen_into(&mut weights);
@@ -147,9 +162,8 @@ impl<T: Real> Buffers<T> {
             return Ok(());
         }
         let values =
-            if let Layout::Calls(_) = block.layout() { values_of_calls(&by.centre) } else { Vec::new() };
-        let banded =
-            Banded { by, matrix, block, weights: &weights, values: &values, has_helpers: self.has_helpers };
+            if let Layout::Calls(_) = block.layout() { vectors.values_of_calls(&by.centre) } else { &[] };
+        let banded = Banded { by, matrix, block, weights: &weights, values, has_helpers: self.has_helpers };
         for start in (0..block.rows()).step_by(RUN) {
             let rows = start..block.rows().min(start + RUN);
             let cells = rows.len() * by.depth;

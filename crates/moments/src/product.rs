@@ -1,5 +1,8 @@
 //! The scatter matrix times a few vectors, as `Y'(Y Q)`, without the matrix: the vectors, and the sums of their products.
 
+use std::sync::OnceLock;
+
+use eigenstream_block::Calls;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -28,13 +31,33 @@ pub struct Multiplicand {
     /// The count, padded to whole vectors.
     pub(crate) depth: usize,
     /// The vectors in float32, or else in float64. The other field is empty.
-    pub(crate) single: Aligned<f32>,
-    pub(crate) double: Aligned<f64>,
+    pub(crate) single: Vectors<f32>,
+    pub(crate) double: Vectors<f64>,
     /// The scores of the mean, which are taken off each row's so that the second half cancels nothing.
     pub(crate) bias: Vec<f64>,
     pub(crate) shifted: Vec<u32>,
     /// Whether rows pack as they are.
     pub(crate) is_plain: bool,
+}
+
+/// The part of a [`Multiplicand`] that is in the precision of its products.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(bound = "Aligned<T>: Serialize + serde::de::DeserializeOwned")]
+pub(crate) struct Vectors<T> {
+    pub matrix: Aligned<T>,
+    #[serde(skip)]
+    of_calls: OnceLock<Vec<[T; 4]>>,
+}
+
+impl<T: Real> Vectors<T> {
+    /// What each code of a genotype stands for in each column, once it is packed and its gaps are filled.
+    pub fn values_of_calls(&self, Centre { frame, remainder, .. }: &Centre) -> &[[T; 4]] {
+        let of_column = |j: usize| {
+            let packed = |value: f32| (f64::from(value) - frame.shift[j]) * frame.scale[j];
+            Calls::VALUES.map(|value| T::of(if value.is_nan() { remainder[j] } else { packed(value) }))
+        };
+        self.of_calls.get_or_init(|| (0..remainder.len()).map(of_column).collect())
+    }
 }
 
 impl Multiplicand {
@@ -52,7 +75,7 @@ impl Multiplicand {
             count: usize,
             bias: &mut [f64],
             entry: impl Fn(usize, usize) -> f64 + Sync,
-        ) -> Aligned<T> {
+        ) -> Vectors<T> {
             let mut cells = Aligned::zeros(centre.remainder.len() * bias.len(), LARGE_PANELS);
             let depth = bias.len();
             let pack_some = |(index, rows): (usize, &mut [T])| {
@@ -72,13 +95,13 @@ impl Multiplicand {
             {
                 add_to(bias, &part);
             }
-            cells
+            Vectors { matrix: cells, of_calls: OnceLock::new() }
         }
         let depth = count.next_multiple_of(MAX_LANES);
         let mut bias = vec![0.0; depth];
         let (single, double) = match centre.is_single {
-            true => (pack(&centre, count, &mut bias, entry), Aligned::default()),
-            false => (Aligned::default(), pack(&centre, count, &mut bias, entry)),
+            true => (pack(&centre, count, &mut bias, entry), Vectors::default()),
+            false => (Vectors::default(), pack(&centre, count, &mut bias, entry)),
         };
         let shifted = centre.frame.shifted_columns();
         let is_plain = shifted.is_empty() && centre.frame.scale.iter().all(|&scale| scale == 1.0);

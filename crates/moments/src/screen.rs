@@ -163,9 +163,15 @@ impl Omitted {
 }
 
 fn all_finite(values: Values<'_>) -> bool {
-    with_number!(values.number_type(), N => !N::TYPE.is_float() || values.bytes().as_chunks::<{ size_of::<N>() }>().0.iter().fold(true, |all, bytes| {
-        all & if size_of::<N>() == 8 { N::read(bytes).to_f64().is_finite() } else { N::read(bytes).to_f32().is_finite() }
-    }))
+    // A finite value times 0 is a zero, and any other gives NaN. Unlike a comparison, that vectorises on any processor.
+    with_number!(values.number_type(), N => {
+        let cells = values.bytes().as_chunks::<{ size_of::<N>() }>().0.iter().map(|bytes| N::read(bytes));
+        match size_of::<N>() {
+            _ if !N::TYPE.is_float() => true,
+            8 => f64::from_bits(cells.fold(0, |bits, cell| bits | (cell.to_f64() * 0.0).to_bits())) == 0.0,
+            _ => f32::from_bits(cells.fold(0, |bits, cell| bits | (cell.to_f32() * 0.0).to_bits())) == 0.0,
+        }
+    })
 }
 
 /// Checks every cell and weight of a whole block without packing it, and calls `visit` with the rows

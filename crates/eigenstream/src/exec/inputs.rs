@@ -158,6 +158,7 @@ impl<'a> Inputs<'a> {
             value_bytes: [1, 2, 4].into_iter().find(holds_all).unwrap_or(8),
             is_single_precision: scan.all_types(NumberType::is_narrow_float),
             fits_single: scan.all_types(fits_single),
+            is_packed: scan.is_packed(),
             is_weighted: recipe.weights.is_some(),
             has_states: !self.states.is_empty(),
             is_repeatable: source.is_repeatable(),

@@ -184,7 +184,8 @@ impl<'a> LocalExecutor<'a> {
     {
         let cut = fold.cut();
         if cut.reading == Reading::Preview {
-            return Ok((self.pool.install(|| self.preview(fold))?, Reused::default()));
+            let preview = || self.preview(fold, fold.cut().sizes, |state, _| fold.is_finished(state));
+            return Ok((self.pool.install(preview)?, Reused::default()));
         }
         let runner = self.runner(pass, self.lay_out(fold, pass)?);
         match &self.rows.spill {
@@ -195,14 +196,22 @@ impl<'a> LocalExecutor<'a> {
         }
     }
 
-    /// The state of a `fold` that is finished after a few rows.
-    fn preview<F: Fold>(&self, fold: &F) -> Result<F::State> {
+    /// The state of a `fold` of the first rows, which are read at these `sizes` until the state or their number is enough.
+    pub(super) fn preview<F: Fold>(
+        &self,
+        fold: &F,
+        sizes: Sizes,
+        is_enough: impl Fn(&F::State, u64) -> bool,
+    ) -> Result<F::State> {
         let mut worker = F::Worker::default();
         let mut state = fold.start();
-        let mut add =
-            |block: &Block<'_>| fold.add(&mut worker, &mut state, block).map(|()| !fold.is_finished(&state));
+        let mut rows = 0;
+        let mut add = |block: &Block<'_>| {
+            rows += block.rows() as u64;
+            fold.add(&mut worker, &mut state, block).map(|()| !is_enough(&state, rows))
+        };
         match &self.rows.spill {
-            None => self.rows.scan.peek(fold.cut().sizes, add)?,
+            None => self.rows.scan.peek(sizes, add)?,
             Some(spill) => {
                 for record in &spill.records {
                     if !spill.with_block(record, &mut add)?? {

@@ -40,14 +40,8 @@ impl LocalExecutor<'_> {
         let request = SumsRequest::default();
         let fold = SumsFold::new(&request, input);
         let step_rows = fold.cut().sizes.step_rows;
-        let mut worker = Default::default();
-        let mut sums = fold.start();
-        let mut rows = 0;
-        self.rows.scan.peek(Sizes { step_rows, max_block_rows: step_rows, ..PEEKING }, |block| {
-            rows += block.rows() as u64;
-            fold.add(&mut worker, &mut sums, block).map(|()| rows < wanted)
-        })?;
-        fold.flush(&mut worker, &mut sums)?;
+        let sizes = Sizes { step_rows, max_block_rows: step_rows, ..PEEKING };
+        let mut sums = self.preview(&fold, sizes, |_, rows| rows >= wanted)?;
         Ok(!sums.moments.confirm_exact())
     }
 

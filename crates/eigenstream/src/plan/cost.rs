@@ -107,6 +107,14 @@ impl InputProfile {
         options.passes.is_none() && self.product_cost(options, basis) > self.reading_cost()
     }
 
+    /// Whether a narrow block and more passes beat a wide block. They do for sparse rows and packed genotypes, which take far
+    /// longer to multiply than to read. A count that is still to be found needs the wide block to see beyond it.
+    pub(super) fn prefers_more_passes(&self, options: &FitOptions) -> bool {
+        let is_compact = self.shape.listed.is_some() || self.is_packed;
+        let is_counted = matches!(options.keep(), Some(Keep::Count(_)));
+        is_compact && is_counted && !self.exceeds_memory && options.passes.is_none()
+    }
+
     /// Whether an iteration will usually beat an exact route of this cost by enough.
     pub fn is_worth_iterating(&self, options: &FitOptions, basis: BasisSize, exact_cost: f64) -> bool {
         let passes = 1.0 + f64::from(options.scale() != Scale::None)

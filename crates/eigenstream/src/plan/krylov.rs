@@ -46,6 +46,8 @@ pub(crate) struct KrylovPlan {
     /// What decoding takes, and whether the rows that count may be a copy of those that are read.
     reader: Footprint,
     copies_rows: bool,
+    /// Whether a narrower block is worth the passes that it adds.
+    prefers_more_passes: bool,
     budget: Budget,
     /// What the cheapest exact route needs, if that is more than the budget.
     pub exact_need: Option<u64>,
@@ -73,6 +75,7 @@ impl KrylovPlan {
             summary: planner.summary(Method::Krylov, arithmetic, &layout, 0),
             basis: BasisSize { width: input.shape.width, block: 0, capacity: 0 },
             copies_rows: !is_spilled && recipe.may_omit_rows(),
+            prefers_more_passes: input.prefers_more_passes(&pca.options),
             input,
             spill,
             layout,
@@ -143,7 +146,8 @@ impl KrylovPlan {
         let bytes_with = |readers, basis| {
             demand(basis).bytes(ThreadLayout { readers, window: readers, ..demand(basis).least() })
         };
-        let options = || BasisSize::options(width, pairs);
+        let lean = BasisSize::lean(width, pairs).filter(|_| self.prefers_more_passes);
+        let options = || lean.into_iter().chain(BasisSize::options(width, pairs));
         let fitting = || options().filter(|&basis| self.budget.holds(bytes_with(1, basis)));
         let basis = fitting()
             .find(|&basis| basis.capacity > 2 * basis.block && nominal.holds(bytes_with(2, basis)))

@@ -58,6 +58,14 @@ pub(crate) fn add_words<V: Vector>(tables: &[V::Cell], words: &[u64], sums: &mut
     }
 }
 
+/// Adds `factor` times a slice of one `row` to the `sums`, for a value that no table holds.
+#[inline(always)]
+pub(crate) fn add_multiple<V: Vector>(sums: &mut [V::Cell; SLICE], factor: V::Cell, row: &[V::Cell; SLICE]) {
+    for (sums, row) in sums.chunks_exact_mut(V::LANES).zip(row.chunks_exact(V::LANES)) {
+        V::read(row).mul_add(V::splat(factor), V::read(sums)).write(sums);
+    }
+}
+
 /// Transposes some squares of two-bit values side by side, each with a word in every row. Each round swaps the two
 /// corners off the diagonal, in squares of half the last size.
 #[inline(always)]

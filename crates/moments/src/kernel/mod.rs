@@ -18,5 +18,5 @@ pub(crate) use self::panels::Panels;
 pub use self::peak::multiply_add_loop;
 pub(crate) use self::project::multiply;
 pub(crate) use self::runs::{Runs, Sums};
-pub(crate) use self::scatter::{RUN, WIDEST_IN_CACHE, add_products};
+pub(crate) use self::scatter::{Operand, RUN, WIDEST_IN_CACHE, add_products};
 pub(crate) use self::subsets::add_subsets;

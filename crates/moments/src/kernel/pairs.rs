@@ -1,7 +1,7 @@
 //! Rows as 16-bit integers, two rows to a cell, for the integer kernel.
 
 use super::panels::Panels;
-use super::scatter::RUN;
+use super::scatter::{Operand, RUN};
 use crate::simd::{InstructionSet, Isa, MAX_LANES, Multiply, Vector, VectorJob};
 
 /// The length of a scaled column of a run. Rounding adds at most 12 to it, and its square must stay
@@ -11,17 +11,24 @@ const LONGEST: f32 = 46_300.0;
 const LARGEST: f32 = 32_700.0;
 /// Each scale is lowered by a random share up to this. Equal values then round differently from run to run.
 const DITHER: f32 = 0.06;
+/// The sum of two values up to this still has 16 bits.
+const LARGEST_CROSSED: f32 = 16_380.0;
 
-/// Packed rows as pairs of 16-bit integers.
+/// Packed rows as pairs of 16-bit integers. Its fields are those of an [`Operand`].
 #[derive(Debug, Default)]
 pub(crate) struct Pairs {
-    pub panels: Panels<i32>,
-    /// What a 1 stands for in each padded column of each run. It is empty if the values are exact.
-    pub units: Vec<f64>,
+    panels: Panels<i32>,
+    units: Vec<f64>,
+    can_cross: Vec<bool>,
+    excess: Vec<i32>,
 }
 
 impl Pairs {
-    /// Takes `rows` that are small whole numbers.
+    pub fn operand(&self) -> Operand<'_, i32> {
+        Operand { panels: &self.panels, units: &self.units, can_cross: &self.can_cross, excess: &self.excess }
+    }
+
+    /// Takes `rows` that are differences of 8-bit numbers.
     pub fn copy(&mut self, set: InstructionSet, rows: &Panels<f32>) {
         self.units.clear();
         self.join(set, rows);
@@ -35,6 +42,9 @@ impl Pairs {
 
     fn join(&mut self, set: InstructionSet, rows: &Panels<f32>) {
         self.panels.reshape(set, rows.rows().div_ceil(2), rows.width());
+        let panels = rows.rows().div_ceil(2 * RUN) * rows.count();
+        self.can_cross.resize(panels, false);
+        self.excess.resize(panels * rows.lanes(), 0);
         set.run(Join { rows, pairs: self });
     }
 }
@@ -50,7 +60,7 @@ impl VectorJob for Join<'_> {
         // Adding this rounds a small number and leaves its two's complement in the low bits. Unlike a
         // saturating cast, it vectorises.
         const ROUNDER: f32 = (3 << 22) as f32;
-        let Pairs { panels, units } = self.pairs;
+        let Pairs { panels, units, can_cross, excess } = self.pairs;
         let lanes = I::Single::LANES;
         let count = self.rows.count();
         for index in 0..count {
@@ -61,11 +71,11 @@ impl VectorJob for Join<'_> {
                 .zip(panels.panel_mut(index).chunks_mut(RUN * lanes));
             for (run, (from, to)) in runs.enumerate() {
                 let mut scales = [1.0; MAX_LANES];
+                let mut largest = 0.0;
+                let place = run * count + index;
                 if !units.is_empty() {
-                    scales = scales_of::<I::Single>(from);
-                    for (unit, &scale) in
-                        units[(run * count + index) * lanes..][..lanes].iter_mut().zip(&scales)
-                    {
+                    (scales, largest) = scales_of::<I::Single>(from);
+                    for (unit, &scale) in units[place * lanes..][..lanes].iter_mut().zip(&scales) {
                         *unit = 1.0 / f64::from(scale);
                     }
                 }
@@ -84,14 +94,28 @@ impl VectorJob for Join<'_> {
                             (rounded[0][lane].to_bits() & 0xffff | rounded[1][lane].to_bits() << 16) as i32;
                     }
                 }
+                if I::Pairs::CROSSES_ROWS {
+                    can_cross[place] = largest <= LARGEST_CROSSED;
+                    excess_of::<I::Pairs>(to).write(&mut excess[place * lanes..]);
+                }
             }
         }
     }
 }
 
-/// The largest scale that each column of one panel's `rows` allows, less its dither.
+/// The products of each two `rows` of one panel, summed. A last odd row is multiplied plainly, and so has no excess.
 #[inline(always)]
-fn scales_of<V: Vector<Cell = f32>>(rows: &[f32]) -> [f32; MAX_LANES] {
+fn excess_of<V: Multiply<Cell = i32>>(rows: &[i32]) -> V {
+    let mut sum = V::zero();
+    for both in rows.chunks_exact(2 * V::LANES) {
+        sum = V::read(both).mul_add(V::read(&both[V::LANES..]), sum);
+    }
+    sum
+}
+
+/// The largest scale that each column of one panel's `rows` allows, less its dither, and the largest value so scaled.
+#[inline(always)]
+fn scales_of<V: Vector<Cell = f32>>(rows: &[f32]) -> ([f32; MAX_LANES], f32) {
     // Several sums, so that none waits for the last addition.
     let (mut sums, mut peaks) = ([V::zero(); 4], [V::zero(); 4]);
     for group in rows.chunks(4 * V::LANES) {
@@ -110,5 +134,57 @@ fn scales_of<V: Vector<Cell = f32>>(rows: &[f32]) -> [f32; MAX_LANES] {
         let most = (LONGEST / sum[lane].sqrt()).min(LARGEST / peak[lane].sqrt()).min(1e21);
         scales[lane] = most * (1.0 - DITHER * drawn as f32 / 65536.0);
     }
-    scales
+    (scales, (0..V::LANES).map(|lane| scales[lane] * peak[lane].sqrt()).fold(0.0, f32::max))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kernel::add_products;
+    use crate::triangle::Triangle;
+
+    /// Some columns have a far value of either sign, and some come as near to the limit of crossing as they may.
+    fn rows_with_peaks(set: InstructionSet, count: usize, width: usize) -> Panels<f32> {
+        let mut random = fastrand::Rng::with_seed(count as u64);
+        let mut rows = Panels::default();
+        rows.reshape(set, count, width);
+        for column in 0..width {
+            let peak = [1.0, 4.5, -4.5, 40.0, 1.0, -40.0][column / 12 % 6];
+            for row in 0..count {
+                *rows.cell_mut(row, column) =
+                    if row % 500 < 2 + column % 3 { peak } else { 2.0 * random.f32() - 1.0 };
+            }
+        }
+        rows
+    }
+
+    #[test]
+    fn the_products_are_exactly_those_of_the_rounded_values() {
+        for set in InstructionSet::available() {
+            for (count, width) in [(1, 3), (6, 20), (512, 90), (1101, 77)] {
+                let mut pairs = Pairs::default();
+                pairs.round(set, &rows_with_peaks(set, count, width));
+                let mut triangle = Triangle::zeros(width);
+                add_products(set, pairs.operand(), &mut triangle, &[], false);
+
+                let padded = pairs.panels.count() * pairs.panels.lanes();
+                let values_of = |column: usize| {
+                    let halves =
+                        pairs.panels.column(column).flat_map(|&cell| [cell as i16, (cell >> 16) as i16]);
+                    let unit = |row: usize| pairs.units[row / (2 * RUN) * padded + column];
+                    Vec::from_iter(halves.enumerate().map(|(row, half)| f64::from(half) * unit(row)))
+                };
+                let columns = Vec::from_iter((0..width).map(values_of));
+                let dot =
+                    |a: usize, b: usize| columns[a].iter().zip(&columns[b]).map(|(a, b)| a * b).sum::<f64>();
+                for (row, column) in (0..width).flat_map(|row| (0..=row).map(move |column| (row, column))) {
+                    let error = (triangle.get(row, column) - dot(row, column)).abs();
+                    assert!(
+                        error <= 1e-13 * (dot(row, row) * dot(column, column)).sqrt(),
+                        "{set:?} {count} {row} {column}"
+                    );
+                }
+            }
+        }
+    }
 }

@@ -4,7 +4,9 @@ use eigenstream_block::Number;
 
 use super::panels::Panels;
 use super::panels::next_tile_vectors;
-use crate::simd::{InstructionSet, Isa, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Real, Tile, VectorJob};
+use crate::simd::{
+    InstructionSet, Isa, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Real, Tile, VectorJob, out_of_registers,
+};
 
 /// Writes `rows * matrix + bias` to `out`, row after row. `bias` is padded to whole panels. If `rows`
 /// are the strip of longer ones from a later column, `first`, their product is added to `out`.
@@ -82,13 +84,7 @@ impl<C: Real> Product<'_, C> {
             }
         }
 
-        // The loops below index the tile as an array. Without this copy, the loop above would store it at every step.
-        let mut sums: Tile<V, VECTORS> = [[V::zero(); VECTORS]; MAX_TILE_COLUMNS];
-        for offset in 0..V::TILE_COLUMNS {
-            for index in 0..VECTORS {
-                sums[offset][index] = tile[offset][index];
-            }
-        }
+        let sums = out_of_registers(&tile);
         // Starting the tile from `out` instead would keep it out of the registers.
         let adds = self.first > 0;
         for (out, sums) in self.out[row * outputs..].chunks_exact_mut(outputs).zip(&sums[..V::TILE_COLUMNS]) {

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use eigenstream_block::{CACHE_LINE, prefetch};
+use eigenstream_block::{CACHE_LINE, NumberType, prefetch};
 use rayon::prelude::*;
 
 use super::panels::{Panels, next_tile_vectors};
-use crate::simd::{Cell, InstructionSet, Isa, MAX_TILE_COLUMNS, Multiply, Tile, VectorJob};
+use crate::simd::{Cell, InstructionSet, Isa, MAX_TILE_COLUMNS, Multiply, Tile, VectorJob, out_of_registers};
 use crate::triangle::{SIDE, SQUARE, Triangle, TriangleBand, TriangleShape};
 
 /// The rows summed in registers before the sums join the float64 triangle. It bounds the error of
@@ -19,22 +19,38 @@ const RESIDENT_BYTES: usize = 400 << 10;
 /// The columns that one task owns when threads share a triangle.
 const BAND: usize = 128;
 
-/// Adds the product of `panels` with themselves to `triangle`, while fetching `upcoming` into the
-/// cache. With `shared`, idle threads of the current pool take bands; the bits stay the same. `units`
-/// is empty, or has what a cell of 1 stands for in each padded column of each run of rows.
+/// Packed rows, with what integers need besides. Each of those lists has one run of rows after another.
+#[derive(Clone, Copy)]
+pub(crate) struct Operand<'a, C> {
+    pub panels: &'a Panels<C>,
+    /// What a cell of 1 stands for in each padded column, unless the cells are the values themselves.
+    pub units: &'a [f64],
+    /// Where the kernel [crosses rows](Multiply::add_crossed_products): whether each panel's values are small enough
+    /// for that, and the excess of each padded column.
+    pub can_cross: &'a [bool],
+    pub excess: &'a [i32],
+}
+
+impl<'a, C> Operand<'a, C> {
+    pub fn of_floats(panels: &'a Panels<C>) -> Self {
+        Self { panels, units: &[], can_cross: &[], excess: &[] }
+    }
+}
+
+/// Adds the product of an `operand` with itself to `triangle`, while fetching `upcoming` into the
+/// cache. With `shared`, idle threads of the current pool take bands; the bits stay the same.
 pub(crate) fn add_products<C: Cell>(
     set: InstructionSet,
-    (panels, units): (&Panels<C>, &[f64]),
+    operand: Operand<'_, C>,
     triangle: &mut Triangle,
     upcoming: &[u8],
     shared: bool,
 ) {
     let shape = triangle.shape();
-    let width = panels.width();
+    let width = operand.panels.width();
     if !shared {
         return set.run(Band {
-            panels,
-            units,
+            operand,
             shape,
             columns: 0..width,
             entries: triangle.entries_mut(),
@@ -44,14 +60,13 @@ pub(crate) fn add_products<C: Cell>(
     // One at a time from the tallest, so that the threads finish together.
     triangle.bands_mut(width, BAND).into_iter().par_bridge().for_each(
         |TriangleBand { columns, entries, .. }| {
-            set.run(Band { panels, units, shape, columns, entries, upcoming: &[] })
+            set.run(Band { operand, shape, columns, entries, upcoming: &[] })
         },
     );
 }
 
 struct Band<'a, C> {
-    panels: &'a Panels<C>,
-    units: &'a [f64],
+    operand: Operand<'a, C>,
     shape: TriangleShape,
     /// Starts at a multiple of the widest vector.
     columns: Range<usize>,
@@ -68,6 +83,8 @@ struct Lookahead {
 }
 
 impl<C: Cell> VectorJob for Band<'_, C> {
+    const MULTIPLIES_PAIRS: bool = matches!(C::TYPE, NumberType::I32);
+
     #[inline(always)]
     fn run<I: Isa>(self) {
         self.multiply::<C::Lanes<I>>();
@@ -77,9 +94,10 @@ impl<C: Cell> VectorJob for Band<'_, C> {
 impl<C: Cell> Band<'_, C> {
     #[inline(always)]
     fn multiply<V: Multiply<Cell = C>>(mut self) {
-        assert_eq!(self.panels.lanes, V::LANES);
-        let rows = self.panels.rows;
-        let count = self.panels.count();
+        let panels = self.operand.panels;
+        assert_eq!(panels.lanes, V::LANES);
+        let rows = panels.rows;
+        let count = panels.count();
         let panel_bytes = rows.max(1) * V::LANES * size_of::<C>();
         let resident = (RESIDENT_BYTES / panel_bytes / V::TILE_VECTORS).max(1) * V::TILE_VECTORS;
         let tiles = self.columns.len().div_ceil(V::TILE_COLUMNS) * (count + 1) / (2 * V::TILE_VECTORS);
@@ -92,11 +110,10 @@ impl<C: Cell> Band<'_, C> {
             let end = (group + resident).min(count);
             let right = self.columns.end.min(end * V::LANES);
             for left in (self.columns.start..right).step_by(V::LANES) {
-                if self.panels.width > WIDEST_IN_CACHE {
+                if panels.width > WIDEST_IN_CACHE {
                     // This many panels don't fit the cache together, so the next comes from memory.
                     let tiles = V::LANES / V::TILE_COLUMNS * (end - group).div_ceil(V::TILE_VECTORS);
-                    let next =
-                        self.panels.cells.as_ptr().wrapping_add((left / V::LANES + 1) * self.panels.stride);
+                    let next = panels.cells.as_ptr().wrapping_add((left / V::LANES + 1) * panels.stride);
                     lookahead = Lookahead { next: next.cast(), pace: panel_bytes.div_ceil(tiles * rows / 2) };
                 }
                 for start in (0..rows).step_by(RUN) {
@@ -127,10 +144,11 @@ impl<C: Cell> Band<'_, C> {
         rows: Range<usize>,
         lookahead: &mut Lookahead,
     ) {
-        let Panels { cells, stride, .. } = self.panels;
+        let panels = self.operand.panels;
+        let Panels { cells, stride, .. } = panels;
         let first = rows.start * V::LANES;
         let vectors = cells[panel * stride..][..VECTORS * stride][first..].as_ptr();
-        let factors = self.panels.panel(column / V::LANES)[first + column % V::LANES..].as_ptr();
+        let factors = panels.panel(column / V::LANES)[first + column % V::LANES..].as_ptr();
         let corner = self.shape.index(panel * V::LANES, column) - self.shape.strip_start(self.columns.start);
         let squares = if rows.start == 0 { (VECTORS * V::LANES).div_ceil(SIDE) } else { 0 };
         for square in 0..squares {
@@ -139,6 +157,12 @@ impl<C: Cell> Band<'_, C> {
             }
         }
 
+        let earlier_panels = rows.start / RUN * panels.count();
+        let run_start = earlier_panels * V::LANES;
+        let crosses = V::CROSSES_ROWS && {
+            let can_cross = &self.operand.can_cross[earlier_panels..];
+            can_cross[column / V::LANES] && !can_cross[panel..][..VECTORS].contains(&false)
+        };
         let mut tile: Tile<V, VECTORS> = [[V::zero(); VECTORS]; MAX_TILE_COLUMNS];
         let mut at = 0;
         let end = rows.len() * V::LANES;
@@ -146,6 +170,12 @@ impl<C: Cell> Band<'_, C> {
         // SAFETY: `rows` lie inside each panel, and the slices above checked that the panels exist.
         // A tile's columns lie in one panel, since `TILE_COLUMNS` divides `LANES`.
         unsafe {
+            while crosses && at + V::LANES < end {
+                prefetch(next);
+                next = next.wrapping_add(lookahead.pace);
+                V::add_crossed_products(&mut tile, (vectors.add(at), *stride), factors.add(at));
+                at += 2 * V::LANES;
+            }
             while at + V::LANES < end {
                 prefetch(next);
                 next = next.wrapping_add(lookahead.pace);
@@ -159,21 +189,22 @@ impl<C: Cell> Band<'_, C> {
             }
         }
         lookahead.next = next;
-        // The loops below index the tile as an array. Without this copy, the loop above would store it at every row.
-        let mut sums: Tile<V, VECTORS> = [[V::zero(); VECTORS]; MAX_TILE_COLUMNS];
-        for column in 0..V::TILE_COLUMNS {
-            for index in 0..VECTORS {
-                sums[column][index] = tile[column][index];
+        let mut tile = out_of_registers(&tile);
+        if crosses {
+            let excess = &self.operand.excess[run_start..];
+            for (offset, sums) in tile[..V::TILE_COLUMNS].iter_mut().enumerate() {
+                for (index, sum) in sums.iter_mut().enumerate() {
+                    *sum = sum.less_excess(&excess[(panel + index) * V::LANES..], excess[column + offset]);
+                }
             }
         }
-        let tile = sums;
 
         // A vector shorter than a square's side may start halfway down it.
         let inset = panel * V::LANES % SIDE;
         let place = |row: usize| (inset + row) / SIDE * SQUARE + (inset + row) % SIDE;
         let len = place(VECTORS * V::LANES - 1) + (V::TILE_COLUMNS - 1) * SIDE + 1;
         let entries = self.entries[corner - inset..][..len].as_mut_ptr();
-        if C::TYPE.is_float() || self.units.is_empty() {
+        if C::TYPE.is_float() || self.operand.units.is_empty() {
             for (offset, column) in tile[..V::TILE_COLUMNS].iter().enumerate() {
                 for (index, sums) in column.iter().enumerate() {
                     // SAFETY: `len` reaches the last row of the last column.
@@ -182,7 +213,7 @@ impl<C: Cell> Band<'_, C> {
             }
             return;
         }
-        let units = &self.units[rows.start / RUN * self.panels.count() * V::LANES..];
+        let units = &self.operand.units[run_start..];
         let down = &units[panel * V::LANES..][..VECTORS * V::LANES];
         let across = &units[column..][..V::TILE_COLUMNS];
         for (offset, column) in tile[..V::TILE_COLUMNS].iter().enumerate() {

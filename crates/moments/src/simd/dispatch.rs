@@ -100,18 +100,22 @@ impl InstructionSet {
         self.vectorised(work);
     }
 
-    pub(crate) fn run(self, job: impl VectorJob) {
+    pub(crate) fn run<J: VectorJob>(self, job: J) {
         match self.0 {
             Kind::Portable => job.run::<super::portable::Portable>(),
             #[cfg(target_arch = "x86_64")]
             // SAFETY: only `available` makes this kind, after detecting the features.
             Kind::Avx2 => unsafe { super::x86::run_avx2(job) },
             #[cfg(target_arch = "x86_64")]
-            // SAFETY: as above.
-            Kind::Avx512 => unsafe { super::x86::run_avx512(job) },
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: as above.
-            Kind::Avx512Vnni => unsafe { super::x86::run_avx512_vnni(job) },
+            Kind::Avx512 | Kind::Avx512Vnni => {
+                if J::MULTIPLIES_PAIRS && self.0 == Kind::Avx512Vnni {
+                    // SAFETY: as above.
+                    unsafe { super::x86::run_avx512_vnni(job) }
+                } else {
+                    // SAFETY: as above, and either kind has these features.
+                    unsafe { super::x86::run_avx512(job) }
+                }
+            }
             #[cfg(target_arch = "aarch64")]
             Kind::Neon => job.run::<super::neon::Neon>(),
         }

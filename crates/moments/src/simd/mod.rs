@@ -16,4 +16,5 @@ mod x86;
 pub use self::dispatch::InstructionSet;
 pub(crate) use self::vector::{
     Cell, Isa, MAX_LANES, MAX_TILE_COLUMNS, Multiply, Real, Tile, Vector, VectorJob, WIDE_TILE,
+    out_of_registers,
 };

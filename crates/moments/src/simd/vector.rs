@@ -40,6 +40,21 @@ pub(super) unsafe fn outer_product<V: Multiply, const VECTORS: usize>(
     }
 }
 
+/// A copy of a finished `tile`. Code that indexes a tile as an array would otherwise make the loop that sums it store it
+/// at every step.
+#[inline(always)]
+pub(crate) fn out_of_registers<V: Multiply, const VECTORS: usize>(
+    tile: &Tile<V, VECTORS>,
+) -> Tile<V, VECTORS> {
+    let mut sums: Tile<V, VECTORS> = [[V::zero(); VECTORS]; MAX_TILE_COLUMNS];
+    for column in 0..V::TILE_COLUMNS {
+        for index in 0..VECTORS {
+            sums[column][index] = tile[column][index];
+        }
+    }
+    sums
+}
+
 /// What a kernel needs of a vector.
 pub(crate) trait Multiply: Copy {
     type Cell: Cell;
@@ -48,6 +63,8 @@ pub(crate) trait Multiply: Copy {
     const TILE_VECTORS: usize = 3;
     /// The broadcast cells of a register tile. Their number divides `LANES`.
     const TILE_COLUMNS: usize;
+    /// Whether it gains by [crossing rows](Self::add_crossed_products).
+    const CROSSES_ROWS: bool = false;
 
     fn splat(cell: Self::Cell) -> Self;
 
@@ -114,6 +131,31 @@ pub(crate) trait Multiply: Copy {
     ) {
         // SAFETY: the caller vouches for it.
         unsafe { outer_product(tile, vectors, cells, WIDE_TILE) }
+    }
+
+    /// Adds the outer products of two successive rows of some panels, and any [excess](Self::less_excess).
+    ///
+    /// Winograd's identity halves the multiplications: `(a1 + b2) (a2 + b1)` is `a1 b1 + a2 b2`, and an excess of
+    /// `a1 a2 + b1 b2`, which takes just one sum for each column. In integers it is exact, if the sums of two values fit.
+    ///
+    /// # Safety
+    /// As for [`add_outer_product`](Self::add_outer_product), in both rows.
+    #[inline(always)]
+    unsafe fn add_crossed_products<const VECTORS: usize>(
+        tile: &mut Tile<Self, VECTORS>,
+        (vectors, stride): Strided<Self::Cell>,
+        cells: *const Self::Cell,
+    ) {
+        for row in [0, Self::LANES] {
+            // SAFETY: the caller vouches for it.
+            unsafe { Self::add_outer_product(tile, (vectors.add(row), stride), (cells.add(row), 1)) };
+        }
+    }
+
+    /// These sums of crossed products, less the excess of each lane's column and that of the column `_across`.
+    #[inline(always)]
+    fn less_excess(self, _of_lanes: &[i32], _across: i32) -> Self {
+        self
     }
 
     /// `self * factor + sum`.
@@ -200,5 +242,8 @@ pub(crate) trait Isa {
 /// Work that is compiled once for each instruction set. `run` and all that it calls must be
 /// `#[inline(always)]`, and use no closure around a vector, or the instructions become calls.
 pub(crate) trait VectorJob {
+    /// Whether it multiplies [`Isa::Pairs`]. Other work need not be compiled again for the instructions that speed those up.
+    const MULTIPLIES_PAIRS: bool = false;
+
     fn run<I: Isa>(self);
 }

@@ -5,7 +5,10 @@ use std::arch::x86_64::*;
 use super::vector::{Isa, Multiply, Strided, Tile, Vector, VectorJob, WIDE_TILE, outer_product};
 
 pub(super) fn has_avx2() -> bool {
-    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("popcnt")
+    is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("fma")
+        && is_x86_feature_detected!("bmi1")
+        && is_x86_feature_detected!("popcnt")
 }
 
 pub(super) fn has_avx512() -> bool {
@@ -16,22 +19,22 @@ pub(super) fn has_avx512() -> bool {
         && is_x86_feature_detected!("avx512vl")
 }
 
-#[target_feature(enable = "avx2,fma,popcnt")]
+#[target_feature(enable = "avx2,fma,bmi1,popcnt")]
 pub(super) fn run_avx2(job: impl VectorJob) {
     job.run::<Avx2>();
 }
 
-#[target_feature(enable = "popcnt,avx512f,avx512bw,avx512dq,avx512vl")]
+#[target_feature(enable = "bmi1,popcnt,avx512f,avx512bw,avx512dq,avx512vl")]
 pub(super) fn run_avx512(job: impl VectorJob) {
     job.run::<Avx512<false>>();
 }
 
-#[target_feature(enable = "popcnt,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+#[target_feature(enable = "bmi1,popcnt,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
 pub(super) fn run_avx512_vnni(job: impl VectorJob) {
     job.run::<Avx512<true>>();
 }
 
-#[target_feature(enable = "popcnt,avx512f,avx512bw,avx512dq,avx512vl,avx512vpopcntdq")]
+#[target_feature(enable = "bmi1,popcnt,avx512f,avx512bw,avx512dq,avx512vl,avx512vpopcntdq")]
 pub(super) fn run_counting_bits(work: impl FnOnce()) {
     work();
 }
@@ -293,6 +296,40 @@ impl Multiply for Pairs256 {
     moves!(i32, 8, 4, _mm256_set1_epi32, _mm256_loadu_si256, _mm256_storeu_si256);
     // The product needs a register of its own before it is added, and three vectors leave none.
     const TILE_VECTORS: usize = 2;
+    // More units can add than multiply.
+    const CROSSES_ROWS: bool = true;
+
+    #[inline(always)]
+    unsafe fn add_crossed_products<const VECTORS: usize>(
+        tile: &mut Tile<Self, VECTORS>,
+        (vectors, stride): Strided<i32>,
+        cells: *const i32,
+    ) {
+        // SAFETY: the caller vouches for the memory, and `run_avx2` for the instructions.
+        unsafe {
+            let mut loaded = [[Self::zero(); 2]; VECTORS];
+            for (index, rows) in loaded.iter_mut().enumerate() {
+                let first = vectors.add(index * stride);
+                *rows = [Self::load(first), Self::load(first.add(Self::LANES))];
+            }
+            for (column, sums) in tile[..Self::TILE_COLUMNS].iter_mut().enumerate() {
+                let upper = Self::splat(*cells.add(column));
+                let lower = Self::splat(*cells.add(Self::LANES + column));
+                for (sum, [first, second]) in sums.iter_mut().zip(loaded) {
+                    let left = Self(_mm256_add_epi16(first.0, lower.0));
+                    *sum = left.mul_add(Self(_mm256_add_epi16(second.0, upper.0)), *sum);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn less_excess(self, of_lanes: &[i32], across: i32) -> Self {
+        Self(registers!(_mm256_sub_epi32(
+            self.0,
+            _mm256_add_epi32(Self::read(of_lanes).0, Self::splat(across).0)
+        )))
+    }
 
     #[inline(always)]
     fn mul_add(self, factor: Self, sum: Self) -> Self {

@@ -9,6 +9,8 @@ use crate::tall::{combine_in_place, fill, orthonormalise, orthonormalise_beyond}
 
 /// The kernels multiply a multiple of this many vectors.
 pub(super) const VECTORS_TOGETHER: usize = 16;
+/// No block has fewer vectors than this beyond the pairs that are sought.
+const LEAST_SPARE: usize = 4;
 
 /// The size of an iteration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,12 +31,20 @@ impl BasisSize {
         let shapes = [12, 8, 6, 4, 3, 2].map(|blocks| (least.max(32), blocks)).into_iter().chain([
             (least, 3),
             (least, 2),
-            ((count + 4).next_multiple_of(VECTORS_TOGETHER), 3),
+            ((count + LEAST_SPARE).next_multiple_of(VECTORS_TOGETHER), 3),
         ]);
         shapes.map(move |(block, blocks)| match block {
             _ if 3 * block > width => Self { width, block: width, capacity: width },
             _ => Self { width, block, capacity: (blocks * block).min(512.max(3 * block)).min(width - block) },
         })
+    }
+
+    /// The extent with the fewest spare vectors, if that is narrower than the first of the [`options`](Self::options). It
+    /// takes more products, but multiplies fewer vectors in all.
+    pub fn lean(width: usize, count: usize) -> Option<Self> {
+        let usual = Self::options(width, count).next()?;
+        let block = (count + (count / 4).max(LEAST_SPARE)).next_multiple_of(VECTORS_TOGETHER);
+        (block < usual.block && usual.block < width).then_some(Self { block, ..usual })
     }
 
     /// The most pairs that it looks at when their number is not given.

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use eigenstream_block::prefetch_run;
 use rayon::prelude::*;
 
 use crate::error::Problem;
@@ -10,6 +11,7 @@ use crate::storage::{Object, room};
 pub(super) const HEADER_BYTES: u64 = 3;
 /// One read takes at most this, unless a single variant is longer.
 pub(super) const WINDOW_BYTES: u64 = 1 << 20;
+const LEAST_MAPPED_BYTES: usize = 512 << 10;
 /// Reading over this many bytes costs less than another read: on a disk, and from a URL.
 const SKIPPED_BYTES: [u64; 2] = [4 << 10, 256 << 10];
 /// A preview takes up to this many bytes of each variant, and a thread gathers them for so many variants at a time.
@@ -113,11 +115,23 @@ impl Bed {
             let together = wanted
                 .split_off(..1 + wanted.windows(2).take_while(is_near).count())
                 .expect("there are as many");
-            let window =
-                room(scratch, (start_of(together[together.len() - 1].0) + len - start_of(first)) as usize);
-            file.read_into(start_of(first), window)?;
-            for &(variant, tag) in together {
-                visit(tag, &window[(start_of(variant) - start_of(first)) as usize..][..len as usize]);
+            let span = (start_of(together[together.len() - 1].0) + len - start_of(first)) as usize;
+            let mut visit_all = |window: &[u8]| {
+                for &(variant, tag) in together {
+                    let stored = &window[(start_of(variant) - start_of(first)) as usize..][..len as usize];
+                    // The variants lie too far apart for the processor to see the next ones coming.
+                    prefetch_run(stored.as_ptr().wrapping_add(2 * self.stride as usize), stored.len());
+                    visit(tag, stored);
+                }
+            };
+            // A map spares copying the bytes between the wanted ones, but costs more than a short read.
+            if span >= LEAST_MAPPED_BYTES && len < self.stride {
+                let window = file.window(start_of(first), span)?;
+                visit_all(&window);
+                window.verify()?;
+            } else {
+                file.read_into(start_of(first), room(scratch, span))?;
+                visit_all(&scratch[..span]);
             }
         }
         Ok(())
