@@ -190,13 +190,17 @@ def test_what_one_pass_cannot_resolve_is_beyond_the_rank(es):
     assert (summary["rank"], summary["explained_variance"][2], summary["relative_error"][2]) == (2, 0, 1)
 
 
-@pytest.mark.parametrize("kind", ["smooth", "heavy-tailed", "sorted", "twins", "binary later", "steep"])
+@pytest.mark.parametrize(
+    "kind", ["smooth", "heavy-tailed", "far row", "sorted", "twins", "binary later", "steep", "steeper"]
+)
 def test_16_bit_products_keep_the_promise_and_their_estimate(plain, kind):
-    """The first rows allow them, where the processor does, except on the steep spectrum."""
+    """The first rows allow them, where the processor does, except on the steep spectra."""
     random = np.random.default_rng(1)
-    x = rows(170_000, 500, 1e-30 if kind == "steep" else 0.1) + 2
+    x = rows(170_000, 500, {"steep": 1e-20, "steeper": 1e-60}.get(kind, 0.1)) + 2
     if kind == "heavy-tailed":
         x[500:] = 2 + (x[500:] - 2) * random.standard_t(3, (len(x) - 500, 1))
+    elif kind == "far row":
+        x[90_000] = 2 + (x[90_000] - 2) * 3000
     elif kind == "sorted":
         x[:, :100] += np.linspace(0, 3, len(x))[:, None]
     elif kind == "twins":
@@ -206,8 +210,9 @@ def test_16_bit_products_keep_the_promise_and_their_estimate(plain, kind):
     path = save("x.npy", x.astype("f4"))
     flags = (path, "-k", 60, "--method", "covariance")
     plan, summary = plain.fit(*flags, "--dry-run"), plain.fit(*flags)
-    is_short = kind != "steep" and plan["instruction_set"] in ("AVX2", "AVX-512 VNNI")
-    assert plan["arithmetic"] == ("int16" if is_short else "float32")
+    fastest = "int16" if plan["instruction_set"] in ("AVX2", "AVX-512 VNNI") else "float32"
+    assert plan["arithmetic"] == {"steep": "float32", "steeper": "float64"}.get(kind, fastest)
+    assert summary["passes"] == 1 or kind not in ("smooth", "heavy-tailed", "steep", "steeper")
     expected = np.linalg.eigvalsh(np.cov(np.load(path).T))[::-1][:60]
     error = np.abs(summary["explained_variance"] / expected - 1)
     assert error.max() <= 1e-5 and (error <= np.array(summary["relative_error"]) + 1e-11).all()

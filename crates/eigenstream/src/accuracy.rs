@@ -4,7 +4,7 @@
 
 use eigenstream_block::NumberType;
 use eigenstream_moments::{Arithmetic, ColumnStats, Missing, Scale};
-use eigenstream_solver::{Accuracy, Covariance, Keep, Solver, Spectrum};
+use eigenstream_solver::{Accuracy, Covariance, Keep, SampledLevels, Solver, Spectrum};
 
 use crate::options::{FitOptions, Method, Pca};
 use crate::preprocess::Recipe;
@@ -16,10 +16,10 @@ const SINGLE_PROMISE: Accuracy = Accuracy { tolerance: 1e-5, depth: 1e-10 };
 const LEAST_SINGLE_WORK: f64 = 2e9;
 /// Below this tolerance, the rounding of float32 products would be most of it.
 const LEAST_SINGLE_TOLERANCE: f64 = 9e-7;
-/// Below this many, 16-bit products save less than a preview of the first rows takes.
+/// Below this many, 16-bit products save too little to be worth their coarser rounding.
 const LEAST_SHORT_WORK: f64 = 4e10;
-/// Below this many, a second pass costs little more than a search of the first rows for their dominant directions.
-const LEAST_REFLECTED_WORK: f64 = 1e10;
+/// Below this many, a second pass costs little more than a look at the first rows that might spare it.
+const LEAST_PREVIEWED_WORK: f64 = 1e10;
 /// With fewer features, packing takes more time than the products.
 const LEAST_SHORT_WIDTH: usize = 128;
 /// float32 products keep the promise for a variance down to this share of the mean one.
@@ -45,6 +45,11 @@ pub(crate) fn tolerance(options: &FitOptions, input: &InputProfile) -> f64 {
     options.tol.unwrap_or(if input.fits_single { LOOSEST_DEFAULT } else { DOUBLE_PROMISE.tolerance })
 }
 
+/// The multiplications of a covariance, as rows x features².
+fn work_of(input: &InputProfile) -> f64 {
+    input.shape.rows as f64 * (input.shape.width as f64).powi(2)
+}
+
 /// Whether a fit keeps over a third of the components of a matrix of this `order`.
 fn keeps_many(options: &FitOptions, order: usize) -> bool {
     match options.keep() {
@@ -55,14 +60,13 @@ fn keeps_many(options: &FitOptions, order: usize) -> bool {
 }
 
 /// The components and the rows to preview, if those might show that another arithmetic is faster than float32:
-/// 16 bits for a few components, or float64 for many, where float32 would only lead to a second pass.
+/// 16 bits for a few components, or float64 where float32 would only lead to a second pass.
 pub(crate) fn preview_for_arithmetic(options: &FitOptions, input: &InputProfile) -> Option<(usize, usize)> {
     let width = input.shape.width;
-    let work = input.shape.rows as f64 * (width as f64).powi(2);
     let count = match options.keep() {
         _ if width < LEAST_SHORT_WIDTH || !(input.shape.is_counted || input.were_sparse) => return None,
         _ if keeps_many(options, width) => PREVIEWED_COUNT.min(width / 3),
-        Some(Keep::Count(count)) if work >= LEAST_SHORT_WORK && Arithmetic::has_fast_short() => count,
+        Some(Keep::Count(count)) if work_of(input) >= LEAST_PREVIEWED_WORK => count,
         _ => return None,
     };
     Some((count, (2 * count).max(128)))
@@ -75,9 +79,8 @@ pub(crate) fn may_reflect_at_once(
     input: &InputProfile,
     recipe: &Recipe,
 ) -> bool {
-    let MatrixShape { rows, width, listed, is_counted } = input.shape;
-    let is_large =
-        rows as f64 * (width as f64).powi(2) >= LEAST_REFLECTED_WORK || runtime.treats_jobs_as_large;
+    let MatrixShape { width, listed, is_counted, .. } = input.shape;
+    let is_large = work_of(input) >= LEAST_PREVIEWED_WORK || runtime.treats_jobs_as_large;
     let is_plain = recipe.missing == Missing::Error
         && recipe.weights.is_none()
         && recipe.pipeline.clip.is_none()
@@ -90,13 +93,20 @@ pub(crate) fn may_reflect_at_once(
     is_large && is_plain && is_only_centred && may_lose_digits && is_free
 }
 
-/// The arithmetic that suits float32 rows, by what any preview has shown of the variances beyond its components.
+/// The arithmetic that suits float32 rows, by what any preview has shown of their variances.
 fn arithmetic_after_preview(options: &FitOptions, input: &InputProfile) -> Arithmetic {
-    let Some(level) = input.previewed_level else { return Arithmetic::Single };
+    let Some(SampledLevels { last, beyond }) = input.previewed_levels else {
+        return Arithmetic::Single;
+    };
     if keeps_many(options, input.shape.width) {
         // The least of those variances lies well below their mean.
-        if level < 2.0 * LEAST_SINGLE_LEVEL { Arithmetic::Double } else { Arithmetic::Single }
-    } else if Arithmetic::short_error(level, input.shape.rows) <= SINGLE_PROMISE.tolerance {
+        return if beyond < 2.0 * LEAST_SINGLE_LEVEL { Arithmetic::Double } else { Arithmetic::Single };
+    }
+    let gains_by_short = work_of(input) >= LEAST_SHORT_WORK && Arithmetic::has_fast_short();
+    if last < LEAST_SINGLE_LEVEL {
+        Arithmetic::Double
+    } else if gains_by_short && Arithmetic::short_error(beyond, input.shape.rows) <= SINGLE_PROMISE.tolerance
+    {
         Arithmetic::Short
     } else {
         Arithmetic::Single

@@ -1,6 +1,7 @@
 //! What is known of an input before its rows are read. Plans are made from this alone.
 
 use eigenstream_block::NumberType;
+use eigenstream_solver::SampledLevels;
 
 use crate::preprocess::Recipe;
 
@@ -48,8 +49,8 @@ pub(crate) struct InputProfile {
     pub are_columns_known: bool,
     /// Whether the rows have been copied to a spill file, which uses a pipe up.
     pub is_spilled: bool,
-    /// About the mean variance beyond the previewed components, as a share of the columns' mean variance.
-    pub previewed_level: Option<f64>,
+    /// What any preview of the first rows has shown of the variances.
+    pub previewed_levels: Option<SampledLevels>,
     /// The memory that the open files take.
     pub resident_bytes: u64,
 }

@@ -163,7 +163,7 @@ impl Accumulator {
     ) -> Result<(), BadCell> {
         let mut settings = self.settings;
         let Settings { set, shared, .. } = settings;
-        let arithmetic = match settings.arithmetic {
+        let mut arithmetic = match settings.arithmetic {
             _ if block.weights().is_some() => Arithmetic::Double,
             planned if planned != Arithmetic::Integer && are_bytes(set, block, rows.clone(), moments) => {
                 // Any other arithmetic can go on from the whole shifts that this one chooses.
@@ -191,6 +191,11 @@ impl Accumulator {
             }
         };
 
+        if arithmetic == Arithmetic::Short
+            && !moments.admit_to_short(rows.len(), &self.single.tally, &prepared.squares)
+        {
+            arithmetic = Arithmetic::Single;
+        }
         let products = &mut moments.products;
         let upcoming = upcoming(block, &rows);
         match arithmetic {
@@ -345,11 +350,10 @@ fn steps(block: &Block<'_>, rows: Range<usize>) -> impl Iterator<Item = Range<us
 
 /// Adds everything but the products, which are already in.
 fn record<T: Real>(set: InstructionSet, moments: &mut Moments, packer: &Packer<T>, prepared: &Prepared) {
-    moments.record(&packer.tally, &prepared.squares, &prepared.observed);
+    moments.record(&packer.tally, &prepared.squares, &prepared.observed, &prepared.counts);
     if !prepared.holes.is_empty() {
         moments.gaps.record(set, &packer.panels, &prepared.holes, prepared.weights.as_deref());
     }
-    moments.counts.add(&prepared.counts);
     moments.shrink_factor();
 }
 

@@ -79,7 +79,8 @@ impl Moments {
         let weight = self.observed[column].max(f64::MIN_POSITIVE);
         let scatter = self.square(column) - self.sums[column].powi(2) / weight;
         let deviation = |squares: f64| (squares.max(0.0) / weight).sqrt() / self.frame.scale[column];
-        [deviation(4.0 * self.drift[column].abs()), deviation(scatter), self.epsilon[column]]
+        let drift = self.drift[column].abs() + self.short_drift[column].abs();
+        [deviation(4.0 * drift), deviation(scatter), self.epsilon[column]]
     }
 
     /// Takes some `columns` to have held their entry of the `values` in every row.
@@ -93,6 +94,7 @@ impl Moments {
             factors[column] = 0.0;
             self.sums[column] = 0.0;
             self.drift[column] = 0.0;
+            self.short_drift[column] = 0.0;
             self.frame.shift[column] = values[column];
             self.minima[column] = values[column];
             self.maxima[column] = values[column];

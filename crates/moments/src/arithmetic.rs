@@ -20,7 +20,8 @@ pub enum Arithmetic {
     Double,
     /// float32 over 256 centred rows at a time, for float32 and narrower floats.
     Single,
-    /// Exact products of centred values that were scaled and rounded to 16 bits, for the same input.
+    /// Exact products of centred values that were scaled and rounded to 16 bits, for the same input. Rows near one with a
+    /// far value take float32.
     Short,
     /// Exact integer products, for 8-bit input.
     Integer,

@@ -29,7 +29,7 @@ impl Moments {
             ("sums", self.sums.clone()),
             ("observed", self.observed.clone()),
             ("missing", self.missing.iter().map(|&count| count as f64).collect()),
-            ("drift", self.drift.clone()),
+            ("drift", self.drift.iter().zip(&self.short_drift).map(|(drift, short)| drift + short).collect()),
             ("epsilon", self.epsilon.clone()),
             ("products", products),
             ("gap_columns", self.gaps.iter().map(|(column, _)| column as f64).collect()),
@@ -38,6 +38,8 @@ impl Moments {
         ];
         if short > 0 {
             arrays.push(("short_rows", vec![short as f64]));
+            arrays.push(("short_drift", self.short_drift.clone()));
+            arrays.push(("short_peaks", self.short_peaks.clone()));
         }
         if row_gaps != RowGaps::default() {
             let counts = [row_gaps.empty].into_iter().chain(row_gaps.fewest_values);
@@ -89,6 +91,13 @@ impl Moments {
         moments.missing = sized("missing", width)?.into_iter().map(|count| count as u64).collect();
         moments.drift = sized("drift", width)?;
         moments.epsilon = sized("epsilon", width)?;
+        if short > 0 {
+            // A state without these two may have rounded any of its rows.
+            moments.short_drift = sized("short_drift", width).unwrap_or_else(|| moments.drift.clone());
+            moments.drift.iter_mut().zip(&moments.short_drift).for_each(|(drift, short)| *drift -= short);
+            moments.short_peaks = sized("short_peaks", width)
+                .unwrap_or_else(|| moments.peaks(&moments.minima, &moments.maxima));
+        }
 
         let columns = array("gap_columns")?;
         let sums = sized("gap_sums", columns.len() * width)?;
@@ -139,6 +148,8 @@ impl Moments {
             observed: pick(&self.observed),
             missing: order.iter().map(|&old| self.missing[old]).collect(),
             drift: pick(&self.drift),
+            short_drift: pick(&self.short_drift),
+            short_peaks: pick(&self.short_peaks),
             epsilon: pick(&self.epsilon),
             ..moments
         }

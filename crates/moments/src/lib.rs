@@ -17,6 +17,7 @@ mod counts;
 mod elimination;
 mod exactness;
 mod factor;
+mod far_values;
 mod gaps;
 mod genotypes;
 mod holes;

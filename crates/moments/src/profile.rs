@@ -53,7 +53,7 @@ impl Centre {
         }
     }
 
-    /// For dense rows that were measured and have no gaps: subtracts nothing, so that they need no
+    /// For rows that were measured and have no gaps: subtracts nothing, so that they need no
     /// packing. The means then come off the scores and the sums. That costs digits in proportion to the
     /// means, and not to their squares as in a covariance, so it is only for small ones.
     pub fn in_place(self, stats: &ColumnStats) -> Self {

@@ -140,8 +140,7 @@ impl SparseStep {
         let packed = sparse_of(&self.packed.block(width, sparse.number_type));
         moments.extend_factor(|factor| factor.push_sparse(packed, weight));
         self.outer.add(&mut moments.products, packed, width, weight, shared);
-        moments.record(&self.tally, &squares, &vec![counts.weight; width]);
-        moments.counts.add(&counts);
+        moments.record(&self.tally, &squares, &vec![counts.weight; width], &counts);
         moments.shrink_factor();
         true
     }

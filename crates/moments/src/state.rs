@@ -25,8 +25,11 @@ pub struct Moments {
     pub(crate) observed: Vec<f64>,
     /// The missing cells of each column, in rows that were used or dropped.
     pub(crate) missing: Vec<u64>,
-    /// The measured rounding error of each diagonal product.
+    /// The measured rounding error of each diagonal product, in the rows that were multiplied as floats.
     pub(crate) drift: Vec<f64>,
+    /// For the rows that were rounded to 16 bits: their own such error, and the farthest that a value lay from its shift.
+    pub(crate) short_drift: Vec<f64>,
+    pub(crate) short_peaks: Vec<f64>,
     /// The epsilon of the coarsest type that each column was stored in.
     pub(crate) epsilon: Vec<f64>,
     pub(crate) products: Triangle,
@@ -51,6 +54,8 @@ impl Moments {
             observed: vec![0.0; width],
             missing: vec![0; width],
             drift: vec![0.0; width],
+            short_drift: vec![0.0; width],
+            short_peaks: vec![0.0; width],
             epsilon: vec![0.0; width],
             products: Triangle::zeros(width),
             gaps: Gaps::none(width),
@@ -61,7 +66,7 @@ impl Moments {
     /// The most bytes that a state of `width` columns takes, with or without mean-filled gaps.
     pub fn bytes_for(width: usize, gaps: bool) -> u64 {
         let gap_sums = if gaps { 2 * width * width } else { 0 };
-        (resident(8 * TriangleShape::new(width).len(), LARGE_STATE) + 8 * (12 * width + gap_sums)) as u64
+        (resident(8 * TriangleShape::new(width).len(), LARGE_STATE) + 8 * (14 * width + gap_sums)) as u64
     }
 
     /// The number of columns.
@@ -147,11 +152,13 @@ impl Moments {
             let theirs = other.square(column);
             let rounding = (ours + theirs) - ours.max(theirs) - ours.min(theirs);
             self.drift[column] += other.drift[column] + rounding;
+            self.short_drift[column] += other.short_drift[column];
             self.sums[column] += other.sums[column];
             self.observed[column] += other.observed[column];
             self.missing[column] += other.missing[column];
             self.epsilon[column] = self.epsilon[column].max(other.epsilon[column]);
         }
+        self.raise_short_peaks(&other.short_peaks);
         self.products.add(&other.products);
         self.gaps.add(&other.gaps);
         self.counts.add(&other.counts);
@@ -164,13 +171,14 @@ impl Moments {
     }
 
     /// Adds the sums of rows whose products are already in, and were `squares` on the diagonal before.
-    pub(crate) fn record(&mut self, tally: &Tally, squares: &[f64], observed: &[f64]) {
+    pub(crate) fn record(&mut self, tally: &Tally, squares: &[f64], observed: &[f64], counts: &Counts) {
         let mut errors = vec![0.0; self.width()];
         self.products.copy_diagonal(&mut errors);
         for ((error, before), tallied) in errors.iter_mut().zip(squares).zip(&tally.squares) {
             *error = *error - before - tallied;
         }
-        add_to(&mut self.drift, &errors);
+        add_to(if counts.short > 0 { &mut self.short_drift } else { &mut self.drift }, &errors);
+        self.counts.add(counts);
         add_to(&mut self.sums, &tally.sums);
         add_to(&mut self.observed, observed);
     }
@@ -227,6 +235,7 @@ impl Moments {
         for (column, factor) in factors.iter().enumerate() {
             self.sums[column] *= factor;
             self.drift[column] = self.drift[column] * factor * factor;
+            self.short_drift[column] = self.short_drift[column] * factor * factor;
         }
         self.products.scale(&factors);
         self.gaps.scale(&factors);

@@ -83,26 +83,30 @@ impl Moments {
     /// taken below the typical drift, or below what independent roundings would leave.
     fn errors(&self, about_shift: &[f64], inverses: &[f64]) -> (Vec<f64>, Vec<f64>) {
         let relative = |amount: f64, column: usize| amount * inverses[column] * inverses[column];
-        let measured: Vec<f64> = (0..self.width()).map(|j| relative(self.drift[j].abs(), j)).collect();
         let varying = inverses.iter().filter(|&&inverse| inverse > 0.0).count().max(1);
-        let typical = (measured.iter().map(|error| error * error).sum::<f64>() / varying as f64).sqrt();
+        let measure = |drift: &[f64]| {
+            let each = Vec::from_iter((0..self.width()).map(|j| relative(drift[j].abs(), j)));
+            let typical = (each.iter().map(|error| error * error).sum::<f64>() / varying as f64).sqrt();
+            (each, typical)
+        };
+        let (of_floats, typical) = measure(&self.drift);
+        let (of_short, typical_of_short) = measure(&self.short_drift);
         let runs = (self.counts.single as f64 / 256.0).max(1.0);
         let single = f64::from(f32::EPSILON) * (2.0 / runs.sqrt() + 1.0 / 16.0);
         let least = if self.counts.single > 0 { single } else { 2.0 * f64::EPSILON };
         let errors = |j: usize| {
-            let drift = measured[j].max(typical);
             let inflation = relative(about_shift[j], j);
+            let rounding = of_floats[j].max(typical).max(least * inflation);
             if self.counts.short == 0 {
-                return (drift.max(least * inflation), 0.0);
+                return (rounding, 0.0);
             }
             // Errors of variance `v` in the values leave a drift of about `2 sqrt(v / rows)`. A single
             // column's may be a few times that by chance.
-            let implied = (drift / 3.0).max(typical).powi(2) * self.counts.rows as f64 / 4.0;
+            let implied = (of_short[j] / 3.0).max(typical_of_short).powi(2) * self.counts.rows as f64 / 4.0;
             // A direction that a few far rows make has only their errors, and those are the coarsest.
-            let shift = self.frame.shift[j];
-            let peak = (self.maxima[j] - shift).max(shift - self.minima[j]) * self.frame.scale[j];
+            let peak = self.short_peaks[j] * self.frame.scale[j];
             let of_far_rows = SHORT_PEAK_JITTER * relative(peak * peak, j) * self.counts.rows as f64;
-            (least * inflation, (SHORT_MARGIN * implied.max(SHORT_JITTER * inflation)).max(of_far_rows))
+            (rounding, (SHORT_MARGIN * implied.max(SHORT_JITTER * inflation)).max(of_far_rows))
         };
         (0..self.width()).map(errors).unzip()
     }

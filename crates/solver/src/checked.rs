@@ -176,7 +176,7 @@ impl<'a> CheckedPairs<'a> {
         self.pairs
     }
 
-    pub fn into_spectrum(self) -> Spectrum {
+    pub fn spectrum(&self) -> Spectrum {
         let covariance = self.covariance;
         let kept = &self.directions[..self.count.min(self.directions.len())];
         let relative_error = |direction: &Direction| match direction.value {

@@ -15,7 +15,7 @@ use crate::spectrum::Pairs;
 use crate::tail::Tail;
 
 /// Values above this share of the first are as exact as is promised.
-const DOMINANT: f64 = 1e-5;
+pub(crate) const DOMINANT: f64 = 1e-5;
 /// Enough to reach the least variance that is promised.
 const MOST_ROUNDS: usize = 4;
 

@@ -9,10 +9,11 @@ use faer::diag::Diag;
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::matmul::matmul;
 use faer::linalg::svd::{ComputeSvdVectors, svd, svd_scratch};
-use faer::{Accum, Mat, Par};
+use faer::{Accum, Mat, MatRef, Par};
+use rayon::prelude::*;
 
 use crate::covariance::Covariance;
-use crate::dense::{add_product, deflate, dot, normalise, product, tasks_for};
+use crate::dense::{COLUMNS_PER_TASK, add_product, deflate, dot, normalise, product, tasks_for};
 use crate::error::SolveError;
 use crate::spectrum::Pairs;
 
@@ -23,6 +24,8 @@ const MAX_SWEEPS: usize = 40;
 const LARGEST_LEAK: f64 = 1e-4;
 /// Enough for the widest range of deviations that a covariance holds.
 const MAX_OVERLAP_ROUNDS: usize = 10;
+/// The columns of the factor that come off the matrix in one product. One at a time, each would wait for memory.
+const PANEL: usize = 64;
 
 /// All pairs with a variance, and as many without as `wanted` needs.
 pub(crate) fn solve(covariance: &Covariance, wanted: Option<usize>) -> Result<Pairs, SolveError> {
@@ -71,6 +74,8 @@ impl Cholesky {
         let mut open = vec![true; size];
         let (mut order, mut dependent) = (Vec::new(), Vec::new());
         let mut discarded = 0.0;
+        // The lower triangle of the correlations, less the products of the factor's finished panels.
+        let mut unexplained = covariance.lower(&remaining);
         loop {
             let full = order.len() == covariance.rank_limit;
             for j in 0..size {
@@ -84,12 +89,16 @@ impl Cholesky {
             };
             let Some(pivot) = (0..size).rev().filter(|&j| open[j]).max_by(largest) else { break };
             let step = order.len();
+            let first = step / PANEL * PANEL;
+            if step == first && step > 0 {
+                subtract_products(&mut unexplained, factor.subcols(step - PANEL, PANEL));
+            }
             let column = factor.col_as_slice_mut(step);
             for (j, entry) in column[..pivot].iter_mut().enumerate() {
-                *entry = covariance.below(j)[pivot - j];
+                *entry = unexplained[(pivot, j)];
             }
-            column[pivot..].copy_from_slice(covariance.below(pivot));
-            let (done, rest) = factor.split_at_col_mut(step);
+            column[pivot..].copy_from_slice(&unexplained.col_as_slice(pivot)[pivot..]);
+            let (done, rest) = factor.get_mut(.., first..).split_at_col_mut(step - first);
             matmul(
                 rest.col_mut(0),
                 Accum::Add,
@@ -129,6 +138,15 @@ impl Cholesky {
         order.append(&mut dependent);
         Self { factor, order, hidden, discarded: (2.0 * discarded).sqrt() }
     }
+}
+
+/// Takes `panel * panel'` off a `lower` triangle.
+fn subtract_products(lower: &mut Mat<f64>, panel: MatRef<'_, f64>) {
+    lower.par_col_chunks_mut(COLUMNS_PER_TASK).enumerate().for_each(|(index, columns)| {
+        let top = index * COLUMNS_PER_TASK;
+        let across = panel.subrows(top, columns.ncols()).transpose();
+        matmul(columns.get_mut(top.., ..), Accum::Add, panel.get(top.., ..), across, -1.0, Par::Seq);
+    });
 }
 
 fn right_vectors(factor: &Mat<f64>, order: &[usize]) -> Result<Mat<f64>, SolveError> {

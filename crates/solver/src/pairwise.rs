@@ -32,7 +32,7 @@ pub fn solve_pairwise(
     }
     let pairs = eigen::solve(covariance, None)?;
     let sum = covariance.variance(pairs.values.iter().rev().take(count).map(|value| value.min(0.0)).sum());
-    let mut spectrum = CheckedPairs::new(covariance, None, pairs, Solver::Eigen, request)?.into_spectrum();
+    let mut spectrum = CheckedPairs::new(covariance, None, pairs, Solver::Eigen, request)?.spectrum();
     spectrum.relative_errors[spectrum.rank.min(spectrum.variances.len())..].fill(0.0);
     Ok((spectrum, NegativeVariances { count, sum }))
 }

@@ -6,7 +6,7 @@ use crate::dominant::Dominant;
 use crate::error::SolveError;
 use crate::request::{Request, Solver};
 use crate::spectrum::{Pairs, Spectrum};
-use crate::{deflation, eigen, factor, gradient, leading};
+use crate::{deflation, eigen, factor, gradient, leading, small_pairs};
 
 /// Finds the components of `covariance`. The bits do not depend on the number of threads.
 pub fn solve(covariance: &Covariance, request: &Request<'_>) -> Result<Spectrum, SolveError> {
@@ -57,19 +57,28 @@ pub(crate) fn solve_in_basis(
             }
         }
     };
-    let mut checked = by(if request.solver == Solver::Auto { Solver::Eigen } else { request.solver })?;
-    if request.solver == Solver::Auto && request.room_for_svd && checked.is_held_back_by_solver() {
-        if request.can_refine && original.is_none() && checked.is_held_back_by_data() {
-            // The rows have to be read again in any case, and their dominant directions are exact enough for that.
-            let spectrum = checked.into_spectrum();
-            if Dominant::new(covariance, &spectrum, request.accuracy).is_some() {
-                return Ok(spectrum);
-            }
-        } else {
-            drop(checked);
-        }
-        // A factor of products that are mostly rounding can fail its check. The rows will mend that.
-        checked = by(Solver::Svd).or_else(|_| by(Solver::Eigen))?;
+    let checked = by(if request.solver == Solver::Auto { Solver::Eigen } else { request.solver })?;
+    let may_turn_to_svd = request.solver == Solver::Auto && request.room_for_svd;
+    if !(may_turn_to_svd && checked.is_held_back_by_solver()) {
+        return Ok(checked.spectrum());
     }
-    Ok(checked.into_spectrum())
+    if request.can_refine && original.is_none() && checked.is_held_back_by_data() {
+        // The rows have to be read again in any case, and their dominant directions are exact enough for that.
+        let spectrum = checked.spectrum();
+        if Dominant::new(covariance, &spectrum, request.accuracy).is_some() {
+            return Ok(spectrum);
+        }
+    }
+    if !is_few && small_pairs::suit(covariance) {
+        let pairs = small_pairs::refine(covariance, checked.into_pairs())?;
+        let refined = CheckedPairs::new(covariance, original, pairs, Solver::Eigen, request)?;
+        if !refined.is_held_back_by_solver() {
+            return Ok(refined.spectrum());
+        }
+    } else {
+        drop(checked);
+    }
+    // A factor of products that are mostly rounding can fail its check. The rows will mend that.
+    let checked = by(Solver::Svd).or_else(|_| by(Solver::Eigen))?;
+    Ok(checked.spectrum())
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use eigenstream_moments::Scaling;
 use eigenstream_reader::Sizes;
-use eigenstream_solver::level_beyond;
+use eigenstream_solver::SampledLevels;
 
 use super::local::LocalExecutor;
 use crate::error::Result;
@@ -61,7 +61,7 @@ impl LocalExecutor<'_> {
         Ok(keys.len() as u64)
     }
 
-    /// Estimates from `rows` rows how small the variances after the first `count` are, and notes that in the profile.
+    /// Estimates from `rows` rows how small the variances are at and after the first `count`, and notes that in the profile.
     pub(super) fn preview_spectrum(&mut self, count: usize, rows: usize) -> Result<()> {
         let width = self.rows.input.width();
         let mut cells = Vec::new();
@@ -75,8 +75,8 @@ impl LocalExecutor<'_> {
             // Whether a column without a weight is an error shows only at the solve.
             let Ok(scaling) = self.pca.options.scaling(&self.rows.view.recipe) else { return Ok(()) };
             centre_and_scale(&mut cells, width, &scaling);
-            let level = self.pool.install(|| level_beyond(&cells, width, count));
-            self.rows.input.profile.previewed_level = Some(level);
+            let levels = self.pool.install(|| SampledLevels::new(&cells, width, count));
+            self.rows.input.profile.previewed_levels = Some(levels);
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use arrow_array::types::{Float32Type, Float64Type};
 use arrow_array::{Array, RecordBatch};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{ArrowError, DataType};
+use csv::QuoteStyle;
 
 /// How cells are set apart, and what stands for a null.
 #[derive(Clone, Copy)]
@@ -16,13 +17,13 @@ pub(crate) struct Delimited {
 impl Delimited {
     pub const CSV: Self = Self { delimiter: b',', null: "" };
 
-    fn writer(self, text: &mut Vec<u8>) -> csv::Writer<&mut Vec<u8>> {
-        csv::WriterBuilder::new().delimiter(self.delimiter).from_writer(text)
+    fn writer(self, quotes: QuoteStyle, text: &mut Vec<u8>) -> csv::Writer<&mut Vec<u8>> {
+        csv::WriterBuilder::new().delimiter(self.delimiter).quote_style(quotes).from_writer(text)
     }
 
     /// Appends a line of `names` to the `text`.
     pub fn push_header(self, names: impl IntoIterator<Item: AsRef<[u8]>>, text: &mut Vec<u8>) {
-        self.writer(text).write_record(names).expect("memory takes any line");
+        self.writer(QuoteStyle::Necessary, text).write_record(names).expect("memory takes any line");
     }
 
     /// Appends the rows of a `batch` to the `text`.
@@ -36,7 +37,9 @@ impl Delimited {
         let mut digits = zmij::Buffer::new();
         let mut cell = String::new();
         let mut record = csv::ByteRecord::new();
-        let mut writer = self.writer(text);
+        // Numbers need no search for characters to quote.
+        let has_text = floats.iter().any(Option::is_none);
+        let mut writer = self.writer(if has_text { QuoteStyle::Necessary } else { QuoteStyle::Never }, text);
         for row in 0..batch.num_rows() {
             record.clear();
             for ((floats, formatter), nulls) in floats.iter().zip(&formatters).zip(&nulls) {

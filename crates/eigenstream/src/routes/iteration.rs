@@ -24,6 +24,8 @@ const TOTAL_CANCELLATION: f64 = 4.0;
 const WORST_CANCELLATION: f64 = 16.0;
 /// Means up to this many times the deviations need not be subtracted from each cell.
 const SMALL_MEANS: f64 = 16.0;
+/// The same for sparse rows, whose sums in float32 are longer.
+const SMALL_SPARSE_MEANS: f64 = 2.0;
 
 /// Variances that EM only starts from need no more accuracy than this.
 const START_TOLERANCE: f64 = 1e-2;
@@ -110,12 +112,9 @@ impl Iteration {
                 .sqrt()
         };
         let has_gaps = missing.keeps_gaps() && stats.has_gaps();
-        let is_near_zero = self.is_measured && length(&stats.mean) <= SMALL_MEANS * length(&stats.deviations);
-        if is_near_zero && !has_gaps && !self.is_stalled && !is_sparse {
-            centre.in_place(stats)
-        } else {
-            centre
-        }
+        let small = if is_sparse { SMALL_SPARSE_MEANS } else { SMALL_MEANS };
+        let is_near_zero = self.is_measured && length(&stats.mean) <= small * length(&stats.deviations);
+        if is_near_zero && !has_gaps && !self.is_stalled { centre.in_place(stats) } else { centre }
     }
 
     /// What each column is multiplied by in the next product.

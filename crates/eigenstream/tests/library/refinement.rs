@@ -1,9 +1,9 @@
 //! Second passes that rotate only some directions, and solves that take out dominant ones.
 
-use eigenstream::{Method, Model, NumberType, Pca, Runtime};
+use eigenstream::{Method, Model, NumberType, Pca, Runtime, Solver};
 
 use crate::reference::{Rows, dot, variances, with_known_spectrum};
-use crate::support::{as_single, assert_close, dense, models, rows, sparse, with_columns};
+use crate::support::{as_single, assert_close, dense, mapped, models, rows, sparse, with_columns};
 
 /// Checks the variances, and that the scores have them.
 #[track_caller]
@@ -211,5 +211,32 @@ fn later_rows_that_are_unlike_the_first_still_give_exact_variances() {
         assert_close(model.explained_variance(), unreflected.explained_variance(), 4e-9, 1e-25 * first);
         assert_close(model.mean(), unreflected.mean(), 1e-12, 1e-12);
         assert!(passes.contains(&model.passes()));
+    }
+}
+
+/// The eigensolver alone would leave these variances with too few digits, and the sums have enough.
+#[test]
+fn all_components_far_below_a_few_need_neither_a_second_pass_nor_the_svd() {
+    for small in [[10, 10, 10], [8, 9, 10]] {
+        let exponents = Vec::from_iter([0, 1].into_iter().chain(small.into_iter().cycle().take(254)));
+        let (x, known) = with_known_spectrum(512, 256, &exponents);
+        let model = Pca::new().fit(&dense(&x, NumberType::F64)).unwrap();
+        assert_finds(&model, &x, &known, 1e-9);
+        assert_eq!((model.passes(), model.solver(), model.rank()), (1, "eigen", 256));
+        let blurred =
+            Pca::new().with_max_passes(1).with_solver(Solver::Eigen).fit(&dense(&x, NumberType::F64));
+        assert!(model.worst_relative_error() <= 1e-9 && blurred.unwrap().worst_relative_error() > 1e-9);
+    }
+}
+
+#[test]
+fn an_iteration_on_sparse_rows_with_a_steady_column() {
+    // The means are small enough to come off the products in the first case, and not in the second.
+    for steady in [3.0, 1e6] {
+        let thinned =
+            mapped(&rows(400, 120), |value| if (value * 1e3).fract().abs() < 0.1 { value } else { 0.0 });
+        let x = with_columns(&thinned, |place, _| [steady + (place as f64).sin()]);
+        let pca = Pca::new().with_components(5).with_method(Method::Krylov);
+        assert_finds(&pca.fit(&sparse(&x, NumberType::F64)).unwrap(), &x, &variances(&x), 1e-9);
     }
 }
