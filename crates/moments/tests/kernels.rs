@@ -147,12 +147,12 @@ fn bytes_in_any_type_are_multiplied_exactly_until_another_value_comes() {
 fn products_of_16_bit_values_stay_within_their_jitter() {
     let mut random = fastrand::Rng::with_seed(9);
     for (rows, width) in [(301, 7), (700, 67), (1300, 1030)] {
-        // Columns in very different units, one of them constant, and one far value that takes up the whole range.
+        // Columns in very different units, one of them constant, and one value that takes up its small column's range.
         let unit = |j: usize| if j == 2 { 0.0 } else { 10_f64.powi(j as i32 % 17 - 8) };
         let mut x: Vec<f64> = (0..rows * width)
             .map(|cell| f64::from(((random.f64() + 1.0) * unit(cell % width)) as f32))
             .collect();
-        x[100 * width + 3] = 0.5;
+        x[100 * width + 3] = 1.0 / 256.0;
         let bytes = encode(x.iter().copied(), NumberType::F32);
         let shown = width.min(40);
         let first: Vec<f64> = x.chunks(width).flat_map(|row| &row[..shown]).copied().collect();
@@ -169,6 +169,35 @@ fn products_of_16_bit_values_stay_within_their_jitter() {
             assert!((1e-6..2e-4).contains(&found.largest_error()));
         }
     }
+}
+
+#[test]
+fn a_far_value_is_not_rounded_to_16_bits_and_the_errors_survive_storing() {
+    let mut random = fastrand::Rng::with_seed(4);
+    let (rows, width) = (9000, 40);
+    let mut x = Vec::from_iter((0..rows * width).map(|_| f64::from(random.f32())));
+    x[5000 * width + 3] = 100.0;
+    let bytes = encode(x.iter().copied(), NumberType::F32);
+    let expected = textbook_covariance(&x, width, &vec![1.0; rows]);
+    let mut moments = Moments::new(width);
+    Accumulator::new(Arithmetic::Short, Missing::Error)
+        .push(&mut moments, &Block::from_rows(Values::new(&bytes[1..], NumberType::F32), width))
+        .unwrap();
+    let arrays = moments.to_arrays();
+    let stored_without = |absent: &[&str]| {
+        let array = |name: &str| {
+            let found = arrays.iter().find(|(own, _)| *own == name && !absent.contains(own));
+            found.map(|(_, values)| values.clone())
+        };
+        Moments::from_arrays(width, array).unwrap().summarise(WeightKind::Importance)
+    };
+    let found = moments.summarise(WeightKind::Importance);
+    // Rounding moves a variance of so many rows by about 2.2e-6, and this is five times that.
+    assert_covariance(&found, &expected, 1.1e-5, "a far value");
+    assert!((1e-8..2e-7).contains(&found.jitter[3]), "{}", found.jitter[3]);
+    assert_eq!(stored_without(&[]).jitter, found.jitter);
+    // A state that does not say which rows were rounded has to allow for the far one.
+    assert!(stored_without(&["short_drift", "short_peaks"]).jitter[3] > 1e-6);
 }
 
 #[test]
