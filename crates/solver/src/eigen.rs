@@ -5,6 +5,7 @@ use faer::{Mat, MatRef};
 use crate::covariance::Covariance;
 use crate::dense::product;
 use crate::error::SolveError;
+use crate::inertia;
 use crate::spectrum::Pairs;
 use crate::tail::Tail;
 use crate::tridiagonal::Tridiagonal;
@@ -99,6 +100,7 @@ pub(crate) fn rank(covariance: &Covariance) -> usize {
         .zip(thresholds(covariance))
         .map(|(deviation, threshold)| deviation / threshold.sqrt())
         .collect();
-    let reduced = Tridiagonal::reduce(covariance.lower(&factors));
-    reduced.count_above(1.0 + BACKWARD_ERROR * reduced.norm()).min(covariance.rank_limit)
+    let matrix = covariance.lower(&factors);
+    let level = 1.0 + BACKWARD_ERROR * inertia::rough_norm(&matrix);
+    inertia::count_above(matrix, level).min(covariance.rank_limit)
 }

@@ -3,7 +3,6 @@
 
 use faer::diag::{DiagMut, DiagRef};
 use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::evd::tridiag::{tridiag_in_place, tridiag_in_place_scratch};
 use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd_scratch, tridiagonal_self_adjoint_evd};
 use faer::linalg::householder::{
     apply_block_householder_sequence_on_the_left_in_place_scratch as reflect_scratch,
@@ -14,13 +13,13 @@ use rayon::prelude::*;
 
 use crate::dense::{COLUMNS_PER_TASK, deflate, normalise, seeded_vector, tasks_for, zeros_on_all_threads};
 use crate::error::SolveError;
+use crate::reduction::{self, PANEL};
 use crate::tail::Tail;
 
 /// Values that are bisected together, so that their divisions overlap.
 const TOGETHER: usize = 16;
 /// Vectors whose values lie within this share of the norm are kept orthogonal explicitly.
 const CLUSTER: f64 = 1e-3;
-const REFLECTORS_PER_BLOCK: usize = 32;
 
 pub(crate) struct Tridiagonal {
     diagonal: Vec<f64>,
@@ -36,16 +35,7 @@ impl Tridiagonal {
     /// Reduces a matrix, given as its lower triangle.
     pub fn reduce(mut matrix: Mat<f64>) -> Self {
         let order = matrix.nrows();
-        let tasks = tasks_for(matrix.nrows());
-        let mut block_factors = Mat::zeros(REFLECTORS_PER_BLOCK.min(order), order - 1);
-        let mut scratch = MemBuffer::new(tridiag_in_place_scratch::<f64>(order, tasks, Default::default()));
-        tridiag_in_place(
-            matrix.as_mut(),
-            block_factors.as_mut(),
-            tasks,
-            MemStack::new(&mut scratch),
-            Default::default(),
-        );
+        let block_factors = reduction::reduce(&mut matrix);
         let diagonal: Vec<f64> = (0..order).map(|i| matrix[(i, i)]).collect();
         let beside: Vec<f64> =
             (0..=order).map(|i| if i % order == 0 { 0.0 } else { matrix[(i, i - 1)] }).collect();
@@ -178,8 +168,7 @@ impl Tridiagonal {
         let order = self.diagonal.len();
         let reflectors = self.reflectors.submatrix(1, 0, order - 1, order - 1);
         vectors.subrows_mut(1, order - 1).par_col_chunks_mut(COLUMNS_PER_TASK).for_each(|piece| {
-            let mut scratch =
-                MemBuffer::new(reflect_scratch::<f64>(order, REFLECTORS_PER_BLOCK, piece.ncols()));
+            let mut scratch = MemBuffer::new(reflect_scratch::<f64>(order, PANEL, piece.ncols()));
             reflect(
                 reflectors,
                 self.block_factors.as_ref(),
