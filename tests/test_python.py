@@ -386,6 +386,27 @@ def test_one_vector_scores_as_it_does_in_a_large_array(dtype, options):
         assert scores.dtype == many.dtype and np.array_equal(scores, many[5 : 5 + len(few)])
 
 
+@pytest.mark.parametrize("shape", [(9001, 130), (331, 2500)])
+def test_calls_that_share_out_a_short_array_and_reuse_its_map(shape):
+    x = (np.random.default_rng(0).standard_normal(shape) + 3).astype("f4").astype("f8")
+    pca = PCA(9, threads=5).fit(x)
+    expected = (x - pca.mean_) @ pca.components_.T
+    for dtype, tolerance in [("f4", 1e-4), ("f8", 1e-11), ("f4", 1e-4)]:
+        scores = pca.transform(x.astype(dtype))
+        assert scores.dtype == dtype and np.abs(scores - expected).max() < tolerance
+    assert np.array_equal(scores, PCA(9, threads=1).fit(x).transform(x.astype("f4")))
+    assert np.allclose(pca.outliers(x)["t2"], (expected**2 / pca.explained_variance_).sum(axis=1), 1e-9, 0)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("rank", [12, 150, 299])
+def test_a_few_components_come_with_the_whole_rank(dtype, rank):
+    random = np.random.default_rng(rank)
+    axes = np.linalg.qr(random.standard_normal((300, rank)))[0]
+    x = random.standard_normal((2000, rank)) @ axes.T * 10 ** random.uniform(-2, 2, 300)
+    assert PCA(3).fit(x.astype(dtype)).rank_ == rank
+
+
 def test_one_bad_vector_gets_the_usual_error():
     pca = PCA(3).fit(X)
     with pytest.raises(ValueError, match="NaN"):

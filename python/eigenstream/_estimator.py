@@ -248,9 +248,6 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             raise ParameterError(str(error)) from None
         return options
 
-    def _options_without(self, *names: str) -> _native.Options:
-        return checked({name: value for name, value in self._options().items() if name not in names})
-
     def _options_for_later(self, *without: str) -> _native.Options:
         """The parameters describe the files of the fit, and later ones may be of another format."""
         given = {name: value for name, value in self._options().items() if name not in without}
@@ -305,10 +302,13 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             x, options, self._fitted.expected, purpose=self._fitted.model.purpose(carried)
         ), options
 
-    def _rows_to_fit(self, x: Any, earlier: Fit | None, least_rows: int) -> _native.Data:
-        options = checked(self._options())
+    def _rows_to_fit(self, x: Any, given: Options, earlier: Fit | None, least_rows: int) -> _native.Data:
+        options = checked(given)
         if not are_files(x):
-            self._options_without("row_axes", "transpose", "units" if is_field(x) else "").require_no_files()
+            of_arrays = ("row_axes", "transpose", "units" if is_field(x) else "")
+            checked(
+                {name: value for name, value in given.items() if name not in of_arrays}
+            ).require_no_files()
         return to_data(
             x, options, earlier.expected if earlier else None, least_rows, purpose=_native.Purpose.of_fit()
         )
@@ -332,7 +332,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def _fit_rows(self, x: Any, like: Any) -> Self:
         """The attributes follow the columns and the type of the rows `like`."""
         options = self._options()
-        rows = self._rows_to_fit(x, None, least_rows=2)
+        rows = self._rows_to_fit(x, options, None, least_rows=2)
         model, notes, sums = _native.fit(rows, checked(options), isinstance(self, IncrementalPCA))
         if self.n_components is None and self.svd_solver == "arpack":
             # ARPACK can't find the last component, and programs for it expect that shape.
@@ -345,7 +345,7 @@ class PCA(FittedAttributes, ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         """Adds any number of rows, exactly. The sums are solved when a result is next needed."""
         options, earlier = self._options(), vars(self).get("_fit")
         sums = earlier.exact_sums(options) if earlier else _native.Accumulator(b"")
-        sums.push(self._rows_to_fit(X, earlier, least_rows=1), checked(options))
+        sums.push(self._rows_to_fit(X, options, earlier, least_rows=1), checked(options))
         if earlier:
             return self._adopt(
                 Fit(options, earlier.expected, sums, is_float32=earlier.is_float32 and is_float32(X))

@@ -133,7 +133,9 @@ class FittedAttributes:
 
     @property
     def _fitted(self) -> Fit:
-        check_is_fitted(self)
+        # scikit-learn's check is slow, and is needed only for its error.
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         return self._fit
 
     @property

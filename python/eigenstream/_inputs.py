@@ -73,7 +73,7 @@ def is_float32(x: Any) -> bool:
     else:
         types = [getattr(x, "dtype", None)]
 
-    return all(str(kind).lower().removeprefix("torch.") in ("float32", "bfloat16") for kind in types)
+    return all(str(kind).lower().removeprefix("torch.") in ("float32", "bfloat16") for kind in set(types))
 
 
 @dataclass(frozen=True)
@@ -129,6 +129,12 @@ def _typed(array: NDArray[Any]) -> tuple[Any, str]:
     return np.ascontiguousarray(array).reshape(-1).view("u1"), f"{kind}{8 * array.itemsize}"
 
 
+def _is_ready(x: Any, least_rows: int) -> bool:
+    """Whether scikit-learn's check would return it as it is. That takes longer than a small transform."""
+    is_matrix = type(x) is np.ndarray and x.ndim == 2 and x.dtype in STORED_TYPES
+    return is_matrix and len(x) >= least_rows and x.size > 0
+
+
 def from_array(
     x: Any, expected: Expected | None, least_rows: int, names: list[str] | None = None
 ) -> _native.Data:
@@ -142,14 +148,15 @@ def from_array(
         x = np.ma.array(x)
     if isinstance(x, np.ma.MaskedArray):
         x = np.ma.filled(x if x.dtype.kind == "f" else x.astype(float), np.nan)
-    x = check_array(
-        x,
-        accept_sparse="csr",
-        dtype=STORED_TYPES,
-        ensure_all_finite=False,
-        ensure_min_samples=least_rows,
-        estimator="PCA",
-    )
+    if not _is_ready(x, least_rows):
+        x = check_array(
+            x,
+            accept_sparse="csr",
+            dtype=STORED_TYPES,
+            ensure_all_finite=False,
+            ensure_min_samples=least_rows,
+            estimator="PCA",
+        )
     width = x.shape[1]
     if expected is not None and names is None:
         whole = len(expected.frame_names) if expected.frame_names else expected.width
@@ -222,7 +229,7 @@ def _from_pandas(
             frame.isetitem(place, column.sparse.to_dense() if column.dtype in sparse else column)
     is_matrix = len(types) == 1 and any(stored == next(iter(types)) for stored in STORED_TYPES)
     if not column_names(frame) or (is_matrix and _is_cheap_as_array(frame)):
-        return from_array(frame, expected, least_rows, names or None)
+        return from_array(frame.to_numpy() if is_matrix else frame, expected, least_rows, names or None)
     import pyarrow
 
     if swapped := {name: kind for name, kind in frame.dtypes.items() if _is_swapped(kind)}:

@@ -18,7 +18,7 @@ _address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 def is_tensor(x: Any) -> bool:
     if isinstance(x, np.ndarray):
-        return str(x.dtype) == "bfloat16"
+        return x.dtype.kind not in "fiu" and str(x.dtype) == "bfloat16"
     return hasattr(type(x), "__dlpack__") and not hasattr(x, "columns")
 
 

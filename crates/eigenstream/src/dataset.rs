@@ -149,6 +149,16 @@ impl Dataset {
         ScanOptions { exceeds_memory, budget: runtime.budget(), ..ScanOptions::default() }
     }
 
+    /// The `runtime` for a job on these rows. Starting every thread of a large machine takes several times as long as a
+    /// small call on rows in memory.
+    pub(crate) fn runtime_from(&self, runtime: &Runtime) -> Runtime {
+        const CELLS_PER_THREAD: u64 = 1 << 16;
+        match self.source.cells().filter(|_| self.source.is_in_memory()) {
+            Some(cells) => runtime.clone().with_default_threads_up_to(cells.div_ceil(CELLS_PER_THREAD)),
+            None => runtime.clone(),
+        }
+    }
+
     /// Fails if a model or a state was given for rows, or if it is plain that no row passes the conditions.
     pub(crate) fn require_rows(&self) -> Result<()> {
         self.source.require_passing_rows()?;

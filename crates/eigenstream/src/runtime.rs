@@ -146,6 +146,11 @@ impl Runtime {
         block_rows.map_or(runtime.clone(), |rows| runtime.with_block_rows(rows))
     }
 
+    /// Takes no more than the `most` threads, unless their number was set.
+    pub(crate) fn with_default_threads_up_to(self, most: u64) -> Self {
+        Self { threads: self.threads.or(Some(most.clamp(1, *CORES as u64) as usize)), ..self }
+    }
+
     pub(crate) fn threads(&self) -> usize {
         self.threads.unwrap_or(*CORES)
     }

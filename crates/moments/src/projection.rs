@@ -46,15 +46,22 @@ impl<T: Real> Packed<T> {
         let mut matrix = Panels::default();
         matrix.reshape(set, centre.len(), bias.len());
         let mut packed_bias = vec![T::default(); bias.len().next_multiple_of(MAX_LANES)];
-        for (output, mut bias) in bias.iter().copied().enumerate() {
-            let lanes = matrix.lanes();
-            for (input, row) in matrix.panel_mut(output / lanes).chunks_exact_mut(lanes).enumerate() {
-                let entry = entry(input, output);
-                row[output % lanes] = T::of(entry);
+        let lanes = matrix.lanes();
+        for (panel, biases) in bias.chunks(lanes).enumerate() {
+            let mut biases = biases.to_vec();
+            // Going row by row writes each panel once, and lets the sums of its columns overlap.
+            for (input, row) in matrix.panel_mut(panel).chunks_exact_mut(lanes).enumerate() {
                 // What `T` cannot hold of the centre is subtracted after the product.
-                bias -= (centre[input] - shift[input]) * entry;
+                let remainder = centre[input] - shift[input];
+                for (lane, (cell, bias)) in row.iter_mut().zip(&mut biases).enumerate() {
+                    let entry = entry(input, panel * lanes + lane);
+                    *cell = T::of(entry);
+                    *bias -= remainder * entry;
+                }
             }
-            packed_bias[output] = T::of(bias);
+            for (packed, bias) in packed_bias[panel * lanes..].iter_mut().zip(biases) {
+                *packed = T::of(bias);
+            }
         }
         Self {
             frame: ShiftAndScale { scale: vec![1.0; shift.len()], shift },
@@ -99,9 +106,13 @@ impl Projection {
         let entry = |input: usize, output: usize| {
             matrix.panel(output >> lanes.ilog2())[input * lanes + (output & (lanes - 1))]
         };
-        let entries = (0..matrix.count()).flat_map(|index| matrix.panel(index));
-        let largest = entries.fold(0.0, |largest, entry| entry.abs().max(largest));
-        if (1e-9..1e9).contains(&largest) && frame.shift.iter().chain(bias).all(|value| value.abs() < 1e18) {
+        // The test of a panel has no early end, so that it vectorises.
+        let reaches = |size: f64| {
+            let in_panel =
+                |index| matrix.panel(index).iter().fold(false, |any, entry| any | (entry.abs() >= size));
+            (0..matrix.count()).any(in_panel)
+        };
+        if reaches(1e-9) && !reaches(1e9) && frame.shift.iter().chain(bias).all(|value| value.abs() < 1e18) {
             self.single = Some(Packed::new(self.set, &frame.shift, &bias[..matrix.width()], entry));
         }
         self

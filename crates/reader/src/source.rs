@@ -9,7 +9,7 @@ use eigenstream_block::Place;
 use rayon::prelude::*;
 
 use crate::catalog::{Condition, Found, Wanted, discover, identity, key_of, listed_beside};
-use crate::columns::{Schema, respelt};
+use crate::columns::{Kind, Schema, respelt};
 #[cfg(feature = "formats")]
 use crate::companions::group_files;
 use crate::error::{Problem, ReadError};
@@ -199,6 +199,13 @@ impl Source {
     /// Whether it came from [`in_memory`](Self::in_memory).
     pub fn is_in_memory(&self) -> bool {
         self.files.first().is_some_and(|file| file.found.path.as_os_str().is_empty())
+    }
+
+    /// The cells of all rows, zeros of sparse ones included, unless the rows are uncounted or hold more than numbers.
+    pub fn cells(&self) -> Option<u64> {
+        let columns = &self.schemas.first()?.columns;
+        let has_others = columns.iter().any(|column| !matches!(column.kind, Kind::Number(_)));
+        self.rows().filter(|_| !has_others).map(|rows| rows.saturating_mul(columns.len() as u64))
     }
 
     /// Whether any file is behind a URL.

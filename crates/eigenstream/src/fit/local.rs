@@ -106,13 +106,14 @@ impl Pca {
 
     /// Fits in float32 where the steps allow it, and again in float64 if the variances show that this lost digits.
     fn fit_exactly(&self, data: &Dataset, wishes: Wishes) -> Result<Fitted> {
-        let (fitted, has_rounded) = self.fit_once(data, wishes)?;
+        let pca = self.clone().with_runtime(data.runtime_from(&self.runtime));
+        let (fitted, has_rounded) = pca.fit_once(data, wishes)?;
         if !has_rounded || fitted.model.variances_bear_rounding() {
             return Ok(fitted);
         }
         let passes = fitted.model.passes();
         drop(fitted);
-        let (mut fitted, _) = self.fit_once(data, Wishes { may_round: false, ..wishes })?;
+        let (mut fitted, _) = pca.fit_once(data, Wishes { may_round: false, ..wishes })?;
         fitted.model.facts.passes += passes;
         Ok(fitted)
     }

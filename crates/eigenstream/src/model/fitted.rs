@@ -37,9 +37,9 @@ pub struct Model {
     pub(crate) groups_id: Option<String>,
     /// The file that it was read from, which no output may overwrite.
     pub(crate) path: Option<PathBuf>,
-    /// Packed on first use, for rows in memory. They are boxed, since a fit by groups keeps thousands of models.
-    pub(crate) forward: OnceLock<Box<Mapping>>,
-    pub(crate) forward_single: OnceLock<Box<Mapping>>,
+    /// Packed on first use, for rows in memory. They lie behind pointers, since a fit by groups keeps thousands of models.
+    pub(crate) forward: OnceLock<Arc<Mapping>>,
+    pub(crate) forward_single: OnceLock<Arc<Mapping>>,
     pub(crate) backward: OnceLock<Box<Mapping>>,
     pub(super) preparer: OnceLock<Box<Preparer>>,
 }

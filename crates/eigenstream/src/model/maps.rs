@@ -1,6 +1,7 @@
 //! Packing a model for the kernels, from features to scores and back.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use eigenstream_block::NumberType;
 use eigenstream_moments::{Arithmetic, InstructionSet, Missing, Projection};
@@ -78,6 +79,12 @@ impl Model {
             present_cells: self.gap_scorer().map(|scorer| PresentCells { scorer, relation: self.relation() }),
             afterwards: if self.is_output_normalized() { vec![scale_to_unit] } else { Vec::new() },
         }
+    }
+
+    /// The same, made once. For a few hundred rows, packing the model takes as long as their products.
+    pub(crate) fn kept_map_to_scores(&self, written: NumberType) -> &Arc<Mapping> {
+        let kept = if written == NumberType::F64 { &self.forward } else { &self.forward_single };
+        kept.get_or_init(|| self.map_to_scores(written).into())
     }
 
     /// The map to scores of rows that keep their covariates, and so stay sparse.

@@ -23,11 +23,15 @@ use crate::scoring::{Judges, ScoreType, Worker};
 
 /// Runs a job whose results go to `consume`. The first error of that stops the job, and is the one that is returned.
 fn hand_over<E: From<Error>>(
-    job: Result<WriteJob<'_>>,
+    models: Models<'_>,
+    direction: Direction,
+    data: &Dataset,
+    output: &Output,
     mut consume: impl FnMut(RecordBatch) -> Result<(), E>,
 ) -> Result<OutputReport, E> {
     let mut failure = None;
-    let outcome = job?.run(&mut |batch| {
+    let output = output.clone().with_runtime(data.runtime_from(&output.runtime));
+    let outcome = WriteJob::new(models, direction, data, &output)?.run(&mut |batch| {
         consume(batch).map_err(|error| {
             failure = Some(error);
             Error::Cancelled
@@ -67,7 +71,7 @@ impl Groups {
         output: &Output,
         consume: impl FnMut(RecordBatch) -> Result<(), E>,
     ) -> Result<OutputReport, E> {
-        hand_over(WriteJob::new(Models::ByGroup(self), Direction::Forward, data, output), consume)
+        hand_over(Models::ByGroup(self), Direction::Forward, data, output, consume)
     }
 
     /// How [`transform`](Self::transform) would run, without reading or writing rows.
@@ -99,7 +103,7 @@ impl Model {
         output: &Output,
         consume: impl FnMut(RecordBatch) -> Result<(), E>,
     ) -> Result<OutputReport, E> {
-        hand_over(WriteJob::new(Models::One(self), Direction::Forward, data, output), consume)
+        hand_over(Models::One(self), Direction::Forward, data, output, consume)
     }
 
     /// Hands the features that `scores` stand for to `consume` in order, for an [`Output::in_memory`].
@@ -119,7 +123,7 @@ impl Model {
         output: &Output,
         consume: impl FnMut(RecordBatch) -> Result<(), E>,
     ) -> Result<OutputReport, E> {
-        hand_over(WriteJob::new(Models::One(self), Direction::Backward, scores, output), consume)
+        hand_over(Models::One(self), Direction::Backward, scores, output, consume)
     }
 
     /// How [`transform`](Self::transform) would run, without reading or writing rows.
@@ -203,7 +207,7 @@ impl Model {
 
     /// The same as float32, which is about twice as fast where the variances allow float32 products.
     pub fn transform_rows_f32(&self, rows: &[f32]) -> Result<Vec<f32>> {
-        let mapping = self.forward_single.get_or_init(|| self.map_to_scores(NumberType::F32).into());
+        let mapping = self.kept_map_to_scores(NumberType::F32);
         let scores = self.map_rows(Direction::Forward, mapping, self.input_features(), Values::of(rows))?;
         Ok(scores.into_iter().map(|score| score as f32).collect())
     }
@@ -252,7 +256,7 @@ impl Model {
     fn mapping(&self, direction: Direction) -> Result<&Mapping> {
         direction.check(self)?;
         Ok(match direction {
-            Direction::Forward => self.forward.get_or_init(|| self.map_to_scores(NumberType::F64).into()),
+            Direction::Forward => self.kept_map_to_scores(NumberType::F64),
             Direction::Backward => self
                 .backward
                 .get_or_init(|| self.map_to_features(&Vec::from_iter(0..self.n_components()), 1.0).into()),

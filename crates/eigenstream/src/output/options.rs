@@ -135,9 +135,24 @@ impl Output {
 
     /// What scores blocks with these `columns` by a `model`, for results that are `written` as this type.
     pub(super) fn scorer<'a>(&self, model: &'a Model, columns: &Features, written: NumberType) -> Scorer<'a> {
-        let scorer = Scorer::new(model, columns, written, self.outliers);
-        let limits = self.batch_limits;
-        if limits.are_set() { scorer.watching(model, limits.max_outliers.is_some()) } else { scorer }
+        // Outlier scores need the scores in float64.
+        let written = if self.outliers { NumberType::F64 } else { written };
+        if self.batch_limits.are_set() {
+            let counts_outliers = self.batch_limits.max_outliers.is_some();
+            return Scorer::watching(
+                model,
+                columns,
+                model.map_to_scores(written),
+                self.outliers,
+                counts_outliers,
+            );
+        }
+        // A program that takes its scores in memory tends to call again.
+        let mapping = match self.is_in_memory {
+            true => model.kept_map_to_scores(written).clone(),
+            false => model.map_to_scores(written).into(),
+        };
+        Scorer::new(model, columns, mapping, self.outliers)
     }
 
     pub(super) fn names_columns(&self) -> bool {

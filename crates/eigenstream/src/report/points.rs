@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
-use eigenstream_block::{NumberType, Place, Values};
+use eigenstream_block::{Place, Values};
 use eigenstream_moments::Projection;
 use eigenstream_reader::{Batch, Carry, priority};
 
@@ -115,7 +115,7 @@ impl Points {
         let id_columns = id_places.iter().map(|&place| carried[place].name().clone()).collect();
         let maps = Projection::bytes_for(width, count) + Projection::bytes_for(count, 2 * width);
         pass.budget.require("this job", maps)?;
-        let scorer = Scorer::new(model, model.features(), NumberType::F64, true);
+        let scorer = Scorer::judging(model);
 
         let fold = |worker: &mut Worker, gathered: &mut Gathered, batch: &Batch<'_>| {
             let mut values = Vec::new();

@@ -1,5 +1,7 @@
 //! From a block of rows to their results under one model.
 
+use std::sync::Arc;
+
 use eigenstream_block::{Block, NumberType, Values};
 use eigenstream_moments::{Arithmetic, Projector, RowGaps};
 use eigenstream_reader::Features;
@@ -46,8 +48,8 @@ pub(crate) enum Scorer<'a> {
 }
 
 pub(crate) struct Mapper<'a> {
-    mapping: Mapping,
-    inputs: Features,
+    mapping: Arc<Mapping>,
+    inputs: Arc<Features>,
     /// The places of the inputs among the columns of a block, if it has more.
     places: Option<Vec<usize>>,
     judges: Judges<'a>,
@@ -61,28 +63,43 @@ pub(crate) struct Judges<'a> {
 }
 
 impl<'a> Scorer<'a> {
-    /// For blocks with these `columns`, which have the `model`'s features in their order. The scores will be stored
-    /// as `written`.
-    pub fn new(model: &'a Model, columns: &Features, written: NumberType, judges: bool) -> Self {
-        let places = places_among(columns, model.features());
-        // Outlier scores need the scores in float64.
-        let mapping = model.map_to_scores(if judges { NumberType::F64 } else { written });
-        let judges = Judges { outliers: judges.then(|| Outliers::new(model)), watcher: None };
-        Self::Mapping(Mapper { mapping, inputs: model.features().clone(), places, judges }.into())
+    /// For the `model`'s own features, which it also judges.
+    pub fn judging(model: &'a Model) -> Self {
+        Self::new(model, model.features(), model.map_to_scores(NumberType::F64).into(), true)
     }
 
-    /// Lets it watch the rows of its `model` too, and with `counts_outliers` judge them even where no scores of that are written.
-    pub fn watching(self, model: &'a Model, counts_outliers: bool) -> Self {
-        let Self::Mapping(mut mapper) = self else { return self };
-        let judges = counts_outliers && mapper.judges.outliers.is_none();
-        mapper.judges.watcher = Some(Watcher::new(model, judges));
-        mapper.mapping.projection = mapper.mapping.projection.measuring(&model.scaled_columns(), judges);
-        Self::Mapping(mapper)
+    /// For blocks with these `columns`, which have the `model`'s features in their order. If it `judges` the rows, the
+    /// `mapping` must give float64 scores.
+    pub fn new(model: &'a Model, columns: &Features, mapping: Arc<Mapping>, judges: bool) -> Self {
+        let judges = Judges { outliers: judges.then(|| Outliers::new(model)), watcher: None };
+        Self::with_judges(model, columns, mapping, judges)
+    }
+
+    /// The same, and it watches the rows too. With `counts_outliers`, it judges them even where no scores of that are written.
+    pub fn watching(
+        model: &'a Model,
+        columns: &Features,
+        mut mapping: Mapping,
+        judges: bool,
+        counts_outliers: bool,
+    ) -> Self {
+        let is_watcher_judging = counts_outliers && !judges;
+        mapping.projection = mapping.projection.measuring(&model.scaled_columns(), is_watcher_judging);
+        let outliers = judges.then(|| Outliers::new(model));
+        let watcher = Some(Watcher::new(model, is_watcher_judging));
+        Self::with_judges(model, columns, mapping.into(), Judges { outliers, watcher })
+    }
+
+    fn with_judges(model: &Model, columns: &Features, mapping: Arc<Mapping>, judges: Judges<'a>) -> Self {
+        let places = places_among(columns, model.features());
+        Self::Mapping(Mapper { mapping, inputs: model.features.clone(), places, judges }.into())
     }
 
     /// For any `mapping` of these `inputs`.
-    pub fn plain(mapping: Mapping, inputs: Features) -> Self {
-        Self::Mapping(Mapper { mapping, inputs, places: None, judges: Judges::default() }.into())
+    pub fn plain(mapping: Mapping, inputs: Arc<Features>) -> Self {
+        Self::Mapping(
+            Mapper { mapping: mapping.into(), inputs, places: None, judges: Judges::default() }.into(),
+        )
     }
 
     /// For blocks with these `columns` as they are stored, whose gaps a `model` is to fill.

@@ -1,6 +1,7 @@
 //! What a transform applies: one model, or one for each group.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use eigenstream_reader::Features;
 
@@ -47,10 +48,10 @@ impl<'a> Models<'a> {
         }
     }
 
-    pub fn features(self) -> &'a Features {
+    pub fn features(self) -> Arc<Features> {
         match self {
-            Self::One(model) => model.features(),
-            Self::ByGroup(groups) => groups.features(),
+            Self::One(model) => model.features.clone(),
+            Self::ByGroup(groups) => groups.features().clone().into(),
         }
     }
 

@@ -1,6 +1,7 @@
 //! A planned transform or inverse: where it reads, what it computes and where it writes.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use eigenstream_block::NumberType;
 use eigenstream_moments::{InstructionSet, Missing};
@@ -51,7 +52,7 @@ pub(crate) struct WriteJob<'a> {
     pub data: &'a Dataset,
     pub direction: Direction,
     pub target: Target,
-    pub inputs: Features,
+    pub inputs: Arc<Features>,
     pub scan: PreparedScan<'a>,
     pub scoring: Scoring<'a>,
     pub encoder: Encoder,
@@ -177,13 +178,13 @@ impl<'a> WriteJob<'a> {
         let unfiltered = model.row_pipeline().unfiltered.as_ref().map_or(&[][..], |features| &features.names);
         let ((inputs, components), outputs, pipeline, except) = match direction {
             Direction::Forward if output.is_filled => (
-                (models.stored_features().clone(), Vec::new()),
+                (models.stored_features().clone().into(), Vec::new()),
                 models.stored_features().width(),
                 data.with_own_markers(&model.row_pipeline().markers_only()),
                 [models.empty_columns(), unfiltered].concat(),
             ),
             Direction::Forward => (
-                (models.features().clone(), Vec::new()),
+                (models.features(), Vec::new()),
                 models.n_components(),
                 data.with_own_markers(&models.shared_steps()),
                 [
@@ -194,7 +195,7 @@ impl<'a> WriteJob<'a> {
                 .concat(),
             ),
             Direction::Backward => (
-                find_scores(model, data)?,
+                find_scores(model, data).map(|(scores, components)| (scores.into(), components))?,
                 model.n_features(),
                 data.with_own_markers(&RowPipeline::default()),
                 Vec::new(),
@@ -229,7 +230,7 @@ impl<'a> WriteJob<'a> {
             ..data.scan_options(&output.runtime)
         };
         let scan_by = |pipeline: &RowPipeline| {
-            let preparer = Preparer::new(pipeline, &inputs.clone().into(), missing, Given::Needed)?
+            let preparer = Preparer::new(pipeline, &inputs, missing, Given::Needed)?
                 .rounding_if(models.all().into_iter().all(Model::scores_bear_rounding));
             PreparedScan::new(source, preparer, options.clone())
         };

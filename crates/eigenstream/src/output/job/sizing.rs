@@ -11,7 +11,7 @@ use crate::model::Model;
 use crate::output::encoding::format::Format;
 use crate::output::encoding::format::{DICTIONARY_BYTES, MOST_DICTIONARIES};
 use crate::preprocess::PreparedScan;
-use crate::runtime::Runtime;
+use crate::runtime::{NOMINAL_THREADS, Runtime};
 use crate::scoring::ScoreType;
 
 /// A block's results stay in the cache from the product to the copy.
@@ -180,7 +180,13 @@ impl Sizing {
         // A byte of genotypes is four values, and so much more work.
         let task_bytes = if scan.is_packed() { TASK_BYTES / 4 } else { TASK_BYTES };
         let piece_rows = (piece_bytes / shape.row_bytes(reader)).min(task_bytes / (8 * stored as u64));
-        let partition_rows = piece_rows.max(sizes.max_block_rows as u64).min(sizes.partition_rows);
+        let mut partition_rows = piece_rows.max(sizes.max_block_rows as u64).min(sizes.partition_rows);
+        // A short input would be one task. It is shared out if that costs no decoding, and makes no small row groups.
+        let source = scan.source();
+        if rows > 0 && shape.format != Format::Parquet && (source.is_in_memory() || !source.is_slow()) {
+            let least = (BLOCK_BYTES / row_bytes).max(sizes.step_rows) as u64;
+            partition_rows = partition_rows.min(rows.div_ceil(NOMINAL_THREADS as u64).max(least));
+        }
         Ok(Self {
             sizes: Sizes { partition_rows, ..sizes },
             piece_bytes,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use eigenstream_block::{Block, NumberType};
+use eigenstream_block::Block;
 use eigenstream_moments::{Projection, Projector};
 use eigenstream_reader::{Sizes, priority};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -84,7 +84,7 @@ pub(crate) struct CalibrationFold<'a> {
 impl<'a> CalibrationFold<'a> {
     pub fn new(request: &'a CalibrationRequest, input: &FoldInput) -> Self {
         let model = &request.model;
-        let scorer = Scorer::new(model, model.features(), NumberType::F64, true);
+        let scorer = Scorer::judging(model);
         let scorer = if input.is_widened { scorer.of_copies(&input.epsilons) } else { scorer };
         let (cut, footprint) = calibration_needs(
             input.profile.shape,

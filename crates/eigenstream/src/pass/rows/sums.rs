@@ -52,7 +52,10 @@ pub(crate) fn sums_cut(input: &InputProfile, runtime: &Runtime) -> Cut {
     let mut sizes = fit_sizes(shape.width, runtime);
     // A batch in memory is often just one partition, which threads would share less well than a few.
     if shape.is_counted && input.is_in_memory {
-        sizes.partition_rows = sizes.partition_rows.min((shape.rows / 8).max(sizes.partition_rows / 6));
+        let usual = sizes.partition_rows;
+        // Narrow rows have a cheap state, which shorter tasks can pay for.
+        let least = (16 * shape.width as u64).clamp(usual / 24, usual / 6);
+        sizes.partition_rows = usual.min((shape.rows / 8).max(least));
     }
     // Sparse rows take so little time that more of them have to pay for a large state.
     let most_halves = if shape.listed.is_some() && shape.width > PRIVATE_ORDER { 12 } else { 1 };
