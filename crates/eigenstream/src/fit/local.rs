@@ -92,21 +92,26 @@ impl Pca {
 
     /// How [`fit`](Self::fit) would run, without reading more than the first few rows.
     pub fn plan(&self, data: &Dataset) -> Result<Plan> {
-        let pool = self.runtime.pool()?;
-        let (mut local, fit) = self.prepare(data, &pool, true)?;
-        let expected = self.expected_plan(&mut local, &fit)?;
+        let pca = &self.sized_for(data);
+        let pool = pca.runtime.pool()?;
+        let (mut local, fit) = pca.prepare(data, &pool, true)?;
+        let expected = pca.expected_plan(&mut local, &fit)?;
         if expected.summary().measures_first {
             return Ok(expected.summary().clone());
         }
         let view = local.rows.view.clone();
         let order =
-            RouteOrder { pca: self, view: &view, findings: Findings::default(), method: self.options.method };
+            RouteOrder { pca, view: &view, findings: Findings::default(), method: pca.options.method };
         Ok(local.plan_after_preview(order)?.summary().clone())
+    }
+
+    fn sized_for(&self, data: &Dataset) -> Self {
+        self.clone().with_runtime(data.runtime_from(&self.runtime))
     }
 
     /// Fits in float32 where the steps allow it, and again in float64 if the variances show that this lost digits.
     fn fit_exactly(&self, data: &Dataset, wishes: Wishes) -> Result<Fitted> {
-        let pca = self.clone().with_runtime(data.runtime_from(&self.runtime));
+        let pca = self.sized_for(data);
         let (fitted, has_rounded) = pca.fit_once(data, wishes)?;
         if !has_rounded || fitted.model.variances_bear_rounding() {
             return Ok(fitted);

@@ -21,6 +21,10 @@ use crate::plan::Plan;
 use crate::preprocess::PreparerBuffers;
 use crate::scoring::{Judges, ScoreType, Worker};
 
+fn sized_for(data: &Dataset, output: &Output) -> Output {
+    output.clone().with_runtime(data.runtime_from(&output.runtime))
+}
+
 /// Runs a job whose results go to `consume`. The first error of that stops the job, and is the one that is returned.
 fn hand_over<E: From<Error>>(
     models: Models<'_>,
@@ -30,7 +34,7 @@ fn hand_over<E: From<Error>>(
     mut consume: impl FnMut(RecordBatch) -> Result<(), E>,
 ) -> Result<OutputReport, E> {
     let mut failure = None;
-    let output = output.clone().with_runtime(data.runtime_from(&output.runtime));
+    let output = sized_for(data, output);
     let outcome = WriteJob::new(models, direction, data, &output)?.run(&mut |batch| {
         consume(batch).map_err(|error| {
             failure = Some(error);
@@ -76,7 +80,7 @@ impl Groups {
 
     /// How [`transform`](Self::transform) would run, without reading or writing rows.
     pub fn plan_transform(&self, data: &Dataset, output: &Output) -> Result<Plan> {
-        Ok(WriteJob::new(Models::ByGroup(self), Direction::Forward, data, output)?.plan)
+        Ok(WriteJob::new(Models::ByGroup(self), Direction::Forward, data, &sized_for(data, output))?.plan)
     }
 }
 
@@ -128,7 +132,7 @@ impl Model {
 
     /// How [`transform`](Self::transform) would run, without reading or writing rows.
     pub fn plan_transform(&self, data: &Dataset, output: &Output) -> Result<Plan> {
-        Ok(WriteJob::new(Models::One(self), Direction::Forward, data, output)?.plan)
+        Ok(WriteJob::new(Models::One(self), Direction::Forward, data, &sized_for(data, output))?.plan)
     }
 
     /// Writes the features that `scores` stand for. They may be of any of the components, by their

@@ -69,8 +69,9 @@ fn all_components_of_a_low_rank_on_both_exact_routes() {
 fn tiny_directions_below_a_gap_are_found_in_the_second_pass() {
     for tiny in [&[26][..], &[24, 25, 26, 26]] {
         // Each large direction doubles the distinct rows, over which the rounding of the rotation averages out.
+        // At 1e-16 of the first variance, 1,024 rows would leave a third of the tolerance as the typical error.
         let exponents = [&[0, 0, 1].repeat(6), tiny].concat();
-        let (x, known) = with_known_spectrum(1024, 128, &exponents);
+        let (x, known) = with_known_spectrum(4096, 128, &exponents);
         for model in models(Pca::new(), &x, NumberType::F64) {
             assert_finds(&model, &x, &known, 1e-9);
             assert_eq!((model.rank(), model.passes()), (exponents.len(), 2));
