@@ -1,4 +1,4 @@
-"""Every command and Python call, on a small and a large input, beside the obvious script.
+"""Every command and Python call, on a small, a medium and a large input, beside the obvious script.
 
 A command is timed as a whole process. A script runs in this one, so its start and its imports are free.
 """
@@ -18,7 +18,7 @@ from inputs import Inputs, Matrix, Shape
 from measure import Rows, ours, table
 from sklearn import decomposition, preprocessing
 
-SHAPES = Shape(3000, 20, "float64", 4), Shape(600_000, 96, "float64", 12)
+SHAPES = Shape(3000, 20, "float64", 4), Shape(20_000, 200, "float32", 20), Shape(600_000, 96, "float64", 12)
 Call = Callable[[], object]
 Races = Iterator[tuple[str, Call, Call]]
 
@@ -156,4 +156,4 @@ def calls(inputs: Inputs) -> None:
                     [f"{1e3 * own_seconds:.1f}", f"{other_seconds / own_seconds:.1f}x"]
                 )
     rows: Rows = ([name, *figures] for name, figures in cells.items())
-    table(["Call", "Small, ms", "Ratio", "Large, ms", "Ratio"], rows)
+    table(["Call", "Small, ms", "Ratio", "Medium, ms", "Ratio", "Large, ms", "Ratio"], rows)
