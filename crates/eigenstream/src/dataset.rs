@@ -59,7 +59,7 @@ impl Dataset {
         Ok(Self { source, options: options.clone(), sifted })
     }
 
-    /// Rows that are already in memory, for every route and on all threads. A matrix can be given the
+    /// Rows that are already in memory, for every route and on as many threads as they can use. A matrix can be given the
     /// `names` of its columns, which are otherwise `0`, `1`, ...
     ///
     /// ```
@@ -153,7 +153,7 @@ impl Dataset {
     /// small call on rows in memory.
     pub(crate) fn runtime_from(&self, runtime: &Runtime) -> Runtime {
         const CELLS_PER_THREAD: u64 = 1 << 16;
-        match self.source.cells().filter(|_| self.source.is_in_memory()) {
+        match self.source.is_in_memory().then(|| self.source.cells()).flatten() {
             Some(cells) => runtime.clone().with_default_threads_up_to(cells.div_ceil(CELLS_PER_THREAD)),
             None => runtime.clone(),
         }

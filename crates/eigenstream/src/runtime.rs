@@ -100,7 +100,8 @@ impl std::fmt::Debug for Runtime {
 }
 
 impl Runtime {
-    /// Every core and half of the memory that the machine or its container allows.
+    /// Every core and half of the memory that the machine or its container allows. A fit or a transform of few rows in
+    /// memory takes fewer cores.
     pub fn new() -> Self {
         Self::default()
     }

@@ -1,11 +1,11 @@
 //! Counting the eigenvalues above a level without finding any, which takes a fraction of a reduction's time.
 
+use faer::Mat;
 use faer::diag::DiagMut;
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::lblt::factor::{cholesky_in_place, cholesky_in_place_scratch};
-use faer::{Mat, Par};
 
-use crate::dense::{normalise, seeded_vector};
+use crate::dense::{normalise, seeded_vector, tasks_for};
 use crate::symmetric::SymmetricProduct;
 
 /// The number of eigenvalues of a `matrix`, given as its lower triangle, that exceed a `level`. By Sylvester's law,
@@ -17,13 +17,14 @@ pub(crate) fn count_above(mut matrix: Mat<f64>, level: f64) -> usize {
     }
     let mut beside = vec![0.0; order];
     let [mut places, mut inverse_places] = [vec![0_usize; order], vec![0; order]];
-    let scratch = cholesky_in_place_scratch::<usize, f64>(order, Par::Seq, Default::default());
+    let tasks = tasks_for(order);
+    let scratch = cholesky_in_place_scratch::<usize, f64>(order, tasks, Default::default());
     cholesky_in_place(
         matrix.as_mut(),
         DiagMut::from_slice_mut(&mut beside),
         &mut places,
         &mut inverse_places,
-        Par::Seq,
+        tasks,
         MemStack::new(&mut MemBuffer::new(scratch)),
         Default::default(),
     );

@@ -24,7 +24,7 @@ pub(crate) struct SymmetricProduct {
 
 impl SymmetricProduct {
     pub fn new(order: usize) -> Self {
-        Self { padded: Mat::zeros(order, 1), sums: Mat::zeros(order, tasks_for(order)) }
+        Self { padded: Mat::zeros(order, 1), sums: Mat::zeros(order, task_count(order)) }
     }
 
     /// The product of a `vector` with the bottom right corner of a `matrix` that is as large, and whatever `add_more` adds to
@@ -44,7 +44,7 @@ impl SymmetricProduct {
         padded[corner..].copy_from_slice(vector);
 
         // Each task gets the same area of the triangle.
-        let tasks = tasks_for(order - first);
+        let tasks = task_count(order - first);
         let start = |task: usize| {
             let share = 1.0 - (1.0 - task as f64 / tasks as f64).sqrt();
             order.min(first + (((order - first) as f64 * share) as usize).next_multiple_of(GROUP))
@@ -75,7 +75,7 @@ impl SymmetricProduct {
     }
 }
 
-fn tasks_for(order: usize) -> usize {
+fn task_count(order: usize) -> usize {
     1 << (order * order / 2 / TASK_ENTRIES).clamp(1, MOST_TASKS).ilog2()
 }
 

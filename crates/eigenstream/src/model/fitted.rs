@@ -38,8 +38,8 @@ pub struct Model {
     /// The file that it was read from, which no output may overwrite.
     pub(crate) path: Option<PathBuf>,
     /// Packed on first use, for rows in memory. They lie behind pointers, since a fit by groups keeps thousands of models.
-    pub(crate) forward: OnceLock<Arc<Mapping>>,
-    pub(crate) forward_single: OnceLock<Arc<Mapping>>,
+    pub(super) forward: OnceLock<Arc<Mapping>>,
+    pub(super) forward_single: OnceLock<Arc<Mapping>>,
     pub(crate) backward: OnceLock<Box<Mapping>>,
     pub(super) preparer: OnceLock<Box<Preparer>>,
 }

@@ -21,21 +21,13 @@ use crate::plan::Plan;
 use crate::preprocess::PreparerBuffers;
 use crate::scoring::{Judges, ScoreType, Worker};
 
-fn sized_for(data: &Dataset, output: &Output) -> Output {
-    output.clone().with_runtime(data.runtime_from(&output.runtime))
-}
-
 /// Runs a job whose results go to `consume`. The first error of that stops the job, and is the one that is returned.
 fn hand_over<E: From<Error>>(
-    models: Models<'_>,
-    direction: Direction,
-    data: &Dataset,
-    output: &Output,
+    job: Result<WriteJob<'_>>,
     mut consume: impl FnMut(RecordBatch) -> Result<(), E>,
 ) -> Result<OutputReport, E> {
     let mut failure = None;
-    let output = sized_for(data, output);
-    let outcome = WriteJob::new(models, direction, data, &output)?.run(&mut |batch| {
+    let outcome = job?.run(&mut |batch| {
         consume(batch).map_err(|error| {
             failure = Some(error);
             Error::Cancelled
@@ -75,12 +67,12 @@ impl Groups {
         output: &Output,
         consume: impl FnMut(RecordBatch) -> Result<(), E>,
     ) -> Result<OutputReport, E> {
-        hand_over(Models::ByGroup(self), Direction::Forward, data, output, consume)
+        hand_over(WriteJob::new(Models::ByGroup(self), Direction::Forward, data, output), consume)
     }
 
     /// How [`transform`](Self::transform) would run, without reading or writing rows.
     pub fn plan_transform(&self, data: &Dataset, output: &Output) -> Result<Plan> {
-        Ok(WriteJob::new(Models::ByGroup(self), Direction::Forward, data, &sized_for(data, output))?.plan)
+        Ok(WriteJob::new(Models::ByGroup(self), Direction::Forward, data, output)?.plan)
     }
 }
 
@@ -107,7 +99,7 @@ impl Model {
         output: &Output,
         consume: impl FnMut(RecordBatch) -> Result<(), E>,
     ) -> Result<OutputReport, E> {
-        hand_over(Models::One(self), Direction::Forward, data, output, consume)
+        hand_over(WriteJob::new(Models::One(self), Direction::Forward, data, output), consume)
     }
 
     /// Hands the features that `scores` stand for to `consume` in order, for an [`Output::in_memory`].
@@ -127,12 +119,12 @@ impl Model {
         output: &Output,
         consume: impl FnMut(RecordBatch) -> Result<(), E>,
     ) -> Result<OutputReport, E> {
-        hand_over(Models::One(self), Direction::Backward, scores, output, consume)
+        hand_over(WriteJob::new(Models::One(self), Direction::Backward, scores, output), consume)
     }
 
     /// How [`transform`](Self::transform) would run, without reading or writing rows.
     pub fn plan_transform(&self, data: &Dataset, output: &Output) -> Result<Plan> {
-        Ok(WriteJob::new(Models::One(self), Direction::Forward, data, &sized_for(data, output))?.plan)
+        Ok(WriteJob::new(Models::One(self), Direction::Forward, data, output)?.plan)
     }
 
     /// Writes the features that `scores` stand for. They may be of any of the components, by their

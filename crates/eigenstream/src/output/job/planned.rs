@@ -301,8 +301,9 @@ impl<'a> WriteJob<'a> {
             },
             is_uploaded: is_url(&output.path),
         };
-        let pool = output.runtime.pool()?;
-        let sizing = Sizing::new(shape, &models.all(), &scan, &output.runtime)?;
+        let runtime = data.runtime_from(&output.runtime);
+        let pool = runtime.pool()?;
+        let sizing = Sizing::new(shape, &models.all(), &scan, &runtime)?;
 
         let written = score_type.number_type();
         let scoring = match (direction, models) {
